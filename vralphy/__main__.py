@@ -1,0 +1,3 @@
+from vralphy.cli import main
+
+main(prog_name="vralphy")

@@ -1,0 +1,25 @@
+"""The ways a command ends."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    ERROR = 1
+    USAGE = 2
+    LIMIT = 3
+    BLOCKED = 4
+    NO_ENGINE = 5
+
+
+class Stop(Exception):
+    """An expected end. The message is for the user: the cause and, if there is one, the cure."""
+
+    def __init__(self, message: str, code: int = Exit.ERROR) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class BadFile(Stop):
+    def __init__(self, file: object, line: int | None, problem: str) -> None:
+        super().__init__(f"{file}:{line}: {problem}" if line else f"{file}: {problem}")

@@ -1,0 +1,1 @@
+"""What decides green or red: the commands and the guards."""

@@ -1,0 +1,1 @@
+"""The one record of what happened: typed events, stored in SQLite."""

@@ -1,0 +1,135 @@
+"""Every event. Names and fields are public: `--json` prints them and the journal stores them.
+
+Add fields with a default; never rename or remove one.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Event(Struct, tag_field="event", kw_only=True):
+    run: str = ""
+    time: float = 0.0
+    task: str = ""  # its label: id and title
+
+
+class RunStarted(Event, tag="run_started"):
+    command: str
+    pid: int
+    engine: str = ""
+    branch: str = ""
+    max_cost: float | None = None
+
+
+class PlanRead(Event, tag="plan_read"):
+    open: int
+    done: int
+    blocked: int
+
+
+class TaskStarted(Event, tag="task_started"):
+    iteration: int
+
+
+class CallStarted(Event, tag="call_started"):
+    phase: str
+    engine: str
+    model: str | None = None
+    attempt: int = 0
+    attempts: int = 0
+    transcript: str = ""
+
+
+class Activity(Event, tag="activity"):
+    """What the engine says or does. Shown, but stored only in the transcript."""
+
+    tool: str  # empty for text
+    text: str
+
+
+class CallEnded(Event, tag="call_ended"):
+    phase: str
+    engine: str
+    seconds: float
+    tokens: int = 0
+    cost: float | None = None
+    failure: str | None = None
+    message: str = ""
+
+
+class GateStarted(Event, tag="gate_started"):
+    name: str
+    command: str
+
+
+class GateEnded(Event, tag="gate_ended"):
+    name: str
+    command: str
+    green: bool
+    seconds: float
+    status: str = ""
+    tests: int | None = None
+    output: str = ""  # the relevant part, when red
+    transcript: str = ""
+
+
+class AttemptFailed(Event, tag="attempt_failed"):
+    attempt: int
+    reason: str
+    detail: str = ""
+
+
+class Committed(Event, tag="committed"):
+    commit: str
+    subject: str
+    files: int = 0
+    added: int = 0
+    removed: int = 0
+
+
+class Pushed(Event, tag="pushed"):
+    remote: str
+    ok: bool
+    message: str = ""
+
+
+class TaskEnded(Event, tag="task_ended"):
+    """`blocked` is the engine's word that a person is needed; `parked` is vralphy giving up."""
+
+    outcome: Literal["done", "progress", "blocked", "parked"]
+    attempts: int = 0
+    reason: str = ""
+    saved: int | None = None
+
+
+class Saved(Event, tag="saved"):
+    id: int
+    reason: str
+
+
+class Waiting(Event, tag="waiting"):
+    until: float
+    reason: str
+
+
+class Notice(Event, tag="notice"):
+    kind: str
+    text: str
+
+
+class RunEnded(Event, tag="run_ended"):
+    code: int
+    reason: str
+    seconds: float = 0.0
+    done: int = 0
+    commits: int = 0
+    tokens: int = 0
+    cost: float | None = None
+    cost_complete: bool = True
+    open: int = 0
+    blocked: list[str] = []
+
+
+Emit = Callable[[Event], None]

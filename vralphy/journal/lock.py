@@ -1,0 +1,59 @@
+"""One loop per work tree."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from vralphy.errors import Stop
+from vralphy.process import keeper
+from vralphy.process.supervisor import KEEPER
+
+_CLEAN_UP_WAIT = 10.0
+
+
+def _open(path: Path, resources: ExitStack) -> int:
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    resources.callback(os.close, fd)
+    return fd
+
+
+def _take(fd: int, patience: float) -> bool:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.02)
+        else:
+            return True
+
+
+@contextmanager
+def lock_tree(folder: Path, holder: str) -> Iterator[float]:
+    """Hold the work tree, and give the last moment at which the previous holder could write.
+
+    There are two locks. `lock` dies with this process, so a second loop is refused at once.
+    `heartbeat` is held by the keeper too, so after a crash the next run waits for the engine's end.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as resources:
+        lock = _open(folder / "lock", resources)
+        if not _take(lock, 0.1):
+            first = os.read(lock, 500).decode(errors="replace") or "another vralphy"
+            raise Stop(f"{first} is already working in this tree; wait for it or stop it")
+        os.ftruncate(lock, 0)
+        os.write(lock, f"{holder} (pid {os.getpid()})".encode())
+        heartbeat = _open(folder / "heartbeat", resources)
+        if not _take(heartbeat, _CLEAN_UP_WAIT):
+            raise Stop("the processes of an earlier run in this tree are still ending; try again")
+        slack = 0 if os.read(heartbeat, 16) == keeper.ENDED else 1.5 * keeper.HEARTBEAT
+        last_beat = os.fstat(heartbeat).st_mtime + slack
+        os.ftruncate(heartbeat, 0)
+        KEEPER.hold(heartbeat)
+        resources.callback(KEEPER.dismiss)
+        yield last_beat

@@ -1,0 +1,112 @@
+"""The SQLite file."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from vralphy.errors import BadFile
+from vralphy.journal.events import Event
+
+T = TypeVar("T")
+
+# One entry per format version. Append; never edit.
+MIGRATIONS = (
+    (
+        "CREATE TABLE runs (id TEXT PRIMARY KEY, project TEXT NOT NULL)",
+        """CREATE TABLE events (
+            id INTEGER PRIMARY KEY, run TEXT NOT NULL, event TEXT NOT NULL, data TEXT NOT NULL)""",
+        "CREATE INDEX events_by_run ON events (run, event)",
+        "CREATE TABLE state (key TEXT PRIMARY KEY, data TEXT NOT NULL)",
+    ),
+)
+_TYPES = {kind.__struct_config__.tag: kind for kind in Event.__subclasses__()}
+
+
+def to_json(value: object) -> str:
+    # The standard encoder, since file names that are not UTF-8 hold lone surrogates.
+    return json.dumps(msgspec.to_builtins(value))
+
+
+class Journal:
+    """The events of one project, and the state that a later run needs in order to resume."""
+
+    def __init__(self, folder: Path, project: str) -> None:
+        self.path = folder / "journal.sqlite"
+        self._project = project
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with self._errors():
+            self._db = sqlite3.connect(self.path, timeout=10, isolation_level=None)
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = NORMAL")
+            if self._version() != len(MIGRATIONS):
+                self._migrate()
+
+    def _version(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def _migrate(self) -> None:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            if self._version() > len(MIGRATIONS):
+                raise BadFile(self.path, None, "was written by a newer vralphy; upgrade")
+            for migration in MIGRATIONS[self._version() :]:
+                for statement in migration:
+                    self._db.execute(statement)
+            self._db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise BadFile(self.path, None, f"{error}; is the disk full or read-only?") from None
+        except sqlite3.DatabaseError as error:
+            raise BadFile(self.path, None, f"{error}; move it away to start a new one") from None
+
+    def _query(self, sql: str, *values: object) -> list[Any]:
+        with self._errors():
+            return self._db.execute(sql, values).fetchall()
+
+    def begin(self, run: str) -> None:
+        self._query("INSERT INTO runs VALUES (?, ?)", run, self._project)
+
+    def append(self, event: Event) -> None:
+        sql = "INSERT INTO events (run, event, data) VALUES (?, ?, ?)"
+        self._query(sql, event.run, event.__struct_config__.tag, to_json(event))
+
+    def runs(self) -> list[str]:
+        """Run ids, newest first."""
+        sql = "SELECT id FROM runs WHERE project = ? ORDER BY rowid DESC"
+        return [row[0] for row in self._query(sql, self._project)]
+
+    def last(self, run: str, kind: type[T]) -> T | None:
+        sql = "SELECT data FROM events WHERE run = ? AND event = ? ORDER BY id DESC LIMIT 1"
+        tag = next(tag for tag, known in _TYPES.items() if known is kind)
+        rows = self._query(sql, run, tag)
+        return msgspec.convert(json.loads(rows[0][0]), kind) if rows else None
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        rows = self._query("SELECT data FROM state WHERE key = ?", key)
+        return msgspec.convert(json.loads(rows[0][0]), kind) if rows else None
+
+    def put(self, key: str, value: object) -> None:
+        """Store a value, or drop it if it is None."""
+        if value is None:
+            self._query("DELETE FROM state WHERE key = ?", key)
+        else:
+            self._query("REPLACE INTO state VALUES (?, ?)", key, to_json(value))
+
+    def forget(self) -> None:
+        """Drop this project's runs."""
+        ours = "SELECT id FROM runs WHERE project = ?"
+        self._query(f"DELETE FROM events WHERE run IN ({ours})", self._project)
+        self._query("DELETE FROM runs WHERE project = ?", self._project)
+        self._query("VACUUM")
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,60 @@
+"""Prompts and raw output on disk: private, capped and pruned."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from vralphy.process.capture import Capture
+
+KEEP_BYTES = 2_000_000  # of the start of each file, and of its end
+TOTAL_BYTES = 200_000_000
+TOTAL_FILES = 5000
+
+
+class Transcripts:
+    def __init__(self, state: Path, run: str) -> None:
+        self.folder = state / "transcripts"
+        self._run = run
+        self._written = 0
+        found = []
+        for path in self.folder.glob("*/*"):
+            with suppress(OSError):  # a run in another work tree may be pruning
+                found.append((path.stat().st_mtime, path, path.stat().st_size))
+        self._files = deque((path, size) for _, path, size in sorted(found))
+        self._total = sum(size for _, size in self._files)
+
+    def name(self, label: str) -> str:
+        self._written += 1
+        return f"{self._run}/{self._written:05}-{label}"
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[Callable[[bytes], None]]:
+        """Give a function that takes output. A write that fails does not disturb the command."""
+        path = self.folder / name
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        capture = Capture(KEEP_BYTES)
+
+        def write(data: bytes) -> None:
+            if data:
+                with suppress(OSError):
+                    os.write(fd, data)
+
+        try:
+            yield lambda block: write(capture.add(block))
+        finally:
+            write(capture.rest())
+            self._add(path, os.fstat(fd).st_size)
+            os.close(fd)
+
+    def _add(self, path: Path, size: int) -> None:
+        self._files.append((path, size))
+        self._total += size
+        while self._total > TOTAL_BYTES or len(self._files) > TOTAL_FILES:
+            oldest, freed = self._files.popleft()
+            self._total -= freed
+            with suppress(OSError):
+                oldest.unlink()
+                oldest.parent.rmdir()

@@ -1,0 +1,1 @@
+"""The step, and the loops made of it. Nothing here prints: it emits events."""

@@ -1,0 +1,1 @@
+"""Supervised subprocesses: bounded in time and memory, with nothing left behind."""

@@ -1,0 +1,89 @@
+"""Confining writes with bubblewrap."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from vralphy.text import one_line
+
+# Relative to the home folder. Only what exists is opened up or hidden.
+CACHES = (
+    ".cache",
+    ".npm",
+    ".yarn/berry",
+    ".bun/install",
+    ".local/share/pnpm/store",
+    ".cargo/registry",
+    ".cargo/git",
+    ".cargo/.package-cache",
+    ".cargo/.global-cache",
+    "go/pkg",
+    ".m2/repository",
+    ".m2/wrapper",
+    ".gradle",
+    ".nuget/packages",
+)
+CREDENTIALS = (
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".azure",
+    ".kube",
+    ".oci",
+    ".config/gcloud",
+    ".config/gh",
+    ".docker/config.json",
+    ".git-credentials",
+)
+_BASE = ("--ro-bind", "/", "/", "--dev", "/dev", "--cap-drop", "ALL")
+
+
+def obstacle() -> str | None:
+    """Why bubblewrap cannot be used here, or None if it can."""
+    program = shutil.which("bwrap")
+    if sys.platform != "linux" or not program:
+        return "bubblewrap (bwrap, Linux only) is not installed"
+    try:
+        trial = subprocess.run(
+            [program, *_BASE, "/bin/sh", "-c", ":"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=10,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bubblewrap does not work here: {error}"
+    return f"bubblewrap does not work here: {one_line(trial.stderr)}" if trial.returncode else None
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    writable: tuple[Path, ...]
+    read_only: tuple[Path, ...]
+    granted: tuple[Path, ...]  # the user's own list: writable, and never hidden
+
+    def wrapper(self, state: Iterable[Path] = ()) -> list[str]:
+        """The arguments to put before a command that may also write to `state`."""
+        home = Path.home()
+        caches = [home / name for name in CACHES]
+        caches += [Path(cache)] if (cache := os.environ.get("XDG_CACHE_HOME")) else []
+        temporary = [Path("/tmp"), Path(tempfile.gettempdir())]
+        granted = _existing(self.granted)
+        argv = [shutil.which("bwrap") or "bwrap", *_BASE]
+        for path in sorted(_existing([*temporary, *caches, *state, *self.writable, *granted])):
+            argv += ["--bind", str(path), str(path)]
+        for path in _existing(self.read_only):
+            argv += ["--ro-bind", str(path), str(path)]
+        for path in _existing(home / name for name in CREDENTIALS) - granted:
+            cover = ["--tmpfs"] if path.is_dir() else ["--dev-bind", os.devnull]
+            argv += [*cover, str(path)]
+        return [*argv, "--"]
+
+
+def _existing(paths: Iterable[Path]) -> set[Path]:
+    return {path.resolve() for path in paths if os.path.exists(path)}

@@ -1,0 +1,1 @@
+"""The user's files: configuration, plan, guide, specs and prompts."""

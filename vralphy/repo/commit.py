@@ -1,0 +1,75 @@
+"""The git commands that run the user's hooks, signing and network. All are supervised."""
+
+import os
+from dataclasses import dataclass
+
+from vralphy.errors import Stop
+from vralphy.process.supervisor import Command, Ending, run
+from vralphy.repo.git import Git
+from vralphy.text import one_line
+from vralphy.units import show_duration
+
+# Background maintenance would be ended with the call, half done.
+_NO_MAINTENANCE = "-c", "maintenance.auto=false", "-c", "gc.auto=0"
+
+
+def check_identity(git: Git) -> None:
+    for role in ("AUTHOR", "COMMITTER"):
+        if git.ask("var", f"GIT_{role}_IDENT") is None:
+            raise Stop(
+                "git has no identity to commit with; run "
+                '`git config user.name "Your Name"` and `git config user.email you@example.com`'
+            )
+
+
+def push_remote(git: Git, branch: str) -> str | None:
+    keys = f"branch.{branch}.pushRemote", "remote.pushDefault", f"branch.{branch}.remote"
+    remotes = git.run("remote").split()
+    choices = [*(git.ask("config", key) for key in keys), "origin"]
+    fallback = remotes[0] if len(remotes) == 1 else None
+    return next((choice for choice in choices if choice in remotes), fallback)
+
+
+@dataclass(frozen=True)
+class Committer:
+    git: Git
+    timeout: float
+
+    async def _run(self, *args: str, stdin: str = "") -> tuple[Ending, str]:
+        argv = [self.git.program, *_NO_MAINTENANCE, *args]
+        return await run(
+            Command(argv, self.git.top, self.git.env, self.timeout, stdin=stdin.encode())
+        )
+
+    def _hung(self, what: str) -> str:
+        return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
+
+    @property
+    def has_pre_commit(self) -> bool:
+        return os.access(self.git.hooks / "pre-commit", os.X_OK)
+
+    async def pre_commit(self) -> str | None:
+        """The hook's complaint, if it has one."""
+        ending, output = await self._run("hook", "run", "--ignore-missing", "pre-commit")
+        if ending.reason == "timeout":
+            raise Stop(f"{self._hung('the pre-commit hook')}; does it wait for input?")
+        return None if ending.ok else output
+
+    async def commit(self, message: str) -> str | None:
+        """Commit the index. Gives a hook's complaint, if one refuses."""
+        if (self.git.dir / "index.lock").exists():
+            self.git.run("update-index", "--force-write-index")  # waits, then names the lock
+        options = "--quiet", "--cleanup=whitespace", "--file=-"
+        ending, output = await self._run("commit", *options, stdin=message)
+        if ending.reason == "timeout":
+            raise Stop(f"{self._hung('`git commit`')}; a hook or a signing prompt may be waiting")
+        if ending.code not in (0, 1):
+            raise Stop(f"`git commit` failed: {one_line(output, 500)}")
+        return None if ending.ok else output
+
+    async def push(self, remote: str, branch: str, commit: str) -> str | None:
+        """Push one commit to the branch of the same name. Gives the reason if that fails."""
+        ending, output = await self._run("push", "--", remote, f"{commit}:refs/heads/{branch}")
+        if ending.reason == "timeout":
+            return self._hung("`git push`")
+        return None if ending.ok else one_line(output, 400)

@@ -1,0 +1,47 @@
+"""Who moved the branch or HEAD, read from the reflog, and moving them back."""
+
+from vralphy.repo.fence import ENGINE_EMAIL
+from vralphy.repo.git import Git
+
+
+def _reflog(git: Git, ref: str) -> list[tuple[str, bool, str]]:
+    """Newest first: where the ref went, whether the engine moved it, and how."""
+    options = "--walk-reflogs", "--no-show-signature", "-n1000", "--format=%H%x00%ge%x00%gs"
+    rows = [line.split("\0") for line in (git.ask("log", *options, ref, "--") or "").split("\n")]
+    return [(row[0], row[1] == ENGINE_EMAIL, row[2]) for row in rows if len(row) == 3]
+
+
+def reflog_size(git: Git, branch: str) -> int:
+    """A cheap sign that the branch has moved, even if it has moved back since."""
+    log = git.common / "logs/refs/heads" / branch
+    return log.stat().st_size if log.is_file() else 0
+
+
+def engine_left_branch(git: Git) -> bool:
+    """Whether it was the engine that last took HEAD elsewhere. In doubt it was a person."""
+    for _, by_engine, action in _reflog(git, "HEAD"):
+        if not by_engine or action.startswith(("checkout:", "rebase", "pull", "Branch:")):
+            return by_engine
+    return False
+
+
+def rightful_tip(git: Git, branch: str, tip: str | None, base: str | None) -> str | None:
+    """Where the branch would be without the engine's moves."""
+    moves = _reflog(git, f"refs/heads/{branch}")
+    if tip and (not moves or moves[0][0] != tip):
+        return tip  # the engine's moves are always logged
+    return next((commit for commit, by_engine, _ in moves if not by_engine), base)
+
+
+def engine_commits(git: Git, base: str | None, tip: str) -> list[str]:
+    span = f"{base}..{tip}" if base else tip
+    return git.run("rev-list", "--fixed-strings", f"--committer={ENGINE_EMAIL}", span, "--").split()
+
+
+def move_branch(git: Git, branch: str, new: str | None, old: str | None, why: str) -> None:
+    """Compare and swap: this fails if anyone has moved the branch in the meantime."""
+    ref = f"refs/heads/{branch}"
+    if new:
+        git.run("update-ref", "-m", f"vralphy: {why}", ref, new, old or "")
+    elif old:
+        git.run("update-ref", "-d", ref, old)

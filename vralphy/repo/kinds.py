@@ -1,0 +1,63 @@
+"""Telling files apart: source, by-products and secrets."""
+
+import re
+from pathlib import Path
+
+from vralphy.files import TEMPORARY_PREFIX
+
+_SOURCE = re.compile(
+    r"\.(py|[cm]?[jt]sx?|vue|svelte|go|rs|java|kts?|scala|rb|php|swift|[ch]|cc|[ch]pp|cs|fs|exs?"
+    r"|erl|hs|ml|lua|pl|pm|t|sh|bash|bats|dart|zig|clj|jl|r|sql)$",
+    re.IGNORECASE,
+)
+_BY_PRODUCT = re.compile(
+    r"(^|/)(node_modules|bower_components|\.venv|__pycache__|\.(pytest|mypy|ruff)_cache|\.[tn]ox"
+    r"|\.hypothesis|\.eggs|[^/]+\.egg-info|htmlcov|\.nyc_output|\.gradle|\.next|\.nuxt|\.turbo"
+    r"|\.parcel-cache|\.pnpm-store|\.cache)(/|$)"
+    rf"|(^|/)(\.coverage(\.[^/]+)?|\.DS_Store|\.eslintcache|{re.escape(TEMPORARY_PREFIX)}\d+)$"
+    r"|\.(py[co]|sw[op])$"
+)
+_FOLDER_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_SECRET_NAME = re.compile(
+    r"(^|/)(\.env(\.(?!.*(example|sample|template|dist|defaults)$)[^/]+)?|id_(rsa|dsa|ecdsa|ed25519)"
+    r"|\.netrc|\.pypirc|\.git-credentials|[^/]+\.(p12|pfx))$"
+)
+# Each starts with a literal, which keeps the search fast.
+_SECRET_FORMS = {
+    "a private key": rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\\nr\"']+[\w+/=:-]{4,}",
+    "an AWS access key": rb"A[KS]IA(?![A-Z0-9]{9}EXAMPLE)[A-Z0-9]{16}\b",
+    "a GitHub token": rb"g(?:h[pousr]_[A-Za-z0-9]{36,}|ithub_pat_\w{50,})",
+    "a GitLab token": rb"glpat-[\w-]{20,}",
+    "an API key": rb"sk-(?<![\w-]sk-)(?:(?:ant|proj|svcacct)-[\w-]{32,}|[A-Za-z0-9]{40,})",
+    "a Stripe key": rb"k_live_[A-Za-z0-9]{20,}",
+    "a Slack token": rb"xox[abprs]-\d+-[A-Za-z0-9-]{10,}",
+    "a Google API key": rb"AIza[\w-]{35}",
+    "an npm token": rb"npm_[A-Za-z0-9]{36}\b",
+    "a PyPI token": rb"pypi-AgE[\w-]{50,}",
+}
+
+
+def is_source(path: str) -> bool:
+    return bool(_SOURCE.search(path))
+
+
+def is_by_product(top: Path, path: str) -> bool:
+    """Whether a new path is a cache, or part of a dependency folder."""
+    if _BY_PRODUCT.search(path):
+        return True
+    folder = path
+    while folder := folder.rpartition("/")[0]:
+        if any((top / folder / marker).exists() for marker in _FOLDER_MARKERS):
+            return True
+    return False
+
+
+def has_secret_name(path: str) -> bool:
+    return bool(_SECRET_NAME.search(path))
+
+
+def secrets_in(data: bytes) -> dict[bytes, str]:
+    """Each secret in the data, with what it is."""
+    return {
+        found: kind for kind, form in _SECRET_FORMS.items() for found in re.findall(form, data)
+    }

@@ -1,0 +1,80 @@
+"""Bringing saved work back into the work tree."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from vralphy.errors import Stop
+from vralphy.repo import private
+from vralphy.repo.git import Difference, Git, is_file, remove
+from vralphy.repo.saves import Save, Saves
+from vralphy.repo.status import scan
+
+
+@dataclass(frozen=True)
+class Restored:
+    files: list[str]
+    conflicts: list[str]
+    backup: int | None  # the save that holds what this overwrote
+
+
+def restore(saves: Saves, save: Save) -> Restored:
+    """Apply a save to the files, merging with what was committed since. The index stays as it is.
+
+    Uncommitted versions of the same files are saved, then replaced.
+    """
+    git, status = saves.git, scan(saves.git)
+    changes, copies = git.diff(save.base, save.commit), saves.copies(save.id)
+    paths = sorted({*changes, *copies})
+    _check_room(git, paths, {path for path, change in changes.items() if not change.new})
+    since = git.diff(save.base, status.head)
+    committed = {path: since[path].new if path in since else c.old for path, c in changes.items()}
+    present = [path for path in paths if is_file(git.top, path)]
+    outside_git = [path for path in present if not committed.get(path)]
+    at_risk = {path for path in present if path in status.changes}.union(outside_git)
+    backup = None
+    if at_risk:
+        reason = f"files as they were before restoring {save.id}"
+        backup = saves.save_files(status.head, at_risk, reason, private_paths=outside_git)
+    entries, conflicts = {}, []
+    for path, change in changes.items():
+        entries[path], clean = _merge(git, change, committed[path])
+        conflicts += [] if clean else [path]
+    for path in (path for path, item in entries.items() if not item):
+        remove(git.top, path)
+    if wanted := {path: item for path, item in entries.items() if item}:
+        with git.scratch_index(None) as env:
+            git.stage(wanted, env=env)
+            git.run("checkout-index", "--force", "--all", env=env)
+    for path, copy in copies.items():
+        private.put(saves.store(save.id), copy, git.top / path)
+    return Restored(paths, conflicts, backup)
+
+
+def _check_room(git: Git, paths: list[str], deleted: set[str]) -> None:
+    """Git would clear a folder that stands where a file goes, or the reverse, without a word."""
+    for path in set(paths) - deleted:
+        file = git.top / path
+        inside = file.rglob("*") if file.is_dir() and not file.is_symlink() else ()
+        others = [*(p.relative_to(git.top) for p in inside), *Path(path).parents[:-1]]
+        for other in map(str, others):
+            if is_file(git.top, other) and other not in deleted:
+                raise Stop(f"{other} is in the way of {path}; move it and try again")
+
+
+def _merge(git: Git, change: Difference, current: str) -> tuple[str, bool]:
+    """The entry to write, and whether it came about without a conflict."""
+    if current in (change.old, change.new):
+        return change.new, True
+    if not (current.startswith("100") and change.new.startswith("100")):
+        return change.new, False
+    with tempfile.TemporaryDirectory(prefix="vralphy-") as folder:
+        files = [Path(folder, name) for name in ("current", "base", "saved")]
+        for file, data in zip(files, git.read([current, change.old, change.new]), strict=True):
+            file.write_bytes(data)
+        labels = [word for file in files for word in ("-L", file.name)]
+        merged = git.raw("merge-file", "-p", *labels, *map(str, files), allow=range(256))
+    if merged.returncode > 127:  # binary
+        return change.new, False
+    oid = git.raw("hash-object", "-w", "--stdin", stdin=merged.stdout).stdout.decode().strip()
+    return f"{change.new[:6]} {oid}", merged.returncode == 0

@@ -1,0 +1,153 @@
+"""Saved work: a numbered commit under refs/vralphy/saved/, plus private copies beside it."""
+
+import json
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from vralphy.files import write_file
+from vralphy.repo import kinds, private
+from vralphy.repo.git import ABSENT, Git, GitError, is_file
+from vralphy.repo.private import Copy
+from vralphy.text import one_line
+
+PREFIX = "refs/vralphy/saved/"
+_LARGEST_BLOB = 5_000_000
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "vralphy"), ("EMAIL", "saved@vralphy.invalid"))
+}
+
+
+@dataclass(frozen=True)
+class Save:
+    id: int
+    time: int
+    reason: str
+    task: str
+    commit: str
+    base: str | None
+
+
+class Saves:
+    def __init__(self, git: Git) -> None:
+        self.git = git
+        self.folder = git.state / "saved"
+
+    def all(self) -> list[Save]:
+        """Oldest first."""
+        fields = "refname:lstrip=3", "committerdate:unix", "subject", "body", "objectname", "parent"
+        layout = "".join(f"%({name})%00" for name in fields)
+        output = self.git.run("for-each-ref", f"--format={layout}", PREFIX)
+        values = [value.strip() for value in output.split("\0")]
+        rows = zip(*[iter(values)] * len(fields), strict=False)
+        saves = [
+            Save(int(number), int(time), reason, task, commit, base or None)
+            for number, time, reason, task, commit, base in rows
+            if number.isdecimal()
+        ]
+        return sorted(saves, key=lambda save: save.id)
+
+    def store(self, number: int) -> Path:
+        return self.folder / str(number)
+
+    def copies(self, number: int) -> dict[str, Copy]:
+        manifest = self.store(number) / "files.json"
+        listed = json.loads(manifest.read_bytes()) if manifest.exists() else {}
+        return msgspec.convert(listed, dict[str, Copy])
+
+    def files(self, save: Save) -> list[str]:
+        return sorted({*self.git.diff(save.base, save.commit), *self.copies(save.id)})
+
+    def save_files(
+        self,
+        base: str | None,
+        paths: Iterable[str],
+        reason: str,
+        task: str = "",
+        *,
+        private_paths: Iterable[str] = (),
+    ) -> int:
+        """Save the paths as they are on disk. Secrets and large files become private copies."""
+        top = self.git.top
+        hidden = {path for path in private_paths if is_file(top, path)}
+        gone, public = {}, []
+        for path in set(paths) - hidden:
+            if not is_file(top, path):
+                gone[path] = ABSENT
+            elif is_sensitive(top, path):
+                hidden.add(path)
+            else:
+                public.append(path)
+        tree = self.git.make_tree(base, gone, public)
+        number = self._record(base, tree, reason, task)
+        self._keep(number, {path: private.add(self.store(number), top / path) for path in hidden})
+        return number
+
+    def save_entries(
+        self, base: str | None, entries: Mapping[str, str], reason: str, task: str = ""
+    ) -> int:
+        """Save content that is in git already, keeping secrets out of reach of any ref."""
+        secret = {
+            path: data
+            for path, data in zip(entries, self.git.read(entries.values()), strict=True)
+            if data and (kinds.has_secret_name(path) or kinds.secrets_in(data))
+        }
+        public = {path: item for path, item in entries.items() if path not in secret}
+        number = self._record(base, self.git.make_tree(base, public), reason, task)
+        store = self.store(number)
+        self._keep(number, {p: private.add_bytes(store, d, 0o100600) for p, d in secret.items()})
+        return number
+
+    def save_copies(
+        self, base: str | None, store: Path, copies: Mapping[str, Copy], reason: str, task: str
+    ) -> int:
+        """Save private copies that are in another store."""
+        number = self._record(base, self.git.tree_of(base), reason, task)
+        self.store(number).mkdir(mode=0o700, parents=True, exist_ok=True)
+        for copy in copies.values():
+            shutil.copy(store / copy.digest, self.store(number))
+        self._keep(number, copies)
+        return number
+
+    def _keep(self, number: int, copies: Mapping[str, Copy]) -> None:
+        if copies:
+            write_file(self.store(number) / "files.json", json.dumps(msgspec.to_builtins(copies)))
+
+    def _record(self, base: str | None, tree: str, reason: str, task: str) -> int:
+        self.git.state.mkdir(mode=0o700, exist_ok=True)
+        commit = self.git.run(
+            *("commit-tree", "--no-gpg-sign", *(("-p", base) if base else ()), tree),
+            stdin=f"{one_line(reason)}\n\n{one_line(task)}\n",
+            env=_IDENTITY,
+        )
+        while True:
+            taken = self.git.run("for-each-ref", "--format=%(refname:lstrip=3)", PREFIX).split()
+            taken += [path.name for path in self.folder.glob("*")]
+            number = 1 + max((int(name) for name in taken if name.isdecimal()), default=0)
+            try:
+                self.git.run("update-ref", f"{PREFIX}{number}", commit, "", env=_IDENTITY)
+            except GitError:
+                if not self.git.resolve(f"{PREFIX}{number}"):  # else another work tree took it
+                    raise
+            else:
+                return number
+
+    def drop_all(self) -> None:
+        deletions = "".join(f"delete {PREFIX}{save.id}\n" for save in self.all())
+        self.git.run("update-ref", "--stdin", stdin=deletions)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def is_sensitive(top: Path, path: str) -> bool:
+    """Whether a file on disk must stay out of git objects."""
+    file = top / path
+    if file.is_symlink() or not file.is_file():
+        return False
+    if kinds.has_secret_name(path) or file.stat().st_size > _LARGEST_BLOB:
+        return True
+    return bool(kinds.secrets_in(file.read_bytes()))

@@ -1,0 +1,1 @@
+"""What people and scripts see. Views read events and decide nothing."""
