@@ -41,9 +41,14 @@ def is_source(path: str) -> bool:
     return bool(_SOURCE.search(path))
 
 
+def in_dependency_folder(path: str) -> bool:
+    """Judged by name alone; caches count too."""
+    return bool(_BY_PRODUCT.search(path))
+
+
 def is_by_product(top: Path, path: str) -> bool:
     """Whether a new path is a cache, or part of a dependency folder."""
-    if _BY_PRODUCT.search(path):
+    if in_dependency_folder(path):
         return True
     folder = path
     while folder := folder.rpartition("/")[0]:

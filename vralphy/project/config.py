@@ -1,0 +1,243 @@
+"""Settings. Precedence: flag, VRALPHY_<KEY> variable, project file, user file, default."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from vralphy import units
+from vralphy.errors import BadFile, Exit, Stop
+from vralphy.files import BOM, read_exact, read_text, write_file
+from vralphy.project.layout import CONFIG
+
+Parser = Callable[[Any], Any]
+GATE_ORDER = ("build", "lint", "test")
+_BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+class Typed(str):
+    """Text from a flag or a variable, which may stand for a value of any type."""
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError(f"expected text in quotes, got {value!r}")
+    return str(value).strip()
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, Typed) else value
+    if not isinstance(items, list):
+        raise ValueError(f'expected a list such as ["a", "b"], got {value!r}')
+    return tuple(map(_text, items))
+
+
+def _globs(value: Any) -> tuple[str, ...]:
+    globs = tuple(glob.removeprefix("./") for glob in _texts(value))
+    matcher(globs)
+    return globs
+
+
+def _boolean(value: Any) -> bool:
+    value = _BOOLEANS.get(value.lower(), value) if isinstance(value, Typed) else value
+    if not isinstance(value, bool):
+        raise ValueError(f"expected true or false, got {value!r}")
+    return value
+
+
+def _sandbox(value: Any) -> bool | None:
+    try:
+        return None if value == "auto" else _boolean(value)
+    except ValueError:
+        raise ValueError(f'expected "auto", true or false, got {value!r}') from None
+
+
+def _whole(least: int) -> Parser:
+    def parse(value: Any) -> int:
+        value = int(value) if isinstance(value, Typed) and value.isdecimal() else value
+        if type(value) is not int or value < least:
+            raise ValueError(f"expected a whole number, {least} or more, got {value!r}")
+        return value
+
+    return parse
+
+
+def _setting(default: Any, parse: Parser) -> Any:
+    return field(default=default, metadata={"parse": parse})
+
+
+def _measure(default: float | None, parse: Callable[[str], float]) -> Any:
+    return _setting(default, lambda value: parse(str(value)))
+
+
+@dataclass(frozen=True)
+class GateConfig:
+    build: str = _setting("", _text)
+    lint: str = _setting("", _text)
+    test: str = _setting("", _text)
+    timeout: float = _measure(20 * 60, units.parse_duration)
+    retries: int = _setting(0, _whole(0))
+    protect: tuple[str, ...] = _setting((), _globs)
+    exempt: tuple[str, ...] = _setting((), _globs)
+    max_file_size: int = _measure(5 * 10**6, units.parse_amount)
+    junit: tuple[str, ...] = _setting((), _globs)
+
+    @property
+    def commands(self) -> dict[str, str]:
+        return {name: command for name in GATE_ORDER if (command := getattr(self, name))}
+
+
+@dataclass(frozen=True)
+class Limits:
+    attempts: int = _setting(3, _whole(1))
+    iterations: int = _setting(100, _whole(1))
+    time: float = _measure(12 * 3600, units.parse_duration)
+    until: int | None = _measure(None, units.parse_time_of_day)
+    cost: float | None = _measure(None, units.parse_dollars)
+    tokens: int | None = _measure(None, units.parse_amount)
+    reserve: float | None = _measure(None, units.parse_share)
+    call: float = _measure(3600, units.parse_duration)
+    idle: float = _measure(15 * 60, units.parse_duration)
+    git: float = _measure(5 * 60, units.parse_duration)
+    backoff: float = _measure(2, units.parse_duration)
+
+
+@dataclass(frozen=True)
+class Config:
+    engine: str = _setting("", _text)
+    model: str = _setting("", _text)
+    executor: str = _setting("", _text)
+    fallback: tuple[str, ...] = _setting((), _texts)
+    push: bool = _setting(False, _boolean)
+    sandbox: bool | None = _setting(None, _sandbox)  # None is "auto"
+    sandbox_writable: tuple[str, ...] = _setting((), _texts)
+    gate: GateConfig = GateConfig()
+    limits: Limits = Limits()
+    engines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+_SECTIONS = {"": Config, "gate.": GateConfig, "limits.": Limits}
+PARSERS: dict[str, Parser] = {
+    prefix + setting.name: setting.metadata["parse"]
+    for prefix, section in _SECTIONS.items()
+    for setting in fields(section)
+    if setting.metadata
+}
+_ENGINE_COMMAND = re.compile(r"engines\.(.+)\.command")
+
+
+def matcher(globs: tuple[str, ...], prefix: str = "") -> Callable[[str], bool]:
+    """Tests work-tree paths against gitignore-style globs that start at `prefix`."""
+    if not globs:
+        return lambda _: False
+    import pathspec  # slow to import
+
+    spec = pathspec.GitIgnoreSpec.from_lines(globs)
+    return lambda path: path.startswith(prefix) and spec.match_file(path[len(prefix) :])
+
+
+def user_file() -> Path:
+    return platformdirs.user_config_path("vralphy") / "config.toml"
+
+
+def load(root: Path | None, flags: Mapping[str, str]) -> Config:
+    """`flags` maps dotted keys to values as they were typed."""
+    files = [user_file(), *([root / CONFIG] if root else [])]
+    variables = {key: f"VRALPHY_{key.upper().replace('.', '_')}" for key in PARSERS}
+    from_environment = {
+        key: _parse_typed(key, value, name, Exit.ERROR)
+        for key, name in variables.items()
+        if (value := os.environ.get(name))
+    }
+    from_flags = {key: _parse_typed(key, value, key, Exit.USAGE) for key, value in flags.items()}
+    values: dict[str, Any] = {}
+    for layer in (*map(_read_file, files), from_environment, from_flags):
+        if "engine" in values and layer.get("engine", values["engine"]) != values["engine"]:
+            # Models chosen along with one engine mean nothing to another.
+            values = {key: v for key, v in values.items() if key not in ("model", "executor")}
+        values |= layer
+
+    def section(prefix: str) -> dict[str, Any]:
+        names = {key.removeprefix(prefix): key for key in values if key.startswith(prefix)}
+        return {name: values[key] for name, key in names.items() if "." not in name}
+
+    return Config(
+        **section(""),
+        gate=GateConfig(**section("gate.")),
+        limits=Limits(**section("limits.")),
+        engines={m[1]: values[m[0]] for m in map(_ENGINE_COMMAND.fullmatch, values) if m},
+    )
+
+
+def _parse_typed(key: str, value: str, source: str, code: int) -> Any:
+    try:
+        return PARSERS[key](Typed(value))
+    except ValueError as error:
+        raise Stop(f"{source}: {error}", code) from None
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        number = int(line[1]) if line else text.rstrip().count("\n") + 1
+        raise BadFile(path, number, f"is not valid TOML: {error}") from None
+    values = {}
+    for key, value in _flatten(table, ""):
+        try:
+            values[key] = _parser_for(key)(value)
+            if _ENGINE_COMMAND.fullmatch(key) and not value:
+                raise ValueError("expected the program and its arguments")
+        except ValueError as error:
+            raise BadFile(path, _line_of(key, text), f"{key}: {error}") from None
+    return values
+
+
+def _parser_for(key: str) -> Parser:
+    if key in PARSERS:
+        return PARSERS[key]
+    if _ENGINE_COMMAND.fullmatch(key):
+        return _texts
+    if key in ("gate", "limits", "engines"):
+        raise ValueError(f"expected a [{key}] table")
+    name = key.rpartition(".")[2].lower()
+    elsewhere = [known for known in PARSERS if known.rpartition(".")[2] == name]
+    close = elsewhere or difflib.get_close_matches(key, [*PARSERS, "engines.NAME.command"], 1)
+    raise ValueError("unknown key" + (f"; did you mean {close[0]}?" if close else ""))
+
+
+def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        key = prefix + name
+        if isinstance(value, dict) and key not in PARSERS and (value or f"{key}." in _SECTIONS):
+            yield from _flatten(value, f"{key}.")
+        elif (key, value) != ("engines", {}):
+            yield key, value
+
+
+def _line_of(key: str, text: str) -> int | None:
+    section = ""
+    for number, line in enumerate(text.split("\n"), 1):
+        name = re.sub(r"[\s\"']", "", re.split("[=#]", line)[0])
+        if name.startswith("["):
+            section, name = name.strip("[]") + ".", ""
+        if f"{key}.".startswith(f"{section}{name}.") or f"{key}." == section:
+            return number
+    return None
+
+
+def pin_gate(root: Path, commands: Mapping[str, str]) -> None:
+    """Write the gate's commands into config.toml, keeping its comments and layout."""
+    import tomlkit  # slow to import
+
+    document = tomlkit.parse(read_exact(root / CONFIG).removeprefix(BOM))
+    document.setdefault("gate", tomlkit.table()).update(commands)
+    write_file(root / CONFIG, tomlkit.dumps(document))

@@ -1,0 +1,58 @@
+"""Where a project's files are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from vralphy.repo.git import Git
+
+FOLDER = ".vralphy"
+PLAN = "IMPLEMENTATION_PLAN.md"
+GUIDE = f"{FOLDER}/AGENTS.md"
+CONFIG = f"{FOLDER}/config.toml"
+PROMPTS = f"{FOLDER}/prompts"
+SPECS = "specs"
+
+
+@dataclass(frozen=True)
+class Project:
+    git: Git
+    root: Path
+
+    @classmethod
+    def find(cls, start: Path) -> "Project":
+        """The nearest folder above that holds `.vralphy/`, else the git root."""
+        start = start.resolve()
+        git = Git(start)
+        inside = (folder for folder in (start, *start.parents) if folder.is_relative_to(git.top))
+        return cls(git, next((f for f in inside if (f / FOLDER).is_dir()), git.top))
+
+    @cached_property
+    def prefix(self) -> str:
+        """What turns a path in the project into a path in the work tree."""
+        return "" if self.root == self.git.top else f"{self.root.relative_to(self.git.top)}/"
+
+    @property
+    def key(self) -> str:
+        """Tells this project from others in the same repository, even after a move."""
+        return f"{self.git.tree_name}/{self.prefix}"
+
+    def is_note(self, path: str) -> bool:
+        """The plan and the guide: the loop writes them, and the gate does not depend on them."""
+        return path in (self.prefix + PLAN, self.prefix + GUIDE)
+
+    def is_frozen(self, path: str) -> bool:
+        """Specs and prompts: a run keeps the text it started with."""
+        folders = f"{self.prefix}{SPECS}/", f"{self.prefix}{PROMPTS}/"
+        return path.startswith(folders) and path.lower().endswith(".md")
+
+    def is_input(self, path: str) -> bool:
+        return self.is_note(path) or self.is_frozen(path) or self.in_folder(path)
+
+    def in_folder(self, path: str) -> bool:
+        return path.startswith(f"{self.prefix}{FOLDER}/")
+
+    def inputs_on_disk(self) -> list[str]:
+        files = [self.root / PLAN, *(self.root / FOLDER).rglob("*"), *(self.root / SPECS).rglob("*")]
+        paths = (str(file.relative_to(self.git.top)) for file in files if file.is_file())
+        return sorted(filter(self.is_input, paths))

@@ -1,0 +1,83 @@
+"""Prompt templates: the packaged ones, and the project's own by the same names."""
+
+import json
+import re
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+import jinja2.meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from vralphy.errors import BadFile
+from vralphy.files import read_text
+from vralphy.project.layout import PROMPTS
+
+_PACKAGE = Path(__file__).parent.parent
+# The wheel holds them inside the package; a checkout has them beside it.
+PACKAGED = next(p for p in (_PACKAGE / "prompts", _PACKAGE.parent / "prompts") if p.is_dir())
+
+_SHELL_STYLE = ("model", "executor", "engine", "skillsDir", "agentsDir")
+_COMMON = {*_SHELL_STYLE, "guide", "gate", "spec_index"}
+_TASK = {"task", "specs", "plan_path"}
+VARIABLES = {
+    "build.md": _COMMON | _TASK,
+    "fix.md": _COMMON | _TASK | {"failure"},
+    "confirm.md": _COMMON | _TASK,
+    "plan.md": _COMMON | {"plan_path", "error", "pass_number"},
+    "spec.md": _COMMON | {"topic", "path", "description"},
+    "init.md": _COMMON | {"facts"},
+}
+_DOLLAR = re.compile(
+    r"(?s:\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\})|\$\{\{.*?\}\}|\$\{([^}\n]*)\}"
+)
+
+
+def _to_jinja(match: re.Match[str]) -> str:
+    """`${model}` is a variable. Any other `${...}` is text, even `${#list}` or `${{ a }}`."""
+    if match[1] in _SHELL_STYLE:
+        return f"{{{{ {match[1]} }}}}"
+    if match[0].startswith("$") and re.search(r"\{[{#%]", match[0]):
+        return f"{{{{ {json.dumps(match[0], ensure_ascii=False)} }}}}"
+    return match[0]
+
+
+class Prompts:
+    """The templates as they were when the run started. Mistakes in them surface here."""
+
+    def __init__(self, root: Path) -> None:
+        own = {file.name: file for file in (root / PROMPTS).glob("*.md")}
+        self._files = {file.name: file for file in PACKAGED.glob("*.md")} | own
+        sources = {name: _DOLLAR.sub(_to_jinja, read_text(f)) for name, f in self._files.items()}
+        self._jinja = ImmutableSandboxedEnvironment(
+            loader=jinja2.FunctionLoader(
+                lambda name: (sources[name], name, lambda: True) if name in sources else None
+            ),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        for name in sorted(own.keys() & VARIABLES.keys()):
+            self._check(name, sources[name])
+
+    def _check(self, name: str, source: str) -> None:
+        try:
+            tree = self._jinja.parse(source)
+            unknown = jinja2.meta.find_undeclared_variables(tree) - VARIABLES[name]
+        except jinja2.TemplateSyntaxError as error:
+            raise BadFile(self._files[name], error.lineno, str(error.message)) from None
+        for node in tree.find_all(jinja2.nodes.Name):
+            if node.name in unknown:
+                known = ", ".join(sorted(VARIABLES[name]))
+                problem = f"unknown name {node.name}; this prompt has {known}"
+                raise BadFile(self._files[name], node.lineno, problem)
+
+    def render(self, name: str, values: Mapping[str, object]) -> str:
+        try:
+            return self._jinja.get_template(name).render(values).strip() + "\n"
+        except Exception as error:  # a template can raise anything: {{ 1 / 0 }}
+            frames = traceback.extract_tb(error.__traceback__)
+            places = [(f.filename, f.lineno) for f in frames if f.filename in self._files]
+            file, line = places[-1] if places else (name, None)
+            raise BadFile(self._files[file], line, f"{type(error).__name__}: {error}") from None

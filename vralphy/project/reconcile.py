@@ -1,0 +1,122 @@
+"""Holding the engine's edits of the plan to what it is allowed to do."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vralphy.errors import BadFile
+from vralphy.project.plan import DONE, OPEN, Plan, Task
+
+
+@dataclass(frozen=True)
+class Reconciled:
+    plan: Plan
+    own: Task | None  # the engine's task, as it stands now
+    undone: list[Task]  # other tasks that it had closed or dropped
+    grew: bool  # it added open tasks, or open steps to its own
+
+
+def pair_up(before: Plan, after: Plan) -> dict[int, Task]:
+    """For each task of `before`, by its line, the same task in `after` if it is still there."""
+    pairs: dict[int, Task] = {}
+    taken: set[int] = set()
+    keys: tuple[Callable[[Task], object], ...] = (
+        lambda task: (task.section, task.heading),
+        lambda task: task.heading,
+        lambda task: task.id.lower() or id(task),
+    )
+    for key in keys:
+        free: dict[object, deque[Task]] = defaultdict(deque)
+        for task in after.tasks:
+            if task.line not in taken:
+                free[key(task)].append(task)
+        # Open tasks choose first when done ones with the same title have been pruned.
+        left = [task for task in before.tasks if task.line not in pairs]
+        if not left:
+            return pairs
+        if len(after.tasks) < len(before.tasks):
+            twins = [key(task) for task in left]
+            left.sort(key=lambda t: t.state == DONE and twins.count(key(t)) > len(free[key(t)]))
+        for task in left:
+            if same := free.get(key(task)):
+                pairs[task.line] = same.popleft()
+                taken.add(pairs[task.line].line)
+    for task in before.tasks:  # a remark added to the title, or the title struck through
+        if task.line not in pairs and task.state != DONE:
+            longer = (t for t in after.tasks if t.heading.lstrip("~").startswith(task.heading))
+            if found := next((t for t in longer if t.line not in taken), None):
+                pairs[task.line] = found
+                taken.add(found.line)
+    return pairs
+
+
+def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
+    """Give `after` with every unfinished task of `before` unfinished still, `own` aside.
+
+    Raises BadFile if the result is no valid plan.
+    """
+    if not after.tasks and before.tasks:
+        return Reconciled(before, own, [t for t in before.tasks if t.state != DONE], grew=False)
+    pairs = pair_up(before, after)
+    unfinished = [task for task in before.tasks if task.state != DONE]
+    dropped = [task for task in unfinished if task.line not in pairs]
+    closed = [
+        task
+        for task in unfinished
+        if task is not own and pairs.get(task.line, task).state not in (task.state, OPEN)
+    ]
+    if closed or dropped:
+        after = _repair(before, after, pairs, closed, dropped)
+        pairs = pair_up(before, after)
+        if lost := [task for task in unfinished if task.line not in pairs]:
+            raise BadFile("the plan", None, f"the task {lost[0].label} is gone")
+    known = {task.line for task in pairs.values()}
+    added = [task for task in after.having(OPEN) if task.line not in known]
+    undone = [task for task in closed + dropped if task is not own]
+    after.validate()
+    if own is None:
+        return Reconciled(after, None, undone, bool(added))
+    now = pairs[own.line]
+    position = after.tasks.index(now)
+    new_steps = len(now.open_steps) > len(own.open_steps)
+    after = _wait_for_parts(after, now, added)
+    now = after.tasks[position]
+    if now.state == DONE and (new_steps or not after.is_ready(now)):
+        after = after.with_state(now, OPEN).validate()
+    return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps)
+
+
+def _repair(
+    before: Plan, after: Plan, pairs: dict[int, Task], closed: list[Task], dropped: list[Task]
+) -> Plan:
+    lines = list(after.lines)
+    for task in closed:
+        now = pairs[task.line]
+        line = lines[now.line]
+        lines[now.line] = line[: now.mark[0]] + task.state + line[now.mark[1] :]
+    missing = {task.line for task in dropped}
+    returning: dict[int, str] = defaultdict(str)
+    place = after.tasks[0].line
+    for task in before.tasks:  # each goes back after the task that it used to follow
+        if task.line in missing:
+            returning[place] += before.source(task).rstrip("\r\n") + "\n"
+        elif task.line in pairs:
+            place = pairs[task.line].end
+    plan = Plan("".join(lines))
+    for place in sorted(returning, reverse=True):
+        plan = plan.inserting(place, returning[place])
+    return plan
+
+
+def _wait_for_parts(plan: Plan, parent: Task, added: list[Task]) -> Plan:
+    """New tasks named like T4a or T4.1 are parts of T4, whether or not its `after` says so."""
+    part = re.compile(re.escape(parent.id) + r"([.-]?[a-z]|[.-]\d+)", re.IGNORECASE)
+    named = {name.lower() for name in parent.words("after")}
+    parts = [t.id for t in added if part.fullmatch(t.id) and t.id.lower() not in named]
+    if not (parent.id and parts):
+        return plan
+    try:
+        return plan.with_field(parent, "after", ", ".join(parts)).validate()
+    except BadFile:  # they wait on the parent, so they are follow-ups
+        return plan

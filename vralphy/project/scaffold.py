@@ -1,0 +1,41 @@
+"""The files that `init` creates."""
+
+from vralphy.files import read_text
+from vralphy.project.layout import CONFIG, PLAN, PROMPTS
+from vralphy.project.prompts import PACKAGED
+
+_CONFIG = """\
+# A flag or a VRALPHY_<KEY> variable overrides what is set here.
+{engine}
+# model = "opus"         # the thinking tier
+# executor = "sonnet"    # the cheap tier: subagents and side calls
+# fallback = ["codex"]   # engines to use while the first is out
+# push = true            # push each green commit
+
+[limits]
+# attempts = 3           # engine calls on one red task before it is set aside
+# time = "12h"
+# cost = 20              # US dollars per run
+
+# Shell commands, run in the order build, lint, test. Nothing is committed unless all pass.
+[gate]
+"""
+_PLAN = """\
+<!-- Not planned yet. `vralphy plan` fills this file from specs/. Or write tasks yourself:
+
+- [ ] T1: Reject expired tokens
+  - spec: specs/auth.md
+  - check: python -m pytest tests/test_expiry.py
+-->
+"""
+
+
+def starter_files(engine: str | None) -> dict[str, str]:
+    """By path in the project. `engine` is written down only if the user chose it."""
+    choice = f'engine = "{engine}"' if engine else '# engine = "claude"      # or codex, opencode'
+    prompts = ("plan.md", "build.md", "spec.md")
+    return {
+        CONFIG: _CONFIG.format(engine=choice),
+        PLAN: _PLAN,
+        **{f"{PROMPTS}/{name}": read_text(PACKAGED / name) for name in prompts},
+    }

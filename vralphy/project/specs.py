@@ -1,0 +1,73 @@
+"""The specs, and which of them a prompt gets."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from vralphy.files import read_text
+from vralphy.project.layout import SPECS
+from vralphy.project.plan import Task
+from vralphy.text import clip, one_line
+
+INLINE_CHARACTERS = 60_000
+INDEX_ENTRIES = 10
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: str
+    title: str
+    text: str
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]{3,}", text.lower())) - {"the", "and", "for", "spec", "specs"}
+
+
+def read_specs(root: Path) -> list[Spec]:
+    specs = []
+    for file in sorted((root / SPECS).rglob("*")):
+        if file.suffix.lower() == ".md" and file.is_file() and (text := read_text(file).strip()):
+            heading = re.search(r"^#+ +(.*)", text, re.MULTILINE)
+            title = one_line(heading[1] if heading else text.partition("\n")[0], 80)
+            specs.append(Spec(str(file.relative_to(root)), title, text))
+    return specs
+
+
+class Specs:
+    """The specs as they were when the run started."""
+
+    def __init__(self, root: Path) -> None:
+        self.all = read_specs(root)
+        self._words = [_words(f"{spec.path} {spec.title}") for spec in self.all]
+        self._spread = Counter(word for words in self._words for word in words)
+
+    def select(self, task: Task, source: str) -> tuple[list[Spec], list[Spec]]:
+        """The task's specs, cut to a fixed size, and the others, most related first."""
+        wanted = _words(source)
+        scores = [sum(1 / self._spread[word] for word in words & wanted) for words in self._words]
+        ranked = [self.all[i] for i in sorted(range(len(scores)), key=lambda i: -scores[i])]
+        names = {
+            name.strip("`'\" ").partition("#")[0].removeprefix(f"{SPECS}/").removesuffix(".md")
+            for value in task.values("spec")
+            for name in value.lower().split(",")
+        }
+        own = [
+            spec
+            for spec in self.all
+            if spec.path.lower() in source.lower()
+            or spec.path.lower()[len(SPECS) + 1 : -len(".md")] in names
+        ]
+        if not own and (len(ranked) == 1 or any(scores)):
+            own = ranked[:1]
+        share = INLINE_CHARACTERS // max(len(own), 1)
+        others = [spec for spec in ranked if spec not in own]
+        return [Spec(spec.path, spec.title, clip(spec.text, share)) for spec in own], others
+
+
+def index(specs: list[Spec], most: int = INDEX_ENTRIES) -> str:
+    lines = [f"- {spec.path}: {spec.title}" for spec in specs[:most]]
+    if len(specs) > most:
+        lines.append(f"- and {len(specs) - most} more under {SPECS}/")
+    return "\n".join(lines)
