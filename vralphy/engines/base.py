@@ -1,0 +1,200 @@
+"""What the built-in adapters share: running a CLI and reading its lines."""
+
+import json
+import math
+import shutil
+import signal
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vralphy.engines.protocol import (
+    Chunk,
+    ExecuteOptions,
+    Failure,
+    FailureKind,
+    Result,
+    Usage,
+)
+from vralphy.process import supervisor
+from vralphy.process.capture import Capture, Lines
+from vralphy.process.supervisor import Command, Ending, Process
+from vralphy.text import one_line, plain
+from vralphy.units import show_duration
+
+Json = dict[str, Any]
+LONGEST_LINE = 3_000_000  # longer ones are tool output, which vralphy does not need
+_SILENT_RETRY_WAIT = 90.0
+
+
+@dataclass(frozen=True)
+class Traits:
+    """Facts about an engine that the protocol does not need, but messages and the sandbox do."""
+
+    model: str | None = None
+    executor: str | None = None
+    reports_cost: bool = False
+    reports_quota: bool = False
+    install: str = ""
+    login: str = ""
+    billed_keys: tuple[str, ...] = ()  # variables that are used in place of a subscription
+    skills_dir: str = ".agents/skills"
+    agents_dir: str = ".agents"
+    confinement: str = "nothing is confined"
+
+
+class Reader:
+    """The state of one call's stream. Adapters fill it in from the engine's own events."""
+
+    exit_wait = 10.0  # how long the CLI may live on after its result
+
+    def __init__(self) -> None:
+        self.answer = ""
+        self.usage = Usage()
+        self.began = False
+        self.finished = False
+        self.failure: Failure | None = None
+        self.retrying: Failure | None = None  # what the CLI is trying to get past by itself
+        self.hopeless = False  # it will not get past it, and will not give up
+        self._stderr = Capture(keep=2000)
+
+    def event(self, event: Json) -> Iterator[Chunk]:
+        raise NotImplementedError
+
+    def log(self, line: str) -> None:
+        """Take a line of stderr."""
+
+    def read(self, lines: bytes) -> Iterator[Chunk]:
+        for line in lines.split(b"\n"):
+            if line.startswith(b"{"):
+                # A cut line, or a shape from another version, is skipped like an unknown type.
+                with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                    event = json.loads(line.decode(errors="replace"))
+                    self.began = True
+                    yield from self.event(event)
+
+    def read_stderr(self, lines: bytes) -> None:
+        self._stderr.add(lines)
+        for line in lines.decode(errors="replace").split("\n"):
+            self.log(line)
+
+    def give_up(self, failure: Failure) -> None:
+        self.failure, self.hopeless = failure, True
+
+    def patience(self) -> float:
+        """How much silence is bearable right now."""
+        if self.finished:
+            return self.exit_wait
+        limited = self.retrying and self.retrying.kind == FailureKind.RATE_LIMIT
+        return _SILENT_RETRY_WAIT if limited else math.inf
+
+    def conclude(self, ending: Ending, options: ExecuteOptions) -> Failure | None:
+        if ending.reason == "unstartable":
+            return Failure(FailureKind.START, ending.error)
+        if self.failure or self.finished:
+            return self.failure
+        if ending.reason in ("idle", "timeout"):
+            idle = f"silent for {show_duration(options.idle)}"
+            slow = f"still running after {show_duration(options.timeout)}"
+            stalled = Failure(FailureKind.STALLED, idle if ending.reason == "idle" else slow)
+            return self.retrying or stalled
+        return self.unexplained(ending.code, plain(self._stderr.text()).strip())
+
+    def unexplained(self, code: int | None, stderr: str) -> Failure | None:
+        """Classify an exit that no event accounts for."""
+        if code == 0 and self.began:
+            return Failure(FailureKind.OTHER, "it ended without a result")
+        detail = f": {one_line(stderr[-600:], 600)}" if stderr else ""
+        kind = FailureKind.OTHER if self.began else FailureKind.START
+        return Failure(kind, f"exit {code}{detail}")
+
+
+class CliEngine:
+    name: str
+    traits = Traits()
+    stop_signal = signal.SIGTERM
+
+    def command(self) -> str:
+        return self.name
+
+    def flags(self, options: ExecuteOptions) -> list[str]:
+        raise NotImplementedError
+
+    def environment(self, options: ExecuteOptions) -> dict[str, str]:
+        """What to add to `options.env`."""
+        return {}
+
+    def reader(self) -> Reader:
+        raise NotImplementedError
+
+    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+        """Where the CLI keeps its own state: folders, and files with a suffix."""
+        return []
+
+    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
+        """Whether there are credentials, which may still be stale. None if it cannot be told."""
+        return None
+
+    async def hidden_usage(self, reader: Any, options: ExecuteOptions) -> Usage | None:
+        """What the call used beyond what its stream showed."""
+        return None
+
+    def supports_interactive(self) -> bool:
+        return True
+
+    async def is_available(self) -> bool:
+        return shutil.which(self.command()) is not None
+
+    async def probe(self, env: Mapping[str, str], *args: str) -> tuple[bool, str]:
+        """Run a short subcommand that costs nothing."""
+        ending, output = await supervisor.run(Command([self.command(), *args], Path.cwd(), env, 60))
+        return ending.ok, plain(output).strip()
+
+    @asynccontextmanager
+    async def execute(
+        self, prompt: str, options: ExecuteOptions
+    ) -> AsyncIterator[AsyncIterator[Chunk]]:
+        command = Command(
+            [self.command(), *self.flags(options)],
+            options.cwd,
+            {**options.env, **self.environment(options)},
+            options.timeout,
+            options.idle,
+            stdin=prompt.encode(errors="replace"),
+            merge_stderr=False,
+            wrapper=options.wrapper,
+            stop_signal=self.stop_signal,
+        )
+        async with supervisor.supervise(command) as process:
+            yield self._chunks(process, options)
+
+    async def _chunks(self, process: Process, options: ExecuteOptions) -> AsyncIterator[Chunk]:
+        reader = self.reader()
+        stdout, stderr = Lines(LONGEST_LINE), Lines(10_000)
+        async for is_stderr, block in process.output():
+            options.record(block)
+            if is_stderr:
+                reader.read_stderr(stderr.add(block))
+            else:
+                for chunk in reader.read(stdout.add(block)):
+                    yield chunk
+            process.idle = min(options.idle, reader.patience())
+            if reader.hopeless:
+                process.stop()
+        reader.read_stderr(stderr.add(b"\n"))
+        for chunk in reader.read(stdout.add(b"\n")):
+            yield chunk
+        if hidden := await self.hidden_usage(reader, options):
+            yield reader.usage + hidden
+        assert process.ending
+        yield Result(reader.answer)
+        if failure := reader.conclude(process.ending, options):
+            yield failure
+
+
+def first_detail(arguments: Json) -> str:
+    """The argument that says most about a tool call."""
+    names = "command", "file_path", "filePath", "pattern", "query", "url", "description", "name"
+    return next((str(arguments[name]) for name in names if arguments.get(name)), "")

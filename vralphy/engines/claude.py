@@ -1,0 +1,153 @@
+"""Claude Code. Measured on 2.1.358."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from vralphy.engines.base import CliEngine, Json, Reader, Traits, first_detail
+from vralphy.engines.protocol import (
+    Chunk,
+    ExecuteOptions,
+    Failure,
+    FailureKind,
+    Quota,
+    Text,
+    ToolCall,
+    Usage,
+)
+
+_ERRORS = {
+    "authentication_failed": FailureKind.AUTH,
+    "billing_error": FailureKind.CREDIT,
+    "model_not_found": FailureKind.MODEL,
+    "rate_limit": FailureKind.RATE_LIMIT,
+    "server_error": FailureKind.SERVER,
+    "overloaded": FailureKind.SERVER,
+}
+_ENDINGS = {"prompt_too_long": FailureKind.CONTEXT, "budget_exhausted": FailureKind.BUDGET}
+_USUAL_RETRIES = 10
+
+
+class ClaudeReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._error = ""
+        self._resets_at: float | None = None
+        self._counted: set[str] = set()
+
+    def event(self, event: Json) -> Iterator[Chunk]:
+        match event["type"], event.get("subtype"):
+            case "assistant", _:
+                yield from self._assistant(event)
+            case "result", _:
+                yield from self._result(event)
+            case "system", "api_retry":
+                self._retry(event)
+            case "rate_limit_event", _:
+                info = event["rate_limit_info"]
+                # Healthy runs say "rejected" too, about overage: only `status` counts.
+                if info["status"] == "rejected":
+                    self._resets_at = float(info["resetsAt"])
+                windows = info.get("unifiedWindows", {}).values() or [info]
+                fullest = max(windows, key=lambda window: window["utilization"])
+                yield Quota(float(fullest["utilization"]), float(fullest["resetsAt"]))
+
+    def _assistant(self, event: Json) -> Iterator[Chunk]:
+        message, own = event["message"], not event.get("parent_tool_use_id")
+        self.finished, self.retrying = False, None
+        if own:
+            self._error = str(event.get("error", ""))
+        if event.get("error"):
+            return
+        for block in message["content"]:
+            if block["type"] == "tool_use":
+                yield ToolCall(str(block["name"]), first_detail(block["input"]))
+            elif block["type"] == "text" and own:
+                self.answer = str(block["text"])
+                yield Text(self.answer)
+        # A running estimate until the result: usage is repeated on each block of a message.
+        if message["id"] not in self._counted:
+            self._counted.add(message["id"])
+            names = "input", "output", "cache_read_input", "cache_creation_input"
+            self.usage += Usage(*(int(message["usage"].get(f"{n}_tokens", 0)) for n in names))
+            yield self.usage
+
+    def _retry(self, event: Json) -> None:
+        kind = _ERRORS.get(event["error"], FailureKind.SERVER)
+        delay = event["retry_delay_ms"] / 1000
+        message = f"{event['error']} (HTTP {event.get('error_status') or 'no answer'})"
+        self.retrying = Failure(kind, message, time.time() + delay if delay > 60 else None)
+        # One retry may refresh a token; a bad key would be retried for three minutes.
+        allowed = 1 if kind == FailureKind.AUTH else _USUAL_RETRIES
+        if event["attempt"] > allowed or delay > 60:
+            self.give_up(self.retrying)
+
+    def _result(self, event: Json) -> Iterator[Chunk]:
+        reason = str(event.get("terminal_reason"))
+        self.finished = not reason.startswith("aborted")
+        if not event.get("is_error"):  # `subtype` says "success" for API errors too
+            self.answer, self.failure = str(event.get("result") or self.answer), None
+        elif self.finished and not self.hopeless:
+            fallback = FailureKind.OTHER if event.get("num_turns") else FailureKind.START
+            kind = _ENDINGS.get(reason) or _ERRORS.get(self._error, fallback)
+            message = str(event.get("result") or "; ".join(event.get("errors", [])))
+            limited = kind == FailureKind.RATE_LIMIT
+            self.failure = Failure(kind, message, self._resets_at if limited else None)
+        # These are cumulative, and unlike `usage` they include subagents.
+        models = event.get("modelUsage", {}).values()
+        names = "input", "output", "cacheReadInput", "cacheCreationInput"
+        tokens = [sum(int(model.get(f"{name}Tokens", 0)) for model in models) for name in names]
+        self.usage = Usage(tokens[0], tokens[1], tokens[2], tokens[3], float(event["total_cost_usd"]))
+        yield self.usage
+
+
+class Claude(CliEngine):
+    name = "claude"
+    stop_signal = signal.SIGINT  # the one signal after which it still reports its cost
+    traits = Traits(
+        model="opus",
+        executor="sonnet",
+        reports_cost=True,
+        reports_quota=True,
+        install="npm install -g @anthropic-ai/claude-code",
+        login="claude auth login",
+        billed_keys=("ANTHROPIC_API_KEY",),
+        skills_dir=".claude/skills",
+        agents_dir=".claude/agents",
+        confinement="claude's file tools write only in the project, but its shell is not confined",
+    )
+
+    def flags(self, options: ExecuteOptions) -> list[str]:
+        model = ["--model", options.model] if options.model else []
+        if options.mode == "interactive":
+            return [*model, "--", options.opening]
+        flags = ["-p", "--output-format", "stream-json", "--verbose", *model]
+        if options.max_cost is not None:
+            flags += ["--max-budget-usd", f"{max(options.max_cost, 0.0001):.4f}"]
+        if options.mode == "read":
+            mode = ["dontAsk", "--tools", "Read,Grep,Glob", "--strict-mcp-config"]
+        elif options.confine or os.geteuid() == 0:  # as root it refuses bypass mode
+            mode = ["acceptEdits", "--allowedTools", "Bash,WebFetch,WebSearch"]
+        else:
+            mode = ["bypassPermissions"]
+        return [*flags, "--permission-mode", *mode]
+
+    def environment(self, options: ExecuteOptions) -> dict[str, str]:
+        env = {}
+        if options.mode != "interactive":  # or it wakes up and edits after its result
+            env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
+        if options.executor:  # without FORCE the built-in subagents ignore it
+            env["CLAUDE_CODE_SUBAGENT_MODEL"] = options.executor
+            env["CLAUDE_CODE_SUBAGENT_MODEL_FORCE"] = "1"
+        return env
+
+    def reader(self) -> Reader:
+        return ClaudeReader()
+
+    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+        return [Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude")), Path.home() / ".claude.json"]
+
+    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
+        return (await self.probe(env, "auth", "status"))[0]

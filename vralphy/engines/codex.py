@@ -1,0 +1,140 @@
+"""Codex CLI. Measured on 0.177.3."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+
+from vralphy.engines.base import CliEngine, Json, Reader, Traits
+from vralphy.engines.protocol import (
+    Chunk,
+    ExecuteOptions,
+    Failure,
+    FailureKind,
+    Text,
+    ToolCall,
+    Usage,
+)
+from vralphy.units import next_time_of_day
+
+# Its failures carry no code, only a message. The first match wins.
+_MESSAGES = {
+    FailureKind.AUTH: r"status 40[13]|refresh token|sign in again",
+    FailureKind.CREDIT: r"Quota exceeded|status 402|out of credits",
+    FailureKind.RATE_LIMIT: r"usage limit|status:? 429|rate limit",
+    FailureKind.CONTEXT: r"context window|input_too_large",
+    FailureKind.SERVER: r"status:? 5\d\d|high demand|at capacity|Connection|disconnected|network",
+    FailureKind.MODEL: r"model\b.*(does not exist|not found|not supported)|status 404",
+}
+_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
+_RESET = re.compile(
+    rf"try again at (?:({'|'.join(_MONTHS)}) (\d+)\w*, (\d{{4}}) )?(1?\d):([0-5]\d) ([AP])M", re.I
+)
+_UNATTENDED = (
+    "approval_policy=never",
+    "allow_login_shell=false",  # a login profile can replace PATH, and lose the venv
+    'shell_environment_policy.exclude=["CODEX_API_KEY"]',
+    "features.unbounded_connection_retries=false",
+    "features.sleep_tool=false",
+)
+
+
+def classify(message: str) -> Failure:
+    kinds = (kind for kind, form in _MESSAGES.items() if re.search(form, message, re.IGNORECASE))
+    return Failure(next(kinds, FailureKind.OTHER), message, reset_time(message, time.time()))
+
+
+def reset_time(message: str, now: float) -> float | None:
+    """It prints local time with the seconds cut off, so the minute's end is the safe moment."""
+    if delay := re.search(r"try again in (\d+(?:\.\d+)?)s", message):
+        return now + float(delay[1])
+    if not (found := _RESET.search(message)):
+        return None
+    month, day, year, hour, minute, half = found.groups()
+    hours = int(hour) % 12 + (12 if half.upper() == "P" else 0)
+    if not month:
+        return next_time_of_day(hours * 60 + int(minute), now - 300) + 60
+    date = int(year), _MONTHS.index(month.title()) + 1, int(day)
+    return datetime(*date, hours, int(minute)).timestamp() + 60
+
+
+class CodexReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._network_waits = 0
+
+    def event(self, event: Json) -> Iterator[Chunk]:
+        match event["type"]:
+            case "item.started" | "item.completed" as stage:
+                yield from self._item(event["item"], started=stage == "item.started")
+            case "error":  # not terminal: a fatal one is repeated in turn.failed
+                self.retrying = classify(event["message"])
+                self._network_waits += "waiting for network" in event["message"]
+                if self._network_waits > 1:
+                    self.give_up(self.retrying)
+            case "turn.failed":
+                self.finished, self.failure = True, classify(event["error"]["message"])
+            case "turn.completed":
+                self.finished, usage = True, event["usage"]
+                read = int(usage.get("cached_input_tokens", 0))
+                written = int(usage.get("cache_write_input_tokens", 0))
+                fresh = int(usage["input_tokens"]) - read - written
+                self.usage = Usage(fresh, int(usage["output_tokens"]), read, written)
+                yield self.usage
+
+    def _item(self, item: Json, started: bool) -> Iterator[Chunk]:
+        if item["type"] != "error":
+            self.retrying, self._network_waits = None, 0
+        match item["type"], started:
+            case "agent_message", False:
+                self.answer = str(item["text"])
+                yield Text(self.answer)
+            case "command_execution", True:
+                yield ToolCall("shell", re.sub(r"^\S*sh -l?c ", "", item["command"]))
+            case "file_change", True:
+                yield ToolCall("edit", ", ".join(change["path"] for change in item["changes"]))
+            case (("mcp_tool_call" | "collab_tool_call" | "web_search") as kind, True):
+                yield ToolCall(str(item.get("tool", kind)), str(item.get("query", "")))
+
+    def unexplained(self, code: int | None, stderr: str) -> Failure | None:
+        if "input_too_large" in stderr:
+            return Failure(FailureKind.CONTEXT, "the prompt is longer than codex accepts")
+        return super().unexplained(code, stderr)
+
+
+class Codex(CliEngine):
+    name = "codex"
+    traits = Traits(
+        install="npm install -g @openai/codex",
+        login="codex login",
+        billed_keys=("CODEX_API_KEY",),
+        agents_dir=".codex/agents",
+        confinement="codex's own sandbox lets it write only in the project and the temp folder",
+    )
+
+    def flags(self, options: ExecuteOptions) -> list[str]:
+        flags = ["-m", options.model] if options.model else []
+        if options.executor:
+            flags += ["-c", f"agents.default_subagent_model={json.dumps(options.executor)}"]
+        if options.mode == "interactive":
+            return ["--no-daemon", *flags, "--", options.opening]
+        if options.mode == "read":
+            flags += ["-s", "read-only"]
+        elif options.confine:  # without the network even loopback fails, and tests hang
+            flags += ["-s", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]
+        else:
+            flags += ["--dangerously-bypass-approvals-and-sandbox"]
+        settings = [word for setting in _UNATTENDED for word in ("-c", setting)]
+        return ["exec", "--json", *flags, *settings, "-"]
+
+    def reader(self) -> Reader:
+        return CodexReader()
+
+    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+        return [Path(env.get("CODEX_HOME", Path.home() / ".codex"))]
+
+    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
+        # `login status` sees stored logins only.
+        return bool(env.get("CODEX_API_KEY")) or (await self.probe(env, "login", "status"))[0]

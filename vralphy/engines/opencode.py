@@ -1,0 +1,178 @@
+"""OpenCode. Measured on 1.19.5."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from vralphy.engines.base import CliEngine, Json, Reader, Traits, first_detail
+from vralphy.engines.protocol import (
+    Chunk,
+    ExecuteOptions,
+    Failure,
+    FailureKind,
+    Text,
+    ToolCall,
+    Usage,
+)
+from vralphy.errors import Stop
+from vralphy.process import supervisor
+
+_CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
+_READER = "vralphy-read"  # its own `plan` agent can write through the shell
+_READ_ONLY = {"*": "deny", "read": "allow", "glob": "allow", "grep": "allow"}
+_NAMES = {"ProviderAuthError": FailureKind.AUTH, "ContextOverflowError": FailureKind.CONTEXT}
+_STATUSES = {
+    401: FailureKind.AUTH,
+    402: FailureKind.CREDIT,
+    403: FailureKind.AUTH,
+    404: FailureKind.MODEL,
+    429: FailureKind.RATE_LIMIT,
+}
+_NO_CREDIT = re.compile(r"credit balance|insufficient[_ ](quota|balance|credits)|current quota", re.I)
+_MOST_CUT_REPLIES, _MOST_OVERFLOWS = 5, 3  # in a row; the CLI itself has no limit
+
+
+def _usage(part: Json) -> Usage:
+    tokens, cache = part["tokens"], part["tokens"]["cache"]
+    output = int(tokens["output"]) + int(tokens.get("reasoning", 0))
+    return Usage(int(tokens["input"]), output, int(cache["read"]), int(cache["write"]), float(part["cost"]))
+
+
+class OpenCodeReader(Reader):
+    exit_wait = 60.0  # compaction says "stop" too, and then goes on
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.subagents: set[str] = set()
+        self._cut_replies = self._overflows = 0
+        self._unknown_model = ""
+
+    def event(self, event: Json) -> Iterator[Chunk]:
+        part = event.get("part", {})
+        match event["type"]:
+            case "step_start":
+                self.finished, self.retrying = False, None
+            case "text" if part.get("synthetic"):
+                self.finished = False
+            case "text":
+                self.answer = str(part["text"])
+                yield Text(self.answer)
+            case "tool_use":
+                self._overflows = 0
+                yield ToolCall(str(part["tool"]), first_detail(part["state"]["input"]))
+                if part["tool"] == "task":
+                    self.subagents.add(str(part["state"]["metadata"]["sessionId"]))
+            case "step_finish":
+                self._step_finished(part["reason"])
+                self.usage += _usage(part)
+                yield self.usage
+            case "error" if not self.hopeless:
+                self._error(event["error"]["name"], event["error"].get("data", {}))
+
+    def _step_finished(self, reason: str) -> None:
+        self.finished = reason == "stop"
+        self._cut_replies = self._cut_replies + 1 if reason == "unknown" else 0
+        if self._cut_replies >= _MOST_CUT_REPLIES:
+            self.give_up(Failure(FailureKind.STALLED, "it retries a cut-off reply without end"))
+        elif not self.hopeless:  # it got past any earlier error, though it will still exit 1
+            cut_short = Failure(FailureKind.OTHER, "the reply hit the model's output limit")
+            self.failure = cut_short if reason == "length" else None
+
+    def _error(self, name: str, data: Json) -> None:
+        message, status = str(data.get("message", name)), data.get("statusCode", 0)
+        unknown = FailureKind.SERVER if data.get("isRetryable") else FailureKind.OTHER
+        kind = _NAMES.get(name) or _STATUSES.get(status, unknown)
+        delay = str(data.get("responseHeaders", {}).get("retry-after", ""))
+        retry_at = time.time() + int(delay) if delay.isdecimal() else None
+        self.finished = False
+        self.failure = Failure(FailureKind.CREDIT if _NO_CREDIT.search(message) else kind, message, retry_at)
+        self._overflows += kind == FailureKind.CONTEXT
+        self.hopeless = self._overflows >= _MOST_OVERFLOWS
+
+    def log(self, line: str) -> None:
+        """Its retries, and the cause of "Unexpected server error", show only in its log."""
+        if missing := re.search(r'ProviderModelNotFoundError: ([^"\\]*)', line):
+            self._unknown_model = missing[1]
+        elif 'message="stream error"' in line and "agent=title" not in line:
+            message = line.partition("error.error")[2].lstrip("=.").strip('" ')
+            limited = re.search(r"(?i)rate.?limit|too many requests|usage limit|quota", message)
+            kind = FailureKind.RATE_LIMIT if limited else FailureKind.SERVER
+            if "mode=subagent" not in line:  # nothing would show that a subagent has recovered
+                self.retrying = Failure(kind, message)
+
+    def conclude(self, ending: supervisor.Ending, options: ExecuteOptions) -> Failure | None:
+        if self._unknown_model and self.failure and self.failure.kind == FailureKind.OTHER:
+            hint = "opencode says this too when it has no login for the provider"
+            return Failure(FailureKind.MODEL, f"{self._unknown_model} ({hint})")
+        return super().conclude(ending, options)
+
+
+class OpenCode(CliEngine):
+    name = "opencode"
+    traits = Traits(
+        reports_cost=True,
+        install="npm install -g --allow-scripts=opencode-ai opencode-ai (it also needs rg)",
+        login="opencode auth login",
+        billed_keys=("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
+        skills_dir=".opencode/skills",
+        agents_dir=".opencode/agents",
+        confinement="opencode's file tools stay in the project, but its shell is not confined",
+    )
+
+    def flags(self, options: ExecuteOptions) -> list[str]:
+        model = ["--model", options.model] if options.model else []
+        if options.mode == "interactive":
+            return [*model, "--prompt", options.opening]
+        return [
+            *("run", "--format", "json", "--auto", *model),
+            *("--dir", str(options.cwd)),  # or it follows $PWD
+            *("--title", "vralphy"),  # or it pays a model for one, outside the stream
+            *("--print-logs", "--log-level", "ERROR"),
+            *(("--agent", _READER) if options.mode == "read" else ()),
+        ]
+
+    def environment(self, options: ExecuteOptions) -> dict[str, str]:
+        try:
+            config = json.loads(options.env.get(_CONFIG_VARIABLE) or "{}")
+            agents = config.setdefault("agent", {})
+        except (ValueError, AttributeError):
+            raise Stop(f"{_CONFIG_VARIABLE} is not a JSON object") from None
+        if options.executor:
+            for name in ("general", "explore"):
+                agents.setdefault(name, {})["model"] = options.executor
+        if options.mode == "read":
+            agents[_READER] = {"mode": "primary", "permission": _READ_ONLY}
+        if options.mode != "interactive":
+            config["snapshot"] = False  # they would copy the user's untracked files, every step
+        if options.confine and isinstance(config.setdefault("permission", {}), dict):
+            config["permission"]["external_directory"] = "deny"
+        return {_CONFIG_VARIABLE: json.dumps(config)}
+
+    def reader(self) -> Reader:
+        return OpenCodeReader()
+
+    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+        homes = {"DATA": ".local/share", "STATE": ".local/state", "CONFIG": ".config", "CACHE": ".cache"}
+        return [
+            Path(env.get(f"XDG_{name}_HOME") or Path.home() / default, "opencode")
+            for name, default in homes.items()
+        ]
+
+    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
+        ok, output = await self.probe(env, "auth", "list")
+        return bool(re.search(r"\b[1-9]\d* (credential|environment variable)", output)) if ok else None
+
+    async def hidden_usage(self, reader: OpenCodeReader, options: ExecuteOptions) -> Usage | None:
+        """Subagents are missing from the stream; each one's export opens with its totals."""
+        total = None
+        for session in sorted(filter(re.compile(r"\w+").fullmatch, reader.subagents)):
+            argv = [self.command(), "export", session]
+            command = supervisor.Command(argv, options.cwd, options.env, 60, wrapper=options.wrapper)
+            _, output = await supervisor.run(command)
+            with suppress(ValueError, LookupError, TypeError):
+                info = output[output.index("{", output.index('"info"')) :]
+                total = (total or Usage()) + _usage(json.JSONDecoder().raw_decode(info)[0])
+        return total

@@ -1,0 +1,116 @@
+"""What an engine is given, and what it gives back."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal, Protocol
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecuteOptions:
+    cwd: Path
+    env: Mapping[str, str]  # the whole environment for the engine's process
+    mode: Literal["write", "read", "interactive"] = "write"
+    model: str | None = None
+    executor: str | None = None  # the model for subagents
+    opening: str = ""  # the first message of an interactive session
+    timeout: float = 3600
+    idle: float = 900
+    max_cost: float | None = None  # what is left of the budget, in US dollars
+    wrapper: Sequence[str] = ()  # the sandbox: goes before the engine's own arguments
+    confine: bool = False  # there is no sandbox, so use the engine's own confinement
+    record: Callable[[bytes], object] = len  # takes raw output, for the transcript
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The call's totals so far: each replaces the one before. No token is in two fields."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cost: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+            sum(costs) if costs else None,
+        )
+
+
+@dataclass(frozen=True)
+class Quota:
+    """The used share, from 0 to 1, of the subscription's fullest window."""
+
+    used: float
+    resets_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """The engine's final answer."""
+
+    text: str
+
+
+class FailureKind(StrEnum):
+    AUTH = "auth"
+    CREDIT = "credit"
+    MODEL = "model"
+    START = "start"
+    RATE_LIMIT = "rate_limit"
+    SERVER = "server"
+    CONTEXT = "context"
+    BUDGET = "budget"
+    STALLED = "stalled"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FailureKind
+    message: str
+    retry_at: float | None = None  # seconds since the epoch, where the engine says
+
+
+Chunk = Text | ToolCall | Usage | Quota | Result | Failure
+
+
+class Engine(Protocol):
+    name: str
+
+    def execute(
+        self, prompt: str, options: ExecuteOptions
+    ) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:
+        """Make one call. Leaving the context ends it, and all that it started."""
+
+    async def is_available(self) -> bool: ...
+
+    def flags(self, options: ExecuteOptions) -> list[str]:
+        """The arguments that follow `command()`."""
+
+    def supports_interactive(self) -> bool: ...
+
+    def command(self) -> str: ...
