@@ -1,0 +1,72 @@
+"""Finding test files, and the cases and skips in them, by their look."""
+
+import re
+from dataclasses import dataclass
+
+from vralphy.repo.kinds import is_source
+
+_TEST_NAME = re.compile(
+    r"(^|/)(tests?|test[_-][^/]*|[^/]*[_.-](tests?|spec)|[^/]*[a-z](Tests?|Spec)|conftest)\.\w+$"
+)
+_TEST_FOLDER = re.compile(r"(^|/)(tests?|__tests__|spec|testing)/")
+_CASE = re.compile(
+    r"^[ \t]*(?:async +)?def +(test\w*)"
+    r"|^func +((?:Test|Fuzz|Example)\w*)"
+    r"|^[ \t]*#\[(?:\w+::)?test\b[^\]]*\](?:\s*#\[[^\]]*\])*\s*(?:pub +)?(?:async +)?fn +(\w+)"
+    r"|^[ \t]*@(?:Parameterized)?Test\b(?:\s*@\w+(?:\([^)]*\))?)*[^({]{0,200}?(\w+|`[^`]+`) *\("
+    r"|^(?![ \t]*(?://|#|\*))[^\n'\"`]{0,80}?(?<![\w.])[xf]?(?:it|test|@test)(?:\.\w+)*"
+    r"[ (]\s*(?:'([^'\n]*)'|\"([^\"\n]*)\"|`([^`\n]*)`)",
+    re.MULTILINE,
+)
+_SKIP = re.compile(
+    r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|\bskipTest\(|\bSkipTest\b"
+    r"|@(unittest\.)?(skip|skipIf|skipUnless|expectedFailure)\b|\bcollect_ignore|__test__ *= *False"
+    r"|\b(it|test|describe|suite|t|this)(\.\w+)?\.(skip|skipIf|todo|fails|failing|only)\b"
+    r"|(?<![\w.])(xit|xtest|xdescribe|fdescribe)\(|[{,] *(skip|todo) *: *(true|['\"]).*=>"
+    r"|\b[tb]\.Skip(f|Now)?\(|#\[ignore\b|@(Disabled|Ignore)\b"
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    body: str  # without its name and white space, so that a rename leaves it the same
+
+
+def is_test_file(path: str) -> bool:
+    return is_source(path) and bool(_TEST_NAME.search(path) or _TEST_FOLDER.search(path))
+
+
+def may_hold_tests(path: str) -> bool:
+    return is_test_file(path) or path.endswith(".rs")
+
+
+def cases_in(path: str, source: str) -> list[Case]:
+    # Python's and Go's runners pass over other names, even in a test folder.
+    if path.endswith((".py", ".go")) and not _TEST_NAME.search(path):
+        return []
+    source = _without_comments(source)
+    cases = []
+    for found in _CASE.finditer(source):
+        group = found.lastindex or 0
+        if group < 5 or not path.endswith((".py", ".go", ".rs")):
+            cases.append(Case(found[group], _body(source, found.end(group))))
+    return cases
+
+
+def _without_comments(source: str) -> str:
+    # A string that closes at the start of a line looks like one that opens, so pair them first.
+    source = re.sub(r"(?s)(\"\"\"|''').*?\1", lambda found: "".join(found[0].split()), source)
+    return re.sub(r"(?ms)^[ \t]*(/\*.*?\*/|(//|# )[^\n]*)", "", source)
+
+
+def _body(source: str, start: int) -> str:
+    """The rest of the line, and all that is indented under it."""
+    opening = source[source.rfind("\n", 0, start) + 1 : start]
+    depth = len(opening) - len(opening.lstrip())
+    end = re.compile(rf"\n[ \t]{{0,{depth}}}[^\s)]").search(source, start)
+    return "".join(source[start : end.start() if end else None].split())
+
+
+def skips_in(source: str) -> int:
+    return sum(1 for _ in _SKIP.finditer(_without_comments(source)))

@@ -1,0 +1,61 @@
+"""The guards on what a file holds. They run before it enters git."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from vralphy.repo import kinds
+from vralphy.repo.git import Git
+
+_CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
+# Generated code is ignored on purpose.
+_OUTPUT = re.compile(r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)")
+
+
+def inspect_file(git: Git, path: str, old_entry: str, largest: int) -> str | None:
+    """Why a changed file may not be committed. What its old version already had is no reason."""
+    file = git.top / path
+    if file.is_symlink() or not file.is_file():
+        return None
+    if not old_entry and kinds.has_secret_name(path):
+        return f"{path} is a secrets file; delete it, or list it in .gitignore"
+    if (size := file.stat().st_size) > largest:
+        if old_entry and int(git.run("cat-file", "-s", old_entry[7:])) > largest:
+            return None
+        return f"{path} has {size:,} bytes, over the limit of {largest:,} (gate.max_file_size)"
+    data = file.read_bytes()
+    secrets = kinds.secrets_in(data)
+    markers = len(_CONFLICT.findall(data)) if b"<<<<<<<" in data or b">>>>>>>" in data else 0
+    if not secrets and not markers:
+        return None
+    [old] = git.read([old_entry])
+    if added := [kind for secret, kind in secrets.items() if secret not in old]:
+        return f"{path} holds what looks like {added[0]}; read it from the environment instead"
+    return f"{path} holds conflict markers" if markers > len(_CONFLICT.findall(old)) else None
+
+
+def hidden_sources(git: Git, ignored: Iterable[str], floor: str, old_excludes: str) -> list[str]:
+    """The source files, among newly ignored paths, that no earlier rule would have hidden."""
+    paths = [p for p in ignored if not _OUTPUT.search(p) and not kinds.is_by_product(git.top, p)]
+    if not paths:
+        return []
+    names = "".join(f"./{path}\0" for path in paths).encode(errors="surrogateescape")
+    answer = git.raw("check-ignore", "-v", "-z", "--stdin", stdin=names, allow=(1, 128)).stdout
+    fields = iter(answer.decode(errors="surrogateescape").split("\0"))
+    hidden = []
+    for source, _, rule, path in zip(fields, fields, fields, fields, strict=False):
+        if source.endswith("info/exclude"):
+            old_rules = old_excludes
+        elif Path(source).is_absolute():  # the user's global file
+            continue
+        else:
+            old_rules = git.ask("cat-file", "blob", f"{floor}:{source}") or ""
+        if rule.strip() not in map(str.strip, old_rules.lstrip("\ufeff").splitlines()):
+            found = [git.top / path, *(git.top / path).rglob("*")]
+            hidden += [str(file.relative_to(git.top)) for file in found if file.is_file()]
+    return [
+        path
+        for path in hidden
+        if kinds.is_source(path) and not _OUTPUT.search(path)
+        if not kinds.is_by_product(git.top, path)
+    ]

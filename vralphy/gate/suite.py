@@ -1,0 +1,75 @@
+"""The guard that keeps the test suite from shrinking."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from vralphy.gate.cases import Case, cases_in, is_test_file, may_hold_tests, skips_in
+from vralphy.gate.counts import Counts
+from vralphy.repo.git import Difference, Git
+from vralphy.text import listing
+
+
+def inspect_changes(git: Git, changes: Mapping[str, Difference]) -> list[str]:
+    """What the changes take from the suite. Moving and renaming take nothing."""
+    paths = [path for path in changes if may_hold_tests(path)]
+    entries = [item for path in paths for item in (changes[path].old, changes[path].new)]
+    texts = [data.decode(errors="replace") for data in git.read(entries)]
+    old, new = (dict(zip(paths, texts[side::2], strict=True)) for side in (0, 1))
+    before = [(path, case) for path in paths for case in cases_in(path, old[path])]
+    lost = _unmatched(before, [case for path in paths for case in cases_in(path, new[path])])
+    with_cases = {path for path, _ in before}
+    arrived = [new[path] for path in paths if not changes[path].old]
+    removed = [
+        path
+        for path in paths
+        if not changes[path].new and is_test_file(path) and old[path].strip()
+        if path not in with_cases and not any(_alike(old[path], text) for text in arrived)
+    ]
+    problems = []
+    if removed:
+        problems.append(f"test files were removed: {listing(removed)}")
+    if lost:
+        problems.append(f"tests were removed: {listing(f'{c.name} in {p}' for p, c in lost)}")
+    skips = {path: skips_in(new[path]) - skips_in(old[path]) for path in paths}
+    if sum(skips.values()) > 0:
+        where = listing(path for path, added in skips.items() if added > 0)
+        problems.append(f"a skip or an expected failure was added in {where}")
+    return problems
+
+
+def _unmatched(before: list[tuple[str, Case]], after: list[Case]) -> list[tuple[str, Case]]:
+    """The cases of which neither the name nor the body is left."""
+    for fields in (("name", "body"), ("name",), ("body",)):
+        keys = [tuple(getattr(case, f) for f in fields) for case in (*(c for _, c in before), *after)]
+        old_keys, new_keys = keys[: len(before)], keys[len(before) :]
+        common = Counter(old_keys) & Counter(new_keys)
+        before = [item for item, keep in zip(before, _beyond(old_keys, common), strict=True) if keep]
+        after = [item for item, keep in zip(after, _beyond(new_keys, common), strict=True) if keep]
+    return before
+
+
+def _beyond(keys: list[tuple[str, ...]], common: Counter[tuple[str, ...]]) -> list[bool]:
+    seen: Counter[tuple[str, ...]] = Counter()
+    surplus = []
+    for key in keys:
+        seen[key] += 1
+        surplus.append(seen[key] > common[key])
+    return surplus
+
+
+def _alike(old: str, new: str) -> bool:
+    """Whether most of a file's lines turn up in another, as after a move."""
+    lines = {line.strip() for line in old.splitlines()} - {""}
+    return len(lines & {line.strip() for line in new.splitlines()}) * 2 > len(lines)
+
+
+def compare_counts(before: Counts | None, after: Counts | None) -> str | None:
+    if before is None:
+        return None
+    if after is None:
+        return f"the number of tests can no longer be read from the gate; it was {before.ran}"
+    if after.ran < before.ran:
+        return f"the number of tests that run fell from {before.ran} to {after.ran}"
+    if after.skipped > before.skipped:
+        return f"skipped tests and expected failures rose from {before.skipped} to {after.skipped}"
+    return None
