@@ -11,25 +11,34 @@ BOM = "\ufeff"
 TEMPORARY_PREFIX = ".vralphy-tmp-"
 
 
+def decode(data: bytes, source: object) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadFile(source, line, "is not UTF-8 text; save it as UTF-8") from None
+
+
+def normalise(text: str) -> str:
+    return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
+
+
 def read_exact(path: Path) -> str:
     """The text with its BOM and line ends, for editing. A missing file is empty."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise BadFile(path, None, f"is over the limit of {MAX_BYTES // 10**6} MB; split it")
-        return data.decode()
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
         raise BadFile(path, None, f"cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadFile(path, line, "is not UTF-8 text; save it as UTF-8") from None
+    if len(data) > MAX_BYTES:
+        raise BadFile(path, None, f"is over the limit of {MAX_BYTES // 10**6} MB; split it")
+    return decode(data, path)
 
 
 def read_text(path: Path) -> str:
-    return read_exact(path).removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
+    return normalise(read_exact(path))
 
 
 def write_file(path: Path, content: str | bytes) -> None:

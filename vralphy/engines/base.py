@@ -35,6 +35,7 @@ class Traits:
 
     model: str | None = None
     executor: str | None = None
+    reports_tokens: bool = False
     reports_cost: bool = False
     reports_quota: bool = False
     install: str = ""

@@ -99,7 +99,9 @@ class ClaudeReader(Reader):
         models = event.get("modelUsage", {}).values()
         names = "input", "output", "cacheReadInput", "cacheCreationInput"
         tokens = [sum(int(model.get(f"{name}Tokens", 0)) for model in models) for name in names]
-        self.usage = Usage(tokens[0], tokens[1], tokens[2], tokens[3], float(event["total_cost_usd"]))
+        self.usage = Usage(
+            tokens[0], tokens[1], tokens[2], tokens[3], float(event["total_cost_usd"])
+        )
         yield self.usage
 
 
@@ -109,6 +111,7 @@ class Claude(CliEngine):
     traits = Traits(
         model="opus",
         executor="sonnet",
+        reports_tokens=True,
         reports_cost=True,
         reports_quota=True,
         install="npm install -g @anthropic-ai/claude-code",
@@ -147,7 +150,10 @@ class Claude(CliEngine):
         return ClaudeReader()
 
     def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        return [Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude")), Path.home() / ".claude.json"]
+        return [
+            Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude")),
+            Path.home() / ".claude.json",
+        ]
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         return (await self.probe(env, "auth", "status"))[0]

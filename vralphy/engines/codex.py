@@ -107,6 +107,7 @@ class CodexReader(Reader):
 class Codex(CliEngine):
     name = "codex"
     traits = Traits(
+        reports_tokens=True,
         install="npm install -g @openai/codex",
         login="codex login",
         billed_keys=("CODEX_API_KEY",),

@@ -1,19 +1,29 @@
 """The guards on what a file holds. They run before it enters git."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from vralphy.project.config import GateConfig, matcher
+from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.repo.git import Git
 
 _CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
 # Generated code is ignored on purpose.
-_OUTPUT = re.compile(r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)")
+_OUTPUT = re.compile(
+    r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)"
+)
 
 
-def inspect_file(git: Git, path: str, old_entry: str, largest: int) -> str | None:
-    """Why a changed file may not be committed. What its old version already had is no reason."""
+def content_guard(project: Project, config: GateConfig) -> Callable[[str, str], str | None]:
+    """A function from a changed path and its old entry to why it may not be committed."""
+    exempt, git, largest = matcher(config.exempt, project.prefix), project.git, config.max_file_size
+    return lambda path, old: None if exempt(path) else _inspect(git, path, old, largest)
+
+
+def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
+    """What the old version already had is no reason."""
     file = git.top / path
     if file.is_symlink() or not file.is_file():
         return None

@@ -43,7 +43,8 @@ def _unittest_result(details: str) -> Counts:
 
 # Each form matches a whole line; its group goes to the function.
 _FORMS: dict[str, Callable[[str], Counts]] = {
-    r"(?:=+ )?((?:\d+ [a-z ]+,? )+|no tests ran )in [\d.]+s(?: \([\d:]+\))?(?: =+)?": _tally,  # pytest
+    # pytest
+    r"(?:=+ )?((?:\d+ [a-z ]+,? )+|no tests ran )in [\d.]+s(?: \([\d:]+\))?(?: =+)?": _tally,
     r"Ran (\d{1,12}) tests? in [\d.]+s": lambda n: Counts(int(n)),  # unittest
     r"(?:OK|FAILED) \(([\w=, ]+)\)": _unittest_result,
     r"Tests: +(\d.*), \d+ total": _tally,  # jest

@@ -5,7 +5,19 @@ from collections import deque
 
 from vralphy.text import plain
 
-_SIGNS = ("FAIL", "Error", "ERROR", "error", "Traceback", "panic", "not ok", "ssert", "●", "✖", "\nE  ")
+_SIGNS = (
+    "FAIL",
+    "Error",
+    "ERROR",
+    "error",
+    "Traceback",
+    "panic",
+    "not ok",
+    "ssert",
+    "●",
+    "✖",
+    "\nE  ",
+)
 _STRONG = re.compile(
     r"FAIL|Assertion|Traceback|panic|not ok|[●✖]|^E  |^\s*[\w.]*Error\b|error(\[\w+\]| TS\d+)?:",
     re.MULTILINE,

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from vralphy.gate.counts import JUNIT_PLACES, CountReader, Counts, read_junit
@@ -49,7 +49,7 @@ class Outcome:
 class GateRunner:
     project: Project
     config: GateConfig
-    wrapper: Sequence[str]
+    wrapper: Callable[[], Sequence[str]]
     transcripts: Transcripts
     emit: Emit
 
@@ -80,7 +80,7 @@ class GateRunner:
 
         root, transcript = self.project.root, self.transcripts.name(f"{name}.log")
         argv = ["/bin/sh", "-c", command]
-        spec = Command(argv, root, environment(), self.config.timeout, wrapper=self.wrapper)
+        spec = Command(argv, root, environment(), self.config.timeout, wrapper=self.wrapper())
         with self.transcripts.open(transcript) as record:
             async with supervise(spec) as process:
                 async for _, block in process.output():

@@ -40,10 +40,14 @@ def inspect_changes(git: Git, changes: Mapping[str, Difference]) -> list[str]:
 def _unmatched(before: list[tuple[str, Case]], after: list[Case]) -> list[tuple[str, Case]]:
     """The cases of which neither the name nor the body is left."""
     for fields in (("name", "body"), ("name",), ("body",)):
-        keys = [tuple(getattr(case, f) for f in fields) for case in (*(c for _, c in before), *after)]
+        keys = [
+            tuple(getattr(case, f) for f in fields) for case in (*(c for _, c in before), *after)
+        ]
         old_keys, new_keys = keys[: len(before)], keys[len(before) :]
         common = Counter(old_keys) & Counter(new_keys)
-        before = [item for item, keep in zip(before, _beyond(old_keys, common), strict=True) if keep]
+        before = [
+            item for item, keep in zip(before, _beyond(old_keys, common), strict=True) if keep
+        ]
         after = [item for item, keep in zip(after, _beyond(new_keys, common), strict=True) if keep]
     return before
 

@@ -18,8 +18,16 @@ class Event(Struct, tag_field="event", kw_only=True):
 class RunStarted(Event, tag="run_started"):
     command: str
     pid: int
-    engine: str = ""
-    branch: str = ""
+
+
+class Ready(Event, tag="ready"):
+    """The start-up checks have passed."""
+
+    engine: str
+    model: str | None
+    branch: str
+    sandbox: bool
+    deadline: float
     max_cost: float | None = None
 
 

@@ -89,7 +89,7 @@ def _keep(control: socket.socket, stdio: list[int]) -> dict[str, Any]:
         return {"error": str(error)}
     codes: dict[int, int] = {}
     while _reap(codes.__setitem__) and child.pid not in codes:
-        if control in select.select([control, woken], [], [])[0]:
+        if control.fileno() in select.select([control.fileno(), woken], [], [])[0]:
             _ask_to_stop(child.pid, request["signal"], request["wrapped"])
             deadline = time.monotonic() + _POLITE_WAIT
             while child.pid not in codes and time.monotonic() < deadline:

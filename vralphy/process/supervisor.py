@@ -141,7 +141,7 @@ class Process:
             running = self._reason == "exited"
             limit = min(self._deadline, self._heard + self.idle) if running else self._deadline
             with anyio.move_on_after(limit - time.monotonic()):
-                await anyio.wait_readable(self._selector.fileno())  # type: ignore[attr-defined]
+                await anyio.wait_readable(self._selector.fileno())
             ready = [key for key, _ in self._selector.select(0)]
             pipes = [key for key in ready if key.fileobj is not self._control]
             for key in pipes:

@@ -9,15 +9,13 @@ from pathlib import Path
 
 from vralphy.errors import BadFile
 from vralphy.files import read_text
-from vralphy.project.layout import Project
+from vralphy.project.layout import MANIFESTS, Project
 from vralphy.repo import kinds
 from vralphy.text import listing, one_line
 
-_MANIFESTS = (
-    "pyproject.toml setup.py setup.cfg requirements.txt tox.ini package.json go.mod Cargo.toml "
-    "pom.xml build.gradle build.gradle.kts Makefile"
-).split()
-_CI = re.compile(r"\.github/workflows/|\.gitlab-ci\.yml|\.circleci/|\.ci/|Jenkinsfile|\.travis\.yml")
+_CI = re.compile(
+    r"\.github/workflows/|\.gitlab-ci\.yml|\.circleci/|\.ci/|Jenkinsfile|\.travis\.yml"
+)
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 
 
@@ -63,7 +61,7 @@ class Facts:
         rows = {
             "Languages and tools": ", ".join(stack.name for stack in self.stacks),
             "Source files": ", ".join(f"{n} {ending}" for ending, n in endings.most_common(6)),
-            "Manifests": ", ".join(name for name in _MANIFESTS if name in self.files),
+            "Manifests": ", ".join(name for name in MANIFESTS if name in self.files),
             "Scripts": listing(scripts, 25),
             "CI files": listing(filter(_CI.match, self.files)),
             "Folders": listing(self.folders(), 12),

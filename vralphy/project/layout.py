@@ -12,6 +12,10 @@ GUIDE = f"{FOLDER}/AGENTS.md"
 CONFIG = f"{FOLDER}/config.toml"
 PROMPTS = f"{FOLDER}/prompts"
 SPECS = "specs"
+MANIFESTS = (
+    "pyproject.toml setup.py setup.cfg requirements.txt tox.ini package.json go.mod Cargo.toml "
+    "pom.xml build.gradle build.gradle.kts Makefile"
+).split()
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,14 @@ class Project:
         git = Git(start)
         inside = (folder for folder in (start, *start.parents) if folder.is_relative_to(git.top))
         return cls(git, next((f for f in inside if (f / FOLDER).is_dir()), git.top))
+
+    @classmethod
+    def for_init(cls, start: Path) -> "Project":
+        """As `find`, but a nearer folder with a manifest or specs is a project of its own."""
+        found, start = cls.find(start), start.resolve()
+        below = (f for f in (start, *start.parents) if f.is_relative_to(found.root))
+        own = (f for f in below if any((f / name).exists() for name in (*MANIFESTS, SPECS)))
+        return cls(found.git, next(own, found.root))
 
     @cached_property
     def prefix(self) -> str:
@@ -53,6 +65,10 @@ class Project:
         return path.startswith(f"{self.prefix}{FOLDER}/")
 
     def inputs_on_disk(self) -> list[str]:
-        files = [self.root / PLAN, *(self.root / FOLDER).rglob("*"), *(self.root / SPECS).rglob("*")]
+        files = [
+            self.root / PLAN,
+            *(self.root / FOLDER).rglob("*"),
+            *(self.root / SPECS).rglob("*"),
+        ]
         paths = (str(file.relative_to(self.git.top)) for file in files if file.is_file())
         return sorted(filter(self.is_input, paths))

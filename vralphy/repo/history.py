@@ -1,7 +1,31 @@
 """Who moved the branch or HEAD, read from the reflog, and moving them back."""
 
+from dataclasses import dataclass
+
 from vralphy.repo.fence import ENGINE_EMAIL
 from vralphy.repo.git import Git
+
+RUN_TRAILER = "Vralphy-Run"
+
+
+@dataclass(frozen=True)
+class Made:
+    id: str
+    tree: str
+    subject: str
+    is_tip: bool
+
+
+def commit_after(git: Git, branch: str, base: str | None, run: str | None) -> Made | None:
+    """The commit that follows `base` on the branch; with `run`, only if that run made it."""
+    span = f"{base}..refs/heads/{branch}" if base else f"refs/heads/{branch}"
+    layout = "--format=%H%n%T%n%B%x00"
+    log = git.ask("rev-list", "--first-parent", "--no-commit-header", layout, span, "--") or ""
+    commits = [record.strip().split("\n") for record in log.split("\0") if record.strip()]
+    if not commits or (run and f"{RUN_TRAILER}: {run}" not in commits[-1]):
+        return None
+    commit, tree, *message = commits[-1]
+    return Made(commit, tree, "".join(message[:1]), len(commits) == 1)
 
 
 def _reflog(git: Git, ref: str) -> list[tuple[str, bool, str]]:

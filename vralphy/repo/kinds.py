@@ -63,6 +63,4 @@ def has_secret_name(path: str) -> bool:
 
 def secrets_in(data: bytes) -> dict[bytes, str]:
     """Each secret in the data, with what it is."""
-    return {
-        found: kind for kind, form in _SECRET_FORMS.items() for found in re.findall(form, data)
-    }
+    return {found: kind for kind, form in _SECRET_FORMS.items() for found in re.findall(form, data)}

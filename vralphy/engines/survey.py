@@ -1,0 +1,54 @@
+"""Which engines are ready for use, found without a model call."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from vralphy.engines import registry
+from vralphy.engines.base import CliEngine
+from vralphy.errors import Stop
+from vralphy.project.config import Config
+from vralphy.repo.git import environment
+from vralphy.text import one_line
+
+
+@dataclass
+class EngineState:
+    name: str
+    installed: bool = False
+    version: str | None = None
+    logged_in: bool | None = None
+    cure: str = ""
+
+
+async def examine(state: EngineState, config: Config, root: Path) -> None:
+    try:
+        engine = registry.load(state.name, config, root)
+    except Stop as error:
+        state.cure = str(error)
+        return
+    traits, state.installed = registry.traits_of(engine), await engine.is_available()
+    install = f"run: {traits.install}" if traits.install else f"{engine.command()} was not found"
+    if not state.installed:
+        state.cure = install
+    elif isinstance(engine, CliEngine) and traits.install:  # any other may not know --version
+        works, output = await engine.probe(environment(), "--version")
+        if not works:
+            state.installed, state.cure = (
+                False,
+                f"it fails to start ({one_line(output)}); {install}",
+            )
+            return
+        state.version = found[0] if (found := re.search(r"\d+\.\d+\S*", output)) else None
+        state.logged_in = await engine.logged_in(environment())
+        state.cure = f"run: {traits.login}" if state.logged_in is False else ""
+
+
+async def survey(config: Config, root: Path) -> list[EngineState]:
+    states = [EngineState(name) for name in registry.names(config)]
+    async with anyio.create_task_group() as group:
+        for state in states:
+            group.start_soon(examine, state, config, root)
+    return states

@@ -1,0 +1,74 @@
+"""Filling the prompt templates."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from vralphy.files import read_text
+from vralphy.loop.roster import Seat
+from vralphy.project import specs
+from vralphy.project.layout import GUIDE, PLAN, Project
+from vralphy.project.plan import Task
+from vralphy.project.prompts import Prompts
+from vralphy.text import clip, one_line
+
+_LONGEST_GUIDE = _LONGEST_TASK = 12_000
+_PLANNING_INDEX = 300
+_SUBJECT = re.compile(
+    r"(?im)^[\s*_`>#-]*(?:commit subject|commit message|commit|subject)[*_]*:(.+)$"
+)
+
+
+class Briefing:
+    def __init__(self, project: Project) -> None:
+        self._root = project.root
+        self._prompts = Prompts(project.root)
+        self.specs = specs.Specs(project.root)
+
+    def general(self, name: str, seat: Seat, gate: Iterable[str], **values: object) -> str:
+        common = {
+            "engine": seat.name,
+            "model": seat.model or "",
+            "executor": seat.executor or "",
+            "skillsDir": seat.traits.skills_dir,
+            "agentsDir": seat.traits.agents_dir,
+            "guide": clip(read_text(self._root / GUIDE).strip(), _LONGEST_GUIDE),
+            "gate": list(gate),
+            "plan_path": PLAN,
+            "spec_index": specs.index(self.specs.all, _PLANNING_INDEX),
+        }
+        return self._prompts.render(name, common | values)
+
+    def for_task(
+        self, name: str, seat: Seat, gate: Iterable[str], task: Task, source: str, **values: object
+    ) -> str:
+        own, others = self.specs.select(task, source)
+        text = clip(re.sub(r"\r\n?", "\n", source).rstrip(), _LONGEST_TASK)
+        fields = {"id": task.id, "title": task.title, "section": task.section, "text": text}
+        values |= {"task": fields, "specs": own, "spec_index": specs.index(others)}
+        prompt = self.general(name, seat, gate, **values)
+        # A prompt from another loop leaves the choice of task to the engine.
+        named = text in prompt or task.title in prompt
+        return prompt if named else f"{prompt}\n## Your task\n{text}\n"
+
+
+def subject_in(answer: str) -> str:
+    """The commit subject that the engine ended with, if it did."""
+    subjects = _SUBJECT.findall(answer[-4000:])
+    subject = one_line(subjects[-1], 100).strip("* ") if subjects else ""
+    if len(subject) > 1 and subject[0] == subject[-1] and subject[0] in "`\"'":
+        subject = subject[1:-1]
+    return "" if subject.startswith("<") else subject
+
+
+def verdict_in(answer: str) -> tuple[bool, str]:
+    """The last yes/no decision in an answer. One that cannot be read is a no."""
+    answer = answer[-20_000:]
+    for start in reversed([found.start() for found in re.finditer(r'\{\s*"', answer)]):
+        try:
+            value = json.JSONDecoder().raw_decode(answer, start)[0]
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(value.get("verdict"), bool):
+            return value["verdict"], one_line(str(value.get("reason", "")), 500)
+    return False, "its answer could not be read"

@@ -1,0 +1,227 @@
+"""Getting one answer out of the engines, through whatever trouble they have."""
+
+import random
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+import anyio
+
+from vralphy.engines.protocol import (
+    Chunk,
+    ExecuteOptions,
+    Failure,
+    FailureKind,
+    Quota,
+    Result,
+    Text,
+    ToolCall,
+    Usage,
+)
+from vralphy.errors import Exit, Stop
+from vralphy.journal.events import Activity, CallEnded, CallStarted
+from vralphy.journal.transcripts import Transcripts
+from vralphy.loop.budget import Budget
+from vralphy.loop.clock import Clock
+from vralphy.loop.confinement import Confinement
+from vralphy.loop.policy import Move, Situation, decide
+from vralphy.loop.recorder import Recorder
+from vralphy.loop.roster import Roster, Seat
+from vralphy.project.layout import Project
+from vralphy.repo.fence import engine_environment
+from vralphy.text import clip, one_line
+
+LEAST_FREE_BYTES = 20_000_000
+_OVERRUN = 120.0  # for an engine from another package that ignores its timeout
+UNFINISHED = (
+    "An earlier call on this task was cut off. Its unfinished work is in the work tree: see "
+    "`git status` and `git diff HEAD`, and carry on from there."
+)
+_SPLIT = (
+    "The last call on this task ran out of context. Do not try to finish it now. Split it: add "
+    "smaller tasks above it in the plan, name them in its `after:` line, and leave its box open."
+)
+
+
+class Progress(Enum):
+    """What one call did to the files."""
+
+    NONE = auto()
+    SOME = auto()
+    FINISHED = auto()
+
+
+@dataclass(frozen=True)
+class Request:
+    phase: str
+    prompt: Callable[[Seat], str]
+    title: str = ""  # the task's
+    attempt: int = 0
+    read_only: bool = False  # a side call, on the executor model
+
+
+@dataclass
+class Reply:
+    engine: str
+    text: str = ""
+    usage: Usage = field(default_factory=Usage)
+    failure: Failure | None = None
+    used_tools: bool = False
+    spends_attempt: bool = True
+
+
+@dataclass
+class Caller:
+    project: Project
+    roster: Roster
+    budget: Budget
+    confinement: Confinement
+    recorder: Recorder
+    transcripts: Transcripts
+    clock: Clock
+    _halt: str = ""
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        return engine_environment(self.project.git)
+
+    def check_limits(self) -> None:
+        if self.clock.now() >= self.budget.deadline:
+            raise Stop(self.budget.out_of_time, Exit.LIMIT)
+        if reason := self.budget.exhausted() or self._halt:
+            raise Stop(reason, Exit.LIMIT)
+        for folder in (self.project.root, self.project.git.common):
+            if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+                raise Stop(f"the disk that holds {folder} is full; free some space and run again")
+
+    async def call(self, request: Request, settle: Callable[[], Progress]) -> Reply:
+        """Call until there is something to judge. `settle` tidies the tree after each call."""
+        while True:
+            self.check_limits()
+            seat = await self.roster.next()
+            reply = await self._call_once(seat, request)
+            progress, failure = settle(), reply.failure
+            kind = failure.kind if failure else None
+            seat.streak = seat.streak + 1 if kind == seat.last_kind else 1
+            seat.last_kind = kind
+            changed = progress is not Progress.NONE
+            action = decide(
+                Situation(
+                    failure,
+                    seat.streak,
+                    changed,
+                    self.roster.has_fallback(seat),
+                    self.clock.now(),
+                    self.budget.limits.backoff,
+                    random.random(),
+                )
+            )
+            self.roster.apply(seat, failure, action)
+            if changed and kind in (FailureKind.START, FailureKind.OTHER):
+                seat.streak = 0
+            if failure and action.move is Move.HALT and not self._into_reserve(seat, 1):
+                self._halt = failure.message
+            reply.spends_attempt = action.spends_attempt
+            if request.title and not request.read_only and progress is not Progress.FINISHED:
+                if kind == FailureKind.CONTEXT:
+                    self.recorder.tell_engine(_SPLIT)
+                elif changed and action.move is not Move.GATE:
+                    self.recorder.tell_engine(UNFINISHED)
+            if action.move is Move.GATE or progress is Progress.FINISHED:
+                return reply
+
+    def _into_reserve(self, seat: Seat, share: float) -> bool:
+        reserve = self.budget.limits.reserve
+        return seat.into_reserve(reserve and reserve * share, self.clock.now())
+
+    async def _call_once(self, seat: Seat, request: Request) -> Reply:
+        recorder, limits = self.recorder, self.budget.limits
+        notes = [] if request.read_only else list(recorder.for_engine)
+        prompt = with_notes(request.prompt(seat), notes)
+        name = self.transcripts.name(request.phase)
+        with self.transcripts.open(f"{name}.prompt.md") as record:
+            record(prompt.encode(errors="replace"))
+        model = (seat.executor or seat.model) if request.read_only else seat.model
+        attempts = limits.attempts if request.attempt else 0
+        recorder.emit(
+            CallStarted(request.phase, seat.name, model, request.attempt, attempts, f"{name}.log")
+        )
+        env = self._environment | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": recorder.run}
+        env.pop("VRALPHY_TASK", None)
+        env |= {"VRALPHY_TASK": one_line(request.title, 2000)} if request.title else {}
+        reply, started = Reply(seat.name), time.monotonic()
+        try:
+            with self.transcripts.open(f"{name}.log") as record:
+                options = ExecuteOptions(
+                    cwd=self.project.root,
+                    env=env,
+                    mode="read" if request.read_only else "write",
+                    model=model,
+                    executor=seat.executor,
+                    timeout=limits.call,
+                    idle=limits.idle,
+                    max_cost=self.budget.cost_left,
+                    wrapper=self.confinement.wrapper(seat.engine),
+                    confine=bool(self.confinement.obstacle),
+                    record=record,
+                )
+                await self._listen(seat, prompt, options, reply)
+        finally:  # an interrupted call has cost money too
+            self.budget.add(reply.usage)
+            ended = CallEnded(request.phase, seat.name, round(time.monotonic() - started, 3))
+            ended.tokens, ended.cost = reply.usage.tokens, reply.usage.cost
+            if reply.failure:
+                ended.failure = reply.failure.kind.value
+                ended.message = one_line(reply.failure.message, 600)
+            recorder.emit(ended)
+        if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # it has read them
+            recorder.for_engine[:] = [note for note in recorder.for_engine if note not in notes]
+        return reply
+
+    async def _listen(self, seat: Seat, prompt: str, options: ExecuteOptions, reply: Reply) -> None:
+        try:
+            with anyio.fail_after(options.timeout + _OVERRUN):
+                async with seat.engine.execute(prompt, options) as chunks:
+                    async for chunk in chunks:
+                        if limit := self._take(chunk, seat, reply):
+                            reply.failure = Failure(FailureKind.BUDGET, limit)
+                            break
+        except TimeoutError:
+            reply.failure = Failure(FailureKind.STALLED, "it did not keep to its time limit")
+        except (Stop, OSError):
+            raise
+        except Exception as error:  # another package's code
+            reply.failure = Failure(FailureKind.START, repr(error))
+
+    def _take(self, chunk: Chunk, seat: Seat, reply: Reply) -> str | None:
+        """Note one chunk. Gives a reason if the call must end here."""
+        match chunk:
+            case Text(text):
+                reply.text = text
+                self.recorder.emit(Activity("", clip(text, 20_000)))
+            case ToolCall(name, detail):
+                reply.used_tools = True
+                self.recorder.emit(Activity(name, clip(detail, 1000)))
+            case Result(text):
+                reply.text = text
+            case Failure():
+                reply.failure = chunk
+            case Usage():
+                reply.usage = chunk
+                return self.budget.exhausted(chunk)
+            case Quota():
+                seat.quota = chunk
+                # A call may finish inside the first half of the reserve.
+                if chunk.used < 1 and self._into_reserve(seat, 0.5):
+                    return "reached the quota's reserve"
+        return None
+
+
+def with_notes(prompt: str, notes: list[str]) -> str:
+    """Added outside the template, so that they reach the engine whatever the template is."""
+    if not notes:
+        return prompt
+    return prompt + "\n## Notes from vralphy\n" + "".join(f"- {note}\n" for note in notes)

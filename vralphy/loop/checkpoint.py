@@ -1,0 +1,48 @@
+"""What the journal holds about a step in progress, so that a later run can resume it."""
+
+from msgspec import Struct
+
+from vralphy.journal.store import Journal
+from vralphy.loop.tree import TreeState
+from vralphy.repo.git import Git
+
+
+class Checkpoint(Struct):
+    run: str
+    mark: str  # the variable that this run's processes carry
+    tree: TreeState
+    plan: str | None = None  # as accepted
+    line: int | None = None  # of the task in hand, in that plan
+    task: str = ""  # its label
+    attempt: int = 1
+    work: list[str] | None = []  # the paths that are the step's; None while an engine may write
+    intent: str | None = None  # the gated tree that is about to be committed
+    saved: int | None = None
+    suspended: bool = False  # the run stopped in good order
+    ended: float | None = None  # its last heartbeat, noted by the next command
+
+
+class Unfinished(Struct):
+    """Saved work that goes back into the tree when its task comes up."""
+
+    saved: int
+    attempt: int
+
+
+class Checkpoints:
+    def __init__(self, journal: Journal, git: Git) -> None:
+        self._journal = journal
+        self._key, self._unfinished_key = (
+            f"checkpoint:{git.tree_name}",
+            f"unfinished:{git.tree_name}",
+        )
+        self.unfinished = journal.get(self._unfinished_key, dict[str, Unfinished]) or {}
+
+    def load(self) -> Checkpoint | None:
+        return self._journal.get(self._key, Checkpoint)
+
+    def store(self, checkpoint: Checkpoint | None) -> None:
+        self._journal.put(self._key, checkpoint)
+
+    def store_unfinished(self) -> None:
+        self._journal.put(self._unfinished_key, self.unfinished or None)

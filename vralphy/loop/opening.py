@@ -1,0 +1,109 @@
+"""Sorting out whose files are whose at the start of a run."""
+
+from enum import Enum, auto
+
+from vralphy.errors import Stop
+from vralphy.gate.content import content_guard
+from vralphy.loop.belongings import Belongings, is_own_output
+from vralphy.loop.recorder import Recorder
+from vralphy.loop.tree import Tree, TreeState, read_raw
+from vralphy.project.config import GateConfig
+from vralphy.project.layout import CONFIG, Project
+from vralphy.repo import kinds
+from vralphy.repo.git import ABSENT, is_file
+from vralphy.repo.status import Change, Status, scan
+from vralphy.text import listing, one_line
+
+
+class Dirty(Enum):
+    """What to do about uncommitted changes to tracked files."""
+
+    REFUSE = auto()
+    ADOPT = auto()  # commit them, and the untracked files too
+    LEAVE = auto()  # for commands that commit nothing
+
+
+def refusal(paths: list[str], when: str = "") -> Stop:
+    names = "".join(f"\n  {one_line(path)}" for path in sorted(paths)[:30])
+    more = f"\n  and {len(paths) - 30} more" if len(paths) > 30 else ""
+    cure = "Commit or stash them, or pass --include-dirty to have them committed with the work."
+    return Stop(f"these files have uncommitted changes{when}:{names}{more}\n{cure}")
+
+
+def branch_of(status: Status) -> str:
+    if status.unfinished:
+        raise Stop(f"a {status.unfinished} is in progress; finish or abort it first")
+    if status.branch is None:
+        raise Stop("HEAD is detached, so there is no branch to work on; run `git switch -c NAME`")
+    return status.branch
+
+
+def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Recorder) -> Tree:
+    git, status = project.git, scan(project.git)
+    branch, changes = branch_of(status), status.changes
+    modified = [p for p, change in changes.items() if not (change.untracked or project.is_input(p))]
+    if modified and dirty is Dirty.REFUSE:
+        raise refusal(modified)
+    if inside := [path for path in modified if changes[path].submodule and dirty is Dirty.ADOPT]:
+        raise Stop(f"vralphy cannot adopt changes in a submodule: {listing(inside)}; commit them")
+    riding = _choose_riders(project, gate, changes, dirty, recorder)
+    gone = {path: ABSENT for path in riding if not is_file(git.top, path)}
+    floor = (
+        git.make_tree(status.head, gone, riding - gone.keys())
+        if riding
+        else git.tree_of(status.head)
+    )
+    riders = {path: change.new for path, change in git.diff(status.head, floor).items()}
+    belongings = Belongings({*status.ignored, *(changes.keys() - riding)})
+    state = TreeState(
+        project.prefix,
+        branch,
+        status.head,
+        floor,
+        floor,
+        riders,
+        belongings,
+        f"copies-{recorder.run}",
+        read_raw(project.root / CONFIG),
+        gate.protect,
+        read_raw(git.common / "info/exclude") or "",
+    )
+    tree = Tree(git, state, recorder)
+    _keep_copies(tree, status)
+    if dirty is Dirty.ADOPT and not all(map(project.is_input, riders)):
+        tree.save_entries(status.head, riders, "your uncommitted changes, as adopted")
+    staged = {p: c.index for p, c in changes.items() if c.dirty and c.index not in (c.head, ABSENT)}
+    if staged and dirty is not Dirty.LEAVE:
+        tree.save_entries(status.head, staged, "staged versions that differ from the files")
+    return tree
+
+
+def _choose_riders(
+    project: Project, gate: GateConfig, changes: dict[str, Change], dirty: Dirty, recorder: Recorder
+) -> set[str]:
+    top, guard, riding = project.git.top, content_guard(project, gate), set()
+    for path, change in changes.items():
+        if change.submodule or path.endswith("/") or is_own_output(top / path):
+            continue
+        if change.untracked and not (dirty is Dirty.ADOPT or project.is_input(path)):
+            continue
+        if not change.head and kinds.is_by_product(top, path):
+            continue
+        if problem := guard(path, change.head):
+            if dirty is not Dirty.LEAVE:
+                recorder.notice("left_out", f"not committed: {problem.partition(';')[0]}")
+        else:
+            riding.add(path)
+    return riding
+
+
+def _keep_copies(tree: Tree, status: Status) -> None:
+    """Copy untracked files, and of the ignored ones those that cannot be made again."""
+    top, belongings = tree.git.top, tree.state.belongings
+    wanted = {path for path in status.changes if path in belongings.paths}
+    wanted |= {p for p in status.ignored if kinds.has_secret_name(p) or tree.is_protected(p)}
+    wanted |= {p for p in tree.project.inputs_on_disk() if belongings.includes(p, tracked=False)}
+    files = [p for p in wanted if is_file(top, p) and not kinds.is_by_product(top, p)]
+    if left_out := tree.safe.keep(files):
+        text = f"too large or too many to copy, so not safe from the engine: {listing(left_out)}"
+        tree.recorder.notice("user_files", text)

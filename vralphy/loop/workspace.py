@@ -1,0 +1,237 @@
+"""The work tree during a run: collecting the engine's changes, staging them, taking them back."""
+
+import glob
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from vralphy.gate.content import hidden_sources
+from vralphy.loop import trespass
+from vralphy.loop.belongings import Signature, is_own_output, signature
+from vralphy.loop.branch import Branch
+from vralphy.loop.tree import Tree, read_raw
+from vralphy.repo.git import ABSENT, Difference, Git, is_file, remove
+from vralphy.repo.status import Change, Status
+from vralphy.text import listing
+
+
+@dataclass(frozen=True)
+class Look:
+    """How the files differ from what was expected."""
+
+    touched: dict[str, Change]
+    work: dict[str, Change]  # those that are the engine's to change
+    code: list[str]  # those again, without plan and guide
+    ignored: list[str]  # newly ignored paths
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A staged tree that may become a commit."""
+
+    tree: str
+    code: str
+    changes: dict[str, Difference]  # against the floor
+
+
+class Workspace:
+    def __init__(self, tree: Tree) -> None:
+        self.tree, self.git, self.state = tree, tree.git, tree.state
+        self.branch = Branch(tree)
+        self._index_at_start = self.git.resolve("HEAD"), self.git.ask("write-tree")
+
+    def look(self) -> Look:
+        """Compare the files with the floor."""
+        status = self.branch.status()
+        return self._compare(status, self.state.riders, strict=False)
+
+    def _compare(self, status: Status, target: Mapping[str, str], strict: bool) -> Look:
+        """Set the index to `target` over the base, then let git say which files differ.
+
+        Unless `strict`, what the engine staged in its own files stays staged.
+        """
+        wrong = {path: item for path, item in target.items() if path not in status.changes}
+        for path, change in status.changes.items():
+            wanted = target.get(path, change.head)
+            if change.index == wanted:
+                continue
+            if strict or path in target or not self.tree.is_work(path, change):
+                wrong[path] = wanted
+        if wrong:
+            self.git.stage(wrong)
+            status = self.branch.status()
+        touched = {
+            path: change
+            for path, change in status.changes.items()
+            if change.dirty or change.index != target.get(path, change.head)
+        }
+        work = {
+            path: change
+            for path, change in touched.items()
+            if self.tree.is_work(path, change) and not is_own_output(self.git.top / path)
+        }
+        code = [path for path in work if not self.tree.project.is_note(path)]
+        ignored = [p for p in status.ignored if not self.state.belongings.includes(p, False)]
+        return Look(touched, work, code, ignored)
+
+    def collect(self, *, notes_only: bool = False) -> Look:
+        """After an engine call: take back what it had no right to change, and give the rest."""
+        look = self.look()
+        if self.branch.fault:
+            own = [p for p, c in look.touched.items() if not self.tree.is_foreign(p, bool(c.head))]
+            self.put_back(look, own, self.branch.fault)
+            look = self.look()
+        if self._undo_trespass(look):
+            look = self.look()
+        if notes_only and look.code:
+            reason = f"changes outside plan and guide: {listing(look.code)}"
+            self.put_back(look, look.code, reason)
+            look = self.look()
+        return look
+
+    def _undo_trespass(self, look: Look) -> bool:
+        tree, riders = self.tree, self.state.riders
+        acted = trespass.mind_config(tree) | trespass.mind_belongings(tree)
+        protected = [
+            path
+            for path, change in look.touched.items()
+            if tree.is_protected(path) and not tree.is_foreign(path, bool(change.head))
+        ]
+        if protected:
+            self.put_back(look, protected, f"changes to protected files: {listing(protected)}")
+            tree.recorder.tell_engine(trespass.protected_note(protected))
+        # `git clean`, `stash` or `reset --hard` wipe out inputs that are not committed yet.
+        wiped = {
+            path: riders[path]
+            for path, change in look.touched.items()
+            if riders.get(path) and tree.project.is_input(path) and path != tree.config_path
+            if change.deleted or change.head[7:] == self.git.ask("hash-object", "--", path)
+        }
+        self.git.check_out(wiped)
+        trespass.report_left_in_place(tree, look.touched.keys() - wiped.keys())
+        return acted or bool(protected or wiped)
+
+    def signatures(self, look: Look) -> dict[str, Signature | None]:
+        return {path: signature(self.git.top / path) for path in look.work}
+
+    def hidden(self, look: Look) -> list[str]:
+        """New source files that a new ignore rule keeps out of the commit."""
+        return hidden_sources(self.git, look.ignored, self.state.floor, self.state.excludes)
+
+    def stage(self, look: Look) -> Candidate:
+        dirty = {path for path, change in look.work.items() if change.dirty}
+        gone = {path: ABSENT for path in dirty if not is_file(self.git.top, path)}
+        self.git.stage(gone, dirty - gone.keys())
+        self._drop_bytecode(look.code)
+        tree = self.git.run("write-tree")
+        changes = self.git.diff(self.state.floor, tree) if tree != self.state.floor else {}
+        code = [(p, c.new) for p, c in changes.items() if not self.tree.project.is_note(p)]
+        digest = hashlib.sha256(ascii((self.state.code, code)).encode()).hexdigest()
+        return Candidate(tree, digest if code else self.state.code, changes)
+
+    def floor(self) -> Candidate:
+        return Candidate(self.state.floor, self.state.code, {})
+
+    def _entries(self, candidate: Candidate) -> dict[str, str]:
+        return self.state.riders | {path: change.new for path, change in candidate.changes.items()}
+
+    def sweep(self, candidate: Candidate) -> bool:
+        """After the gate: keep what it wrote out of the commit. False if the base has moved."""
+        base, status = self.state.base, self.branch.status()
+        steady = base == self.state.base and not self.branch.fault
+        target = self._entries(candidate) if steady else self.state.riders
+        look = self._compare(status, target, strict=steady)
+        new = [p for p in look.code if look.work[p].untracked and p not in candidate.changes]
+        self.state.belongings.paths.update(new, look.ignored)
+        if steady:
+            self._undo_trespass(Look({}, {}, [], []))
+            rewritten = [
+                path
+                for path, change in look.touched.items()
+                if path not in new and not self.tree.project.is_input(path)
+                if not self.tree.is_foreign(path, bool(change.head))
+            ]
+            reason = f"changed while the gate ran: {listing(rewritten)}"
+            self.put_back(look, rewritten, reason, target)
+        return steady
+
+    def undo_since(self, candidate: Candidate, reason: str) -> None:
+        """Take back all that was written after `candidate` was staged."""
+        self.collect()
+        target = self._entries(candidate)
+        look = self._compare(self.branch.status(), target, strict=True)
+        self.put_back(look, look.work, reason, target)
+
+    def save(self, look: Look, paths: Iterable[str], reason: str) -> int | None:
+        """Save changed paths. For a submodule that means the changed files inside it."""
+        files, inside = set(paths), set()
+        for path, (module, commit) in self._submodules(look, files).items():
+            files.remove(path)
+            inside |= {
+                f"{path}/{name}" for name in module.paths("diff", "--name-only", "-z", commit)
+            }
+        return self.tree.save(files | inside, reason, inside) if files or inside else None
+
+    def put_back(
+        self, look: Look, paths: Iterable[str], reason: str, target: Mapping[str, str] | None = None
+    ) -> int | None:
+        """Save the paths, then return them to the floor or to `target`. Gives the save's number."""
+        paths = list(paths)
+        number = self.save(look, paths, reason)
+        self.revert(look, paths, target)
+        return number
+
+    def revert(self, look: Look, paths: list[str], target: Mapping[str, str] | None = None) -> None:
+        """The caller has saved these."""
+        target = self.state.riders if target is None else target
+        for module, commit in self._submodules(look, paths).values():
+            module.run("checkout", "--quiet", "--force", "--detach", commit)
+        heads = {path: look.touched.get(path, Change()).head for path in paths}
+        self.git.check_out({path: target.get(path, head) for path, head in heads.items()})
+        self._drop_bytecode(paths)
+
+    def _submodules(self, look: Look, paths: Iterable[str]) -> dict[str, tuple[Git, str]]:
+        return {
+            path: (Git(self.git.top / path), change.head[7:])
+            for path in paths
+            if (change := look.touched.get(path)) and change.submodule and change.head
+            if (self.git.top / path / ".git").exists()
+        }
+
+    def _drop_bytecode(self, paths: Iterable[str]) -> None:
+        """Python trusts its cache if size and second match, and would test the code from before."""
+        for file in (self.git.top / path for path in paths if path.endswith(".py")):
+            for cached in (file.parent / "__pycache__").glob(f"{glob.escape(file.stem)}.*.pyc"):
+                remove(self.git.top, str(cached.relative_to(self.git.top)))
+
+    def leave_strays(self) -> None:
+        """What a reverted ignore rule uncovers is no later task's work."""
+        look = self.look()
+        self.state.belongings.paths.update(p for p in look.code if look.work[p].untracked)
+
+    def carry(self, candidate: Candidate) -> None:
+        """Keep staged changes for the next green commit."""
+        state = self.state
+        state.floor, state.code = candidate.tree, candidate.code
+        state.riders = {path: c.new for path, c in self.git.diff(state.base, state.floor).items()}
+
+    def accept_config(self) -> None:
+        """vralphy has written config.toml itself."""
+        path, state = self.tree.config_path, self.state
+        state.config = read_raw(self.git.top / path)
+        if path in state.belongings.copies:
+            self.tree.safe.keep([path])
+        elif self.git.ask("check-ignore", "--", f"./{path}") is None:
+            self.carry(Candidate(self.git.make_tree(state.floor, {}, [path]), state.code, {}))
+
+    def committed(self, commit: str, candidate: Candidate) -> None:
+        state = self.state
+        state.base, state.floor, state.code = commit, candidate.tree, candidate.code
+        state.riders = {}
+        self.branch.mark_settled()
+
+    def release_index(self, *, as_found: bool = True) -> None:
+        """Leave nothing of ours staged. What the user had staged stays, unless HEAD has moved."""
+        (head_then, index), head = self._index_at_start, self.git.resolve("HEAD")
+        restored = index if as_found and head == head_then else None
+        self.git.run("read-tree", "--reset", restored or head or self.git.empty_tree)
