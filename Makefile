@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: demo test test-engines lint bench soak
+
+demo: .venv/run-ready
+	$(BIN)/vralphy demo
+
+test: .venv/dev-ready
+	$(PYTEST) -q -n auto
+
+test-engines: .venv/dev-ready .engines/ready
+	tests/real/isolated $(PYTEST) -q -n 2 -m engines tests/real
+
+lint: .venv/dev-ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev-ready
+	$(BIN)/python -m tests.bench
+
+soak: .venv/dev-ready
+	NIGHTS=1000 $(PYTEST) -q -n auto tests/test_nights.py
+
+.venv/run-ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/dev-ready: .venv/run-ready
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@
+
+# The two install scripts put the native binaries in place; newer npm versions skip them.
+.engines/ready: tests/real/package.json
+	mkdir -p .engines
+	cp tests/real/package.json .engines/
+	cd .engines && npm install --ignore-scripts --no-package-lock
+	node .engines/node_modules/@anthropic-ai/claude-code/install.cjs
+	node .engines/node_modules/opencode-ai/postinstall.mjs
+	touch $@

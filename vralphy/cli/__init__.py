@@ -1,0 +1,73 @@
+"""The command line. A command's module is imported only when it is used."""
+
+import errno
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from vralphy import __version__
+from vralphy.cli.shared import Shared, shared_options
+from vralphy.errors import Exit, Stop
+
+COMMANDS = {
+    "init": "Set a project up: guide, config, prompts and gate.",
+    "spec": "Write a spec with the engine's help.",
+    "plan": "Compare the specs with the code, and write the plan.",
+    "build": "Work through the plan, committing only on green.",
+    "status": "Show the plan's counts, the next task and the last run.",
+    "restore": "List saved work, or bring some back.",
+    "engines": "Show which engines are installed and logged in.",
+    "cleanup": "Remove vralphy's files from a project.",
+    "demo": "Run the real loop on a small example project.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"vralphy.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """The one place where an expected error becomes a message and an exit code."""
+        for stream in (sys.stdout, sys.stderr):
+            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        try:
+            return super().invoke(ctx)
+        except Stop as error:
+            stop = error
+        except KeyboardInterrupt:
+            stop = Stop("interrupted", 130)
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise
+            stop = Stop(str(error), Exit.ERROR)
+        from vralphy.views.output import say, say_json
+
+        if ctx.ensure_object(Shared).json:
+            say_json({"event": "error", "code": int(stop.code), "reason": str(stop)})
+        say(f"vralphy: {stop}", error=True, fg="red")
+        ctx.exit(stop.code)
+        return None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="vralphy")
+@shared_options
+def main() -> None:
+    """Runs a coding agent over your plan, one task at a time, and commits only on green.
+
+    \b
+    Example:
+      vralphy init && vralphy spec login && vralphy plan && vralphy build
+    """

@@ -1,0 +1,53 @@
+import sys
+from pathlib import Path
+
+import click
+
+from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.errors import Exit, Stop
+from vralphy.loop.removal import Removal
+from vralphy.project.layout import Project
+from vralphy.text import count
+from vralphy.views.output import say, say_json
+
+
+@click.command("cleanup")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--dry-run", is_flag=True, help="Only list what would go.")
+@click.option("--specs", is_flag=True, help="Remove the specs too.")
+@click.option("--plan", is_flag=True, help="Remove the plan too.")
+@click.option("--saved", is_flag=True, help="Remove the repository's saved work too, for good.")
+@shared_options
+@pass_shared
+def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, saved: bool) -> None:
+    """Remove .vralphy/ and the record of past runs. Specs, plan and saved work stay.
+
+    A file of which git has no copy is saved first.
+
+    \b
+    Example:
+      vralphy cleanup --dry-run
+    """
+    project = Project.find(Path(shared.directory))
+    removal = Removal.find(project, specs=specs, plan=plan, saved=saved)
+    items = list(removal.files)
+    items += [f"the record and transcripts of {count(len(removal.runs), 'run')}"] * bool(
+        removal.runs
+    )
+    items += [f"saved work: {count(len(removal.saved), 'item')}"] * bool(removal.saved)
+    if not shared.json:
+        say("\n  ".join(["To remove:", *items]) if items else "Nothing to remove.")
+    acting, backup = bool(items) and not dry_run, None
+    if acting and not (yes or _agreed()):
+        raise Stop("nothing was removed; answer y, or pass --yes", Exit.ERROR)
+    if acting:
+        backup = removal.carry_out(project)
+    if shared.json:
+        say_json({"removed": acting, **vars(removal), "backup": backup})
+    elif acting:
+        say("Removed." + (f" `vralphy restore {backup}` brings the files back." if backup else ""))
+
+
+def _agreed() -> bool:
+    click.echo("Remove these? [y/N] ", nl=False, err=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

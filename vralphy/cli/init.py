@@ -1,0 +1,46 @@
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import click
+
+from vralphy.cli.loops import run_once
+from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
+from vralphy.journal.events import Event
+from vralphy.loop.run import hold
+from vralphy.loop.setup import clear_for_rewrite, init
+from vralphy.project.layout import Project
+
+
+@click.command("init")
+@click.option(
+    "--no-ai", is_flag=True, help="Write the guide from what is detected, with no engine."
+)
+@click.option(
+    "--force", is_flag=True, help="Write guide, config and prompts anew; the old ones are saved."
+)
+@setting(
+    "--sandbox/--no-sandbox",
+    key="sandbox",
+    help="Require the sandbox, or do without. [if available]",
+)
+@shared_options
+@pass_shared
+def command(shared: Shared, no_ai: bool, force: bool) -> None:
+    """Set a project up: write the guide, config and prompts, then try the gate and pin it.
+
+    In a subfolder that has its own manifest, such as package.json, that folder is the project.
+
+    \b
+    Example:
+      vralphy init --no-ai
+    """
+    project = Project.for_init(Path(shared.directory))
+    earlier: list[Event] = []
+    if force:
+        with hold(project, "init"):
+            if saved := clear_for_rewrite(project):
+                saved.time = time.time()
+                earlier.append(saved)
+    sys.exit(run_once(shared, project, "init", partial(init, use_engine=not no_ai), earlier))

@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import click
+
+from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.errors import Stop
+from vralphy.loop.run import hold
+from vralphy.project.layout import Project
+from vralphy.repo.restore import restore
+from vralphy.repo.saves import PREFIX, Saves
+from vralphy.text import listing
+from vralphy.units import show_time
+from vralphy.views.output import say, say_json
+
+
+@click.command("restore")
+@click.argument("name", metavar="[ID]", required=False)
+@shared_options
+@pass_shared
+def command(shared: Shared, name: str | None) -> None:
+    """List saved work, or bring back the one with this ID (or `last`).
+
+    The files come back uncommitted, merged with what was committed since. Whatever they
+    replace is saved first.
+
+    \b
+    Example:
+      vralphy restore 3
+    """
+    project = Project.find(Path(shared.directory))
+    saves = Saves(project.git)
+    if name is None:
+        return _list(saves, shared.json)
+    chosen = [save for save in saves.all() if name.removeprefix(PREFIX) in (str(save.id), "last")]
+    if not chosen:
+        raise Stop(f"there is no saved work {name}; `vralphy restore` lists what there is")
+    with hold(project, "restore"):
+        restored = restore(saves, chosen[-1])
+    if shared.json:
+        return say_json(restored)
+    say(f"Restored, uncommitted: {listing(restored.files, 50) or 'no files'}")
+    if restored.conflicts:
+        say(
+            f"These had changed since, so check them: {listing(restored.conflicts, 50)}",
+            fg="yellow",
+        )
+    if restored.backup:
+        say(f"What they replaced is saved as {restored.backup}.")
+    return None
+
+
+def _list(saves: Saves, as_json: bool) -> None:
+    found = [(save, saves.files(save)) for save in saves.all()]
+    if as_json:
+        rows = [
+            {
+                "id": s.id,
+                "ref": f"{PREFIX}{s.id}",
+                "time": s.time,
+                "task": s.task,
+                "reason": s.reason,
+                "files": files,
+            }
+            for s, files in found
+        ]
+        return say_json({"saved": rows})
+    for save, files in found:
+        say(f"{save.id:>3}  {show_time(save.time)}  {save.task}".rstrip(), bold=True)
+        say(f"     {save.reason}\n     {listing(files) or 'no files'}")
+    hint = f"\n`vralphy restore ID` brings one back; `git show {PREFIX}ID` shows it."
+    return say(hint if found else "No saved work.")

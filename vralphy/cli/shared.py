@@ -1,0 +1,74 @@
+"""The options that work before or after the subcommand. Kept light, for a quick --help."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Shared:
+    def __init__(self) -> None:
+        self.directory = "."
+        self.json = False
+        self.flags: dict[str, str] = {}  # by config key, as typed
+
+
+pass_shared = click.make_pass_decorator(Shared, ensure=True)
+
+
+def _shared(ctx: click.Context) -> Shared:
+    return ctx.find_root().ensure_object(Shared)
+
+
+def setting(*names: str, key: str, **attributes: Any) -> Callable[[F], F]:
+    """An option that overrides a key of the configuration."""
+
+    def store(ctx: click.Context, _: click.Parameter, value: object) -> None:
+        if value is None:
+            return
+        from vralphy.project.config import PARSERS, Typed
+
+        try:
+            PARSERS[key](Typed(value))
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+        _shared(ctx).flags[key] = str(value)
+
+    return click.option(*names, default=None, expose_value=False, callback=store, **attributes)
+
+
+def _attribute(*names: str, **attributes: Any) -> Callable[[F], F]:
+    def store(ctx: click.Context, parameter: click.Parameter, value: object) -> None:
+        if value:
+            setattr(_shared(ctx), str(parameter.name), value)
+
+    return click.option(*names, expose_value=False, callback=store, **attributes)
+
+
+def stack(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def shared_options(function: F) -> F:
+    folder = click.Path(exists=True, file_okay=False)
+    return stack(
+        setting(
+            "--engine", key="engine", metavar="NAME", help="claude, codex, opencode or your own."
+        ),
+        setting("--model", key="model", metavar="NAME", help="The model that does the thinking."),
+        setting(
+            "--executor",
+            key="executor",
+            metavar="NAME",
+            help="The model for subagents and side calls.",
+        ),
+        _attribute("-C", "directory", type=folder, metavar="DIR", help="Run as if started in DIR."),
+        _attribute("--json", is_flag=True, help="Print JSON: one event per line, or one document."),
+    )(function)

@@ -1,0 +1,67 @@
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.files import read_exact
+from vralphy.journal.runs import RunRecord, last_run
+from vralphy.journal.store import Journal
+from vralphy.project.layout import PLAN, Project
+from vralphy.project.plan import BLOCKED, Plan
+from vralphy.units import show_time
+from vralphy.views.lines import summary
+from vralphy.views.output import say, say_json
+
+
+@click.command("status")
+@shared_options
+@pass_shared
+def command(shared: Shared) -> None:
+    """Show the plan's counts, the next task and the last run.
+
+    \b
+    Example:
+      vralphy status --json
+    """
+    project = Project.find(Path(shared.directory))
+    plan = Plan(read_exact(project.root / PLAN)).validate()
+    task, run = plan.next_task(), None
+    if project.git.state.exists():
+        with closing(Journal(project.git.state, project.key)) as journal:
+            run = last_run(journal)
+    if not shared.json:
+        return _show(plan, run)
+    return say_json(
+        {
+            "tasks": plan.counts(),
+            "planned": bool(plan.tasks),
+            "next": task.title if task else None,
+            "blocked": [
+                {"id": t.id, "title": t.title, "reason": t.reason} for t in plan.having(BLOCKED)
+            ],
+            "last_run": run,
+        }
+    )
+
+
+def _show(plan: Plan, run: RunRecord | None) -> None:
+    if plan.tasks:
+        task = plan.next_task()
+        say(
+            "Plan:     " + ", ".join(f"{number} {state}" for state, number in plan.counts().items())
+        )
+        say(f"Next:     {task.label if task else 'nothing'}")
+    else:
+        state = "has text, but no `- [ ]` task" if plan.has_prose else "not planned yet"
+        say(f"Plan:     {state}; run `vralphy plan`")
+    for task in plan.having(BLOCKED):
+        say(f"Blocked:  {task.label}" + (f": {task.reason}" if task.reason else ""), fg="yellow")
+    if not run:
+        return say("Last run: none")
+    say(f"Last run: {run.command}, started {show_time(run.started)}, {run.state}")
+    if run.ended:
+        say(f"          {summary(run.ended)}\n          exit {run.ended.code}: {run.ended.reason}")
+    elif run.state == "crashed":
+        say(f"          `vralphy {run.command}` resumes it")
+    return None

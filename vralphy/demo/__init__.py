@@ -1,0 +1,1 @@
+"""An example project, and a scripted engine that builds it."""

@@ -1,0 +1,128 @@
+"""A run as lines of text."""
+
+from datetime import datetime
+
+from vralphy.errors import Exit
+from vralphy.journal import events as ev
+from vralphy.text import count, one_line
+from vralphy.units import show_cost, show_duration, show_time
+from vralphy.views.output import say, styled, write
+
+_FAILURE_LINES = 12
+_BURST, _PAUSE = 60, 1.0  # after this many lines of a call's activity at once, one a second
+
+
+def describe(event: ev.Event) -> tuple[str, str | None] | None:
+    """One event as text and colour, or None if it is not worth a line."""
+    match event:
+        case ev.Ready():
+            model = f" ({event.model})" if event.model else ""
+            sandbox = "in the sandbox" if event.sandbox else "no sandbox"
+            return (
+                f"run {event.run}: {event.engine}{model} on branch {event.branch}, {sandbox}",
+                None,
+            )
+        case ev.TaskStarted():
+            return f"[{event.iteration}] {event.task}", "cyan"
+        case ev.CallStarted():
+            attempt = f", attempt {event.attempt} of {event.attempts}" if event.attempt > 1 else ""
+            return f"  {event.phase}: calling {event.engine}{attempt}", None
+        case ev.CallEnded() if event.failure:
+            return f"  {event.engine} ended early ({event.failure}): {event.message}", "yellow"
+        case ev.GateStarted():
+            return f"  {event.name}: {one_line(event.command)}", None
+        case ev.GateEnded():
+            tests = f", {count(event.tests, 'test')}" if event.tests is not None else ""
+            took = show_duration(event.seconds)
+            if event.green:
+                return f"    green{tests}, {took}", "green"
+            lines = [line for line in event.output.split("\n") if line.strip()][-_FAILURE_LINES:]
+            shown = "".join(f"\n    | {line[:160]}" for line in lines)
+            return f"    red ({event.status}){tests}, {took}{shown}", "red"
+        case ev.AttemptFailed():
+            return f"  attempt {event.attempt} failed: {event.reason}", "red"
+        case ev.Committed():
+            size = f" (+{event.added} -{event.removed})" if event.files else ""
+            return f"  committed {event.commit[:8]} {event.subject}{size}", "green"
+        case ev.Pushed() if event.ok:
+            return f"  pushed to {event.remote}", None
+        case ev.Pushed():
+            return f"  push to {event.remote} failed, going on: {event.message}", "yellow"
+        case ev.TaskEnded(outcome="progress"):
+            return "  not finished yet; the task will come up again", None
+        case ev.TaskEnded(outcome="blocked" | "parked"):
+            verb = "needs you" if event.outcome == "blocked" else "set aside"
+            return f"  {verb}: {event.reason or event.task}", "yellow"
+        case ev.Saved():
+            return f"  saved (`vralphy restore {event.id}`): {event.reason}", None
+        case ev.Waiting():
+            wait = show_duration(max(event.until - event.time, 0))
+            return f"  waiting {wait}, until {show_time(event.until)}: {event.reason}", "yellow"
+        case ev.Notice():
+            return f"note: {event.text}", None if event.kind in ("start", "files") else "yellow"
+    return None
+
+
+def spending(tokens: int, cost: float | None, complete: bool = True) -> str:
+    used = count(tokens, "token") if tokens else "no tokens reported"
+    if cost is None:
+        return f"{used}, no cost reported"
+    return f"{used}, cost {'' if complete else 'at least '}{show_cost(cost)}"
+
+
+def summary(ended: ev.RunEnded) -> str:
+    tasks = f"{count(ended.done, 'task')} done, {ended.open} open, {len(ended.blocked)} blocked"
+    spent = spending(ended.tokens, ended.cost, ended.cost_complete)
+    return f"{tasks}; {count(ended.commits, 'commit')}; {spent}; {show_duration(ended.seconds)}"
+
+
+class LineView:
+    """Prints each event as it comes, with the time."""
+
+    def __init__(self) -> None:
+        self._command = ""
+        self._worked = False
+        self._credit, self._last_activity = float(_BURST), 0.0
+
+    def __call__(self, event: ev.Event) -> None:
+        self._worked |= isinstance(event, ev.CallStarted | ev.PlanRead)
+        if isinstance(event, ev.RunStarted):
+            self._command = event.command
+        elif isinstance(event, ev.RunEnded):
+            self._end(event)
+        elif isinstance(event, ev.Activity):
+            self._activity(event)
+        elif described := describe(event):
+            self._print(event, described[0], fg=described[1])
+
+    def _print(self, event: ev.Event, text: str, **style: object) -> None:
+        first, *rest = text.split("\n")
+        stamp = styled(f"{datetime.fromtimestamp(event.time or 0):%H:%M:%S}", dim=True)
+        write(f"{stamp} {styled(first, **style)}")
+        for line in rest:
+            say(f"{'':8} {line}", dim=True)
+
+    def _activity(self, event: ev.Activity) -> None:
+        self._credit = min(self._credit + (event.time - self._last_activity) / _PAUSE, _BURST)
+        self._last_activity = event.time
+        lines = (
+            [f"{event.tool}: {event.text}"] if event.tool else event.text.strip().split("\n", 3)[:3]
+        )
+        for line in lines:
+            if self._credit >= 1 and (text := one_line(line, 110)):
+                self._credit -= 1
+                self._print(event, f"    {text}", dim=True)
+
+    def _end(self, ended: ev.RunEnded) -> None:
+        if self._worked and self._command == "build":
+            say(f"\n{summary(ended)}", bold=True)
+            for task in ended.blocked[:20]:
+                say(f"  blocked: {task}", fg="yellow")
+        elif self._worked:
+            say(f"\n{spending(ended.tokens, ended.cost, ended.cost_complete)}")
+        if ended.code == Exit.DONE:
+            say(f"Done: {ended.reason}", fg="green")
+        elif ended.code in (Exit.ERROR, Exit.NO_ENGINE):
+            say(f"vralphy: {ended.reason}", error=True, fg="red")
+        else:
+            say(f"Stopped: {ended.reason}", fg="yellow")

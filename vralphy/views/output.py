@@ -1,0 +1,32 @@
+"""Writing to the terminal, or to a pipe that may close."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from vralphy.text import plain
+
+
+def write(text: str, *, error: bool = False) -> None:
+    """Write a line that is known to be safe. A reader that has gone away stops nothing."""
+    stream = sys.stderr if error else sys.stdout
+    try:
+        click.echo(text, stream, color=False if os.environ.get("NO_COLOR") else None)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def styled(text: str, **style: Any) -> str:
+    return click.style(plain(text), **style) if style else plain(text)
+
+
+def say(text: str = "", *, error: bool = False, **style: Any) -> None:
+    write(styled(text, **style), error=error)
+
+
+def say_json(value: object) -> None:
+    from vralphy.journal.store import to_json  # not needed for --help
+
+    write(to_json(value))
