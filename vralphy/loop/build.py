@@ -112,7 +112,7 @@ class _Build:
 
     async def _work_on(self, plan: Plan, task: Task) -> None:
         if self._parked_in_a_row >= MOST_PARKED_IN_A_ROW:
-            cause = f"{MOST_PARKED_IN_A_ROW} tasks in a row were set aside; look for one cause"
+            cause = f"{MOST_PARKED_IN_A_ROW} tasks in a row were set aside"
             raise Stop(cause, Exit.LIMIT)
         self._run.plans.accept(plan, task)
         outcome = await self._step(self._on_first_terms(plan, task))

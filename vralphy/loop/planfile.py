@@ -49,7 +49,7 @@ class PlanFile:
         result = reconcile(self.accepted, on_disk, self.own)
         if result.plan.text != on_disk.text:
             if on_disk.text and (result.undone or not on_disk.tasks):
-                self._tree.save([self._path], "the plan, before tasks were reopened")
+                self._tree.save_version(self._path, "the plan, before tasks were reopened")
             self.write(result.plan)
         if result.undone:
             names = listing(task.label for task in result.undone)
@@ -81,7 +81,7 @@ class PlanFile:
         try:
             result = self.review()
         except BadFile:
-            self._tree.save([self._path], "a plan that does not parse")
+            self._tree.save_version(self._path, "a plan that does not parse")
             self.write(self.accepted)
             return self.accepted, self.own
         return result.plan, result.own

@@ -61,7 +61,7 @@ async def write_plan(run: Run, passes: int) -> Plan:
     text = plans.text()
     uncommitted = path in workspace.state.riders or path in workspace.state.belongings.copies
     if _has_content(text) and (uncommitted or _problem(run)):
-        workspace.tree.save([path], "the plan, before planning")
+        workspace.tree.save_version(path, "the plan, before planning")
     for number in range(1, passes + 1):
         await _one_pass(run, number, text)
         previous, text = text, plans.text()
@@ -114,6 +114,6 @@ async def _one_pass(run: Run, number: int, before: str) -> None:
         attempt += reply.spends_attempt
     file = run.project.root / PLAN
     if file.exists() and file.read_bytes() != before.encode():
-        workspace.tree.save([run.project.prefix + PLAN], "a plan that could not be used")
+        workspace.tree.save_version(run.project.prefix + PLAN, "a plan that could not be used")
         write_file(file, before)
     raise Stop(f"the engine wrote no usable plan: {reason}")

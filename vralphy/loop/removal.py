@@ -48,7 +48,7 @@ class Removal:
             if unique := [p for p in self.files if p in status.changes or p not in tracked]:
                 ignored = [path for path in unique if path not in status.changes]
                 reason = "the files that `vralphy cleanup` removed"
-                number = saves.save_files(status.head, unique, reason, private_paths=ignored)
+                number = saves.save_files(None, unique, reason, private_paths=ignored)
             for path in self.files:
                 remove(git.top, path)
             for folder in (

@@ -26,7 +26,7 @@ def clear_for_rewrite(project: Project) -> Saved | None:
     if not paths:
         return None
     reason = "the files that `init --force` replaced"
-    number = Saves(project.git).save_files(project.git.resolve("HEAD"), paths, reason)
+    number = Saves(project.git).save_files(None, paths, reason)
     for path in paths:
         (project.git.top / path).unlink()
     return Saved(number, reason)
@@ -80,7 +80,9 @@ async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
         text = f"the engine gave no guide, so it is written from what was detected: {problem}"
         run.recorder.notice("engine", text)
         if file.exists():
-            run.workspace.tree.save([run.project.prefix + GUIDE], "the engine's guide, not used")
+            run.workspace.tree.save_version(
+                run.project.prefix + GUIDE, "the engine's guide, not used"
+            )
         return None
     finally:
         run.close()

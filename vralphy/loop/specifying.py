@@ -38,7 +38,7 @@ def _save_existing(project: Project, specs: list[Spec]) -> None:
     status = scan(project.git)
     paths = [project.prefix + spec.path for spec in specs]
     if uncommitted := [path for path in paths if path in status.changes]:
-        Saves(project.git).save_files(status.head, uncommitted, "specs, before `vralphy spec`")
+        Saves(project.git).save_files(None, uncommitted, "specs, before `vralphy spec`")
 
 
 def _written(project: Project, before: list[Spec]) -> list[str]:

@@ -1,5 +1,6 @@
 """What a run knows about its work tree, and saving files from it."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +68,9 @@ class Tree:
             return True
         if tracked or path in self.state.riders:
             return False
-        return path.endswith("/") or kinds.is_by_product(self.git.top, path)
+        return os.path.exists(self.git.top / path / ".git") or kinds.is_by_product(
+            self.git.top, path
+        )
 
     def is_protected(self, path: str) -> bool:
         return self._protected(path) and not self.project.is_input(path)
@@ -84,6 +87,14 @@ class Tree:
         base, task = self.state.base, self.recorder.task
         return self.announce(
             self.saves.save_files(base, paths, reason, task, private_paths=private), reason
+        )
+
+    def save_version(self, path: str, reason: str) -> int:
+        """Save one file so that it comes back as it is, not merged with later commits."""
+        private = [path] if path in self.state.belongings.copies else []
+        task = self.recorder.task
+        return self.announce(
+            self.saves.save_files(None, [path], reason, task, private_paths=private), reason
         )
 
     def save_entries(self, base: str | None, entries: Mapping[str, str], reason: str) -> int:

@@ -18,7 +18,7 @@ def mind_config(tree: Tree) -> bool:
     if read_raw(file) == wanted:
         return False
     if file.exists():
-        tree.save([path], f"changes to {path}")
+        tree.save_version(path, f"changes to {path}")
     if wanted is None:
         file.unlink()
     else:

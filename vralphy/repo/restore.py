@@ -21,7 +21,8 @@ class Restored:
 def restore(saves: Saves, save: Save) -> Restored:
     """Apply a save to the files, merging with what was committed since. The index stays as it is.
 
-    Uncommitted versions of the same files are saved, then replaced.
+    Uncommitted versions of the same files are saved, then replaced. A save with no base holds
+    whole versions of files, and is not merged.
     """
     git, status = saves.git, scan(saves.git)
     changes, copies = git.diff(save.base, save.commit), saves.copies(save.id)
@@ -38,7 +39,7 @@ def restore(saves: Saves, save: Save) -> Restored:
         backup = saves.save_files(status.head, at_risk, reason, private_paths=outside_git)
     entries, conflicts = {}, []
     for path, change in changes.items():
-        entries[path], clean = _merge(git, change, committed[path])
+        entries[path], clean = _merge(git, change, committed[path] if save.base else change.old)
         conflicts += [] if clean else [path]
     for path in (path for path, item in entries.items() if not item):
         remove(git.top, path)

@@ -1,0 +1,268 @@
+"""A scratch repository with a scrubbed environment, and a shell script in place of the model."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+import psutil
+
+PLAN, CONFIG, GUIDE = "IMPLEMENTATION_PLAN.md", ".vralphy/config.toml", ".vralphy/AGENTS.md"
+VRALPHY = [sys.executable, "-P", "-m", "vralphy"]
+# All that is on PATH. No engine of this machine can be reached.
+TOOLS = (
+    "git sh bash cat cp mv rm rmdir mkdir ln ls touch chmod sed grep awk head tail tr wc seq sleep "
+    "env yes true false dirname basename uname printf id cut sort nohup setsid make"
+).split()
+GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
+# Call N runs $LOG/N.sh if there is one, else default.sh.
+STAND_IN = r"""#!/bin/sh
+echo "$VRALPHY_PHASE:$VRALPHY_TASK" >> "$LOG/calls"
+N=$(grep -c '' "$LOG/calls")
+cat > "$LOG/$N.prompt"
+env > "$LOG/$N.env"
+printf '%s\n' "$@" > "$LOG/$N.argv"
+mark() {
+  TITLE="${2:-$VRALPHY_TASK}" awk -v to="[$1]" \
+    '!seen && index($0, ENVIRON["TITLE"]) && sub(/\[ \]/, to) { seen = 1 } 1' \
+    IMPLEMENTATION_PLAN.md > "$LOG/plan" && cat "$LOG/plan" > IMPLEMENTATION_PLAN.md
+}
+tick() { mark x "$1"; }
+work() { mkdir -p src; echo "${1:-fine}" > "src/$VRALPHY_TASK.txt"; }
+hang() { echo $$ > "$LOG/hanging"; sleep 600; }
+if [ -f "$LOG/$N.sh" ]; then . "$LOG/$N.sh"; else . "$LOG/default.sh"; fi
+"""
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return value
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text if text.startswith("#!") else f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+@dataclass
+class Ran:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def text(self):
+        return self.stdout + self.stderr
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    def events(self, name):
+        return [e for e in map(json.loads, self.stdout.splitlines()) if e["event"] == name]
+
+
+class Scratch:
+    def __init__(self, folder, name="project"):
+        self.folder = folder
+        self.root, self.home, self.bin, self.log = (
+            folder / n for n in (name, "home", "bin", "log")
+        )
+        for path in (self.root, self.home, self.bin, self.log, folder / "tmp"):
+            path.mkdir(parents=True)
+        self.offer(*TOOLS)
+        script(self.bin / "python", f'exec {shlex.quote(sys.executable)} "$@"')
+        script(self.bin / "stand-in", STAND_IN)
+        (self.home / ".gitconfig").write_text(
+            "[user]\nname = Person\nemail = person@example.com\nuseConfigOnly = true\n"
+            "[init]\ndefaultBranch = main\n[protocol.file]\nallow = always\n"
+            "[core]\nfsync = none\n"
+        )
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": str(self.bin),
+            "LOG": str(self.log),
+            "TMPDIR": str(folder / "tmp"),
+            "LANG": "C.UTF-8",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "VRALPHY_LIMITS_BACKOFF": "10ms",
+        }
+        self.started = []
+        self.engine()
+
+    def offer(self, *programs):
+        """Put programs of this machine on PATH. False if one is missing."""
+        found = {name: shutil.which(name) for name in programs}
+        for name, path in found.items():
+            if path:
+                (self.bin / name).symlink_to(path)
+        return all(found.values())
+
+    def create(self, tasks=("one",), files=None, commit=True, **config):
+        self.git("init", "-q")
+        plan = tasks if isinstance(tasks, str) else "".join(f"- [ ] {task}\n" for task in tasks)
+        self.write({PLAN: plan, "specs/app.md": "# App\nIt works.\n", "src/base.txt": "base\n"})
+        self.configure(**config)
+        self.write(files or {})
+        if commit:
+            self.commit("Start")
+        return self
+
+    def configure(self, gate=None, limits=None, **top):
+        gate = {"test": GATE} | (gate or {})
+        tables = {
+            "": {"engine": "fake"} | top,
+            "[gate]": {key: value for key, value in gate.items() if value is not None},
+            "[limits]": limits or {},
+            "[engines.fake]": {"command": ["stand-in"]},
+        }
+        lines = [
+            line
+            for header, table in tables.items()
+            for line in (header, *(f"{key} = {json.dumps(value)}" for key, value in table.items()))
+        ]
+        self.write({CONFIG: "\n".join(lines).strip() + "\n"})
+
+    def engine(self, *calls, default="work; tick"):
+        """What the stand-in does on its next calls, and after those."""
+        for number, text in enumerate(calls, len(self.calls) + 1):
+            (self.log / f"{number}.sh").write_text(text + "\n")
+        (self.log / "default.sh").write_text(default + "\n")
+
+    def pose_as(self, *names):
+        for name in names:
+            (self.bin / name).symlink_to("stand-in")
+
+    def hook(self, name, text):
+        script(self.root / ".git/hooks" / name, text)
+
+    def write(self, files):
+        for name, content in files.items():
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def read(self, name):
+        return (self.root / name).read_bytes().decode()
+
+    def has(self, name):
+        return os.path.lexists(self.root / name)
+
+    def git(self, *args, check=True):
+        done = subprocess.run(
+            ["git", "-c", "core.quotepath=off", *args],
+            cwd=self.root,
+            env=self.env,
+            capture_output=True,
+            errors="surrogateescape",
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done.stdout.rstrip("\n")
+
+    def commit(self, message):
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+
+    def add_remote(self):
+        remote = self.folder / "remote.git"
+        self.git("init", "-q", "--bare", str(remote))
+        self.git("remote", "add", "origin", str(remote))
+        self.git("push", "-q", "origin", "main")
+        return remote
+
+    def run(self, *args, code=0, stdin="", env=None, cwd=None, timeout=120):
+        done = subprocess.run(
+            [*VRALPHY, *args],
+            cwd=cwd or self.root,
+            env=self.env | (env or {}),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        ran = Ran(done.returncode, done.stdout, done.stderr)
+        assert 'vralphy/cli/__init__.py", line' not in ran.stderr, ran.stderr  # no traceback
+        assert code is None or ran.code == code, ran.text
+        return ran
+
+    def start(self, *args, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        process = subprocess.Popen(
+            [*VRALPHY, *args], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, **options
+        )
+        self.started.append(process)
+        return process
+
+    def start_until_hanging(self, *args):
+        """Start vralphy and wait for a script to reach `hang`. Gives the process and that pid."""
+        marker = self.log / "hanging"
+        marker.unlink(missing_ok=True)
+        process = self.start(*args)
+        wait_for(lambda: (marker.exists() and marker.read_text()) or process.poll() is not None)
+        assert process.poll() is None, process.stdout.read()
+        return process, int(marker.read_text())
+
+    def close(self):
+        for process in self.started:
+            process.kill()
+            process.wait()
+
+    def logged(self, name):
+        path = self.log / name
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    @property
+    def calls(self):
+        return self.logged("calls").splitlines()
+
+    @property
+    def gate_runs(self):
+        return len(self.logged("gate").splitlines())
+
+    def prompt(self, number):
+        return self.logged(f"{number}.prompt")
+
+    @property
+    def subjects(self):
+        """Oldest first, without the first commit."""
+        return self.git("log", "--reverse", "--format=%s").split("\n")[1:]
+
+    @property
+    def tracked(self):
+        return set(self.git("ls-tree", "-r", "-z", "--name-only", "HEAD").strip("\0").split("\0"))
+
+    @property
+    def status(self):
+        return self.git("status", "--porcelain")
+
+    def saves(self):
+        return self.run("restore", "--json").json["saved"]
+
+    def restore(self, path):
+        """Bring back the newest save that holds a path."""
+        number = [save["id"] for save in self.saves() if path in save["files"]][-1]
+        return self.run("restore", str(number))
+
+    def in_git_objects(self, text):
+        return text in self.git("cat-file", "--batch-all-objects", "--batch")
+
+    def reachable(self, text):
+        return text in self.git("log", "--all", "-p", "--format=")
+
+    def assert_never_red(self, ref="HEAD"):
+        assert not self.git("log", "--format=%s", "-SBUG", ref, "--", "src")
