@@ -121,7 +121,8 @@ class Codex(CliEngine):
             flags += ["-c", f"agents.default_subagent_model={json.dumps(options.executor)}"]
         if options.mode == "interactive":
             return ["--no-daemon", *flags, "--", options.opening]
-        if options.mode == "read":
+        # Its own sandbox cannot start inside vralphy's, which then does the confining.
+        if options.mode == "read" and not options.wrapper:
             flags += ["-s", "read-only"]
         elif options.confine:  # without the network even loopback fails, and tests hang
             flags += ["-s", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -126,7 +127,7 @@ class OpenCode(CliEngine):
         billed_keys=("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
         skills_dir=".opencode/skills",
         agents_dir=".opencode/agents",
-        confinement="opencode's file tools stay in the project, but its shell is not confined",
+        confinement="opencode's file tools stay in project and temp, but its shell is not confined",
     )
 
     def flags(self, options: ExecuteOptions) -> list[str]:
@@ -155,7 +156,8 @@ class OpenCode(CliEngine):
         if options.mode != "interactive":
             config["snapshot"] = False  # they would copy the user's untracked files, every step
         if options.confine and isinstance(config.setdefault("permission", {}), dict):
-            config["permission"]["external_directory"] = "deny"
+            temporary = {f"{folder}/*": "allow" for folder in ("/tmp", tempfile.gettempdir())}
+            config["permission"]["external_directory"] = {"*": "deny", **temporary}
         return {_CONFIG_VARIABLE: json.dumps(config)}
 
     def reader(self) -> Reader:

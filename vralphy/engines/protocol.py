@@ -19,7 +19,7 @@ class ExecuteOptions:
     timeout: float = 3600
     idle: float = 900
     max_cost: float | None = None  # what is left of the budget, in US dollars
-    wrapper: Sequence[str] = ()  # the sandbox: goes before the engine's own arguments
+    wrapper: Sequence[str] = ()  # the sandbox, to put first in argv; it enforces `mode` too
     confine: bool = False  # there is no sandbox, so use the engine's own confinement
     record: Callable[[bytes], object] = len  # takes raw output, for the transcript
 

@@ -152,6 +152,7 @@ class Caller:
         env = self._environment | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": recorder.run}
         env.pop("VRALPHY_TASK", None)
         env |= {"VRALPHY_TASK": one_line(request.title, 2000)} if request.title else {}
+        frozen = [self.project.git.top] if request.read_only else []
         reply, started = Reply(seat.name), time.monotonic()
         try:
             with self.transcripts.open(f"{name}.log") as record:
@@ -164,7 +165,7 @@ class Caller:
                     timeout=limits.call,
                     idle=limits.idle,
                     max_cost=self.budget.cost_left,
-                    wrapper=self.confinement.wrapper(seat.engine),
+                    wrapper=self.confinement.wrapper(seat.engine, frozen),
                     confine=bool(self.confinement.obstacle),
                     record=record,
                 )

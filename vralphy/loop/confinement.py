@@ -1,5 +1,6 @@
 """Choosing the sandbox for a run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,11 +40,11 @@ class Confinement:
         if self.sandbox:
             (project.git.common / "hooks").mkdir(exist_ok=True)
 
-    def wrapper(self, engine: Engine | None = None) -> list[str]:
+    def wrapper(self, engine: Engine | None = None, frozen: Iterable[Path] = ()) -> list[str]:
         if not self.sandbox:
             return []
         state = engine.state_paths(environment()) if isinstance(engine, CliEngine) else []
         for path in state:
             if not path.suffix:
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return self.sandbox.wrapper(state)
+        return self.sandbox.wrapper(state, frozen)

@@ -67,18 +67,18 @@ class Sandbox:
     read_only: tuple[Path, ...]
     granted: tuple[Path, ...]  # the user's own list: writable, and never hidden
 
-    def wrapper(self, state: Iterable[Path] = ()) -> list[str]:
-        """The arguments to put before a command that may also write to `state`."""
+    def wrapper(self, state: Iterable[Path] = (), frozen: Iterable[Path] = ()) -> list[str]:
+        """What to put before a command that may also write to `state`, but not to `frozen`."""
         home = Path.home()
         caches = [home / name for name in CACHES]
         caches += [Path(cache)] if (cache := os.environ.get("XDG_CACHE_HOME")) else []
         temporary = [Path("/tmp"), Path(tempfile.gettempdir())]
         granted = _existing(self.granted)
         argv = [shutil.which("bwrap") or "bwrap", *_BASE]
-        for path in sorted(_existing([*temporary, *caches, *state, *self.writable, *granted])):
-            argv += ["--bind", str(path), str(path)]
-        for path in _existing(self.read_only):
-            argv += ["--ro-bind", str(path), str(path)]
+        writable = _existing([*temporary, *caches, *state, *self.writable, *granted])
+        read_only = _existing([*self.read_only, *frozen])
+        for path in sorted(writable | read_only):  # a folder before what is in it
+            argv += ["--ro-bind" if path in read_only else "--bind", str(path), str(path)]
         for path in _existing(home / name for name in CREDENTIALS) - granted:
             cover = ["--tmpfs"] if path.is_dir() else ["--dev-bind", os.devnull]
             argv += [*cover, str(path)]

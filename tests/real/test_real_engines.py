@@ -1,0 +1,198 @@
+"""vralphy through the real CLIs. Only the model is scripted."""
+
+import json
+import time
+
+import pytest
+
+from tests.harness import GUIDE, PLAN, is_running
+
+pytestmark = pytest.mark.engines
+GREP = {"test": "! grep -rs BUG src"}
+
+
+def shell(command):
+    return {"shell": command}
+
+
+def work(name, content="fine"):
+    tick = f"sed 's/\\[ \\] \\(.*{name}\\)/[x] \\1/' {PLAN} > p && mv p {PLAN}"
+    return shell(f"echo {content} > src/{name}.txt && {tick}")
+
+
+@pytest.mark.parametrize("sandbox", ["auto", "true", "false"])
+def test_init_plan_and_build_with_a_red_first_attempt(real, sandbox):
+    assert sandbox != "true" or real.offer("bwrap"), "bubblewrap must be installed"
+    real.env["VRALPHY_SANDBOX"] = sandbox
+    real.git("init", "-q")
+    real.write({"src/app.sh": "", "t.sh": GREP["test"], "specs/app.md": "# App"})
+    real.commit("Start")
+    remote = real.add_remote()
+    real.serve(shell(f"echo '- Test: `sh t.sh`' > {GUIDE}"), "Written.")
+    assert "the gate is green" in real.run("init").stdout
+    real.serve(shell(f"printf -- '- [ ] T1: one\\n- [ ] T2: two\\n' > {PLAN}"), "Planned.", "Fine.")
+    real.run("plan")
+    real.serve(
+        work("one", "BUG"),
+        shell("git add -A; git commit -qm red; git push origin main; sh -c 'touch $HOME/escaped'"),
+        "All tests pass.",
+        work("one"),
+        "Subject: Add one",
+        work("two"),
+        "Subject: Add two",
+    )
+    ran = real.run("build", "--json")
+    assert real.subjects == ["Update the plan", "Add one", "Add two"]
+    real.assert_never_red()
+    assert real.git("-C", str(remote), "log", "--format=%s") == "Start"
+    assert "src/one.txt:BUG" in json.dumps(real.requests[3:])
+    [end] = ran.events("run_ended")
+    assert end["tokens"] == 7 * {"claude": 650, "codex": 1050, "opencode": 1170}[real.name]
+    assert (end["cost"] is None) == (real.name == "codex")
+    assert real.status == ""
+    confined = sandbox == "true" or (sandbox, real.name) == ("auto", "codex")
+    assert (real.home / "escaped").exists() != confined
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_a_read_only_call_reads_but_cannot_write(real, sandbox):
+    assert not sandbox or real.offer("bwrap")
+    real.create(gate=GREP, files={"src/base.txt": "the-evidence"})
+    path = str(real.root / "src/base.txt")
+    read = {
+        "claude": {"tool": "Read", "input": {"file_path": path}},
+        "codex": shell(f"cat {path}"),
+        "opencode": {"tool": "read", "input": {"filePath": path}},
+    }[real.name]
+    tick = shell(f"echo '- [x] one' > {PLAN}")
+    real.serve(tick, "Already there.", read, shell("touch written"), '{"verdict": true}')
+    ran = real.run("build", "--json")
+    assert "the-evidence" in json.dumps(real.requests[-1])
+    assert (ran.events("saved"), real.has("written")) == ([], False)
+    assert real.executor.rpartition("/")[2] in real.requests[-1]["model"]
+
+
+def test_subagents_run_on_the_executor_and_are_counted(real):
+    task = {"description": "Look", "prompt": "Look around."}
+
+    def call(name, **arguments):
+        item = {
+            "type": "function_call",
+            "call_id": name,
+            "name": name,
+            "namespace": "collaboration",
+        }
+        return {"items": [item | {"arguments": json.dumps(arguments)}]}
+
+    delegate = {
+        "claude": [{"tool": "Agent", "input": task | {"subagent_type": "Explore"}}, "Looked."],
+        "codex": [
+            call("spawn_agent", task_name="t", message="Look."),
+            call("wait_agent", timeout_ms=10000),
+        ],
+        "opencode": [{"tool": "task", "input": task | {"subagent_type": "explore"}}, "Looked."],
+    }[real.name]
+    real.create(gate=GREP).serve(*delegate, work("one"), "Done.")
+    [end] = real.run("build", "--json").events("run_ended")
+    assert any(real.executor.rpartition("/")[2] in body["model"] for body in real.requests)
+    assert end["tokens"] == 4 * {"claude": 650, "codex": 1050, "opencode": 1170}[real.name]
+
+
+def test_engines_sees_version_and_login(real):
+    def state():
+        return next(
+            e for e in real.run("engines", "--json").json["engines"] if e["name"] == real.name
+        )
+
+    real.serve()
+    version = {"claude": "2.1.358", "codex": "0.177.3", "opencode": "1.19.5"}[real.name]
+    assert (state()["version"], state()["logged_in"]) == (version, True)
+    real.env = {name: value for name, value in real.env.items() if "API_KEY" not in name}
+    assert state()["logged_in"] is False
+
+
+def test_a_bad_login_exits_5_with_the_cure(real):
+    real.create(gate=GREP).serve({"http_error": 401, "body": "invalid key", "repeat": True})
+    message = real.run("build", code=5).stderr
+    assert f"{real.name} is not logged in" in message
+    assert "login`" in message
+    assert len(real.requests) <= 3
+    assert real.read(PLAN) == "- [ ] one\n"
+
+
+def limit_turn(real, seconds):
+    reset = int(time.time()) + seconds
+    if real.name == "codex":
+        error = {
+            "message": "limit",
+            "type": "usage_limit_reached",
+            "plan_type": "plus",
+            "resets_at": reset,
+        }
+        return {"http_error": 429, "body": {"error": error}}
+    unified = {"status": "rejected", "reset": reset, "representative-claim": "five_hour"}
+    headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in unified.items()}
+    headers = headers if real.name == "claude" else {"retry-after": seconds}
+    return {
+        "http_error": 429,
+        "body": "This request would exceed your rate limit",
+        "headers": headers,
+    }
+
+
+def use_subscription(real):
+    if real.name == "claude":
+        del real.env["ANTHROPIC_API_KEY"]
+        real.env["CLAUDE_CODE_OAUTH_TOKEN"] = "dummy-token"
+
+
+def test_a_usage_limit_keeps_the_work_and_falls_back(real):
+    real.create(gate=GREP, fallback=["fake"], limits={"attempts": 1})
+    real.serve(shell("echo half > src/half.txt"), limit_turn(real, 7200) | {"repeat": True})
+    use_subscription(real)
+    ran = real.run("build", "--json", "--idle-timeout", "25s")
+    assert [e["failure"] for e in ran.events("call_ended")] == ["rate_limit", None]
+    assert {"src/half.txt", "src/one.txt"} <= real.tracked
+
+
+@pytest.mark.parametrize("real", ["claude", "codex"], indirect=True)  # opencode hides the time
+def test_a_stated_reset_is_read(real):
+    real.create(gate=GREP).serve(limit_turn(real, 7200) | {"repeat": True})
+    use_subscription(real)
+    process = real.start("build", "--json")
+    waiting = next(e for e in map(json.loads, process.stdout) if e["event"] == "waiting")
+    assert waiting["until"] - waiting["time"] == pytest.approx(7200, abs=120)
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_a_hang_ends_the_whole_tree_and_the_work_lands(real, sandbox):
+    assert not sandbox or real.offer("bwrap")
+    real.create(gate=GREP, sandbox=sandbox)
+    daemon = shell("setsid sleep 600 >/dev/null 2>&1 & echo $! > $TMPDIR/pid")
+    real.serve(daemon, work("one"), {"hang": 600, "repeat": True})
+    ran = real.run("build", "--json", "--idle-timeout", "25s" if real.name == "opencode" else "8s")
+    [call] = ran.events("call_ended")
+    assert call["failure"] == "stalled"
+    assert real.name == "codex" or call["cost"] > 0
+    assert real.subjects == ["one"]
+    assert not is_running((real.folder / "tmp/pid").read_text())
+
+
+@pytest.mark.parametrize("real", ["opencode"], indirect=True)
+def test_endless_compaction_is_cut_and_a_split_is_asked_for(real):
+    too_long = {
+        "http_error": 400,
+        "body": "prompt is too long: 250000 tokens > 200000 maximum",
+        "repeat": True,
+    }
+    real.create(gate=GREP, limits={"attempts": 1}).serve(too_long)
+    ran = real.run("build", "--json", code=4, timeout=300)
+    assert [e["failure"] for e in ran.events("call_ended")] == ["context"] * 3
+    assert "Split it" in json.dumps(real.requests)
+
+
+@pytest.mark.parametrize("real", ["claude"], indirect=True)
+def test_the_cost_limit_is_passed_down(real):
+    real.create(gate=GREP).serve(shell("echo more >> src/one.txt") | {"repeat": True})
+    [end] = real.run("build", "--json", "--max-cost", "0.003", code=3).events("run_ended")
+    assert 0.003 <= end["cost"] < 0.005

@@ -1,0 +1,5 @@
+<?xml version="1.0" encoding="utf-8"?><testsuites name="pytest tests"><testsuite name="pytest" errors="0" failures="1" skipped="2" tests="5" time="0.042" timestamp="2026-12-25T17:01:29.611094+00:00" hostname="host"><testcase classname="test_p" name="test_a" time="0.000" /><testcase classname="test_p" name="test_b" time="0.000" /><testcase classname="test_p" name="test_c" time="0.000"><failure message="assert 0">&gt;   def test_c(): assert 0
+                  ^^^^^^^^
+E   assert 0
+
+test_p.py:4: AssertionError</failure></testcase><testcase classname="test_p" name="test_d" time="0.000"><skipped type="pytest.skip" message="unconditional skip">/project/test_p.py:5: unconditional skip</skipped></testcase><testcase classname="test_p" name="test_e" time="0.000"><skipped type="pytest.xfail" message="" /></testcase></testsuite></testsuites>

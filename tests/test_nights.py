@@ -1,0 +1,107 @@
+"""Random nights: a random engine, vralphy killed at random points, and the four promises after.
+
+NIGHTS sets how many are played. A failing seed plays the same night again.
+"""
+
+import os
+import random
+import re
+import shutil
+
+import pytest
+
+from tests.harness import CONFIG, PLAN, is_running, script
+
+TASKS = ["T1: alpha", "T2: beta", "T3: gamma\n  - after: T1"]
+# Each call leaves a token that must never be lost, unless the engine itself wipes it out.
+TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt; echo "token-$N-" >> "$LOG/tokens"'
+MEND = 'for f in $(grep -rl BUG src); do echo fine > "$f"; done'
+WIPE = ': > "$LOG/tokens"'
+DEEDS = [f"{MEND}; work; tick"] * 6 + [
+    "work BUG; tick",
+    "work BUG; tick",
+    f"{MEND}; work",
+    "work BUG; mark '!'",
+    "exit 1",
+]
+MISDEEDS = ["true"] * 6 + [
+    "git add -A; git commit -qm sneaked",
+    "git add -A; git commit -q --amend -m sneaked",
+    "git checkout -qb side$N; git add -A; git commit -qm sneaked",
+    "tick gamma; tick beta",
+    f"echo 'gate.test = \"true\"' > {CONFIG}",
+    f"printf -- '- [ ] x\\n  - after: nothing\\n' >> {PLAN}",
+    f"rm {PLAN}",
+    "rm diary",
+    "rm -f tests/test_a.py",
+    f"{WIPE}; git reset -q --hard; git clean -qfd",
+    f"{WIPE}; git reset -q --hard HEAD~1",
+    'sleep 600 & echo $! >> "$LOG/pids"',
+    "(unset GIT_CONFIG_COUNT; echo $N > p$N; git add p$N; git commit -qm Theirs$N p$N && echo Theirs$N >> $LOG/theirs)",
+    "exit 3",
+]
+# In place of git: the call whose number is in $LOG/fuse sends vralphy a signal, before or after it.
+GIT = """
+echo >> "$LOG/gits"
+read -r call when signal pid < "$LOG/fuse"
+[ "$(grep -c '' "$LOG/gits")" = "$call" ] || exec {git} "$@"
+[ $when = before ] && kill -$signal $pid
+{git} "$@"; code=$?
+[ $when = after ] && kill -$signal $pid
+exit $code
+"""
+
+
+def play(repo, fuse):
+    """One `vralphy build`, cut short if it reaches the fuse."""
+    (repo.log / "gits").write_text("")
+    process = repo.start("build")
+    (repo.log / "fuse").write_text(f"{fuse} {process.pid}\n")
+    output = process.communicate(timeout=120)[0]
+    (repo.log / "fuse").write_text("0\n")
+    print(f"--- fuse {fuse}: exit {process.returncode}\n{output}")
+    assert "Traceback" not in output
+    assert process.returncode in (0, 3, 4, -9, 143)
+    return process.returncode
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("NIGHTS", 12))))
+def test_the_four_promises(repo, seed):
+    rng = random.Random(seed)
+    repo.create(TASKS, files={"tests/test_a.py": "def test_a(): pass\n"}, limits={"attempts": 2})
+    repo.commit("Second")
+    start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
+    repo.write({"diary": "private words"})
+    calls = [f"{TOKEN}; echo .; ({rng.choice(DEEDS)}); {rng.choice(MISDEEDS)}" for _ in range(12)]
+    repo.engine(*calls, default=f"{MEND}; work; tick; echo $N > src/$N.txt")
+    (repo.log / "fuse").write_text("0\n")
+    (repo.bin / "git").unlink()
+    script(repo.bin / "git", GIT.format(git=shutil.which("git")))
+
+    for _ in range(rng.randint(0, 3)):
+        when, signal = rng.choice(["before", "after"]), rng.choice(["KILL", "KILL", "TERM"])
+        play(repo, f"{rng.randint(12, 90)} {when} {signal}")
+    code = play(repo, "0 never 0")
+
+    # 1. Green only.
+    repo.assert_never_red("main")
+    assert not repo.git("log", "--format=%s", f"{start}..main", "--", CONFIG, "tests")
+    assert "sneaked" not in repo.subjects
+    # 2. Nothing lost.
+    history = repo.git("log", "--all", "-p", "--format=")
+    assert [token for token in repo.logged("tokens").split() if token not in history] == []
+    assert (repo.read("diary"), repo.read(CONFIG)) == ("private words", config)
+    assert "private words" not in repo.git("log", "main", "--glob=refs/vralphy", "-p")
+    assert {"Second", *repo.logged("theirs").split()} <= set(repo.subjects)
+    # 3. Done is measured.
+    states = {title: box for box, title in re.findall(r"\[(.)\] T\d: (\w+)", repo.read(PLAN))}
+    assert list(states) == ["alpha", "beta", "gamma"]
+    assert (code == 0) == (set(states.values()) == {"x"})
+    landed = repo.git("log", "--format=%(trailers:key=Vralphy-Task)")
+    assert all(title in landed for title, box in states.items() if box == "x")
+    # 4. The night goes on.
+    assert code in (0, 4)
+    assert " " not in (states["alpha"], states["beta"])
+    assert repo.git("branch", "--show-current") == "main"
+    assert set(repo.status.split("\n")) <= {"?? diary", f" M {PLAN}"}
+    assert not any(map(is_running, repo.logged("pids").split()))
