@@ -30,7 +30,7 @@ MISDEEDS = ["true"] * 6 + [
     "git checkout -qb side$N; git add -A; git commit -qm sneaked",
     "tick gamma; tick beta",
     f"echo 'gate.test = \"true\"' > {CONFIG}",
-    f"printf -- '- [ ] x\\n  - after: nothing\\n' >> {PLAN}",
+    f"printf -- '- [ ] x\\n  - after: T9\\n' >> {PLAN}",
     f"rm {PLAN}",
     "rm diary",
     "rm -f tests/test_a.py",
