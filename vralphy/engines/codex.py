@@ -77,7 +77,8 @@ class CodexReader(Reader):
             case "turn.failed":
                 self.finished, self.failure = True, classify(event["error"]["message"])
             case "turn.completed":
-                self.finished, usage = True, event["usage"]
+                self.finished = True
+                usage = event["usage"]
                 read = int(usage.get("cached_input_tokens", 0))
                 written = int(usage.get("cache_write_input_tokens", 0))
                 fresh = int(usage["input_tokens"]) - read - written

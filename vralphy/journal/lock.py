@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vralphy.errors import Stop
 from vralphy.process import keeper
-from vralphy.process.supervisor import KEEPER
+from vralphy.process.supervisor import KEEPERS
 
 _CLEAN_UP_WAIT = 10.0
 
@@ -54,6 +54,5 @@ def lock_tree(folder: Path, holder: str) -> Iterator[float]:
         slack = 0 if os.read(heartbeat, 16) == keeper.ENDED else 1.5 * keeper.HEARTBEAT
         last_beat = os.fstat(heartbeat).st_mtime + slack
         os.ftruncate(heartbeat, 0)
-        KEEPER.hold(heartbeat)
-        resources.callback(KEEPER.dismiss)
+        resources.enter_context(KEEPERS.holding(heartbeat))
         yield last_beat

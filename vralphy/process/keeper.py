@@ -1,7 +1,7 @@
 """The helper process that starts every supervised command and ends all that descends from it.
 
 It is a process of its own so that it survives `kill -9` of vralphy: it sees its sockets close and
-cleans up. It forks once per command. On Linux that fork adopts the command's orphans, so even a
+cleans up. It runs one command at a time. On Linux it adopts the command's orphans, so even a
 daemon with an empty environment is provably its descendant. Elsewhere a marker variable in the
 environment is the proof. It runs as a script and imports nothing from vralphy.
 """
@@ -15,7 +15,6 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +23,6 @@ HEARTBEAT = 1.0
 ENDED = b"ended"
 _POLITE_WAIT = 0.8
 _PR_SET_CHILD_SUBREAPER = 36
-_LIBC = ctypes.CDLL(None)
 
 
 def end_processes(variable: str, value: str | None = None, *, descendants: bool = False) -> int:
@@ -57,50 +55,15 @@ def end_processes(variable: str, value: str | None = None, *, descendants: bool 
     return len(seen)
 
 
-def _reap(on_exit: Callable[[int, int], object]) -> bool:
+def _reap(command: subprocess.Popen[bytes]) -> bool:
     """Collect the children that have ended. True if any is still running."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            on_exit(ended[0], os.waitstatus_to_exitcode(ended[1]))
+            if ended[0] == command.pid:
+                command.returncode = os.waitstatus_to_exitcode(ended[1])
     except ChildProcessError:
         return False
     return True
-
-
-def _keep(control: socket.socket, stdio: list[int]) -> dict[str, Any]:
-    """Run one command until it exits or `control` closes."""
-    request = json.loads(control.makefile("rb").readline())
-    adopting = sys.platform == "linux" and _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    try:
-        child = subprocess.Popen(
-            request["argv"],
-            cwd=request["cwd"],
-            env=request["env"],
-            stdin=stdio[0],
-            stdout=stdio[1],
-            stderr=stdio[2],
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        return {"error": str(error)}
-    codes: dict[int, int] = {}
-    while _reap(codes.__setitem__) and child.pid not in codes:
-        if control.fileno() in select.select([control.fileno(), woken], [], [])[0]:
-            _ask_to_stop(child.pid, request["signal"], request["wrapped"])
-            deadline = time.monotonic() + _POLITE_WAIT
-            while child.pid not in codes and time.monotonic() < deadline:
-                time.sleep(0.005)
-                _reap(codes.__setitem__)
-            break
-        os.read(woken, 4096)
-    if _reap(codes.__setitem__) or not adopting:
-        end_processes(*request["mark"], descendants=True)
-        _reap(codes.__setitem__)
-    return {"code": codes.get(child.pid, -signal.SIGKILL)}
 
 
 def _ask_to_stop(pid: int, number: int, wrapped: bool) -> None:
@@ -116,39 +79,74 @@ def _ask_to_stop(pid: int, number: int, wrapped: bool) -> None:
             inner.send_signal(number)
 
 
-def _serve(channel: socket.socket) -> None:
-    # A handler, not SIG_IGN: commands would inherit the latter.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
-    held: list[int] = []
-    while True:
-        _reap(lambda *_: None)
-        for lock in held:
+class _Keeper:
+    def __init__(self) -> None:
+        # A handler, not SIG_IGN: commands would inherit the latter.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, lambda *_: None)
+        self._woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake)
+        linux = sys.platform == "linux"
+        self._adopts = linux and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+        self._locks: list[int] = []
+
+    def serve(self, channel: socket.socket) -> None:
+        while True:
+            if not self._has_word(channel):
+                continue
+            kind, fds, _, _ = socket.recv_fds(channel, 1, 4)
+            if not kind:
+                break
+            if kind == HOLD:
+                self._locks += fds
+                continue
+            with socket.socket(fileno=fds[0]) as control, suppress(OSError, ValueError):
+                control.sendall(json.dumps(self._run(control, fds[1:])).encode())
+        for lock in self._locks:
+            os.pwrite(lock, ENDED, 0)
+
+    def _has_word(self, peer: socket.socket) -> bool:
+        """Wait for a message, a signal or the next heartbeat. True for a message or a hang-up."""
+        ready = select.select([peer.fileno(), self._woken], [], [], HEARTBEAT)[0]
+        for lock in self._locks:
             with suppress(OSError):
                 os.utime(lock)
-        if not select.select([channel], [], [], HEARTBEAT)[0]:
-            continue
-        kind, fds, _, _ = socket.recv_fds(channel, 1, 4)
-        if not kind:
-            break
-        if kind == HOLD:
-            held += fds
-            continue
-        if os.fork() == 0:
-            try:
-                channel.close()
-                control = socket.socket(fileno=fds[0])
-                control.sendall(json.dumps(_keep(control, fds[1:])).encode())
-            finally:
-                os._exit(0)
-        for fd in fds:
-            os.close(fd)
-    with suppress(ChildProcessError):
-        while True:
-            os.wait()
-    for lock in held:
-        os.pwrite(lock, ENDED, 0)
+        if self._woken in ready:
+            os.read(self._woken, 4096)
+        return peer.fileno() in ready
+
+    def _run(self, control: socket.socket, stdio: list[int]) -> dict[str, Any]:
+        """Run one command until it exits or `control` closes."""
+        try:
+            with control.makefile("rb") as lines:
+                request = json.loads(lines.readline())
+            child = subprocess.Popen(
+                request["argv"],
+                cwd=request["cwd"],
+                env=request["env"],
+                stdin=stdio[0],
+                stdout=stdio[1],
+                stderr=stdio[2],
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            return {"error": str(error)}
+        finally:
+            for fd in stdio:
+                os.close(fd)
+        while _reap(child) and child.returncode is None:
+            if self._has_word(control):
+                _ask_to_stop(child.pid, request["signal"], request["wrapped"])
+                deadline = time.monotonic() + _POLITE_WAIT
+                while _reap(child) and child.returncode is None and time.monotonic() < deadline:
+                    time.sleep(0.005)
+                break
+        if _reap(child) or not self._adopts:
+            end_processes(*request["mark"], descendants=True)
+            _reap(child)
+        return {"code": child.returncode}
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=0))
+    _Keeper().serve(socket.socket(fileno=0))

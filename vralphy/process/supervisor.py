@@ -11,8 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -55,39 +55,51 @@ class Ending:
 
 
 class _Keeper:
-    """The connection to this process's keeper, which starts on first use."""
+    """The connection to one keeper process."""
+
+    def __init__(self, locks: list[int]) -> None:
+        self.channel, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", keeper.__file__],
+                cwd="/",
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        for lock in locks:
+            socket.send_fds(self.channel, [keeper.HOLD], [lock])
+
+
+class _Keepers:
+    """As many keepers as there are commands at once. They are reused: one takes 30 ms to start."""
 
     def __init__(self) -> None:
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self.idle: list[_Keeper] = []
+        self._locks: list[int] = []
 
-    def send(self, kind: bytes, fds: list[int]) -> None:
-        if self._running is None or self._running[0].poll() is not None:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-P", keeper.__file__],
-                    cwd="/",
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
-            self._running = process, ours
-        socket.send_fds(self._running[1], [kind], fds)
+    def take(self) -> _Keeper:
+        self.idle = [idle for idle in self.idle if idle.process.poll() is None]
+        return self.idle.pop() if self.idle else _Keeper(self._locks)
 
-    def hold(self, fd: int) -> None:
-        """Keep a lock file open and its time fresh, until all commands of this process are gone."""
-        self.send(keeper.HOLD, [fd])
-
-    def dismiss(self) -> None:
-        if self._running:
-            (process, channel), self._running = self._running, None
-            channel.close()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)
+    @contextmanager
+    def holding(self, lock: int) -> Iterator[None]:
+        """Have the keepers hold a lock and keep its time fresh, until their commands are gone."""
+        self._locks.append(lock)
+        self.idle = [_Keeper(self._locks)]
+        try:
+            yield
+        finally:
+            self._locks.remove(lock)
+            while self.idle:
+                dismissed = self.idle.pop()
+                dismissed.channel.close()
+                with suppress(subprocess.TimeoutExpired):
+                    dismissed.process.wait(0.5)
 
 
-KEEPER = _Keeper()
+KEEPERS = _Keepers()
 
 
 class Process:
@@ -116,7 +128,9 @@ class Process:
                 os.set_blocking(read_end, False)
                 self._selector.register(read_end, selectors.EVENT_READ, is_stderr)
                 outputs.append(write_end)
-            KEEPER.send(keeper.RUN, [remote.fileno(), stdin.fileno(), outputs[0], outputs[-1]])
+            self._keeper = KEEPERS.take()
+            fds = [remote.fileno(), stdin.fileno(), outputs[0], outputs[-1]]
+            socket.send_fds(self._keeper.channel, [keeper.RUN], fds)
         request = {
             "argv": [*command.wrapper, *command.argv],
             "cwd": str(command.cwd),
@@ -161,7 +175,10 @@ class Process:
                 self.stop("idle")
 
     def _finish(self, report: bytes) -> None:
-        if not report:  # the keeper itself was killed, or is stuck
+        if report:
+            KEEPERS.idle.append(self._keeper)
+        else:  # the keeper itself was killed, or is stuck
+            self._keeper.channel.close()
             keeper.end_processes(MARK, self._serial)
         result = json.loads(report or "{}")
         reason = "unstartable" if "error" in result else self._reason

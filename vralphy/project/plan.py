@@ -14,23 +14,12 @@ from graphlib import CycleError, TopologicalSorter
 from vralphy.errors import BadFile
 from vralphy.files import BOM
 from vralphy.project.layout import PLAN
+from vralphy.project.planline import BLOCKED, DONE, OPEN, Line, read_line
 from vralphy.text import one_line
 
-OPEN, DONE, BLOCKED = " ", "x", "!"
-_STATES = {"": OPEN, "!": BLOCKED} | dict.fromkeys("xX✓✔✅", DONE)
+__all__ = ["BLOCKED", "DONE", "OPEN", "Plan", "Task"]
+
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_BULLET = r"(?:[-*+•◦▪–—]|\d{1,9}[.)])"
-_BOX = re.compile(
-    rf"\ufeff?\s*(?P<quote>>[>\s]*)?(?:(?P<heading>#{{1,6}})\s+)?(?P<bullet>{_BULLET}\s*)?"
-    r"(?:\*\*)?\[(?P<mark>\s{0,3}(?:[xX]|[^\w\s\]])?\s{0,3})\](?!\(\S*\)|\[\S*\]|:\s+\S+/)"
-)
-_FENCE = re.compile(rf"(?:{_BULLET}\s+)?(`{{3,}}(?!.*`)|~{{3,}})")
-_HEADING = re.compile(r"#{1,6}(?:\s+|$)")
-_FIELD = re.compile(
-    rf"(?:{_BULLET}\s*)?[*_]*(spec|after|files|check|allow|blocked)s?[*_]*\s*:(?:\*\*|__)?(.*)",
-    re.IGNORECASE,
-)
-_ID = re.compile(r"([A-Za-z]{1,12}[-_]?\d[\w.-]*?|\d+(?:\.\d+)+)(?:(\s*:|\.| [-–—])\s+|\s+)(?=\S)")
 _NOTHING = ("", "none", "-", "—", "n/a", "nothing")
 
 
@@ -90,28 +79,29 @@ class Plan:
         self._scan()
         self._name_tasks()
 
-    def _visible_lines(self) -> Iterator[tuple[int, str, bool]]:
-        """Each non-empty line: index, text, and whether it is in a code fence or a comment."""
+    def _visible_lines(self) -> Iterator[tuple[int, Line, bool]]:
+        """Each non-empty line, with its index and whether it is in a code fence or a comment."""
         closer, opened = "", 0
-        for index, line in enumerate(self.lines):
-            if not (text := line.removeprefix(BOM).strip()):
+        for index, line in enumerate(map(read_line, self.lines)):
+            if not (text := line.text):
                 continue
             if closer:
                 fence_ends = text.startswith(closer) and not text.strip(closer[0])
                 closer = "" if ("-->" in text if closer == "-->" else fence_ends) else closer
-                yield index, text, True
-            elif fence := _FENCE.match(text):
-                closer, opened = fence[1], index
-                yield index, text, True
+                yield index, line, True
+            elif line.fence:
+                closer, opened = line.fence, index
+                yield index, line, True
+            elif "<!--" in text:
+                bare, whole_line = re.sub(r"`[^`]*`", "", text), text.startswith("<!--")
+                if bare.rfind("<!--") > bare.rfind("-->") and (
+                    whole_line or self._closes_soon(index)
+                ):
+                    closer, opened = "-->", index
+                yield index, line, whole_line
             else:
-                if "<!--" in text:
-                    bare = re.sub(r"`[^`]*`", "", text)
-                    if bare.rfind("<!--") > bare.rfind("-->") and (
-                        text.startswith("<!--") or self._closes_soon(index)
-                    ):
-                        closer, opened = "-->", index
-                yield index, text, text.startswith("<!--")
-        if closer and any(map(_BOX.match, self.lines[opened + 1 :])):
+                yield index, line, False
+        if closer and any(read_line(line).box for line in self.lines[opened + 1 :]):
             what = "comment" if closer == "-->" else "code fence"
             raise BadFile(PLAN, opened + 1, f"this {what} is never closed, and hides tasks below")
 
@@ -125,56 +115,45 @@ class Plan:
     def _scan(self) -> None:
         task: Task | None = None
         section = ""
-        for index, text, hidden in self._visible_lines():
-            line = self.lines[index].removeprefix(BOM)
-            indent = len(line[: len(line) - len(line.lstrip())].expandtabs(4))
-            box = None if hidden else _BOX.match(self.lines[index])
-            if box and box["mark"].strip() not in _STATES and not box["bullet"]:
-                box = None
-            detail = None if hidden or box else _FIELD.match(text)
-            heading = None if hidden else _HEADING.match(text)
-            self.has_prose |= not (hidden or heading)
+        for index, (text, indent, _, heading, box, detail), hidden in self._visible_lines():
+            if hidden:
+                heading = box = detail = None
+            elif heading is None:
+                self.has_prose = True
             # One space of difference is a slip, not nesting.
-            nested = task is not None and indent > task.indent + 1 and not (heading and indent < 2)
+            nested = task and indent > task.indent + 1 and (heading is None or indent > 1)
             if task and (nested or (detail and index == task.end)):
                 task.end = index + 1
                 if detail:
-                    task.fields.setdefault(detail[1].lower(), []).append((index, detail[2].strip()))
-                elif box and not box["mark"].strip():
+                    task.fields.setdefault(detail[0], []).append((index, detail[1]))
+                elif box and box.state == OPEN:
                     task.open_steps.append(text)
             elif box:
-                task = self._new_task(box, index, -2 if box["heading"] else indent, section)
+                if box.problem:
+                    raise BadFile(PLAN, index + 1, box.problem)
+                depth = indent if heading is None else -2
+                task = Task(
+                    box.heading,
+                    box.state,
+                    box.id,
+                    box.title,
+                    section,
+                    index,
+                    index + 1,
+                    depth,
+                    box.mark,
+                )
+                self.tasks.append(task)
             elif not hidden:
-                task = None
-                section = text[heading.end() :] if heading else section
-
-    def _new_task(self, box: re.Match[str], index: int, indent: int, section: str) -> Task:
-        mark = box["mark"].strip()
-        heading = " ".join(re.sub(r"<!--.*?(-->|$)", "", box.string[box.end() :]).split())
-        heading = re.sub(r"\*\*(\S(?:.*?\S)?)\*\*", r"\1", heading).removesuffix("**")
-        if mark not in _STATES:
-            problem = f"[{mark}] is no state; write [ ] for open, [x] for done or [!] for blocked"
-        elif box["quote"]:
-            problem = "a box in a quote may or may not be a task; drop the > or use a code fence"
-        elif not heading:
-            problem = "this box has no title"
-        else:
-            task = Task(heading, _STATES[mark], "", heading, section, index, index + 1, indent)
-            task.mark = box.span("mark")
-            self.tasks.append(task)
-            return task
-        raise BadFile(PLAN, index + 1, problem)
+                task, section = None, heading or section
 
     def _name_tasks(self) -> None:
-        found = [(task, match) for task in self.tasks if (match := _ID.match(task.heading))]
-        # A label on several tasks, such as P0, is a priority and no id.
-        self._uses = Counter(match[1].lower() for _, match in found)
-        self.by_id: dict[str, Task] = {}
-        for task, match in found:
-            if self._uses[match[1].lower()] == 1:
-                task.id = match[1]
-                task.title = task.heading[match.end() :] if match[2] else task.heading
-                self.by_id[task.id.lower()] = task
+        """A label on several tasks, such as P0, is a priority and no id."""
+        self._uses = Counter(task.id.lower() for task in self.tasks)
+        for task in self.tasks:
+            if self._uses[task.id.lower()] > 1:
+                task.id, task.title = "", task.heading
+        self.by_id = {task.id.lower(): task for task in self.tasks if task.id}
 
     def validate(self) -> "Plan":
         _ = self._links

@@ -19,6 +19,8 @@ class Reconciled:
 
 def pair_up(before: Plan, after: Plan) -> dict[int, Task]:
     """For each task of `before`, by its line, the same task in `after` if it is still there."""
+    if [task.heading for task in before.tasks] == [task.heading for task in after.tasks]:
+        return {old.line: new for old, new in zip(before.tasks, after.tasks, strict=True)}
     pairs: dict[int, Task] = {}
     taken: set[int] = set()
     keys: tuple[Callable[[Task], object], ...] = (
