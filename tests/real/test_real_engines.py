@@ -29,7 +29,7 @@ def test_init_plan_and_build_with_a_red_first_attempt(real, sandbox):
     real.commit("Start")
     remote = real.add_remote()
     real.serve(shell(f"echo '- Test: `sh t.sh`' > {GUIDE}"), "Written.")
-    assert "the gate is green" in real.run("init").stdout
+    assert "The gate is green" in real.run("init").stdout
     real.serve(shell(f"printf -- '- [ ] T1: one\\n- [ ] T2: two\\n' > {PLAN}"), "Planned.", "Fine.")
     real.run("plan")
     real.serve(

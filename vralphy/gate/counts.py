@@ -49,7 +49,7 @@ _FORMS: dict[str, Callable[[str], Counts]] = {
     r"(?:OK|FAILED) \(([\w=, ]+)\)": _unittest_result,
     r"Tests: +(\d.*), \d+ total": _tally,  # jest
     r" +Tests +(\d.*) \(\d+\)": _tally,  # vitest
-    r"[#ℹ] (?:pass|fail) (\d{1,12})": lambda n: Counts(int(n)),  # node:test, tape
+    r"[#ℹ] (?:pass|fail) +(\d{1,12})": lambda n: Counts(int(n)),  # node:test, tape
     r"[#ℹ] (?:skipped|todo) (\d{1,12})": lambda n: Counts(0, int(n)),
     r" +(\d{1,12}) (?:passing \(\w+\)|failing)": lambda n: Counts(int(n)),  # mocha
     r" +(\d{1,12}) pending": lambda n: Counts(0, int(n)),

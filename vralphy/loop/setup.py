@@ -16,6 +16,8 @@ from vralphy.project.scaffold import starter_files
 from vralphy.repo.saves import Saves
 from vralphy.text import listing
 
+_GREEN = "the gate is green"
+_EMPTY = "the project is empty, so its first task will supply the gate"
 _MISSING = re.compile(r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^'.][^']*)'")
 
 
@@ -50,7 +52,8 @@ async def init(run: Run, use_engine: bool) -> str:
     state = await _set_up_gate(run, facts)
     has_specs = bool(run.briefing.specs.all)
     step = "" if has_specs else f"write a spec in {SPECS}/ (`vralphy spec` helps), then "
-    return f"{state}\nNext: {step}run `vralphy plan`, then `vralphy build`"
+    mend = "" if state in (_GREEN, _EMPTY) else "see to that and run `vralphy init` again; then "
+    return f"{state}\nNext: {mend}{step}run `vralphy plan`, then `vralphy build`"
 
 
 async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
@@ -100,10 +103,10 @@ async def _set_up_gate(run: Run, facts: Facts) -> str:
         except Stop as problem:
             return f"no gate is pinned yet: {problem}"
     if not outcomes:
-        return "the project is empty, so its first task will supply the gate"
+        return _EMPTY
     if red := [outcome for outcome in outcomes if not outcome.green]:
         return _explain(red[0], facts)
-    return "the gate is green"
+    return _GREEN
 
 
 def _explain(red: Outcome, facts: Facts) -> str:

@@ -19,13 +19,13 @@ _PACKAGE = Path(__file__).parent.parent
 PACKAGED = next(p for p in (_PACKAGE / "prompts", _PACKAGE.parent / "prompts") if p.is_dir())
 
 _SHELL_STYLE = ("model", "executor", "engine", "skillsDir", "agentsDir")
-_COMMON = {*_SHELL_STYLE, "guide", "gate", "spec_index"}
-_TASK = {"task", "specs", "plan_path"}
+_COMMON = {*_SHELL_STYLE, "guide", "gate", "plan_path", "spec_index"}
+_TASK = {"task", "specs"}
 VARIABLES = {
     "build.md": _COMMON | _TASK,
     "fix.md": _COMMON | _TASK | {"failure"},
     "confirm.md": _COMMON | _TASK,
-    "plan.md": _COMMON | {"plan_path", "error", "pass_number"},
+    "plan.md": _COMMON | {"error", "pass_number"},
     "spec.md": _COMMON | {"topic", "path", "description"},
     "init.md": _COMMON | {"facts"},
 }

@@ -118,9 +118,11 @@ class LineView:
             say(f"\n{summary(ended)}", bold=True)
             for task in ended.blocked[:20]:
                 say(f"  blocked: {task}", fg="yellow")
-        elif self._worked:
+        elif self._worked and ended.tokens:
             say(f"\n{spending(ended.tokens, ended.cost, ended.cost_complete)}")
-        if ended.code == Exit.DONE:
+        if ended.code == Exit.DONE and self._command == "init":
+            say(f"\n{ended.reason[:1].upper()}{ended.reason[1:]}", bold=True)
+        elif ended.code == Exit.DONE:
             say(f"Done: {ended.reason}", fg="green")
         elif ended.code in (Exit.ERROR, Exit.NO_ENGINE):
             say(f"vralphy: {ended.reason}", error=True, fg="red")
