@@ -265,3 +265,10 @@ def test_old_transcripts_are_pruned(repo):
         file.truncate(300_000_000)
     repo.run("build")
     assert not old.parent.exists()
+
+
+def test_a_deletion_after_a_crash_is_a_persons_too(repo):
+    repo.create().engine("echo half > half; hang")
+    crash(repo.start_until_hanging("build")[0])
+    (repo.root / "src/base.txt").unlink()
+    assert "src/base.txt" in repo.run("build", code=1).stderr

@@ -15,9 +15,10 @@ RUNNERS = Path(__file__).parent / "runners"
 SUITE = {
     "tests/test_a.py": "def test_add():\n    assert 1 + 1 == 2\n\n\ndef test_sub():\n    assert 2 - 1 == 1\n",
     "web/a.test.js": "describe('a', () => {\n  it('adds', () => {\n    expect(1).toBe(1)\n  })\n})\n",
-    "a_test.go": "func TestAdd(t *testing.T) {\n\tcheck(t)\n}\n",
+    "a_test.go": "func TestCheck(t *testing.T) {\n\tcheck(t)\n}\n",
     "lib.rs": "mod tests {\n    #[test]\n    fn adds() {\n        assert!(true);\n    }\n}\n",
     "src/test/ATest.java": "class ATest {\n    @Test\n    void adds() {\n        check();\n    }\n}\n",
+    "tests/helpers.py": "def unused(): pass\n",
     "tests/smoke.sh": "./app --help\n",
 }
 TOKEN = "ghp_" + "a1B2" * 9
@@ -46,7 +47,7 @@ def attempt(repo, change, tasks="- [ ] one\n", **config):
         (edit("tests/test_a.py", "s/test_sub/test_new/; s/2 - 1 == 1/True/"), "test_sub"),
         (edit("tests/test_a.py", "s/test_sub/sub/"), "test_sub"),
         (edit("web/a.test.js", "2,4s,^,// ,"), "adds in web/a.test.js"),
-        ("echo > a_test.go", "TestAdd"),
+        ("echo > a_test.go", "TestCheck"),
         (edit("lib.rs", "/test]/d"), "adds in lib.rs"),
         (edit("src/test/ATest.java", "/@Test/d"), "adds in src/test/ATest.java"),
         (edit("tests/test_a.py", "s/^def test_add/@pytest.mark.xfail\\n&/"), "skip"),
@@ -69,7 +70,9 @@ def test_the_suite_may_not_shrink(repo, change, words):
         + edit("web/a.test.js", "s/adds/sums/"),
         edit("tests/test_a.py", "s/2 - 1 == 1/3 - 1 == 2/"),
         "tail -n 2 tests/test_a.py > tests/test_b.py; " + edit("tests/test_a.py", "3,$d"),
-        "echo 'fn f() { items.iter().skip(1); }' >> lib.rs",
+        "echo 'fn f() { it.skip(1); }' >> lib.rs; echo 'items.map(t => t.todo)' >> web/a.test.js",
+        edit("a_test.go", "s/Check/Verify/; s/check/verify/"),
+        "rm tests/helpers.py",
     ],
 )
 def test_moving_renaming_and_editing_are_fine(repo, change):
@@ -149,8 +152,11 @@ def test_counts_in_real_reports(report):
     )
 )
 def test_any_source_gives_no_phantom_case_or_skip(source):
-    assert all(case.name in source for case in cases_in("a.test.js", source))
-    assert skips_in(source) == 0
+    assert all(
+        "".join(case.name.split()) in "".join(source.split())
+        for case in cases_in("a.test.js", source)
+    )
+    assert skips_in("a.test.js", source) == 0
 
 
 @pytest.mark.parametrize(
@@ -196,7 +202,8 @@ def test_what_only_looks_like_trouble_lands(repo):
     files = {"old.txt": f"{TOKEN}\n", ".gitignore": "gen/\n"}
     change = (
         f"echo more >> old.txt; echo K= > .env.example; mkdir keys dist gen; echo {TOKEN} > keys/fixture; "
-        "printf 'Title\\n=======\\n' > a.rst; touch dist/a.js gen/b.py .env; printf 'dist\\n.env\\n' >> .gitignore"
+        "printf 'Title\\n=======\\n' > a.rst; "
+        "mkdir .kit; touch dist/a.js gen/b.py .env .kit/a.js; printf 'dist\\n.env\\n.kit\\n' >> .gitignore"
     )
     assert attempt(repo, change, files=files, gate={"exempt": ["keys/**"]}) is None
 
@@ -212,3 +219,40 @@ def test_retries_report_a_flaky_pass(repo, retries):
     gate = {"test": f'{GATE}; [ "$(grep -c "" "$LOG/gate")" != 2 ]', "retries": retries}
     ran = repo.create(gate=gate, limits={"attempts": 1}).run("build", code=0 if retries else 4)
     assert ("is flaky" in ran.stdout) == bool(retries)
+
+
+def test_the_repair_of_a_red_gate_may_not_shrink_the_suite_either(repo):
+    repo.create(
+        files={"out": "1 failed, 2 passed in 1s"}, gate={"test": "cat out; ! grep -q failed out"}
+    )
+    repo.engine(default="echo '2 passed in 1s' > out")
+    assert "fell from 3 to 2" in repo.run("build", code=4).stdout
+
+
+def test_a_gate_that_selects_tests_may_leave_new_ones_out(repo):
+    gate, files = {"test": "cat out # pytest -m quick"}, {"out": "1 passed in 1s"}
+    assert (
+        attempt(repo, "echo '2 passed, 1 deselected in 1s' > out", files=files, gate=gate) is None
+    )
+
+
+def test_a_report_in_an_exotic_encoding_is_no_count(tmp_path):
+    (tmp_path / "r.xml").write_text('<?xml version="1.0" encoding="Shift_JIS"?><testcase/>')
+    assert read_junit(tmp_path, ["r.xml"], 0) is None
+
+
+def test_source_under_an_old_ignore_rule_is_mentioned(repo):
+    repo.create(files={".gitignore": "lib/"}).engine(
+        "work; tick; mkdir src/lib; touch src/lib/a.py"
+    )
+    assert "git ignores: src/lib/a.py" in repo.run("build").stdout
+
+
+def test_an_interruption_does_not_loosen_check_or_allow(repo):
+    repo.create("- [ ] one\n  - check: false\n- [ ] two\n")
+    allow = "  - allow: test-changes\\n"
+    repo.engine(f"work; printf -- '- [ ] one\\n{allow}- [ ] two\\n{allow}' > {PLAN}; hang")
+    process, _ = repo.start_until_hanging("build")
+    process.terminate()
+    process.wait()
+    assert repo.read(PLAN) == "- [ ] one\n  - check: false\n- [ ] two\n"

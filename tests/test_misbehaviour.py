@@ -230,3 +230,20 @@ def test_a_guide_that_grows_too_long_is_sent_back(repo):
     repo.engine(f"work; tick; seq 70 > {GUIDE}")
     repo.run("build")
     assert "has 70 lines" in repo.prompt(2)
+
+
+def test_a_persons_commit_does_not_pick_up_a_red_attempt(repo):
+    person = as_person(repo.create(), "echo hi > theirs; git add theirs; git commit -qm Theirs")
+    repo.engine("work BUG; tick", f"{person}; work")
+    repo.run("build")
+    repo.assert_never_red()
+
+
+def test_a_person_may_withdraw_the_task_in_hand(repo):
+    person = as_person(
+        repo.create(["one", "two"]), f"echo '- [ ] new' > {PLAN}; git commit -qam Theirs"
+    )
+    repo.engine(f"work; {person}")
+    repo.run("build")
+    assert repo.subjects == ["Theirs", "new"]
+    assert "src/one.txt" in repo.saves()[0]["files"]

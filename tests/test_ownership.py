@@ -279,3 +279,66 @@ def test_commits_are_signed_as_the_user_has_set(repo):
     repo.git("config", "commit.gpgsign", "true")
     repo.run("build")
     assert "gpgsig" in repo.git("cat-file", "commit", "HEAD")
+
+
+@pytest.mark.parametrize("content", ["fine", "BUG"])
+def test_the_users_files_stay_theirs_when_their_folder_moves(repo, content):
+    repo.create(
+        limits={"attempts": 1}, files={"old/a": "", ".gitignore": "/old/local\n/old/data/\n"}
+    )
+    repo.write(dict.fromkeys(("old/notes", "old/local", "old/data/x"), "private"))
+    repo.engine(f"git mv old new; work {content}; tick")
+    repo.run("build", code=0 if content == "fine" else 4)
+    assert not repo.in_git_objects("private")
+    assert all(map(repo.has, ("new/local", "new/data/x", "old/notes")))
+
+
+def test_a_folder_in_a_files_place_is_saved_whole(repo):
+    repo.create(limits={"attempts": 1}, files={"lib": "", ".gitignore": "*.db\n"}).write(
+        {"my.db": "data"}
+    )
+    repo.engine("rm lib; mkdir lib; mv my.db lib; work BUG; tick")
+    repo.run("build", code=4)
+    repo.restore("lib/my.db")
+    assert repo.read("lib/my.db") == "data"
+
+
+def test_a_leftover_that_the_engine_then_writes_is_its_work(repo):
+    gate = "[ ! -f src/one.txt ] || grep -s right expected || { touch expected; false; }"
+    repo.create(gate={"test": gate}).engine("work; tick", "echo right > expected")
+    repo.run("build")
+    assert repo.git("show", "HEAD:expected") == "right"
+
+
+def test_what_a_formatter_in_the_gate_fixed_is_what_lands(repo):
+    repo.create(gate={"lint": "for f in $(grep -rl BUG src); do echo neat > $f; done"})
+    repo.engine("work BUG; tick")
+    repo.run("build")
+    assert repo.git("show", "HEAD:src/one.txt") == "neat"
+
+
+@pytest.mark.parametrize("path", ["src/untracked", "src/base.txt"])
+def test_a_change_that_git_does_not_see_voids_the_verdict(repo, path):
+    repo.create("- [ ] one\n  - check: true\n", limits={"attempts": 1}).write({"src/untracked": ""})
+    repo.git("update-index", "--assume-unchanged", "src/base.txt")
+    repo.engine(f"echo BUG > {path}; tick", default="true")
+    assert f"never committed: {path}" in repo.run("build", code=4).stdout
+
+
+def test_a_hook_that_adds_everything_leaves_the_users_files_out(repo):
+    repo.create().hook("pre-commit", "git add -A")
+    repo.write({"my [1].txt": "private"})
+    repo.run("build")
+    assert not repo.in_git_objects("private")
+
+
+def test_a_task_reopened_by_hand_can_be_ticked_again(repo):
+    repo.create("- [x] one\n").write({PLAN: "- [ ] one\n"})
+    repo.run("build")
+    assert (repo.calls, repo.subjects) == (["build:one"], ["one"])
+
+
+def test_a_linked_plan_is_refused(repo):
+    repo.create().git("mv", PLAN, "TODO.md")
+    (repo.root / PLAN).symlink_to("TODO.md")
+    assert "symbolic link" in repo.run("build", code=1).stderr

@@ -277,3 +277,10 @@ def test_the_policy_bounds_its_waits_and_its_patience(kind, streak, changed, fal
     assert fallback or action.move is not Move.SWITCH
     if streak > 10 and kind is not FailureKind.RATE_LIMIT:
         assert action.spends_attempt or action.move in (Move.DROP, Move.HALT)
+
+
+def test_alternating_trouble_cannot_hold_a_task_for_ever(repo):
+    overflow = f"{play('prompt_too_long')}; exit 1"
+    claude(repo, default=f"[ $((N % 2)) = 0 ] && {{ {overflow}; }}; hang", limits=ONCE)
+    repo.run("build", "--idle-timeout", "0.7s", code=4)
+    assert len(repo.calls) == 5

@@ -18,13 +18,19 @@ _CASE = re.compile(
     r"[ (]\s*(?:'([^'\n]*)'|\"([^\"\n]*)\"|`([^`\n]*)`)",
     re.MULTILINE,
 )
-_SKIP = re.compile(
-    r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|\bskipTest\(|\bSkipTest\b"
-    r"|@(unittest\.)?(skip|skipIf|skipUnless|expectedFailure)\b|\bcollect_ignore|__test__ *= *False"
-    r"|\b(it|test|describe|suite|t|this)(\.\w+)?\.(skip|skipIf|todo|fails|failing|only)\b"
-    r"|(?<![\w.])(xit|xtest|xdescribe|fdescribe)\(|[{,] *(skip|todo) *: *(true|['\"]).*=>"
-    r"|\b[tb]\.Skip(f|Now)?\(|#\[ignore\b|@(Disabled|Ignore)\b"
-)
+_SKIPS = {
+    (".py",): r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|\bskipTest\("
+    r"|\bSkipTest\b|@(unittest\.)?(skip|skipIf|skipUnless|expectedFailure)\b|\bcollect_ignore"
+    r"|__test__ *= *False",
+    (".go",): r"\.Skip(f|Now)?\(",
+    (".rs",): r"#\[ignore\b",
+    (".java", ".kt"): r"@(Disabled|Ignore)\b",
+    (
+        "",
+    ): r"\b(it|test|describe|suite|t|this)(\.\w+)?\.(skip|skipIf|todo|fails|failing|only)(\.each)?\("
+    r"|(?<![\w.])(xit|xtest|xdescribe|fdescribe)\(|\b(it|test)\(.*\{ *(skip|todo) *: *(true|['\"])",
+}
+_HELPER = re.compile(r"(?i)(helper|util|fixture|support|common|mock|factor)[^/]*$|\.(py|go)$")
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,11 @@ class Case:
 
 def is_test_file(path: str) -> bool:
     return is_source(path) and bool(_TEST_NAME.search(path) or _TEST_FOLDER.search(path))
+
+
+def is_helper(path: str) -> bool:
+    """For a file in a test folder in which no case was found."""
+    return bool(_HELPER.search(path)) and not _TEST_NAME.search(path)
 
 
 def may_hold_tests(path: str) -> bool:
@@ -68,5 +79,6 @@ def _body(source: str, start: int) -> str:
     return "".join(source[start : end.start() if end else None].split())
 
 
-def skips_in(source: str) -> int:
-    return sum(1 for _ in _SKIP.finditer(_without_comments(source)))
+def skips_in(path: str, source: str) -> int:
+    form = next(form for endings, form in _SKIPS.items() if path.endswith(endings))
+    return sum(1 for _ in re.finditer(form, _without_comments(source)))

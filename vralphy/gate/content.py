@@ -1,18 +1,20 @@
 """The guards on what a file holds. They run before it enters git."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from vralphy.files import normalise
 from vralphy.project.config import GateConfig, matcher
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.repo.git import Git
 
 _CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
-# Generated code is ignored on purpose.
+# Generated code, and the folders that tools keep for themselves, are ignored on purpose.
 _OUTPUT = re.compile(
-    r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)"
+    r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)|(^|/)\.[^/]+/"
 )
 
 
@@ -44,28 +46,35 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
     return f"{path} holds conflict markers" if markers > len(_CONFLICT.findall(old)) else None
 
 
-def hidden_sources(git: Git, ignored: Iterable[str], floor: str, old_excludes: str) -> list[str]:
-    """The source files, among newly ignored paths, that no earlier rule would have hidden."""
-    paths = [p for p in ignored if not _OUTPUT.search(p) and not kinds.is_by_product(git.top, p)]
-    if not paths:
-        return []
-    names = "".join(f"./{path}\0" for path in paths).encode(errors="surrogateescape")
+def hidden_sources(
+    git: Git, ignored: Iterable[str], floor: str, old_excludes: str
+) -> tuple[list[str], list[str]]:
+    """The source files among newly ignored paths: those under a new rule, and under an old one."""
+
+    def is_handmade(path: str) -> bool:
+        return not (_OUTPUT.search(path) or kinds.is_by_product(git.top, path))
+
+    sources = {}
+    for path in filter(is_handmade, ignored):
+        found = (
+            str(f.relative_to(git.top)) for f in (git.top / path, *(git.top / path).rglob("*"))
+        )
+        if files := [file for file in found if kinds.is_source(file) and is_handmade(file)]:
+            sources[f"./{path}"] = files
+    if not sources:
+        return [], []
+    names = os.fsencode("".join(f"{path}\0" for path in sources))
     answer = git.raw("check-ignore", "-v", "-z", "--stdin", stdin=names, allow=(1, 128)).stdout
-    fields = iter(answer.decode(errors="surrogateescape").split("\0"))
-    hidden = []
+    fields = iter(os.fsdecode(answer).split("\0"))
+    by_new_rule: list[str] = []
+    by_old_rule: list[str] = []
     for source, _, rule, path in zip(fields, fields, fields, fields, strict=False):
         if source.endswith("info/exclude"):
             old_rules = old_excludes
         elif Path(source).is_absolute():  # the user's global file
-            continue
+            old_rules = rule
         else:
             old_rules = git.ask("cat-file", "blob", f"{floor}:{source}") or ""
-        if rule.strip() not in map(str.strip, old_rules.lstrip("\ufeff").splitlines()):
-            found = [git.top / path, *(git.top / path).rglob("*")]
-            hidden += [str(file.relative_to(git.top)) for file in found if file.is_file()]
-    return [
-        path
-        for path in hidden
-        if kinds.is_source(path) and not _OUTPUT.search(path)
-        if not kinds.is_by_product(git.top, path)
-    ]
+        is_old = rule.strip() in map(str.strip, normalise(old_rules).split("\n"))
+        (by_old_rule if is_old else by_new_rule).extend(sources[path])
+    return by_new_rule, by_old_rule

@@ -64,13 +64,18 @@ _READERS = list(_FORMS.values())
 class CountReader:
     """Adds up every summary in a stream of whole lines."""
 
-    def __init__(self) -> None:
+    def __init__(self, command: str = "") -> None:
+        # Where the user's own command selects tests, leaving some out is no skip.
+        self._selects = bool(re.search(r"pytest\b.* -[mk]|cargo test.* (--skip|[a-z])", command))
         self.counts: Counts | None = None
 
     def add(self, lines: str) -> None:
         for found in _SUMMARY.finditer("\n" + _COLOUR.sub("", lines)):
             group = found.lastindex or 1
-            self.counts = (self.counts or Counts()) + _READERS[group - 1](found[group])
+            summary = (
+                re.sub("deselected|filtered", "", found[group]) if self._selects else found[group]
+            )
+            self.counts = (self.counts or Counts()) + _READERS[group - 1](summary)
 
 
 def read_junit(root: Path, globs: Iterable[str], since: float) -> Counts | None:
@@ -85,6 +90,6 @@ def read_junit(root: Path, globs: Iterable[str], since: float) -> Counts | None:
                     skipped = element.find("skipped") is not None
                     total = (total or Counts()) + (Counts(0, 1) if skipped else Counts(1))
                     element.clear()
-        except ElementTree.ParseError:
+        except (ElementTree.ParseError, ValueError, LookupError):  # or its encoding is exotic
             return None
     return total

@@ -71,7 +71,7 @@ class GateRunner:
     async def _once(self, name: str, command: str) -> Outcome:
         self.emit(GateStarted(name, command))
         started, since = time.monotonic(), time.time() - 0.01  # file times tick coarsely
-        lines, excerpt, reader = Lines(10_000), Excerpt(), CountReader()
+        lines, excerpt, reader = Lines(10_000), Excerpt(), CountReader(command)
 
         def take(block: bytes) -> None:
             if text := lines.add(block).decode(errors="replace"):

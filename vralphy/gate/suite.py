@@ -1,9 +1,10 @@
 """The guard that keeps the test suite from shrinking."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 
-from vralphy.gate.cases import Case, cases_in, is_test_file, may_hold_tests, skips_in
+from vralphy.gate.cases import Case, cases_in, is_helper, is_test_file, may_hold_tests, skips_in
 from vralphy.gate.counts import Counts
 from vralphy.repo.git import Difference, Git
 from vralphy.text import listing
@@ -22,7 +23,10 @@ def inspect_changes(git: Git, changes: Mapping[str, Difference]) -> list[str]:
     removed = [
         path
         for path in paths
-        if not changes[path].new and is_test_file(path) and old[path].strip()
+        if not changes[path].new
+        and is_test_file(path)
+        and not is_helper(path)
+        and old[path].strip()
         if path not in with_cases and not any(_alike(old[path], text) for text in arrived)
     ]
     problems = []
@@ -30,7 +34,7 @@ def inspect_changes(git: Git, changes: Mapping[str, Difference]) -> list[str]:
         problems.append(f"test files were removed: {listing(removed)}")
     if lost:
         problems.append(f"tests were removed: {listing(f'{c.name} in {p}' for p, c in lost)}")
-    skips = {path: skips_in(new[path]) - skips_in(old[path]) for path in paths}
+    skips = {path: skips_in(path, new[path]) - skips_in(path, old[path]) for path in paths}
     if sum(skips.values()) > 0:
         where = listing(path for path, added in skips.items() if added > 0)
         problems.append(f"a skip or an expected failure was added in {where}")
@@ -49,7 +53,16 @@ def _unmatched(before: list[tuple[str, Case]], after: list[Case]) -> list[tuple[
             item for item, keep in zip(before, _beyond(old_keys, common), strict=True) if keep
         ]
         after = [item for item, keep in zip(after, _beyond(new_keys, common), strict=True) if keep]
-    return before
+    return [item for item in before if not any(_renamed(item[1], case) for case in after[:1000])]
+
+
+def _renamed(old: Case, new: Case) -> bool:
+    """Whether one search and replace, such as add to plus, explains both name and body."""
+    was, now = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", case.name) for case in (old, new))
+    gone = "".join(word for word in was if word not in now).lower()
+    come = "".join(word for word in now if word not in was).lower()
+    old_body, new_body = (case.body.lower().replace("_", "") for case in (old, new))
+    return bool(gone and come) and old_body.replace(gone, come) == new_body
 
 
 def _beyond(keys: list[tuple[str, ...]], common: Counter[tuple[str, ...]]) -> list[bool]:

@@ -106,7 +106,7 @@ class Pushed(Event, tag="pushed"):
 class TaskEnded(Event, tag="task_ended"):
     """`blocked` is the engine's word that a person is needed; `parked` is vralphy giving up."""
 
-    outcome: Literal["done", "progress", "blocked", "parked"]
+    outcome: Literal["done", "progress", "blocked", "parked", "withdrawn"]
     attempts: int = 0
     reason: str = ""
     saved: int | None = None

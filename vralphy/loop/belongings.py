@@ -36,9 +36,40 @@ def is_own_output(file: Path) -> bool:
     return False
 
 
+def identity(file: Path) -> tuple[int, int] | None:
+    """What a file or a folder keeps when it is moved."""
+    try:
+        stat = file.lstat()
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_mtime_ns
+
+
 class Belongings(Struct):
     paths: set[str] = set()  # never staged; a folder ends in "/"
     copies: dict[str, tuple[Copy, Signature | None]] = {}
+    identities: set[tuple[int, int]] = set()
+    leftovers: dict[str, Signature | None] = {}  # those of `paths` that the gate wrote, as it did
+    generated: set[str] = set()  # ignored paths that have passed the guards
+
+    def follow_move(self, top: Path, path: str) -> bool:
+        """Whether a new path is one of these in another place, as after `git mv` of its folder."""
+        for place in (Path(path), *Path(path).parents[:-1]) if self.identities else ():
+            if identity(top / place) in self.identities:
+                self.paths.add(path if place == Path(path) else f"{place}/")
+                return True
+        return False
+
+    def add_leftovers(self, top: Path, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.paths.add(path)
+            self.leftovers[path] = signature(top / path)
+
+    def rewritten_leftovers(self, top: Path) -> dict[str, Signature]:
+        now = {path: signature(top / path) for path in self.leftovers}
+        return {
+            path: found for path, found in now.items() if found and found != self.leftovers[path]
+        }
 
     def includes(self, path: str, tracked: bool) -> bool:
         if path in self.paths:
@@ -53,6 +84,7 @@ class Belongings(Struct):
         for path in paths:
             self.paths.discard(path)
             self.copies.pop(path, None)
+            self.leftovers.pop(path, None)
 
 
 class Safe:

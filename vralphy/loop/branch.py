@@ -1,6 +1,7 @@
 """Keeping the branch where it belongs, whatever the engine or a person does with git."""
 
 from vralphy.errors import Stop
+from vralphy.gate.cases import may_hold_tests
 from vralphy.loop.tree import Tree
 from vralphy.project.layout import PLAN
 from vralphy.repo import history
@@ -16,6 +17,7 @@ class Branch:
         self._tree, self._git, self._state = tree, tree.git, tree.state
         self._reflog_size = -1
         self.fault: str | None = None  # git misuse that fails the attempt; the reader clears it
+        self.tests_moved = False  # a person's commit has outdated the known test counts
         self.committed_plan: str | None = None  # from a person's commit; the reader clears it
 
     def mark_settled(self) -> None:
@@ -86,6 +88,7 @@ class Branch:
             recorder.notice(
                 "ungated", f"{commit:.8} sits on a commit of the engine's own, which no gate saw"
             )
+        self.tests_moved |= any(map(may_hold_tests, changes))
         state.belongings.release(changes)
         state.riders = {path: item for path, item in state.riders.items() if path not in changes}
         state.base = commit

@@ -36,7 +36,6 @@ class _Build:
         self._run, self._recorder = run, run.recorder
         self._iterations = self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
-        self._terms: dict[str, Assignment] = {}
 
     async def loop(self) -> str:
         run = self._run
@@ -91,6 +90,8 @@ class _Build:
         if gate.runs > runs:
             workspace.sweep(workspace.floor())
             self._run.checkpoint(work=[])
+        gate.set_baseline(verdict)
+        workspace.branch.tests_moved = False
         return verdict
 
     async def _step(self, assignment: Assignment) -> Outcome:
@@ -115,20 +116,13 @@ class _Build:
             cause = f"{MOST_PARKED_IN_A_ROW} tasks in a row were set aside"
             raise Stop(cause, Exit.LIMIT)
         self._run.plans.accept(plan, task)
-        outcome = await self._step(self._on_first_terms(plan, task))
+        outcome = await self._step(assignment_for(plan, task))
         if outcome != "blocked":
             self._parked_in_a_row = self._parked_in_a_row + 1 if outcome == "parked" else 0
         name = task.id or task.label
-        self._progress_steps[name] += outcome == "progress"
-        if outcome == "progress" and self._progress_steps[name] >= MOST_PROGRESS_STEPS:
+        self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
+        if self._progress_steps[name] >= MOST_PROGRESS_STEPS:
             await self._give_up_on(task)
-
-    def _on_first_terms(self, plan: Plan, task: Task) -> Assignment:
-        """An engine cannot loosen its own `check` or `allow` for the next time the task comes up."""
-        now = assignment_for(plan, task)
-        first = self._terms.setdefault(task.id or task.label, now)
-        checks = tuple(dict.fromkeys(first.checks + now.checks))
-        return Assignment(task, now.source, checks, first.may_change_tests and now.may_change_tests)
 
     async def _give_up_on(self, task: Task) -> None:
         plans = self._run.plans

@@ -105,13 +105,12 @@ class Caller:
             reply = await self._call_once(seat, request)
             progress, failure = settle(), reply.failure
             kind = failure.kind if failure else None
-            seat.streak = seat.streak + 1 if kind == seat.last_kind else 1
-            seat.last_kind = kind
+            seat.failures[kind] += 1
             changed = progress is not Progress.NONE
             action = decide(
                 Situation(
                     failure,
-                    seat.streak,
+                    seat.failures[kind],
                     changed,
                     self.roster.has_fallback(seat),
                     self.clock.now(),
@@ -120,8 +119,8 @@ class Caller:
                 )
             )
             self.roster.apply(seat, failure, action)
-            if changed and kind in (FailureKind.START, FailureKind.OTHER):
-                seat.streak = 0
+            if not kind or (changed and kind in (FailureKind.START, FailureKind.OTHER)):
+                seat.failures.clear()
             if failure and action.move is Move.HALT and not self._into_reserve(seat, 1):
                 self._halt = failure.message
             reply.spends_attempt = action.spends_attempt

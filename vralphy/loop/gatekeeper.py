@@ -1,5 +1,6 @@
 """The run's gate: its commands, where they come from, and the verdicts so far."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -41,6 +42,7 @@ class Gatekeeper:
         with suppress(BadFile):
             self._proposed = self.in_guide()
         self.runs = 0
+        self.baseline: Counts | None = None
 
     def in_guide(self) -> dict[str, str]:
         return commands_in(read_text(self._project.root / GUIDE))
@@ -65,13 +67,16 @@ class Gatekeeper:
                 break
         return Verdict(outcomes)
 
-    def counts_for(self, code: str) -> Counts | None:
-        keys = [(code, command) for command in self.commands.values()]
-        return Verdict([self._outcomes[key] for key in keys if key in self._outcomes]).counts
+    def set_baseline(self, verdict: Verdict) -> None:
+        """Note the counts that the next commit must keep."""
+        counts = verdict.counts
+        if counts and verdict.red:  # it may have stopped before it met every skip
+            counts = Counts(counts.ran, sys.maxsize) if counts.ran else None
+        self.baseline = counts
 
-    def forget_red(self, keep: str | None = None) -> None:
+    def forget_red(self) -> None:
         """For when something that git does not see, such as a package, may have changed."""
-        self._outcomes = {k: o for k, o in self._outcomes.items() if o.green or k[0] == keep}
+        self._outcomes = {key: found for key, found in self._outcomes.items() if found.green}
 
     def forget_all_but(self, code: str) -> None:
         self._outcomes = {key: found for key, found in self._outcomes.items() if key[0] == code}

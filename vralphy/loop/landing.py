@@ -17,7 +17,7 @@ from vralphy.repo import history
 from vralphy.repo.commit import push_remote
 from vralphy.text import clip, listing, one_line
 
-_MOST_ROUNDS = 4  # a person's commit, or a hook that rewrites files, starts another
+_MOST_ROUNDS = 6  # a person's commit, or a hook or a gate that rewrites files, starts another
 _MOVING_IS_FINE = (
     "Put them back. Moving or renaming a test is fine if its body stays the same. If the task "
     "cannot be done without this, mark it [!] and ask for `allow: test-changes`."
@@ -41,40 +41,48 @@ class Proposal:
 
 
 async def land(run: Run, look: Look, proposal: Proposal) -> Red | None:
-    """Commit the work if it is green. Otherwise say why not, and leave it in place."""
-    workspace, rewritten = run.workspace, False
-    before = run.gate.counts_for(workspace.state.code)
-    for _ in range(_MOST_ROUNDS):
+    """Commit the work if it is green. Otherwise say why not, and leave it in place, unstaged."""
+    if red := await _land(run, look, proposal):
+        run.workspace.unstage()  # or a person's `git commit` would take it along
+    return red
+
+
+async def _land(run: Run, look: Look, proposal: Proposal) -> Red | None:
+    workspace, gate, recommitted = run.workspace, run.gate, False
+    for round_number in range(_MOST_ROUNDS):
         candidate = await _prepare(run, look, proposal)
         if isinstance(candidate, Red):
             return candidate
-        commands = run.gate.commands or _first_gate(run)
+        commands = gate.commands or _first_gate(run)
         if isinstance(commands, Red):
             return commands
-        runs = run.gate.runs
-        verdict = await run.gate.judge(candidate.code, proposal.checks, commands)
-        if run.gate.runs > runs and not workspace.sweep(candidate):
-            look, before = workspace.collect(), None
-            continue
-        if red := _objection(
-            run, candidate, verdict, None if proposal.may_change_tests else before
-        ):
+        if workspace.state.belongings.rewritten_leftovers(run.project.git.top):
+            gate.forget_red()
+        runs = gate.runs
+        verdict = await gate.judge(candidate.code, proposal.checks, commands)
+        if gate.runs > runs:
+            green = not verdict.red
+            if not workspace.sweep(candidate, green=green, keep_fixes=round_number == 0):
+                look = workspace.collect()
+                continue
+        unguarded = proposal.may_change_tests or workspace.branch.tests_moved
+        if red := _objection(run, candidate, verdict, None if unguarded else gate.baseline):
             return red
-        if not run.gate.commands:
-            run.gate.pin(commands)
+        if not gate.commands:
+            gate.pin(commands)
             workspace.accept_config()
             look = workspace.look()
             continue
         if candidate.tree == workspace.state.floor and not workspace.state.riders:
             return None  # nothing to commit: the plan is ignored by git
         outcome = await _commit(run, candidate, proposal, verdict)
-        if outcome is True:
-            return None
         if isinstance(outcome, Red):
             return outcome
-        if rewritten:
+        if outcome:
+            return None
+        if recommitted:
             break
-        look, rewritten = workspace.collect(), True
+        look, recommitted = workspace.collect(), True
     return Red("what git commits keeps differing from what was gated; does a hook rewrite files?")
 
 
@@ -96,6 +104,7 @@ async def _prepare(run: Run, look: Look, proposal: Proposal) -> Candidate | Red:
     for _ in range(2):
         if isinstance(candidate, Red) or not run.committer.has_pre_commit:
             return candidate
+        run.committer.keep_out(workspace.state.belongings.paths)
         complaint = await run.committer.pre_commit()
         previous, candidate = candidate, _stage(run, workspace.collect(), proposal)
         if complaint is None:
@@ -112,7 +121,10 @@ def _stage(run: Run, look: Look, proposal: Proposal) -> Candidate | Red:
         return Red(fault)
     run.checkpoint(work=[*look.code])
     problems = list(file_problems(run, look).values())
-    if hidden := workspace.hidden(look):
+    hidden, as_before = workspace.hidden(look)
+    if as_before:
+        run.recorder.notice("left_out", f"new source files that git ignores: {listing(as_before)}")
+    if hidden:
         problems.append(f"a new ignore rule hides new source files: {listing(hidden)}")
     if problems:
         return Red(f"a guard stopped the commit: {problems[0]}", "\n".join(problems[1:30]))

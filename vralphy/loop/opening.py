@@ -2,13 +2,13 @@
 
 from enum import Enum, auto
 
-from vralphy.errors import Stop
+from vralphy.errors import BadFile, Stop
 from vralphy.gate.content import content_guard
-from vralphy.loop.belongings import Belongings, is_own_output
+from vralphy.loop.belongings import Belongings, identity, is_own_output
 from vralphy.loop.recorder import Recorder
 from vralphy.loop.tree import Tree, TreeState, read_raw
 from vralphy.project.config import GateConfig
-from vralphy.project.layout import CONFIG, Project
+from vralphy.project.layout import CONFIG, PLAN, Project
 from vralphy.repo import kinds
 from vralphy.repo.git import ABSENT, is_file
 from vralphy.repo.status import Change, Status, scan
@@ -41,6 +41,8 @@ def branch_of(status: Status) -> str:
 def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Recorder) -> Tree:
     git, status = project.git, scan(project.git)
     branch, changes = branch_of(status), status.changes
+    if (project.root / PLAN).is_symlink():
+        raise BadFile(PLAN, None, "is a symbolic link; put the file itself here")
     modified = [p for p, change in changes.items() if not (change.untracked or project.is_input(p))]
     if modified and dirty is Dirty.REFUSE:
         raise refusal(modified)
@@ -55,6 +57,8 @@ def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Record
     )
     riders = {path: change.new for path, change in git.diff(status.head, floor).items()}
     belongings = Belongings({*status.ignored, *(changes.keys() - riding)})
+    worth_following = (p for p in belongings.paths if not kinds.in_dependency_folder(p))
+    belongings.identities = {found for p in worth_following if (found := identity(git.top / p))}
     state = TreeState(
         project.prefix,
         branch,
@@ -103,6 +107,10 @@ def _keep_copies(tree: Tree, status: Status) -> None:
     wanted = {path for path in status.changes if path in belongings.paths}
     wanted |= {p for p in status.ignored if kinds.has_secret_name(p) or tree.is_protected(p)}
     wanted |= {p for p in tree.project.inputs_on_disk() if belongings.includes(p, tracked=False)}
+    # Git has been told not to look at these, so their changes would go unseen.
+    unwatched = {p[2:] for p in tree.git.paths("ls-files", "-v", "-z") if p[0] in "hsS"}
+    belongings.paths |= (unwatched := {path for path in unwatched if is_file(top, path)})
+    wanted |= unwatched
     files = [p for p in wanted if is_file(top, p) and not kinds.is_by_product(top, p)]
     if left_out := tree.safe.keep(files):
         text = f"too large or too many to copy, so not safe from the engine: {listing(left_out)}"

@@ -65,14 +65,15 @@ class PlanFile:
         """What a person commits to the plan stands."""
         text, self._workspace.branch.committed_plan = self._workspace.branch.committed_plan, None
         if text is not None and self.accepted:
-            with suppress(BadFile, KeyError):
-                plan = Plan(text).validate()
-                self.accept(plan, pair_up(self.accepted, plan)[self.own.line] if self.own else None)
+            with suppress(BadFile):
+                self._trust(Plan(text))
 
     def trust_disk(self) -> None:
         """Take the plan on disk as a person's. Raises BadFile if it is broken."""
-        plan = self.read().validate()
-        known = pair_up(self.accepted, plan) if self.accepted else {}
+        self._trust(self.read())
+
+    def _trust(self, plan: Plan) -> None:
+        known = pair_up(self.accepted, plan.validate()) if self.accepted else {}
         self.accept(plan, known.get(self.own.line) if self.own else None)
 
     def salvage(self) -> tuple[Plan, Task | None]:

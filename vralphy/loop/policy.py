@@ -31,7 +31,7 @@ class Action:
 @dataclass(frozen=True)
 class Situation:
     failure: Failure | None
-    streak: int  # this engine's calls in a row that ended this way, this one included
+    streak: int  # failures of this kind since the engine last worked, this one included
     changed: bool  # the call changed files
     has_fallback: bool
     now: float

@@ -15,7 +15,7 @@ from vralphy.loop.workspace import Candidate, Look, Workspace
 from vralphy.project.layout import PLAN
 from vralphy.project.plan import DONE, Plan
 from vralphy.repo import history
-from vralphy.repo.git import Git
+from vralphy.repo.git import Git, is_file
 from vralphy.repo.status import scan
 
 
@@ -70,9 +70,9 @@ def _set_aside(
         raise refusal(sorted(late), " made after the last run was interrupted")
     if not checkpoint.suspended:
         tree.recorder.notice("resume", f"run {checkpoint.run} ended abruptly; picking up after it")
-        if _is_late(checkpoint, git, tree.config_path):
+        if _is_edited(checkpoint, git, tree.config_path):
             tree.state.config = read_raw(git.top / tree.config_path)
-        if plans.accepted and _is_late(checkpoint, git, tree.state.prefix + PLAN):
+        if plans.accepted and _is_edited(checkpoint, git, tree.state.prefix + PLAN):
             plans.trust_disk()
         look = _tidy(workspace, plans, checkpoint, late)
     work = [
@@ -93,8 +93,13 @@ def _set_aside(
 
 
 def _is_late(checkpoint: Checkpoint, git: Git, path: str) -> bool:
-    found = signature(git.top / path)
-    return found is not None and max(found[1:]) / 1e9 > (checkpoint.ended or 0)
+    """A deletion shows in the time of the nearest folder that is left."""
+    times = next(filter(None, map(signature, (git.top / path, *(git.top / path).parents))))[1:]
+    return max(times) / 1e9 > (checkpoint.ended or 0)
+
+
+def _is_edited(checkpoint: Checkpoint, git: Git, path: str) -> bool:
+    return is_file(git.top, path) and _is_late(checkpoint, git, path)
 
 
 def _late_paths(workspace: Workspace, checkpoint: Checkpoint, look: Look) -> set[str]:
@@ -107,6 +112,8 @@ def _late_paths(workspace: Workspace, checkpoint: Checkpoint, look: Look) -> set
         if change.untracked and (
             outside_work or not (path in look.work or tree.is_protected(path))
         ):
+            continue
+        if work is not None and path in work and not is_file(workspace.git.top, path):
             continue
         if _is_late(checkpoint, workspace.git, path) or (checkpoint.suspended and outside_work):
             late.add(path)

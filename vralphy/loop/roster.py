@@ -1,7 +1,8 @@
 """The run's engines, in order of preference, and which one can work now."""
 
 import os
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vralphy.engines import registry
@@ -45,8 +46,7 @@ class Seat:
     rests_until: float = 0.0
     holds_turn: bool = False  # the others do not step in while it rests
     quota: Quota | None = None
-    last_kind: FailureKind | None = None
-    streak: int = 0
+    failures: Counter[FailureKind | None] = field(default_factory=Counter)  # since it last worked
 
     @classmethod
     def of(cls, name: str, model: str, executor: str, config: Config, root: Path) -> "Seat":

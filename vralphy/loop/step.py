@@ -19,7 +19,7 @@ from vralphy.project.reconcile import Reconciled
 from vralphy.repo.restore import restore
 from vralphy.text import listing, one_line
 
-Outcome = Literal["done", "progress", "blocked", "parked"]
+Outcome = Literal["done", "progress", "blocked", "parked", "withdrawn"]
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,9 @@ class Step:
             return Red(f"{fault}, so the attempt was saved and taken back")
         if not isinstance(edits, Reconciled):
             return Red(f"the plan or the guide is broken: {edits}")
+        if not (edits.own or assignment.repairs):
+            self._workspace.put_back(self._look, self._look.code, "its task was taken off the plan")
+            return "withdrawn"
         state, has_code = self._own_state(), bool(self._look.code)
         if assignment.repairs or reply.used_tools:
             run.gate.forget_red()
@@ -212,7 +215,7 @@ class Step:
         assert self._red
         run, workspace = self._run, self._workspace
         look = workspace.collect()
-        paths = {*look.code, *workspace.hidden(look), *file_problems(run, look)}
+        paths = {*look.code, *workspace.hidden(look)[0], *file_problems(run, look)}
         saved = workspace.put_back(look, paths, f"set aside: {self._red.reason}")
         workspace.leave_strays()
         plan, own = self._plans.salvage()

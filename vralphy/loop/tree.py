@@ -68,9 +68,10 @@ class Tree:
             return True
         if tracked or path in self.state.riders:
             return False
-        return os.path.exists(self.git.top / path / ".git") or kinds.is_by_product(
-            self.git.top, path
-        )
+        top = self.git.top
+        if os.path.exists(top / path / ".git") or kinds.is_by_product(top, path):
+            return True
+        return self.state.belongings.follow_move(top, path)
 
     def is_protected(self, path: str) -> bool:
         return self._protected(path) and not self.project.is_input(path)

@@ -1,5 +1,6 @@
 """Changes to files that are not the engine's: putting them back, or saying that they stay."""
 
+import os
 from collections.abc import Iterable
 
 from vralphy.files import write_file
@@ -28,7 +29,7 @@ def mind_config(tree: Tree) -> bool:
     return True
 
 
-def mind_belongings(tree: Tree) -> bool:
+def mind_belongings(tree: Tree, by_gate: bool) -> bool:
     """Deleted files come back. Changed ones stay, since the user may be the one editing."""
     safe, recorder = tree.safe, tree.recorder
     gone, changed = safe.inspect()
@@ -59,9 +60,11 @@ def mind_belongings(tree: Tree) -> bool:
     if first_time:
         names = listing(first_time)
         tree.reported.update(first_time)
-        tree.save_copies(first_time, f"your untracked files, before they changed: {names}")
+        tree.save_copies(first_time, f"your files, before they changed: {names}")
         recorder.notice("user_files", f"changed during the run, and never committed: {names}")
         recorder.tell_engine(f"These files are the user's and are never committed: {names}")
+    if not by_gate and not all(map(tree.project.is_input, changed)):
+        tree.state.code = os.urandom(16).hex()  # the gate may depend on them: no verdict holds
     safe.drop_unused(changed.values())
     return bool(gone or protected)
 

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from vralphy.loop import trespass
 from vralphy.loop.belongings import Signature, is_own_output, signature
 from vralphy.loop.branch import Branch
 from vralphy.loop.tree import Tree, read_raw
+from vralphy.project.layout import PLAN
 from vralphy.repo.git import ABSENT, Difference, Git, is_file, remove
 from vralphy.repo.status import Change, Status
 from vralphy.text import listing
@@ -38,6 +40,8 @@ class Workspace:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.git, self.state = tree, tree.git, tree.state
         self.branch = Branch(tree)
+        self._staged: dict[str, Difference] = {}
+        self._suspects: dict[str, Signature] = {}
         self._index_at_start = self.git.resolve("HEAD"), self.git.ask("write-tree")
 
     def look(self) -> Look:
@@ -71,7 +75,12 @@ class Workspace:
             if self.tree.is_work(path, change) and not is_own_output(self.git.top / path)
         }
         code = [path for path in work if not self.tree.project.is_note(path)]
-        ignored = [p for p in status.ignored if not self.state.belongings.includes(p, False)]
+        belongings = self.state.belongings
+        ignored = [
+            p
+            for p in status.ignored
+            if not (p in belongings.generated or belongings.includes(p, False))
+        ]
         return Look(touched, work, code, ignored)
 
     def collect(self, *, notes_only: bool = False) -> Look:
@@ -91,7 +100,7 @@ class Workspace:
 
     def _undo_trespass(self, look: Look) -> bool:
         tree, riders = self.tree, self.state.riders
-        acted = trespass.mind_config(tree) | trespass.mind_belongings(tree)
+        acted = trespass.mind_config(tree) | trespass.mind_belongings(tree, by_gate=False)
         protected = [
             path
             for path, change in look.touched.items()
@@ -100,22 +109,32 @@ class Workspace:
         if protected:
             self.put_back(look, protected, f"changes to protected files: {listing(protected)}")
             tree.recorder.tell_engine(trespass.protected_note(protected))
-        # `git clean`, `stash` or `reset --hard` wipe out inputs that are not committed yet.
         wiped = {
             path: riders[path]
             for path, change in look.touched.items()
-            if riders.get(path) and tree.project.is_input(path) and path != tree.config_path
-            if change.deleted or change.head[7:] == self.git.ask("hash-object", "--", path)
+            if riders.get(path) and self._is_wiped_input(path, change)
         }
         self.git.check_out(wiped)
         trespass.report_left_in_place(tree, look.touched.keys() - wiped.keys())
         return acted or bool(protected or wiped)
 
-    def signatures(self, look: Look) -> dict[str, Signature | None]:
-        return {path: signature(self.git.top / path) for path in look.work}
+    def _is_wiped_input(self, path: str, change: Change) -> bool:
+        """`git clean`, `stash` or `reset --hard` wipe out inputs that are not committed yet."""
+        if not self.tree.project.is_input(path) or path == self.tree.config_path:
+            return False
+        if change.deleted or change.head[7:] != self.git.ask("hash-object", "--", path):
+            return change.deleted
+        # Ticking a task that was reopened by hand also makes the plan equal to the committed one.
+        versions = self.git.read([change.head, self.state.riders[path]])
+        unticked = {re.sub(rb"\[[xX]\]", b"[ ]", version) for version in versions}
+        return len(unticked) > 1 or path != self.state.prefix + PLAN
 
-    def hidden(self, look: Look) -> list[str]:
-        """New source files that a new ignore rule keeps out of the commit."""
+    def signatures(self, look: Look) -> dict[str, Signature | None]:
+        rewritten = self.state.belongings.rewritten_leftovers(self.git.top)
+        return {path: signature(self.git.top / path) for path in (*look.work, *rewritten)}
+
+    def hidden(self, look: Look) -> tuple[list[str], list[str]]:
+        """New source files that a new ignore rule hides, and those that an old one does."""
         return hidden_sources(self.git, look.ignored, self.state.floor, self.state.excludes)
 
     def stage(self, look: Look) -> Candidate:
@@ -125,6 +144,8 @@ class Workspace:
         self._drop_bytecode(look.code)
         tree = self.git.run("write-tree")
         changes = self.git.diff(self.state.floor, tree) if tree != self.state.floor else {}
+        self._staged = changes
+        self._suspects = self.state.belongings.rewritten_leftovers(self.git.top)
         code = [(p, c.new) for p, c in changes.items() if not self.tree.project.is_note(p)]
         digest = hashlib.sha256(ascii((self.state.code, code)).encode()).hexdigest()
         return Candidate(tree, digest if code else self.state.code, changes)
@@ -135,25 +156,42 @@ class Workspace:
     def _entries(self, candidate: Candidate) -> dict[str, str]:
         return self.state.riders | {path: change.new for path, change in candidate.changes.items()}
 
-    def sweep(self, candidate: Candidate) -> bool:
-        """After the gate: keep what it wrote out of the commit. False if the base has moved."""
+    def unstage(self) -> None:
+        changes, self._staged = self._staged, {}
+        self.git.stage({path: change.old for path, change in changes.items() if change.new})
+
+    def sweep(self, candidate: Candidate, *, green: bool = False, keep_fixes: bool = False) -> bool:
+        """After the gate: keep what it wrote out of the commit.
+
+        False if the candidate no longer stands for the work, and must be staged and gated again.
+        """
         base, status = self.state.base, self.branch.status()
+        top, belongings = self.git.top, self.state.belongings
         steady = base == self.state.base and not self.branch.fault
         target = self._entries(candidate) if steady else self.state.riders
         look = self._compare(status, target, strict=steady)
         new = [p for p in look.code if look.work[p].untracked and p not in candidate.changes]
-        self.state.belongings.paths.update(new, look.ignored)
-        if steady:
-            self._undo_trespass(Look({}, {}, [], []))
-            rewritten = [
-                path
-                for path, change in look.touched.items()
-                if path not in new and not self.tree.project.is_input(path)
-                if not self.tree.is_foreign(path, bool(change.head))
-            ]
-            reason = f"changed while the gate ran: {listing(rewritten)}"
-            self.put_back(look, rewritten, reason, target)
-        return steady
+        # A leftover that the engine wrote to, and the gate did not, is the engine's work.
+        claimed = [p for p, known in self._suspects.items() if signature(top / p) == known]
+        belongings.add_leftovers(top, {*new, *belongings.leftovers}.difference(claimed))
+        belongings.generated.update(look.ignored)
+        if not steady:
+            return False
+        trespass.mind_config(self.tree)
+        trespass.mind_belongings(self.tree, by_gate=True)
+        rewritten = {
+            path
+            for path, change in look.touched.items()
+            if not (
+                self.tree.project.is_input(path) or self.tree.is_foreign(path, bool(change.head))
+            )
+        }
+        # A formatter in the gate: the tests saw its version of the work, not the staged one.
+        fixes = rewritten & candidate.changes.keys() if green and keep_fixes else set()
+        reason = f"changed while the gate ran: {listing(rewritten - fixes)}"
+        self.put_back(look, rewritten - fixes, reason, target)
+        belongings.release(claimed if green else ())
+        return not (fixes or (green and claimed))
 
     def undo_since(self, candidate: Candidate, reason: str) -> None:
         """Take back all that was written after `candidate` was staged."""
@@ -170,6 +208,10 @@ class Workspace:
             inside |= {
                 f"{path}/{name}" for name in module.paths("diff", "--name-only", "-z", commit)
             }
+        for folder in (self.git.top / path for path in files):
+            if folder.is_dir() and not folder.is_symlink():  # git will clear it to put a file back
+                found = (str(file.relative_to(self.git.top)) for file in folder.rglob("*"))
+                inside |= {p for p in found if p not in files and is_file(self.git.top, p)}
         return self.tree.save(files | inside, reason, inside) if files or inside else None
 
     def put_back(
@@ -207,12 +249,13 @@ class Workspace:
     def leave_strays(self) -> None:
         """What a reverted ignore rule uncovers is no later task's work."""
         look = self.look()
-        self.state.belongings.paths.update(p for p in look.code if look.work[p].untracked)
+        strays = (path for path in look.code if look.work[path].untracked)
+        self.state.belongings.add_leftovers(self.git.top, strays)
 
     def carry(self, candidate: Candidate) -> None:
         """Keep staged changes for the next green commit."""
         state = self.state
-        state.floor, state.code = candidate.tree, candidate.code
+        state.floor, state.code, self._staged = candidate.tree, candidate.code, {}
         state.riders = {path: c.new for path, c in self.git.diff(state.base, state.floor).items()}
 
     def accept_config(self) -> None:
@@ -227,7 +270,7 @@ class Workspace:
     def committed(self, commit: str, candidate: Candidate) -> None:
         state = self.state
         state.base, state.floor, state.code = commit, candidate.tree, candidate.code
-        state.riders = {}
+        state.riders, self._staged = {}, {}
         self.branch.mark_settled()
 
     def release_index(self, *, as_found: bool = True) -> None:

@@ -81,6 +81,8 @@ def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
         return Reconciled(after, None, undone, bool(added))
     now = pairs[own.line]
     position = after.tasks.index(now)
+    after = _hold_terms(before, after, pairs, own)
+    now = after.tasks[position]
     new_steps = len(now.open_steps) > len(own.open_steps)
     after = _wait_for_parts(after, now, added)
     now = after.tasks[position]
@@ -122,3 +124,24 @@ def _wait_for_parts(plan: Plan, parent: Task, added: list[Task]) -> Plan:
         return plan.with_field(parent, "after", ", ".join(parts)).validate()
     except BadFile:  # they wait on the parent, so they are follow-ups
         return plan
+
+
+def _hold_terms(before: Plan, after: Plan, pairs: dict[int, Task], own: Task) -> Plan:
+    """The engine's own `check` and `allow` stay, and it hands out no `allow` that it lacks."""
+    now, lines = pairs[own.line], list(after.lines)
+    allowed = {
+        pairs[t.line].line for t in before.tasks if t.fields.get("allow") and t.line in pairs
+    }
+    for task in after.tasks:
+        if task.line not in allowed and not own.may_change_tests:
+            for index, _ in task.fields.get("allow", ()):
+                lines[index] = ""
+    if now.checks != own.checks:
+        for index, _ in now.fields.get("check", ()):
+            lines[index] = ""
+        original = [before.lines[index] for index, _ in own.fields.get("check", ())]
+        ending = "\r\n" if "\r\n" in after.text else "\n"
+        lines[now.line] = "".join(
+            line.rstrip("\r\n") + ending for line in (lines[now.line], *original)
+        )
+    return after if lines == after.lines else Plan("".join(lines)).validate()

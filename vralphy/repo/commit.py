@@ -1,9 +1,13 @@
 """The git commands that run the user's hooks, signing and network. All are supervised."""
 
 import os
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from vralphy.errors import Stop
+from vralphy.files import write_file
 from vralphy.process.supervisor import Command, Ending, run
 from vralphy.repo.git import Git
 from vralphy.text import one_line
@@ -30,13 +34,27 @@ def push_remote(git: Git, branch: str) -> str | None:
     return next((choice for choice in choices if choice in remotes), fallback)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Committer:
     git: Git
     timeout: float
+    _settings: tuple[str, ...] = ()
+
+    def keep_out(self, paths: Iterable[str]) -> None:
+        """Have git ignore the paths, so that a hook's `git add -A` passes over them."""
+        git, config_home = self.git, os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+        usual = git.top / (
+            git.ask("config", "--path", "core.excludesFile") or f"{config_home}/git/ignore"
+        )
+        rules = "".join(
+            "\n/" + re.sub(r"([][*?\\ ])", r"\\\1", p).replace("\n", "?") for p in paths
+        )
+        file = git.state / f"excludes-{git.tree_name}"
+        write_file(file, (usual.read_bytes() if usual.is_file() else b"") + os.fsencode(rules))
+        self._settings = "-c", f"core.excludesFile={file}"
 
     async def _run(self, *args: str, stdin: str = "") -> tuple[Ending, str]:
-        argv = [self.git.program, *_NO_MAINTENANCE, *args]
+        argv = [self.git.program, *_NO_MAINTENANCE, *self._settings, *args]
         return await run(
             Command(argv, self.git.top, self.git.env, self.timeout, stdin=stdin.encode())
         )
