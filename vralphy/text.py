@@ -33,3 +33,12 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def matching(name: str, labels: Iterable[str]) -> list[str]:
+    """The task labels that a typed name means: by whole label, else by id, else by any part."""
+    name, labels = name.lower().strip(), list(dict.fromkeys(labels))
+    whole = [label for label in labels if name in (label.lower(), label.lower().partition(": ")[2])]
+    by_id = [label for label in labels if re.match(rf"{re.escape(name)}[:.]?\s", label.lower())]
+    in_words = re.compile(rf"{re.escape(name)}(?!\d)" if name[-1:].isdigit() else re.escape(name))
+    return whole or by_id or [label for label in labels if in_words.search(label.lower())]

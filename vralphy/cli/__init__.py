@@ -3,7 +3,7 @@
 import errno
 import importlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,15 +11,28 @@ from vralphy import __version__
 from vralphy.cli.shared import Shared, shared_options
 from vralphy.errors import Exit, Stop
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 COMMANDS = {
     "init": "Set a project up: guide, config, prompts and gate.",
     "spec": "Write a spec with the engine's help.",
     "plan": "Compare the specs with the code, and write the plan.",
     "build": "Work through the plan, committing only on green.",
+    "doctor": "Check for what would waste a night.",
     "status": "Show the plan's counts, the next task and the last run.",
+    "log": "Show a run's events, or a task's prompts and output.",
+    "tell": "Leave a message for the engine's next prompt.",
+    "pause": "Pause the run after its current task.",
+    "resume": "Let a paused run go on.",
+    "stop": "Stop the run after its current task, or now.",
+    "report": "Show what needs you, what landed and what it cost.",
+    "runs": "List past runs.",
+    "retry": "Reopen blocked tasks.",
     "restore": "List saved work, or bring some back.",
     "engines": "Show which engines are installed and logged in.",
     "cleanup": "Remove vralphy's files from a project.",
+    "completion": "Print the script for shell completion.",
     "demo": "Run the real loop on a small example project.",
 }
 
@@ -33,6 +46,13 @@ class Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"vralphy.cli.{cmd_name}").command
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """From the table, so that a Tab imports no command."""
+        from click.shell_completion import CompletionItem
+
+        found = [CompletionItem(n, help=h) for n, h in COMMANDS.items() if n.startswith(incomplete)]
+        return [*found, *click.Command.shell_complete(self, ctx, incomplete)]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -61,7 +81,7 @@ class Commands(click.Group):
         return None
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("vralphy", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="vralphy")
 @shared_options
 def main() -> None:

@@ -1,12 +1,11 @@
 import sys
-from pathlib import Path
 
 import click
 
+from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Exit, Stop
 from vralphy.loop.removal import Removal
-from vralphy.project.layout import Project
 from vralphy.text import count
 from vralphy.views.output import say, say_json
 
@@ -28,7 +27,7 @@ def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, s
     Example:
       vralphy cleanup --dry-run
     """
-    project = Project.find(Path(shared.directory))
+    project = find_project(shared)
     removal = Removal.find(project, specs=specs, plan=plan, saved=saved)
     items = list(removal.files)
     items += [f"the record and transcripts of {count(len(removal.runs), 'run')}"] * bool(

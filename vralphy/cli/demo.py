@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from vralphy.cli.loops import run_loop
-from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.cli.loops import job_for, run_loop
+from vralphy.cli.shared import Shared, pass_shared, shared_options, verbosity
 from vralphy.demo.example import ENGINE, create
 from vralphy.loop.build import build
 from vralphy.views.output import say
@@ -14,6 +14,7 @@ from vralphy.views.output import say
 
 @click.command("demo")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
+@verbosity
 @shared_options
 @pass_shared
 def command(shared: Shared, folder: Path | None) -> None:
@@ -37,7 +38,8 @@ def command(shared: Shared, folder: Path | None) -> None:
         say(f"Example project: {root}", bold=True)
         if engine == ENGINE:
             say("The engine is a script, not a model. The loop, git and the tests are real.\n")
-    code = run_loop(shared, "build", build, include_dirty=False)
+    code = run_loop(shared, job_for(shared, "build"), build).code
     if not shared.json:
         say(f"\nSee the commits: git -C {shlex.quote(str(root))} log --stat")
+        say(f"Read the report: vralphy -C {shlex.quote(str(root))} report")
     sys.exit(code)

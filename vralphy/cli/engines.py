@@ -33,11 +33,6 @@ def command(shared: Shared) -> None:
     if shared.json:
         return say_json({"default": chosen, "engines": states})
     for state in states:
-        login = {True: "logged in", False: "not logged in", None: ""}[state.logged_in]
-        facts = [state.version or "installed", login] if state.installed else ["not installed"]
         mark = "*" if state.name == chosen and state.installed else " "
-        say(
-            f"{mark} {state.name:<10} {', '.join(filter(None, facts))}"
-            + (f"; {state.cure}" if state.cure else "")
-        )
+        say(f"{mark} {state.name:<10} {state.describe()}")
     return None

@@ -8,7 +8,7 @@ import click
 from vralphy.cli.loops import run_once
 from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
 from vralphy.journal.events import Event
-from vralphy.loop.run import hold
+from vralphy.loop.conductor import hold
 from vralphy.loop.setup import clear_for_rewrite, init
 from vralphy.project.layout import Project
 

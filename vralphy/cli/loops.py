@@ -1,14 +1,18 @@
 """What the commands that run a loop have in common."""
 
-from collections.abc import Awaitable, Callable
-from pathlib import Path
+import os
+import sys
+from contextlib import closing
+from dataclasses import replace
 
 import click
 
-from vralphy.cli.shared import F, Shared, setting, stack
+from vralphy.cli.reading import find_project
+from vralphy.cli.shared import F, Shared, setting, stack, verbosity
 from vralphy.journal.events import Emit, Event, RunEnded
+from vralphy.loop.conductor import Body, conduct
 from vralphy.loop.opening import Dirty
-from vralphy.loop.run import Job, Run, conduct
+from vralphy.loop.run import Job
 from vralphy.project.layout import Project
 from vralphy.views.lines import LineView
 from vralphy.views.output import say_json
@@ -16,6 +20,7 @@ from vralphy.views.output import say_json
 
 def loop_options(function: F) -> F:
     return stack(
+        verbosity,
         click.option(
             "--include-dirty", is_flag=True, help="Commit your uncommitted changes with the work."
         ),
@@ -57,29 +62,35 @@ def loop_options(function: F) -> F:
     )(function)
 
 
-def find_project(shared: Shared) -> Project:
-    return Project.find(Path(shared.directory))
+def run_loop(shared: Shared, job: Job, body: Body) -> RunEnded:
+    """For `plan` and `build`."""
+    if shared.json:
+        return conduct(replace(job, listener=say_json), body)
+    view = LineView(shared.verbose, shared.quiet)
+    plain_only = os.environ.get("CI") or os.environ.get("TERM") == "dumb" or shared.quiet
+    if sys.stdout.isatty() and not plain_only:
+        from vralphy.views.live import LiveView  # rich is slow to import
+
+        view = LiveView(shared.verbose)
+    with closing(view):
+        return conduct(replace(job, listener=view), body)
 
 
-def run_loop(
-    shared: Shared, name: str, body: Callable[[Run], Awaitable[str]], include_dirty: bool
-) -> int:
-    """For `plan` and `build`. Gives the exit code."""
-    listener: Emit = say_json if shared.json else LineView()
+def job_for(shared: Shared, command: str, include_dirty: bool = False, branch: str = "") -> Job:
     dirty = Dirty.ADOPT if include_dirty else Dirty.REFUSE
-    return conduct(Job(find_project(shared), name, shared.flags, listener, dirty), body).code
+    return Job(find_project(shared), command, shared.flags, lambda _: None, dirty, branch=branch)
 
 
 def run_once(
     shared: Shared,
     project: Project,
     name: str,
-    body: Callable[[Run], Awaitable[str]],
+    body: Body,
     earlier: list[Event],
 ) -> int:
     """For the commands that commit nothing. With --json they print one document."""
     seen: list[Event] = []
-    listener: Emit = seen.append if shared.json else LineView()
+    listener: Emit = seen.append if shared.json else LineView(shared.verbose, shared.quiet)
     for event in earlier:
         listener(event)
     ended = conduct(Job(project, name, shared.flags, listener, Dirty.LEAVE), body)

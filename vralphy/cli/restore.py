@@ -1,11 +1,9 @@
-from pathlib import Path
-
 import click
 
+from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Stop
-from vralphy.loop.run import hold
-from vralphy.project.layout import Project
+from vralphy.loop.conductor import hold
 from vralphy.repo.restore import restore
 from vralphy.repo.saves import PREFIX, Saves
 from vralphy.text import listing
@@ -27,7 +25,7 @@ def command(shared: Shared, name: str | None) -> None:
     Example:
       vralphy restore 3
     """
-    project = Project.find(Path(shared.directory))
+    project = find_project(shared)
     saves = Saves(project.git)
     if name is None:
         return _list(saves, shared.json)

@@ -11,7 +11,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Shared:
     def __init__(self) -> None:
         self.directory = "."
-        self.json = False
+        self.json = self.verbose = self.quiet = False
         self.flags: dict[str, str] = {}  # by config key, as typed
 
 
@@ -54,6 +54,13 @@ def stack(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
         return function
 
     return apply
+
+
+def verbosity(function: F) -> F:
+    return stack(
+        _attribute("-v", "--verbose", is_flag=True, help="Show all that the engine says."),
+        _attribute("-q", "--quiet", is_flag=True, help="Show only the end."),
+    )(function)
 
 
 def shared_options(function: F) -> F:

@@ -4,7 +4,8 @@ from typing import BinaryIO
 
 import click
 
-from vralphy.cli.loops import find_project, run_once
+from vralphy.cli.loops import run_once
+from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import decode, normalise

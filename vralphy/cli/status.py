@@ -1,16 +1,15 @@
-from contextlib import closing
-from pathlib import Path
+import time
 
 import click
 
+from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.files import read_exact
-from vralphy.journal.runs import RunRecord, last_run
-from vralphy.journal.store import Journal
-from vralphy.project.layout import PLAN, Project
+from vralphy.journal.runs import RunRecord, loops
+from vralphy.project.layout import PLAN
 from vralphy.project.plan import BLOCKED, Plan
-from vralphy.units import show_time
-from vralphy.views.lines import summary
+from vralphy.units import show_duration, show_time
+from vralphy.views.lines import describe, summary
 from vralphy.views.output import say, say_json
 
 
@@ -24,12 +23,12 @@ def command(shared: Shared) -> None:
     Example:
       vralphy status --json
     """
-    project = Project.find(Path(shared.directory))
+    project = find_project(shared)
     plan = Plan(read_exact(project.root / PLAN)).validate()
     task, run = plan.next_task(), None
     if project.git.state.exists():
-        with closing(Journal(project.git.state, project.key)) as journal:
-            run = last_run(journal)
+        with open_journal(project) as journal:
+            run = next(loops(journal), None)
     if not shared.json:
         return _show(plan, run)
     return say_json(
@@ -62,6 +61,12 @@ def _show(plan: Plan, run: RunRecord | None) -> None:
     say(f"Last run: {run.command}, started {show_time(run.started)}, {run.state}")
     if run.ended:
         say(f"          {summary(run.ended)}\n          exit {run.ended.code}: {run.ended.reason}")
+    elif run.is_running and run.latest and (doing := describe(run.latest)):
+        since = show_duration(time.time() - run.latest.time)
+        say(
+            f"          {run.latest.task}\n" * bool(run.latest.task)
+            + f"          {doing[0].strip()} ({since} ago)"
+        )
     elif run.state == "crashed":
         say(f"          `vralphy {run.command}` resumes it")
     return None

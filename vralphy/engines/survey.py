@@ -22,6 +22,11 @@ class EngineState:
     logged_in: bool | None = None
     cure: str = ""
 
+    def describe(self) -> str:
+        login = {True: "logged in", False: "not logged in", None: ""}[self.logged_in]
+        facts = [self.version or "installed", login] if self.installed else ["not installed"]
+        return "; ".join(filter(None, (", ".join(filter(None, facts)), self.cure)))
+
 
 async def examine(state: EngineState, config: Config, root: Path) -> None:
     try:

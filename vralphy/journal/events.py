@@ -18,6 +18,7 @@ class Event(Struct, tag_field="event", kw_only=True):
 class RunStarted(Event, tag="run_started"):
     command: str
     pid: int
+    born: int = 0  # of that process, in seconds after boot
 
 
 class Ready(Event, tag="ready"):
@@ -47,7 +48,7 @@ class CallStarted(Event, tag="call_started"):
     model: str | None = None
     attempt: int = 0
     attempts: int = 0
-    transcript: str = ""
+    transcript: str = ""  # the prompt is beside it, ending in .prompt.md
 
 
 class Activity(Event, tag="activity"):
@@ -120,6 +121,14 @@ class Saved(Event, tag="saved"):
 class Waiting(Event, tag="waiting"):
     until: float
     reason: str
+
+
+class Paused(Event, tag="paused"):
+    problem: str = ""  # why it could not resume
+
+
+class Resumed(Event, tag="resumed"):
+    pass
 
 
 class Notice(Event, tag="notice"):

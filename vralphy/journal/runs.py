@@ -1,14 +1,19 @@
-"""Past and present runs, as the journal has them."""
+"""Past and present runs as the journal has them, and requests to the present one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import psutil
 
-from vralphy.journal.events import RunEnded, RunStarted
+from vralphy.errors import Stop
+from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
 
 LOOPS = ("plan", "build")
+State = Literal["alive", "waiting", "paused", "finished", "crashed"]
+Request = Literal["stop", "stop_now", "pause"]
+_MILESTONES = ev.TaskStarted, ev.CallStarted, ev.GateStarted, ev.Waiting, ev.Paused, ev.Resumed
 
 
 @dataclass(frozen=True)
@@ -16,24 +21,69 @@ class RunRecord:
     id: str
     command: str
     started: float
-    state: Literal["alive", "finished", "crashed"]
-    ended: RunEnded | None
+    state: State
+    ended: ev.RunEnded | None
+    latest: ev.Event | None  # what it is doing, or was when it crashed
+
+    @property
+    def is_running(self) -> bool:
+        return self.state not in ("finished", "crashed")
 
 
-def is_alive(started: RunStarted) -> bool:
-    """A process that was born after the run started has only inherited its number."""
+def _is_alive(started: ev.RunStarted) -> bool:
+    """A process that was born at another time has only inherited the number."""
     try:
         process = psutil.Process(started.pid)
-        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < started.time + 2
+        return process.status() != psutil.STATUS_ZOMBIE and abs(birth(process) - started.born) < 3
     except psutil.Error:
         return False
 
 
-def last_run(journal: Journal) -> RunRecord | None:
-    for run in journal.runs():
-        if (started := journal.last(run, RunStarted)) and started.command in LOOPS:
-            alive, ended = is_alive(started), journal.last(run, RunEnded)
-            state: Literal["alive", "finished", "crashed"]
-            state = "finished" if ended else "alive" if alive else "crashed"
-            return RunRecord(run, started.command, started.time, state, ended)
-    return None
+def birth(process: psutil.Process) -> int:
+    """In seconds after boot, which setting the clock does not change."""
+    return int(round(process.create_time() - psutil.boot_time(), 2))
+
+
+def record(journal: Journal, run: str) -> RunRecord | None:
+    if not (started := journal.last(run, ev.RunStarted)):
+        return None
+    alive, ended = _is_alive(started), journal.last(run, ev.RunEnded)
+    latest: ev.Event | None = None if ended else journal.last(run, *_MILESTONES)
+    state: State = "finished" if ended else "alive" if alive else "crashed"
+    if state == "alive" and isinstance(latest, ev.Waiting | ev.Paused):
+        state = "waiting" if isinstance(latest, ev.Waiting) else "paused"
+    return RunRecord(run, started.command, started.time, state, ended, latest)
+
+
+def loops(journal: Journal) -> Iterator[RunRecord]:
+    """The runs of `plan` and `build`, newest first."""
+    found = (record(journal, run) for run in journal.runs())
+    return (run for run in found if run and run.command in LOOPS)
+
+
+def find(journal: Journal, name: str | None, *, refusals: bool = False) -> RunRecord:
+    """The run whose id starts or ends like `name`.
+
+    Without one it is the latest; a run that refused to start counts only with `refusals`.
+    """
+    if name is None:
+        real = (
+            r for r in loops(journal) if refusals or r.is_running or journal.last(r.id, ev.Ready)
+        )
+        if run := next(real, None) or next(loops(journal), None):
+            return run
+        raise Stop("there is no run yet; start one with `vralphy build`")
+    matches = [run for run in journal.runs() if run.startswith(name) or run.endswith(name)]
+    if len(matches) == 1 and (run := record(journal, matches[0])):
+        return run
+    raise Stop(
+        f"{'several runs match' if matches else 'there is no run'} {name}; see `vralphy runs`"
+    )
+
+
+def ask(journal: Journal, run: str, request: Request | None) -> None:
+    journal.put(f"request:{run}", request)
+
+
+def asked(journal: Journal, run: str) -> str | None:
+    return journal.get(f"request:{run}", str)

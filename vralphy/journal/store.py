@@ -2,10 +2,12 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from operator import or_
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -13,6 +15,7 @@ from vralphy.errors import BadFile
 from vralphy.journal.events import Event
 
 T = TypeVar("T")
+E = TypeVar("E", bound=Event)
 
 # One entry per format version. Append; never edit.
 MIGRATIONS = (
@@ -20,11 +23,14 @@ MIGRATIONS = (
         "CREATE TABLE runs (id TEXT PRIMARY KEY, project TEXT NOT NULL)",
         """CREATE TABLE events (
             id INTEGER PRIMARY KEY, run TEXT NOT NULL, event TEXT NOT NULL, data TEXT NOT NULL)""",
-        "CREATE INDEX events_by_run ON events (run, event)",
+        "CREATE INDEX events_by_run ON events (run)",
+        "CREATE INDEX events_by_kind ON events (run, event)",
+        """CREATE TABLE messages (
+            id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, text TEXT NOT NULL)""",
         "CREATE TABLE state (key TEXT PRIMARY KEY, data TEXT NOT NULL)",
     ),
 )
-_TYPES = {kind.__struct_config__.tag: kind for kind in Event.__subclasses__()}
+_DECODER = msgspec.json.Decoder(list[reduce(or_, Event.__subclasses__())])  # type: ignore[misc]
 
 
 def to_json(value: object) -> str:
@@ -77,18 +83,46 @@ class Journal:
 
     def append(self, event: Event) -> None:
         sql = "INSERT INTO events (run, event, data) VALUES (?, ?, ?)"
-        self._query(sql, event.run, event.__struct_config__.tag, to_json(event))
+        # Lone surrogates go, so that the fast decoder can read it back.
+        data = json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
+        self._query(sql, event.run, event.__struct_config__.tag, data.decode())
 
     def runs(self) -> list[str]:
         """Run ids, newest first."""
         sql = "SELECT id FROM runs WHERE project = ? ORDER BY rowid DESC"
         return [row[0] for row in self._query(sql, self._project)]
 
-    def last(self, run: str, kind: type[T]) -> T | None:
-        sql = "SELECT data FROM events WHERE run = ? AND event = ? ORDER BY id DESC LIMIT 1"
-        tag = next(tag for tag, known in _TYPES.items() if known is kind)
-        rows = self._query(sql, run, tag)
-        return msgspec.convert(json.loads(rows[0][0]), kind) if rows else None
+    def events(
+        self, run: str, after: int = 0, without: tuple[type[Event], ...] = ()
+    ) -> tuple[list[Event], int]:
+        """A run's events past a position, and the position after them."""
+        tags = [kind.__struct_config__.tag for kind in without]
+        others = f"event NOT IN ({','.join('?' * len(tags))})"
+        sql = f"SELECT id, data FROM events WHERE run = ? AND id > ? AND {others} ORDER BY id"
+        rows = self._query(sql, run, after, *tags)
+        return self._decode(row[1] for row in rows), rows[-1][0] if rows else after
+
+    def last(self, run: str, *kinds: type[E]) -> E | None:
+        """The run's latest event of any of these kinds."""
+        sql = "SELECT id, data FROM events WHERE run = ? AND event = ? ORDER BY id DESC LIMIT 1"
+        rows = [row for kind in kinds for row in self._query(sql, run, kind.__struct_config__.tag)]
+        return cast(E, self._decode([max(rows)[1]])[0]) if rows else None
+
+    def _decode(self, documents: Iterable[str]) -> list[Event]:
+        try:
+            return cast(list[Event], _DECODER.decode(f"[{','.join(documents)}]"))
+        except msgspec.DecodeError as error:
+            raise BadFile(self.path, None, f"{error}; did a newer vralphy write it?") from None
+
+    def leave_message(self, text: str) -> None:
+        self._query("INSERT INTO messages (project, text) VALUES (?, ?)", self._project, text)
+
+    def messages(self) -> dict[int, str]:
+        sql = "SELECT id, text FROM messages WHERE project = ? ORDER BY id"
+        return dict(self._query(sql, self._project))
+
+    def drop_messages(self, up_to: int) -> None:
+        self._query("DELETE FROM messages WHERE project = ? AND id <= ?", self._project, up_to)
 
     def get(self, key: str, kind: type[T]) -> T | None:
         rows = self._query("SELECT data FROM state WHERE key = ?", key)
@@ -106,6 +140,7 @@ class Journal:
         ours = "SELECT id FROM runs WHERE project = ?"
         self._query(f"DELETE FROM events WHERE run IN ({ours})", self._project)
         self._query("DELETE FROM runs WHERE project = ?", self._project)
+        self._query("DELETE FROM messages WHERE project = ?", self._project)
         self._query("VACUUM")
 
     def close(self) -> None:

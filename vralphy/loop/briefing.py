@@ -61,6 +61,11 @@ def subject_in(answer: str) -> str:
     return "" if subject.startswith("<") else subject
 
 
+def questions_in(answer: str) -> list[str]:
+    found = re.findall(r"(?im)^[\s*_>-]*question[*_]*:[\s*_]*([^<\s].*)$", answer[-8000:])
+    return [one_line(question, 500) for question in found[:5]]
+
+
 def verdict_in(answer: str) -> tuple[bool, str]:
     """The last yes/no decision in an answer. One that cannot be read is a no."""
     answer = answer[-20_000:]

@@ -43,6 +43,9 @@ class _Build:
         while True:
             await publish(run)
             self._recorder.task = ""
+            run.steering.drop_heard()
+            if run.steering.request == "pause":
+                await run.pause()
             verdict = await self._gate_as_it_stands()
             plan = run.plans.accept(run.plans.review().plan)
             if verdict.red:
@@ -98,6 +101,7 @@ class _Build:
         limit = self._run.config.limits.iterations
         if self._iterations >= limit:
             raise Stop(f"reached the limit of {count(limit, 'iteration')}", Exit.LIMIT)
+        self._run.steering.check(at_rest=True)
         self._run.caller.check_limits()
         self._iterations += 1
         self._recorder.task = assignment.task.label

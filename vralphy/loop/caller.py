@@ -24,20 +24,23 @@ from vralphy.engines.protocol import (
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Activity, CallEnded, CallStarted
 from vralphy.journal.transcripts import Transcripts
+from vralphy.loop.briefing import questions_in
 from vralphy.loop.budget import Budget
 from vralphy.loop.clock import Clock
 from vralphy.loop.confinement import Confinement
 from vralphy.loop.policy import Move, Situation, decide
 from vralphy.loop.recorder import Recorder
 from vralphy.loop.roster import Roster, Seat
+from vralphy.loop.steering import Steering
 from vralphy.project.layout import Project
 from vralphy.repo.fence import engine_environment
 from vralphy.text import clip, one_line
 
 LEAST_FREE_BYTES = 20_000_000
 _OVERRUN = 120.0  # for an engine from another package that ignores its timeout
+_STEERED = ("plan", "build", "fix")
 UNFINISHED = (
-    "An earlier call on this task was cut off. Its unfinished work is in the work tree: see "
+    "An earlier call did not finish this task. Its unfinished work is in the work tree: see "
     "`git status` and `git diff HEAD`, and carry on from there."
 )
 _SPLIT = (
@@ -82,6 +85,7 @@ class Caller:
     recorder: Recorder
     transcripts: Transcripts
     clock: Clock
+    steering: Steering
     _halt: str = ""
 
     @cached_property
@@ -139,7 +143,12 @@ class Caller:
     async def _call_once(self, seat: Seat, request: Request) -> Reply:
         recorder, limits = self.recorder, self.budget.limits
         notes = [] if request.read_only else list(recorder.for_engine)
-        prompt = with_notes(request.prompt(seat), notes)
+        told = self.steering.messages() if request.phase in _STEERED else []
+        prompt = (
+            request.prompt(seat)
+            + _section("Notes from vralphy", notes)
+            + _section("From the user", told)
+        )
         name = self.transcripts.name(request.phase)
         with self.transcripts.open(f"{name}.prompt.md") as record:
             record(prompt.encode(errors="replace"))
@@ -178,6 +187,9 @@ class Caller:
                 ended.message = one_line(reply.failure.message, 600)
             recorder.emit(ended)
         if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # it has read them
+            self.steering.heard(bool(told))
+            for question in questions_in(reply.text):
+                recorder.notice("question", question)
             recorder.for_engine[:] = [note for note in recorder.for_engine if note not in notes]
         return reply
 
@@ -201,10 +213,10 @@ class Caller:
         match chunk:
             case Text(text):
                 reply.text = text
-                self.recorder.emit(Activity("", clip(text, 20_000)))
+                self.recorder.emit(Activity("", text))
             case ToolCall(name, detail):
                 reply.used_tools = True
-                self.recorder.emit(Activity(name, clip(detail, 1000)))
+                self.recorder.emit(Activity(name, clip(detail, 10_000)))
             case Result(text):
                 reply.text = text
             case Failure():
@@ -220,8 +232,6 @@ class Caller:
         return None
 
 
-def with_notes(prompt: str, notes: list[str]) -> str:
-    """Added outside the template, so that they reach the engine whatever the template is."""
-    if not notes:
-        return prompt
-    return prompt + "\n## Notes from vralphy\n" + "".join(f"- {note}\n" for note in notes)
+def _section(title: str, items: list[str]) -> str:
+    """Added outside the template, so that it reaches the engine whatever the template is."""
+    return f"\n## {title}\n" + "".join(f"- {item}\n" for item in items) if items else ""

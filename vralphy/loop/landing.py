@@ -193,6 +193,10 @@ async def _commit(
     changes = candidate.changes.values()
     lines = sum(change.added for change in changes), sum(change.removed for change in changes)
     recorder.emit(Committed(made.id, made.subject, len(changes), *lines))
+    if edited := [p for p, c in candidate.changes.items() if c.removed and is_test_file(p)]:
+        recorder.notice(
+            "tests_edited", f"existing tests were edited in {made.id[:8]}: {listing(edited)}"
+        )
     if state.prefix + GUIDE in candidate.changes:
         run.gate.mind_guide()
     return True

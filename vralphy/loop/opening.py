@@ -9,7 +9,7 @@ from vralphy.loop.recorder import Recorder
 from vralphy.loop.tree import Tree, TreeState, read_raw
 from vralphy.project.config import GateConfig
 from vralphy.project.layout import CONFIG, PLAN, Project
-from vralphy.repo import kinds
+from vralphy.repo import history, kinds
 from vralphy.repo.git import ABSENT, is_file
 from vralphy.repo.status import Change, Status, scan
 from vralphy.text import listing, one_line
@@ -30,17 +30,19 @@ def refusal(paths: list[str], when: str = "") -> Stop:
     return Stop(f"these files have uncommitted changes{when}:{names}{more}\n{cure}")
 
 
-def branch_of(status: Status) -> str:
+def branch_of(status: Status, wanted: str = "") -> str:
     if status.unfinished:
         raise Stop(f"a {status.unfinished} is in progress; finish or abort it first")
-    if status.branch is None:
+    if not (branch := wanted or status.branch):
         raise Stop("HEAD is detached, so there is no branch to work on; run `git switch -c NAME`")
-    return status.branch
+    return branch
 
 
-def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Recorder) -> Tree:
+def open_tree(
+    project: Project, gate: GateConfig, dirty: Dirty, recorder: Recorder, wanted: str = ""
+) -> Tree:
     git, status = project.git, scan(project.git)
-    branch, changes = branch_of(status), status.changes
+    branch, changes = branch_of(status, wanted), status.changes
     if (project.root / PLAN).is_symlink():
         raise BadFile(PLAN, None, "is a symbolic link; put the file itself here")
     modified = [p for p, change in changes.items() if not (change.untracked or project.is_input(p))]
@@ -48,6 +50,8 @@ def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Record
         raise refusal(modified)
     if inside := [path for path in modified if changes[path].submodule and dirty is Dirty.ADOPT]:
         raise Stop(f"vralphy cannot adopt changes in a submodule: {listing(inside)}; commit them")
+    if branch != status.branch:
+        history.start_branch(git, branch, status)
     riding = _choose_riders(project, gate, changes, dirty, recorder)
     gone = {path: ABSENT for path in riding if not is_file(git.top, path)}
     floor = (

@@ -65,8 +65,9 @@ async def write_plan(run: Run, passes: int) -> Plan:
     for number in range(1, passes + 1):
         await _one_pass(run, number, text)
         previous, text = text, plans.text()
-        if text == previous:
+        if text == previous or run.steering.request == "stop":
             break
+    run.steering.drop_heard()
     return plans.accept(plans.read())
 
 

@@ -8,6 +8,8 @@ from vralphy.journal.events import Activity, Emit, Event, Notice, TaskEnded
 from vralphy.journal.store import Journal
 from vralphy.loop.clock import Clock
 
+_PER_TASK = ("question", "flaky", "tests_edited")
+
 
 class Recorder:
     def __init__(self, journal: Journal, listener: Emit, clock: Clock) -> None:
@@ -16,7 +18,7 @@ class Recorder:
         self.task = ""
         self.for_engine: list[str] = []  # what the next prompt must say
         self.tally: Counter[object] = Counter()  # by event type, and by task outcome
-        self._listener = listener
+        self.listeners = [listener]
         self._clock = clock
         self._said: set[str] = set()
         journal.begin(self.run)
@@ -24,14 +26,16 @@ class Recorder:
     def emit(self, event: Event) -> None:
         event.run, event.time, event.task = self.run, self._clock.now(), event.task or self.task
         self.tally[event.outcome if isinstance(event, TaskEnded) else type(event)] += 1
-        self._listener(event)  # first, so that the user hears of it even if the disk is full
+        for listener in self.listeners:  # first, so that the user hears even of a full disk
+            listener(event)
         if not isinstance(event, Activity):
             self.journal.append(event)
 
     def notice(self, kind: str, text: str) -> None:
         """Tell the user, once a run."""
-        if text not in self._said:
-            self._said.add(text)
+        key = self.task + text if kind in _PER_TASK else text
+        if key not in self._said:
+            self._said.add(key)
             self.emit(Notice(kind, text))
 
     def tell_engine(self, text: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from vralphy.journal.store import Journal
 from vralphy.loop.checkpoint import Checkpoints
-from vralphy.loop.run import hold
+from vralphy.loop.conductor import hold
 from vralphy.project.layout import FOLDER, PLAN, SPECS, Project
 from vralphy.repo.git import is_file, remove
 from vralphy.repo.saves import Saves

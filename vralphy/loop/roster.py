@@ -95,6 +95,7 @@ class Roster:
                 self.seats.append(spare)
         self._budget, self._recorder, self._clock = budget, recorder, clock
         self._current = self.seats[0]
+        self.waiting = False
         self.patient = True  # False where a person is waiting, and there is another way
 
     async def check(self) -> Seat:
@@ -145,7 +146,9 @@ class Roster:
             raise Stop(f"{seat.trouble}\nIt is back at {when}, after this run's end", Exit.LIMIT)
         if seat.rests_until > now:
             self._recorder.emit(Waiting(seat.rests_until, seat.trouble))
+            self.waiting = True
             await self._clock.sleep_until(seat.rests_until)
+            self.waiting = False
         if seat is not self._current:
             back = self.seats.index(seat) < self.seats.index(self._current)
             why = "" if back else f"{self._current.trouble or 'the quota is at its reserve'}; "

@@ -1,20 +1,13 @@
-"""One run: its parts, and its life from taking the lock to the last event."""
+"""The parts of one run, and its hold on the work tree."""
 
-import errno
-import os
 import signal
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import anyio
-
-from vralphy.errors import BadFile, Exit, Stop
+from vralphy.errors import Stop
 from vralphy.files import read_exact
 from vralphy.gate.runner import GateRunner
-from vralphy.journal.events import Committed, Emit, Ready, RunEnded, RunStarted
-from vralphy.journal.lock import lock_tree
-from vralphy.journal.store import Journal
+from vralphy.journal.events import Emit, Ready
 from vralphy.journal.transcripts import Transcripts
 from vralphy.loop import resume
 from vralphy.loop.briefing import Briefing
@@ -28,13 +21,12 @@ from vralphy.loop.opening import Dirty, open_tree
 from vralphy.loop.planfile import PlanFile
 from vralphy.loop.recorder import Recorder
 from vralphy.loop.roster import Roster
-from vralphy.loop.tree import tree_folder
+from vralphy.loop.steering import Steering
 from vralphy.loop.workspace import Workspace
-from vralphy.process import keeper
 from vralphy.process.supervisor import MARK
 from vralphy.project import config as configuration
 from vralphy.project.layout import PLAN, Project
-from vralphy.project.plan import BLOCKED, OPEN, Plan
+from vralphy.project.plan import Plan
 from vralphy.repo.commit import Committer, check_identity
 
 _SIGNALS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated", signal.SIGHUP: "hung up"}
@@ -50,6 +42,7 @@ class Job:
     listener: Emit
     dirty: Dirty = Dirty.REFUSE
     clock: Clock = field(default_factory=Clock)
+    branch: str = ""  # a branch to create and work on
 
     @property
     def commits(self) -> bool:
@@ -70,8 +63,16 @@ class Run:
         self.confinement = confinement = Confinement.choose(project, config)
         confinement.prepare(project)
         transcripts = Transcripts(git.state, recorder.run)
+        self.steering = Steering(recorder)
         self.caller = Caller(
-            project, self.roster, self.budget, confinement, recorder, transcripts, job.clock
+            project,
+            self.roster,
+            self.budget,
+            confinement,
+            recorder,
+            transcripts,
+            job.clock,
+            self.steering,
         )
         runner = GateRunner(project, config.gate, confinement.wrapper, transcripts, recorder.emit)
         self.gate = Gatekeeper(runner, recorder)
@@ -93,22 +94,14 @@ class Run:
         """Make the checks that come before any engine call, and take over the work tree."""
         if self.job.commits:
             check_identity(self.project.git)
-        tree = open_tree(self.project, self.config.gate, self.job.dirty, self.recorder)
-        workspace = Workspace(tree)
-        workspace.branch.mark_settled()
-        self._opened = (
-            workspace,
-            PlanFile(workspace),
-            Checkpoint(self.recorder.run, MARK, tree.state),
-        )
-        self.checkpoint(work=[])
+        self.take_tree(self.job.dirty, self.job.branch)
         seat = await self.roster.check()
         confined, limits = bool(self.confinement.sandbox), self.config.limits
         self.recorder.emit(
             Ready(
                 seat.name,
                 seat.model,
-                tree.state.branch,
+                self.workspace.state.branch,
                 confined,
                 self.budget.deadline,
                 limits.cost,
@@ -119,6 +112,31 @@ class Run:
             self.recorder.notice(
                 "sandbox", f"no sandbox: {obstacle}. Instead, {covered}. The gate is not confined"
             )
+
+    def take_tree(self, dirty: Dirty, branch: str = "") -> None:
+        tree = open_tree(self.project, self.config.gate, dirty, self.recorder, branch)
+        workspace, point = Workspace(tree), Checkpoint(self.recorder.run, MARK, tree.state)
+        workspace.branch.mark_settled()
+        self._opened = workspace, PlanFile(workspace), point
+        self.checkpoint(work=[])
+
+    async def pause(self) -> None:
+        """Hand the tree to the user. On `resume` their files are read as at the start of a run."""
+        branch, problem = self.workspace.state.branch, ""
+        self.close()
+        while True:
+            await self.steering.pause(problem)
+            try:
+                plan = Plan(read_exact(self.project.root / PLAN)).validate()
+                if not plan.tasks:
+                    raise Stop(f"{PLAN} has no task")
+                self.briefing = Briefing(self.project)
+                self.take_tree(self.job.dirty, branch)
+            except Stop as stop:
+                problem = str(stop)
+            else:
+                self.plans.accept(plan)
+                return
 
     def checkpoint(
         self, *, work: list[str] | None, intent: str | None = None, attempt: int | None = None
@@ -140,98 +158,3 @@ class Run:
                 self.checkpoints.store(left)
             self.workspace.tree.safe.empty()
             self._opened = None
-
-
-@contextmanager
-def hold(project: Project, command: str) -> Iterator[Journal]:
-    """Lock the work tree and open the journal. Nothing from an earlier run is still running."""
-    git = project.git
-    git.state.mkdir(mode=0o700, exist_ok=True)
-    with (
-        lock_tree(tree_folder(git), f"`vralphy {command}`") as last_beat,
-        closing(Journal(git.state, project.key)) as journal,
-    ):
-        checkpoints = Checkpoints(journal, git)
-        if (point := checkpoints.load()) and point.ended is None:
-            # If the keeper died with it, the engine may have been working all this time.
-            survivors = 0 if point.suspended else keeper.end_processes(point.mark)
-            point.ended = Clock().now() if survivors else last_beat
-            checkpoints.store(point)
-        yield journal
-
-
-def conduct(job: Job, body: Callable[[Run], Awaitable[str]]) -> RunEnded:
-    """Run a loop to its end. `body` gives the reason for exit 0, or raises Stop."""
-    with hold(job.project, job.command) as journal:
-        return anyio.run(_conduct, job, body, journal)
-
-
-async def _conduct(job: Job, body: Callable[[Run], Awaitable[str]], journal: Journal) -> RunEnded:
-    recorder, started = Recorder(journal, job.listener, job.clock), job.clock.now()
-    stops: list[Stop] = []
-    run: Run | None = None
-
-    async def stop_on_signal() -> None:
-        async for number in signals:
-            stops.append(Stop(_SIGNALS[number], 128 + number))
-            group.cancel_scope.cancel()
-
-    async def stop_at_deadline(budget: Budget) -> None:
-        await Clock().sleep_until(Clock().now() + budget.deadline - job.clock.now())
-        stops.append(Stop(budget.out_of_time, Exit.LIMIT))
-        group.cancel_scope.cancel()
-
-    # Under nohup the hang-up stays ignored.
-    heeded = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-    with anyio.open_signal_receiver(*heeded) as signals:
-        recorder.emit(RunStarted(job.command, os.getpid()))
-        try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(stop_on_signal)
-                with _stopping(stops):
-                    checkpoints = Checkpoints(journal, job.project.git)
-                    if job.commits:
-                        resume.recover(
-                            job.project.git, checkpoints, recorder, job.dirty is Dirty.ADOPT
-                        )
-                    run = Run(job, recorder, checkpoints)
-                    group.start_soon(stop_at_deadline, run.budget)
-                    stops.append(Stop(await body(run), Exit.DONE))
-                group.cancel_scope.cancel()
-        finally:
-            if run:
-                with _stopping(stops):
-                    run.close()
-        recorder.task = ""
-        ended = _summary(job, run, recorder, stops)
-        ended.seconds = round(job.clock.now() - started, 3)
-        with suppress(BadFile):  # a full disk has been reported already
-            recorder.emit(ended)
-    return ended
-
-
-@contextmanager
-def _stopping(stops: list[Stop]) -> Iterator[None]:
-    try:
-        yield
-    except Stop as stop:
-        stops.append(stop)
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        stops.append(
-            Stop("the disk is full; free some space and run again" if full else str(error))
-        )
-
-
-def _summary(job: Job, run: Run | None, recorder: Recorder, stops: list[Stop]) -> RunEnded:
-    stops = [stop for stop in stops if stop.code] or stops
-    ended = RunEnded(int(stops[0].code), "\n".join(dict.fromkeys(map(str, stops))))
-    ended.done, ended.commits = recorder.tally["done"], recorder.tally[Committed]
-    if run:
-        ended.tokens, ended.cost = run.budget.spent.tokens, run.budget.spent.cost
-        ended.cost_complete = run.budget.cost_complete
-    with suppress(BadFile):
-        plan = Plan(read_exact(job.project.root / PLAN))
-        ended.open = len(plan.having(OPEN))
-        ended.blocked = [": ".join(filter(None, (t.label, t.reason))) for t in plan.having(BLOCKED)]
-    return ended

@@ -19,6 +19,7 @@ from vralphy.project.reconcile import Reconciled
 from vralphy.repo.restore import restore
 from vralphy.text import listing, one_line
 
+SET_ASIDE = "set aside"
 Outcome = Literal["done", "progress", "blocked", "parked", "withdrawn"]
 
 
@@ -216,7 +217,7 @@ class Step:
         run, workspace = self._run, self._workspace
         look = workspace.collect()
         paths = {*look.code, *workspace.hidden(look)[0], *file_problems(run, look)}
-        saved = workspace.put_back(look, paths, f"set aside: {self._red.reason}")
+        saved = workspace.put_back(look, paths, f"{SET_ASIDE}: {self._red.reason}")
         workspace.leave_strays()
         plan, own = self._plans.salvage()
         if own:

@@ -117,6 +117,9 @@ class Config:
     push: bool = _setting(False, _boolean)
     sandbox: bool | None = _setting(None, _sandbox)  # None is "auto"
     sandbox_writable: tuple[str, ...] = _setting((), _texts)
+    keep_awake: bool = _setting(True, _boolean)
+    notify: str = _setting("", _text)
+    notify_urls: tuple[str, ...] = _setting((), _texts)
     gate: GateConfig = GateConfig()
     limits: Limits = Limits()
     engines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

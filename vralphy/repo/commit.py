@@ -85,9 +85,18 @@ class Committer:
             raise Stop(f"`git commit` failed: {one_line(output, 500)}")
         return None if ending.ok else output
 
-    async def push(self, remote: str, branch: str, commit: str) -> str | None:
+    async def push(self, remote: str, branch: str, commit: str, *options: str) -> str | None:
         """Push one commit to the branch of the same name. Gives the reason if that fails."""
-        ending, output = await self._run("push", "--", remote, f"{commit}:refs/heads/{branch}")
+        ending, output = await self._run(
+            "push", *options, "--", remote, f"{commit}:refs/heads/{branch}"
+        )
         if ending.reason == "timeout":
             return self._hung("`git push`")
+        return None if ending.ok else one_line(output, 400)
+
+    async def try_signing(self) -> str | None:
+        """Sign a commit that goes on no branch. Gives the reason if that fails."""
+        ending, output = await self._run("commit-tree", "-S", "-m", "trial", self.git.empty_tree)
+        if ending.reason == "timeout":
+            return self._hung("signing")
         return None if ending.ok else one_line(output, 400)

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from vralphy.errors import Exit, Stop
 from vralphy.repo.fence import ENGINE_EMAIL
 from vralphy.repo.git import Git
+from vralphy.repo.status import Status
 
 RUN_TRAILER = "Vralphy-Run"
 
@@ -69,3 +71,16 @@ def move_branch(git: Git, branch: str, new: str | None, old: str | None, why: st
         git.run("update-ref", "-m", f"vralphy: {why}", ref, new, old or "")
     elif old:
         git.run("update-ref", "-d", ref, old)
+
+
+def start_branch(git: Git, name: str, status: Status) -> None:
+    """Create a branch at HEAD and go onto it. No file changes."""
+    ref = f"refs/heads/{name}"
+    if name.startswith("-") or name == "HEAD" or git.ask("check-ref-format", ref) is None:
+        raise Stop(f"{name} is not a valid branch name", Exit.USAGE)
+    if git.resolve(ref):
+        raise Stop(f"the branch {name} exists already; `git switch` to it to go on with it")
+    move_branch(git, name, status.head, None, "create the branch")
+    git.run("symbolic-ref", "-m", f"checkout: moving from {status.branch} to {name}", "HEAD", ref)
+    if status.branch:  # gh reads this as the base for a pull request
+        git.run("config", f"branch.{name}.gh-merge-base", status.branch)

@@ -58,8 +58,19 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Waiting():
             wait = show_duration(max(event.until - event.time, 0))
             return f"  waiting {wait}, until {show_time(event.until)}: {event.reason}", "yellow"
+        case ev.Paused():
+            problem = f"cannot resume: {event.problem}\n" if event.problem else ""
+            return f"{problem}paused; the tree is yours until `vralphy resume`", "yellow"
+        case ev.Resumed():
+            return "resumed", None
+        case ev.Notice(kind="question"):
+            return f"  the engine asks: {event.text}", "yellow"
         case ev.Notice():
-            return f"note: {event.text}", None if event.kind in ("start", "files") else "yellow"
+            return f"note: {event.text}", None if event.kind in (
+                "start",
+                "files",
+                "told",
+            ) else "yellow"
     return None
 
 
@@ -79,39 +90,48 @@ def summary(ended: ev.RunEnded) -> str:
 class LineView:
     """Prints each event as it comes, with the time."""
 
-    def __init__(self) -> None:
+    def __init__(self, verbose: bool = False, quiet: bool = False) -> None:
+        self._verbose, self._quiet = verbose, quiet
         self._command = ""
         self._worked = False
         self._credit, self._last_activity = float(_BURST), 0.0
 
     def __call__(self, event: ev.Event) -> None:
-        self._worked |= isinstance(event, ev.CallStarted | ev.PlanRead)
+        self._worked |= isinstance(event, ev.CallEnded | ev.PlanRead)
         if isinstance(event, ev.RunStarted):
             self._command = event.command
         elif isinstance(event, ev.RunEnded):
             self._end(event)
+        elif self._quiet:
+            return
         elif isinstance(event, ev.Activity):
             self._activity(event)
         elif described := describe(event):
             self._print(event, described[0], fg=described[1])
 
+    def close(self) -> None:
+        """Give the terminal back."""
+
+    def _write(self, line: str) -> None:
+        write(line)
+
     def _print(self, event: ev.Event, text: str, **style: object) -> None:
         first, *rest = text.split("\n")
-        stamp = styled(f"{datetime.fromtimestamp(event.time or 0):%H:%M:%S}", dim=True)
-        write(f"{stamp} {styled(first, **style)}")
-        for line in rest:
-            say(f"{'':8} {line}", dim=True)
+        stamp = styled(f"{datetime.fromtimestamp(event.time):%H:%M:%S}", dim=True)
+        following = (styled(f"{'':8} {line}", dim=True) for line in rest)
+        self._write("\n".join([f"{stamp} {styled(first, **style)}", *following]))
 
     def _activity(self, event: ev.Activity) -> None:
+        text = f"{event.tool}: {event.text}" if event.tool else event.text.strip()
+        if self._verbose:
+            return self._print(event, "    " + text.replace("\n", "\n    "), dim=True)
         self._credit = min(self._credit + (event.time - self._last_activity) / _PAUSE, _BURST)
         self._last_activity = event.time
-        lines = (
-            [f"{event.tool}: {event.text}"] if event.tool else event.text.strip().split("\n", 3)[:3]
-        )
-        for line in lines:
-            if self._credit >= 1 and (text := one_line(line, 110)):
+        for line in [text] if event.tool else text.split("\n", 3)[:3]:
+            if self._credit >= 1 and (shown := one_line(line, 110)):
                 self._credit -= 1
-                self._print(event, f"    {text}", dim=True)
+                self._print(event, f"    {shown}", dim=True)
+        return None
 
     def _end(self, ended: ev.RunEnded) -> None:
         if self._worked and self._command == "build":

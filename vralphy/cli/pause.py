@@ -1,0 +1,22 @@
+import click
+
+from vralphy.cli.reading import active_run, find_project, open_journal, send
+from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.errors import Stop
+
+
+@click.command("pause")
+@shared_options
+@pass_shared
+def command(shared: Shared) -> None:
+    """Pause the build after its current task. While it is paused, the tree is yours.
+
+    \b
+    Example:
+      vralphy pause && vralphy status
+    """
+    with open_journal(find_project(shared)) as journal:
+        run = active_run(journal)
+        if run.command != "build":
+            raise Stop("only `build` can pause; use `vralphy stop`")
+        send(shared, journal, run, "pause", "will pause after its current task")

@@ -1,0 +1,33 @@
+"""What the commands that look at a project have in common. None of it imports the loop."""
+
+from contextlib import closing
+from pathlib import Path
+
+from vralphy.cli.shared import Shared
+from vralphy.errors import Stop
+from vralphy.journal import runs
+from vralphy.journal.runs import Request, RunRecord
+from vralphy.journal.store import Journal
+from vralphy.project.layout import Project
+from vralphy.views.output import say, say_json
+
+
+def find_project(shared: Shared) -> Project:
+    return Project.find(Path(shared.directory))
+
+
+def open_journal(project: Project) -> closing[Journal]:
+    return closing(Journal(project.git.state, project.key))
+
+
+def active_run(journal: Journal) -> RunRecord:
+    if (run := next(runs.loops(journal), None)) and run.is_running:
+        return run
+    raise Stop("no run is working in this project")
+
+
+def send(
+    shared: Shared, journal: Journal, run: RunRecord, request: Request | None, text: str
+) -> None:
+    runs.ask(journal, run.id, request)
+    say_json({"run": run.id, "request": request}) if shared.json else say(f"Run {run.id} {text}.")

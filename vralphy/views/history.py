@@ -1,0 +1,65 @@
+"""`vralphy log`: past events, and the prompts and output behind them."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from vralphy.errors import Stop
+from vralphy.journal import events as ev
+from vralphy.journal import runs
+from vralphy.journal.runs import RunRecord
+from vralphy.journal.store import Journal
+from vralphy.text import listing, matching
+
+_POLL = 0.2
+
+
+def find_task(journal: Journal, run: str | None, name: str) -> tuple[RunRecord, str]:
+    """The latest run that worked on a task, and the task's label."""
+    for record in [runs.find(journal, run)] if run else runs.loops(journal):
+        labels = matching(
+            name, (event.task for event in journal.events(record.id)[0] if event.task)
+        )
+        if len(labels) > 1:
+            raise Stop(f"{name} matches several tasks: {listing(labels)}")
+        if labels:
+            return record, labels[0]
+    raise Stop(f"no run has worked on a task like {name}")
+
+
+def replay(journal: Journal, run: str, follow: bool) -> Iterator[ev.Event]:
+    position = 0
+    while True:
+        record = runs.record(journal, run)  # first, so that its last events are not missed
+        events, position = journal.events(run, position)
+        yield from events
+        if not (follow and record and record.is_running):
+            return
+        time.sleep(_POLL)
+
+
+class Attachments:
+    """The files behind a stream of events. Output is given once its command has ended."""
+
+    def __init__(self, state: Path) -> None:
+        self._folder = state / "transcripts"
+        self._running = ""
+
+    def of(self, event: ev.Event) -> dict[str, str]:
+        match event:
+            case ev.CallStarted():
+                self._running = event.transcript
+                return {"prompt": self._read(event.transcript.removesuffix(".log") + ".prompt.md")}
+            case ev.CallEnded():
+                return self.unfinished()
+            case ev.GateEnded():
+                return {"gate_output": self._read(event.transcript)}
+        return {}
+
+    def unfinished(self) -> dict[str, str]:
+        name, self._running = self._running, ""
+        return {"engine_output": self._read(name)} if name else {}
+
+    def _read(self, name: str) -> str:
+        file = self._folder / name
+        return file.read_text("utf-8", errors="replace") if file.is_file() else "(pruned)"

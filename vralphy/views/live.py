@@ -1,0 +1,165 @@
+"""The live view: a few lines that are redrawn, under a scrolling list of what has happened."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from typing import IO, cast
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.rule import Rule
+from rich.table import Table
+from rich.text import Text
+
+from vralphy.journal import events as ev
+from vralphy.text import count, one_line
+from vralphy.units import show_cost, show_duration, show_time
+from vralphy.views.lines import LineView
+
+_ACTIONS = 4
+_IN_THE_PANEL = ev.Activity, ev.CallStarted, ev.GateStarted
+
+
+class _Terminal:
+    """Standard output, which may go away without ending the run."""
+
+    encoding = sys.stdout.encoding
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            os.write(1, text.encode(self.encoding, "replace"))
+
+    def flush(self) -> None:
+        pass
+
+
+class LiveView(LineView):
+    def __init__(self, verbose: bool) -> None:
+        super().__init__(verbose)
+        self._console = Console(file=cast(IO[str], _Terminal()), force_terminal=True)
+        self._lock = threading.Lock()  # rich redraws from a thread of its own
+        self._began = self._phase_began = time.time()
+        self._plan = ev.PlanRead(0, 0, 0)
+        self._task = self._phase = ""
+        self._actions: deque[str] = deque(maxlen=_ACTIONS)
+        self._gate: ev.GateEnded | None = None
+        self._wait: ev.Waiting | None = None
+        self._tokens = 0
+        self._cost: float | None = None
+        self._max_cost: float | None = None
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._panel,
+            refresh_per_second=4,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def __call__(self, event: ev.Event) -> None:
+        with self._lock:
+            self._update(event)
+        if isinstance(event, ev.Ready):
+            self._live.start()
+        elif isinstance(event, ev.RunEnded):
+            self.close()
+        passed = isinstance(event, ev.GateEnded) and event.green
+        if self._verbose or not (passed or isinstance(event, _IN_THE_PANEL)):
+            super().__call__(event)
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def _write(self, line: str) -> None:
+        self._console.print(Text.from_ansi(line))
+
+    def _update(self, event: ev.Event) -> None:
+        phase = self._phase
+        match event:
+            case ev.Ready():
+                self._max_cost = event.max_cost
+            case ev.PlanRead():
+                self._plan = event
+            case ev.TaskStarted():
+                self._actions.clear()
+            case ev.CallStarted():
+                attempt = f"attempt {event.attempt} of {event.attempts}, " if event.attempt else ""
+                self._phase, self._wait = f"{attempt}{event.phase}: {event.engine} is working", None
+            case ev.Activity():
+                text = (
+                    f"{event.tool}: {event.text}"
+                    if event.tool
+                    else event.text.strip().rpartition("\n")[2]
+                )
+                self._actions.append(text)
+            case ev.CallEnded():
+                self._tokens += event.tokens
+                self._cost = self._cost if event.cost is None else (self._cost or 0) + event.cost
+            case ev.GateStarted():
+                self._phase = f"gate: {event.command}"
+            case ev.GateEnded():
+                self._gate = event
+            case ev.Waiting():
+                self._wait = event
+            case ev.Paused():
+                self._phase = "paused: `vralphy resume` goes on"
+        self._task = event.task
+        self._phase_began = self._phase_began if phase == self._phase else event.time
+
+    def _panel(self) -> RenderableType:
+        with self._lock:
+            plan, now = self._plan, time.time()
+            total = plan.open + plan.done + plan.blocked
+            bar = Table.grid(padding=(0, 1))
+            blocked = f", {plan.blocked} blocked" if plan.blocked else ""
+            done = ProgressBar(total or 1, plan.done, width=24, complete_style="green")
+            bar.add_row(
+                done, _line(f"{plan.done} of {total} done{blocked}" if total else "no plan yet")
+            )
+            actions = [*self._actions, *[""] * _ACTIONS][:_ACTIONS]
+            rows: dict[str, RenderableType] = {
+                "Plan": bar,
+                "Task": _line(self._task or "none in hand", "bold"),
+                "Now": self._now(now),
+                "Engine": Group(*(_line(action, "dim") for action in actions)),
+                "Gate": self._last_gate(),
+                "Spent": _line(self._spent(now)),
+            }
+        grid = Table.grid(padding=(0, 2), expand=True)
+        grid.add_column(style="dim", no_wrap=True, width=6)
+        grid.add_column(ratio=1)
+        for name, content in rows.items():
+            grid.add_row(name, content)
+        return Group(Rule(style="dim"), grid)
+
+    def _now(self, now: float) -> Text:
+        if wait := self._wait:
+            left = show_duration(max(round(wait.until - now), 0))
+            return _line(f"{left} to wait, until {show_time(wait.until)}: {wait.reason}", "yellow")
+        return _line(
+            f"{one_line(self._phase, 60) or 'starting'} ({show_duration(int(now - self._phase_began))})"
+        )
+
+    def _last_gate(self) -> Text:
+        if not (gate := self._gate):
+            return _line("not run yet", "dim")
+        tests = "" if gate.tests is None else f", {count(gate.tests, 'test')}"
+        verdict = "green" if gate.green else "red"
+        return _line(f"{verdict} ({gate.name}){tests}, {show_duration(gate.seconds)}", verdict)
+
+    def _spent(self, now: float) -> str:
+        parts = [show_duration(int(now - self._began))]
+        parts += [count(self._tokens, "token")] if self._tokens else []
+        if self._cost is not None or self._max_cost:
+            limit = f" of {show_cost(self._max_cost)}" if self._max_cost else ""
+            parts.append(show_cost(self._cost or 0) + limit)
+        return ", ".join(parts)
+
+
+def _line(text: str, style: str = "") -> Text:
+    """A Text is never read as markup."""
+    return Text(one_line(text, 300), style, no_wrap=True, overflow="ellipsis")

@@ -1,0 +1,107 @@
+"""A night's story as one HTML file: no script, and nothing to fetch."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import jinja2
+
+from vralphy.repo.git import Git
+from vralphy.text import clip, plain
+from vralphy.units import show_cost, show_duration
+from vralphy.views import report
+from vralphy.views.story import Span, Story
+
+WIDTH, HEIGHT = 1000, 100  # of a chart's own coordinates; it is stretched to fit
+_LANES = {"Engine": ("engine",), "Gate": ("green", "red"), "Waiting": ("waiting", "down")}
+_MOST_DIFFS, _LONGEST_DIFF, _LARGEST_CHANGE = 200, 40_000, 20_000  # commits, characters, lines
+_DIFF_STYLES = {"+": "add", "-": "del", "@": "hunk", "d": "file"}
+
+
+def as_html(story: Story, git: Git) -> str:
+    jinja = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: plain(value) if type(value) is str else value,
+    )
+    template = jinja.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    length = max(story.ended - story.started, 1e-6)
+    clock = "%H:%M" if length > 600 else "%H:%M:%S"
+
+    def x(moment: float) -> float:
+        return round(min(max((moment - story.started) / length, 0), 1) * WIDTH, 1)
+
+    return template.render(
+        story=story,
+        report=report,
+        lanes={
+            name: _bars([s for s in story.spans if s.kind in kinds], x)
+            for name, kinds in _LANES.items()
+        },
+        ticks=[
+            f"{datetime.fromtimestamp(story.started + length * n / 2):{clock}}" for n in range(3)
+        ],
+        charts=[
+            *(
+                [
+                    (
+                        "Cost",
+                        show_cost(story.costs[-1][1]),
+                        _steps([(story.started, 0), *story.costs], x),
+                    )
+                ]
+                if story.costs
+                else []
+            ),
+            *(
+                [
+                    (
+                        "Tests",
+                        f"{story.tests[0][1]:,} → {story.tests[-1][1]:,}",
+                        _steps(story.tests, x),
+                    )
+                ]
+                if story.tests
+                else []
+            ),
+        ],
+        diffs=_diffs(story, git),
+    )
+
+
+def _bars(spans: list[Span], x: Callable[[float], float]) -> list[tuple[str, float, float, str]]:
+    """Kind, left edge, width and tooltip. Bars too close to tell apart are drawn once."""
+    bars = {
+        (span.kind, int(x(span.start)), int(x(span.end))): (
+            span.kind,
+            min(x(span.start), WIDTH - 3),
+            round(max(x(span.end) - x(span.start), 3), 1),
+            f"{span.label} ({show_duration(span.end - span.start)})",
+        )
+        for span in spans
+    }
+    return sorted(bars.values(), key=lambda bar: bar[0] in ("red", "down"))  # these on top
+
+
+def _steps(points: Sequence[tuple[float, float]], x: Callable[[float], float]) -> str:
+    """An SVG path that holds each value until the next, on a scale from zero."""
+    top = max(value for _, value in points) or 1
+    heights = {int(x(at)): round(HEIGHT - value / top * (HEIGHT - 4), 1) for at, value in points}
+    start = min(heights)
+    moves = "".join(f"H{left}V{height}" for left, height in heights.items())
+    return f"M{start} {HEIGHT}{moves}H{WIDTH}"
+
+
+def _diffs(story: Story, git: Git) -> dict[str, list[tuple[str, str]]]:
+    """Each line with its style, for the latest commits that git still has."""
+    rows = [row for row in story.tasks if row.added + row.removed <= _LARGEST_CHANGE]
+    options = "-p", "--root", "--no-commit-id", "--find-renames", "--no-ext-diff", "--no-color"
+    diffs = {}
+    for commit in [commit.id for row in rows for commit in row.commits][-_MOST_DIFFS:]:
+        if text := git.ask("diff-tree", *options, commit):
+            lines = clip(text, _LONGEST_DIFF).split("\n")
+            shown = (line for line in lines if not line.startswith(("index ", "--- a/", "+++ b/")))
+            diffs[commit] = [(_DIFF_STYLES.get(line[:1], ""), line) for line in shown]
+    return diffs

@@ -1,0 +1,148 @@
+"""A night's story as text, for the terminal or as Markdown."""
+
+import re
+from itertools import groupby
+
+from vralphy.text import count, one_line, plain
+from vralphy.units import show_cost, show_duration, show_time
+from vralphy.views.lines import spending
+from vralphy.views.output import styled
+from vralphy.views.story import NEEDS, Need, Story, TaskRow
+
+COLUMNS = ("Result", "Commit", "Lines", "Tries", "Time", "Tokens", "Cost")
+OUTCOMES = {"parked": "blocked", "progress": "partly"}
+_COLOURS = {"done": "green", "blocked": "red", "partly": "yellow", "unfinished": "yellow"}
+_OUTPUT_LINES = 8
+_LONGEST_MARKDOWN = 60_000  # GitHub refuses a longer pull request
+
+
+def headline(story: Story) -> str:
+    return f"{count(story.done, 'task')} done, {story.blocked} blocked, {story.open} open"
+
+
+def facts(story: Story) -> list[str]:
+    """The night in a few lines."""
+    ending = (
+        f"Ended with exit {story.code}: {story.reason}"
+        if story.code is not None
+        else f"The run is {story.state}"
+    )
+    where = f" on branch {story.branch}" if story.branch else ""
+    who = f" with {', '.join(story.engines)}" if story.engines else ""
+    budget = f" (limit {show_cost(story.max_cost)})" if story.max_cost else ""
+    bumps = [count(story.red_attempts, "failed attempt")]
+    bumps += [f"{show_duration(story.waited)} of waiting"] if story.waited else []
+    crashes = len(story.runs) - 1
+    bumps += (
+        [f"resumed after {'a crash' if crashes == 1 else f'{crashes} crashes'}"] if crashes else []
+    )
+    return [
+        one_line(ending.replace("is crashed", "crashed"), 400),
+        f"From {show_time(story.started)}, {show_duration(story.ended - story.started)}{where}{who}",
+        f"{count(story.commits, 'commit')}; {spending(story.tokens, story.cost, story.cost_complete)}{budget}",
+        "; ".join(bumps),
+    ]
+
+
+def cells(row: TaskRow) -> tuple[str, ...]:
+    more = f" +{len(row.commits) - 1}" if len(row.commits) > 1 else ""
+    return (
+        OUTCOMES.get(row.outcome, row.outcome),
+        row.commits[-1].id[:7] + more if row.commits else "",
+        f"+{row.added} -{row.removed}" if row.commits else "",
+        str(row.attempts) if row.outcome else "",
+        show_duration(row.seconds),
+        f"{row.tokens:,}" if row.tokens else "",
+        "" if row.cost is None else show_cost(row.cost),
+    )
+
+
+def grouped_needs(story: Story) -> list[tuple[str, list[Need]]]:
+    return [(NEEDS[kind], list(needs)) for kind, needs in groupby(story.needs, lambda n: n.kind)]
+
+
+def last_lines(output: str) -> list[str]:
+    return [line[:200] for line in plain(output).split("\n") if line.strip()][-_OUTPUT_LINES:]
+
+
+def as_terminal(story: Story) -> str:
+    lines = [
+        styled(f"{story.project}: {headline(story)}", bold=True),
+        *map(plain, facts(story)),
+        "",
+    ]
+    lines.append(styled("Needs you" if story.needs else "Nothing needs you.", bold=True))
+    for heading, needs in grouped_needs(story):
+        lines.append(styled(f"  {heading}", fg="yellow"))
+        for need in needs:
+            lines += [f"    {plain(need.task)}"] if need.task else []
+            indent = " " * (6 if need.task else 4)
+            lines.append(indent + one_line(need.text, 600))
+            lines += [styled(f"{indent}| {line}", dim=True) for line in last_lines(need.output)]
+            lines += [
+                f"{indent}To {why}: {styled(how, fg='cyan')}" for why, how in need.commands.items()
+            ]
+    rows = [(*COLUMNS, "Task"), *((*cells(row), one_line(row.task, 70)) for row in story.tasks)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    layout = "  ".join(
+        f"{{:{'<' if i < 2 else '>'}{width}}}" for i, width in enumerate(widths[:-1])
+    )
+    results = {name: styled(name, fg=colour) for name, colour in _COLOURS.items()}
+    table = [
+        f"{layout.format(*row)}  {row[-1]}".replace(row[0], results.get(row[0], row[0]), 1)
+        for row in rows
+    ]
+    if story.tasks:
+        lines += ["", styled(table[0], bold=True), *table[1:]]
+    return "\n".join(
+        [
+            *lines,
+            "",
+            styled(f"Run {story.runs[-1]}. `vralphy log --task NAME` has the details.", dim=True),
+        ]
+    )
+
+
+def _escape(text: str) -> str:
+    """No markup, no link, and nobody is mentioned."""
+    escaped = re.sub(
+        r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", one_line(text, 600)
+    )
+    return escaped.replace("@", "@\u200b")
+
+
+def _fenced(lines: list[str]) -> list[str]:
+    longest = max(map(len, re.findall("`+", "\n".join(lines))), default=0)
+    fence = "`" * max(3, longest + 1)
+    return ["", *(f"  {line}" for line in (fence, *lines, fence)), ""] if lines else []
+
+
+def as_markdown(story: Story) -> str:
+    lines = [f"# {_escape(story.project)}: {headline(story)}", ""]
+    lines += [*(f"- {_escape(fact)}" for fact in facts(story)), ""]
+    lines.append("## Needs you" if story.needs else "Nothing needs you.")
+    for heading, needs in grouped_needs(story):
+        lines += ["", f"### {heading}", ""]
+        for need in needs:
+            task = f"**{_escape(need.task)}**: " if need.task else ""
+            lines += [f"- {task}{_escape(need.text)}", *_fenced(last_lines(need.output))]
+            lines += _fenced([f"{plain(how)}  # to {why}" for why, how in need.commands.items()])
+    lines += [
+        "",
+        "## Tasks",
+        "",
+        f"| Task | {' | '.join(COLUMNS)} |",
+        "| --- | --- | --- |" + " ---: |" * 5,
+    ]
+    lines += [f"| {_escape(row.task)} | {' | '.join(cells(row))} |" for row in story.tasks]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
+
+
+def as_pull_request(story: Story) -> str:
+    text = as_markdown(story)
+    if len(text) <= _LONGEST_MARKDOWN:
+        return text
+    return (
+        text[:_LONGEST_MARKDOWN].rpartition("\n")[0]
+        + "\n\nCut short; `vralphy report` has the rest."
+    )
