@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-engines lint bench soak
+.PHONY: demo test test-engines lint bench soak docs pictures
 
 demo: .venv/run-ready
 	$(BIN)/vralphy demo
 
 test: .venv/dev-ready
-	$(PYTEST) -q -n auto
+	$(PYTEST) -q -n auto --dist loadgroup
 
 test-engines: .venv/dev-ready .engines/ready
 	tests/real/isolated $(PYTEST) -q -n 2 -m engines tests/real
@@ -24,6 +24,12 @@ bench: .venv/dev-ready
 
 soak: .venv/dev-ready
 	NIGHTS=1000 $(PYTEST) -q -n auto tests/test_nights.py
+
+docs: .venv/dev-ready
+	$(BIN)/python -m tests.reference > docs/commands.md
+
+pictures: .venv/dev-ready
+	$(BIN)/python -m tests.pictures
 
 .venv/run-ready: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -2,12 +2,13 @@
 
 import json
 import signal
+import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -195,8 +196,38 @@ def interrupt():
             )
 
 
+def long_journal():
+    """One real iteration's events, stored 10,000 times over."""
+    with project(1) as repo:
+        repo.run("build")
+        with closing(sqlite3.connect(repo.root / ".git/vralphy/journal.sqlite")) as db, db:
+            rows = db.execute("SELECT run, event, data FROM events ORDER BY id").fetchall()
+            first = [row[1] for row in rows].index("task_started")
+            copies = [
+                (r, e, d.replace("T0", f"T{n}"))
+                for n in range(10_000)
+                for r, e, d in rows[first:-1]
+            ]
+            db.execute("DELETE FROM events")
+            db.executemany(
+                "INSERT INTO events VALUES (NULL, ?, ?, ?)", [*rows[:first], *copies, rows[-1]]
+            )
+        for command in (
+            "status",
+            "report",
+            "report --markdown",
+            "report --json",
+            "report --html ../r.html",
+        ):
+            seconds = statistics.median(
+                timed(repo, [*VRALPHY, *command.split()])[0] for _ in range(5)
+            )
+            print(f"{command}, {len(copies):,} events: {seconds:.2f} s")
+
+
 PARTS = {
-    part.__name__: part for part in (per_task, help_time, flood, scaling, endurance, interrupt)
+    part.__name__: part
+    for part in (per_task, help_time, flood, scaling, endurance, interrupt, long_journal)
 }
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ from vralphy.engines import Failure, FailureKind
 from vralphy.journal.events import Waiting
 from vralphy.loop.build import build
 from vralphy.loop.clock import Clock
+from vralphy.loop.conductor import conduct
 from vralphy.loop.policy import LONGEST_BACKOFF, Move, Situation, decide
-from vralphy.loop.run import Job, conduct
+from vralphy.loop.run import Job
 from vralphy.project.layout import Project
 
 STREAMS = Path(__file__).parent / "streams"
