@@ -16,7 +16,7 @@ from tests.harness import VRALPHY, Scratch, wait_for
 
 DOCS = Path(__file__).parent.parent / "docs"
 COLUMNS, ROWS = 100, 24
-PAGE = '<meta charset="utf-8"><body style="margin:14px;background:#14171c;color:#e3e8ee">'
+PAGE = '<meta charset="utf-8"><body style="margin:14px;background:#0c0c0c;color:#e3e8ee">'
 PAGE += '<pre style="margin:0;font:14px/19px DejaVu Sans Mono,monospace">{code}</pre>'
 
 
@@ -36,7 +36,10 @@ def main():
         command = shlex.join(["exec", "env", "-i", "TERM=xterm-256color", *env, *VRALPHY, "build"])
         tmux("new", "-d", "-x", str(COLUMNS), "-y", str(ROWS), command)
         try:
-            wait_for(lambda: "[16]" in (s := tmux("capture-pane", "-p")) and "Bash:" in s, 200)
+            wait_for(
+                lambda: "T17" in (s := tmux("capture-pane", "-p")) and "Write: test_list_tax" in s,
+                200,
+            )
             screen = tmux("capture-pane", "-p", "-e")
             wait_for(lambda: repo.logged("hanging"), 200)
         finally:
@@ -55,6 +58,8 @@ def main():
             f"--window-size=872,{ROWS * 19 + 28}",
         )
         repo.run("report", "--html", str(folder / "report.html"))
+        page = (folder / "report.html").read_text()
+        (folder / "report.html").write_text(page.replace(str(folder), "~"))
         browse(folder / "report.html", f"--screenshot={DOCS}/report.png", "--window-size=1000,1500")
 
 

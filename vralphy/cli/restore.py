@@ -3,7 +3,6 @@ import click
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Stop
-from vralphy.loop.conductor import hold
 from vralphy.repo.restore import restore
 from vralphy.repo.saves import PREFIX, Saves
 from vralphy.text import listing
@@ -32,6 +31,8 @@ def command(shared: Shared, name: str | None) -> None:
     chosen = [save for save in saves.all() if name.removeprefix(PREFIX) in (str(save.id), "last")]
     if not chosen:
         raise Stop(f"there is no saved work {name}; `vralphy restore` lists what there is")
+    from vralphy.loop.conductor import hold  # the list needs none of the loop
+
     with hold(project, "restore"):
         restored = restore(saves, chosen[-1])
     if shared.json:

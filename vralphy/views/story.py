@@ -132,7 +132,8 @@ class _Reader:
         story = self._story
         for event in events:
             if self._rest and not isinstance(event, ev.Notice):
-                self._rest.end, self._rest = event.time, None
+                took = event.seconds if isinstance(event, ev.CallEnded) else 0
+                self._rest.end, self._rest = max(event.time - took, self._rest.start), None
             # By exact type: this runs a hundred thousand times for a long journal.
             if handler := _HANDLERS.get(type(event)):
                 handler(self, event)
