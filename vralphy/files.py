@@ -23,17 +23,17 @@ def normalise(text: str) -> str:
     return text.removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_exact(path: Path) -> str:
+def read_exact(path: Path, limit: int = MAX_BYTES) -> str:
     """The text with its BOM and line ends, for editing. A missing file is empty."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(limit + 1)
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
         raise BadFile(path, None, f"cannot be read: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise BadFile(path, None, f"is over the limit of {MAX_BYTES // 10**6} MB; split it")
+    if len(data) > limit:
+        raise BadFile(path, None, f"is over the limit of {limit // 10**6} MB; split it")
     return decode(data, path)
 
 

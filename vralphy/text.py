@@ -42,3 +42,8 @@ def matching(name: str, labels: Iterable[str]) -> list[str]:
     by_id = [label for label in labels if re.match(rf"{re.escape(name)}[:.]?\s", label.lower())]
     in_words = re.compile(rf"{re.escape(name)}(?!\d)" if name[-1:].isdigit() else re.escape(name))
     return whole or by_id or [label for label in labels if in_words.search(label.lower())]
+
+
+def slug(topic: str) -> str:
+    """For a file name."""
+    return "-".join(re.findall(r"[^\W_]+", topic.lower()))[:60].strip("-")

@@ -28,8 +28,13 @@ COMMANDS = {
     "stop": "Stop the run after its current task, or now.",
     "report": "Show what needs you, what landed and what it cost.",
     "runs": "List past runs.",
+    "blocked": "Show why tasks are blocked, and what was tried.",
     "retry": "Reopen blocked tasks.",
     "restore": "List saved work, or bring some back.",
+    "review": "Check the code against the specs, or for a concern.",
+    "research": "Research a topic, and write a note on it.",
+    "reflect": "Learn from the tasks that had trouble.",
+    "playbook": "List and edit the lessons that go into prompts.",
     "engines": "Show which engines are installed and logged in.",
     "cleanup": "Remove vralphy's files from a project.",
     "completion": "Print the script for shell completion.",
@@ -42,6 +47,7 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        cmd_name = "reflect" if cmd_name == "retrospective" else cmd_name
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"vralphy.cli.{cmd_name}").command

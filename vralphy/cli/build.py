@@ -1,5 +1,6 @@
 import shlex
 import sys
+from functools import partial
 
 import anyio
 import click
@@ -10,6 +11,7 @@ from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
 from vralphy.errors import Stop
 from vralphy.journal import runs
 from vralphy.journal.events import RunEnded
+from vralphy.learning.coach import Learner
 from vralphy.loop.build import build
 from vralphy.loop.preview import Preview, preview
 from vralphy.project.layout import Project
@@ -49,7 +51,7 @@ def command(
     if pr:
         branch = branch or job.project.git.run("branch", "--show-current")
         pull_request.check(job.project.git, branch)
-    ended = run_loop(shared, job, build)
+    ended = run_loop(shared, job, partial(build, coach=Learner))
     if pr and branch and ended.code < 128:
         _open_pull_request(shared, job.project, branch, ended)
     sys.exit(ended.code)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 
@@ -62,6 +63,11 @@ def loop_options(function: F) -> F:
     )(function)
 
 
+def side_options(function: F) -> F:
+    cost = setting("--max-cost", key="limits.cost", metavar="USD", help="Stop at this cost.")
+    return stack(verbosity, cost)(function)
+
+
 def run_loop(shared: Shared, job: Job, body: Body) -> RunEnded:
     """For `plan` and `build`."""
     if shared.json:
@@ -87,6 +93,7 @@ def run_once(
     name: str,
     body: Body,
     earlier: list[Event],
+    result: Mapping[str, object] | None = None,
 ) -> int:
     """For the commands that commit nothing. With --json they print one document."""
     seen: list[Event] = []
@@ -96,5 +103,5 @@ def run_once(
     ended = conduct(Job(project, name, shared.flags, listener, Dirty.LEAVE), body)
     if shared.json:
         events = [event for event in seen if not isinstance(event, RunEnded)]
-        say_json({"code": ended.code, "reason": ended.reason, "events": events})
+        say_json({"code": ended.code, "reason": ended.reason, **(result or {}), "events": events})
     return ended.code

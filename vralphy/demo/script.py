@@ -3,6 +3,7 @@
 Its first try at `most_common` has a bug on purpose, so that the demo shows a red gate and a fix.
 """
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -21,6 +22,20 @@ TASKS = """\
 """
 FLAWED = "return max(found, key=found.count, default=None)"
 FIXED = "return max(sorted(found), key=found.count, default=None)"
+CAUSE = {"category": "implementation", "cause": "max kept the first word", "evidence": "'b' != 'a'"}
+ANSWERS = {
+    "reflect": {
+        "summary": "The first try ignored ties.",
+        "causes": [CAUSE],
+        "lessons": ["In wordstats, sort before max so that ties follow the alphabet."],
+    },
+    "review": {
+        "criteria": [
+            {"criterion": name, "met": True, "file": "wordstats.py", "test": f"test_{name}.py"}
+            for name in ("words", "most_common", "reading_minutes")
+        ]
+    },
+}
 
 
 def add_function(name: str, body: list[str], cases: dict[str, tuple[str, object]]) -> None:
@@ -48,6 +63,8 @@ def main() -> None:
         print("(scripted) " + ("The plan is complete." if PLAN.exists() else "Writing two tasks."))
         if not PLAN.exists():
             PLAN.write_text(TASKS)
+    elif phase in ANSWERS:
+        print("(scripted) A fixed answer.\n" + json.dumps(ANSWERS[phase]))
     elif phase == "fix":
         print("(scripted) The tie test fails: sorting the words first.")
         MODULE.write_text(MODULE.read_text().replace(FLAWED, FIXED))

@@ -27,6 +27,7 @@ _ERRORS = {
     "overloaded": FailureKind.SERVER,
 }
 _ENDINGS = {"prompt_too_long": FailureKind.CONTEXT, "budget_exhausted": FailureKind.BUDGET}
+_WEB_TOOLS = "WebFetch,WebSearch"
 _USUAL_RETRIES = 10
 
 
@@ -130,9 +131,11 @@ class Claude(CliEngine):
         if options.max_cost is not None:
             flags += ["--max-budget-usd", f"{max(options.max_cost, 0.0001):.4f}"]
         if options.mode == "read":
-            mode = ["dontAsk", "--tools", "Read,Grep,Glob", "--strict-mcp-config"]
+            mode = ["dontAsk", "--strict-mcp-config", "--tools", "Read,Grep,Glob"]
+            if options.web:
+                mode[-1:] = [f"{mode[-1]},{_WEB_TOOLS}", "--allowedTools", _WEB_TOOLS]
         elif options.confine or os.geteuid() == 0:  # as root it refuses bypass mode
-            mode = ["acceptEdits", "--allowedTools", "Bash,WebFetch,WebSearch"]
+            mode = ["acceptEdits", "--allowedTools", f"Bash,{_WEB_TOOLS}"]
         else:
             mode = ["bypassPermissions"]
         return [*flags, "--permission-mode", *mode]

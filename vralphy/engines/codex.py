@@ -129,6 +129,7 @@ class Codex(CliEngine):
             flags += ["-s", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]
         else:
             flags += ["--dangerously-bypass-approvals-and-sandbox"]
+        flags += ["-c", 'web_search="live"'] if options.web else []
         settings = [word for setting in _UNATTENDED for word in ("-c", setting)]
         return ["exec", "--json", *flags, *settings, "-"]
 

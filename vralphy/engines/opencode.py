@@ -152,7 +152,8 @@ class OpenCode(CliEngine):
             for name in ("general", "explore"):
                 agents.setdefault(name, {})["model"] = options.executor
         if options.mode == "read":
-            agents[_READER] = {"mode": "primary", "permission": _READ_ONLY}
+            web = {"webfetch": "allow", "websearch": "allow"} if options.web else {}
+            agents[_READER] = {"mode": "primary", "permission": _READ_ONLY | web}
         if options.mode != "interactive":
             config["snapshot"] = False  # they would copy the user's untracked files, every step
         if options.confine and isinstance(config.setdefault("permission", {}), dict):

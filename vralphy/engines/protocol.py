@@ -15,6 +15,7 @@ class ExecuteOptions:
     mode: Literal["write", "read", "interactive"] = "write"
     model: str | None = None
     executor: str | None = None  # the model for subagents
+    web: bool = False  # a read-only call may search and fetch
     opening: str = ""  # the first message of an interactive session
     timeout: float = 3600
     idle: float = 900

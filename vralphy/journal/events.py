@@ -136,6 +136,45 @@ class Notice(Event, tag="notice"):
     text: str
 
 
+class Recovered(Event, tag="recovery_round"):
+    round: int
+    engine: str
+    thought: str
+    action: str
+    observation: str
+    question: str = ""
+
+
+class Advised(Event, tag="advised"):
+    entries: dict[str, str]  # the playbook's entries in this task's prompts, by id
+
+
+class Cause(Struct):
+    category: str
+    cause: str
+    evidence: str
+
+
+class Reflected(Event, tag="reflected"):
+    about: str  # the run in which the task had its trouble
+    summary: str
+    causes: list[Cause]
+    changes: list[str]  # to the playbook
+
+
+class Criterion(Struct):
+    criterion: str
+    met: bool
+    spec: str = ""
+    file: str = ""
+    test: str = ""
+    task: str = ""  # what would close the gap
+
+
+class Reviewed(Event, tag="reviewed"):
+    criteria: list[Criterion]
+
+
 class RunEnded(Event, tag="run_ended"):
     code: int
     reason: str

@@ -102,6 +102,16 @@ class Journal:
         rows = self._query(sql, run, after, *tags)
         return self._decode(row[1] for row in rows), rows[-1][0] if rows else after
 
+    def position(self) -> int:
+        return int(self._query("SELECT coalesce(max(id), 0) FROM events")[0][0])
+
+    def every(self, kind: type[E]) -> list[E]:
+        """This project's events of one kind, over all runs, oldest first."""
+        ours = "run IN (SELECT id FROM runs WHERE project = ?)"
+        sql = f"SELECT data FROM events INDEXED BY events_by_kind WHERE {ours} AND event = ? ORDER BY id"
+        rows = self._query(sql, self._project, kind.__struct_config__.tag)
+        return cast(list[E], self._decode(row[0] for row in rows))
+
     def last(self, run: str, *kinds: type[E]) -> E | None:
         """The run's latest event of any of these kinds."""
         sql = "SELECT id, data FROM events WHERE run = ? AND event = ? ORDER BY id DESC LIMIT 1"

@@ -3,17 +3,23 @@
 import json
 import re
 from collections.abc import Iterable
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
 
 from vralphy.files import read_text
 from vralphy.loop.roster import Seat
 from vralphy.project import specs
-from vralphy.project.layout import GUIDE, PLAN, Project
+from vralphy.project.layout import GUIDE, PLAN, RESEARCH, Project
 from vralphy.project.plan import Task
 from vralphy.project.prompts import Prompts
 from vralphy.text import clip, one_line
 
 _LONGEST_GUIDE = _LONGEST_TASK = 12_000
 _PLANNING_INDEX = 300
+_MOST_OBJECTS = 5000
+T = TypeVar("T")
 _SUBJECT = re.compile(
     r"(?im)^[\s*_`>#-]*(?:commit subject|commit message|commit|subject)[*_]*:(.+)$"
 )
@@ -37,6 +43,8 @@ class Briefing:
             "plan_path": PLAN,
             "spec_index": specs.index(self.specs.all, _PLANNING_INDEX),
         }
+        if name == "plan.md":
+            common["research_index"] = specs.index(specs.read_specs(self._root, RESEARCH), 50)
         return self._prompts.render(name, common | values)
 
     def for_task(
@@ -66,14 +74,16 @@ def questions_in(answer: str) -> list[str]:
     return [one_line(question, 500) for question in found[:5]]
 
 
-def verdict_in(answer: str) -> tuple[bool, str]:
-    """The last yes/no decision in an answer. One that cannot be read is a no."""
-    answer = answer[-20_000:]
-    for start in reversed([found.start() for found in re.finditer(r'\{\s*"', answer)]):
-        try:
-            value = json.JSONDecoder().raw_decode(answer, start)[0]
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(value.get("verdict"), bool):
-            return value["verdict"], one_line(str(value.get("reason", "")), 500)
-    return False, "its answer could not be read"
+def json_in(answer: str, shape: type[T]) -> T | None:
+    """The answer's last JSON object, if it has this shape. An earlier one may be a quotation."""
+    value, position = None, 0
+    for start in islice(re.finditer(r'\{\s*"', answer), _MOST_OBJECTS):
+        if start.start() >= position:
+            try:
+                value, position = json.JSONDecoder().raw_decode(answer, start.start())
+            except (ValueError, RecursionError):
+                value = None
+    try:
+        return msgspec.json.decode(json.dumps(value), type=shape)
+    except (msgspec.DecodeError, RecursionError):
+        return None

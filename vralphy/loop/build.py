@@ -1,6 +1,7 @@
 """The build loop: one step after another, until the plan is done or a limit is reached."""
 
 from collections import Counter
+from dataclasses import replace
 
 from vralphy.errors import Exit, Stop
 from vralphy.files import read_exact
@@ -10,7 +11,7 @@ from vralphy.loop.gatekeeper import Verdict, why_not
 from vralphy.loop.landing import Red, land_notes, publish
 from vralphy.loop.run import Run
 from vralphy.loop.step import Assignment, Outcome, Step
-from vralphy.project.layout import CONFIG, PLAN
+from vralphy.project.layout import CONFIG, PLAN, PLAYBOOK
 from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
 from vralphy.text import count, one_line
 
@@ -22,9 +23,27 @@ The gate fails before any task has been started. Find the cause and fix that, an
 This task is not in the plan, so there is no box to tick."""
 
 
-async def build(run: Run) -> str:
+class Coach:
+    """What a feature may do between steps. This one does nothing."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    async def before_task(self, assignment: Assignment) -> str:
+        """Gives advice for the task's prompts."""
+        return ""
+
+    async def after_task(self) -> None:
+        pass
+
+    async def before_exit(self) -> bool:
+        """The plan is done. True if the loop must look again: the plan may have grown."""
+        return False
+
+
+async def build(run: Run, coach: type[Coach] = Coach) -> str:
     """`vralphy build`."""
-    return await _Build(run).loop()
+    return await _Build(run, coach(run)).loop()
 
 
 def assignment_for(plan: Plan, task: Task) -> Assignment:
@@ -32,8 +51,8 @@ def assignment_for(plan: Plan, task: Task) -> Assignment:
 
 
 class _Build:
-    def __init__(self, run: Run) -> None:
-        self._run, self._recorder = run, run.recorder
+    def __init__(self, run: Run, coach: Coach) -> None:
+        self._run, self._recorder, self._coach = run, run.recorder, coach
         self._iterations = self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
 
@@ -52,7 +71,7 @@ class _Build:
                 await self._repair(Red(verdict.red.summary, verdict.red.output))
             elif task := plan.next_task():
                 await self._work_on(plan, task)
-            else:
+            elif plan.having(BLOCKED) or not await self._coach.before_exit():
                 return await self._finish(plan)
 
     async def _start(self) -> None:
@@ -106,7 +125,11 @@ class _Build:
         self._iterations += 1
         self._recorder.task = assignment.task.label
         self._recorder.emit(TaskStarted(self._iterations))
-        return await Step(self._run, assignment).take()
+        advice = await self._coach.before_task(assignment)
+        outcome = await Step(self._run, replace(assignment, advice=advice)).take()
+        await publish(self._run)
+        await self._coach.after_task()
+        return outcome
 
     async def _repair(self, red: Red) -> None:
         task = Task(_REPAIR, title=_REPAIR)
@@ -148,7 +171,9 @@ class _Build:
         run = self._run
         if not all(map(run.project.is_input, run.workspace.state.riders)):
             await land_notes(run, "Commit the adopted changes")
-            await publish(run)
+        elif run.project.prefix + PLAYBOOK in run.workspace.state.riders and self._iterations:
+            await land_notes(run, "Update the playbook")
+        await publish(run)
         if blocked := len(plan.having(BLOCKED)):
             waiting = len(plan.having(OPEN))
             behind = f", and {waiting} waiting on that" if waiting else ""

@@ -1,5 +1,6 @@
 """Getting one answer out of the engines, through whatever trouble they have."""
 
+import math
 import random
 import shutil
 import time
@@ -38,7 +39,7 @@ from vralphy.text import clip, one_line
 
 LEAST_FREE_BYTES = 20_000_000
 _OVERRUN = 120.0  # for an engine from another package that ignores its timeout
-_STEERED = ("plan", "build", "fix")
+_STEERED = ("plan", "build", "fix", "recover")
 UNFINISHED = (
     "An earlier call did not finish this task. Its unfinished work is in the work tree: see "
     "`git status` and `git diff HEAD`, and carry on from there."
@@ -64,6 +65,11 @@ class Request:
     title: str = ""  # the task's
     attempt: int = 0
     read_only: bool = False  # a side call, on the executor model
+    optional: bool = False  # its failure says nothing about the engine's fitness for tasks
+    roster: Roster | None = None  # in place of the run's own engines
+    web: bool = False
+    timeout: float = math.inf
+    max_cost: float = math.inf
 
 
 @dataclass
@@ -103,12 +109,15 @@ class Caller:
 
     async def call(self, request: Request, settle: Callable[[], Progress]) -> Reply:
         """Call until there is something to judge. `settle` tidies the tree after each call."""
+        roster = request.roster or self.roster
         while True:
             self.check_limits()
-            seat = await self.roster.next()
+            seat = await roster.next()
             reply = await self._call_once(seat, request)
             progress, failure = settle(), reply.failure
             kind = failure.kind if failure else None
+            if request.optional and kind not in (FailureKind.RATE_LIMIT, FailureKind.SERVER):
+                return reply
             seat.failures[kind] += 1
             changed = progress is not Progress.NONE
             action = decide(
@@ -116,13 +125,13 @@ class Caller:
                     failure,
                     seat.failures[kind],
                     changed,
-                    self.roster.has_fallback(seat),
+                    roster.has_fallback(seat),
                     self.clock.now(),
                     self.budget.limits.backoff,
                     random.random(),
                 )
             )
-            self.roster.apply(seat, failure, action)
+            roster.apply(seat, failure, action)
             if not kind or (changed and kind in (FailureKind.START, FailureKind.OTHER)):
                 seat.failures.clear()
             if failure and action.move is Move.HALT and not self._into_reserve(seat, 1):
@@ -160,6 +169,7 @@ class Caller:
         env = self._environment | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": recorder.run}
         env.pop("VRALPHY_TASK", None)
         env |= {"VRALPHY_TASK": one_line(request.title, 2000)} if request.title else {}
+        max_cost = min(request.max_cost, self.budget.cost_left or math.inf)
         frozen = [self.project.git.top] if request.read_only else []
         reply, started = Reply(seat.name), time.monotonic()
         try:
@@ -170,9 +180,10 @@ class Caller:
                     mode="read" if request.read_only else "write",
                     model=model,
                     executor=seat.executor,
-                    timeout=limits.call,
+                    web=request.web,
+                    timeout=min(limits.call, request.timeout),
                     idle=limits.idle,
-                    max_cost=self.budget.cost_left,
+                    max_cost=None if max_cost == math.inf else max_cost,
                     wrapper=self.confinement.wrapper(seat.engine, frozen),
                     confine=bool(self.confinement.obstacle),
                     record=record,
@@ -188,7 +199,7 @@ class Caller:
             recorder.emit(ended)
         if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # it has read them
             self.steering.heard(bool(told))
-            for question in questions_in(reply.text):
+            for question in questions_in(reply.text) if request.phase in _STEERED else ():
                 recorder.notice("question", question)
             recorder.for_engine[:] = [note for note in recorder.for_engine if note not in notes]
         return reply
@@ -198,7 +209,10 @@ class Caller:
             with anyio.fail_after(options.timeout + _OVERRUN):
                 async with seat.engine.execute(prompt, options) as chunks:
                     async for chunk in chunks:
-                        if limit := self._take(chunk, seat, reply):
+                        limit = self._take(chunk, seat, reply)
+                        if (reply.usage.cost or 0) > (options.max_cost or math.inf) and not limit:
+                            limit = "reached this call's cost limit"
+                        if limit:
                             reply.failure = Failure(FailureKind.BUDGET, limit)
                             break
         except TimeoutError:

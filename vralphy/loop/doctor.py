@@ -83,7 +83,11 @@ class _Doctor:
     async def engine(self) -> Result:
         names = (
             registry.chosen_name(self._config),
-            *(e.partition(":")[0] for e in self._config.fallback),
+            *(
+                e.partition(":")[0]
+                for e in (*self._config.fallback, *self._config.escalate)
+                if not e.startswith(":")
+            ),
         )
         lines, ready = [], []
         for state in map(EngineState, dict.fromkeys(names)):

@@ -58,6 +58,12 @@ class Seat:
     def first(cls, config: Config, root: Path) -> "Seat":
         return cls.of(registry.chosen_name(config), config.model, config.executor, config, root)
 
+    @classmethod
+    def named(cls, entry: str, config: Config, root: Path) -> "Seat":
+        """From `engine` or `engine:model`."""
+        name, _, model = entry.partition(":")
+        return cls.of(name or registry.chosen_name(config), model, "", config, root)
+
     @property
     def name(self) -> str:
         return self.engine.name
@@ -83,16 +89,18 @@ class Seat:
         return self.quota.used >= round(1 - reserve, 6)
 
 
+def seats_for(config: Config, root: Path) -> list[Seat]:
+    """The chosen engine, then its fallbacks."""
+    seats = [Seat.first(config, root)]
+    for spare in (Seat.named(entry, config, root) for entry in config.fallback):
+        if all((spare.name, spare.model) != (seat.name, seat.model) for seat in seats):
+            seats.append(spare)
+    return seats
+
+
 class Roster:
-    def __init__(
-        self, config: Config, root: Path, budget: Budget, recorder: Recorder, clock: Clock
-    ) -> None:
-        spares = [entry.partition(":")[::2] for entry in config.fallback]
-        self.seats = [Seat.first(config, root)]
-        for name, model in spares:
-            spare = Seat.of(name, model, "", config, root)
-            if all((spare.name, spare.model) != (seat.name, seat.model) for seat in self.seats):
-                self.seats.append(spare)
+    def __init__(self, seats: list[Seat], budget: Budget, recorder: Recorder, clock: Clock) -> None:
+        self.seats = seats
         self._budget, self._recorder, self._clock = budget, recorder, clock
         self._current = self.seats[0]
         self.waiting = False

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from vralphy.errors import Stop
 from vralphy.files import read_exact
@@ -20,7 +20,7 @@ from vralphy.loop.gatekeeper import Gatekeeper
 from vralphy.loop.opening import Dirty, open_tree
 from vralphy.loop.planfile import PlanFile
 from vralphy.loop.recorder import Recorder
-from vralphy.loop.roster import Roster
+from vralphy.loop.roster import Roster, Seat, seats_for
 from vralphy.loop.steering import Steering
 from vralphy.loop.workspace import Workspace
 from vralphy.process.supervisor import MARK
@@ -59,10 +59,13 @@ class Run:
         self.config = config = configuration.load(project.root, job.flags)
         self.briefing = Briefing(project)
         self.budget = Budget(config.limits, job.clock.now())
-        self.roster = Roster(config, project.root, self.budget, recorder, job.clock)
+        self.roster = Roster(seats_for(config, project.root), self.budget, recorder, job.clock)
         self.confinement = confinement = Confinement.choose(project, config)
         confinement.prepare(project)
         transcripts = Transcripts(git.state, recorder.run)
+        self._others: dict[str, Roster] = {}
+        for entry in filter(None, (*config.escalate, *astuple(config.side))):
+            self.other(entry)  # an unknown name is an error now, not in the night
         self.steering = Steering(recorder)
         self.caller = Caller(
             project,
@@ -77,6 +80,8 @@ class Run:
         runner = GateRunner(project, config.gate, confinement.wrapper, transcripts, recorder.emit)
         self.gate = Gatekeeper(runner, recorder)
         self.committer = Committer(git, config.limits.git)
+        self.split_off: set[str] = set()  # ids of the tasks that recovery added
+        self.in_step = False
         self.pushed = 0  # how many of its commits a push has been tried for
         self._opened: tuple[Workspace, PlanFile, Checkpoint] | None = None
 
@@ -89,6 +94,18 @@ class Run:
     def plans(self) -> PlanFile:
         assert self._opened
         return self._opened[1]
+
+    def other(self, entry: str) -> Roster:
+        """An engine named for one purpose, as `engine` or `engine:model`. It is never waited for."""
+        if entry not in self._others:
+            seat = Seat.named(entry, self.config, self.project.root)
+            seat.executor = seat.model if ":" in entry else seat.executor
+            self._others[entry] = Roster([seat], self.budget, self.recorder, self.clock)
+        roster = self._others[entry]
+        roster.patient = False
+        if not roster.seats[0].out and roster.seats[0].rests_until < self.clock.now():
+            roster.seats[0].trouble = ""
+        return roster
 
     async def open(self) -> None:
         """Make the checks that come before any engine call, and take over the work tree."""
@@ -145,7 +162,8 @@ class Run:
         assert self._opened
         _, plans, point = self._opened
         point.plan = plans.accepted.text if plans.accepted else None
-        point.line, point.task = plans.own.line if plans.own else None, self.recorder.task
+        point.line = plans.own.line if plans.own else None
+        point.task = self.recorder.task if self.in_step else ""
         point.work, point.intent, point.attempt = work, intent, attempt or point.attempt
         if self.job.commits:
             self.checkpoints.store(point)

@@ -22,15 +22,14 @@ from vralphy.project.specs import Spec, read_specs
 from vralphy.repo.git import environment
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
-from vralphy.text import listing
+from vralphy.text import listing, slug
 
 LONGEST_DESCRIPTION = 200_000
 
 
 def _path_for(topic: str) -> str:
     name = topic.lower().removeprefix(f"{SPECS}/").removesuffix(".md")
-    slug = "-".join(re.findall(r"[^\W_]+", name))[:60].strip("-")
-    return f"{SPECS}/{slug or '<topic>'}.md"
+    return f"{SPECS}/{slug(name) or '<topic>'}.md"
 
 
 def _save_existing(project: Project, specs: list[Spec]) -> None:

@@ -1,23 +1,26 @@
 """The step: engine, collect, guards, gate, and then commit, fix or park."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_text
 from vralphy.journal.events import AttemptFailed, TaskEnded
-from vralphy.loop.briefing import subject_in, verdict_in
+from vralphy.loop.asking import Verdict, ask
+from vralphy.loop.briefing import json_in, subject_in
 from vralphy.loop.caller import UNFINISHED, Progress, Reply, Request
 from vralphy.loop.landing import Proposal, Red, file_problems, land, land_notes
+from vralphy.loop.recovery import Idea, Recovery
 from vralphy.loop.roster import Seat
 from vralphy.loop.run import Run
 from vralphy.loop.workspace import Look
 from vralphy.project import guide
 from vralphy.project.layout import GUIDE
-from vralphy.project.plan import BLOCKED, DONE, Task
+from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
 from vralphy.project.reconcile import Reconciled
 from vralphy.repo.restore import restore
-from vralphy.text import listing, one_line
+from vralphy.text import count, listing, one_line
 
 SET_ASIDE = "set aside"
 Outcome = Literal["done", "progress", "blocked", "parked", "withdrawn"]
@@ -30,6 +33,7 @@ class Assignment:
     checks: tuple[str, ...] = ()
     may_change_tests: bool = False
     repairs: Red | None = None  # set for the repair of a red gate, which is in no plan
+    advice: str = ""  # goes at the end of each prompt
 
 
 class Step:
@@ -40,25 +44,62 @@ class Step:
         self._look = Look({}, {}, [], [])
         self._signatures: object = {}
         self._edits: Reconciled | BadFile | None = None
+        self._recovery = Recovery(run, assignment.task)
 
     async def take(self) -> Outcome:
+        self._run.in_step = True
         run, attempt = self._run, self._resume()
         while True:
             run.checkpoint(work=None, attempt=attempt)
-            request = Request(
-                "fix" if self._red else "build", self._prompt, self._task.title, attempt
+            phase = "fix" if self._red else "build"
+            prompt = partial(self._prompt, template=f"{phase}.md")
+            reply = await run.caller.call(
+                Request(phase, prompt, self._task.title, attempt), self._settle
             )
-            reply = await run.caller.call(request, self._settle)
-            result = await self._judge(reply)
-            if not isinstance(result, Red):
-                return self._finish(result, attempt)
-            self._red = result
-            self._recorder.emit(AttemptFailed(attempt, result.reason, result.output))
-            if self._own_state() == BLOCKED:
-                return await self._park("blocked", attempt)
+            if outcome := await self._conclude(await self._judge(reply), attempt):
+                return outcome
             if reply.spends_attempt and attempt >= run.config.limits.attempts:
-                return await self._park("parked", attempt)
+                return await self._recover(attempt)
             attempt += reply.spends_attempt
+
+    async def _conclude(self, result: Outcome | Red, attempt: int) -> Outcome | None:
+        """End the step, unless the result leaves room for another try."""
+        if not isinstance(result, Red):
+            return self._finish(result, attempt)
+        self._red = result
+        self._recovery.record.append(f"Attempt {attempt} failed: {result.reason}")
+        self._recorder.emit(AttemptFailed(attempt, result.reason, result.output))
+        return await self._park("blocked", attempt) if self._own_state() == BLOCKED else None
+
+    async def _recover(self, attempt: int) -> Outcome:
+        """The attempts are spent: reason, act and observe, for a few rounds."""
+        run, recovery = self._run, self._recovery
+        while recovery.has_rounds:
+            before = self._workspace.contents()
+            run.checkpoint(work=None)
+            prompt = partial(
+                self._prompt,
+                template="recover.md",
+                record=recovery.record,
+                may_split=recovery.may_split,
+            )
+            if not (reply := await recovery.call(prompt, self._settle)):
+                continue
+            attempt, idea = attempt + 1, json_in(reply.text, Idea) or Idea("", "")
+            changed = self._workspace.contents() != before
+            if idea.decision == "person":
+                recovery.observe(reply, idea, "it needs a person")
+                return await self._park("blocked", attempt, idea.question or idea.diagnosis)
+            if idea.tasks and idea.decision != "fix" and recovery.may_split:
+                recovery.observe(reply, idea, f"{count(len(idea.tasks), 'task')} added before it")
+                return await self._split(idea, attempt)
+            result = await self._judge(reply)
+            recovery.observe(
+                reply, idea, result.reason if isinstance(result, Red) else result, changed
+            )
+            if outcome := await self._conclude(result, attempt):
+                return outcome
+        return await self._park("parked", attempt)
 
     def _resume(self) -> int:
         """Bring back what an interrupted run left of this task. Gives the attempt to go on with."""
@@ -87,17 +128,19 @@ class Step:
         self._settle()
         return min(unfinished.attempt, self._run.config.limits.attempts)
 
-    def _prompt(self, seat: Seat, template: str = "") -> str:
+    def _prompt(self, seat: Seat, template: str, **values: object) -> str:
         assignment = self._assignment
         gate = [*self._run.gate.commands.values(), *assignment.checks]
-        return self._run.briefing.for_task(
-            template or ("fix.md" if self._red else "build.md"),
+        prompt = self._run.briefing.for_task(
+            template,
             seat,
             gate if self._run.gate.commands else [],
             self._task,
             assignment.source,
             failure=self._red,
+            **values,
         )
+        return prompt + assignment.advice
 
     def _settle(self) -> Progress:
         """Take stock after an engine call."""
@@ -176,27 +219,15 @@ class Step:
         """A tick with no other change needs a second opinion."""
         if problems := file_problems(self._run, self._look):
             return Red(f"a guard stopped the commit: {next(iter(problems.values()))}")
-        staged = self._workspace.stage(self._look)
-
-        def settle() -> Progress:
-            self._workspace.undo_since(staged, "written during a read-only call")
-            return Progress.NONE
-
-        request = Request(
-            "review",
-            lambda seat: self._prompt(seat, "confirm.md"),
-            self._task.title,
-            read_only=True,
-        )
-        reply = await self._run.caller.call(request, settle)
+        run = self._run
+        request = Request("review", partial(self._prompt, template="confirm.md"), self._task.title)
+        answer = await ask(run, request, Verdict, run.config.side.review, needed=True)
         self._look = self._workspace.look()
-        confirmed, reason = verdict_in("" if reply.failure else reply.text)
-        return (
-            None
-            if confirmed
-            else Red(
-                f"the task was ticked with no change, and a review does not confirm it: {reason}"
-            )
+        if answer and answer.verdict:
+            return None
+        reason = one_line(answer.reason, 500) if answer else "its answer could not be read"
+        return Red(
+            f"the task was ticked with no change, and a review does not confirm it: {reason}"
         )
 
     def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None) -> Outcome:
@@ -205,32 +236,65 @@ class Step:
         self._plans.accept(self._edits.plan)
         reason = own.reason if own and outcome in ("blocked", "parked") else ""
         self._recorder.emit(TaskEnded(outcome, attempts, reason, saved))
+        self._run.in_step = False
         self._run.checkpoint(work=[])
         lines = read_text(self._run.project.root / GUIDE).strip().count("\n") + 1
         if lines > guide.MAX_LINES:
             self._recorder.tell_engine(f"{GUIDE} has {lines} lines. Cut it to {guide.MAX_LINES}.")
         return outcome
 
-    async def _park(self, outcome: Outcome, attempts: int) -> Outcome:
+    def _set_aside(self) -> tuple[Plan, Task | None, int | None]:
         """Save the code and take it out of the tree. Specs, plan and guide stay."""
         assert self._red
-        run, workspace = self._run, self._workspace
+        workspace = self._workspace
         look = workspace.collect()
-        paths = {*look.code, *workspace.hidden(look)[0], *file_problems(run, look)}
+        paths = {*look.code, *workspace.hidden(look)[0], *file_problems(self._run, look)}
         saved = workspace.put_back(look, paths, f"{SET_ASIDE}: {self._red.reason}")
         workspace.leave_strays()
-        plan, own = self._plans.salvage()
+        workspace.branch.fault = None
+        self._recorder.for_engine.clear()
+        return *self._plans.salvage(), saved
+
+    async def _close(
+        self,
+        plan: Plan,
+        index: int | None,
+        verb: str,
+        outcome: Outcome,
+        attempts: int,
+        saved: int | None,
+    ) -> Outcome:
+        """Write the plan, end the step and commit what is left of it."""
+        own = None if index is None else plan.tasks[index]
         if own:
-            index = plan.tasks.index(own)
-            where = f"; `vralphy restore {saved}` brings its work back" if saved else ""
-            if outcome == "parked" or not own.reason:
-                plan = plan.with_field(own, "blocked", one_line(self._red.reason, 300) + where)
-            plan = plan.with_state(plan.tasks[index], BLOCKED)
-            own = plan.tasks[index]
             self._plans.write(plan)
         self._edits = Reconciled(plan, own, [], grew=False)
-        self._recorder.for_engine.clear()
         self._finish(outcome, attempts, saved)
         if own:
-            await land_notes(run, one_line(f"Set aside task: {self._task.title}", 72))
+            await land_notes(self._run, one_line(f"{verb} task: {self._task.title}", 72))
         return outcome
+
+    async def _park(self, outcome: Outcome, attempts: int, reason: str = "") -> Outcome:
+        assert self._red
+        plan, own, saved = self._set_aside()
+        index = plan.tasks.index(own) if own else None
+        if own and index is not None:
+            where = f"; `vralphy restore {saved}` brings its work back" if saved else ""
+            if reason or outcome == "parked" or not own.reason:
+                plan = plan.with_field(
+                    own, "blocked", one_line(reason or self._red.reason, 300) + where
+                )
+            plan = plan.with_state(plan.tasks[index], BLOCKED)
+        return await self._close(plan, index, "Set aside", outcome, attempts, saved)
+
+    async def _split(self, idea: Idea, attempts: int) -> Outcome:
+        """Put the new tasks first. The task stays open, and starts afresh after them."""
+        plan, own, saved = self._set_aside()
+        if not own:
+            return await self._close(plan, None, "", "withdrawn", attempts, saved)
+        index, spec = plan.tasks.index(own) + len(idea.tasks), ", ".join(own.values("spec"))
+        plan, ids = plan.with_tasks(own.line, [{"title": t, "spec": spec} for t in idea.tasks])
+        plan = plan.with_field(plan.tasks[index], "after", ", ".join(ids))
+        self._run.split_off.update(ids, [own.label])
+        plan = plan.with_state(plan.tasks[index], OPEN)
+        return await self._close(plan, index, "Split", "progress", attempts, saved)

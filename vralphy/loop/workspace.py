@@ -4,6 +4,7 @@ import glob
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from vralphy.gate.content import hidden_sources
@@ -133,6 +134,14 @@ class Workspace:
         rewritten = self.state.belongings.rewritten_leftovers(self.git.top)
         return {path: signature(self.git.top / path) for path in (*look.work, *rewritten)}
 
+    def contents(self) -> dict[str, bytes]:
+        """A digest of each changed file; writing the same bytes again leaves it the same."""
+        digests = dict.fromkeys(self.look().work, b"")
+        for path in digests:
+            with suppress(OSError), (self.git.top / path).open("rb") as file:
+                digests[path] = hashlib.file_digest(file, "sha256").digest()
+        return digests
+
     def hidden(self, look: Look) -> tuple[list[str], list[str]]:
         """New source files that a new ignore rule hides, and those that an old one does."""
         return hidden_sources(self.git, look.ignored, self.state.floor, self.state.excludes)
@@ -193,12 +202,16 @@ class Workspace:
         belongings.release(claimed if green else ())
         return not (fixes or (green and claimed))
 
-    def undo_since(self, candidate: Candidate, reason: str) -> None:
+    def undo_since(self, candidate: Candidate, before: Look, reason: str) -> None:
         """Take back all that was written after `candidate` was staged."""
         self.collect()
+        self.branch.fault = None
         target = self._entries(candidate)
         look = self._compare(self.branch.status(), target, strict=True)
-        self.put_back(look, look.work, reason, target)
+        specs = [
+            p for p in look.touched.keys() - before.touched.keys() if self.tree.project.is_frozen(p)
+        ]
+        self.put_back(look, [*look.work, *specs], reason, target)
 
     def save(self, look: Look, paths: Iterable[str], reason: str) -> int | None:
         """Save changed paths. For a submodule that means the changed files inside it."""

@@ -96,6 +96,7 @@ class GateConfig:
 @dataclass(frozen=True)
 class Limits:
     attempts: int = _setting(3, _whole(1))
+    rounds: int = _setting(5, _whole(1))
     iterations: int = _setting(100, _whole(1))
     time: float = _measure(12 * 3600, units.parse_duration)
     until: int | None = _measure(None, units.parse_time_of_day)
@@ -108,12 +109,31 @@ class Limits:
     backoff: float = _measure(2, units.parse_duration)
 
 
+def _side(value: Any) -> str | None:
+    """None for off; otherwise the `engine:model` to use, or nothing for the usual one."""
+    try:
+        return "" if _boolean(value) else None
+    except ValueError:
+        if not isinstance(value, str):
+            raise ValueError(f'expected true, false or "engine:model", got {value!r}') from None
+        return _text(value)
+
+
+@dataclass(frozen=True)
+class SideCalls:
+    recover: str | None = _setting("", _side)
+    review: str | None = _setting("", _side)
+    reflect: str | None = _setting("", _side)
+    research: str | None = _setting("", _side)
+
+
 @dataclass(frozen=True)
 class Config:
     engine: str = _setting("", _text)
     model: str = _setting("", _text)
     executor: str = _setting("", _text)
     fallback: tuple[str, ...] = _setting((), _texts)
+    escalate: tuple[str, ...] = _setting((), _texts)
     push: bool = _setting(False, _boolean)
     sandbox: bool | None = _setting(None, _sandbox)  # None is "auto"
     sandbox_writable: tuple[str, ...] = _setting((), _texts)
@@ -122,10 +142,11 @@ class Config:
     notify_urls: tuple[str, ...] = _setting((), _texts)
     gate: GateConfig = GateConfig()
     limits: Limits = Limits()
+    side: SideCalls = SideCalls()
     engines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-_SECTIONS = {"": Config, "gate.": GateConfig, "limits.": Limits}
+_SECTIONS = {"": Config, "gate.": GateConfig, "limits.": Limits, "side.": SideCalls}
 PARSERS: dict[str, Parser] = {
     prefix + setting.name: setting.metadata["parse"]
     for prefix, section in _SECTIONS.items()
@@ -174,6 +195,7 @@ def load(root: Path | None, flags: Mapping[str, str]) -> Config:
         **section(""),
         gate=GateConfig(**section("gate.")),
         limits=Limits(**section("limits.")),
+        side=SideCalls(**section("side.")),
         engines={m[1]: values[m[0]] for m in map(_ENGINE_COMMAND.fullmatch, values) if m},
     )
 
@@ -209,7 +231,7 @@ def _parser_for(key: str) -> Parser:
         return PARSERS[key]
     if _ENGINE_COMMAND.fullmatch(key):
         return _texts
-    if key in ("gate", "limits", "engines"):
+    if key in ("gate", "limits", "side", "engines"):
         raise ValueError(f"expected a [{key}] table")
     name = key.rpartition(".")[2].lower()
     elsewhere = [known for known in PARSERS if known.rpartition(".")[2] == name]

@@ -11,6 +11,8 @@ PLAN = "IMPLEMENTATION_PLAN.md"
 GUIDE = f"{FOLDER}/AGENTS.md"
 CONFIG = f"{FOLDER}/config.toml"
 PROMPTS = f"{FOLDER}/prompts"
+PLAYBOOK = f"{FOLDER}/playbook.md"
+RESEARCH = f"{FOLDER}/research"
 SPECS = "specs"
 MANIFESTS = (
     "pyproject.toml setup.py setup.cfg requirements.txt tox.ini package.json go.mod Cargo.toml "
@@ -50,8 +52,11 @@ class Project:
         return f"{self.git.tree_name}/{self.prefix}"
 
     def is_note(self, path: str) -> bool:
-        """The plan and the guide: the loop writes them, and the gate does not depend on them."""
-        return path in (self.prefix + PLAN, self.prefix + GUIDE)
+        """What the loop writes for itself. The gate does not depend on these."""
+        notes = self.prefix + PLAN, self.prefix + GUIDE, self.prefix + PLAYBOOK
+        return path in notes or (
+            path.startswith(f"{self.prefix}{RESEARCH}/") and path.endswith(".md")
+        )
 
     def is_frozen(self, path: str) -> bool:
         """Specs and prompts: a run keeps the text it started with."""

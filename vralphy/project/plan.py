@@ -6,7 +6,7 @@ several times per task on plans of a thousand tasks.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -204,6 +204,35 @@ class Plan:
         """Add a line such as `- blocked: why` right under the task's own lines."""
         line = " " * max(task.indent + 2, 0) + f"- {name}: {one_line(value, 400)}\n"
         return self.inserting(task.end, line.replace("<!--", "<! --"))
+
+    def with_tasks(
+        self, index: int, tasks: Sequence[Mapping[str, str]]
+    ) -> "tuple[Plan, list[str]]":
+        """Add open tasks at a line, in the style of the task next to it. Gives their new ids too.
+
+        Each has a `title`; its other keys become lines under it.
+        """
+        numbers = (re.fullmatch(r"t(\d{1,9})", name) for name in self._uses)
+        first = 1 + max((int(found[1]) for found in numbers if found), default=0)
+        ids = [f"T{first + n}" for n in range(len(tasks))]
+        near = next(
+            (t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None
+        )
+        bullet = (
+            self.lines[near.line][: near.mark[0] - 1].lstrip(BOM).replace("**", "")
+            if near
+            else "- "
+        )
+        indent = " " * (max(near.indent + 2, 0) if near else 2)
+        lines = []
+        for name, task in zip(ids, tasks, strict=True):
+            lines.append(f"{bullet}[ ] {name}: {one_line(task['title'])}\n")
+            lines += [
+                f"{indent}- {key}: {one_line(v, 400)}\n"
+                for key, v in task.items()
+                if v and key != "title"
+            ]
+        return self.inserting(index, "".join(lines).replace("<!--", "<! --")).validate(), ids
 
     def inserting(self, index: int, text: str) -> "Plan":
         newline = "\r\n" if "\r\n" in self.text else "\n"

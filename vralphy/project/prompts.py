@@ -25,7 +25,12 @@ VARIABLES = {
     "build.md": _COMMON | _TASK,
     "fix.md": _COMMON | _TASK | {"failure"},
     "confirm.md": _COMMON | _TASK,
-    "plan.md": _COMMON | {"error", "pass_number"},
+    "plan.md": _COMMON | {"error", "pass_number", "research_index"},
+    "recover.md": _COMMON | _TASK | {"failure", "record", "may_split"},
+    "review.md": _COMMON | {"specs", "diff"},
+    "reviewer.md": _COMMON | {"concern", "diff"},
+    "reflect.md": _COMMON | {"events", "entries", "categories"},
+    "research.md": _COMMON | {"question", "material", "minutes"},
     "spec.md": _COMMON | {"topic", "path", "description"},
     "init.md": _COMMON | {"facts"},
 }

@@ -17,6 +17,11 @@ _CONFIG = """\
 # time = "12h"
 # cost = 20              # US dollars per run
 
+[side]                   # extra calls; each is true, false or "engine:model"
+# review = true          # check the work against the specs before exit 0
+# recover = true         # up to five more rounds for a stuck task
+# reflect = true         # learn from tasks that had trouble
+
 # Shell commands, run in the order build, lint, test. Nothing is committed unless all pass.
 [gate]
 """

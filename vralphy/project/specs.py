@@ -25,9 +25,9 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]{3,}", text.lower())) - {"the", "and", "for", "spec", "specs"}
 
 
-def read_specs(root: Path) -> list[Spec]:
+def read_specs(root: Path, folder: str = SPECS) -> list[Spec]:
     specs = []
-    for file in sorted((root / SPECS).rglob("*")):
+    for file in sorted((root / folder).rglob("*")):
         if file.suffix.lower() == ".md" and file.is_file() and (text := read_text(file).strip()):
             heading = re.search(r"^#+ +(.*)", text, re.MULTILINE)
             title = one_line(heading[1] if heading else text.partition("\n")[0], 80)
@@ -69,5 +69,5 @@ class Specs:
 def index(specs: list[Spec], most: int = INDEX_ENTRIES) -> str:
     lines = [f"- {spec.path}: {spec.title}" for spec in specs[:most]]
     if len(specs) > most:
-        lines.append(f"- and {len(specs) - most} more under {SPECS}/")
+        lines.append(f"- and {len(specs) - most} more beside them")
     return "\n".join(lines)

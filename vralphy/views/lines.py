@@ -58,6 +58,22 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Waiting():
             wait = show_duration(max(event.until - event.time, 0))
             return f"  waiting {wait}, until {show_time(event.until)}: {event.reason}", "yellow"
+        case ev.Recovered():
+            steps = (
+                f"thought: {event.thought}",
+                f"action: {event.action}",
+                f"seen: {event.observation}",
+            )
+            return f"  recovery round {event.round}" + "".join(f"\n    {s}" for s in steps), None
+        case ev.Reviewed():
+            met = sum(criterion.met for criterion in event.criteria)
+            return f"  the review finds {met} of {len(event.criteria)} criteria met", None
+        case ev.Reflected():
+            causes = [f"cause ({c.category}): {c.cause} [{c.evidence}]" for c in event.causes]
+            details = [*causes, *(f"playbook: {change}" for change in event.changes)]
+            return f"  looking back on {event.task}: {event.summary}" + "".join(
+                f"\n    {d}" for d in details
+            ), None
         case ev.Paused():
             problem = f"cannot resume: {event.problem}\n" if event.problem else ""
             return f"{problem}paused; the tree is yours until `vralphy resume`", "yellow"

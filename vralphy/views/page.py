@@ -1,5 +1,6 @@
 """A night's story as one HTML file: no script, and nothing to fetch."""
 
+import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +16,7 @@ from vralphy.views.story import Span, Story
 WIDTH, HEIGHT = 1000, 100  # of a chart's own coordinates; it is stretched to fit
 _LANES = {"Engine": ("engine",), "Gate": ("green", "red"), "Waiting": ("waiting", "down")}
 _MOST_DIFFS, _LONGEST_DIFF, _LARGEST_CHANGE = 200, 40_000, 20_000  # commits, characters, lines
+_MOST_ROWS = 1000
 _DIFF_STYLES = {"+": "add", "-": "del", "@": "hunk", "d": "file"}
 
 
@@ -31,7 +33,7 @@ def as_html(story: Story, git: Git) -> str:
     clock = "%H:%M" if length > 600 else "%H:%M:%S"
 
     def x(moment: float) -> float:
-        return round(min(max((moment - story.started) / length, 0), 1) * WIDTH, 1)
+        return max(moment - story.started, 0) / length * WIDTH
 
     return template.render(
         story=story,
@@ -68,21 +70,27 @@ def as_html(story: Story, git: Git) -> str:
             ),
         ],
         diffs=_diffs(story, git),
+        rows=story.tasks[-_MOST_ROWS:],
     )
+
+
+def _length(span: Span) -> float:
+    return span.end - span.start
 
 
 def _bars(spans: list[Span], x: Callable[[float], float]) -> list[tuple[str, float, float, str]]:
     """Kind, left edge, width and tooltip. Bars too close to tell apart are drawn once."""
-    bars = {
-        (span.kind, int(x(span.start)), int(x(span.end))): (
+    distinct = {(span.kind, int(x(span.start))): span for span in sorted(spans, key=_length)}
+    bars = [
+        (
             span.kind,
-            min(x(span.start), WIDTH - 3),
-            round(max(x(span.end) - x(span.start), 3), 1),
-            f"{span.label} ({show_duration(span.end - span.start)})",
+            min(left, WIDTH - 3),
+            round(max(x(span.end) - left, 3), 1),
+            f"{span.label} ({show_duration(_length(span))})",
         )
-        for span in spans
-    }
-    return sorted(bars.values(), key=lambda bar: bar[0] in ("red", "down"))  # these on top
+        for (_, left), span in distinct.items()
+    ]
+    return sorted(bars, key=lambda bar: bar[0] in ("red", "down"))  # these on top
 
 
 def _steps(points: Sequence[tuple[float, float]], x: Callable[[float], float]) -> str:
@@ -97,11 +105,13 @@ def _steps(points: Sequence[tuple[float, float]], x: Callable[[float], float]) -
 def _diffs(story: Story, git: Git) -> dict[str, list[tuple[str, str]]]:
     """Each line with its style, for the latest commits that git still has."""
     rows = [row for row in story.tasks if row.added + row.removed <= _LARGEST_CHANGE]
-    options = "-p", "--root", "--no-commit-id", "--find-renames", "--no-ext-diff", "--no-color"
+    commits = "".join([f"{commit.id}\n" for row in rows for commit in row.commits][-_MOST_DIFFS:])
+    options = "--stdin", "-p", "--root", "--find-renames", "--no-ext-diff", "--no-color"
+    output = git.raw("diff-tree", *options, stdin=commits.encode(), allow=(128,)).stdout
+    pieces = re.split(r"(?m)^([0-9a-f]{40,64})\n", output.decode(errors="replace"))
     diffs = {}
-    for commit in [commit.id for row in rows for commit in row.commits][-_MOST_DIFFS:]:
-        if text := git.ask("diff-tree", *options, commit):
-            lines = clip(text, _LONGEST_DIFF).split("\n")
-            shown = (line for line in lines if not line.startswith(("index ", "--- a/", "+++ b/")))
-            diffs[commit] = [(_DIFF_STYLES.get(line[:1], ""), line) for line in shown]
+    for commit, text in zip(pieces[1::2], pieces[2::2], strict=True):
+        lines = clip(text.rstrip(), _LONGEST_DIFF).split("\n")
+        shown = (line for line in lines if not line.startswith(("index ", "--- a/", "+++ b/")))
+        diffs[commit] = [(_DIFF_STYLES.get(line[:1], ""), line) for line in shown]
     return diffs

@@ -1,6 +1,7 @@
 """A night's story as text, for the terminal or as Markdown."""
 
 import re
+from collections.abc import Iterator
 from itertools import groupby
 
 from vralphy.text import count, one_line, plain
@@ -41,7 +42,27 @@ def facts(story: Story) -> list[str]:
         f"From {show_time(story.started)}, {show_duration(story.ended - story.started)}{where}{who}",
         f"{count(story.commits, 'commit')}; {spending(story.tokens, story.cost, story.cost_complete)}{budget}",
         "; ".join(bumps),
+        *_learning(story),
     ]
+
+
+def _learning(story: Story) -> Iterator[str]:
+    if (recoveries := story.recoveries).tried:
+        share = recoveries.landed / recoveries.tried
+        rate = f"{recoveries.landed} of {count(recoveries.tried, 'stuck task')} ({share:.0%})"
+        cost = (
+            ""
+            if recoveries.cost is None
+            else f" and {show_cost(recoveries.cost / recoveries.tried)}"
+        )
+        yield f"Recovery landed {rate}, at {recoveries.rounds / recoveries.tried:.1f} rounds{cost} a task"
+    if story.causes:
+        yield "Recurring causes, over all runs: " + ", ".join(
+            f"{c} ({n} tasks)" for c, n in story.causes.items()
+        )
+    if story.criteria:
+        met = sum(criterion.met for criterion in story.criteria)
+        yield f"The last review found {met} of {len(story.criteria)} acceptance criteria met"
 
 
 def cells(row: TaskRow) -> tuple[str, ...]:

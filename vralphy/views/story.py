@@ -2,11 +2,12 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import dropwhile
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from vralphy.journal import events as ev
 from vralphy.journal import runs
@@ -19,6 +20,7 @@ NEEDS = {
     "blocked": "Blocked",
     "question": "Questions from the engine",
     "ungated": "Not gated",
+    "not_verified": "The check against the specs",
     "no_change": "Closed without a code change",
     "spec_changed": "Specs changed during the run",
     "gate_proposal": "Proposed changes to the gate",
@@ -28,7 +30,7 @@ NEEDS = {
     "left_out": "Left out of the commits",
     "push": "Not pushed",
 }
-OTHER_WORK = "Planning and start-up"
+OTHER_WORK = "Start-up, planning, review"
 _UNREAD = ev.GateStarted, ev.CallStarted
 
 
@@ -70,6 +72,13 @@ class Span(Struct, array_like=True):
     label: str
 
 
+class Recoveries(Struct):
+    tried: int = 0  # tasks
+    landed: int = 0
+    rounds: int = 0
+    cost: float | None = None
+
+
 class Story(Struct):
     project: str
     runs: list[str]  # more than one if a run was resumed after a crash
@@ -90,6 +99,9 @@ class Story(Struct):
     max_cost: float | None = None
     red_attempts: int = 0
     waited: float = 0.0
+    recoveries: Recoveries = field(default_factory=Recoveries)
+    causes: dict[str, int] = {}  # categories seen in this night and more than once in all, by count
+    criteria: list[ev.Criterion] = []  # from the last check against the specs
     needs: list[Need] = []
     tasks: list[TaskRow] = []
     spans: list[Span] = []
@@ -108,6 +120,13 @@ def tell(journal: Journal, last: RunRecord, project: str) -> Story:
     for run in night:
         reader.read(journal.events(run.id, without=_UNREAD)[0], run)
     reader.finish(last)
+    causes = [
+        (e.about, c) for e in journal.every(ev.Reflected) for c in {c.category for c in e.causes}
+    ]
+    tonight = {category for run, category in causes if run in story.runs}
+    story.causes = {
+        c: n for c, n in Counter(c for _, c in causes).most_common() if n > 1 and c in tonight
+    }
     return story
 
 
@@ -126,6 +145,7 @@ class _Reader:
         self._endings: dict[str, ev.TaskEnded] = {}
         self._needs: dict[tuple[str, str, str], Need] = {}
         self._rest: Span | None = None  # a wait whose end is the next event
+        self._diagnoses: dict[str, str] = {}
         self._push: ev.Pushed | None = None
 
     def read(self, events: list[ev.Event], run: RunRecord) -> None:
@@ -167,6 +187,8 @@ class _Reader:
             story.cost_complete = False
         else:
             row.cost, story.cost = (row.cost or 0) + event.cost, (story.cost or 0) + event.cost
+            if event.phase == "recover":
+                story.recoveries.cost = (story.recoveries.cost or 0) + event.cost
             story.costs.append((event.time, story.cost))
 
     def gate_ended(self, event: ev.GateEnded) -> None:
@@ -205,6 +227,13 @@ class _Reader:
         self._rest = Span("waiting", event.time, event.time, reason)
         self._story.spans.append(self._rest)
 
+    def recovered(self, event: ev.Recovered) -> None:
+        self._story.recoveries.rounds += 1
+        self._diagnoses[event.task] = event.thought
+
+    def reviewed(self, event: ev.Reviewed) -> None:
+        self._story.criteria = event.criteria
+
     def pushed(self, event: ev.Pushed) -> None:
         self._push = event
 
@@ -218,6 +247,10 @@ class _Reader:
         story = self._story
         story.tasks = list(self._rows.values())
         story.waited = sum(span.end - span.start for span in story.spans if span.kind == "waiting")
+        story.recoveries.tried = len(self._diagnoses)
+        story.recoveries.landed = sum(
+            self._rows[task].outcome == "done" for task in self._diagnoses
+        )
         needs = [*self._needs.values(), *self._blocked(last)]
         if last.ended:
             story.open, story.blocked = last.ended.open, len(last.ended.blocked)
@@ -235,11 +268,13 @@ class _Reader:
             failure = row.failures[-1] if row.failures else Failure("no reason given", "")
             commands = {"get its work": f"vralphy restore {ending.saved}"} if ending.saved else {}
             if ending.reason or ending.outcome == "blocked":  # the gate's repair is in no plan
-                retry = f"vralphy retry {_quoted_name(row.task)}"
+                retry = f"vralphy retry {quoted_name(row.task)}"
                 commands["try again"] = retry + (" --from-saved" if ending.saved else "")
             reason = ending.reason.partition("; `vralphy restore")[0] or failure.reason
             if ending.outcome == "parked" and ending.attempts:
                 reason = f"gave up after attempt {ending.attempts}: {reason}"
+            if (diagnosis := self._diagnoses.get(row.task, "not stated")) != "not stated":
+                reason += f". The engine's diagnosis: {diagnosis}"
             yield Need("blocked", row.task, reason, failure.output, commands)
         labels = tuple(row.task for row in tonight)
         for entry in last.ended.blocked if last.ended else ():
@@ -247,7 +282,7 @@ class _Reader:
                 yield Need("blocked", "", f"still blocked in the plan: {entry}")
 
 
-def _quoted_name(label: str) -> str:
+def quoted_name(label: str) -> str:
     name, colon, _ = label.partition(": ")
     return shlex.quote(name if colon and re.fullmatch(r"[A-OQ-Za-z]\w*\d\w*", name) else label)
 
@@ -263,6 +298,8 @@ _HANDLERS: dict[type, Callable[[_Reader, Any], None]] = {
     ev.TaskEnded: _Reader.task_ended,
     ev.Waiting: _Reader.resting,
     ev.Paused: _Reader.resting,
+    ev.Recovered: _Reader.recovered,
+    ev.Reviewed: _Reader.reviewed,
     ev.Pushed: _Reader.pushed,
     ev.Notice: _Reader.notice,
 }

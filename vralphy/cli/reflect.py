@@ -1,0 +1,45 @@
+import sys
+from functools import partial
+
+import click
+
+from vralphy.cli.loops import run_once, side_options
+from vralphy.cli.reading import find_project, open_journal
+from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.errors import Stop
+from vralphy.journal import runs
+from vralphy.learning.reflection import on_demand
+from vralphy.views.history import find_task
+from vralphy.views.output import say, say_json
+
+
+@click.command("reflect")
+@click.argument("name", metavar="[RUN|TASK]", required=False)
+@side_options
+@shared_options
+@pass_shared
+def command(shared: Shared, name: str | None) -> None:
+    """Look back on the tasks that had trouble, and update the playbook. Also `retrospective`.
+
+    `build` does this by itself; a task that it has covered is shown, not judged again.
+
+    \b
+    Example:
+      vralphy reflect T4
+    """
+    project, label = find_project(shared), None
+    with open_journal(project) as journal:
+        if not next(runs.loops(journal), None):
+            reason = "there is nothing to go on: no run has been recorded"
+            return (
+                say_json({"code": 0, "reason": reason, "events": []})
+                if shared.json
+                else say(reason)
+            )
+        try:
+            run = runs.find(journal, name)
+        except Stop:
+            run, label = find_task(journal, None, name or "")
+    sys.exit(
+        run_once(shared, project, "reflect", partial(on_demand, about=run.id, label=label), [])
+    )

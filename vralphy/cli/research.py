@@ -1,0 +1,72 @@
+import sys
+from pathlib import Path
+
+import click
+
+from vralphy.cli.loops import run_once, side_options
+from vralphy.cli.reading import find_project
+from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.errors import BadFile, Stop
+from vralphy.files import read_text
+from vralphy.learning.research import DEPTHS, Inquiry, research
+from vralphy.loop.run import Run
+from vralphy.project.specs import INLINE_CHARACTERS
+
+
+@click.command("research")
+@click.argument("topic", nargs=-1)
+@click.option("--compare", nargs=2, metavar="A B", help="Compare two options for this project.")
+@click.option(
+    "--validate",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Check what a spec or a design claims.",
+)
+@click.option(
+    "--depth",
+    type=click.Choice(list(DEPTHS)),
+    default="standard",
+    help="3, 10 or 30 minutes; $0.50, $2 or $8. [standard]",
+)
+@side_options
+@shared_options
+@pass_shared
+def command(
+    shared: Shared,
+    topic: tuple[str, ...],
+    compare: tuple[str, str] | None,
+    validate: Path | None,
+    depth: str,
+) -> None:
+    """Research a topic in a read-only call, and write .vralphy/research/TOPIC.md.
+
+    \b
+    Examples:
+      vralphy research rate limiting --depth quick
+      vralphy research --compare sqlite postgres
+    """
+    if sum(map(bool, (topic, compare, validate))) != 1:
+        raise click.UsageError("give one of TOPIC, --compare and --validate")
+    inquiry = Inquiry(" ".join(topic), " ".join(topic), depth=depth)
+    if compare:
+        inquiry = Inquiry(
+            " vs ".join(compare), f"Which suits this project: {' or '.join(compare)}?", depth=depth
+        )
+    elif validate:
+        text = read_text(Path(shared.directory, validate))
+        if not 0 < len(text.strip()) <= INLINE_CHARACTERS:
+            raise BadFile(
+                validate, None, f"is missing, empty, or over {INLINE_CHARACTERS:,} characters"
+            )
+        question = f"Do the claims and the approach in {validate} hold?"
+        inquiry = Inquiry(f"Validation of {validate.stem}", question, text, depth)
+
+    async def body(run: Run) -> str:
+        await run.open()
+        if not await research(run, inquiry):
+            raise Stop(
+                "the engine gave no readable answer, so no note was written; try another --depth"
+            )
+        return f"wrote {inquiry.path}"
+
+    sys.exit(run_once(shared, find_project(shared), "research", body, [], {"path": inquiry.path}))

@@ -1,0 +1,119 @@
+"""Learning, as the build loop meets it between its steps."""
+
+from vralphy.errors import BadFile
+from vralphy.files import read_text
+from vralphy.journal.events import Advised
+from vralphy.learning import reflection, review
+from vralphy.learning.playbook import LONGEST_ENTRY, global_file
+from vralphy.learning.relevance import Index
+from vralphy.learning.research import Inquiry, research
+from vralphy.loop.belongings import signature
+from vralphy.loop.build import Coach
+from vralphy.loop.landing import file_problems, land_notes
+from vralphy.loop.run import Run
+from vralphy.loop.step import Assignment
+from vralphy.project.layout import PLAYBOOK
+from vralphy.text import clip, count, one_line
+
+MOST_REVIEWS = 2
+_LONGEST_NOTE = 6000
+
+
+class Learner(Coach):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._index, self._indexed = Index([]), object()
+        self._refresh_index()  # a broken playbook is an error before any call
+        self._position = self._reviews = self._done_when_reviewed = 0
+        self._researched: set[str] = set()
+
+    def _refresh_index(self) -> None:
+        state = signature(self.run.project.root / PLAYBOOK), signature(global_file())
+        if state != self._indexed:
+            entries = {
+                e.id: e for b in reversed(reflection.books(self.run)) for e in b.entries.values()
+            }
+            self._index.close()
+            self._index, self._indexed = Index(entries.values()), state
+
+    async def before_task(self, assignment: Assignment) -> str:
+        run, advice = self.run, ""
+        self._position = run.recorder.journal.position()
+        for topic in assignment.task.values("research")[:3]:
+            advice += await self._note_on(topic, assignment.task.title)
+        try:
+            self._refresh_index()
+        except BadFile as error:
+            run.recorder.notice(
+                "side", f"the playbook is broken, so its last good state is used: {error}"
+            )
+        about = assignment.source + (assignment.repairs.output if assignment.repairs else "")
+        if entries := {e.id: one_line(e.text, LONGEST_ENTRY) for e in self._index.relevant(about)}:
+            run.recorder.emit(Advised(entries))
+            lessons = "".join(f"- {text}\n" for text in entries.values())
+            advice += f"\n## Lessons from earlier tasks\nThey may not apply; the spec comes first.\n{lessons}"
+        return advice
+
+    async def _note_on(self, topic: str, title: str) -> str:
+        run, inquiry = self.run, Inquiry(topic, topic)
+        file, wanted = run.project.root / inquiry.path, run.config.side.research is not None
+        if wanted and not file.exists() and inquiry.path not in self._researched:
+            self._researched.add(inquiry.path)
+            if await research(run, inquiry, title):
+                self._carry_notes()
+            else:
+                run.recorder.notice(
+                    "side", f"research on {topic} gave no usable answer; going on without"
+                )
+        note = clip(read_text(file), _LONGEST_NOTE)
+        return f'\n<research path="{inquiry.path}">\n{note}</research>\n' if note else ""
+
+    async def after_task(self) -> None:
+        run, recorder = self.run, self.run.recorder
+        if run.config.side.reflect is None or run.steering.request == "stop":
+            return
+        events = [e for e in recorder.journal.events(recorder.run, self._position)[0] if e.task]
+        try:
+            if reflection.had_trouble(events) and await reflection.reflect(run, events):
+                self._carry_notes()
+        except BadFile as error:
+            recorder.notice("side", f"no lesson was kept: {error}")
+
+    def _carry_notes(self) -> None:
+        """They go with the next green commit, and are no task's work."""
+        workspace = self.run.workspace
+        look = workspace.look()
+        if not (look.code or file_problems(self.run, look)):
+            workspace.carry(workspace.stage(look))
+            self.run.checkpoint(work=[])
+
+    async def before_exit(self) -> bool:
+        run, done = self.run, self.run.recorder.tally["done"]
+        if (
+            run.config.side.review is None
+            or done == self._done_when_reviewed
+            or not run.briefing.specs.all
+        ):
+            return False
+        self._done_when_reviewed = done
+        if self._reviews == MOST_REVIEWS:
+            run.recorder.notice(
+                "not_verified", "not verified: the last gaps' fixes were not reviewed again"
+            )
+            return False
+        self._reviews += 1
+        if (criteria := await review.against_specs(run)) is None:
+            run.recorder.notice(
+                "not_verified", "not verified against the specs: the review gave no readable answer"
+            )
+        elif gaps := review.tasks_for_gaps(criteria):
+            ids = review.add_tasks(run, gaps[: review.MOST_NEW_TASKS])
+            run.recorder.notice(
+                "plan", f"{count(len(ids), 'gap')} added to the plan: {', '.join(ids)}"
+            )
+            if left := len(gaps[review.MOST_NEW_TASKS :]):
+                text = f"{count(left, 'more gap')} did not become tasks; run `vralphy plan`"
+                run.recorder.notice("not_verified", text)
+            run.plans.accept(run.plans.read())
+            await land_notes(run, "Add tasks for the gaps against the specs")
+        return True

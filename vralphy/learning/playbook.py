@@ -1,0 +1,141 @@
+"""The playbook file: one line per entry, which people may edit. Other lines are left as they are."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from vralphy.errors import BadFile, Stop
+from vralphy.files import BOM, read_exact, write_file
+from vralphy.text import one_line
+
+LONGEST_ENTRY = 300
+_LARGEST_FILE = 4_000_000
+_TITLE = (
+    "# Playbook\n\n<!-- Lessons for the engine, one a line. A plain bullet is an entry too. -->\n"
+)
+_BULLET = r"(?:[-*+•]|\d+[.)])\s+"
+_ENTRY = re.compile(
+    rf"(?:{_BULLET})?\[([\w-]+)\]\s*helpful\s*=\s*(\d{{1,9}})\s+harmful\s*=\s*(\d{{1,9}})"
+    r"((?:\s+(?:review|retired))*)\s*::\s*(\S.*)",
+    re.IGNORECASE,
+)
+_NEGATIONS = {"not", "no", "never", "don", "avoid", "without"}
+_FILLERS = {"a", "an", "the", "always", "please", "to", "of", "is", "are"}
+
+
+@dataclass
+class Entry:
+    id: str
+    text: str
+    helpful: int = 0
+    harmful: int = 0
+    review: bool = False  # flagged for a person to look at
+    retired: bool = False
+
+    @property
+    def weight(self) -> float:
+        """The chance that it helps, by its record; a half for a new one."""
+        return (self.helpful + 1) / (self.helpful + self.harmful + 2)
+
+    def line(self) -> str:
+        flags = " review" * self.review + " retired" * self.retired
+        return f"- [{self.id}] helpful={self.helpful} harmful={self.harmful}{flags} :: {self.text}"
+
+
+def global_file() -> Path:
+    return platformdirs.user_data_path("vralphy") / "playbook.md"
+
+
+def _gist(text: str) -> set[str]:
+    return {
+        word.removesuffix("s") or word
+        for word in re.findall(r"\w+", text.lower())
+        if word not in _FILLERS
+    }
+
+
+def are_alike(one: str, other: str) -> bool:
+    """Nearly the same words, and not one the negation of the other."""
+    first, second = _gist(one), _gist(other)
+    agree = bool(first & _NEGATIONS) == bool(second & _NEGATIONS)
+    return agree and len(first & second) >= 0.8 * len(first | second)
+
+
+class Playbook:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.text = read_exact(path, _LARGEST_FILE)
+        self.entries: dict[str, Entry] = {}
+        self._lines = re.split(r"\r\n|\r|\n", (self.text.removeprefix(BOM) or _TITLE).rstrip())
+        self._read: dict[str, tuple[int, str]] = {}  # each entry's line, and what it said then
+        in_comment, opened = False, 0
+        for index, line in enumerate(map(str.strip, self._lines)):
+            if in_comment or line.startswith("<!--"):
+                in_comment, opened = "-->" not in line, opened if in_comment else index
+            elif entry := self._parse(line, index):
+                if entry.id in self.entries:
+                    raise BadFile(
+                        path, index + 1, f"the id {entry.id} is used twice; change or drop one"
+                    )
+                self.entries[entry.id], self._read[entry.id] = entry, (index, entry.line())
+
+        if in_comment:
+            raise BadFile(path, opened + 1, "this comment is never closed")
+
+    def _parse(self, line: str, index: int) -> Entry | None:
+        if found := _ENTRY.fullmatch(line):
+            flags = found[4].lower()
+            counts = int(found[2]), int(found[3])
+            return Entry(found[1].lower(), found[5], *counts, "review" in flags, "retired" in flags)
+        if re.search(r"(?i)\]\s*helpful|harmful\s*=", line):
+            raise BadFile(self.path, index + 1, "expected `- [id] helpful=0 harmful=0 :: text`")
+        bullet = re.match(_BULLET + r"(\S.*)", line)
+        return Entry(self._new_id(bullet[1]), bullet[1]) if bullet else None
+
+    def _new_id(self, text: str) -> str:
+        """From the text, so that a plain bullet keeps its id until it is written down."""
+        while (name := hashlib.sha256(text.encode()).hexdigest()[:6]) in self.entries:
+            text += " "
+        return name
+
+    def add(self, text: str) -> tuple[Entry, bool]:
+        """Gives the entry, and whether it is new; a near-duplicate gives the one that is there."""
+        if not 0 < len(line := one_line(text, LONGEST_ENTRY + 1)) <= LONGEST_ENTRY:
+            raise Stop(f"an entry has 1 to {LONGEST_ENTRY} characters")
+        if twin := self._twin(line):
+            return twin, False
+        entry = Entry(self._new_id(line), line)
+        self.entries[entry.id] = entry
+        return entry, True
+
+    def _twin(self, text: str, besides: Entry | None = None) -> Entry | None:
+        return next(
+            (e for e in self.entries.values() if e is not besides and are_alike(e.text, text)), None
+        )
+
+    def vote(self, entry: Entry, helpful: bool) -> None:
+        entry.helpful += helpful
+        entry.harmful += not helpful
+        # One bad night may be chance.
+        entry.retired |= not helpful and entry.harmful > max(entry.helpful, 1)
+
+    def reword(self, entry: Entry, text: str) -> None:
+        entry.text = one_line(text, LONGEST_ENTRY)
+        if twin := self._twin(entry.text, entry):
+            entry.helpful += twin.helpful
+            entry.harmful += twin.harmful
+            del self.entries[twin.id]
+
+    def save(self) -> None:
+        lines: list[str | None] = list(self._lines)
+        for name, (index, said) in self._read.items():
+            entry = self.entries.get(name)
+            if not entry or entry.line() != said:
+                lines[index] = entry.line() if entry else None
+        lines += [entry.line() for name, entry in self.entries.items() if name not in self._read]
+        if lines != self._lines:
+            newline = "\r\n" if "\r\n" in self.text else "\n"
+            write_file(self.path, "".join(line + newline for line in lines if line is not None))

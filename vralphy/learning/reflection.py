@@ -1,0 +1,154 @@
+"""The retrospective on a task that had trouble, and what it does to the playbook."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from vralphy.errors import Stop
+from vralphy.journal import events as ev
+from vralphy.learning.playbook import Playbook, global_file
+from vralphy.loop.asking import ask
+from vralphy.loop.caller import Request
+from vralphy.loop.recovery import Line, refuse_secrets
+from vralphy.loop.run import Run
+from vralphy.project.layout import PLAYBOOK
+from vralphy.project.plan import Plan
+from vralphy.text import clip, count, one_line
+
+CATEGORIES = "spec plan knowledge implementation tests environment other".split()
+MANY_ATTEMPTS = 3
+
+
+class Judgement(Struct):
+    id: str
+    verdict: Literal["helpful", "harmful", "neutral"]
+    reword: Line | None = None
+
+
+class Retrospective(Struct):
+    summary: str
+    causes: Annotated[list[ev.Cause], Meta(max_length=5)]
+    lessons: Annotated[list[Line], Meta(max_length=3)] = []
+    verdicts: list[Judgement] = []
+
+    def __post_init__(self) -> None:
+        refuse_secrets(*self.lessons, *(judgement.reword or "" for judgement in self.verdicts))
+
+
+def had_trouble(events: list[ev.Event]) -> bool:
+    return any(isinstance(event, ev.AttemptFailed) for event in events)
+
+
+def books(run: Run) -> list[Playbook]:
+    """The project's, then the user's own."""
+    return [Playbook(run.project.root / PLAYBOOK), Playbook(global_file())]
+
+
+def _account(events: list[ev.Event]) -> Iterator[str]:
+    for event in events:
+        match event:
+            case ev.AttemptFailed():
+                yield f"Attempt {event.attempt} failed: {event.reason}\n{clip(event.detail, 3000)}"
+            case ev.Recovered():
+                yield f"Recovery round {event.round}. Diagnosis: {event.thought} Action: {event.action}"
+            case ev.CallEnded() if event.failure:
+                yield f"The {event.phase} call ended early: {event.message}"
+            case ev.Committed():
+                yield f"Committed: {event.subject}"
+            case ev.TaskEnded():
+                yield f"The step ended as: {event.outcome} {event.reason}"
+
+
+async def reflect(run: Run, events: list[ev.Event]) -> bool:
+    """Look back on one task's events. False, with nothing changed, if there is no valid answer."""
+    shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
+    account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
+    prompt = partial(
+        run.briefing.general,
+        "reflect.md",
+        gate=[],
+        events=account,
+        entries=shown,
+        categories=CATEGORIES,
+    )
+    request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title)
+    answer = await ask(run, request, Retrospective, run.config.side.reflect)
+    judged = [judgement.id for judgement in answer.verdicts] if answer else []
+    if not answer or not set(judged) <= shown.keys() or len(set(judged)) < len(judged):
+        run.recorder.notice("side", f"the retrospective on {events[0].task} gave no usable answer")
+        return False
+    changes = _curate(books(run), answer, events)
+    causes = [
+        ev.Cause(
+            c.category if c.category in CATEGORIES else "other",
+            one_line(c.cause, 400),
+            one_line(c.evidence, 400),
+        )
+        for c in answer.causes
+    ]
+    run.recorder.emit(ev.Reflected(events[0].run, one_line(answer.summary, 1000), causes, changes))
+    return True
+
+
+def _curate(playbooks: list[Playbook], answer: Retrospective, events: list[ev.Event]) -> list[str]:
+    """Turn it into small operations. How much a verdict counts follows from the task's outcome."""
+    endings = [event.outcome for event in events if isinstance(event, ev.TaskEnded)]
+    failed = endings[-1:] in (["parked"], ["blocked"])
+    attempts = 1 + sum(isinstance(event, ev.AttemptFailed) for event in events)
+    changes = []
+    for judgement in answer.verdicts:
+        if not (book := next((book for book in playbooks if judgement.id in book.entries), None)):
+            continue
+        entry = book.entries[judgement.id]
+        if judgement.verdict == "helpful" and not failed:
+            book.vote(entry, helpful=True)
+            changes.append(f"{entry.id} helped")
+        elif judgement.verdict == "harmful" and (failed or attempts >= MANY_ATTEMPTS):
+            book.vote(entry, helpful=False)
+            entry.review |= not failed
+            fate = (
+                ", and is retired"
+                if entry.retired
+                else ""
+                if failed
+                else ", and is flagged for review"
+            )
+            changes.append(f"{entry.id} did harm{fate}")
+        elif judgement.verdict == "harmful":
+            changes.append(f"{entry.id} did not fit; only noted")
+        if judgement.reword and judgement.reword != entry.text:
+            changes.append(f"{entry.id} reworded from: {entry.text}")
+            book.reword(entry, judgement.reword)
+    for lesson in answer.lessons:
+        entry, is_new = playbooks[0].add(lesson)
+        changes.append(f"{entry.id} {'added' if is_new else 'says this already'}: {entry.text}")
+    for book in playbooks:
+        book.save()
+    return changes
+
+
+async def on_demand(run: Run, about: str, label: str | None) -> str:
+    """`vralphy reflect`: each troubled task of a run, once. What is known already is shown again."""
+    recorder, tasks = run.recorder, dict[str, list[ev.Event]]()
+    for event in recorder.journal.events(about)[0]:
+        if event.task and label in (None, event.task):
+            tasks.setdefault(event.task, []).append(event)
+    troubled = {task: events for task, events in tasks.items() if had_trouble(events)}
+    if not troubled:
+        return f"there is nothing to go on: no attempt failed {'at that task' if label else f'in run {about}'}"
+    known = {e.task: e for e in recorder.journal.every(ev.Reflected) if e.about == about}
+    for task in troubled.keys() & known.keys():
+        run.job.listener(known[task])
+    if fresh := [task for task in troubled if task not in known]:
+        books(run)  # a broken file is an error before any call
+        await run.open()
+    failures = 0
+    for recorder.task in fresh:
+        failures += not await reflect(run, troubled[recorder.task])
+    if failures:
+        raise Stop(
+            f"no usable answer for {count(failures, 'task')}; the playbook has nothing from those"
+        )
+    return f"{count(len(fresh), 'new retrospective')}, {len(troubled) - len(fresh)} from before"

@@ -1,0 +1,51 @@
+"""Choosing the playbook entries that a task's prompt gets."""
+
+import re
+import sqlite3
+from collections.abc import Iterable
+
+from vralphy.learning.playbook import LONGEST_ENTRY, Entry
+
+MOST_ENTRIES, MOST_CHARACTERS = 8, 1600
+# Found in any task or any lesson, so a match on them means nothing.
+_EMPTY_WORDS = set(
+    """the and for with that this from into when then than not never always before after are was
+    has have its all any each every one can must should will you your use using add new make fix
+    run get set task tasks spec specs file files check allow changes test tests src python pytest
+    npm code implement support update create write first""".split()
+)
+
+
+class Index:
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = [entry for entry in entries if not entry.retired]
+        self._db = sqlite3.connect(":memory:")
+        self._db.execute(
+            "CREATE VIRTUAL TABLE lessons USING fts5(text, tokenize = 'porter unicode61')"
+        )
+        rows = enumerate(entry.text for entry in self._entries)
+        self._db.executemany("INSERT INTO lessons (rowid, text) VALUES (?, ?)", rows)
+
+    def relevant(self, task: str) -> list[Entry]:
+        """The best matches, weighted by their record, within a fixed size."""
+        words = [
+            w
+            for w in dict.fromkeys(re.findall(r"[^\W_]{3,}", task.lower()))
+            if w not in _EMPTY_WORDS
+        ]
+        if not words or not self._entries:
+            return []
+        query = " OR ".join(f'"{word}"' for word in words[:100])
+        matches = self._db.execute(
+            "SELECT rowid, rank FROM lessons WHERE lessons MATCH ?", (query,)
+        )
+        # A better match has a more negative rank.
+        ranked = sorted(matches, key=lambda match: match[1] * self._entries[match[0]].weight)
+        chosen, room = [], MOST_CHARACTERS
+        for entry in (self._entries[row] for row, _ in ranked[:MOST_ENTRIES]):
+            if (room := room - min(len(entry.text), LONGEST_ENTRY)) >= 0:
+                chosen.append(entry)
+        return chosen
+
+    def close(self) -> None:
+        self._db.close()

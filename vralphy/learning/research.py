@@ -1,0 +1,92 @@
+"""Research notes: a read-only call gives the findings as JSON, and this writes the page."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct
+
+from vralphy.files import write_file
+from vralphy.loop.asking import ask
+from vralphy.loop.caller import Request
+from vralphy.loop.recovery import refuse_secrets
+from vralphy.loop.run import Run
+from vralphy.project.layout import RESEARCH
+from vralphy.text import one_line, plain, slug
+
+DEPTHS = {"quick": (3, 0.5), "standard": (10, 2.0), "thorough": (30, 8.0)}  # minutes, US dollars
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    topic: str
+    question: str
+    material: str = ""  # a text to check
+    depth: str = "standard"
+
+    @property
+    def path(self) -> str:
+        return f"{RESEARCH}/{slug(self.topic) or 'note'}.md"
+
+
+class _Source(Struct):
+    title: str
+    location: str
+
+
+class _Findings(Struct):
+    answer: str
+    today: str
+    sources: list[_Source]
+    comparison: list[list[str]]  # the first row is the header
+    recommendations: list[str]
+    avoid: list[str]
+    confidence: Literal["high", "medium", "low"]
+    doubts: str = ""
+
+    def __post_init__(self) -> None:
+        if len({len(row) for row in self.comparison}) > 1 or [] in self.comparison:
+            raise ValueError("the table is ragged")
+        refuse_secrets(repr(self))
+
+
+async def research(run: Run, inquiry: Inquiry, title: str = "") -> bool:
+    """Write the note. False, with nothing changed, if there is no valid answer."""
+    minutes, dollars = DEPTHS[inquiry.depth]
+    prompt = partial(
+        run.briefing.general,
+        "research.md",
+        gate=[],
+        question=inquiry.question,
+        material=inquiry.material,
+        minutes=minutes,
+    )
+    request = Request("research", prompt, title, web=True, timeout=minutes * 60, max_cost=dollars)
+    if not (findings := await ask(run, request, _Findings, run.config.side.research)):
+        return False
+    if (run.project.root / inquiry.path).exists():
+        run.workspace.tree.save_version(run.project.prefix + inquiry.path, "an older research note")
+    write_file(run.project.root / inquiry.path, plain(_page(inquiry, findings)))
+    return True
+
+
+def _page(inquiry: Inquiry, findings: _Findings) -> str:
+    def bullets(items: list[str]) -> str:
+        return "\n".join(f"- {one_line(item, 1000)}" for item in items)
+
+    cells = [
+        [one_line(cell, 400).replace("|", "\\|") for cell in row] for row in findings.comparison
+    ]
+    cells[1:1] = [["---"] * len(cells[0])] if cells else []
+    sections = {
+        "Recommendations": bullets(findings.recommendations),
+        "What not to do": bullets(findings.avoid),
+        "What the code does today": one_line(findings.today, 4000),
+        "Comparison": "\n".join(f"| {' | '.join(row)} |" for row in cells),
+        "Confidence": f"{findings.confidence.capitalize()}. {one_line(findings.doubts, 2000)}".strip(),
+        "Sources": bullets([f"{source.title}: {source.location}" for source in findings.sources]),
+    }
+    origin = f"Written by a model, at depth {inquiry.depth}. vralphy has not checked its sources."
+    parts = [f"# {one_line(inquiry.topic)}", origin, one_line(findings.answer, 4000)]
+    parts += [f"## {heading}\n\n{text or 'None.'}" for heading, text in sections.items()]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,47 @@
+"""A read-only call whose answer is JSON. Whatever it writes is undone."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from msgspec import Struct
+
+from vralphy.errors import Exit, Stop
+from vralphy.loop.briefing import json_in
+from vralphy.loop.caller import Progress, Reply, Request
+from vralphy.loop.run import Run
+
+T = TypeVar("T")
+
+
+class Verdict(Struct):
+    verdict: bool
+    reason: str = ""
+
+
+async def ask(
+    run: Run, request: Request, shape: type[T], engine: str | None, *, needed: bool = False
+) -> T | None:
+    """None if there is no answer of this shape. `engine` is a `[side]` value.
+
+    Unless the answer is `needed`, a spent budget or an unusable engine is also just no answer.
+    """
+    workspace = run.workspace
+    before = workspace.look()
+    staged = workspace.stage(before) if before.work else workspace.floor()
+    run.checkpoint(work=None)
+
+    def settle() -> Progress:
+        workspace.undo_since(staged, before, "written during a read-only call")
+        return Progress.NONE
+
+    roster = run.other(engine) if engine else None
+    try:
+        request = replace(request, read_only=True, optional=not needed, roster=roster)
+        reply = await run.caller.call(request, settle)
+    except Stop as stop:
+        if needed or stop.code not in (Exit.LIMIT, Exit.NO_ENGINE):
+            raise
+        run.recorder.notice("side", f"no {request.phase} call: {stop}")
+        reply = Reply("")
+    run.checkpoint(work=None if run.in_step else [])
+    return json_in(reply.text, shape)
