@@ -8,7 +8,7 @@ demo: .venv/run-ready
 	$(BIN)/vralphy demo
 
 test: .venv/dev-ready
-	$(PYTEST) -q -n auto --dist loadgroup
+	$(PYTEST) -q -n 4 --dist loadgroup
 
 test-engines: .venv/dev-ready .engines/ready
 	tests/real/isolated $(PYTEST) -q -n 2 -m engines tests/real

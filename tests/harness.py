@@ -18,6 +18,7 @@ TOOLS = (
     "git sh bash cat cp mv rm rmdir mkdir ln ls touch chmod sed grep awk head tail tr wc seq sleep "
     "env yes true false dirname basename uname printf id cut sort nohup setsid make"
 ).split()
+SIDE_CALLS = [f"VRALPHY_SIDE_{name}" for name in ("RECOVER", "REVIEW", "REFLECT")]
 GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
 # Call N runs $LOG/N.sh if there is one, else default.sh.
 STAND_IN = r"""#!/bin/sh
@@ -101,7 +102,7 @@ class Scratch:
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
             "VRALPHY_LIMITS_BACKOFF": "10ms",
-        }
+        } | dict.fromkeys(SIDE_CALLS, "false")
         self.started = []
         self.engine()
 
@@ -143,6 +144,12 @@ class Scratch:
         for number, text in enumerate(calls, len(self.calls) + 1):
             (self.log / f"{number}.sh").write_text(text + "\n")
         (self.log / "default.sh").write_text(default + "\n")
+
+    def with_side_calls(self):
+        """They are off unless a test is about them, so that the stand-in's calls can be counted."""
+        for name in SIDE_CALLS:
+            del self.env[name]
+        return self
 
     def pose_as(self, *names):
         for name in names:

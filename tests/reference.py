@@ -13,12 +13,20 @@ def reference():
     shared = {parameter.name for parameter in main.params}
     for name in main.list_commands(root):
         command = main.get_command(root, name)
-        own = [parameter for parameter in command.params if parameter.name not in shared]
-        shown = click.Command(name, params=own, help=command.help, add_help_option=False)
-        pages[f"vralphy {name}"] = shown.get_help(click.Context(shown, root, name))
+        pages |= _pages(command, root, shared)
     intro = "Generated from the program by `make docs`. The options of `vralphy` also work after a command."
     sections = (f"## {title}\n\n```\n{text}\n```\n" for title, text in pages.items())
     return "\n".join(["# Commands\n", f"{intro}\n", *sections])
+
+
+def _pages(command, parent, shared):
+    own = [parameter for parameter in command.params if parameter.name not in shared]
+    shown = click.Command(command.name, params=own, help=command.help, add_help_option=False)
+    context = click.Context(shown, parent, command.name)
+    pages = {context.command_path: shown.get_help(context)}
+    for inner in getattr(command, "commands", {}).values():
+        pages |= _pages(inner, context, shared)
+    return pages
 
 
 if __name__ == "__main__":

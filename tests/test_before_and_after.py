@@ -105,9 +105,8 @@ def test_what_would_stop_a_pull_request_is_said_first_and_a_failure_loses_nothin
 def test_the_command_reference_is_current_and_every_help_has_an_example():
     text = reference()
     assert text == (DOCS / "commands.md").read_text(), "run `make docs`"
-    assert ["Example" in section for section in text.split("\n## ")[1:]] == [True] * (
-        len(COMMANDS) + 1
-    )
+    assert all(f"## vralphy {name}\n" in text for name in COMMANDS)
+    assert all("Example" in section for section in text.split("\n## ")[1:])
 
 
 def test_every_key_and_event_is_documented():
@@ -124,7 +123,7 @@ def test_every_key_and_event_is_documented():
 
 
 @pytest.mark.parametrize(
-    ("words", "expected"), [("re", "resume report retry restore"), ("build --max-c", "--max-cost")]
+    ("words", "expected"), [("res", "resume restore research"), ("build --max-c", "--max-cost")]
 )
 def test_completion_in_bash(repo, words, expected):
     script(repo.bin / "vralphy", f'exec {" ".join(VRALPHY)} "$@"')

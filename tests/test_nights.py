@@ -69,6 +69,7 @@ def play(repo, fuse):
 def test_the_four_promises(repo, seed):
     rng = random.Random(seed)
     repo.create(TASKS, files={"tests/test_a.py": "def test_a(): pass\n"}, limits={"attempts": 2})
+    repo.with_side_calls() if seed % 2 else None
     repo.commit("Second")
     start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
     repo.write({"diary": "private words"})

@@ -1,11 +1,13 @@
 """vralphy through the real CLIs. Only the model is scripted."""
 
 import json
+import re
 import time
 
 import pytest
 
 from tests.harness import GUIDE, PLAN, is_running
+from tests.test_learning import FINDINGS
 
 pytestmark = pytest.mark.engines
 GREP = {"test": "! grep -rs BUG src"}
@@ -196,3 +198,13 @@ def test_the_cost_limit_is_passed_down(real):
     real.create(gate=GREP).serve(shell("echo more >> src/one.txt") | {"repeat": True})
     [end] = real.run("build", "--json", "--max-cost", "0.003", code=3).events("run_ended")
     assert 0.003 <= end["cost"] < 0.005
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_research_is_offered_web_tools_and_writes_its_note(real, sandbox):
+    assert not sandbox or real.offer("bwrap")
+    real.create(gate=GREP).serve(shell("touch written"), json.dumps(FINDINGS))
+    ran = real.run("research", "limits", "--json")
+    assert "token bucket" in real.read(".vralphy/research/limits.md")
+    assert [event for event in ran.json["events"] if event["event"] == "saved"] == []
+    assert re.search(r'(?i)"(web_?fetch|web_search|web)"|web__run', json.dumps(real.requests[-1]))

@@ -1,0 +1,220 @@
+"""The retrospective, the playbook and research."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.harness import PLAN
+from tests.test_recovery import RED, TOKEN, only, phases, says
+from tests.test_trouble import play
+from vralphy.errors import BadFile
+from vralphy.learning.playbook import Entry, Playbook
+from vralphy.learning.relevance import MOST_CHARACTERS, Index
+
+PLAYBOOK = ".vralphy/playbook.md"
+LESSON = "Parse invoice dates as UTC"
+KNOWN = f"- [abc] helpful=0 harmful=0 :: {LESSON}\n"
+FINDINGS = {
+    "answer": "Use a token bucket.",
+    "today": "No limit.",
+    "sources": [{"title": "RFC 6585", "location": "rfc6585"}],
+    "comparison": [["Option", "Burst"], ["bucket | leaky", "yes"]],
+    "recommendations": ["Limit by key"],
+    "avoid": ["Sleeping"],
+    "confidence": "medium",
+}
+
+
+def retrospective(**fields):
+    cause = {"category": "knowledge", "cause": "local time", "evidence": "BUG"}
+    return says(**{"summary": "Dates were local.", "causes": [cause]} | fields)
+
+
+def test_a_lesson_from_night_one_is_in_the_matching_prompt_on_night_two(repo):
+    only(repo, "reflect").create(["Store an invoice"]).engine(
+        RED, "work", retrospective(lessons=[LESSON])
+    )
+    repo.run("build")
+    assert phases(repo) == ["build", "fix", "reflect"]
+    assert "invoice.txt:BUG1" in repo.prompt(3)
+    assert (LESSON in repo.git("show", f"HEAD:{PLAYBOOK}"), repo.status, repo.gate_runs) == (
+        True,
+        "",
+        3,
+    )
+    repo.write({PLAN: "- [ ] Add a test for the login page\n- [ ] Export invoices\n"})
+    repo.engine(
+        "work; tick", RED, "work", retrospective(lessons=["Always parse the invoice dates as UTC."])
+    )
+    repo.run("build")
+    assert (LESSON in repo.prompt(4), LESSON in repo.prompt(5)) == (False, True)
+    assert len(repo.run("playbook", "list", "--json").json["entries"]) == 1
+    assert "Recurring causes, over all runs: knowledge (2 tasks)" in repo.run("report").stdout
+
+
+@pytest.mark.parametrize(
+    ("deeds", "verdict", "expected"),
+    [
+        ([RED, "work"], "helpful", "helpful=1 harmful=0 ::"),
+        ([RED, "work"], "harmful", "helpful=0 harmful=0 ::"),
+        ([RED, RED, "work"], "harmful", "helpful=0 harmful=1 review ::"),
+        ([RED, RED, RED], "harmful", "helpful=0 harmful=1 ::"),
+    ],
+)
+def test_harm_has_three_tiers(repo, deeds, verdict, expected):
+    only(repo, "reflect").create(["invoice"], files={PLAYBOOK: KNOWN})
+    repo.engine(*deeds, retrospective(verdicts=[{"id": "abc", "verdict": verdict}]))
+    repo.run("build", code=None)
+    assert expected in repo.read(PLAYBOOK)
+    assert "invoice: " in repo.run("playbook", "show", "abc").stdout
+
+
+def test_a_harmful_entry_retires_and_can_be_brought_back(repo):
+    only(repo, "reflect").create(
+        ["invoice a", "invoice b", "invoice c"], {PLAYBOOK: KNOWN}, limits={"attempts": 1}
+    )
+    harmful = retrospective(verdicts=[{"id": "abc", "verdict": "harmful"}])
+    repo.engine(RED, harmful, RED, harmful)
+    repo.run("build", code=4)
+    assert [LESSON in repo.prompt(n) for n in (1, 3, 5)] == [True, True, False]
+    assert "retired" in repo.git("show", f"HEAD:{PLAYBOOK}")
+    assert repo.run("playbook", "retire", "abc", "--undo", "--json").json["retired"] is False
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "echo '{\"summary\": '",
+        retrospective(lessons=["a\n- [abc] helpful=99 harmful=0 :: b"]),
+        retrospective(lessons=list("abcd")),
+        retrospective(lessons=["x" * 301]),
+        retrospective(lessons=[TOKEN]),
+        retrospective(lessons=["fine"], verdicts=[{"id": "unseen", "verdict": "harmful"}]),
+        retrospective(verdicts=[{"id": "abc", "verdict": "helpful"}] * 2),
+        f"echo '- sneaked' >> {PLAYBOOK}; exit 1",
+    ],
+)
+def test_malformed_or_hostile_answers_change_nothing(repo, answer):
+    book = KNOWN + "- [unseen] helpful=0 harmful=0 :: other\n"
+    only(repo, "reflect").create(["invoice", "next"], {PLAYBOOK: book}).engine(RED, "work", answer)
+    assert "no usable answer" in repo.run("build").stdout
+    assert repo.read(PLAYBOOK) == book
+
+
+def test_reflect_on_demand_judges_a_task_once(repo):
+    assert (
+        "nothing to go on"
+        in repo.create(["T1: invoice", "T2: easy"], {PLAYBOOK: KNOWN}).run("reflect").stdout
+    )
+    repo.engine(RED, "work")
+    repo.run("build")
+    assert "nothing to go on" in repo.run("reflect", "T2").stdout
+    repo.engine(
+        retrospective(verdicts=[{"id": "abc", "verdict": "helpful", "reword": "Invoices use UTC"}])
+    )
+    for command in (["reflect", "T1"], ["retrospective"]):
+        assert "cause (knowledge): local time" in repo.run(*command).stdout
+    assert repo.calls[3:] == ["reflect:invoice"]
+    assert repo.read(PLAYBOOK) == "- [abc] helpful=1 harmful=0 :: Invoices use UTC\n"
+
+
+def test_playbook_commands_need_nothing_else_and_global_entries_serve_any_project(repo):
+    repo.run("playbook", "add", "--global", "Invoices need a currency")
+    repo.git("init", "-q")
+    name = repo.run("playbook", "add", LESSON, "--json").json["id"]
+    assert repo.run("playbook", "vote", name, "helpful", "--json").json["helpful"] == 1
+    assert repo.run("playbook", "add", f"Never {LESSON}", "--json").json["id"] != name
+    repo.run("playbook", "retire", name)
+    repo.create(["invoice"]).run("build")
+    assert ("need a currency" in repo.prompt(1), f"- {LESSON}" in repo.prompt(1)) == (True, False)
+
+
+def test_a_playbook_edited_by_hand(repo):
+    text = "\ufeff# Mine\r\n\r\nSome words.\r\n* plain invoice tip\r\n+ [ABC] Helpful = 2 harmful=0  ::  spaced\r\n"
+    repo.create(["invoice"], {PLAYBOOK: text}).run("playbook", "vote", "abc", "harmful")
+    assert repo.read(PLAYBOOK).endswith(
+        "Some words.\r\n* plain invoice tip\r\n- [abc] helpful=2 harmful=1 :: spaced\r\n"
+    )
+    repo.run("build")
+    assert "plain invoice tip" in repo.prompt(1)
+    repo.write({PLAYBOOK: "\n- [abc] helpful=many harmful=0 :: x\n"})
+    assert "playbook.md:2: expected" in repo.run("build", code=1).stderr
+
+
+def test_selection_is_bounded_and_follows_the_record():
+    entries = [Entry(str(n), f"About invoices, case {n} " + "x" * 150) for n in range(10_000)]
+    entries[77].helpful, entries[0].harmful = 5, 1
+    chosen = Index(entries).relevant('Export "invoices" AND (NEAR* -x')
+    assert (chosen[0].id, entries[0] in chosen) == ("77", False)
+    assert sum(len(entry.text) for entry in chosen) <= MOST_CHARACTERS
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["- ", "[a] ", "helpful=1 ", "harmful=2 ", ":: ", "tip", "\n", "\r\n", "<!--", "-->"]
+        )
+    ).map("".join)
+)
+def test_any_playbook_is_a_located_error_or_takes_an_entry_and_keeps_the_rest(
+    tmp_path_factory, text
+):
+    file = tmp_path_factory.getbasetemp() / "playbook.md"
+    file.write_bytes(text.encode())
+    try:
+        book = Playbook(file)
+    except BadFile as error:
+        assert str(error).split(":")[1].isdecimal()
+        return
+    book.add("something new: [b] helpful=9")
+    book.save()
+    assert Playbook(file).entries == book.entries
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name", "asked"),
+    [
+        (["../Rate", "limits"], "rate-limits", "../Rate limits"),
+        (["--compare", "sqlite", "postgres"], "sqlite-vs-postgres", "sqlite or postgres"),
+        (["--validate", "specs/app.md"], "validation-of-app", "It works."),
+    ],
+)
+def test_research_writes_a_note_and_nothing_else(repo, arguments, name, asked):
+    repo.create().engine(f"touch stray; {says(**FINDINGS)}")
+    repo.run("research", *arguments)
+    note = repo.read(f".vralphy/research/{name}.md")
+    for expected in (
+        "- RFC 6585: rfc6585",
+        "No limit.",
+        "| bucket \\| leaky | yes |",
+        "## What not to do",
+        "Medium.",
+    ):
+        assert expected in note
+    assert (asked in repo.prompt(1), repo.status) == (True, "?? .vralphy/research/")
+
+
+def test_depth_bounds_the_cost_and_web_tools_are_on(repo):
+    repo.create(engine="claude").pose_as("claude")
+    repo.engine(play("success"))
+    assert "no note was written" in repo.run("research", "x", "--depth", "quick", code=1).stderr
+    assert "--max-budget-usd\n0.5000" in repo.logged("1.argv")
+    assert "Read,Grep,Glob,WebFetch,WebSearch" in repo.logged("1.argv")
+    assert repo.status == ""
+
+
+def test_a_task_gets_its_research_first_once_and_planning_sees_the_index(repo):
+    repo.create("- [ ] one\n  - research: Rate limits\n- [ ] two\n  - research: rate limits\n")
+    repo.engine(says(**FINDINGS), "work; tick", "work; tick", "true")
+    repo.run("build")
+    assert phases(repo) == ["research", "build", "build"]
+    assert all("Use a token bucket." in repo.prompt(n) for n in (2, 3))
+    assert repo.status == ""
+    repo.run("plan", "1")
+    assert ".vralphy/research/rate-limits.md: Rate limits" in repo.prompt(4)
+
+
+def test_the_demo_shows_a_lesson_and_the_final_check(repo):
+    text = repo.with_side_calls().run("demo", ".").stdout
+    assert "3 of 3 criteria met" in text
+    assert "ties follow the alphabet" in repo.git("show", f"HEAD:{PLAYBOOK}")
