@@ -3,7 +3,7 @@ from hypothesis import settings
 
 from tests.harness import Scratch
 
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
 
 

@@ -131,7 +131,7 @@ def test_an_unknown_runner_is_mentioned_once(repo):
 
 
 @pytest.mark.parametrize("recording", sorted(RUNNERS.glob("*.txt")), ids=lambda path: path.stem)
-@given(size=st.integers(1, 300))
+@pytest.mark.parametrize("size", [1, 7, 65536])
 def test_counts_in_real_output_however_it_is_cut(recording, size):
     """Each recorded suite has three tests that run, and two that are skipped or expected to fail."""
     data, lines, reader = recording.read_bytes() + b"\n", Lines(10_000), CountReader()

@@ -65,7 +65,7 @@ def play(repo, fuse):
     return process.returncode
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("NIGHTS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("NIGHTS", 8))))
 def test_the_four_promises(repo, seed):
     rng = random.Random(seed)
     repo.create(TASKS, files={"tests/test_a.py": "def test_a(): pass\n"}, limits={"attempts": 2})

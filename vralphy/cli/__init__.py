@@ -1,6 +1,7 @@
 """The command line. A command's module is imported only when it is used."""
 
 import errno
+import gc
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,11 @@ class Commands(click.Group):
         cmd_name = "reflect" if cmd_name == "retrospective" else cmd_name
         if cmd_name not in COMMANDS:
             return None
+        # Modules live until the end, so searching them for garbage only slows start and exit.
+        gc.disable()
         command: click.Command = importlib.import_module(f"vralphy.cli.{cmd_name}").command
+        gc.freeze()
+        gc.enable()
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
