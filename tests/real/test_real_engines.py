@@ -204,7 +204,9 @@ def test_the_cost_limit_is_passed_down(real):
 def test_research_is_offered_web_tools_and_writes_its_note(real, sandbox):
     assert not sandbox or real.offer("bwrap")
     real.create(gate=GREP).serve(shell("touch written"), json.dumps(FINDINGS))
-    ran = real.run("research", "limits", "--json")
+    # With the scripted provider, codex offers its search tool to this model only.
+    executor = "gpt-5.5" if real.name == "codex" else real.executor
+    ran = real.run("research", "limits", "--json", "--executor", executor)
     assert "token bucket" in real.read(".vralphy/research/limits.md")
     assert [event for event in ran.json["events"] if event["event"] == "saved"] == []
-    assert re.search(r'(?i)"(web_?fetch|web_search|web)"|web__run', json.dumps(real.requests[-1]))
+    assert re.search(r'(?i)"(webfetch|web_search)"', json.dumps(real.requests[-1]["tools"]))

@@ -112,6 +112,6 @@ def _diffs(story: Story, git: Git) -> dict[str, list[tuple[str, str]]]:
     diffs = {}
     for commit, text in zip(pieces[1::2], pieces[2::2], strict=True):
         lines = clip(text.rstrip(), _LONGEST_DIFF).split("\n")
-        shown = (line for line in lines if not line.startswith(("index ", "--- a/", "+++ b/")))
+        shown = (line for line in lines if not line.startswith(("index ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null")))
         diffs[commit] = [(_DIFF_STYLES.get(line[:1], ""), line) for line in shown]
     return diffs
