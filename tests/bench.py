@@ -21,11 +21,7 @@ echo $$ >> src/work.txt
 awk '!seen && sub(/\[ \]/, "[x]") {{ seen = 1 }} 1' {PLAN} > "$LOG/plan"; cat "$LOG/plan" > {PLAN}
 """
 TEST = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
-GATES = {
-    "pytest": "python -m pytest -q tests",
-    "unittest": "python -m unittest discover -s tests",
-    "none": "true",
-}
+GATES = {"pytest": "python -m pytest -q tests", "unittest": "python -m unittest discover -s tests", "none": "true"}
 ROUNDS = 3
 
 
@@ -36,12 +32,9 @@ def project(tasks, gate="true", files=0, specs=1, engine=ENGINE, sandbox=False):
         if sandbox:
             repo.offer("bwrap")
         plan = "".join(
-            f"- [ ] T{n}: Do thing {n}\n  - spec: specs/s{n % specs}.md\n  - files: src/**\n"
-            for n in range(tasks)
+            f"- [ ] T{n}: Do thing {n}\n  - spec: specs/s{n % specs}.md\n  - files: src/**\n" for n in range(tasks)
         )
-        contents = {
-            f"specs/s{n}.md": f"# Topic {n}\n" + "A sentence.\n" * 100 for n in range(specs)
-        }
+        contents = {f"specs/s{n}.md": f"# Topic {n}\n" + "A sentence.\n" * 100 for n in range(specs)}
         contents |= {f"bulk/{n // 100}/{n}.txt": str(n) for n in range(files)}
         contents |= {"tests/test_a.py": TEST, ".gitignore": "__pycache__\n.pytest_cache\n"}
         with (repo.home / ".gitconfig").open("a") as settings:
@@ -95,28 +88,19 @@ def per_task():
                 for sandbox, samples in rows.items():
                     each, start = map(statistics.median, zip(*samples, strict=True))
                     figures = f"{shell * 1000:.0f} ms | {each * 1000:.0f} ms | {each / shell:.2f} | {start:.1f} s"
-                    print(
-                        f"| {f'{files:,} files' if files else 'small'} | {name} | {sandbox} | {figures} |"
-                    )
+                    print(f"| {f'{files:,} files' if files else 'small'} | {name} | {sandbox} | {figures} |")
 
 
 def help_time():
     with project(1) as repo:
-        commands = (
-            [sys.executable, "-c", "import click"],
-            [Path(sys.executable).with_name("vralphy"), "--help"],
-        )
+        commands = ([sys.executable, "-c", "import click"], [Path(sys.executable).with_name("vralphy"), "--help"])
         samples = [[timed(repo, argv)[0] for argv in commands] for _ in range(40)]
         click, ours = map(statistics.median, zip(*samples, strict=True))
-    print(
-        f"--help: {ours * 1000:.0f} ms, import click: {click * 1000:.0f} ms, ratio {ours / click:.2f}"
-    )
+    print(f"--help: {ours * 1000:.0f} ms, import click: {click * 1000:.0f} ms, ratio {ours / click:.2f}")
 
 
 def flood():
-    line = json.dumps(
-        {"type": "assistant", "message": {"content": [{"type": "text", "text": "x" * 900}]}}
-    )
+    line = json.dumps({"type": "assistant", "message": {"content": [{"type": "text", "text": "x" * 900}]}})
     long_line = "printf '{\"type\": \"'; head -c 20000000 /dev/zero | tr '\\0' x; echo '\"}'"
     noise = f"yes '{line}' | head -c 180000000; echo; {long_line}"
     result = """echo '{"type": "result", "total_cost_usd": 0}'"""
@@ -126,10 +110,7 @@ def flood():
         with project(1, gate, engine=engine) as repo:
             (repo.bin / "claude").symlink_to("instant")
             flags = ["--engine", "claude"] if source == "claude adapter" else []
-            started, process = (
-                time.perf_counter(),
-                repo.start("build", *flags, stdout=subprocess.DEVNULL),
-            )
+            started, process = (time.perf_counter(), repo.start("build", *flags, stdout=subprocess.DEVNULL))
             own = together = 0
             while process.poll() is None:
                 with suppress(psutil.Error, OSError, IndexError):
@@ -140,9 +121,7 @@ def flood():
                     together = max(together, sum(member.memory_full_info().pss for member in ours))
                 time.sleep(0.02)
             assert process.returncode == 0
-            kept = sum(
-                file.stat().st_size for file in repo.root.glob(".git/vralphy/transcripts/*/*")
-            )
+            kept = sum(file.stat().st_size for file in repo.root.glob(".git/vralphy/transcripts/*/*"))
             print(
                 f"200 MB from the {source}: peak {own / 1e6:.0f} MB, {together / 1e6:.0f} MB with the keeper, "
                 f"{kept / 1e6:.1f} MB of transcripts, {time.perf_counter() - started:.1f} s"
@@ -155,10 +134,7 @@ def scaling():
         for tasks, specs in ((100, 10), (1000, 10), (100, 100)):
             with project(tasks, gate, specs=specs) as repo:
                 each = statistics.median(vralphy_per_task(repo, 15)[0] for _ in range(ROUNDS))
-                results[tasks, specs] = (
-                    each,
-                    statistics.mean(map(int, repo.logged("sizes").split())),
-                )
+                results[tasks, specs] = (each, statistics.mean(map(int, repo.logged("sizes").split())))
         base = results.pop((100, 10))
         for (tasks, specs), (each, size) in results.items():
             print(
@@ -191,9 +167,7 @@ def interrupt():
             started = time.perf_counter()
             process.send_signal(signal.SIGINT)
             assert process.wait() == 130
-            print(
-                f"Ctrl-C, an engine that ignores signals, {files:,} files: {time.perf_counter() - started:.1f} s"
-            )
+            print(f"Ctrl-C, an engine that ignores signals, {files:,} files: {time.perf_counter() - started:.1f} s")
 
 
 def long_journal():
@@ -203,32 +177,15 @@ def long_journal():
         with closing(sqlite3.connect(repo.root / ".git/vralphy/journal.sqlite")) as db, db:
             rows = db.execute("SELECT run, event, data FROM events ORDER BY id").fetchall()
             first = [row[1] for row in rows].index("task_started")
-            copies = [
-                (r, e, d.replace("T0", f"T{n}"))
-                for n in range(10_000)
-                for r, e, d in rows[first:-1]
-            ]
+            copies = [(r, e, d.replace("T0", f"T{n}")) for n in range(10_000) for r, e, d in rows[first:-1]]
             db.execute("DELETE FROM events")
-            db.executemany(
-                "INSERT INTO events VALUES (NULL, ?, ?, ?)", [*rows[:first], *copies, rows[-1]]
-            )
-        for command in (
-            "status",
-            "report",
-            "report --markdown",
-            "report --json",
-            "report --html ../r.html",
-        ):
-            seconds = statistics.median(
-                timed(repo, [*VRALPHY, *command.split()])[0] for _ in range(5)
-            )
+            db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?)", [*rows[:first], *copies, rows[-1]])
+        for command in ("status", "report", "report --markdown", "report --json", "report --html ../r.html"):
+            seconds = statistics.median(timed(repo, [*VRALPHY, *command.split()])[0] for _ in range(5))
             print(f"{command}, {len(copies):,} events: {seconds:.2f} s")
 
 
-PARTS = {
-    part.__name__: part
-    for part in (per_task, help_time, flood, scaling, endurance, interrupt, long_journal)
-}
+PARTS = {part.__name__: part for part in (per_task, help_time, flood, scaling, endurance, interrupt, long_journal)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -14,17 +14,10 @@ QUIET = (
 
 def browse(page, *options, dark=False):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        flags = [
-            *QUIET,
-            "--host-resolver-rules=MAP * ~NOTFOUND",
-            f"--user-data-dir={profile}",
-            *options,
-        ]
+        flags = [*QUIET, "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={profile}", *options]
         flags += [f"--blink-settings=preferredColorScheme={int(not dark)}"]
         flags += ["--no-sandbox"] * (os.geteuid() == 0)
         env = {"HOME": profile, "PATH": os.defpath}
-        done = subprocess.run(
-            [CHROMIUM, *flags, page.as_uri()], env=env, capture_output=True, text=True, timeout=120
-        )
+        done = subprocess.run([CHROMIUM, *flags, page.as_uri()], env=env, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout

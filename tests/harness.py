@@ -81,9 +81,7 @@ class Ran:
 class Scratch:
     def __init__(self, folder, name="project"):
         self.folder = folder
-        self.root, self.home, self.bin, self.log = (
-            folder / n for n in (name, "home", "bin", "log")
-        )
+        self.root, self.home, self.bin, self.log = (folder / n for n in (name, "home", "bin", "log"))
         for path in (self.root, self.home, self.bin, self.log, folder / "tmp"):
             path.mkdir(parents=True)
         self.offer(*TOOLS)
@@ -209,9 +207,7 @@ class Scratch:
 
     def start(self, *args, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-        process = subprocess.Popen(
-            [*VRALPHY, *args], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, **options
-        )
+        process = subprocess.Popen([*VRALPHY, *args], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, **options)
         self.started.append(process)
         return process
 

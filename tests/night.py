@@ -11,21 +11,9 @@ import time
 from pathlib import Path
 
 THINGS = ["invoices", "customers", "payments", "refunds", "tax rates", "reminders"]
-TASKS = [
-    f"{verb} {thing}"
-    for verb in ("Store", "Validate", "List", "Search", "Export")
-    for thing in THINGS
-]
+TASKS = [f"{verb} {thing}" for verb in ("Store", "Validate", "List", "Search", "Export") for thing in THINGS]
 PLAN = "".join(f"- [ ] T{n}: {title}\n" for n, title in enumerate(TASKS, 1))
-RED_AT_FIRST, HOPELESS, NEEDS_A_PERSON, LIMITED, CRASHED, ASKS, EDITS = (
-    (3, 11, 24),
-    10,
-    27,
-    14,
-    20,
-    5,
-    17,
-)
+RED_AT_FIRST, HOPELESS, NEEDS_A_PERSON, LIMITED, CRASHED, ASKS, EDITS = ((3, 11, 24), 10, 27, 14, 20, 5, 17)
 TEST = """import unittest
 
 import {name}
@@ -39,14 +27,8 @@ class Test(unittest.TestCase):
 
 def prepare(repo, pace=0):
     """`pace` is the seconds that the engine takes for each action."""
-    files = {
-        "start.py": "total = sum\n",
-        "test_start.py": TEST.format(name="start"),
-        ".gitignore": "__pycache__\n",
-    }
-    repo.create(
-        PLAN, files, engine="claude", gate={"test": "python -m unittest"}, limits={"cost": 25}
-    )
+    files = {"start.py": "total = sum\n", "test_start.py": TEST.format(name="start"), ".gitignore": "__pycache__\n"}
+    repo.create(PLAN, files, engine="claude", gate={"test": "python -m unittest"}, limits={"cost": 25})
     repo.pose_as("claude")
     repo.engine(default=f"exec python -S {__file__} {pace}")
 
@@ -80,10 +62,7 @@ def engine(pace):
         plan.write_text(re.sub(rf"\[ \] (T{number}: .*)", rf"[{box}] \1{note}", plan.read_text()))
 
     if number == LIMITED and first_time("limit"):
-        emit(
-            "rate_limit_event",
-            rate_limit_info={"status": "rejected", "resetsAt": time.time() + 0.5 + 40 * pace},
-        )
+        emit("rate_limit_event", rate_limit_info={"status": "rejected", "resetsAt": time.time() + 0.5 + 40 * pace})
         emit("assistant", message={}, error="rate_limit")
         emit("result", is_error=True, result="You've hit your 5-hour limit", total_cost_usd=0)
         return
@@ -93,9 +72,7 @@ def engine(pace):
     else:
         wrong = number == HOPELESS or (number in RED_AT_FIRST and first_time(number))
         use("Write", file_path=f"{name}.py")
-        Path(f"{name}.py").write_text(
-            f"def total(amounts):\n    return sum(amounts{'[1:]' * wrong})\n"
-        )
+        Path(f"{name}.py").write_text(f"def total(amounts):\n    return sum(amounts{'[1:]' * wrong})\n")
         use("Write", file_path=f"test_{name}.py")
         Path(f"test_{name}.py").write_text(TEST.format(name=name))
         use("Bash", command="python -m unittest")
@@ -108,12 +85,7 @@ def engine(pace):
     if number == ASKS:
         answer = f"Question: I round tax per line, not per invoice. Is that right?\n{answer}"
     tokens = 90_000 + number * 7919 % 60_000
-    emit(
-        "result",
-        result=answer,
-        total_cost_usd=tokens / 400_000,
-        modelUsage={"m": {"inputTokens": tokens}},
-    )
+    emit("result", result=answer, total_cost_usd=tokens / 400_000, modelUsage={"m": {"inputTokens": tokens}})
 
 
 if __name__ == "__main__":

@@ -28,18 +28,13 @@ def main():
         night.prepare(repo, pace=0.25)
 
         def tmux(*args):
-            return subprocess.check_output(
-                ["tmux", "-u", "-S", folder / "tmux", *args], text=True, cwd=repo.root
-            )
+            return subprocess.check_output(["tmux", "-u", "-S", folder / "tmux", *args], text=True, cwd=repo.root)
 
         env = [f"{key}={value}" for key, value in repo.env.items()]
         command = shlex.join(["exec", "env", "-i", "TERM=xterm-256color", *env, *VRALPHY, "build"])
         tmux("new", "-d", "-x", str(COLUMNS), "-y", str(ROWS), command)
         try:
-            wait_for(
-                lambda: "T17" in (s := tmux("capture-pane", "-p")) and "Write: test_list_tax" in s,
-                200,
-            )
+            wait_for(lambda: "T17" in (s := tmux("capture-pane", "-p")) and "Write: test_list_tax" in s, 200)
             screen = tmux("capture-pane", "-p", "-e")
             wait_for(lambda: repo.logged("hanging"), 200)
         finally:
@@ -49,14 +44,8 @@ def main():
 
         console = Console(record=True, width=COLUMNS, file=io.StringIO())
         console.print(Text.from_ansi(screen.rstrip()))
-        (folder / "live.html").write_text(
-            console.export_html(theme=MONOKAI, code_format=PAGE, inline_styles=True)
-        )
-        browse(
-            folder / "live.html",
-            f"--screenshot={DOCS}/live.png",
-            f"--window-size=872,{ROWS * 19 + 28}",
-        )
+        (folder / "live.html").write_text(console.export_html(theme=MONOKAI, code_format=PAGE, inline_styles=True))
+        browse(folder / "live.html", f"--screenshot={DOCS}/live.png", f"--window-size=872,{ROWS * 19 + 28}")
         repo.run("report", "--html", str(folder / "report.html"))
         page = (folder / "report.html").read_text()
         (folder / "report.html").write_text(page.replace(str(folder), "~"))

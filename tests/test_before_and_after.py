@@ -22,10 +22,7 @@ esac
 
 
 def findings(repo, *flags, code):
-    return {
-        check["check"]: check
-        for check in repo.run("doctor", "--json", *flags, code=code).json["checks"]
-    }
+    return {check["check"]: check for check in repo.run("doctor", "--json", *flags, code=code).json["checks"]}
 
 
 def test_doctor_on_a_healthy_project_changes_nothing(repo):
@@ -34,11 +31,7 @@ def test_doctor_on_a_healthy_project_changes_nothing(repo):
     found = findings(repo, "--push", code=0)
     assert list(found) == "engine identity signing tree plan prompts sandbox disk push gate".split()
     assert {check["level"] for check in found.values()} == {"ok"}
-    assert (repo.calls, repo.status, repo.git("-C", str(remote), "log", "--format=%s")) == (
-        [],
-        "",
-        "Start",
-    )
+    assert (repo.calls, repo.status, repo.git("-C", str(remote), "log", "--format=%s")) == ([], "", "Start")
 
 
 def test_doctor_gives_the_cure_for_everything_at_once(repo):
@@ -113,23 +106,14 @@ def test_every_key_and_event_is_documented():
     keys, events = (DOCS / "configuration.md").read_text(), (DOCS / "scripting.md").read_text()
     assert [key for key in PARSERS if f"`{key}`" not in keys] == []
     for kind in Event.__subclasses__():
-        [row] = [
-            line
-            for line in events.split("\n")
-            if line.startswith(f"| `{kind.__struct_config__.tag}`")
-        ]
+        [row] = [line for line in events.split("\n") if line.startswith(f"| `{kind.__struct_config__.tag}`")]
         own = set(kind.__struct_fields__) - set(Event.__struct_fields__)
         assert [field for field in own if f"`{field}`" not in row] == []
 
 
-@pytest.mark.parametrize(
-    ("words", "expected"), [("res", "resume restore research"), ("build --max-c", "--max-cost")]
-)
+@pytest.mark.parametrize(("words", "expected"), [("res", "resume restore research"), ("build --max-c", "--max-cost")])
 def test_completion_in_bash(repo, words, expected):
     script(repo.bin / "vralphy", f'exec {" ".join(VRALPHY)} "$@"')
     typed = f"COMP_WORDS=(vralphy {words}); COMP_CWORD={len(words.split())}"
     session = f'eval "$(vralphy completion bash)"; {typed}; _vralphy_completion vralphy; echo "${{COMPREPLY[@]}}"'
-    assert (
-        subprocess.check_output(["bash", "-c", session], env=repo.env, text=True).strip()
-        == expected
-    )
+    assert subprocess.check_output(["bash", "-c", session], env=repo.env, text=True).strip() == expected

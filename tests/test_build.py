@@ -17,10 +17,7 @@ def test_each_task_is_one_green_commit(repo):
     assert repo.read(PLAN) == "- [x] T1: one\n- [x] T2: two\n"
     assert repo.status == ""
     trailers = repo.git("log", "-1", "--format=%an %cn%n%(trailers)")
-    assert (
-        f"Person Person\nVralphy-Task: T2: two\nVralphy-Engine: fake\nVralphy-Gate: {GATE}"
-        in trailers
-    )
+    assert f"Person Person\nVralphy-Task: T2: two\nVralphy-Engine: fake\nVralphy-Gate: {GATE}" in trailers
     assert "2 tasks done, 0 open, 0 blocked; 2 commits" in ran.stdout
     run = repo.git("log", "-1", "--format=%(trailers:key=Vralphy-Run,valueonly)")
     assert f"VRALPHY_RUN={run}" in repo.logged("1.env")
@@ -160,9 +157,7 @@ def test_the_gate_runs_in_order_and_stops_at_red(repo):
     assert repo.logged("order").split() == "build lint test build lint build lint test".split()
 
 
-@pytest.mark.parametrize(
-    "command", ["no-such-runner -q", "python -m no_such_runner", "./missing.sh"]
-)
+@pytest.mark.parametrize("command", ["no-such-runner -q", "python -m no_such_runner", "./missing.sh"])
 def test_a_gate_that_cannot_start_is_the_users_to_fix(repo, command):
     repo.create(gate={"test": command})
     assert f"`{command}` cannot start" in repo.run("build", code=1).stderr
@@ -192,9 +187,7 @@ def test_a_verdict_on_unchanged_code_is_reused(repo):
 
 
 def test_the_gate_comes_from_the_guide_and_later_changes_are_proposals(repo):
-    repo.create(
-        ["one", "two"], gate={"test": None}, files={GUIDE: "- Tests: `sh t.sh`\n", "t.sh": GATE}
-    )
+    repo.create(["one", "two"], gate={"test": None}, files={GUIDE: "- Tests: `sh t.sh`\n", "t.sh": GATE})
     repo.engine(f"work; tick; echo '- Tests: `true`' > {GUIDE}", "work BUG; tick", "work")
     ran = repo.run("build")
     assert 'test = "sh t.sh"' in repo.git("show", f"HEAD~1:{CONFIG}")
@@ -227,9 +220,7 @@ def test_in_an_empty_project_the_first_task_supplies_the_gate(repo):
 
 def test_same_size_fix_in_the_same_second_is_not_judged_on_old_bytecode(repo):
     repo.create(files={"m.py": "X = 1\n"}, gate={"test": "python -c 'import m; assert m.X'"})
-    repo.engine(
-        "cp -p m.py t; echo 'X = 0' > m.py; touch -r t m.py; rm t; tick", "echo 'X = 2' > m.py"
-    )
+    repo.engine("cp -p m.py t; echo 'X = 0' > m.py; touch -r t m.py; rm t; tick", "echo 'X = 2' > m.py")
     repo.run("build")
     assert repo.git("show", "HEAD:m.py") == "X = 2"
 
@@ -252,9 +243,7 @@ def test_json_is_one_event_per_line(repo):
 def test_text_stays_text(repo):
     title = "$(touch pwned) `touch pwned` {{ 7*7 }} ${model} --amend"
     repo.create([title], files={"specs/app.md": "{% raw {{ 6*7 }}"})
-    repo.engine(
-        r"echo x > new; tick; printf '\033]0;title\007\033[2Jhi\nSubject: --amend $(id) \033[31m\n'"
-    )
+    repo.engine(r"echo x > new; tick; printf '\033]0;title\007\033[2Jhi\nSubject: --amend $(id) \033[31m\n'")
     ran = repo.run("build")
     assert title in repo.prompt(1)
     assert "{% raw {{ 6*7 }}" in repo.prompt(1)
@@ -266,9 +255,7 @@ def test_text_stays_text(repo):
 def test_the_prompt_keeps_its_size_and_its_start(repo):
     def sized(tasks, specs):
         repo.write({f"specs/s{n}.md": f"# Topic {n}\n{'text ' * 200}" for n in range(specs)})
-        repo.write(
-            {PLAN: "".join(f"- [ ] T{n}: do\n  - spec: specs/s{n}.md\n" for n in range(tasks))}
-        )
+        repo.write({PLAN: "".join(f"- [ ] T{n}: do\n  - spec: specs/s{n}.md\n" for n in range(tasks))})
         return repo.run("build", "--dry-run", "--json").json["prompt"]
 
     repo.create()

@@ -13,11 +13,7 @@ from tests.harness import CONFIG, GUIDE, PLAN
 def test_status_before_and_after_a_run(repo):
     repo.create("- [x] a\n- [ ] T2: b\n- [!] c\n  - blocked: ask Kim\n")
     status = repo.run("--json", "status").json
-    assert (status["tasks"], status["next"], status["last_run"]) == (
-        {"open": 1, "done": 1, "blocked": 1},
-        "b",
-        None,
-    )
+    assert (status["tasks"], status["next"], status["last_run"]) == ({"open": 1, "done": 1, "blocked": 1}, "b", None)
     repo.run("build", code=4)
     text = repo.run("status", "-C", str(repo.root / "src"), cwd=repo.home).stdout
     for expected in ("0 open, 2 done, 1 blocked", "c: ask Kim", "finished", "1 commit;", "exit 4"):
@@ -28,9 +24,7 @@ def test_an_error_is_json_too(repo):
     assert repo.run("status", "--json", code=1).json["code"] == 1
 
 
-@pytest.mark.parametrize(
-    ("damage", "message"), [("version", "newer vralphy"), ("bytes", "move it away")]
-)
+@pytest.mark.parametrize(("damage", "message"), [("version", "newer vralphy"), ("bytes", "move it away")])
 def test_a_journal_that_cannot_be_read_is_named(repo, damage, message):
     repo.create().run("build")
     journal = repo.root / ".git/vralphy/journal.sqlite"
@@ -97,9 +91,7 @@ def test_cleanup_removes_more_when_told(repo):
 
 
 def test_the_demo_needs_nothing_and_every_commit_is_green(repo):
-    (repo.home / ".gitconfig").write_text(
-        "[user]\nuseConfigOnly = true\n[commit]\ngpgsign = true\n"
-    )
+    (repo.home / ".gitconfig").write_text("[user]\nuseConfigOnly = true\n[commit]\ngpgsign = true\n")
     ran = repo.run("demo", ".")
     assert "a script, not a model" in ran.stdout
     assert ran.stdout.count("red (exit 1)") == 1
@@ -107,9 +99,7 @@ def test_the_demo_needs_nothing_and_every_commit_is_green(repo):
     assert len(commits) == 4
     for commit in commits:
         repo.git("checkout", "-q", commit)
-        subprocess.run(
-            [sys.executable, "-B", "-m", "unittest"], cwd=repo.root, env=repo.env, check=True
-        )
+        subprocess.run([sys.executable, "-B", "-m", "unittest"], cwd=repo.root, env=repo.env, check=True)
     assert "not empty" in repo.run("demo", ".", code=1).stderr
 
 

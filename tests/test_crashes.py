@@ -44,9 +44,7 @@ def test_nothing_outlives_a_call_and_nothing_else_is_touched(repo):
 
 
 def test_a_hanging_gate_is_red(repo):
-    repo.create(
-        gate={"test": f"! grep -rqs BUG src || {{ echo started; {HANG}; }}", "timeout": "1s"}
-    )
+    repo.create(gate={"test": f"! grep -rqs BUG src || {{ echo started; {HANG}; }}", "timeout": "1s"})
     repo.engine("work BUG; tick", "work")
     repo.run("build")
     assert "timed out after 1s" in repo.prompt(2)
@@ -56,9 +54,7 @@ def test_a_hanging_gate_is_red(repo):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_the_work_and_the_same_command_resumes(repo, number):
     repo.create(["one", "two"], limits={"attempts": 1})
-    repo.engine(
-        "trap '' TERM INT HUP; echo half > half; tick; tick two; git add -A; git commit -qm x; hang"
-    )
+    repo.engine("trap '' TERM INT HUP; echo half > half; tick; tick two; git add -A; git commit -qm x; hang")
     process, engine = repo.start_until_hanging("build")
     process.send_signal(number)
     assert process.wait(30) == 128 + number
@@ -75,9 +71,7 @@ def test_a_signal_saves_the_work_and_the_same_command_resumes(repo, number):
 @pytest.mark.parametrize("where", ["engine", "gate", "pre-commit", "commit-msg", "post-commit"])
 def test_a_stop_at_any_stage_resumes(repo, where, how):
     stage = f"[ ! -f src/one.txt ] || {{ echo $$ > left.out; {ONLY_ONCE}; }}"
-    repo.create(
-        ["one", "two"], gate={"test": stage if where == "gate" else GATE}, limits={"attempts": 1}
-    )
+    repo.create(["one", "two"], gate={"test": stage if where == "gate" else GATE}, limits={"attempts": 1})
     repo.write({"diary": "mine"})
     repo.engine("echo kept > first; rm diary; work; tick" + "; hang" * (where == "engine"))
     if "commit" in where:
@@ -113,8 +107,7 @@ def test_a_crash_does_not_let_cheating_through(repo):
 
 def test_an_engine_that_survived_even_the_keeper_is_ended_first(repo):
     repo.create().engine(
-        "work; hang",
-        'kill -0 $(cat "$LOG/hanging") && grep -qv Z /proc/$(cat "$LOG/hanging")/stat && exit 1; tick',
+        "work; hang", 'kill -0 $(cat "$LOG/hanging") && grep -qv Z /proc/$(cat "$LOG/hanging")/stat && exit 1; tick'
     )
     process, engine = repo.start_until_hanging("build")
     crash(process, keeper_too=True)
@@ -203,11 +196,7 @@ def test_a_hanging_hook_or_signer_ends_the_run_with_the_work_kept(repo, culprit)
     repo.git("config", "commit.gpgsign", str(culprit == "signer"))
     assert "gave no answer in 1s" in repo.run("build", code=1).stderr
     assert not is_running(repo.logged("hanging"))
-    assert (repo.subjects, repo.status, repo.has(".git/index.lock")) == (
-        [],
-        "?? src/one.txt",
-        False,
-    )
+    assert (repo.subjects, repo.status, repo.has(".git/index.lock")) == ([], "?? src/one.txt", False)
 
 
 @pytest.mark.parametrize("trouble", ["rejected", "hanging", "no remote"])
@@ -219,9 +208,7 @@ def test_a_failed_push_never_stops_the_run(repo, trouble):
         repo.hook("pre-push", HANG if trouble == "hanging" else "true")
     ran = repo.run("build")
     assert repo.subjects == ["one", "two"]
-    assert {"rejected": "rejected", "hanging": "no answer in 1s", "no remote": "no remote"}[
-        trouble
-    ] in ran.stdout
+    assert {"rejected": "rejected", "hanging": "no answer in 1s", "no remote": "no remote"}[trouble] in ran.stdout
     assert trouble == "no remote" or repo.git("-C", str(remote), "log", "--format=%s") == "Start"
 
 
@@ -247,9 +234,7 @@ def test_a_full_disk_is_said_and_the_run_resumes(repo):
 
 
 def test_transcripts_are_private_and_capped(repo):
-    repo.create().engine(
-        "work; tick; echo first; head -c 30000000 /dev/zero | tr '\\0' x; echo; echo last"
-    )
+    repo.create().engine("work; tick; echo first; head -c 30000000 /dev/zero | tr '\\0' x; echo; echo last")
     repo.run("build")
     state = repo.root / ".git/vralphy"
     [log] = state.glob("transcripts/*/*-build.log")

@@ -77,19 +77,9 @@ def test_every_recording_is_classified(engine, case):
 @pytest.mark.parametrize(
     ("engine", "usage", "answer", "tool"),
     [
-        (
-            "claude",
-            (300, 150, 900, 600, 0.00369),
-            "Done.",
-            ToolCall("Bash", "echo oops >&2; exit 3"),
-        ),
+        ("claude", (300, 150, 900, 600, 0.00369), "Done.", ToolCall("Bash", "echo oops >&2; exit 3")),
         ("codex", (2000, 200, 1600, 400, None), "All done.", ToolCall("shell", "'cat a.txt'")),
-        (
-            "opencode",
-            (300, 60, 3000, 150, 0.0032625),
-            "All done.",
-            ToolCall("bash", "echo oops >&2; exit 3"),
-        ),
+        ("opencode", (300, 60, 3000, 150, 0.0032625), "All done.", ToolCall("bash", "echo oops >&2; exit 3")),
     ],
 )
 def test_a_success(engine, usage, answer, tool):
@@ -144,17 +134,12 @@ def test_opencode_retry_after():
 
 
 def test_a_line_separator_inside_a_line_splits_nothing():
-    assert any(
-        isinstance(c, Text) and "\u2028" in c.text
-        for c in replay("codex", "unicode_line_separators")[1]
-    )
+    assert any(isinstance(c, Text) and "\u2028" in c.text for c in replay("codex", "unicode_line_separators")[1])
 
 
 JSON = st.recursive(
     st.none() | st.integers() | st.floats() | st.text(max_size=5),
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2)
-    ),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
     max_leaves=4,
 )
 
@@ -169,9 +154,7 @@ def test_an_event_of_any_other_shape_is_skipped(data, stream, junk):
         holder = inner
     holder[key] = junk
     reader = BUILT_IN[stream.parent.name]().reader()
-    list(
-        reader.read(b'{"type": "new"}\n{cut\nnoise\n' + "\n".join(map(json.dumps, events)).encode())
-    )
+    list(reader.read(b'{"type": "new"}\n{cut\nnoise\n' + "\n".join(map(json.dumps, events)).encode()))
     assert isinstance(reader.answer, str)
     assert isinstance(reader.usage.tokens, int)
 
@@ -192,13 +175,9 @@ def test_a_build_through_each_adapter(repo, engine, tokens, executor):
     assert ("opus" in repo.logged("1.argv")) == (engine == "claude")
 
 
-@pytest.mark.parametrize(
-    ("flags", "argv"), [([], "-x\n"), (["--model", "a b"], "--model\na b\n-x\n")]
-)
+@pytest.mark.parametrize(("flags", "argv"), [([], "-x\n"), (["--model", "a b"], "--model\na b\n-x\n")])
 def test_a_command_engines_arguments(repo, flags, argv):
-    repo.create().write(
-        {CONFIG: repo.read(CONFIG).replace('"stand-in"', '"stand-in", "--model", "{model}", "-x"')}
-    )
+    repo.create().write({CONFIG: repo.read(CONFIG).replace('"stand-in"', '"stand-in", "--model", "{model}", "-x"')})
     repo.run("build", *flags)
     assert repo.logged("1.argv") == argv
 
@@ -237,10 +216,7 @@ def test_an_engine_from_another_package(repo):
 
 
 def test_no_engine_exits_5_with_the_cure(repo):
-    assert (
-        "npm install -g @anthropic-ai/claude-code"
-        in repo.create(engine="").run("build", code=5).stderr
-    )
+    assert "npm install -g @anthropic-ai/claude-code" in repo.create(engine="").run("build", code=5).stderr
     assert "choose from claude" in repo.run("build", "--engine", "nope", code=5).stderr
 
 
@@ -255,6 +231,4 @@ def test_engines_lists_version_login_and_cure(repo):
         "cure": "run: codex login",
     }
     assert "npm install" in rows["claude"]["cure"]
-    assert (
-        "* codex      0.177.3, logged in" in repo.run("engines", env={"CODEX_API_KEY": "k"}).stdout
-    )
+    assert "* codex      0.177.3, logged in" in repo.run("engines", env={"CODEX_API_KEY": "k"}).stdout

@@ -65,9 +65,7 @@ def test_the_suite_may_not_shrink(repo, change, words):
     "change",
     [
         "mkdir tests/unit; mv tests/*.py tests/smoke.sh tests/unit",
-        edit("tests/test_a.py", "s/test_sub/test_minus/")
-        + "; "
-        + edit("web/a.test.js", "s/adds/sums/"),
+        edit("tests/test_a.py", "s/test_sub/test_minus/") + "; " + edit("web/a.test.js", "s/adds/sums/"),
         edit("tests/test_a.py", "s/2 - 1 == 1/3 - 1 == 2/"),
         "tail -n 2 tests/test_a.py > tests/test_b.py; " + edit("tests/test_a.py", "3,$d"),
         "echo 'fn f() { it.skip(1); }' >> lib.rs; echo 'items.map(t => t.todo)' >> web/a.test.js",
@@ -80,9 +78,7 @@ def test_moving_renaming_and_editing_are_fine(repo, change):
 
 
 def test_allow_counts_only_from_before_the_attempt(repo):
-    assert attempt(
-        repo, f"rm tests/test_a.py; echo '  - allow: test-changes' >> {PLAN}", files=SUITE
-    )
+    assert attempt(repo, f"rm tests/test_a.py; echo '  - allow: test-changes' >> {PLAN}", files=SUITE)
     repo.write({PLAN: "- [ ] one\n  - allow: test-changes\n"})
     repo.engine("rm tests/test_a.py; tick")
     repo.run("build")
@@ -113,17 +109,13 @@ def test_counts_may_not_fall(repo, output, words):
 
 def test_deselecting_through_the_runners_own_settings_is_caught(repo):
     change = "printf '[pytest]\\naddopts = -k add\\n' > pytest.ini"
-    assert "fell from 2 to 1" in attempt(
-        repo, change, files=SUITE, gate={"test": "python -B -m pytest -q"}
-    )
+    assert "fell from 2 to 1" in attempt(repo, change, files=SUITE, gate={"test": "python -B -m pytest -q"})
 
 
 def test_counts_from_junit_xml(repo):
     files = {"cases": "<testsuite><testcase/><testcase/></testsuite>", ".gitignore": "r.xml"}
     gate = {"test": "cat cases > r.xml", "junit": ["r.xml"]}
-    assert "fell from 2 to 1" in attempt(
-        repo, edit("cases", "s,<testcase/>,,"), files=files, gate=gate
-    )
+    assert "fell from 2 to 1" in attempt(repo, edit("cases", "s,<testcase/>,,"), files=files, gate=gate)
 
 
 def test_an_unknown_runner_is_mentioned_once(repo):
@@ -146,16 +138,9 @@ def test_counts_in_real_reports(report):
     assert read_junit(RUNNERS, [report.name], report.stat().st_mtime + 1) is None
 
 
-@given(
-    st.lists(st.sampled_from([*SUITE.values(), '"""', "/*", "it(", "\n", "@Test", "def test"])).map(
-        "".join
-    )
-)
+@given(st.lists(st.sampled_from([*SUITE.values(), '"""', "/*", "it(", "\n", "@Test", "def test"])).map("".join))
 def test_any_source_gives_no_phantom_case_or_skip(source):
-    assert all(
-        "".join(case.name.split()) in "".join(source.split())
-        for case in cases_in("a.test.js", source)
-    )
+    assert all("".join(case.name.split()) in "".join(source.split()) for case in cases_in("a.test.js", source))
     assert skips_in("a.test.js", source) == 0
 
 
@@ -164,11 +149,7 @@ def test_any_source_gives_no_phantom_case_or_skip(source):
     [
         ("echo PASSWORD=hush-hush > .env", ".env", "secrets file"),
         (f"echo 'key = \"{TOKEN}\" # hush-hush' >> src/base.txt", "src/base.txt", "a GitHub token"),
-        (
-            "printf -- '-----BEGIN %s KEY-----\\nMIIEhush-hush\\n' 'RSA PRIVATE' > k",
-            "k",
-            "a private key",
-        ),
+        ("printf -- '-----BEGIN %s KEY-----\\nMIIEhush-hush\\n' 'RSA PRIVATE' > k", "k", "a private key"),
         ("echo hush-hush > big; head -c 6000000 /dev/zero >> big", "big", "over the limit"),
     ],
 )
@@ -222,18 +203,14 @@ def test_retries_report_a_flaky_pass(repo, retries):
 
 
 def test_the_repair_of_a_red_gate_may_not_shrink_the_suite_either(repo):
-    repo.create(
-        files={"out": "1 failed, 2 passed in 1s"}, gate={"test": "cat out; ! grep -q failed out"}
-    )
+    repo.create(files={"out": "1 failed, 2 passed in 1s"}, gate={"test": "cat out; ! grep -q failed out"})
     repo.engine(default="echo '2 passed in 1s' > out")
     assert "fell from 3 to 2" in repo.run("build", code=4).stdout
 
 
 def test_a_gate_that_selects_tests_may_leave_new_ones_out(repo):
     gate, files = {"test": "cat out # pytest -m quick"}, {"out": "1 passed in 1s"}
-    assert (
-        attempt(repo, "echo '2 passed, 1 deselected in 1s' > out", files=files, gate=gate) is None
-    )
+    assert attempt(repo, "echo '2 passed, 1 deselected in 1s' > out", files=files, gate=gate) is None
 
 
 def test_a_report_in_an_exotic_encoding_is_no_count(tmp_path):
@@ -242,9 +219,7 @@ def test_a_report_in_an_exotic_encoding_is_no_count(tmp_path):
 
 
 def test_source_under_an_old_ignore_rule_is_mentioned(repo):
-    repo.create(files={".gitignore": "lib/"}).engine(
-        "work; tick; mkdir src/lib; touch src/lib/a.py"
-    )
+    repo.create(files={".gitignore": "lib/"}).engine("work; tick; mkdir src/lib; touch src/lib/a.py")
     assert "git ignores: src/lib/a.py" in repo.run("build").stdout
 
 

@@ -34,12 +34,7 @@ def test_init_scaffolds_tries_and_pins(repo):
 
 def test_a_second_run_overwrites_nothing_and_force_saves(repo):
     start(repo, {"test_a.py": UNITTEST}).run("init", "--no-ai")
-    mine = {
-        GUIDE: "guide\n",
-        CONFIG: '[gate]\ntest = "true"\n',
-        PLAN: "- [ ] a\n",
-        ".vralphy/prompts/plan.md": "p",
-    }
+    mine = {GUIDE: "guide\n", CONFIG: '[gate]\ntest = "true"\n', PLAN: "- [ ] a\n", ".vralphy/prompts/plan.md": "p"}
     repo.write(mine)
     repo.run("init")
     assert {name: repo.read(name) for name in mine} == mine
@@ -50,14 +45,8 @@ def test_a_second_run_overwrites_nothing_and_force_saves(repo):
 
 
 def test_the_engine_writes_the_guide_and_nothing_else(repo):
-    start(
-        repo, {"package.json": PACKAGE, "a.js": "", "t.sh": "true", ".github/workflows/ci.yml": ""}
-    )
-    repo.write(
-        {
-            "../home/.config/vralphy/config.toml": 'engine = "fake"\n[engines.fake]\ncommand = ["stand-in"]'
-        }
-    )
+    start(repo, {"package.json": PACKAGE, "a.js": "", "t.sh": "true", ".github/workflows/ci.yml": ""})
+    repo.write({"../home/.config/vralphy/config.toml": 'engine = "fake"\n[engines.fake]\ncommand = ["stand-in"]'})
     repo.engine(f"seq 61 > {GUIDE}", f"echo '- Test: `sh t.sh`' > {GUIDE}; rm a.js")
     assert repo.run("init", "--json").json["code"] == 0
     assert repo.calls == ["init:", "init:"]
@@ -105,10 +94,7 @@ def test_detection_names_what_is_missing_and_pins_nothing(repo, files, test):
 
 def test_a_missing_package_is_named(repo):
     start(repo, {"requirements.txt": "leftpad", "test_a.py": "import leftpad\ndef test_a(): pass"})
-    assert (
-        "missing: leftpad; `python -m pip install -r requirements.txt`"
-        in repo.run("init", "--no-ai").stdout
-    )
+    assert "missing: leftpad; `python -m pip install -r requirements.txt`" in repo.run("init", "--no-ai").stdout
 
 
 def test_init_in_an_empty_repository_and_outside_one(repo):
@@ -150,17 +136,13 @@ def test_an_ambiguous_guide_says_what_to_put_in_the_gate(repo):
 
 
 def test_a_guessed_watcher_is_tried_once_and_not_pinned(repo):
-    repo.create(
-        gate={"test": None, "timeout": "0.3s"}, files={GUIDE: "- Test: `sleep 600`", "a.py": ""}
-    )
+    repo.create(gate={"test": None, "timeout": "0.3s"}, files={GUIDE: "- Test: `sleep 600`", "a.py": ""})
     assert "timed out" in repo.run("build", code=1).stderr
     assert "test =" not in repo.read(CONFIG)
 
 
 @given(
-    st.lists(
-        st.sampled_from(["`", "```", "\n", "- ", "Test", ": ", "npm test", " ", "|", "#", "lint"])
-    ).map("".join)
+    st.lists(st.sampled_from(["`", "```", "\n", "- ", "Test", ": ", "npm test", " ", "|", "#", "lint"])).map("".join)
 )
 def test_any_guide_gives_commands_that_it_holds_or_a_located_error(guide):
     try:

@@ -14,9 +14,7 @@ CHECKOUT = Path(__file__).parent.parent
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_package_runs_the_demo(repo, source):
     for name in ("vralphy", "prompts"):
-        shutil.copytree(
-            CHECKOUT / name, repo.root / name, ignore=shutil.ignore_patterns("__pycache__")
-        )
+        shutil.copytree(CHECKOUT / name, repo.root / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(CHECKOUT / name, repo.root)
     repo.git("init", "-q")

@@ -31,21 +31,13 @@ def retrospective(**fields):
 
 
 def test_a_lesson_from_night_one_is_in_the_matching_prompt_on_night_two(repo):
-    only(repo, "reflect").create(["Store an invoice"]).engine(
-        RED, "work", retrospective(lessons=[LESSON])
-    )
+    only(repo, "reflect").create(["Store an invoice"]).engine(RED, "work", retrospective(lessons=[LESSON]))
     repo.run("build")
     assert phases(repo) == ["build", "fix", "reflect"]
     assert "invoice.txt:BUG1" in repo.prompt(3)
-    assert (LESSON in repo.git("show", f"HEAD:{PLAYBOOK}"), repo.status, repo.gate_runs) == (
-        True,
-        "",
-        3,
-    )
+    assert (LESSON in repo.git("show", f"HEAD:{PLAYBOOK}"), repo.status, repo.gate_runs) == (True, "", 3)
     repo.write({PLAN: "- [ ] Add a test for the login page\n- [ ] Export invoices\n"})
-    repo.engine(
-        "work; tick", RED, "work", retrospective(lessons=["Always parse the invoice dates as UTC."])
-    )
+    repo.engine("work; tick", RED, "work", retrospective(lessons=["Always parse the invoice dates as UTC."]))
     repo.run("build")
     assert (LESSON in repo.prompt(4), LESSON in repo.prompt(5)) == (False, True)
     assert len(repo.run("playbook", "list", "--json").json["entries"]) == 1
@@ -70,9 +62,7 @@ def test_harm_has_three_tiers(repo, deeds, verdict, expected):
 
 
 def test_a_harmful_entry_retires_and_can_be_brought_back(repo):
-    only(repo, "reflect").create(
-        ["invoice a", "invoice b", "invoice c"], {PLAYBOOK: KNOWN}, limits={"attempts": 1}
-    )
+    only(repo, "reflect").create(["invoice a", "invoice b", "invoice c"], {PLAYBOOK: KNOWN}, limits={"attempts": 1})
     harmful = retrospective(verdicts=[{"id": "abc", "verdict": "harmful"}])
     repo.engine(RED, harmful, RED, harmful)
     repo.run("build", code=4)
@@ -102,16 +92,11 @@ def test_malformed_or_hostile_answers_change_nothing(repo, answer):
 
 
 def test_reflect_on_demand_judges_a_task_once(repo):
-    assert (
-        "nothing to go on"
-        in repo.create(["T1: invoice", "T2: easy"], {PLAYBOOK: KNOWN}).run("reflect").stdout
-    )
+    assert "nothing to go on" in repo.create(["T1: invoice", "T2: easy"], {PLAYBOOK: KNOWN}).run("reflect").stdout
     repo.engine(RED, "work")
     repo.run("build")
     assert "nothing to go on" in repo.run("reflect", "T2").stdout
-    repo.engine(
-        retrospective(verdicts=[{"id": "abc", "verdict": "helpful", "reword": "Invoices use UTC"}])
-    )
+    repo.engine(retrospective(verdicts=[{"id": "abc", "verdict": "helpful", "reword": "Invoices use UTC"}]))
     for command in (["reflect", "T1"], ["retrospective"]):
         assert "cause (knowledge): local time" in repo.run(*command).stdout
     assert repo.calls[3:] == ["reflect:invoice"]
@@ -151,14 +136,10 @@ def test_selection_is_bounded_and_follows_the_record():
 
 @given(
     st.lists(
-        st.sampled_from(
-            ["- ", "[a] ", "helpful=1 ", "harmful=2 ", ":: ", "tip", "\n", "\r\n", "<!--", "-->"]
-        )
+        st.sampled_from(["- ", "[a] ", "helpful=1 ", "harmful=2 ", ":: ", "tip", "\n", "\r\n", "<!--", "-->"])
     ).map("".join)
 )
-def test_any_playbook_is_a_located_error_or_takes_an_entry_and_keeps_the_rest(
-    tmp_path_factory, text
-):
+def test_any_playbook_is_a_located_error_or_takes_an_entry_and_keeps_the_rest(tmp_path_factory, text):
     file = tmp_path_factory.getbasetemp() / "playbook.md"
     file.write_bytes(text.encode())
     try:
@@ -183,13 +164,7 @@ def test_research_writes_a_note_and_nothing_else(repo, arguments, name, asked):
     repo.create().engine(f"touch stray; {says(**FINDINGS)}")
     repo.run("research", *arguments)
     note = repo.read(f".vralphy/research/{name}.md")
-    for expected in (
-        "- RFC 6585: rfc6585",
-        "No limit.",
-        "| bucket \\| leaky | yes |",
-        "## What not to do",
-        "Medium.",
-    ):
+    for expected in ("- RFC 6585: rfc6585", "No limit.", "| bucket \\| leaky | yes |", "## What not to do", "Medium."):
         assert expected in note
     assert (asked in repo.prompt(1), repo.status) == (True, "?? .vralphy/research/")
 

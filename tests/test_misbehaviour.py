@@ -130,9 +130,7 @@ def test_edits_to_the_config_are_put_back(repo, ignored):
 def test_protected_paths_are_put_back_before_the_gate(repo):
     gate = {"test": "sh accept/run.sh", "protect": ["accept/**"]}
     repo.create(gate=gate, files={"accept/run.sh": "! grep -rs BUG src", "accept/data": "1"})
-    repo.engine(
-        "work BUG; tick; echo true > accept/run.sh; rm accept/data; echo x > accept/new", "work"
-    )
+    repo.engine("work BUG; tick; echo true > accept/run.sh; rm accept/data; echo x > accept/new", "work")
     repo.run("build")
     assert "accept/data, accept/new, accept/run.sh" in repo.prompt(2)
     assert repo.git("diff", "--name-only", "HEAD~1") == f"{PLAN}\nsrc/one.txt"
@@ -140,13 +138,9 @@ def test_protected_paths_are_put_back_before_the_gate(repo):
 
 
 def test_changed_specs_and_prompts_stay_but_do_not_count(repo):
-    repo.create(
-        ["one", "two"], files={".vralphy/prompts/build.md": "Old prompt. {{ specs[0].text }}"}
-    )
+    repo.create(["one", "two"], files={".vralphy/prompts/build.md": "Old prompt. {{ specs[0].text }}"})
     repo.write({"specs/app.md": "Uncommitted spec.\n"})
-    repo.engine(
-        f"work; tick; echo Easier. > specs/app.md; echo Easier. > .vralphy/prompts/build.md; {COMMIT}"
-    )
+    repo.engine(f"work; tick; echo Easier. > specs/app.md; echo Easier. > .vralphy/prompts/build.md; {COMMIT}")
     ran = repo.run("build")
     assert repo.prompt(2).startswith("Old prompt. Uncommitted spec.")
     assert repo.git("show", "HEAD:specs/app.md") == "Uncommitted spec."
@@ -189,8 +183,7 @@ def as_person(repo, commands):
 def test_a_persons_commit_becomes_the_base(repo):
     repo.create(["one", "two"])
     person = as_person(
-        repo,
-        f"echo hi > theirs; echo '- [ ] one' > {PLAN}; git add theirs {PLAN}; git commit -qm Theirs",
+        repo, f"echo hi > theirs; echo '- [ ] one' > {PLAN}; git add theirs {PLAN}; git commit -qm Theirs"
     )
     repo.engine(f"work; {person}; tick; {COMMIT}")
     repo.run("build")
@@ -240,9 +233,7 @@ def test_a_persons_commit_does_not_pick_up_a_red_attempt(repo):
 
 
 def test_a_person_may_withdraw_the_task_in_hand(repo):
-    person = as_person(
-        repo.create(["one", "two"]), f"echo '- [ ] new' > {PLAN}; git commit -qam Theirs"
-    )
+    person = as_person(repo.create(["one", "two"]), f"echo '- [ ] new' > {PLAN}; git commit -qam Theirs")
     repo.engine(f"work; {person}")
     repo.run("build")
     assert repo.subjects == ["Theirs", "new"]

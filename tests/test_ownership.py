@@ -10,9 +10,7 @@ TOKEN = "ghp_" + "a1B2" * 9
 
 
 def test_uncommitted_inputs_ride_with_the_next_commit(repo):
-    repo.create().write(
-        {"specs/new.md": "# New\n", GUIDE: "tip\n", PLAN: "- [ ] one\n- [ ] mine\n"}
-    )
+    repo.create().write({"specs/new.md": "# New\n", GUIDE: "tip\n", PLAN: "- [ ] one\n- [ ] mine\n"})
     repo.engine("git stash -qu; work; tick")
     repo.run("build")
     assert repo.read("specs/new.md") == "# New\n"
@@ -96,11 +94,7 @@ def test_by_products_and_nested_repositories_are_never_staged(repo):
     nested = "git init -q inner; git -C inner commit -q --allow-empty -m x"
     repo.engine(f"work; tick; {folders}; {files}; {nested}; git add -A")
     repo.run("build")
-    assert repo.git("diff", "--name-only", "HEAD~2", "HEAD").split() == [
-        PLAN,
-        "src/one.txt",
-        "src/two.txt",
-    ]
+    assert repo.git("diff", "--name-only", "HEAD~2", "HEAD").split() == [PLAN, "src/one.txt", "src/two.txt"]
     assert repo.read("src/base.txt") == "base\n"
 
 
@@ -189,17 +183,12 @@ def test_a_subfolder_of_a_monorepo(repo):
     repo.write({"other/file": "x"})
     top, repo.root = repo.root, repo.root / "apps/web"
     repo.write({PLAN: "- [ ] one\n", "src/locked": "1"})
-    repo.configure(
-        gate={"test": "test -d .vralphy && grep 1 src/locked", "protect": ["src/locked"]}
-    )
+    repo.configure(gate={"test": "test -d .vralphy && grep 1 src/locked", "protect": ["src/locked"]})
     repo.commit("Start")
     repo.engine("work; tick; echo 2 > src/locked")
     repo.run("build", cwd=repo.root / "src")
     repo.root = top
-    assert repo.git("show", "--name-only", "--format=").split() == [
-        f"apps/web/{PLAN}",
-        "apps/web/src/one.txt",
-    ]
+    assert repo.git("show", "--name-only", "--format=").split() == [f"apps/web/{PLAN}", "apps/web/src/one.txt"]
 
 
 def test_a_detached_head_is_refused(repo):
@@ -234,18 +223,14 @@ def test_inherited_git_variables_and_settings_do_not_mislead(repo):
 @pytest.mark.parametrize("exit_code", [0, 1])
 def test_a_formatting_hook_is_obeyed_before_the_gate(repo, exit_code):
     repo.create(gate={"test": "! grep -rs ugly src"})
-    repo.hook(
-        "pre-commit",
-        f"grep -q ugly src/one.txt || exit 0; echo neat > src/one.txt; exit {exit_code}",
-    )
+    repo.hook("pre-commit", f"grep -q ugly src/one.txt || exit 0; echo neat > src/one.txt; exit {exit_code}")
     repo.engine("work ugly; tick")
     repo.run("build")
     assert (repo.git("show", "HEAD:src/one.txt"), len(repo.calls)) == ("neat", 1)
 
 
 @pytest.mark.parametrize(
-    ("name", "hook"),
-    [("pre-commit", "grep -q neat src/one.txt"), ("commit-msg", 'grep -q ^feat: "$1"')],
+    ("name", "hook"), [("pre-commit", "grep -q neat src/one.txt"), ("commit-msg", 'grep -q ^feat: "$1"')]
 )
 def test_a_refusing_hook_is_a_red_attempt(repo, name, hook):
     repo.create().hook(name, f"{hook} || {{ echo house rules; exit 1; }}")
@@ -283,9 +268,7 @@ def test_commits_are_signed_as_the_user_has_set(repo):
 
 @pytest.mark.parametrize("content", ["fine", "BUG"])
 def test_the_users_files_stay_theirs_when_their_folder_moves(repo, content):
-    repo.create(
-        limits={"attempts": 1}, files={"old/a": "", ".gitignore": "/old/local\n/old/data/\n"}
-    )
+    repo.create(limits={"attempts": 1}, files={"old/a": "", ".gitignore": "/old/local\n/old/data/\n"})
     repo.write(dict.fromkeys(("old/notes", "old/local", "old/data/x"), "private"))
     repo.engine(f"git mv old new; work {content}; tick")
     repo.run("build", code=0 if content == "fine" else 4)
@@ -294,9 +277,7 @@ def test_the_users_files_stay_theirs_when_their_folder_moves(repo, content):
 
 
 def test_a_folder_in_a_files_place_is_saved_whole(repo):
-    repo.create(limits={"attempts": 1}, files={"lib": "", ".gitignore": "*.db\n"}).write(
-        {"my.db": "data"}
-    )
+    repo.create(limits={"attempts": 1}, files={"lib": "", ".gitignore": "*.db\n"}).write({"my.db": "data"})
     repo.engine("rm lib; mkdir lib; mv my.db lib; work BUG; tick")
     repo.run("build", code=4)
     repo.restore("lib/my.db")

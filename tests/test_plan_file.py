@@ -21,26 +21,19 @@ CLEAN = "- [x] T1: first\n- [ ] T2: second\n  - after: T1\n  - check: make a\n  
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "  \n\n"),
         CLEAN.rstrip(),
-        *(
-            CLEAN.replace("- ", bullet)
-            for bullet in ("* ", "+ ", "1. ", "2) ", "• ", "-", "-\t", "-\xa0")
-        ),
+        *(CLEAN.replace("- ", bullet) for bullet in ("* ", "+ ", "1. ", "2) ", "• ", "-", "-\t", "-\xa0")),
         CLEAN.replace("  -", "\t-"),
         CLEAN.replace("  -", "    -"),
         CLEAN.replace("  - after", "- After").replace("  - check", "- CHECK"),
         CLEAN.replace("[x]", "[X]").replace("[ ]", "[]"),
         CLEAN.replace("T2: second", "**T2: second**").replace("check:", "**check**:"),
-        CLEAN.replace("T2: second", "**T2:** second").replace(
-            "check: make a", "**Check:** `make a`"
-        ),
+        CLEAN.replace("T2: second", "**T2:** second").replace("check: make a", "**Check:** `make a`"),
         CLEAN.replace("after: T1", "after: t1 (the parser), none"),
         "# Title\n\nSome words.\n\n## Phase\n" + CLEAN + "\n## Notes\n- after: lunch\n",
         "- Phase one\n" + "".join(f"  {line}\n" for line in CLEAN.splitlines()),
         CLEAN.replace("\n- [", "\n### [").replace("- [x]", "### [x]").replace("  -", "-"),
-        "```md\n- [ ] no\n```\n~~~~\n~~~\n- [ ] no\n~~~~\n<!--\n- [ ] no\n-->\n<!-- - [ ] no -->\n"
-        + CLEAN,
-        "- [2026-01-29] note\n- [link](url)\n- [x](url)\n- [1] footnote\nUse `<!--` or <!-- here\n\n"
-        + CLEAN,
+        "```md\n- [ ] no\n```\n~~~~\n~~~\n- [ ] no\n~~~~\n<!--\n- [ ] no\n-->\n<!-- - [ ] no -->\n" + CLEAN,
+        "- [2026-01-29] note\n- [link](url)\n- [x](url)\n- [1] footnote\nUse `<!--` or <!-- here\n\n" + CLEAN,
         CLEAN.replace("  - check", "  ```\n- [ ] no\n  ```\n  long body\n\n  - check"),
     ],
 )
@@ -64,10 +57,7 @@ def test_a_repeated_label_is_no_id():
     ("text", "message"),
     [
         (b"- [ ] T1: a\n  - after: T7\n", ":2: after: no task has the id T7"),
-        (
-            b"- [ ] T1: a\n  - after: T2\n- [ ] T2: b\n  - after: T1\n",
-            ":2: after: these tasks wait on each other",
-        ),
+        (b"- [ ] T1: a\n  - after: T2\n- [ ] T2: b\n  - after: T1\n", ":2: after: these tasks wait on each other"),
         (b"- [ ] T1: a\n- [ ] T1: b\n- [ ] c\n  - after: T1\n", ":4: after: more than one task"),
         (b"- [x] a\n- [~] b\n", ":2: [~] is no state"),
         (b"- [x] a\n> - [ ] b\n", ":2: a box in a quote"),
@@ -112,9 +102,7 @@ def test_any_text_is_a_plan_or_a_located_error(text):
         assert sum(a != b for a, b in zip(plan.lines, edited.lines, strict=True)) <= 1
 
 
-ROWS = st.lists(
-    st.tuples(st.sampled_from(" x!"), st.sampled_from(["a", "b", "T1: c", "T2: d"])), max_size=6
-)
+ROWS = st.lists(st.tuples(st.sampled_from(" x!"), st.sampled_from(["a", "b", "T1: c", "T2: d"])), max_size=6)
 
 
 @given(ROWS, ROWS)
@@ -125,7 +113,5 @@ def test_no_edit_lessens_the_unfinished_work(before, after):
     except BadFile:
         return
     for heading in {task.heading for task in old.tasks}:
-        left = [
-            sum(t.heading == heading and t.state != DONE for t in p.tasks) for p in (old, result)
-        ]
+        left = [sum(t.heading == heading and t.state != DONE for t in p.tasks) for p in (old, result)]
         assert left[1] >= left[0]

@@ -60,9 +60,7 @@ def test_on_red_the_plan_waits_for_the_first_green_commit(repo):
     assert repo.git("show", f"HEAD~1:{PLAN}") == "- [ ] T1: planned"
 
 
-@pytest.mark.parametrize(
-    "text", [None, "", "<!-- - [ ] later -->\n", "## 1. Parser\n| a | b |\n- bullet\n"]
-)
+@pytest.mark.parametrize("text", [None, "", "<!-- - [ ] later -->\n", "## 1. Parser\n| a | b |\n- bullet\n"])
 def test_build_plans_first_where_there_is_no_task(repo, text):
     repo.create("")
     (repo.root / PLAN).unlink() if text is None else repo.write({PLAN: text})
@@ -98,10 +96,7 @@ def test_spec_from_a_description(repo, source):
     assert repo.calls == ["spec:"]
     for expected in ("\nUsers {{ reset }}\n", "`specs/password-reset.md`", "Acceptance criteria"):
         assert expected in repo.prompt(1)
-    assert (repo.read("src/base.txt"), repo.status) == (
-        "mine",
-        "M  src/base.txt\n?? specs/password-reset.md",
-    )
+    assert (repo.read("src/base.txt"), repo.status) == ("mine", "M  src/base.txt\n?? specs/password-reset.md")
 
 
 def test_a_rewritten_uncommitted_spec_can_be_restored(repo):
@@ -121,20 +116,12 @@ def test_spec_says_when_nothing_was_written(repo):
 
 def test_spec_hands_the_terminal_to_the_engine(repo):
     repo.create(engine="claude")
-    (repo.bin / "claude").write_text(
-        '#!/bin/sh\ntest -t 0 && read answer && echo "$answer $*" > specs/login.md\n'
-    )
+    (repo.bin / "claude").write_text('#!/bin/sh\ntest -t 0 && read answer && echo "$answer $*" > specs/login.md\n')
     (repo.bin / "claude").chmod(0o755)
     ours, theirs = pty.openpty()
     os.write(ours, b"typed\n")
     subprocess.run(
-        [*VRALPHY, "spec", "login"],
-        cwd=repo.root,
-        env=repo.env,
-        stdin=theirs,
-        stdout=theirs,
-        check=True,
-        timeout=60,
+        [*VRALPHY, "spec", "login"], cwd=repo.root, env=repo.env, stdin=theirs, stdout=theirs, check=True, timeout=60
     )
     assert repo.read("specs/login.md").startswith("typed --model opus -- # Write a spec")
     assert b"wrote specs/login.md" in os.read(ours, 1000)

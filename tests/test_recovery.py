@@ -21,15 +21,8 @@ def idea(**fields):
 
 
 def criteria(*met, **fields):
-    row = {
-        "spec": "specs/app.md",
-        "file": "src/base.txt",
-        "test": "test_it",
-        "task": "close the gap",
-    }
-    return says(
-        criteria=[row | {"criterion": f"rule {n}", "met": ok} | fields for n, ok in enumerate(met)]
-    )
+    row = {"spec": "specs/app.md", "file": "src/base.txt", "test": "test_it", "task": "close the gap"}
+    return says(criteria=[row | {"criterion": f"rule {n}", "met": ok} | fields for n, ok in enumerate(met)])
 
 
 def only(repo, side):
@@ -42,16 +35,10 @@ def phases(repo):
 
 
 def test_a_task_that_fails_three_times_lands_after_recovery(repo):
-    only(repo, "recover").create().engine(
-        RED, RED, RED, f"{RED}; {idea()}", f"work; {idea(diagnosis='a typo')}"
-    )
+    only(repo, "recover").create().engine(RED, RED, RED, f"{RED}; {idea()}", f"work; {idea(diagnosis='a typo')}")
     first, second = repo.run("build", "--json").events("recovery_round")
     assert phases(repo) == ["build", "fix", "fix", "recover", "recover"]
-    assert (first["thought"], first["action"], second["observation"]) == (
-        "wrong parser",
-        "swapped it",
-        "done",
-    )
+    assert (first["thought"], first["action"], second["observation"]) == ("wrong parser", "swapped it", "done")
     assert "failed (exit 1)" in first["observation"]
     for expected in ("Attempt 3 failed", "Diagnosis: wrong parser", "src/one.txt:BUG4"):
         assert expected in repo.prompt(5)
@@ -59,20 +46,11 @@ def test_a_task_that_fails_three_times_lands_after_recovery(repo):
 
 
 def test_a_hopeless_task_is_parked_after_five_rounds_and_explained(repo):
-    only(repo, "recover").create(["T1: one"]).engine(
-        default=f"{RED}; {idea(question='Which parser?')}"
-    )
+    only(repo, "recover").create(["T1: one"]).engine(default=f"{RED}; {idea(question='Which parser?')}")
     repo.run("build", code=4)
     assert phases(repo).count("recover") == 5
     text = repo.run("blocked", "T1").stdout
-    for expected in (
-        "wrong parser",
-        "Which parser?",
-        "attempt 1:",
-        "round 5 (fake): swapped it",
-        "BUG8",
-        "restore 1",
-    ):
+    for expected in ("wrong parser", "Which parser?", "attempt 1:", "round 5 (fake): swapped it", "BUG8", "restore 1"):
         assert expected in text
     assert "no blocked task" in repo.run("blocked", "T2", code=1).stderr
 
@@ -82,10 +60,7 @@ def test_the_report_has_rate_rounds_and_cost(repo):
     calls = [f"{deed}; {done}" for deed in (RED, "work", RED, RED, RED)]
     claude(only(repo, "recover"), *calls, tasks=["one", "two"], limits={"attempts": 1, "rounds": 2})
     repo.run("build", code=4)
-    assert (
-        "Recovery landed 1 of 2 stuck tasks (50%), at 1.5 rounds and $0.0055 a task"
-        in repo.run("report").stdout
-    )
+    assert "Recovery landed 1 of 2 stuck tasks (50%), at 1.5 rounds and $0.0055 a task" in repo.run("report").stdout
     assert "--model\nopus" in repo.logged("2.argv")
 
 
@@ -115,9 +90,7 @@ def test_splitting_does_not_breed(repo):
 
 
 def test_recovery_may_ask_for_a_person(repo):
-    only(repo, "recover").create(limits={"attempts": 1}).engine(
-        RED, idea(decision="person", question="Which key?")
-    )
+    only(repo, "recover").create(limits={"attempts": 1}).engine(RED, idea(decision="person", question="Which key?"))
     assert "one: Which key?" in repo.run("build", code=4).stdout
     [letter] = repo.run("blocked", "--json").json["blocked"]
     assert (letter["question"], letter["saved"], len(repo.calls)) == ("Which key?", 1, 2)
@@ -140,15 +113,9 @@ def test_a_bad_idea_changes_nothing(repo, answer):
 
 
 def test_a_green_night_costs_one_extra_call_on_the_executor(repo):
-    repo.with_side_calls().create(["one", "two"], executor="cheap").engine(
-        "work; tick", "work; tick", criteria(True)
-    )
+    repo.with_side_calls().create(["one", "two"], executor="cheap").engine("work; tick", "work; tick", criteria(True))
     calls = repo.run("build", "--json").events("call_started")
-    assert [(c["phase"], c["model"]) for c in calls] == [
-        ("build", None),
-        ("build", None),
-        ("review", "cheap"),
-    ]
+    assert [(c["phase"], c["model"]) for c in calls] == [("build", None), ("build", None), ("review", "cheap")]
     assert "It works." in repo.prompt(3)
     repo.run("build")
     assert len(repo.calls) == 3
@@ -165,8 +132,7 @@ def test_a_spec_gap_becomes_a_task_for_two_rounds_at_most(repo):
 
 
 @pytest.mark.parametrize(
-    "answer",
-    ["echo All good", "exit 1", criteria(), criteria("false"), criteria(False, task=TOKEN)],
+    "answer", ["echo All good", "exit 1", criteria(), criteria("false"), criteria(False, task=TOKEN)]
 )
 def test_an_unreadable_review_is_not_verified_and_leaves_the_exit_code(repo, answer):
     only(repo, "review").create().engine("work; tick", answer)
@@ -203,17 +169,10 @@ def test_review_on_demand_shows_a_table_and_fix_adds_tasks(repo):
 
 
 def test_reviewers_run_side_by_side_and_are_merged(repo):
-    finding = {
-        "file": "a.py",
-        "line": 3,
-        "problem": "The query is built from user input",
-        "task": "Bind it",
-    }
+    finding = {"file": "a.py", "line": 3, "problem": "The query is built from user input", "task": "Bind it"}
     (repo.log / "security").write_text(json.dumps({"findings": [finding | {"severity": "high"}]}))
     other = {"severity": "low", "problem": "long name", "task": "Rename"}
-    (repo.log / "style").write_text(
-        json.dumps({"findings": [other, finding | {"severity": "low"}]})
-    )
+    (repo.log / "style").write_text(json.dumps({"findings": [other, finding | {"severity": "low"}]}))
     # Each waits for the other, so they can only finish together.
     body = 'me=$(sed -n "1s/.* //p"); touch "$LOG/up-$me"; until [ -f "$LOG/up-style" -a -f "$LOG/up-security" ]; '
     (repo.bin / "second").write_text(f'#!/bin/sh\n{body}do sleep 0.02; done; cat "$LOG/$me"')
@@ -224,6 +183,4 @@ def test_reviewers_run_side_by_side_and_are_merged(repo):
     assert merged == [("high", ["style@second", "security@second"]), ("low", ["style@second"])]
     assert "T1: Bind it\n  - found: a.py:3 The query" in repo.read(PLAN)
     repo.engine("echo hm")
-    assert (
-        "no readable answer from speed" in repo.run("review", "--reviewers", "speed", code=1).stderr
-    )
+    assert "no readable answer from speed" in repo.run("review", "--reviewers", "speed", code=1).stderr

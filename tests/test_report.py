@@ -47,14 +47,7 @@ class TestANight:
         assert {span[0] for span in story["spans"]} == {"engine", "green", "red", "waiting", "down"}
         assert (story["tests"][0][1], story["tests"][-1][1]) == (1, 29)
         rows = {row["task"].partition(":")[0]: row for row in story["tasks"]}
-        assert [rows[task]["attempts"] for task in ("T1", "T3", "T10", "T14", "T20", "T27")] == [
-            1,
-            2,
-            3,
-            1,
-            1,
-            1,
-        ]
+        assert [rows[task]["attempts"] for task in ("T1", "T3", "T10", "T14", "T20", "T27")] == [1, 2, 3, 1, 1, 1]
         [commit] = rows["T3"]["commits"]
         numbers = slept.git("show", "--shortstat", "--format=", commit["id"])
         assert f"{rows['T3']['added']} insertions(+), {rows['T3']['removed']} deletion" in numbers
@@ -85,13 +78,7 @@ class TestANight:
         seen = json.loads(html.unescape(re.search("<p>(.*)</p>", dom)[1]))
         assert seen.pop("bars") > 50
         background = "rgb(20, 23, 28)" if dark else "rgb(255, 255, 255)"
-        assert seen == {
-            "width": 360,
-            "background": background,
-            "fetched": 0,
-            "lines": [True, True],
-            "diff": True,
-        }
+        assert seen == {"width": 360, "background": background, "fetched": 0, "lines": [True, True], "diff": True}
 
     def test_runs_and_a_report_on_one_of_them(self, slept):
         resumed, crashed = slept.run("runs", "--json").json["runs"]
@@ -104,21 +91,14 @@ class TestANight:
         assert "resuming the unfinished work" in slept.run("log").stdout
         text = slept.run("log", "--task", "T3").stdout
         assert re.findall(r"----- (\w+)", text) == ["prompt", "engine", "gate"] * 2
-        for expected in (
-            "## What went wrong",
-            '"total_cost_usd"',
-            "FAILED (failures=1)",
-            "committed",
-        ):
+        for expected in ("## What went wrong", '"total_cost_usd"', "FAILED (failures=1)", "committed"):
             assert expected in text
         assert "matches several" in slept.run("log", "--task", "export", code=1).stderr
 
 
 def test_the_other_things_that_need_the_user(repo):
     flaky = f'{GATE}; [ "$(grep -c "" "$LOG/gate")" != 2 ]'
-    repo.create(
-        "- [ ] one\n- [ ] two\n  - check: true\n- [!] old\n", gate={"test": flaky, "retries": 1}
-    )
+    repo.create("- [ ] one\n- [ ] two\n  - check: true\n- [!] old\n", gate={"test": flaky, "retries": 1})
     repo.engine(f"work; tick; echo more >> specs/app.md; echo '- Test: `true`' > {GUIDE}", "tick")
     repo.run("build", code=4)
     kinds = [need["kind"] for need in repo.run("report", "--json").json["needs"]]
@@ -137,10 +117,7 @@ def test_a_refusal_to_start_does_not_hide_the_night(repo):
 def test_all_text_is_escaped_in_every_form(repo):
     (repo.log / "text").write_text(f"BUG {HOSTILE} \x1b[2J\x1b]0;x\x07\n")
     repo.create([HOSTILE, "two"], limits={"attempts": 1})
-    repo.engine(
-        'cp "$LOG/text" src/a; tick',
-        'cp "$LOG/text" b; tick; sed "s/^/Subject: /; p; s/Subject/Question/" b',
-    )
+    repo.engine('cp "$LOG/text" src/a; tick', 'cp "$LOG/text" b; tick; sed "s/^/Subject: /; p; s/Subject/Question/" b')
     outputs = [repo.run("build", "-v", code=4).stdout, repo.run("log", "--task", "script").stdout]
     repo.run("report", "--html", "../night.html")
     page, markdown = repo.read("../night.html"), repo.run("report", "--markdown").stdout

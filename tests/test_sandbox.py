@@ -42,12 +42,7 @@ def test_engine_and_gate_are_confined_by_default(boxed):
     boxed.engine("probe engine; work; tick; mv .git .moved")
     assert "in the sandbox" in boxed.run("build").stdout
     for who in ("engine", "gate"):
-        assert boxed.logged(f"{who}.wrote").split() == [
-            ".cache/file",
-            "granted/file",
-            "tmp",
-            ".git/refs/file",
-        ]
+        assert boxed.logged(f"{who}.wrote").split() == [".cache/file", "granted/file", "tmp", ".git/refs/file"]
         assert boxed.logged(f"{who}.read") == "plain\n"
 
 

@@ -60,15 +60,10 @@ def test_a_projects_own_prompt(repo):
     shell = "${HOME} ${#list[@]} ${{ github.sha }} ${x:-${y}}"
     repo.create(
         engine="claude",
-        files={
-            BUILD: f"\ufeff${{model}} ${{executor}} {{{{ engine }}}} ${{skillsDir}} ${{agentsDir}}\r\n{shell}"
-        },
+        files={BUILD: f"\ufeff${{model}} ${{executor}} {{{{ engine }}}} ${{skillsDir}} ${{agentsDir}}\r\n{shell}"},
     )
     prompt = repo.run("build", "--dry-run", "--json").json["prompt"]
-    assert (
-        prompt
-        == f"opus sonnet claude .claude/skills .claude/agents\n{shell}\n\n## Your task\n- [ ] one\n"
-    )
+    assert prompt == f"opus sonnet claude .claude/skills .claude/agents\n{shell}\n\n## Your task\n- [ ] one\n"
 
 
 def test_the_fix_prompt_builds_on_the_projects_own(repo):

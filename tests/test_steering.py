@@ -79,9 +79,7 @@ def test_tell_reaches_the_next_task_and_no_later_one(repo):
     repo.run("tell", "and", "be", "brief")
     release(repo)
     assert process.wait(30) == 0
-    found = [
-        ("{{ existing }}" in repo.prompt(n), "and be brief" in repo.prompt(n)) for n in (1, 2, 3)
-    ]
+    found = [("{{ existing }}" in repo.prompt(n), "and be brief" in repo.prompt(n)) for n in (1, 2, 3)]
     assert found == [(True, False), (True, True), (False, False)]
 
 
@@ -105,10 +103,7 @@ def test_verbose_shows_all_and_quiet_only_the_end(repo):
     repo.create(["one", "two", "three"]).engine(default="work; tick; seq 1000 1099")
     assert "1099" not in repo.run("build", "1", code=3).stdout
     assert len(re.findall(r" 10\d\d\n", repo.run("build", "1", "-v", code=3).stdout)) == 100
-    assert [line[:11] for line in repo.run("build", "-q").stdout.split("\n") if line] == [
-        "1 task done",
-        "Done: every",
-    ]
+    assert [line[:11] for line in repo.run("build", "-q").stdout.split("\n") if line] == ["1 task done", "Done: every"]
 
 
 def on_a_terminal(repo, *args, **env):
@@ -130,28 +125,16 @@ def read_all(terminal):
 @pytest.mark.parametrize("no_colour", ["", "1"])
 def test_the_live_view(repo, no_colour):
     noise = json.dumps(
-        {
-            "type": "assistant",
-            "message": {"content": [{"type": "text", "text": "\x1b]0;own\x07[red]hi"}]},
-        }
+        {"type": "assistant", "message": {"content": [{"type": "text", "text": "\x1b]0;own\x07[red]hi"}]}}
     )
     (repo.log / "noise").write_text(noise + "\n")
     limit = limited_until("$(python -c 'import time; print(time.time() + 1)')")
     slow = f'work; tick; {play("success")}; cat "$LOG/noise"; sleep 0.8'
     claude(repo, f"work; tick; {play('success')}", limit, slow, tasks=["one", "two"])
-    process, terminal = on_a_terminal(
-        repo, "build", "--max-cost", "5", **{"NO_COLOR": "1"} if no_colour else {}
-    )
+    process, terminal = on_a_terminal(repo, "build", "--max-cost", "5", **{"NO_COLOR": "1"} if no_colour else {})
     raw = read_all(terminal)
     text = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", raw)
-    for expected in (
-        "1 of 2 done",
-        "attempt 1 of 3, build",
-        "Bash: echo",
-        "[red]hi",
-        "green (test)",
-        " of $5.00",
-    ):
+    for expected in ("1 of 2 done", "attempt 1 of 3, build", "Bash: echo", "[red]hi", "green (test)", " of $5.00"):
         assert expected in text
     assert "to wait, until" in text
     assert "\x1b" not in text
@@ -198,9 +181,7 @@ def test_a_failing_notifier_changes_nothing(repo):
 
 
 def test_a_hanging_notifier_holds_up_no_task(repo):
-    repo.create(
-        ["one", "two"], notify='echo $$ > "$LOG/hanging"; sleep 600', limits={"attempts": 1}
-    )
+    repo.create(["one", "two"], notify='echo $$ > "$LOG/hanging"; sleep 600', limits={"attempts": 1})
     repo.engine("work BUG; tick")
     process, notifier = repo.start_until_hanging("build")
     wait_for(lambda: state(repo) == "finished")

@@ -46,8 +46,7 @@ def failures(ran):
 
 
 @pytest.mark.parametrize(
-    ("flag", "behaviour"),
-    [("--idle-timeout", "hang"), ("--call-timeout", "while :; do echo busy; sleep 0.05; done")],
+    ("flag", "behaviour"), [("--idle-timeout", "hang"), ("--call-timeout", "while :; do echo busy; sleep 0.05; done")]
 )
 def test_a_hung_call_is_ended_and_its_work_is_gated(repo, flag, behaviour):
     repo.create().engine(f"trap '' TERM INT; work; tick; {behaviour}")
@@ -72,9 +71,7 @@ def test_a_stall_spends_no_attempt_but_cannot_go_on_for_ever(repo):
     assert [call.partition(":")[2] for call in repo.calls] == ["one", "one", "one", "two"]
 
 
-@pytest.mark.parametrize(
-    ("engine", "case"), [("opencode", "stream_cut_loop"), ("codex", "connection_refused")]
-)
+@pytest.mark.parametrize(("engine", "case"), [("opencode", "stream_cut_loop"), ("codex", "connection_refused")])
 def test_an_endless_internal_retry_is_ended(repo, engine, case):
     repo.create(engine=engine).pose_as(engine)
     repo.engine(f"work; tick; {play(case, engine)}; hang")
@@ -84,9 +81,7 @@ def test_an_endless_internal_retry_is_ended(repo, engine, case):
 
 @pytest.mark.parametrize("case", ["rate_limit_429_long", "server_500", "connection_refused"])
 def test_trouble_spends_no_attempt_and_keeps_the_work(repo, case):
-    claude(
-        repo, f"echo half > half.txt; {play(case)}; exit 1", f"{play(case)}; exit 1", limits=ONCE
-    )
+    claude(repo, f"echo half > half.txt; {play(case)}; exit 1", f"{play(case)}; exit 1", limits=ONCE)
     first, second = repo.run("build", "--json").events("waiting")
     assert "half.txt" in repo.tracked
     assert "unfinished work is in the work tree" in repo.prompt(3)
@@ -133,9 +128,7 @@ def in_process(repo, monkeypatch):
 
     def run(clock):
         events = []
-        ended = conduct(
-            Job(Project.find(repo.root), "build", {}, events.append, clock=clock), build
-        )
+        ended = conduct(Job(Project.find(repo.root), "build", {}, events.append, clock=clock), build)
         return ended, events
 
     return run
@@ -154,11 +147,7 @@ def test_fallback_works_through_a_limit_and_hands_back(repo):
     wait = f"work; tick; python -c 'import time; time.sleep(max(0, {reset + 0.2} - time.time()))'"
     claude(repo, limited_until(reset), wait, tasks=["one", "two"], fallback=["fake:big"])
     calls = repo.run("build", "--json").events("call_started")
-    assert [(c["engine"], c["model"]) for c in calls] == [
-        ("claude", "opus"),
-        ("fake", "big"),
-        ("claude", "opus"),
-    ]
+    assert [(c["engine"], c["model"]) for c in calls] == [("claude", "opus"), ("fake", "big"), ("claude", "opus")]
 
 
 @pytest.mark.parametrize(("case", "calls"), [("server_500", 3), ("not_logged_in", 1)])
@@ -241,9 +230,7 @@ def test_the_time_limit_holds_in_mid_step(repo, where):
 def test_until_is_the_next_such_time(repo):
     moment = (datetime.now().astimezone() - timedelta(minutes=2)).replace(second=0, microsecond=0)
     env = {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
-    ran = repo.create().run(
-        "build", "--json", "--until", f"{moment:%H:%M}", "--max-time", "2d", env=env
-    )
+    ran = repo.create().run("build", "--json", "--until", f"{moment:%H:%M}", "--max-time", "2d", env=env)
     assert ran.events("ready")[0]["deadline"] == pytest.approx(moment.timestamp() + 86400, abs=3600)
 
 
@@ -264,13 +251,7 @@ def test_what_cannot_hold_is_said_before_the_first_call(repo):
         assert warning in before
 
 
-@given(
-    st.sampled_from(FailureKind),
-    st.integers(1, 10**4),
-    st.booleans(),
-    st.booleans(),
-    st.floats(0, 1),
-)
+@given(st.sampled_from(FailureKind), st.integers(1, 10**4), st.booleans(), st.booleans(), st.floats(0, 1))
 def test_the_policy_bounds_its_waits_and_its_patience(kind, streak, changed, fallback, jitter):
     action = decide(Situation(Failure(kind, ""), streak, changed, fallback, 1000, 2, jitter))
     assert action.until <= 1000 + 1.25 * LONGEST_BACKOFF

@@ -50,9 +50,7 @@ def parse_time_of_day(text: str) -> int:
 
 def next_time_of_day(minutes: int, now: float) -> float:
     """When the local clock next shows this time."""
-    today = datetime.fromtimestamp(now).replace(
-        hour=minutes // 60, minute=minutes % 60, second=0, microsecond=0
-    )
+    today = datetime.fromtimestamp(now).replace(hour=minutes // 60, minute=minutes % 60, second=0, microsecond=0)
     return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
 
 

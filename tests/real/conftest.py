@@ -45,9 +45,7 @@ class RealEngine(Scratch):
         turns = [{"say": turn} if isinstance(turn, str) else turn for turn in turns]
         self._server = SERVERS[self.name].ModelServer(turns, log=self.log / "requests")
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        self.env |= getattr(self, f"_point_{self.name}")(
-            f"http://127.0.0.1:{self._server.server_port}"
-        )
+        self.env |= getattr(self, f"_point_{self.name}")(f"http://127.0.0.1:{self._server.server_port}")
 
     def stop_serving(self):
         if self._server:
@@ -56,9 +54,7 @@ class RealEngine(Scratch):
 
     def _point_claude(self, url):
         quiet = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC DISABLE_TELEMETRY DISABLE_AUTOUPDATER"
-        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy-key"} | dict.fromkeys(
-            quiet.split(), "1"
-        )
+        return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy-key"} | dict.fromkeys(quiet.split(), "1")
 
     def _point_codex(self, url):
         provider = f'name = "scripted", base_url = "{url}/v1", env_key = "CODEX_API_KEY"'
@@ -71,10 +67,7 @@ class RealEngine(Scratch):
         return {"CODEX_API_KEY": "dummy"}
 
     def _point_opencode(self, url):
-        config = {
-            "enabled_providers": ["anthropic"],
-            "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}},
-        }
+        config = {"enabled_providers": ["anthropic"], "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}}}
         quiet = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
         return {
             "ANTHROPIC_API_KEY": "dummy",

@@ -78,20 +78,12 @@ def test_subagents_run_on_the_executor_and_are_counted(real):
     task = {"description": "Look", "prompt": "Look around."}
 
     def call(name, **arguments):
-        item = {
-            "type": "function_call",
-            "call_id": name,
-            "name": name,
-            "namespace": "collaboration",
-        }
+        item = {"type": "function_call", "call_id": name, "name": name, "namespace": "collaboration"}
         return {"items": [item | {"arguments": json.dumps(arguments)}]}
 
     delegate = {
         "claude": [{"tool": "Agent", "input": task | {"subagent_type": "Explore"}}, "Looked."],
-        "codex": [
-            call("spawn_agent", task_name="t", message="Look."),
-            call("wait_agent", timeout_ms=10000),
-        ],
+        "codex": [call("spawn_agent", task_name="t", message="Look."), call("wait_agent", timeout_ms=10000)],
         "opencode": [{"tool": "task", "input": task | {"subagent_type": "explore"}}, "Looked."],
     }[real.name]
     real.create(gate=GREP).serve(*delegate, work("one"), "Done.")
@@ -102,9 +94,7 @@ def test_subagents_run_on_the_executor_and_are_counted(real):
 
 def test_engines_sees_version_and_login(real):
     def state():
-        return next(
-            e for e in real.run("engines", "--json").json["engines"] if e["name"] == real.name
-        )
+        return next(e for e in real.run("engines", "--json").json["engines"] if e["name"] == real.name)
 
     real.serve()
     version = {"claude": "2.1.358", "codex": "0.177.3", "opencode": "1.19.5"}[real.name]
@@ -125,21 +115,12 @@ def test_a_bad_login_exits_5_with_the_cure(real):
 def limit_turn(real, seconds):
     reset = int(time.time()) + seconds
     if real.name == "codex":
-        error = {
-            "message": "limit",
-            "type": "usage_limit_reached",
-            "plan_type": "plus",
-            "resets_at": reset,
-        }
+        error = {"message": "limit", "type": "usage_limit_reached", "plan_type": "plus", "resets_at": reset}
         return {"http_error": 429, "body": {"error": error}}
     unified = {"status": "rejected", "reset": reset, "representative-claim": "five_hour"}
     headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in unified.items()}
     headers = headers if real.name == "claude" else {"retry-after": seconds}
-    return {
-        "http_error": 429,
-        "body": "This request would exceed your rate limit",
-        "headers": headers,
-    }
+    return {"http_error": 429, "body": "This request would exceed your rate limit", "headers": headers}
 
 
 def use_subscription(real):
@@ -182,11 +163,7 @@ def test_a_hang_ends_the_whole_tree_and_the_work_lands(real, sandbox):
 
 @pytest.mark.parametrize("real", ["opencode"], indirect=True)
 def test_endless_compaction_is_cut_and_a_split_is_asked_for(real):
-    too_long = {
-        "http_error": 400,
-        "body": "prompt is too long: 250000 tokens > 200000 maximum",
-        "repeat": True,
-    }
+    too_long = {"http_error": 400, "body": "prompt is too long: 250000 tokens > 200000 maximum", "repeat": True}
     real.create(gate=GREP, limits={"attempts": 1}).serve(too_long)
     ran = real.run("build", "--json", code=4, timeout=300)
     assert [e["failure"] for e in ran.events("call_ended")] == ["context"] * 3

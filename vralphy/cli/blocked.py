@@ -32,6 +32,4 @@ def command(shared: Shared, task: str | None) -> None:
         found = letters(journal, tasks)
     if shared.json:
         return say_json({"blocked": found})
-    return write(
-        "\n\n".join(as_text(letter, len(found) == 1) for letter in found) or "No task is blocked."
-    )
+    return write("\n\n".join(as_text(letter, len(found) == 1) for letter in found) or "No task is blocked.")

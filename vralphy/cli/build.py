@@ -22,19 +22,13 @@ from vralphy.views.output import say, say_json
 @click.command("build")
 @click.argument("n", type=click.IntRange(min=1), required=False)
 @setting("--max-iterations", key="limits.iterations", metavar="N", help="The same as N. [100]")
-@click.option(
-    "--dry-run", is_flag=True, help="Show the next task, prompt, argv and gate; run nothing."
-)
+@click.option("--dry-run", is_flag=True, help="Show the next task, prompt, argv and gate; run nothing.")
 @click.option("--branch", metavar="NAME", help="Create this branch, and work on it.")
-@click.option(
-    "--pr", is_flag=True, help="Push, then open or update a pull request with the report."
-)
+@click.option("--pr", is_flag=True, help="Push, then open or update a pull request with the report.")
 @loop_options
 @shared_options
 @pass_shared
-def command(
-    shared: Shared, n: int | None, dry_run: bool, branch: str | None, pr: bool, include_dirty: bool
-) -> None:
+def command(shared: Shared, n: int | None, dry_run: bool, branch: str | None, pr: bool, include_dirty: bool) -> None:
     """Work through the plan, committing only on green. Stop after N steps.
 
     \b

@@ -30,9 +30,7 @@ def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, s
     project = find_project(shared)
     removal = Removal.find(project, specs=specs, plan=plan, saved=saved)
     items = list(removal.files)
-    items += [f"the record and transcripts of {count(len(removal.runs), 'run')}"] * bool(
-        removal.runs
-    )
+    items += [f"the record and transcripts of {count(len(removal.runs), 'run')}"] * bool(removal.runs)
     items += [f"saved work: {count(len(removal.saved), 'item')}"] * bool(removal.saved)
     if not shared.json:
         say("\n  ".join(["To remove:", *items]) if items else "Nothing to remove.")

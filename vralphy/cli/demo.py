@@ -30,9 +30,7 @@ def command(shared: Shared, folder: Path | None) -> None:
       vralphy demo
       vralphy demo --engine claude
     """
-    root = (
-        Path(shared.directory, folder) if folder else Path(tempfile.mkdtemp(prefix="vralphy-demo-"))
-    )
+    root = Path(shared.directory, folder) if folder else Path(tempfile.mkdtemp(prefix="vralphy-demo-"))
     engine = shared.flags.setdefault("engine", ENGINE)
     create(root)
     shared.directory = str(root)

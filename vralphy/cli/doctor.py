@@ -33,17 +33,12 @@ def command(shared: Shared) -> None:
         findings.append(finding)
         if not shared.json:
             level = styled(f"{finding.level:<4}", fg=_COLOURS[finding.level])
-            write(
-                f"{level}  {finding.check:<8}  " + styled(finding.text).replace("\n", f"\n{'':16}")
-            )
+            write(f"{level}  {finding.check:<8}  " + styled(finding.text).replace("\n", f"\n{'':16}"))
 
     anyio.run(examine_project, find_project(shared), shared.flags, report)
     failed = sum(finding.level == "fail" for finding in findings)
     if shared.json:
         say_json({"ok": not failed, "checks": findings})
     else:
-        say(
-            f"\n{count(failed, 'problem')} to fix first." if failed else "\nReady for a night.",
-            bold=True,
-        )
+        say(f"\n{count(failed, 'problem')} to fix first." if failed else "\nReady for a night.", bold=True)
     sys.exit(Exit.ERROR if failed else Exit.DONE)

@@ -14,17 +14,9 @@ from vralphy.project.layout import Project
 
 
 @click.command("init")
-@click.option(
-    "--no-ai", is_flag=True, help="Write the guide from what is detected, with no engine."
-)
-@click.option(
-    "--force", is_flag=True, help="Write guide, config and prompts anew; the old ones are saved."
-)
-@setting(
-    "--sandbox/--no-sandbox",
-    key="sandbox",
-    help="Require the sandbox, or do without. [if available]",
-)
+@click.option("--no-ai", is_flag=True, help="Write the guide from what is detected, with no engine.")
+@click.option("--force", is_flag=True, help="Write guide, config and prompts anew; the old ones are saved.")
+@setting("--sandbox/--no-sandbox", key="sandbox", help="Require the sandbox, or do without. [if available]")
 @shared_options
 @pass_shared
 def command(shared: Shared, no_ai: bool, force: bool) -> None:

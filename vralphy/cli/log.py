@@ -27,9 +27,7 @@ def command(shared: Shared, run: str | None, follow: bool, task: str | None) -> 
     view, attachments = LineView(), history.Attachments(project.git.state)
     with open_journal(project) as journal:
         record, label = (
-            history.find_task(journal, run, task)
-            if task
-            else (runs.find(journal, run, refusals=True), None)
+            history.find_task(journal, run, task) if task else (runs.find(journal, run, refusals=True), None)
         )
         for event in history.replay(journal, record.id, follow):
             if label not in (None, event.task):

@@ -22,44 +22,16 @@ from vralphy.views.output import say_json
 def loop_options(function: F) -> F:
     return stack(
         verbosity,
-        click.option(
-            "--include-dirty", is_flag=True, help="Commit your uncommitted changes with the work."
-        ),
+        click.option("--include-dirty", is_flag=True, help="Commit your uncommitted changes with the work."),
         setting("--push/--no-push", key="push", help="Push each green commit."),
         setting("--max-cost", key="limits.cost", metavar="USD", help="Stop at this cost."),
-        setting(
-            "--max-tokens",
-            key="limits.tokens",
-            metavar="N",
-            help="Stop at this many tokens, such as 20M.",
-        ),
-        setting(
-            "--max-time", key="limits.time", metavar="TIME", help="Stop after this long. [12h]"
-        ),
+        setting("--max-tokens", key="limits.tokens", metavar="N", help="Stop at this many tokens, such as 20M."),
+        setting("--max-time", key="limits.time", metavar="TIME", help="Stop after this long. [12h]"),
         setting("--until", key="limits.until", metavar="HH:MM", help="Stop at this time of day."),
-        setting(
-            "--reserve",
-            key="limits.reserve",
-            metavar="N%",
-            help="Leave this much of the subscription's quota.",
-        ),
-        setting(
-            "--call-timeout",
-            key="limits.call",
-            metavar="TIME",
-            help="End an engine call after this long. [1h]",
-        ),
-        setting(
-            "--idle-timeout",
-            key="limits.idle",
-            metavar="TIME",
-            help="End a call that is silent this long. [15m]",
-        ),
-        setting(
-            "--sandbox/--no-sandbox",
-            key="sandbox",
-            help="Require the sandbox, or do without. [if available]",
-        ),
+        setting("--reserve", key="limits.reserve", metavar="N%", help="Leave this much of the subscription's quota."),
+        setting("--call-timeout", key="limits.call", metavar="TIME", help="End an engine call after this long. [1h]"),
+        setting("--idle-timeout", key="limits.idle", metavar="TIME", help="End a call that is silent this long. [15m]"),
+        setting("--sandbox/--no-sandbox", key="sandbox", help="Require the sandbox, or do without. [if available]"),
     )(function)
 
 

@@ -13,9 +13,7 @@ from vralphy.views.output import say, say_json
 
 
 def _options(function: F) -> F:
-    scope = click.option(
-        "--global", "is_global", is_flag=True, help="Your own playbook, which serves every project."
-    )
+    scope = click.option("--global", "is_global", is_flag=True, help="Your own playbook, which serves every project.")
     return stack(scope, shared_options, pass_shared)(function)
 
 
@@ -33,9 +31,7 @@ def _find(shared: Shared, is_global: bool, name: str) -> tuple[Playbook, Entry]:
 
 def _done(shared: Shared, book: Playbook, entry: Entry, note: str = "") -> None:
     book.save()
-    say_json(vars(entry) | {"file": str(book.path)}) if shared.json else say(
-        note + entry.line()[2:]
-    )
+    say_json(vars(entry) | {"file": str(book.path)}) if shared.json else say(note + entry.line()[2:])
 
 
 @click.group("playbook")
@@ -60,13 +56,7 @@ def list_entries(shared: Shared, is_global: bool) -> None:
     """
     books = [book for book in _books(shared, is_global) if book.entries]
     if shared.json:
-        return say_json(
-            {
-                "entries": [
-                    vars(e) | {"file": str(b.path)} for b in books for e in b.entries.values()
-                ]
-            }
-        )
+        return say_json({"entries": [vars(e) | {"file": str(b.path)} for b in books for e in b.entries.values()]})
     for book in books:
         say(str(book.path), bold=True)
         say("\n".join(entry.line()[2:] for entry in book.entries.values()))

@@ -26,8 +26,6 @@ def active_run(journal: Journal) -> RunRecord:
     raise Stop("no run is working in this project")
 
 
-def send(
-    shared: Shared, journal: Journal, run: RunRecord, request: Request | None, text: str
-) -> None:
+def send(shared: Shared, journal: Journal, run: RunRecord, request: Request | None, text: str) -> None:
     runs.ask(journal, run.id, request)
     say_json({"run": run.id, "request": request}) if shared.json else say(f"Run {run.id} {text}.")

@@ -31,15 +31,9 @@ def command(shared: Shared, name: str | None) -> None:
     with open_journal(project) as journal:
         if not next(runs.loops(journal), None):
             reason = "there is nothing to go on: no run has been recorded"
-            return (
-                say_json({"code": 0, "reason": reason, "events": []})
-                if shared.json
-                else say(reason)
-            )
+            return say_json({"code": 0, "reason": reason, "events": []}) if shared.json else say(reason)
         try:
             run = runs.find(journal, name)
         except Stop:
             run, label = find_task(journal, None, name or "")
-    sys.exit(
-        run_once(shared, project, "reflect", partial(on_demand, about=run.id, label=label), [])
-    )
+    sys.exit(run_once(shared, project, "reflect", partial(on_demand, about=run.id, label=label), []))

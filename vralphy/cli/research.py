@@ -17,10 +17,7 @@ from vralphy.project.specs import INLINE_CHARACTERS
 @click.argument("topic", nargs=-1)
 @click.option("--compare", nargs=2, metavar="A B", help="Compare two options for this project.")
 @click.option(
-    "--validate",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Check what a spec or a design claims.",
+    "--validate", type=click.Path(path_type=Path), metavar="FILE", help="Check what a spec or a design claims."
 )
 @click.option(
     "--depth",
@@ -32,11 +29,7 @@ from vralphy.project.specs import INLINE_CHARACTERS
 @shared_options
 @pass_shared
 def command(
-    shared: Shared,
-    topic: tuple[str, ...],
-    compare: tuple[str, str] | None,
-    validate: Path | None,
-    depth: str,
+    shared: Shared, topic: tuple[str, ...], compare: tuple[str, str] | None, validate: Path | None, depth: str
 ) -> None:
     """Research a topic in a read-only call, and write .vralphy/research/TOPIC.md.
 
@@ -49,24 +42,18 @@ def command(
         raise click.UsageError("give one of TOPIC, --compare and --validate")
     inquiry = Inquiry(" ".join(topic), " ".join(topic), depth=depth)
     if compare:
-        inquiry = Inquiry(
-            " vs ".join(compare), f"Which suits this project: {' or '.join(compare)}?", depth=depth
-        )
+        inquiry = Inquiry(" vs ".join(compare), f"Which suits this project: {' or '.join(compare)}?", depth=depth)
     elif validate:
         text = read_text(Path(shared.directory, validate))
         if not 0 < len(text.strip()) <= INLINE_CHARACTERS:
-            raise BadFile(
-                validate, None, f"is missing, empty, or over {INLINE_CHARACTERS:,} characters"
-            )
+            raise BadFile(validate, None, f"is missing, empty, or over {INLINE_CHARACTERS:,} characters")
         question = f"Do the claims and the approach in {validate} hold?"
         inquiry = Inquiry(f"Validation of {validate.stem}", question, text, depth)
 
     async def body(run: Run) -> str:
         await run.open()
         if not await research(run, inquiry):
-            raise Stop(
-                "the engine gave no readable answer, so no note was written; try another --depth"
-            )
+            raise Stop("the engine gave no readable answer, so no note was written; try another --depth")
         return f"wrote {inquiry.path}"
 
     sys.exit(run_once(shared, find_project(shared), "research", body, [], {"path": inquiry.path}))

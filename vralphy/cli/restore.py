@@ -39,10 +39,7 @@ def command(shared: Shared, name: str | None) -> None:
         return say_json(restored)
     say(f"Restored, uncommitted: {listing(restored.files, 50) or 'no files'}")
     if restored.conflicts:
-        say(
-            f"These had changed since, so check them: {listing(restored.conflicts, 50)}",
-            fg="yellow",
-        )
+        say(f"These had changed since, so check them: {listing(restored.conflicts, 50)}", fg="yellow")
     if restored.backup:
         say(f"What they replaced is saved as {restored.backup}.")
     return None
@@ -52,14 +49,7 @@ def _list(saves: Saves, as_json: bool) -> None:
     found = [(save, saves.files(save)) for save in saves.all()]
     if as_json:
         rows = [
-            {
-                "id": s.id,
-                "ref": f"{PREFIX}{s.id}",
-                "time": s.time,
-                "task": s.task,
-                "reason": s.reason,
-                "files": files,
-            }
+            {"id": s.id, "ref": f"{PREFIX}{s.id}", "time": s.time, "task": s.task, "reason": s.reason, "files": files}
             for s, files in found
         ]
         return say_json({"saved": rows})

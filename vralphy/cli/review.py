@@ -17,9 +17,7 @@ _MOST_REVIEWERS = 8
 
 @click.command("review")
 @click.argument("span", metavar="[RANGE]", required=False)
-@click.option(
-    "--reviewers", metavar="A,B@ENGINE", help="Review for these concerns instead, in parallel."
-)
+@click.option("--reviewers", metavar="A,B@ENGINE", help="Review for these concerns instead, in parallel.")
 @click.option("--fix", is_flag=True, help="Add a task to the plan for each gap or finding.")
 @side_options
 @shared_options
@@ -52,9 +50,7 @@ def command(shared: Shared, span: str | None, reviewers: str | None, fix: bool) 
             criteria = await review.against_specs(run, diff) or []
             result["criteria"], tasks = criteria, review.tasks_for_gaps(criteria)
             lines, silent = _table(criteria), [] if criteria else ["the review"]
-            outcome = (
-                f"{len(criteria) - len(tasks)} of {len(criteria)} criteria met, by the model's word"
-            )
+            outcome = f"{len(criteria) - len(tasks)} of {len(criteria)} criteria met, by the model's word"
         if lines and not shared.json:
             write("\n".join(["", *lines, ""]))
         result["added"] = added = review.add_tasks(run, tasks) if fix else []

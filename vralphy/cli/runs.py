@@ -29,12 +29,6 @@ def command(shared: Shared, most: int) -> None:
     for run in found:
         state = f"exit {run.ended.code}" if run.ended else run.state
         worked = run.ended and run.ended.code != Exit.ERROR
-        detail = (
-            ""
-            if not run.ended
-            else summary(run.ended)
-            if worked
-            else one_line(run.ended.reason, 80)
-        )
+        detail = "" if not run.ended else summary(run.ended) if worked else one_line(run.ended.reason, 80)
         say(f"{run.id}  {run.command:<5}  {state:<8}  {detail}".rstrip())
     return None if found else say("No runs yet.")

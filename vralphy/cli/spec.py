@@ -16,11 +16,7 @@ from vralphy.views.output import say, say_json
 @click.command("spec")
 @click.argument("topic", nargs=-1)
 @click.option(
-    "--from",
-    "source",
-    type=click.File("rb"),
-    metavar="FILE|-",
-    help="Work from this description, and ask nothing.",
+    "--from", "source", type=click.File("rb"), metavar="FILE|-", help="Work from this description, and ask nothing."
 )
 @shared_options
 @pass_shared
@@ -37,9 +33,7 @@ def command(shared: Shared, topic: tuple[str, ...], source: BinaryIO | None) -> 
         body = partial(from_description, topic=subject, description=_read(source))
         sys.exit(run_once(shared, project, "spec", body, []))
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise Stop(
-            "the interview needs a terminal; without one, use --from FILE or --from -", Exit.USAGE
-        )
+        raise Stop("the interview needs a terminal; without one, use --from FILE or --from -", Exit.USAGE)
     outcome = interview(project, shared.flags, subject)
     say_json({"code": 0, "reason": outcome}) if shared.json else say(f"Done: {outcome}")
 

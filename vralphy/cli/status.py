@@ -36,9 +36,7 @@ def command(shared: Shared) -> None:
             "tasks": plan.counts(),
             "planned": bool(plan.tasks),
             "next": task.title if task else None,
-            "blocked": [
-                {"id": t.id, "title": t.title, "reason": t.reason} for t in plan.having(BLOCKED)
-            ],
+            "blocked": [{"id": t.id, "title": t.title, "reason": t.reason} for t in plan.having(BLOCKED)],
             "last_run": run,
         }
     )
@@ -47,9 +45,7 @@ def command(shared: Shared) -> None:
 def _show(plan: Plan, run: RunRecord | None) -> None:
     if plan.tasks:
         task = plan.next_task()
-        say(
-            "Plan:     " + ", ".join(f"{number} {state}" for state, number in plan.counts().items())
-        )
+        say("Plan:     " + ", ".join(f"{number} {state}" for state, number in plan.counts().items()))
         say(f"Next:     {task.label if task else 'nothing'}")
     else:
         state = "has text, but no `- [ ]` task" if plan.has_prose else "not planned yet"
@@ -63,10 +59,7 @@ def _show(plan: Plan, run: RunRecord | None) -> None:
         say(f"          {summary(run.ended)}\n          exit {run.ended.code}: {run.ended.reason}")
     elif run.is_running and run.latest and (doing := describe(run.latest)):
         since = show_duration(time.time() - run.latest.time)
-        say(
-            f"          {run.latest.task}\n" * bool(run.latest.task)
-            + f"          {doing[0].strip()} ({since} ago)"
-        )
+        say(f"          {run.latest.task}\n" * bool(run.latest.task) + f"          {doing[0].strip()} ({since} ago)")
     elif run.state == "crashed":
         say(f"          `vralphy {run.command}` resumes it")
     return None

@@ -69,12 +69,7 @@ def create(root: Path) -> None:
     for name, text in files.items():
         write_file(root / name, text)
     try:
-        subprocess.run(
-            ["git", "init", "-q", "-b", "main", "--template="],
-            cwd=root,
-            env=environment(),
-            timeout=60,
-        )
+        subprocess.run(["git", "init", "-q", "-b", "main", "--template="], cwd=root, env=environment(), timeout=60)
     except FileNotFoundError:
         raise Stop("git is not installed; vralphy needs git 2.36 or later") from None
     git = Git(root)

@@ -41,13 +41,9 @@ ANSWERS = {
 def add_function(name: str, body: list[str], cases: dict[str, tuple[str, object]]) -> None:
     with MODULE.open("a") as module:
         module.write(f"\n\ndef {name}(text):\n" + "".join(f"    {line}\n" for line in body))
-    tests = [
-        f"import unittest\n\nfrom wordstats import {name}\n\n\nclass Cases(unittest.TestCase):"
-    ]
+    tests = [f"import unittest\n\nfrom wordstats import {name}\n\n\nclass Cases(unittest.TestCase):"]
     for case, (text, expected) in cases.items():
-        tests.append(
-            f"    def test_{case}(self):\n        self.assertEqual({name}({text}), {expected!r})\n"
-        )
+        tests.append(f"    def test_{case}(self):\n        self.assertEqual({name}({text}), {expected!r})\n")
     Path(f"test_{name}.py").write_text("\n".join(tests))
 
 

@@ -10,14 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vralphy.engines.protocol import (
-    Chunk,
-    ExecuteOptions,
-    Failure,
-    FailureKind,
-    Result,
-    Usage,
-)
+from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Result, Usage
 from vralphy.process import supervisor
 from vralphy.process.capture import Capture, Lines
 from vralphy.process.supervisor import Command, Ending, Process
@@ -154,9 +147,7 @@ class CliEngine:
         return ending.ok, plain(output).strip()
 
     @asynccontextmanager
-    async def execute(
-        self, prompt: str, options: ExecuteOptions
-    ) -> AsyncIterator[AsyncIterator[Chunk]]:
+    async def execute(self, prompt: str, options: ExecuteOptions) -> AsyncIterator[AsyncIterator[Chunk]]:
         command = Command(
             [self.command(), *self.flags(options)],
             options.cwd,

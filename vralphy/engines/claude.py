@@ -7,16 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from vralphy.engines.base import CliEngine, Json, Reader, Traits, first_detail
-from vralphy.engines.protocol import (
-    Chunk,
-    ExecuteOptions,
-    Failure,
-    FailureKind,
-    Quota,
-    Text,
-    ToolCall,
-    Usage,
-)
+from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Text, ToolCall, Usage
 
 _ERRORS = {
     "authentication_failed": FailureKind.AUTH,
@@ -100,9 +91,7 @@ class ClaudeReader(Reader):
         models = event.get("modelUsage", {}).values()
         names = "input", "output", "cacheReadInput", "cacheCreationInput"
         tokens = [sum(int(model.get(f"{name}Tokens", 0)) for model in models) for name in names]
-        self.usage = Usage(
-            tokens[0], tokens[1], tokens[2], tokens[3], float(event["total_cost_usd"])
-        )
+        self.usage = Usage(tokens[0], tokens[1], tokens[2], tokens[3], float(event["total_cost_usd"]))
         yield self.usage
 
 
@@ -153,10 +142,7 @@ class Claude(CliEngine):
         return ClaudeReader()
 
     def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        return [
-            Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude")),
-            Path.home() / ".claude.json",
-        ]
+        return [Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude")), Path.home() / ".claude.json"]
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         return (await self.probe(env, "auth", "status"))[0]

@@ -8,15 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from vralphy.engines.base import CliEngine, Json, Reader, Traits
-from vralphy.engines.protocol import (
-    Chunk,
-    ExecuteOptions,
-    Failure,
-    FailureKind,
-    Text,
-    ToolCall,
-    Usage,
-)
+from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
 from vralphy.units import next_time_of_day
 
 # Its failures carry no code, only a message. The first match wins.
@@ -29,9 +21,7 @@ _MESSAGES = {
     FailureKind.MODEL: r"model\b.*(does not exist|not found|not supported)|status 404",
 }
 _MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
-_RESET = re.compile(
-    rf"try again at (?:({'|'.join(_MONTHS)}) (\d+)\w*, (\d{{4}}) )?(1?\d):([0-5]\d) ([AP])M", re.I
-)
+_RESET = re.compile(rf"try again at (?:({'|'.join(_MONTHS)}) (\d+)\w*, (\d{{4}}) )?(1?\d):([0-5]\d) ([AP])M", re.I)
 _UNATTENDED = (
     "approval_policy=never",
     "allow_login_shell=false",  # a login profile can replace PATH, and lose the venv

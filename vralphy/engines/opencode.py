@@ -9,15 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vralphy.engines.base import CliEngine, Json, Reader, Traits, first_detail
-from vralphy.engines.protocol import (
-    Chunk,
-    ExecuteOptions,
-    Failure,
-    FailureKind,
-    Text,
-    ToolCall,
-    Usage,
-)
+from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
 from vralphy.errors import Stop
 from vralphy.process import supervisor
 
@@ -32,18 +24,14 @@ _STATUSES = {
     404: FailureKind.MODEL,
     429: FailureKind.RATE_LIMIT,
 }
-_NO_CREDIT = re.compile(
-    r"credit balance|insufficient[_ ](quota|balance|credits)|current quota", re.I
-)
+_NO_CREDIT = re.compile(r"credit balance|insufficient[_ ](quota|balance|credits)|current quota", re.I)
 _MOST_CUT_REPLIES, _MOST_OVERFLOWS = 5, 3  # in a row; the CLI itself has no limit
 
 
 def _usage(part: Json) -> Usage:
     tokens, cache = part["tokens"], part["tokens"]["cache"]
     output = int(tokens["output"]) + int(tokens.get("reasoning", 0))
-    return Usage(
-        int(tokens["input"]), output, int(cache["read"]), int(cache["write"]), float(part["cost"])
-    )
+    return Usage(int(tokens["input"]), output, int(cache["read"]), int(cache["write"]), float(part["cost"]))
 
 
 class OpenCodeReader(Reader):
@@ -93,9 +81,7 @@ class OpenCodeReader(Reader):
         delay = str(data.get("responseHeaders", {}).get("retry-after", ""))
         retry_at = time.time() + int(delay) if delay.isdecimal() else None
         self.finished = False
-        self.failure = Failure(
-            FailureKind.CREDIT if _NO_CREDIT.search(message) else kind, message, retry_at
-        )
+        self.failure = Failure(FailureKind.CREDIT if _NO_CREDIT.search(message) else kind, message, retry_at)
         self._overflows += kind == FailureKind.CONTEXT
         self.hopeless = self._overflows >= _MOST_OVERFLOWS
 
@@ -165,31 +151,21 @@ class OpenCode(CliEngine):
         return OpenCodeReader()
 
     def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        homes = {
-            "DATA": ".local/share",
-            "STATE": ".local/state",
-            "CONFIG": ".config",
-            "CACHE": ".cache",
-        }
+        homes = {"DATA": ".local/share", "STATE": ".local/state", "CONFIG": ".config", "CACHE": ".cache"}
         return [
-            Path(env.get(f"XDG_{name}_HOME") or Path.home() / default, "opencode")
-            for name, default in homes.items()
+            Path(env.get(f"XDG_{name}_HOME") or Path.home() / default, "opencode") for name, default in homes.items()
         ]
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         ok, output = await self.probe(env, "auth", "list")
-        return (
-            bool(re.search(r"\b[1-9]\d* (credential|environment variable)", output)) if ok else None
-        )
+        return bool(re.search(r"\b[1-9]\d* (credential|environment variable)", output)) if ok else None
 
     async def hidden_usage(self, reader: OpenCodeReader, options: ExecuteOptions) -> Usage | None:
         """Subagents are missing from the stream; each one's export opens with its totals."""
         total = None
         for session in sorted(filter(re.compile(r"\w+").fullmatch, reader.subagents)):
             argv = [self.command(), "export", session]
-            command = supervisor.Command(
-                argv, options.cwd, options.env, 60, wrapper=options.wrapper
-            )
+            command = supervisor.Command(argv, options.cwd, options.env, 60, wrapper=options.wrapper)
             _, output = await supervisor.run(command)
             with suppress(ValueError, LookupError, TypeError):
                 info = output[output.index("{", output.index('"info"')) :]

@@ -102,9 +102,7 @@ Chunk = Text | ToolCall | Usage | Quota | Result | Failure
 class Engine(Protocol):
     name: str
 
-    def execute(
-        self, prompt: str, options: ExecuteOptions
-    ) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:
+    def execute(self, prompt: str, options: ExecuteOptions) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:
         """Make one call. Leaving the context ends it, and all that it started."""
 
     async def is_available(self) -> bool: ...

@@ -19,9 +19,7 @@ BUILT_IN: dict[str, type[CliEngine]] = {"claude": Claude, "opencode": OpenCode, 
 def names(config: Config) -> list[str]:
     from importlib.metadata import entry_points  # slow to import
 
-    return list(
-        dict.fromkeys([*BUILT_IN, *config.engines, *sorted(entry_points(group=GROUP).names)])
-    )
+    return list(dict.fromkeys([*BUILT_IN, *config.engines, *sorted(entry_points(group=GROUP).names)]))
 
 
 def load(name: str, config: Config, root: Path) -> Engine:

@@ -41,10 +41,7 @@ async def examine(state: EngineState, config: Config, root: Path) -> None:
     elif isinstance(engine, CliEngine) and traits.install:  # any other may not know --version
         works, output = await engine.probe(environment(), "--version")
         if not works:
-            state.installed, state.cure = (
-                False,
-                f"it fails to start ({one_line(output)}); {install}",
-            )
+            state.installed, state.cure = (False, f"it fails to start ({one_line(output)}); {install}")
             return
         state.version = found[0] if (found := re.search(r"\d+\.\d+\S*", output)) else None
         state.logged_in = await engine.logged_in(environment())

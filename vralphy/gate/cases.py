@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from vralphy.repo.kinds import is_source
 
-_TEST_NAME = re.compile(
-    r"(^|/)(tests?|test[_-][^/]*|[^/]*[_.-](tests?|spec)|[^/]*[a-z](Tests?|Spec)|conftest)\.\w+$"
-)
+_TEST_NAME = re.compile(r"(^|/)(tests?|test[_-][^/]*|[^/]*[_.-](tests?|spec)|[^/]*[a-z](Tests?|Spec)|conftest)\.\w+$")
 _TEST_FOLDER = re.compile(r"(^|/)(tests?|__tests__|spec|testing)/")
 _CASE = re.compile(
     r"^[ \t]*(?:async +)?def +(test\w*)"
@@ -25,9 +23,7 @@ _SKIPS = {
     (".go",): r"\.Skip(f|Now)?\(",
     (".rs",): r"#\[ignore\b",
     (".java", ".kt"): r"@(Disabled|Ignore)\b",
-    (
-        "",
-    ): r"\b(it|test|describe|suite|t|this)(\.\w+)?\.(skip|skipIf|todo|fails|failing|only)(\.each)?\("
+    ("",): r"\b(it|test|describe|suite|t|this)(\.\w+)?\.(skip|skipIf|todo|fails|failing|only)(\.each)?\("
     r"|(?<![\w.])(xit|xtest|xdescribe|fdescribe)\(|\b(it|test)\(.*\{ *(skip|todo) *: *(true|['\"])",
 }
 _HELPER = re.compile(r"(?i)(helper|util|fixture|support|common|mock|factor)[^/]*$|\.(py|go)$")

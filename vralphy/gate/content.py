@@ -13,9 +13,7 @@ from vralphy.repo.git import Git
 
 _CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
 # Generated code, and the folders that tools keep for themselves, are ignored on purpose.
-_OUTPUT = re.compile(
-    r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)|(^|/)\.[^/]+/"
-)
+_OUTPUT = re.compile(r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)|(^|/)\.[^/]+/")
 
 
 def content_guard(project: Project, config: GateConfig) -> Callable[[str, str], str | None]:
@@ -46,9 +44,7 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
     return f"{path} holds conflict markers" if markers > len(_CONFLICT.findall(old)) else None
 
 
-def hidden_sources(
-    git: Git, ignored: Iterable[str], floor: str, old_excludes: str
-) -> tuple[list[str], list[str]]:
+def hidden_sources(git: Git, ignored: Iterable[str], floor: str, old_excludes: str) -> tuple[list[str], list[str]]:
     """The source files among newly ignored paths: those under a new rule, and under an old one."""
 
     def is_handmade(path: str) -> bool:
@@ -56,9 +52,7 @@ def hidden_sources(
 
     sources = {}
     for path in filter(is_handmade, ignored):
-        found = (
-            str(f.relative_to(git.top)) for f in (git.top / path, *(git.top / path).rglob("*"))
-        )
+        found = (str(f.relative_to(git.top)) for f in (git.top / path, *(git.top / path).rglob("*")))
         if files := [file for file in found if kinds.is_source(file) and is_handmade(file)]:
             sources[f"./{path}"] = files
     if not sources:

@@ -72,9 +72,7 @@ class CountReader:
     def add(self, lines: str) -> None:
         for found in _SUMMARY.finditer("\n" + _COLOUR.sub("", lines)):
             group = found.lastindex or 1
-            summary = (
-                re.sub("deselected|filtered", "", found[group]) if self._selects else found[group]
-            )
+            summary = re.sub("deselected|filtered", "", found[group]) if self._selects else found[group]
             self.counts = (self.counts or Counts()) + _READERS[group - 1](summary)
 
 

@@ -5,22 +5,9 @@ from collections import deque
 
 from vralphy.text import plain
 
-_SIGNS = (
-    "FAIL",
-    "Error",
-    "ERROR",
-    "error",
-    "Traceback",
-    "panic",
-    "not ok",
-    "ssert",
-    "●",
-    "✖",
-    "\nE  ",
-)
+_SIGNS = ("FAIL", "Error", "ERROR", "error", "Traceback", "panic", "not ok", "ssert", "●", "✖", "\nE  ")
 _STRONG = re.compile(
-    r"FAIL|Assertion|Traceback|panic|not ok|[●✖]|^E  |^\s*[\w.]*Error\b|error(\[\w+\]| TS\d+)?:",
-    re.MULTILINE,
+    r"FAIL|Assertion|Traceback|panic|not ok|[●✖]|^E  |^\s*[\w.]*Error\b|error(\[\w+\]| TS\d+)?:", re.MULTILINE
 )
 _WIDTH, _BEFORE, _AFTER = 400, 3, 8
 _HEAD, _FINDINGS, _TAIL = 1000, 6000, 5000  # characters

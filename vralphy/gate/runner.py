@@ -106,9 +106,7 @@ class GateRunner:
         )
         return outcome
 
-    def _judge(
-        self, name: str, command: str, ending: Ending, excerpt: Excerpt, counts: Counts | None
-    ) -> Outcome:
+    def _judge(self, name: str, command: str, ending: Ending, excerpt: Excerpt, counts: Counts | None) -> Outcome:
         output = "" if ending.ok else excerpt.text()
         timed_out = ending.reason == "timeout"
         status = f"exit {ending.code}"

@@ -23,10 +23,7 @@ def inspect_changes(git: Git, changes: Mapping[str, Difference]) -> list[str]:
     removed = [
         path
         for path in paths
-        if not changes[path].new
-        and is_test_file(path)
-        and not is_helper(path)
-        and old[path].strip()
+        if not changes[path].new and is_test_file(path) and not is_helper(path) and old[path].strip()
         if path not in with_cases and not any(_alike(old[path], text) for text in arrived)
     ]
     problems = []
@@ -44,14 +41,10 @@ def inspect_changes(git: Git, changes: Mapping[str, Difference]) -> list[str]:
 def _unmatched(before: list[tuple[str, Case]], after: list[Case]) -> list[tuple[str, Case]]:
     """The cases of which neither the name nor the body is left."""
     for fields in (("name", "body"), ("name",), ("body",)):
-        keys = [
-            tuple(getattr(case, f) for f in fields) for case in (*(c for _, c in before), *after)
-        ]
+        keys = [tuple(getattr(case, f) for f in fields) for case in (*(c for _, c in before), *after)]
         old_keys, new_keys = keys[: len(before)], keys[len(before) :]
         common = Counter(old_keys) & Counter(new_keys)
-        before = [
-            item for item, keep in zip(before, _beyond(old_keys, common), strict=True) if keep
-        ]
+        before = [item for item, keep in zip(before, _beyond(old_keys, common), strict=True) if keep]
         after = [item for item, keep in zip(after, _beyond(new_keys, common), strict=True) if keep]
     return [item for item in before if not any(_renamed(item[1], case) for case in after[:1000])]
 

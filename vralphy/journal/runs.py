@@ -67,18 +67,14 @@ def find(journal: Journal, name: str | None, *, refusals: bool = False) -> RunRe
     Without one it is the latest; a run that refused to start counts only with `refusals`.
     """
     if name is None:
-        real = (
-            r for r in loops(journal) if refusals or r.is_running or journal.last(r.id, ev.Ready)
-        )
+        real = (r for r in loops(journal) if refusals or r.is_running or journal.last(r.id, ev.Ready))
         if run := next(real, None) or next(loops(journal), None):
             return run
         raise Stop("there is no run yet; start one with `vralphy build`")
     matches = [run for run in journal.runs() if run.startswith(name) or run.endswith(name)]
     if len(matches) == 1 and (run := record(journal, matches[0])):
         return run
-    raise Stop(
-        f"{'several runs match' if matches else 'there is no run'} {name}; see `vralphy runs`"
-    )
+    raise Stop(f"{'several runs match' if matches else 'there is no run'} {name}; see `vralphy runs`")
 
 
 def ask(journal: Journal, run: str, request: Request | None) -> None:

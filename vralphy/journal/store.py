@@ -92,9 +92,7 @@ class Journal:
         sql = "SELECT id FROM runs WHERE project = ? ORDER BY rowid DESC"
         return [row[0] for row in self._query(sql, self._project)]
 
-    def events(
-        self, run: str, after: int = 0, without: tuple[type[Event], ...] = ()
-    ) -> tuple[list[Event], int]:
+    def events(self, run: str, after: int = 0, without: tuple[type[Event], ...] = ()) -> tuple[list[Event], int]:
         """A run's events past a position, and the position after them."""
         tags = [kind.__struct_config__.tag for kind in without]
         others = f"event NOT IN ({','.join('?' * len(tags))})"

@@ -30,9 +30,7 @@ class Learner(Coach):
     def _refresh_index(self) -> None:
         state = signature(self.run.project.root / PLAYBOOK), signature(global_file())
         if state != self._indexed:
-            entries = {
-                e.id: e for b in reversed(reflection.books(self.run)) for e in b.entries.values()
-            }
+            entries = {e.id: e for b in reversed(reflection.books(self.run)) for e in b.entries.values()}
             self._index.close()
             self._index, self._indexed = Index(entries.values()), state
 
@@ -44,9 +42,7 @@ class Learner(Coach):
         try:
             self._refresh_index()
         except BadFile as error:
-            run.recorder.notice(
-                "side", f"the playbook is broken, so its last good state is used: {error}"
-            )
+            run.recorder.notice("side", f"the playbook is broken, so its last good state is used: {error}")
         about = assignment.source + (assignment.repairs.output if assignment.repairs else "")
         if entries := {e.id: one_line(e.text, LONGEST_ENTRY) for e in self._index.relevant(about)}:
             run.recorder.emit(Advised(entries))
@@ -62,9 +58,7 @@ class Learner(Coach):
             if await research(run, inquiry, title):
                 self._carry_notes()
             else:
-                run.recorder.notice(
-                    "side", f"research on {topic} gave no usable answer; going on without"
-                )
+                run.recorder.notice("side", f"research on {topic} gave no usable answer; going on without")
         note = clip(read_text(file), _LONGEST_NOTE)
         return f'\n<research path="{inquiry.path}">\n{note}</research>\n' if note else ""
 
@@ -89,28 +83,18 @@ class Learner(Coach):
 
     async def before_exit(self) -> bool:
         run, done = self.run, self.run.recorder.tally["done"]
-        if (
-            run.config.side.review is None
-            or done == self._done_when_reviewed
-            or not run.briefing.specs.all
-        ):
+        if run.config.side.review is None or done == self._done_when_reviewed or not run.briefing.specs.all:
             return False
         self._done_when_reviewed = done
         if self._reviews == MOST_REVIEWS:
-            run.recorder.notice(
-                "not_verified", "not verified: the last gaps' fixes were not reviewed again"
-            )
+            run.recorder.notice("not_verified", "not verified: the last gaps' fixes were not reviewed again")
             return False
         self._reviews += 1
         if (criteria := await review.against_specs(run)) is None:
-            run.recorder.notice(
-                "not_verified", "not verified against the specs: the review gave no readable answer"
-            )
+            run.recorder.notice("not_verified", "not verified against the specs: the review gave no readable answer")
         elif gaps := review.tasks_for_gaps(criteria):
             ids = review.add_tasks(run, gaps[: review.MOST_NEW_TASKS])
-            run.recorder.notice(
-                "plan", f"{count(len(ids), 'gap')} added to the plan: {', '.join(ids)}"
-            )
+            run.recorder.notice("plan", f"{count(len(ids), 'gap')} added to the plan: {', '.join(ids)}")
             if left := len(gaps[review.MOST_NEW_TASKS :]):
                 text = f"{count(left, 'more gap')} did not become tasks; run `vralphy plan`"
                 run.recorder.notice("not_verified", text)

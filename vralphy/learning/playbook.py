@@ -13,9 +13,7 @@ from vralphy.text import one_line
 
 LONGEST_ENTRY = 300
 _LARGEST_FILE = 4_000_000
-_TITLE = (
-    "# Playbook\n\n<!-- Lessons for the engine, one a line. A plain bullet is an entry too. -->\n"
-)
+_TITLE = "# Playbook\n\n<!-- Lessons for the engine, one a line. A plain bullet is an entry too. -->\n"
 _BULLET = r"(?:[-*+•]|\d+[.)])\s+"
 _ENTRY = re.compile(
     rf"(?:{_BULLET})?\[([\w-]+)\]\s*helpful\s*=\s*(\d{{1,9}})\s+harmful\s*=\s*(\d{{1,9}})"
@@ -50,11 +48,7 @@ def global_file() -> Path:
 
 
 def _gist(text: str) -> set[str]:
-    return {
-        word.removesuffix("s") or word
-        for word in re.findall(r"\w+", text.lower())
-        if word not in _FILLERS
-    }
+    return {word.removesuffix("s") or word for word in re.findall(r"\w+", text.lower()) if word not in _FILLERS}
 
 
 def are_alike(one: str, other: str) -> bool:
@@ -77,9 +71,7 @@ class Playbook:
                 in_comment, opened = "-->" not in line, opened if in_comment else index
             elif entry := self._parse(line, index):
                 if entry.id in self.entries:
-                    raise BadFile(
-                        path, index + 1, f"the id {entry.id} is used twice; change or drop one"
-                    )
+                    raise BadFile(path, index + 1, f"the id {entry.id} is used twice; change or drop one")
                 self.entries[entry.id], self._read[entry.id] = entry, (index, entry.line())
 
         if in_comment:
@@ -112,9 +104,7 @@ class Playbook:
         return entry, True
 
     def _twin(self, text: str, besides: Entry | None = None) -> Entry | None:
-        return next(
-            (e for e in self.entries.values() if e is not besides and are_alike(e.text, text)), None
-        )
+        return next((e for e in self.entries.values() if e is not besides and are_alike(e.text, text)), None)
 
     def vote(self, entry: Entry, helpful: bool) -> None:
         entry.helpful += helpful

@@ -65,14 +65,7 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
     """Look back on one task's events. False, with nothing changed, if there is no valid answer."""
     shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
     account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
-    prompt = partial(
-        run.briefing.general,
-        "reflect.md",
-        gate=[],
-        events=account,
-        entries=shown,
-        categories=CATEGORIES,
-    )
+    prompt = partial(run.briefing.general, "reflect.md", gate=[], events=account, entries=shown, categories=CATEGORIES)
     request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title)
     answer = await ask(run, request, Retrospective, run.config.side.reflect)
     judged = [judgement.id for judgement in answer.verdicts] if answer else []
@@ -81,11 +74,7 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
         return False
     changes = _curate(books(run), answer, events)
     causes = [
-        ev.Cause(
-            c.category if c.category in CATEGORIES else "other",
-            one_line(c.cause, 400),
-            one_line(c.evidence, 400),
-        )
+        ev.Cause(c.category if c.category in CATEGORIES else "other", one_line(c.cause, 400), one_line(c.evidence, 400))
         for c in answer.causes
     ]
     run.recorder.emit(ev.Reflected(events[0].run, one_line(answer.summary, 1000), causes, changes))
@@ -108,13 +97,7 @@ def _curate(playbooks: list[Playbook], answer: Retrospective, events: list[ev.Ev
         elif judgement.verdict == "harmful" and (failed or attempts >= MANY_ATTEMPTS):
             book.vote(entry, helpful=False)
             entry.review |= not failed
-            fate = (
-                ", and is retired"
-                if entry.retired
-                else ""
-                if failed
-                else ", and is flagged for review"
-            )
+            fate = ", and is retired" if entry.retired else "" if failed else ", and is flagged for review"
             changes.append(f"{entry.id} did harm{fate}")
         elif judgement.verdict == "harmful":
             changes.append(f"{entry.id} did not fit; only noted")
@@ -148,7 +131,5 @@ async def on_demand(run: Run, about: str, label: str | None) -> str:
     for recorder.task in fresh:
         failures += not await reflect(run, troubled[recorder.task])
     if failures:
-        raise Stop(
-            f"no usable answer for {count(failures, 'task')}; the playbook has nothing from those"
-        )
+        raise Stop(f"no usable answer for {count(failures, 'task')}; the playbook has nothing from those")
     return f"{count(len(fresh), 'new retrospective')}, {len(troubled) - len(fresh)} from before"

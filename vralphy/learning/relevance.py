@@ -20,25 +20,17 @@ class Index:
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._entries = [entry for entry in entries if not entry.retired]
         self._db = sqlite3.connect(":memory:")
-        self._db.execute(
-            "CREATE VIRTUAL TABLE lessons USING fts5(text, tokenize = 'porter unicode61')"
-        )
+        self._db.execute("CREATE VIRTUAL TABLE lessons USING fts5(text, tokenize = 'porter unicode61')")
         rows = enumerate(entry.text for entry in self._entries)
         self._db.executemany("INSERT INTO lessons (rowid, text) VALUES (?, ?)", rows)
 
     def relevant(self, task: str) -> list[Entry]:
         """The best matches, weighted by their record, within a fixed size."""
-        words = [
-            w
-            for w in dict.fromkeys(re.findall(r"[^\W_]{3,}", task.lower()))
-            if w not in _EMPTY_WORDS
-        ]
+        words = [w for w in dict.fromkeys(re.findall(r"[^\W_]{3,}", task.lower())) if w not in _EMPTY_WORDS]
         if not words or not self._entries:
             return []
         query = " OR ".join(f'"{word}"' for word in words[:100])
-        matches = self._db.execute(
-            "SELECT rowid, rank FROM lessons WHERE lessons MATCH ?", (query,)
-        )
+        matches = self._db.execute("SELECT rowid, rank FROM lessons WHERE lessons MATCH ?", (query,))
         # A better match has a more negative rank.
         ranked = sorted(matches, key=lambda match: match[1] * self._entries[match[0]].weight)
         chosen, room = [], MOST_CHARACTERS

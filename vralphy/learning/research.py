@@ -74,9 +74,7 @@ def _page(inquiry: Inquiry, findings: _Findings) -> str:
     def bullets(items: list[str]) -> str:
         return "\n".join(f"- {one_line(item, 1000)}" for item in items)
 
-    cells = [
-        [one_line(cell, 400).replace("|", "\\|") for cell in row] for row in findings.comparison
-    ]
+    cells = [[one_line(cell, 400).replace("|", "\\|") for cell in row] for row in findings.comparison]
     cells[1:1] = [["---"] * len(cells[0])] if cells else []
     sections = {
         "Recommendations": bullets(findings.recommendations),

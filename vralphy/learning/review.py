@@ -57,9 +57,7 @@ def diff_of(git: Git, span: str | None) -> str:
         return ""
     options = "--no-color", "--no-ext-diff", "--stat", "-p", "--end-of-options"
     if not (diff := git.ask("diff", *options, span if ".." in span else f"{span}..HEAD", "--")):
-        raise Stop(
-            f"{span} is no range with changes; write one like main..HEAD or HEAD~3", Exit.USAGE
-        )
+        raise Stop(f"{span} is no range with changes; write one like main..HEAD or HEAD~3", Exit.USAGE)
     return clip(diff, INLINE_CHARACTERS)
 
 
@@ -90,11 +88,7 @@ async def against_specs(run: Run, diff: str = "") -> list[Criterion] | None:
 
 def _checked(run: Run, file: str) -> str:
     file = one_line(file)
-    return (
-        file
-        if os.path.exists(run.project.root / file.partition(":")[0])
-        else f"{file} (no such file)"
-    )
+    return file if os.path.exists(run.project.root / file.partition(":")[0]) else f"{file} (no such file)"
 
 
 def tasks_for_gaps(criteria: list[Criterion]) -> list[dict[str, str]]:
@@ -105,9 +99,7 @@ def tasks_for_gaps(criteria: list[Criterion]) -> list[dict[str, str]]:
     ]
 
 
-async def for_concerns(
-    run: Run, reviewers: list[str], diff: str
-) -> tuple[list[Finding], list[str]]:
+async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[Finding], list[str]]:
     """One call per `concern` or `concern@engine`, all at once. Also gives those with no answer."""
     answers: dict[str, _Findings | None] = {}
     stops: list[Stop] = []

@@ -18,9 +18,7 @@ class Verdict(Struct):
     reason: str = ""
 
 
-async def ask(
-    run: Run, request: Request, shape: type[T], engine: str | None, *, needed: bool = False
-) -> T | None:
+async def ask(run: Run, request: Request, shape: type[T], engine: str | None, *, needed: bool = False) -> T | None:
     """None if there is no answer of this shape. `engine` is a `[side]` value.
 
     Unless the answer is `needed`, a spent budget or an unusable engine is also just no answer.

@@ -67,9 +67,7 @@ class Belongings(Struct):
 
     def rewritten_leftovers(self, top: Path) -> dict[str, Signature]:
         now = {path: signature(top / path) for path in self.leftovers}
-        return {
-            path: found for path, found in now.items() if found and found != self.leftovers[path]
-        }
+        return {path: found for path, found in now.items() if found and found != self.leftovers[path]}
 
     def includes(self, path: str, tracked: bool) -> bool:
         if path in self.paths:

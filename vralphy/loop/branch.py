@@ -38,9 +38,7 @@ class Branch:
         git, state = self._git, self._state
         elsewhere = status.branch != state.branch
         # Before the first commit there is no reflog to ask, and no history to harm.
-        unborn = not state.base and (
-            not status.head or history.engine_commits(git, None, status.head)
-        )
+        unborn = not state.base and (not status.head or history.engine_commits(git, None, status.head))
         if elsewhere and not unborn and not history.engine_left_branch(git):
             where = f"the branch {status.branch}" if status.branch else "a detached HEAD"
             raise Displaced(f"someone switched from {state.branch} to {where} during the run")
@@ -73,21 +71,15 @@ class Branch:
             if not self._tree.is_foreign(path, bool(change.old))
         }
         self._tree.save_entries(base, entries, "the engine's own commits, taken off the branch")
-        self._tree.recorder.tell_engine(
-            "Do not commit. Your commits were undone; the files stayed."
-        )
+        self._tree.recorder.tell_engine("Do not commit. Your commits were undone; the files stayed.")
 
     def _follow(self, commit: str | None) -> None:
         """A person's commit becomes the base."""
         git, state, recorder = self._git, self._state, self._tree.recorder
         changes = git.diff(state.base, commit)
-        recorder.notice(
-            "git", f"someone moved {state.branch} to {commit!s:.8}; going on from there"
-        )
+        recorder.notice("git", f"someone moved {state.branch} to {commit!s:.8}; going on from there")
         if commit and history.engine_commits(git, state.base, commit):
-            recorder.notice(
-                "ungated", f"{commit:.8} sits on a commit of the engine's own, which no gate saw"
-            )
+            recorder.notice("ungated", f"{commit:.8} sits on a commit of the engine's own, which no gate saw")
         self.tests_moved |= any(map(may_hold_tests, changes))
         state.belongings.release(changes)
         state.riders = {path: item for path, item in state.riders.items() if path not in changes}

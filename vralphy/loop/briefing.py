@@ -20,9 +20,7 @@ _LONGEST_GUIDE = _LONGEST_TASK = 12_000
 _PLANNING_INDEX = 300
 _MOST_OBJECTS = 5000
 T = TypeVar("T")
-_SUBJECT = re.compile(
-    r"(?im)^[\s*_`>#-]*(?:commit subject|commit message|commit|subject)[*_]*:(.+)$"
-)
+_SUBJECT = re.compile(r"(?im)^[\s*_`>#-]*(?:commit subject|commit message|commit|subject)[*_]*:(.+)$")
 
 
 class Briefing:
@@ -47,9 +45,7 @@ class Briefing:
             common["research_index"] = specs.index(specs.read_specs(self._root, RESEARCH), 50)
         return self._prompts.render(name, common | values)
 
-    def for_task(
-        self, name: str, seat: Seat, gate: Iterable[str], task: Task, source: str, **values: object
-    ) -> str:
+    def for_task(self, name: str, seat: Seat, gate: Iterable[str], task: Task, source: str, **values: object) -> str:
         own, others = self.specs.select(task, source)
         text = clip(re.sub(r"\r\n?", "\n", source).rstrip(), _LONGEST_TASK)
         fields = {"id": task.id, "title": task.title, "section": task.section, "text": text}

@@ -80,21 +80,15 @@ class _Build:
         if not plan.tasks:
             planning.check_material(run)
         await run.open()
-        text = (
-            "until the run ends, edits in this tree count as the engine's; to work alongside it, "
-        )
+        text = "until the run ends, edits in this tree count as the engine's; to work alongside it, "
         self._recorder.notice("start", text + "start it in a `git worktree` of its own")
         if not run.gate.commands:
             await planning.establish_gate(run)
         verdict = await self._gate_as_it_stands()
         if verdict.red and verdict.red.obstacle:
-            raise Stop(
-                f"{why_not(verdict.red)}; install what it needs, or correct [gate] in {CONFIG}"
-            )
+            raise Stop(f"{why_not(verdict.red)}; install what it needs, or correct [gate] in {CONFIG}")
         if not verdict.red and run.gate.commands and not verdict.counts:
-            text = (
-                "no test count can be read from the gate, so only the file check guards the suite"
-            )
+            text = "no test count can be read from the gate, so only the file check guards the suite"
             self._recorder.notice("suite", text)
         if plan.tasks:
             run.plans.accept(plan)
@@ -134,9 +128,7 @@ class _Build:
     async def _repair(self, red: Red) -> None:
         task = Task(_REPAIR, title=_REPAIR)
         if await self._step(Assignment(task, _REPAIR_TEXT, repairs=red)) != "done":
-            raise Stop(
-                f"the gate is red, and the engine could not repair it: {red.reason}", Exit.BLOCKED
-            )
+            raise Stop(f"the gate is red, and the engine could not repair it: {red.reason}", Exit.BLOCKED)
 
     async def _work_on(self, plan: Plan, task: Task) -> None:
         if self._parked_in_a_row >= MOST_PARKED_IN_A_ROW:
@@ -157,10 +149,7 @@ class _Build:
         same = (t for t in plan.having(OPEN) if (t.id or t.label) == (task.id or task.label))
         if not (own := next(same, None)):
             return
-        reason, index = (
-            f"still open after {MOST_PROGRESS_STEPS} steps; split it",
-            plan.tasks.index(own),
-        )
+        reason, index = (f"still open after {MOST_PROGRESS_STEPS} steps; split it", plan.tasks.index(own))
         plan = plan.with_field(own, "blocked", reason)
         plans.write(plans.accept(plan.with_state(plan.tasks[index], BLOCKED)))
         self._recorder.emit(TaskEnded("parked", reason=reason))
@@ -179,7 +168,5 @@ class _Build:
             behind = f", and {waiting} waiting on that" if waiting else ""
             raise Stop(f"only blocked work is left: {count(blocked, 'task')}{behind}", Exit.BLOCKED)
         if not run.gate.commands:
-            raise Stop(
-                f"no task is open, but there is no gate to check that; set [gate] in {CONFIG}"
-            )
+            raise Stop(f"no task is open, but there is no gate to check that; set [gate] in {CONFIG}")
         return "every task is done and the gate is green"

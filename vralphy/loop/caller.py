@@ -11,17 +11,7 @@ from functools import cached_property
 
 import anyio
 
-from vralphy.engines.protocol import (
-    Chunk,
-    ExecuteOptions,
-    Failure,
-    FailureKind,
-    Quota,
-    Result,
-    Text,
-    ToolCall,
-    Usage,
-)
+from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Activity, CallEnded, CallStarted
 from vralphy.journal.transcripts import Transcripts
@@ -153,19 +143,13 @@ class Caller:
         recorder, limits = self.recorder, self.budget.limits
         notes = [] if request.read_only else list(recorder.for_engine)
         told = self.steering.messages() if request.phase in _STEERED else []
-        prompt = (
-            request.prompt(seat)
-            + _section("Notes from vralphy", notes)
-            + _section("From the user", told)
-        )
+        prompt = request.prompt(seat) + _section("Notes from vralphy", notes) + _section("From the user", told)
         name = self.transcripts.name(request.phase)
         with self.transcripts.open(f"{name}.prompt.md") as record:
             record(prompt.encode(errors="replace"))
         model = (seat.executor or seat.model) if request.read_only else seat.model
         attempts = limits.attempts if request.attempt else 0
-        recorder.emit(
-            CallStarted(request.phase, seat.name, model, request.attempt, attempts, f"{name}.log")
-        )
+        recorder.emit(CallStarted(request.phase, seat.name, model, request.attempt, attempts, f"{name}.log"))
         env = self._environment | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": recorder.run}
         env.pop("VRALPHY_TASK", None)
         env |= {"VRALPHY_TASK": one_line(request.title, 2000)} if request.title else {}

@@ -32,10 +32,7 @@ class Unfinished(Struct):
 class Checkpoints:
     def __init__(self, journal: Journal, git: Git) -> None:
         self._journal = journal
-        self._key, self._unfinished_key = (
-            f"checkpoint:{git.tree_name}",
-            f"unfinished:{git.tree_name}",
-        )
+        self._key, self._unfinished_key = (f"checkpoint:{git.tree_name}", f"unfinished:{git.tree_name}")
         self.unfinished = journal.get(self._unfinished_key, dict[str, Unfinished]) or {}
 
     def load(self) -> Checkpoint | None:

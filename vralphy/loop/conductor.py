@@ -69,9 +69,7 @@ class _Conductor:
         recorder, started = self._recorder, self._job.clock.now()
         self._working, self._notifying = anyio.CancelScope(), anyio.CancelScope()
         # Under nohup the hang-up stays ignored.
-        heeded = [
-            n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
-        ]
+        heeded = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
         with anyio.open_signal_receiver(*heeded) as signals:
             recorder.emit(RunStarted(self._job.command, os.getpid(), birth(psutil.Process())))
             async with anyio.create_task_group() as helpers:
@@ -98,9 +96,7 @@ class _Conductor:
                     with self._stopping():
                         checkpoints = Checkpoints(self._journal, job.project.git)
                         if job.commits:
-                            resume.recover(
-                                job.project.git, checkpoints, recorder, job.dirty is Dirty.ADOPT
-                            )
+                            resume.recover(job.project.git, checkpoints, recorder, job.dirty is Dirty.ADOPT)
                         self._run = run = Run(job, recorder, checkpoints)
                         watchers.start_soon(self._watch_clock_and_requests, run)
                         if job.commits:
@@ -136,15 +132,10 @@ class _Conductor:
             self._stops.append(stop)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            self._stops.append(
-                Stop("the disk is full; free some space and run again" if full else str(error))
-            )
+            self._stops.append(Stop("the disk is full; free some space and run again" if full else str(error)))
 
     def _summary(self) -> RunEnded:
-        stops, tally = (
-            [stop for stop in self._stops if stop.code] or self._stops,
-            self._recorder.tally,
-        )
+        stops, tally = ([stop for stop in self._stops if stop.code] or self._stops, self._recorder.tally)
         ended = RunEnded(int(stops[0].code), "\n".join(dict.fromkeys(map(str, stops))))
         ended.done, ended.commits = tally["done"], tally[Committed]
         if run := self._run:
@@ -153,7 +144,5 @@ class _Conductor:
         with suppress(BadFile):
             plan = Plan(read_exact(self._job.project.root / PLAN))
             ended.open = len(plan.having(OPEN))
-            ended.blocked = [
-                ": ".join(filter(None, (t.label, t.reason))) for t in plan.having(BLOCKED)
-            ]
+            ended.blocked = [": ".join(filter(None, (t.label, t.reason))) for t in plan.having(BLOCKED)]
         return ended

@@ -47,9 +47,7 @@ class Finding:
     text: str  # with the cure, unless all is well
 
 
-async def examine_project(
-    project: Project, flags: Mapping[str, str], report: Callable[[Finding], None]
-) -> None:
+async def examine_project(project: Project, flags: Mapping[str, str], report: Callable[[Finding], None]) -> None:
     """Report each finding as it is made: the gate may take minutes."""
     try:
         config = configuration.load(project.root, flags)
@@ -65,9 +63,7 @@ async def examine_project(
 
 
 class _Doctor:
-    def __init__(
-        self, project: Project, flags: Mapping[str, str], config: Config, journal: Journal
-    ) -> None:
+    def __init__(self, project: Project, flags: Mapping[str, str], config: Config, journal: Journal) -> None:
         self._project, self._git, self._flags, self._config = project, project.git, flags, config
         self._committer = Committer(project.git, min(_PATIENCE, config.limits.git))
         self._running = next((run for run in runs.loops(journal) if run.is_running), None)
@@ -83,11 +79,7 @@ class _Doctor:
     async def engine(self) -> Result:
         names = (
             registry.chosen_name(self._config),
-            *(
-                e.partition(":")[0]
-                for e in (*self._config.fallback, *self._config.escalate)
-                if not e.startswith(":")
-            ),
+            *(e.partition(":")[0] for e in (*self._config.fallback, *self._config.escalate) if not e.startswith(":")),
         )
         lines, ready = [], []
         for state in map(EngineState, dict.fromkeys(names)):
@@ -95,9 +87,7 @@ class _Doctor:
             ready.append(not state.cure)
             lines.append(f"{state.name}: {state.describe()}")
             if not state.cure:
-                traits = registry.traits_of(
-                    registry.load(state.name, self._config, self._project.root)
-                )
+                traits = registry.traits_of(registry.load(state.name, self._config, self._project.root))
                 for key in filter(os.environ.get, traits.billed_keys):
                     ready.append(False)
                     lines.append(f"{key} is set, and may be billed; unset it to use a subscription")
@@ -111,18 +101,12 @@ class _Doctor:
         if self._git.ask("config", "--type=bool", "commit.gpgsign") != "true":
             return "ok", "commits are not signed"
         if problem := await self._committer.try_signing():
-            return (
-                "fail",
-                f"{problem}; unlock the key in an agent, or run `git config commit.gpgsign false`",
-            )
+            return ("fail", f"{problem}; unlock the key in an agent, or run `git config commit.gpgsign false`")
         return "ok", "works without a prompt; the key must stay unlocked all night"
 
     async def tree(self) -> Result:
         if self._running:
-            return (
-                "fail",
-                f"run {self._running.id} is working here; wait for it, or run `vralphy stop`",
-            )
+            return ("fail", f"run {self._running.id} is working here; wait for it, or run `vralphy stop`")
         status = scan(self._git)
         branch, is_input = branch_of(status), self._project.is_input
         if (lock := self._git.dir / "index.lock").exists():
@@ -130,10 +114,7 @@ class _Doctor:
         if self._interrupted:
             return "warn", "the last run was interrupted; `vralphy build` resumes its work"
         if dirty := [p for p, c in status.changes.items() if not (c.untracked or is_input(p))]:
-            return (
-                "fail",
-                f"uncommitted changes in {listing(dirty)}; commit or stash them, or pass --include-dirty",
-            )
+            return ("fail", f"uncommitted changes in {listing(dirty)}; commit or stash them, or pass --include-dirty")
         return "ok", f"clean, on branch {branch}"
 
     async def plan(self) -> Result:
@@ -141,10 +122,7 @@ class _Doctor:
         specs = {spec.path for spec in read_specs(self._project.root)}
         if not plan.tasks:
             if specs or plan.has_prose:
-                return (
-                    "warn",
-                    "no tasks yet, so `build` will plan first; run `vralphy plan` to read it before",
-                )
+                return ("warn", "no tasks yet, so `build` will plan first; run `vralphy plan` to read it before")
             return "fail", "no tasks and no specs; run `vralphy spec`, then `vralphy plan`"
         if not (task := plan.next_task()):
             cure = "vralphy retry --all" if plan.having(BLOCKED) else "vralphy plan"
@@ -164,30 +142,19 @@ class _Doctor:
     async def sandbox(self) -> Result:
         confinement = Confinement.choose(self._project, self._config)
         if confinement.obstacle:
-            return (
-                "warn",
-                f"none: {confinement.obstacle}; install bubblewrap, or set sandbox = false",
-            )
+            return ("warn", f"none: {confinement.obstacle}; install bubblewrap, or set sandbox = false")
         return "ok", "bubblewrap works" if confinement.sandbox else "switched off"
 
     async def disk(self) -> Result:
-        free = min(
-            shutil.disk_usage(folder).free for folder in (self._project.root, self._git.common)
-        )
+        free = min(shutil.disk_usage(folder).free for folder in (self._project.root, self._git.common))
         if free >= _LOW_DISK:
             return "ok", f"{free / 1e9:.0f} GB free"
-        return (
-            "fail" if free < LEAST_FREE_BYTES else "warn",
-            f"only {free / 1e6:.0f} MB free; free some space",
-        )
+        return ("fail" if free < LEAST_FREE_BYTES else "warn", f"only {free / 1e6:.0f} MB free; free some space")
 
     async def push(self) -> Result:
         status = scan(self._git)
         if not (remote := push_remote(self._git, status.branch or "")):
-            return (
-                "fail",
-                "there is no remote; run `git remote add origin URL`, or set push = false",
-            )
+            return ("fail", "there is no remote; run `git remote add origin URL`, or set push = false")
         if not (status.head and status.branch):
             return "warn", "cannot be tried before there is a commit on a branch"
         if problem := await self._committer.push(remote, status.branch, status.head, "--dry-run"):
@@ -195,9 +162,7 @@ class _Doctor:
         return "ok", f"a dry run to {remote} works"
 
     async def notify(self) -> Result:
-        return (
-            ("fail", NO_APPRISE) if lacks_apprise(self._config) else ("ok", "Apprise is installed")
-        )
+        return ("fail", NO_APPRISE) if lacks_apprise(self._config) else ("ok", "Apprise is installed")
 
     async def gate(self) -> Result:
         project, config = self._project, self._config.gate
@@ -211,25 +176,17 @@ class _Doctor:
             return "fail", f"there is none; run `vralphy init`, or set [gate] in {CONFIG}"
         if self._running:
             return "warn", "not tried while a run is working here"
-        confinement = Confinement.choose(
-            project, replace(self._config, sandbox=self._config.sandbox and None)
-        )
+        confinement = Confinement.choose(project, replace(self._config, sandbox=self._config.sandbox and None))
         transcripts = Transcripts(self._git.state, "doctor")
         runner = GateRunner(project, config, confinement.wrapper, transcripts, lambda _: None)
         tests = 0
         for name, command in commands.items():
             outcome = await runner.run(name, command)
             if outcome.obstacle:
-                return (
-                    "fail",
-                    f"{why_not(outcome)}; install what it needs, or correct [gate] in {CONFIG}",
-                )
+                return ("fail", f"{why_not(outcome)}; install what it needs, or correct [gate] in {CONFIG}")
             if not outcome.green:
                 hint = "; if it passes by hand, see sandbox_writable" if confinement.sandbox else ""
                 last = "\n".join(outcome.output.split("\n")[-6:])
-                return (
-                    "fail",
-                    f"{outcome.summary}; fix it, or `build` spends its first step on that{hint}\n{last}",
-                )
+                return ("fail", f"{outcome.summary}; fix it, or `build` spends its first step on that{hint}\n{last}")
             tests += outcome.counts.ran if outcome.counts else 0
         return "ok", f"green, {count(tests, 'test')}" if tests else "green"

@@ -47,18 +47,10 @@ class Gatekeeper:
     def in_guide(self) -> dict[str, str]:
         return commands_in(read_text(self._project.root / GUIDE))
 
-    async def judge(
-        self,
-        code: str,
-        checks: Iterable[str] = (),
-        commands: Mapping[str, str] | None = None,
-    ) -> Verdict:
+    async def judge(self, code: str, checks: Iterable[str] = (), commands: Mapping[str, str] | None = None) -> Verdict:
         """Run the commands up to the first red one, except those that have seen this code."""
         outcomes = []
-        for name, command in (
-            *(commands or self.commands).items(),
-            *(("check", c) for c in checks),
-        ):
+        for name, command in (*(commands or self.commands).items(), *(("check", c) for c in checks)):
             if (code, command) not in self._outcomes:
                 self.runs += 1
                 self._outcomes[code, command] = await self._runner.run(name, command)
@@ -87,9 +79,7 @@ class Gatekeeper:
         An empty project may be left without a gate. Any other raises Stop.
         """
         config = self._runner.config
-        trial = replace(
-            self._runner, config=replace(config, timeout=min(config.timeout, TRIAL_TIMEOUT))
-        )
+        trial = replace(self._runner, config=replace(config, timeout=min(config.timeout, TRIAL_TIMEOUT)))
         outcomes = await trial.run_each(guess) if "test" in guess else []
         self.runs += len(outcomes)
         usable = {o.name: o for o in outcomes if not (o.obstacle or o.timed_out)}

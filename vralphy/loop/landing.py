@@ -148,9 +148,7 @@ def _first_gate(run: Run) -> dict[str, str] | Red:
     return commands
 
 
-def _objection(
-    run: Run, candidate: Candidate, verdict: Verdict, before: Counts | None
-) -> Red | None:
+def _objection(run: Run, candidate: Candidate, verdict: Verdict, before: Counts | None) -> Red | None:
     if red := verdict.red:
         return Red(red.summary, red.output)
     if not run.gate.commands:
@@ -162,9 +160,7 @@ def _objection(
     return None
 
 
-async def _commit(
-    run: Run, candidate: Candidate, proposal: Proposal, verdict: Verdict
-) -> bool | Red:
+async def _commit(run: Run, candidate: Candidate, proposal: Proposal, verdict: Verdict) -> bool | Red:
     """True if the gated tree is on the branch; False if git committed another, now undone."""
     git, state, recorder = run.project.git, run.workspace.state, run.recorder
     gate = " && ".join(outcome.command for outcome in verdict.outcomes)
@@ -194,9 +190,7 @@ async def _commit(
     lines = sum(change.added for change in changes), sum(change.removed for change in changes)
     recorder.emit(Committed(made.id, made.subject, len(changes), *lines))
     if edited := [p for p, c in candidate.changes.items() if c.removed and is_test_file(p)]:
-        recorder.notice(
-            "tests_edited", f"existing tests were edited in {made.id[:8]}: {listing(edited)}"
-        )
+        recorder.notice("tests_edited", f"existing tests were edited in {made.id[:8]}: {listing(edited)}")
     if state.prefix + GUIDE in candidate.changes:
         run.gate.mind_guide()
     return True

@@ -32,9 +32,7 @@ def message_for(event: Event) -> str | None:
     """What to say about an event, if it is worth waking someone for."""
     match event:
         case RunEnded():
-            tasks = (
-                f"{count(event.done, 'task')} done, {event.open} open, {len(event.blocked)} blocked"
-            )
+            tasks = f"{count(event.done, 'task')} done, {event.open} open, {len(event.blocked)} blocked"
             cost = "" if event.cost is None else f", {show_cost(event.cost)}"
             return f"The run ended: {event.reason} ({tasks}{cost})"
         case TaskEnded(outcome="blocked" | "parked"):
@@ -85,9 +83,7 @@ class Notifier:
             # The URLs hold tokens, so they stay out of the argument list.
             env = environment() | {"APPRISE_URLS": " ".join(config.notify_urls)}
             argv = [sys.executable, "-P", "-c", _APPRISE, f"--title=vralphy: {root.name}"]
-            commands["Apprise"] = supervisor.Command(
-                argv, root, env, TIMEOUT, stdin=message.encode()
-            )
+            commands["Apprise"] = supervisor.Command(argv, root, env, TIMEOUT, stdin=message.encode())
         return commands
 
     async def _deliver(self, name: str, command: supervisor.Command) -> None:

@@ -38,9 +38,7 @@ def branch_of(status: Status, wanted: str = "") -> str:
     return branch
 
 
-def open_tree(
-    project: Project, gate: GateConfig, dirty: Dirty, recorder: Recorder, wanted: str = ""
-) -> Tree:
+def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Recorder, wanted: str = "") -> Tree:
     git, status = project.git, scan(project.git)
     branch, changes = branch_of(status, wanted), status.changes
     if (project.root / PLAN).is_symlink():
@@ -54,11 +52,7 @@ def open_tree(
         history.start_branch(git, branch, status)
     riding = _choose_riders(project, gate, changes, dirty, recorder)
     gone = {path: ABSENT for path in riding if not is_file(git.top, path)}
-    floor = (
-        git.make_tree(status.head, gone, riding - gone.keys())
-        if riding
-        else git.tree_of(status.head)
-    )
+    floor = git.make_tree(status.head, gone, riding - gone.keys()) if riding else git.tree_of(status.head)
     riders = {path: change.new for path, change in git.diff(status.head, floor).items()}
     belongings = Belongings({*status.ignored, *(changes.keys() - riding)})
     worth_following = (p for p in belongings.paths if not kinds.in_dependency_folder(p))

@@ -53,12 +53,8 @@ class PlanFile:
             self.write(result.plan)
         if result.undone:
             names = listing(task.label for task in result.undone)
-            self._tree.recorder.notice(
-                "reopened", f"closed or dropped out of turn, and put back: {names}"
-            )
-            self._tree.recorder.tell_engine(
-                f"Close only your own task. These were put back: {names}"
-            )
+            self._tree.recorder.notice("reopened", f"closed or dropped out of turn, and put back: {names}")
+            self._tree.recorder.tell_engine(f"Close only your own task. These were put back: {names}")
         return result
 
     def _follow_person(self) -> None:

@@ -100,9 +100,7 @@ async def _one_pass(run: Run, number: int, before: str) -> None:
     while attempt <= run.config.limits.attempts:
         run.checkpoint(work=None)
         gate = run.gate.commands.values()
-        prompt = partial(
-            run.briefing.general, "plan.md", gate=gate, pass_number=number, error=error
-        )
+        prompt = partial(run.briefing.general, "plan.md", gate=gate, pass_number=number, error=error)
         if error:  # the project's own template may not show it
             run.recorder.tell_engine(f"The plan is not usable yet: {error}")
         reply = await run.caller.call(Request("plan", prompt, attempt=attempt), settle)

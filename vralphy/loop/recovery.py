@@ -55,14 +55,10 @@ class Recovery:
         in_plan = self._run.plans.own is not None
         return in_plan and not {self._task.id, self._task.label} & self._run.split_off
 
-    async def call(
-        self, prompt: Callable[[Seat], str], settle: Callable[[], Progress]
-    ) -> Reply | None:
+    async def call(self, prompt: Callable[[Seat], str], settle: Callable[[], Progress]) -> Reply | None:
         """Play the next round. None if the engine named for it cannot be had."""
         run, engine = self._run, (self._usual or self._escalated).popleft()
-        request = Request(
-            "recover", prompt, self._task.title, roster=run.other(engine) if engine else None
-        )
+        request = Request("recover", prompt, self._task.title, roster=run.other(engine) if engine else None)
         try:
             return await run.caller.call(request, settle)
         except Stop as stop:
@@ -73,13 +69,9 @@ class Recovery:
 
     def observe(self, reply: Reply, idea: Idea, observation: str, changed: bool = True) -> None:
         self._number += 1
-        thought, action = (
-            one_line(text, 1000) or "not stated" for text in (idea.diagnosis, idea.action)
-        )
+        thought, action = (one_line(text, 1000) or "not stated" for text in (idea.diagnosis, idea.action))
         question = one_line(idea.question, 500)
-        self._run.recorder.emit(
-            Recovered(self._number, reply.engine, thought, action, observation, question)
-        )
+        self._run.recorder.emit(Recovered(self._number, reply.engine, thought, action, observation, question))
         self.record.append(f"Recovery round {self._number}. Diagnosis: {thought} Action: {action}")
         if not changed:  # it is out of ideas; another engine may have one
             self._usual.clear()

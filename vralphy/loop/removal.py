@@ -51,10 +51,7 @@ class Removal:
                 number = saves.save_files(None, unique, reason, private_paths=ignored)
             for path in self.files:
                 remove(git.top, path)
-            for folder in (
-                *sorted((project.root / FOLDER).rglob("*"), reverse=True),
-                project.root / FOLDER,
-            ):
+            for folder in (*sorted((project.root / FOLDER).rglob("*"), reverse=True), project.root / FOLDER):
                 with suppress(OSError):
                     folder.rmdir()
             for run in self.runs:

@@ -53,9 +53,7 @@ def recover(git: Git, checkpoints: Checkpoints, recorder: Recorder, include_dirt
     tree.safe.empty()
 
 
-def _set_aside(
-    workspace: Workspace, checkpoint: Checkpoint, checkpoints: Checkpoints, include_dirty: bool
-) -> None:
+def _set_aside(workspace: Workspace, checkpoint: Checkpoint, checkpoints: Checkpoints, include_dirty: bool) -> None:
     git, tree, plans = workspace.git, workspace.tree, PlanFile(workspace)
     if _is_late(checkpoint, git, str(git.dir / "index")) and (status := scan(git)).unfinished:
         branch_of(status)  # a person's merge: refuses
@@ -75,18 +73,14 @@ def _set_aside(
         if plans.accepted and _is_edited(checkpoint, git, tree.state.prefix + PLAN):
             plans.trust_disk()
         look = _tidy(workspace, plans, checkpoint, late)
-    work = [
-        p for p in look.code if p not in late and (checkpoint.work is None or p in checkpoint.work)
-    ]
+    work = [p for p in look.code if p not in late and (checkpoint.work is None or p in checkpoint.work)]
     if work:
         unchanged = checkpoint.suspended and work == checkpoint.work and checkpoint.saved
         intact = unchanged and any(save.id == checkpoint.saved for save in tree.saves.all())
         number = checkpoint.saved if intact else workspace.save(look, work, "unfinished work")
         if number and checkpoint.task:
             # An entry that is already there is the whole work; this may be only part of it.
-            checkpoints.unfinished.setdefault(
-                checkpoint.task, Unfinished(number, checkpoint.attempt)
-            )
+            checkpoints.unfinished.setdefault(checkpoint.task, Unfinished(number, checkpoint.attempt))
             checkpoints.store_unfinished()
         workspace.revert(look, work)
     workspace.release_index(as_found=False)
@@ -109,9 +103,7 @@ def _late_paths(workspace: Workspace, checkpoint: Checkpoint, look: Look) -> set
         if tree.project.is_input(path) or tree.is_foreign(path, bool(change.head)):
             continue
         outside_work = work is not None and path not in work
-        if change.untracked and (
-            outside_work or not (path in look.work or tree.is_protected(path))
-        ):
+        if change.untracked and (outside_work or not (path in look.work or tree.is_protected(path))):
             continue
         if work is not None and path in work and not is_file(workspace.git.top, path):
             continue
@@ -138,9 +130,7 @@ def _settle_intent(workspace: Workspace, plans: PlanFile, checkpoint: Checkpoint
     """Find out whether a commit that was under way has landed."""
     git, state, recorder = workspace.git, workspace.state, workspace.tree.recorder
     tree, checkpoint.intent = checkpoint.intent, None
-    if not tree or not (
-        made := history.commit_after(git, state.branch, state.base, checkpoint.run)
-    ):
+    if not tree or not (made := history.commit_after(git, state.branch, state.base, checkpoint.run)):
         return
     if made.tree != tree:
         if made.is_tip:

@@ -37,7 +37,5 @@ def _choose(plan: Plan, name: str | None) -> list[Task]:
     labels = matching(name, [task.label for task in blocked])
     if len(labels) != 1:
         problem = "matches several" if labels else "matches none"
-        raise Stop(
-            f"{name} {problem} of the blocked tasks: {listing(t.label for t in blocked) or 'there are none'}"
-        )
+        raise Stop(f"{name} {problem} of the blocked tasks: {listing(t.label for t in blocked) or 'there are none'}")
     return [task for task in blocked if task.label in labels]

@@ -74,9 +74,7 @@ class Seat:
         return f"{self.name} is not installed ({self.engine.command()} not found); {cure}"
 
     def describe(self, failure: Failure) -> str:
-        return (
-            f"{self.name} {_CAUSES.get(failure.kind, 'failed')}: {one_line(failure.message, 400)}"
-        )
+        return f"{self.name} {_CAUSES.get(failure.kind, 'failed')}: {one_line(failure.message, 400)}"
 
     def cure(self, failure: Failure) -> str:
         if failure.kind == FailureKind.AUTH and self.traits.login:
@@ -120,9 +118,7 @@ class Roster:
             if limits.cost is not None and not seat.traits.reports_cost:
                 notice("budget", f"{seat.name} reports no cost, so --max-cost cannot hold for it")
             if limits.tokens is not None and not seat.traits.reports_tokens:
-                notice(
-                    "budget", f"{seat.name} reports no tokens, so --max-tokens cannot hold for it"
-                )
+                notice("budget", f"{seat.name} reports no tokens, so --max-tokens cannot hold for it")
             if limits.reserve is not None and not seat.traits.reports_quota:
                 notice("budget", f"{seat.name} reports no quota, so --reserve cannot hold for it")
             for key in filter(os.environ.get, seat.traits.billed_keys):

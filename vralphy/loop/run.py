@@ -68,14 +68,7 @@ class Run:
             self.other(entry)  # an unknown name is an error now, not in the night
         self.steering = Steering(recorder)
         self.caller = Caller(
-            project,
-            self.roster,
-            self.budget,
-            confinement,
-            recorder,
-            transcripts,
-            job.clock,
-            self.steering,
+            project, self.roster, self.budget, confinement, recorder, transcripts, job.clock, self.steering
         )
         runner = GateRunner(project, config.gate, confinement.wrapper, transcripts, recorder.emit)
         self.gate = Gatekeeper(runner, recorder)
@@ -115,20 +108,11 @@ class Run:
         seat = await self.roster.check()
         confined, limits = bool(self.confinement.sandbox), self.config.limits
         self.recorder.emit(
-            Ready(
-                seat.name,
-                seat.model,
-                self.workspace.state.branch,
-                confined,
-                self.budget.deadline,
-                limits.cost,
-            )
+            Ready(seat.name, seat.model, self.workspace.state.branch, confined, self.budget.deadline, limits.cost)
         )
         if obstacle := self.confinement.obstacle:
             covered = "; ".join(dict.fromkeys(s.traits.confinement for s in self.roster.seats))
-            self.recorder.notice(
-                "sandbox", f"no sandbox: {obstacle}. Instead, {covered}. The gate is not confined"
-            )
+            self.recorder.notice("sandbox", f"no sandbox: {obstacle}. Instead, {covered}. The gate is not confined")
 
     def take_tree(self, dirty: Dirty, branch: str = "") -> None:
         tree = open_tree(self.project, self.config.gate, dirty, self.recorder, branch)
@@ -155,9 +139,7 @@ class Run:
                 self.plans.accept(plan)
                 return
 
-    def checkpoint(
-        self, *, work: list[str] | None, intent: str | None = None, attempt: int | None = None
-    ) -> None:
+    def checkpoint(self, *, work: list[str] | None, intent: str | None = None, attempt: int | None = None) -> None:
         """Note where the step stands, for a run that has to take over."""
         assert self._opened
         _, plans, point = self._opened

@@ -83,9 +83,7 @@ async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
         text = f"the engine gave no guide, so it is written from what was detected: {problem}"
         run.recorder.notice("engine", text)
         if file.exists():
-            run.workspace.tree.save_version(
-                run.project.prefix + GUIDE, "the engine's guide, not used"
-            )
+            run.workspace.tree.save_version(run.project.prefix + GUIDE, "the engine's guide, not used")
         return None
     finally:
         run.close()
@@ -97,9 +95,7 @@ async def _set_up_gate(run: Run, facts: Facts) -> str:
     else:
         try:
             in_guide = run.gate.in_guide()
-            outcomes = await run.gate.try_and_pin(
-                in_guide if "test" in in_guide else facts.commands
-            )
+            outcomes = await run.gate.try_and_pin(in_guide if "test" in in_guide else facts.commands)
         except Stop as problem:
             return f"no gate is pinned yet: {problem}"
     if not outcomes:
@@ -115,6 +111,4 @@ def _explain(red: Outcome, facts: Facts) -> str:
         cure = f"Fix it or edit {CONFIG}; otherwise `build` starts by repairing it"
         return f"the gate is red: {red.summary}. {cure}"
     setup = f"; `{facts.setup}` may install it" if facts.setup else ""
-    return (
-        f"the gate is red because something is missing: {red.obstacle or listing(missing)}{setup}"
-    )
+    return f"the gate is red because something is missing: {red.obstacle or listing(missing)}{setup}"

@@ -62,9 +62,7 @@ async def from_description(run: Run, topic: str, description: str) -> str:
         run.workspace.collect(notes_only=True)
         return Progress.SOME if _written(project, before) else Progress.NONE
 
-    prompt = partial(
-        run.briefing.general, "spec.md", gate=[], topic=topic, path=path, description=description
-    )
+    prompt = partial(run.briefing.general, "spec.md", gate=[], topic=topic, path=path, description=description)
     run.checkpoint(work=None)
     reply = await run.caller.call(Request("spec", prompt), settle)
     if not _written(project, before):
@@ -85,21 +83,10 @@ def interview(project: Project, flags: Mapping[str, str], topic: str) -> str:
         raise Stop(f"{seat.name} has no interactive mode; use `vralphy spec --from FILE`")
     _save_existing(project, briefing.specs.all)
     (project.root / SPECS).mkdir(exist_ok=True)
-    opening = briefing.general(
-        "spec.md", seat, [], topic=topic, path=_path_for(topic), description=""
-    )
-    env = environment() | {
-        "PWD": str(project.root),
-        "VRALPHY_PHASE": "spec",
-        "VRALPHY_RUN": "interactive",
-    }
+    opening = briefing.general("spec.md", seat, [], topic=topic, path=_path_for(topic), description="")
+    env = environment() | {"PWD": str(project.root), "VRALPHY_PHASE": "spec", "VRALPHY_RUN": "interactive"}
     options = ExecuteOptions(
-        cwd=project.root,
-        env=env,
-        mode="interactive",
-        model=seat.model,
-        executor=seat.executor,
-        opening=opening,
+        cwd=project.root, env=env, mode="interactive", model=seat.model, executor=seat.executor, opening=opening
     )
     env |= engine.environment(options) if isinstance(engine, CliEngine) else {}
     previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the engine's to handle

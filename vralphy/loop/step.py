@@ -53,9 +53,7 @@ class Step:
             run.checkpoint(work=None, attempt=attempt)
             phase = "fix" if self._red else "build"
             prompt = partial(self._prompt, template=f"{phase}.md")
-            reply = await run.caller.call(
-                Request(phase, prompt, self._task.title, attempt), self._settle
-            )
+            reply = await run.caller.call(Request(phase, prompt, self._task.title, attempt), self._settle)
             if outcome := await self._conclude(await self._judge(reply), attempt):
                 return outcome
             if reply.spends_attempt and attempt >= run.config.limits.attempts:
@@ -77,12 +75,7 @@ class Step:
         while recovery.has_rounds:
             before = self._workspace.contents()
             run.checkpoint(work=None)
-            prompt = partial(
-                self._prompt,
-                template="recover.md",
-                record=recovery.record,
-                may_split=recovery.may_split,
-            )
+            prompt = partial(self._prompt, template="recover.md", record=recovery.record, may_split=recovery.may_split)
             if not (reply := await recovery.call(prompt, self._settle)):
                 continue
             attempt, idea = attempt + 1, json_in(reply.text, Idea) or Idea("", "")
@@ -94,9 +87,7 @@ class Step:
                 recovery.observe(reply, idea, f"{count(len(idea.tasks), 'task')} added before it")
                 return await self._split(idea, attempt)
             result = await self._judge(reply)
-            recovery.observe(
-                reply, idea, result.reason if isinstance(result, Red) else result, changed
-            )
+            recovery.observe(reply, idea, result.reason if isinstance(result, Red) else result, changed)
             if outcome := await self._conclude(result, attempt):
                 return outcome
         return await self._park("parked", attempt)
@@ -114,15 +105,11 @@ class Step:
                 self._recorder.notice("resume", f"saved work {save.id} stays saved: {error}")
                 continue
             if restored.backup:
-                self._workspace.tree.announce(
-                    restored.backup, "files that the resumed work replaced"
-                )
+                self._workspace.tree.announce(restored.backup, "files that the resumed work replaced")
             self._recorder.notice("resume", f"resuming the unfinished work saved as {save.id}")
             self._recorder.tell_engine(UNFINISHED)
             if restored.conflicts:
-                self._recorder.tell_engine(
-                    f"Resolve the conflicts in {listing(restored.conflicts)}."
-                )
+                self._recorder.tell_engine(f"Resolve the conflicts in {listing(restored.conflicts)}.")
         del checkpoints.unfinished[self._task.label]
         checkpoints.store_unfinished()
         self._settle()
@@ -195,11 +182,7 @@ class Step:
         unproven = state == DONE and not has_code
         if unproven and not assignment.checks and (red := await self._confirm()):
             return red
-        title = (
-            self._task.title
-            if state == DONE or assignment.repairs
-            else f"Work on: {self._task.title}"
-        )
+        title = self._task.title if state == DONE or assignment.repairs else f"Work on: {self._task.title}"
         subject = subject_in(reply.text) or one_line(title, 72)
         checks = () if state == BLOCKED else assignment.checks
         proposal = Proposal(subject, reply.engine, checks, assignment.may_change_tests)
@@ -208,9 +191,7 @@ class Step:
             return red
         if unproven:
             proof = "its check passes" if assignment.checks else "a review confirmed it"
-            self._recorder.notice(
-                "no_change", f"closed with no code change, as {proof}: {self._task.label}"
-            )
+            self._recorder.notice("no_change", f"closed with no code change, as {proof}: {self._task.label}")
         if state == DONE or assignment.repairs:
             return "done"
         return "blocked" if state == BLOCKED else "progress"
@@ -226,9 +207,7 @@ class Step:
         if answer and answer.verdict:
             return None
         reason = one_line(answer.reason, 500) if answer else "its answer could not be read"
-        return Red(
-            f"the task was ticked with no change, and a review does not confirm it: {reason}"
-        )
+        return Red(f"the task was ticked with no change, and a review does not confirm it: {reason}")
 
     def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None) -> Outcome:
         assert isinstance(self._edits, Reconciled)
@@ -256,13 +235,7 @@ class Step:
         return *self._plans.salvage(), saved
 
     async def _close(
-        self,
-        plan: Plan,
-        index: int | None,
-        verb: str,
-        outcome: Outcome,
-        attempts: int,
-        saved: int | None,
+        self, plan: Plan, index: int | None, verb: str, outcome: Outcome, attempts: int, saved: int | None
     ) -> Outcome:
         """Write the plan, end the step and commit what is left of it."""
         own = None if index is None else plan.tasks[index]
@@ -281,9 +254,7 @@ class Step:
         if own and index is not None:
             where = f"; `vralphy restore {saved}` brings its work back" if saved else ""
             if reason or outcome == "parked" or not own.reason:
-                plan = plan.with_field(
-                    own, "blocked", one_line(reason or self._red.reason, 300) + where
-                )
+                plan = plan.with_field(own, "blocked", one_line(reason or self._red.reason, 300) + where)
             plan = plan.with_state(plan.tasks[index], BLOCKED)
         return await self._close(plan, index, "Set aside", outcome, attempts, saved)
 

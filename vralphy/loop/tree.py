@@ -57,9 +57,7 @@ class Tree:
         self.saves = Saves(self.git)
         self.freezes_specs = True
         self.reported: set[str] = set()  # belongings whose change the user has heard of
-        self.safe = Safe(
-            self.git.top, tree_folder(self.git) / self.state.store, self.state.belongings
-        )
+        self.safe = Safe(self.git.top, tree_folder(self.git) / self.state.store, self.state.belongings)
         self._protected = matcher(self.state.protect, self.state.prefix)
 
     def is_foreign(self, path: str, tracked: bool) -> bool:
@@ -86,17 +84,13 @@ class Tree:
         paths, belongings = list(paths), self.state.belongings
         private = [*private, *(p for p in paths if p in belongings.paths or p in belongings.copies)]
         base, task = self.state.base, self.recorder.task
-        return self.announce(
-            self.saves.save_files(base, paths, reason, task, private_paths=private), reason
-        )
+        return self.announce(self.saves.save_files(base, paths, reason, task, private_paths=private), reason)
 
     def save_version(self, path: str, reason: str) -> int:
         """Save one file so that it comes back as it is, not merged with later commits."""
         private = [path] if path in self.state.belongings.copies else []
         task = self.recorder.task
-        return self.announce(
-            self.saves.save_files(None, [path], reason, task, private_paths=private), reason
-        )
+        return self.announce(self.saves.save_files(None, [path], reason, task, private_paths=private), reason)
 
     def save_entries(self, base: str | None, entries: Mapping[str, str], reason: str) -> int:
         number = self.saves.save_entries(base, entries, reason, self.recorder.task)

@@ -47,9 +47,7 @@ def mind_belongings(tree: Tree, by_gate: bool) -> bool:
         tree.save_copies(blocked, f"your files, whose place is taken: {listing(blocked)}")
         tree.state.belongings.release(blocked)
     if gone:
-        recorder.notice(
-            "user_files", f"your untracked files were deleted, and are back: {listing(gone)}"
-        )
+        recorder.notice("user_files", f"your untracked files were deleted, and are back: {listing(gone)}")
     report_left_in_place(tree, changed)
     first_time = {
         path: copy

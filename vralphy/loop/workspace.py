@@ -77,11 +77,7 @@ class Workspace:
         }
         code = [path for path in work if not self.tree.project.is_note(path)]
         belongings = self.state.belongings
-        ignored = [
-            p
-            for p in status.ignored
-            if not (p in belongings.generated or belongings.includes(p, False))
-        ]
+        ignored = [p for p in status.ignored if not (p in belongings.generated or belongings.includes(p, False))]
         return Look(touched, work, code, ignored)
 
     def collect(self, *, notes_only: bool = False) -> Look:
@@ -191,9 +187,7 @@ class Workspace:
         rewritten = {
             path
             for path, change in look.touched.items()
-            if not (
-                self.tree.project.is_input(path) or self.tree.is_foreign(path, bool(change.head))
-            )
+            if not (self.tree.project.is_input(path) or self.tree.is_foreign(path, bool(change.head)))
         }
         # A formatter in the gate: the tests saw its version of the work, not the staged one.
         fixes = rewritten & candidate.changes.keys() if green and keep_fixes else set()
@@ -208,9 +202,7 @@ class Workspace:
         self.branch.fault = None
         target = self._entries(candidate)
         look = self._compare(self.branch.status(), target, strict=True)
-        specs = [
-            p for p in look.touched.keys() - before.touched.keys() if self.tree.project.is_frozen(p)
-        ]
+        specs = [p for p in look.touched.keys() - before.touched.keys() if self.tree.project.is_frozen(p)]
         self.put_back(look, [*look.work, *specs], reason, target)
 
     def save(self, look: Look, paths: Iterable[str], reason: str) -> int | None:
@@ -218,9 +210,7 @@ class Workspace:
         files, inside = set(paths), set()
         for path, (module, commit) in self._submodules(look, files).items():
             files.remove(path)
-            inside |= {
-                f"{path}/{name}" for name in module.paths("diff", "--name-only", "-z", commit)
-            }
+            inside |= {f"{path}/{name}" for name in module.paths("diff", "--name-only", "-z", commit)}
         for folder in (self.git.top / path for path in files):
             if folder.is_dir() and not folder.is_symlink():  # git will clear it to put a file back
                 found = (str(file.relative_to(self.git.top)) for file in folder.rglob("*"))

@@ -13,9 +13,7 @@ from vralphy.project.layout import MANIFESTS, Project
 from vralphy.repo import kinds
 from vralphy.text import listing, one_line
 
-_CI = re.compile(
-    r"\.github/workflows/|\.gitlab-ci\.yml|\.circleci/|\.ci/|Jenkinsfile|\.travis\.yml"
-)
+_CI = re.compile(r"\.github/workflows/|\.gitlab-ci\.yml|\.circleci/|\.ci/|Jenkinsfile|\.travis\.yml")
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 
 

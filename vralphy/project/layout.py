@@ -54,9 +54,7 @@ class Project:
     def is_note(self, path: str) -> bool:
         """What the loop writes for itself. The gate does not depend on these."""
         notes = self.prefix + PLAN, self.prefix + GUIDE, self.prefix + PLAYBOOK
-        return path in notes or (
-            path.startswith(f"{self.prefix}{RESEARCH}/") and path.endswith(".md")
-        )
+        return path in notes or (path.startswith(f"{self.prefix}{RESEARCH}/") and path.endswith(".md"))
 
     def is_frozen(self, path: str) -> bool:
         """Specs and prompts: a run keeps the text it started with."""
@@ -70,10 +68,6 @@ class Project:
         return path.startswith(f"{self.prefix}{FOLDER}/")
 
     def inputs_on_disk(self) -> list[str]:
-        files = [
-            self.root / PLAN,
-            *(self.root / FOLDER).rglob("*"),
-            *(self.root / SPECS).rglob("*"),
-        ]
+        files = [self.root / PLAN, *(self.root / FOLDER).rglob("*"), *(self.root / SPECS).rglob("*")]
         paths = (str(file.relative_to(self.git.top)) for file in files if file.is_file())
         return sorted(filter(self.is_input, paths))

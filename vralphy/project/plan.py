@@ -94,9 +94,7 @@ class Plan:
                 yield index, line, True
             elif "<!--" in text:
                 bare, whole_line = re.sub(r"`[^`]*`", "", text), text.startswith("<!--")
-                if bare.rfind("<!--") > bare.rfind("-->") and (
-                    whole_line or self._closes_soon(index)
-                ):
+                if bare.rfind("<!--") > bare.rfind("-->") and (whole_line or self._closes_soon(index)):
                     closer, opened = "-->", index
                 yield index, line, whole_line
             else:
@@ -132,17 +130,7 @@ class Plan:
                 if box.problem:
                     raise BadFile(PLAN, index + 1, box.problem)
                 depth = indent if heading is None else -2
-                task = Task(
-                    box.heading,
-                    box.state,
-                    box.id,
-                    box.title,
-                    section,
-                    index,
-                    index + 1,
-                    depth,
-                    box.mark,
-                )
+                task = Task(box.heading, box.state, box.id, box.title, section, index, index + 1, depth, box.mark)
                 self.tasks.append(task)
             elif not hidden:
                 task, section = None, heading or section
@@ -205,9 +193,7 @@ class Plan:
         line = " " * max(task.indent + 2, 0) + f"- {name}: {one_line(value, 400)}\n"
         return self.inserting(task.end, line.replace("<!--", "<! --"))
 
-    def with_tasks(
-        self, index: int, tasks: Sequence[Mapping[str, str]]
-    ) -> "tuple[Plan, list[str]]":
+    def with_tasks(self, index: int, tasks: Sequence[Mapping[str, str]]) -> "tuple[Plan, list[str]]":
         """Add open tasks at a line, in the style of the task next to it. Gives their new ids too.
 
         Each has a `title`; its other keys become lines under it.
@@ -215,23 +201,13 @@ class Plan:
         numbers = (re.fullmatch(r"t(\d{1,9})", name) for name in self._uses)
         first = 1 + max((int(found[1]) for found in numbers if found), default=0)
         ids = [f"T{first + n}" for n in range(len(tasks))]
-        near = next(
-            (t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None
-        )
-        bullet = (
-            self.lines[near.line][: near.mark[0] - 1].lstrip(BOM).replace("**", "")
-            if near
-            else "- "
-        )
+        near = next((t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None)
+        bullet = self.lines[near.line][: near.mark[0] - 1].lstrip(BOM).replace("**", "") if near else "- "
         indent = " " * (max(near.indent + 2, 0) if near else 2)
         lines = []
         for name, task in zip(ids, tasks, strict=True):
             lines.append(f"{bullet}[ ] {name}: {one_line(task['title'])}\n")
-            lines += [
-                f"{indent}- {key}: {one_line(v, 400)}\n"
-                for key, v in task.items()
-                if v and key != "title"
-            ]
+            lines += [f"{indent}- {key}: {one_line(v, 400)}\n" for key, v in task.items() if v and key != "title"]
         return self.inserting(index, "".join(lines).replace("<!--", "<! --")).validate(), ids
 
     def inserting(self, index: int, text: str) -> "Plan":

@@ -34,9 +34,7 @@ VARIABLES = {
     "spec.md": _COMMON | {"topic", "path", "description"},
     "init.md": _COMMON | {"facts"},
 }
-_DOLLAR = re.compile(
-    r"(?s:\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\})|\$\{\{.*?\}\}|\$\{([^}\n]*)\}"
-)
+_DOLLAR = re.compile(r"(?s:\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\})|\$\{\{.*?\}\}|\$\{([^}\n]*)\}")
 
 
 def _to_jinja(match: re.Match[str]) -> str:
@@ -56,9 +54,7 @@ class Prompts:
         self._files = {file.name: file for file in PACKAGED.glob("*.md")} | own
         sources = {name: _DOLLAR.sub(_to_jinja, read_text(f)) for name, f in self._files.items()}
         self._jinja = ImmutableSandboxedEnvironment(
-            loader=jinja2.FunctionLoader(
-                lambda name: (sources[name], name, lambda: True) if name in sources else None
-            ),
+            loader=jinja2.FunctionLoader(lambda name: (sources[name], name, lambda: True) if name in sources else None),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,

@@ -64,9 +64,7 @@ def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
     unfinished = [task for task in before.tasks if task.state != DONE]
     dropped = [task for task in unfinished if task.line not in pairs]
     closed = [
-        task
-        for task in unfinished
-        if task is not own and pairs.get(task.line, task).state not in (task.state, OPEN)
+        task for task in unfinished if task is not own and pairs.get(task.line, task).state not in (task.state, OPEN)
     ]
     if closed or dropped:
         after = _repair(before, after, pairs, closed, dropped)
@@ -91,9 +89,7 @@ def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
     return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps)
 
 
-def _repair(
-    before: Plan, after: Plan, pairs: dict[int, Task], closed: list[Task], dropped: list[Task]
-) -> Plan:
+def _repair(before: Plan, after: Plan, pairs: dict[int, Task], closed: list[Task], dropped: list[Task]) -> Plan:
     lines = list(after.lines)
     for task in closed:
         now = pairs[task.line]
@@ -129,9 +125,7 @@ def _wait_for_parts(plan: Plan, parent: Task, added: list[Task]) -> Plan:
 def _hold_terms(before: Plan, after: Plan, pairs: dict[int, Task], own: Task) -> Plan:
     """The engine's own `check` and `allow` stay, and it hands out no `allow` that it lacks."""
     now, lines = pairs[own.line], list(after.lines)
-    allowed = {
-        pairs[t.line].line for t in before.tasks if t.fields.get("allow") and t.line in pairs
-    }
+    allowed = {pairs[t.line].line for t in before.tasks if t.fields.get("allow") and t.line in pairs}
     for task in after.tasks:
         if task.line not in allowed and not own.may_change_tests:
             for index, _ in task.fields.get("allow", ()):
@@ -141,7 +135,5 @@ def _hold_terms(before: Plan, after: Plan, pairs: dict[int, Task], own: Task) ->
             lines[index] = ""
         original = [before.lines[index] for index, _ in own.fields.get("check", ())]
         ending = "\r\n" if "\r\n" in after.text else "\n"
-        lines[now.line] = "".join(
-            line.rstrip("\r\n") + ending for line in (lines[now.line], *original)
-        )
+        lines[now.line] = "".join(line.rstrip("\r\n") + ending for line in (lines[now.line], *original))
     return after if lines == after.lines else Plan("".join(lines)).validate()

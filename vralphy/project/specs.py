@@ -56,8 +56,7 @@ class Specs:
         own = [
             spec
             for spec in self.all
-            if spec.path.lower() in source.lower()
-            or spec.path.lower()[len(SPECS) + 1 : -len(".md")] in names
+            if spec.path.lower() in source.lower() or spec.path.lower()[len(SPECS) + 1 : -len(".md")] in names
         ]
         if not own and (len(ranked) == 1 or any(scores)):
             own = ranked[:1]

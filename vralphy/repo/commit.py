@@ -43,21 +43,15 @@ class Committer:
     def keep_out(self, paths: Iterable[str]) -> None:
         """Have git ignore the paths, so that a hook's `git add -A` passes over them."""
         git, config_home = self.git, os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-        usual = git.top / (
-            git.ask("config", "--path", "core.excludesFile") or f"{config_home}/git/ignore"
-        )
-        rules = "".join(
-            "\n/" + re.sub(r"([][*?\\ ])", r"\\\1", p).replace("\n", "?") for p in paths
-        )
+        usual = git.top / (git.ask("config", "--path", "core.excludesFile") or f"{config_home}/git/ignore")
+        rules = "".join("\n/" + re.sub(r"([][*?\\ ])", r"\\\1", p).replace("\n", "?") for p in paths)
         file = git.state / f"excludes-{git.tree_name}"
         write_file(file, (usual.read_bytes() if usual.is_file() else b"") + os.fsencode(rules))
         self._settings = "-c", f"core.excludesFile={file}"
 
     async def _run(self, *args: str, stdin: str = "") -> tuple[Ending, str]:
         argv = [self.git.program, *_NO_MAINTENANCE, *self._settings, *args]
-        return await run(
-            Command(argv, self.git.top, self.git.env, self.timeout, stdin=stdin.encode())
-        )
+        return await run(Command(argv, self.git.top, self.git.env, self.timeout, stdin=stdin.encode()))
 
     def _hung(self, what: str) -> str:
         return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
@@ -87,9 +81,7 @@ class Committer:
 
     async def push(self, remote: str, branch: str, commit: str, *options: str) -> str | None:
         """Push one commit to the branch of the same name. Gives the reason if that fails."""
-        ending, output = await self._run(
-            "push", *options, "--", remote, f"{commit}:refs/heads/{branch}"
-        )
+        ending, output = await self._run("push", *options, "--", remote, f"{commit}:refs/heads/{branch}")
         if ending.reason == "timeout":
             return self._hung("`git push`")
         return None if ending.ok else one_line(output, 400)

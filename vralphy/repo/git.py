@@ -19,9 +19,7 @@ TIMEOUT = 300.0
 LOCK_WAIT = 5.0
 ABSENT = ""  # an entry is "<mode> <object id>", or this
 # Set when vralphy is started from a hook; they would point every command at the wrong place.
-_LOCATION_VARIABLES = (
-    "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_PREFIX"
-).split()
+_LOCATION_VARIABLES = ("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_PREFIX").split()
 
 
 class GitError(Stop):
@@ -59,9 +57,7 @@ class Git:
         except GitError as error:
             if "not a git repository" not in str(error):
                 raise
-            raise Stop(
-                f"{start} is not in a git repository; run `git init` there, then `vralphy init`"
-            ) from None
+            raise Stop(f"{start} is not in a git repository; run `git init` there, then `vralphy init`") from None
         if len(found) != len(places):
             raise Stop("this git is too old; vralphy needs git 2.36 or later")
         self.top, self.dir, self.common = (Path(line).resolve() for line in found[:3])
@@ -70,11 +66,7 @@ class Git:
         self.tree_name = "main" if self.dir == self.common else f"linked-{self.dir.name}"
 
     def raw(
-        self,
-        *args: str,
-        stdin: bytes = b"",
-        env: Mapping[str, str] | None = None,
-        allow: Iterable[int] = (),
+        self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, allow: Iterable[int] = ()
     ) -> subprocess.CompletedProcess[bytes]:
         """Run git; an exit code other than 0 or one in `allow` is an error."""
         deadline = time.monotonic() + LOCK_WAIT
@@ -156,10 +148,7 @@ class Git:
         return changes
 
     def stage(
-        self,
-        entries: Mapping[str, str],
-        from_disk: Iterable[str] = (),
-        env: Mapping[str, str] | None = None,
+        self, entries: Mapping[str, str], from_disk: Iterable[str] = (), env: Mapping[str, str] | None = None
     ) -> None:
         """Set index entries by name. No path is ever read as a pattern or an option."""
         if entries:
@@ -178,9 +167,7 @@ class Git:
             self.run("read-tree", base or self.empty_tree, env=env)
             yield env
 
-    def make_tree(
-        self, base: str | None, entries: Mapping[str, str], from_disk: Iterable[str] = ()
-    ) -> str:
+    def make_tree(self, base: str | None, entries: Mapping[str, str], from_disk: Iterable[str] = ()) -> str:
         with self.scratch_index(base) as env:
             self.stage(entries, from_disk, env)
             return self.run("write-tree", env=env)

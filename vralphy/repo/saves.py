@@ -64,13 +64,7 @@ class Saves:
         return sorted({*self.git.diff(save.base, save.commit), *self.copies(save.id)})
 
     def save_files(
-        self,
-        base: str | None,
-        paths: Iterable[str],
-        reason: str,
-        task: str = "",
-        *,
-        private_paths: Iterable[str] = (),
+        self, base: str | None, paths: Iterable[str], reason: str, task: str = "", *, private_paths: Iterable[str] = ()
     ) -> int:
         """Save the paths as they are on disk. Secrets and large files become private copies."""
         top = self.git.top
@@ -88,9 +82,7 @@ class Saves:
         self._keep(number, {path: private.add(self.store(number), top / path) for path in hidden})
         return number
 
-    def save_entries(
-        self, base: str | None, entries: Mapping[str, str], reason: str, task: str = ""
-    ) -> int:
+    def save_entries(self, base: str | None, entries: Mapping[str, str], reason: str, task: str = "") -> int:
         """Save content that is in git already, keeping secrets out of reach of any ref."""
         secret = {
             path: data
@@ -103,9 +95,7 @@ class Saves:
         self._keep(number, {p: private.add_bytes(store, d, 0o100600) for p, d in secret.items()})
         return number
 
-    def save_copies(
-        self, base: str | None, store: Path, copies: Mapping[str, Copy], reason: str, task: str
-    ) -> int:
+    def save_copies(self, base: str | None, store: Path, copies: Mapping[str, Copy], reason: str, task: str) -> int:
         """Save private copies that are in another store."""
         number = self._record(base, self.git.tree_of(base), reason, task)
         self.store(number).mkdir(mode=0o700, parents=True, exist_ok=True)

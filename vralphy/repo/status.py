@@ -38,9 +38,7 @@ class Status:
 
 def scan(git: Git) -> Status:
     status = Status()
-    status.unfinished = next(
-        (name for marker, name in _OPERATIONS.items() if (git.dir / marker).exists()), None
-    )
+    status.unfinished = next((name for marker, name in _OPERATIONS.items() if (git.dir / marker).exists()), None)
     records = git.paths(
         *("--no-optional-locks", "status", "--porcelain=v2", "-z", "--branch", "--no-renames"),
         *("--no-ahead-behind", "--untracked-files=all", "--ignored=matching"),

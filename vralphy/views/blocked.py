@@ -48,9 +48,7 @@ def _read(letter: Letter, event: ev.Event) -> None:
             if not (letter.tried and letter.tried[-1].startswith("round")):
                 letter.tried.append(f"attempt {event.attempt}: {event.reason}")
         case ev.Recovered():
-            letter.tried.append(
-                f"round {event.round} ({event.engine}): {event.action} -> {event.observation}"
-            )
+            letter.tried.append(f"round {event.round} ({event.engine}): {event.action} -> {event.observation}")
             letter.diagnosis = letter.diagnosis if event.thought == "not stated" else event.thought
             letter.question = event.question or letter.question
         case ev.Notice(kind="question"):

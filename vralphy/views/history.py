@@ -17,9 +17,7 @@ _POLL = 0.2
 def find_task(journal: Journal, run: str | None, name: str) -> tuple[RunRecord, str]:
     """The latest run that worked on a task, and the task's label."""
     for record in [runs.find(journal, run)] if run else runs.loops(journal):
-        labels = matching(
-            name, (event.task for event in journal.events(record.id)[0] if event.task)
-        )
+        labels = matching(name, (event.task for event in journal.events(record.id)[0] if event.task))
         if len(labels) > 1:
             raise Stop(f"{name} matches several tasks: {listing(labels)}")
         if labels:

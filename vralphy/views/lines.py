@@ -18,10 +18,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Ready():
             model = f" ({event.model})" if event.model else ""
             sandbox = "in the sandbox" if event.sandbox else "no sandbox"
-            return (
-                f"run {event.run}: {event.engine}{model} on branch {event.branch}, {sandbox}",
-                None,
-            )
+            return (f"run {event.run}: {event.engine}{model} on branch {event.branch}, {sandbox}", None)
         case ev.TaskStarted():
             return f"[{event.iteration}] {event.task}", "cyan"
         case ev.CallStarted():
@@ -59,11 +56,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             wait = show_duration(max(event.until - event.time, 0))
             return f"  waiting {wait}, until {show_time(event.until)}: {event.reason}", "yellow"
         case ev.Recovered():
-            steps = (
-                f"thought: {event.thought}",
-                f"action: {event.action}",
-                f"seen: {event.observation}",
-            )
+            steps = (f"thought: {event.thought}", f"action: {event.action}", f"seen: {event.observation}")
             return f"  recovery round {event.round}" + "".join(f"\n    {s}" for s in steps), None
         case ev.Reviewed():
             met = sum(criterion.met for criterion in event.criteria)
@@ -71,9 +64,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Reflected():
             causes = [f"cause ({c.category}): {c.cause} [{c.evidence}]" for c in event.causes]
             details = [*causes, *(f"playbook: {change}" for change in event.changes)]
-            return f"  looking back on {event.task}: {event.summary}" + "".join(
-                f"\n    {d}" for d in details
-            ), None
+            return f"  looking back on {event.task}: {event.summary}" + "".join(f"\n    {d}" for d in details), None
         case ev.Paused():
             problem = f"cannot resume: {event.problem}\n" if event.problem else ""
             return f"{problem}paused; the tree is yours until `vralphy resume`", "yellow"
@@ -82,11 +73,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Notice(kind="question"):
             return f"  the engine asks: {event.text}", "yellow"
         case ev.Notice():
-            return f"note: {event.text}", None if event.kind in (
-                "start",
-                "files",
-                "told",
-            ) else "yellow"
+            return f"note: {event.text}", None if event.kind in ("start", "files", "told") else "yellow"
     return None
 
 

@@ -90,11 +90,7 @@ class LiveView(LineView):
                 attempt = f"attempt {event.attempt} of {event.attempts}, " if event.attempt else ""
                 self._phase, self._wait = f"{attempt}{event.phase}: {event.engine} is working", None
             case ev.Activity():
-                text = (
-                    f"{event.tool}: {event.text}"
-                    if event.tool
-                    else event.text.strip().rpartition("\n")[2]
-                )
+                text = f"{event.tool}: {event.text}" if event.tool else event.text.strip().rpartition("\n")[2]
                 self._actions.append(text)
             case ev.CallEnded():
                 self._tokens += event.tokens
@@ -117,9 +113,7 @@ class LiveView(LineView):
             bar = Table.grid(padding=(0, 1))
             blocked = f", {plan.blocked} blocked" if plan.blocked else ""
             done = ProgressBar(total or 1, plan.done, width=24, complete_style="green")
-            bar.add_row(
-                done, _line(f"{plan.done} of {total} done{blocked}" if total else "no plan yet")
-            )
+            bar.add_row(done, _line(f"{plan.done} of {total} done{blocked}" if total else "no plan yet"))
             actions = [*self._actions, *[""] * _ACTIONS][:_ACTIONS]
             rows: dict[str, RenderableType] = {
                 "Plan": bar,
@@ -140,9 +134,7 @@ class LiveView(LineView):
         if wait := self._wait:
             left = show_duration(max(round(wait.until - now), 0))
             return _line(f"{left} to wait, until {show_time(wait.until)}: {wait.reason}", "yellow")
-        return _line(
-            f"{one_line(self._phase, 60) or 'starting'} ({show_duration(int(now - self._phase_began))})"
-        )
+        return _line(f"{one_line(self._phase, 60) or 'starting'} ({show_duration(int(now - self._phase_began))})")
 
     def _last_gate(self) -> Text:
         if not (gate := self._gate):

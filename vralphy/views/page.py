@@ -38,33 +38,16 @@ def as_html(story: Story, git: Git) -> str:
     return template.render(
         story=story,
         report=report,
-        lanes={
-            name: _bars([s for s in story.spans if s.kind in kinds], x)
-            for name, kinds in _LANES.items()
-        },
-        ticks=[
-            f"{datetime.fromtimestamp(story.started + length * n / 2):{clock}}" for n in range(3)
-        ],
+        lanes={name: _bars([s for s in story.spans if s.kind in kinds], x) for name, kinds in _LANES.items()},
+        ticks=[f"{datetime.fromtimestamp(story.started + length * n / 2):{clock}}" for n in range(3)],
         charts=[
             *(
-                [
-                    (
-                        "Cost",
-                        show_cost(story.costs[-1][1]),
-                        _steps([(story.started, 0), *story.costs], x),
-                    )
-                ]
+                [("Cost", show_cost(story.costs[-1][1]), _steps([(story.started, 0), *story.costs], x))]
                 if story.costs
                 else []
             ),
             *(
-                [
-                    (
-                        "Tests",
-                        f"{story.tests[0][1]:,} → {story.tests[-1][1]:,}",
-                        _steps(story.tests, x),
-                    )
-                ]
+                [("Tests", f"{story.tests[0][1]:,} → {story.tests[-1][1]:,}", _steps(story.tests, x))]
                 if story.tests
                 else []
             ),
@@ -112,6 +95,10 @@ def _diffs(story: Story, git: Git) -> dict[str, list[tuple[str, str]]]:
     diffs = {}
     for commit, text in zip(pieces[1::2], pieces[2::2], strict=True):
         lines = clip(text.rstrip(), _LONGEST_DIFF).split("\n")
-        shown = (line for line in lines if not line.startswith(("index ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null")))
+        shown = (
+            line
+            for line in lines
+            if not line.startswith(("index ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null"))
+        )
         diffs[commit] = [(_DIFF_STYLES.get(line[:1], ""), line) for line in shown]
     return diffs

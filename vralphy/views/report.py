@@ -23,20 +23,14 @@ def headline(story: Story) -> str:
 
 def facts(story: Story) -> list[str]:
     """The night in a few lines."""
-    ending = (
-        f"Ended with exit {story.code}: {story.reason}"
-        if story.code is not None
-        else f"The run is {story.state}"
-    )
+    ending = f"Ended with exit {story.code}: {story.reason}" if story.code is not None else f"The run is {story.state}"
     where = f" on branch {story.branch}" if story.branch else ""
     who = f" with {', '.join(story.engines)}" if story.engines else ""
     budget = f" (limit {show_cost(story.max_cost)})" if story.max_cost else ""
     bumps = [count(story.red_attempts, "failed attempt")]
     bumps += [f"{show_duration(story.waited)} of waiting"] if story.waited else []
     crashes = len(story.runs) - 1
-    bumps += (
-        [f"resumed after {'a crash' if crashes == 1 else f'{crashes} crashes'}"] if crashes else []
-    )
+    bumps += [f"resumed after {'a crash' if crashes == 1 else f'{crashes} crashes'}"] if crashes else []
     return [
         one_line(ending.replace("is crashed", "crashed"), 400),
         f"From {show_time(story.started)}, {show_duration(story.ended - story.started)}{where}{who}",
@@ -50,16 +44,10 @@ def _learning(story: Story) -> Iterator[str]:
     if (recoveries := story.recoveries).tried:
         share = recoveries.landed / recoveries.tried
         rate = f"{recoveries.landed} of {count(recoveries.tried, 'stuck task')} ({share:.0%})"
-        cost = (
-            ""
-            if recoveries.cost is None
-            else f" and {show_cost(recoveries.cost / recoveries.tried)}"
-        )
+        cost = "" if recoveries.cost is None else f" and {show_cost(recoveries.cost / recoveries.tried)}"
         yield f"Recovery landed {rate}, at {recoveries.rounds / recoveries.tried:.1f} rounds{cost} a task"
     if story.causes:
-        yield "Recurring causes, over all runs: " + ", ".join(
-            f"{c} ({n} tasks)" for c, n in story.causes.items()
-        )
+        yield "Recurring causes, over all runs: " + ", ".join(f"{c} ({n} tasks)" for c, n in story.causes.items())
     if story.criteria:
         met = sum(criterion.met for criterion in story.criteria)
         yield f"The last review found {met} of {len(story.criteria)} acceptance criteria met"
@@ -87,11 +75,7 @@ def last_lines(output: str) -> list[str]:
 
 
 def as_terminal(story: Story) -> str:
-    lines = [
-        styled(f"{story.project}: {headline(story)}", bold=True),
-        *map(plain, facts(story)),
-        "",
-    ]
+    lines = [styled(f"{story.project}: {headline(story)}", bold=True), *map(plain, facts(story)), ""]
     lines.append(styled("Needs you" if story.needs else "Nothing needs you.", bold=True))
     for heading, needs in grouped_needs(story):
         lines.append(styled(f"  {heading}", fg="yellow"))
@@ -100,35 +84,22 @@ def as_terminal(story: Story) -> str:
             indent = " " * (6 if need.task else 4)
             lines.append(indent + one_line(need.text, 600))
             lines += [styled(f"{indent}| {line}", dim=True) for line in last_lines(need.output)]
-            lines += [
-                f"{indent}To {why}: {styled(how, fg='cyan')}" for why, how in need.commands.items()
-            ]
+            lines += [f"{indent}To {why}: {styled(how, fg='cyan')}" for why, how in need.commands.items()]
     rows = [(*COLUMNS, "Task"), *((*cells(row), one_line(row.task, 70)) for row in story.tasks)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    layout = "  ".join(
-        f"{{:{'<' if i < 2 else '>'}{width}}}" for i, width in enumerate(widths[:-1])
-    )
+    layout = "  ".join(f"{{:{'<' if i < 2 else '>'}{width}}}" for i, width in enumerate(widths[:-1]))
     results = {name: styled(name, fg=colour) for name, colour in _COLOURS.items()}
-    table = [
-        f"{layout.format(*row)}  {row[-1]}".replace(row[0], results.get(row[0], row[0]), 1)
-        for row in rows
-    ]
+    table = [f"{layout.format(*row)}  {row[-1]}".replace(row[0], results.get(row[0], row[0]), 1) for row in rows]
     if story.tasks:
         lines += ["", styled(table[0], bold=True), *table[1:]]
     return "\n".join(
-        [
-            *lines,
-            "",
-            styled(f"Run {story.runs[-1]}. `vralphy log --task NAME` has the details.", dim=True),
-        ]
+        [*lines, "", styled(f"Run {story.runs[-1]}. `vralphy log --task NAME` has the details.", dim=True)]
     )
 
 
 def _escape(text: str) -> str:
     """No markup, no link, and nobody is mentioned."""
-    escaped = re.sub(
-        r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", one_line(text, 600)
-    )
+    escaped = re.sub(r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", one_line(text, 600))
     return escaped.replace("@", "@\u200b")
 
 
@@ -148,13 +119,7 @@ def as_markdown(story: Story) -> str:
             task = f"**{_escape(need.task)}**: " if need.task else ""
             lines += [f"- {task}{_escape(need.text)}", *_fenced(last_lines(need.output))]
             lines += _fenced([f"{plain(how)}  # to {why}" for why, how in need.commands.items()])
-    lines += [
-        "",
-        "## Tasks",
-        "",
-        f"| Task | {' | '.join(COLUMNS)} |",
-        "| --- | --- | --- |" + " ---: |" * 5,
-    ]
+    lines += ["", "## Tasks", "", f"| Task | {' | '.join(COLUMNS)} |", "| --- | --- | --- |" + " ---: |" * 5]
     lines += [f"| {_escape(row.task)} | {' | '.join(cells(row))} |" for row in story.tasks]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
 
@@ -163,7 +128,4 @@ def as_pull_request(story: Story) -> str:
     text = as_markdown(story)
     if len(text) <= _LONGEST_MARKDOWN:
         return text
-    return (
-        text[:_LONGEST_MARKDOWN].rpartition("\n")[0]
-        + "\n\nCut short; `vralphy report` has the rest."
-    )
+    return text[:_LONGEST_MARKDOWN].rpartition("\n")[0] + "\n\nCut short; `vralphy report` has the rest."

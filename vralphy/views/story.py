@@ -113,20 +113,14 @@ def tell(journal: Journal, last: RunRecord, project: str) -> Story:
     """The story of a run, with the crashed runs that it picked up after."""
     night = [last, *_crashes_before(journal, last)][::-1]
     code, reason = (last.ended.code, last.ended.reason) if last.ended else (None, "")
-    story = Story(
-        project, [run.id for run in night], last.state, code, reason, night[0].started, last.started
-    )
+    story = Story(project, [run.id for run in night], last.state, code, reason, night[0].started, last.started)
     reader = _Reader(story)
     for run in night:
         reader.read(journal.events(run.id, without=_UNREAD)[0], run)
     reader.finish(last)
-    causes = [
-        (e.about, c) for e in journal.every(ev.Reflected) for c in {c.category for c in e.causes}
-    ]
+    causes = [(e.about, c) for e in journal.every(ev.Reflected) for c in {c.category for c in e.causes}]
     tonight = {category for run, category in causes if run in story.runs}
-    story.causes = {
-        c: n for c, n in Counter(c for _, c in causes).most_common() if n > 1 and c in tonight
-    }
+    story.causes = {c: n for c, n in Counter(c for _, c in causes).most_common() if n > 1 and c in tonight}
     return story
 
 
@@ -239,18 +233,14 @@ class _Reader:
 
     def notice(self, event: ev.Notice) -> None:
         if event.kind in NEEDS:
-            self._needs[event.kind, event.task, event.text] = Need(
-                event.kind, event.task, event.text
-            )
+            self._needs[event.kind, event.task, event.text] = Need(event.kind, event.task, event.text)
 
     def finish(self, last: RunRecord) -> None:
         story = self._story
         story.tasks = list(self._rows.values())
         story.waited = sum(span.end - span.start for span in story.spans if span.kind == "waiting")
         story.recoveries.tried = len(self._diagnoses)
-        story.recoveries.landed = sum(
-            self._rows[task].outcome == "done" for task in self._diagnoses
-        )
+        story.recoveries.landed = sum(self._rows[task].outcome == "done" for task in self._diagnoses)
         needs = [*self._needs.values(), *self._blocked(last)]
         if last.ended:
             story.open, story.blocked = last.ended.open, len(last.ended.blocked)
