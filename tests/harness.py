@@ -23,17 +23,18 @@ GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
 # Call N runs $LOG/N.sh if there is one, else default.sh.
 STAND_IN = r"""#!/bin/sh
 echo "$VRALPHY_PHASE:$VRALPHY_TASK" >> "$LOG/calls"
-N=$(grep -c '' "$LOG/calls")
+N=0; set -C; until N=$((N + 1)); { true > "$LOG/$N.call"; } 2> /dev/null; do :; done; set +C
 cat > "$LOG/$N.prompt"
 env > "$LOG/$N.env"
 printf '%s\n' "$@" > "$LOG/$N.argv"
 mark() {
   TITLE="${2:-$VRALPHY_TASK}" awk -v to="[$1]" \
     '!seen && index($0, ENVIRON["TITLE"]) && sub(/\[ \]/, to) { seen = 1 } 1' \
-    IMPLEMENTATION_PLAN.md > "$LOG/plan" && cat "$LOG/plan" > IMPLEMENTATION_PLAN.md
+    IMPLEMENTATION_PLAN.md > "$LOG/plan$$" && cat "$LOG/plan$$" > IMPLEMENTATION_PLAN.md
 }
 tick() { mark x "$1"; }
 work() { mkdir -p src; echo "${1:-fine}" > "src/$VRALPHY_TASK.txt"; }
+wait_for() { n=0; until [ -f "$LOG/$1" ]; do [ $((n += 1)) -lt 3000 ] || exit 9; sleep 0.02; done; }
 hang() { echo $$ > "$LOG/hanging"; sleep 600; }
 if [ -f "$LOG/$N.sh" ]; then . "$LOG/$N.sh"; else . "$LOG/default.sh"; fi
 """
@@ -122,12 +123,13 @@ class Scratch:
             self.commit("Start")
         return self
 
-    def configure(self, gate=None, limits=None, **top):
+    def configure(self, gate=None, limits=None, threads=None, **top):
         gate = {"test": GATE} | (gate or {})
         tables = {
             "": {"engine": "fake"} | top,
             "[gate]": {key: value for key, value in gate.items() if value is not None},
             "[limits]": limits or {},
+            "[threads]": threads or {},
             "[engines.fake]": {"command": ["stand-in"]},
         }
         lines = [
@@ -266,6 +268,20 @@ class Scratch:
 
     def reachable(self, text):
         return text in self.git("log", "--all", "-p", "--format=")
+
+    def assert_no_threads_left(self, branches=("main",)):
+        assert self.git("worktree", "list").count("\n") == 0
+        assert self.git("branch", "--format=%(refname:short)").split() == sorted(branches)
+        assert not list(self.home.glob(".local/share/vralphy/worktrees/*"))
+        assert not self.git("rev-list", "--merges", "HEAD")
+
+    def by_task(self, default="work; tick", **scripts):
+        """What the stand-in does for each task. A name such as `one_fix` is for that phase alone."""
+        cases = (f"{name.replace('_', ':')}|{name}:*) {text};;" for name, text in scripts.items())
+        self.engine(default=f'case "$VRALPHY_TASK:$VRALPHY_PHASE" in {" ".join(cases)} *) {default};; esac')
+
+    def prompts_with(self, text):
+        return [prompt for number in range(len(self.calls)) if text in (prompt := self.prompt(number + 1))]
 
     def assert_never_red(self, ref="HEAD"):
         assert not self.git("log", "--format=%s", "-SBUG", ref, "--", "src")

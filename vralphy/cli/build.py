@@ -1,75 +1,115 @@
 import shlex
 import sys
+from dataclasses import replace
 from functools import partial
 
-import anyio
 import click
 
-from vralphy.cli.loops import job_for, loop_options, run_loop
-from vralphy.cli.reading import find_project, open_journal
+from vralphy.cli import loops
+from vralphy.cli.loops import MOST_THREADS, job_for, run_loop
+from vralphy.cli.publishing import check_pull_request, open_pull_request
+from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
-from vralphy.errors import Stop
-from vralphy.journal import runs
-from vralphy.journal.events import RunEnded
+from vralphy.errors import Exit
 from vralphy.learning.coach import Learner
 from vralphy.loop.build import build
+from vralphy.loop.conductor import Body
 from vralphy.loop.preview import Preview, preview
-from vralphy.project.layout import Project
-from vralphy.repo import pull_request
+from vralphy.loop.run import Job
 from vralphy.views.output import say, say_json
+
+_WIDTH = click.IntRange(1, MOST_THREADS)
 
 
 @click.command("build")
 @click.argument("n", type=click.IntRange(min=1), required=False)
 @setting("--max-iterations", key="limits.iterations", metavar="N", help="The same as N. [100]")
 @click.option("--dry-run", is_flag=True, help="Show the next task, prompt, argv and gate; run nothing.")
-@click.option("--branch", metavar="NAME", help="Create this branch, and work on it.")
-@click.option("--pr", is_flag=True, help="Push, then open or update a pull request with the report.")
-@loop_options
+@loops.publishing_options
+@click.option("--worktree", is_flag=True, help="Work on a branch in a worktree, and leave your checkout to you.")
+@click.option("--auto-merge", is_flag=True, help="As --worktree, and merge it at the end. Needs earned trust.")
+@click.option("--detach", is_flag=True, help="Go on in the background.")
+@click.option("--parallel", type=_WIDTH, default=1, metavar="N", help="Work on this many tasks at once.")
+@click.option("--best-of", type=_WIDTH, default=1, metavar="N", help="Give each task to this many candidates.")
+@loops.fusion_options
+@loops.loop_options
 @shared_options
 @pass_shared
-def command(shared: Shared, n: int | None, dry_run: bool, branch: str | None, pr: bool, include_dirty: bool) -> None:
+def command(
+    shared: Shared,
+    n: int | None,
+    dry_run: bool,
+    branch: str | None,
+    pr: bool,
+    worktree: bool,
+    auto_merge: bool,
+    detach: bool,
+    parallel: int,
+    best_of: int,
+    strategy: str | None,
+    engines: tuple[str, ...],
+    include_dirty: bool,
+) -> None:
     """Work through the plan, committing only on green. Stop after N steps.
 
     \b
-    Example:
+    Examples:
       vralphy build --until 07:00 --max-cost 20
+      vralphy build --worktree --parallel 4 --detach
     """
-    if n and shared.flags.setdefault("limits.iterations", str(n)) != str(n):
-        raise click.UsageError("N and --max-iterations disagree; give one of them")
-    if pr and shared.flags.setdefault("push", "True") != "True":
-        raise click.UsageError("--pr needs to push; drop --no-push")
+    worktree |= auto_merge
+    misuses = {
+        "N and --max-iterations disagree; give one of them": n
+        and shared.flags.setdefault("limits.iterations", str(n)) != str(n),
+        "--strategy and --engines go with --best-of": (strategy or engines) and best_of == 1,
+        f"--parallel times --best-of may be at most {MOST_THREADS}": parallel * best_of > MOST_THREADS,
+        "--worktree leaves your uncommitted changes to you; drop --include-dirty": worktree and include_dirty,
+        "--pr and --auto-merge are two ways to hand work in; give one of them": pr and auto_merge,
+        "--pr with --worktree needs --branch NAME": pr and worktree and not branch,
+    }
+    for message in filter(misuses.get, misuses):
+        raise click.UsageError(message)
     if dry_run:
         return (say_json if shared.json else _show)(preview(find_project(shared), shared.flags))
-    job = job_for(shared, "build", include_dirty, branch or "")
-    if pr:
-        branch = branch or job.project.git.run("branch", "--show-current")
-        pull_request.check(job.project.git, branch)
-    ended = run_loop(shared, job, partial(build, coach=Learner))
-    if pr and branch and ended.code < 128:
-        _open_pull_request(shared, job.project, branch, ended)
+    job, body = job_for(shared, "build", include_dirty, branch or ""), _body(parallel, best_of, strategy, engines)
+    pr_branch = check_pull_request(shared, job.project, branch) if pr else ""
+    if worktree or detach:
+        sys.exit(_run_apart(shared, job, body, pr_branch, worktree, auto_merge, detach))
+    ended = run_loop(shared, job, body)
+    open_pull_request(shared, job.project, pr_branch, ended)
     sys.exit(ended.code)
 
 
-def _open_pull_request(shared: Shared, project: Project, branch: str, ended: RunEnded) -> None:
-    """The work is safe on its branch, so a failure here leaves the exit code alone."""
-    from vralphy.views.report import as_pull_request, headline
-    from vralphy.views.story import tell
+def _body(parallel: int, best_of: int, strategy: str | None, engines: tuple[str, ...]) -> Body:
+    if parallel == best_of == 1:
+        return partial(build, coach=Learner)
+    from vralphy.threads import fusion
+    from vralphy.threads.parallel import build_in_threads
 
-    with open_journal(project) as journal:
-        story = tell(journal, runs.find(journal, ended.run), project.root.name)
-    url, problem = None, None
-    try:
-        if not story.commits:
-            raise Stop("this run made no commit")
-        title, body = f"{branch}: {headline(story)}", as_pull_request(story)
-        url = anyio.run(pull_request.publish, project.git, branch, title, body)
-    except Stop as stop:
-        problem = str(stop)
-    if shared.json:
-        say_json({"event": "pull_request", "run": ended.run, "url": url, "problem": problem})
-    else:
-        say(f"Pull request: {url}" if url else f"No pull request was opened or updated: {problem}")
+    loops.refuse_in_thread()
+    rules = fusion.Rules(best_of, strategy or fusion.Rules.strategy, engines)
+    return partial(build_in_threads, coach=Learner, width=parallel, rules=rules)
+
+
+def _run_apart(
+    shared: Shared, job: Job, body: Body, pr_branch: str, worktree: bool, auto_merge: bool, detach: bool
+) -> int:
+    from vralphy.cli import apart
+
+    loops.refuse_in_thread()
+    if auto_merge:
+        apart.check_trust(job.project)
+    job = replace(job, type="zero-touch" if auto_merge else "long-running" if detach else "base")
+    shared.detached = detach
+    job = apart.detached(shared, job) if detach else job
+    ended, branch = apart.run_in_worktree(shared, job, body) if worktree else (run_loop(shared, job, body), "")
+    open_pull_request(shared, job.project, pr_branch, ended)
+    merged = auto_merge and branch and ended.code in (Exit.DONE, Exit.BLOCKED)
+    if merged and not (failure := apart.merge_branch(shared, job.project, branch, after_build=True)):
+        return ended.code
+    if branch:
+        apart.announce_branch(shared, ended, branch)
+    return failure if merged else ended.code
 
 
 def _show(next_step: Preview) -> None:

@@ -9,14 +9,18 @@ from dataclasses import replace
 import click
 
 from vralphy.cli.reading import find_project
-from vralphy.cli.shared import F, Shared, setting, stack, verbosity
+from vralphy.cli.shared import F, Shared, comma_list, setting, stack, verbosity
+from vralphy.errors import Stop
 from vralphy.journal.events import Emit, Event, RunEnded
 from vralphy.loop.conductor import Body, conduct
 from vralphy.loop.opening import Dirty
 from vralphy.loop.run import Job
 from vralphy.project.layout import Project
+from vralphy.repo import worktree
 from vralphy.views.lines import LineView
 from vralphy.views.output import say_json
+
+MOST_THREADS = 32
 
 
 def loop_options(function: F) -> F:
@@ -40,23 +44,51 @@ def side_options(function: F) -> F:
     return stack(verbosity, cost)(function)
 
 
+def fusion_options(function: F) -> F:
+    strategies = click.Choice(["best-of-n", "first", "judge"])
+    return stack(
+        click.option("--strategy", type=strategies, help="How the winner is picked. [best-of-n]"),
+        click.option(
+            "--engines", metavar="A,B", multiple=True, callback=comma_list, help="The candidates' engines, in turn."
+        ),
+    )(function)
+
+
+def publishing_options(function: F) -> F:
+    return stack(
+        click.option("--branch", metavar="NAME", help="Create this branch, and work on it."),
+        click.option("--pr", is_flag=True, help="Push, then open or update a pull request with the report."),
+    )(function)
+
+
+def refuse_in_thread() -> None:
+    if thread := os.environ.get("VRALPHY_THREAD"):
+        raise Stop(f"this is thread {thread}, and threads start no threads")
+
+
 def run_loop(shared: Shared, job: Job, body: Body) -> RunEnded:
-    """For `plan` and `build`."""
-    if shared.json:
-        return conduct(replace(job, listener=say_json), body)
+    """For the commands that show their events as they come. The job's own listener hears them last."""
     view = LineView(shared.verbose, shared.quiet)
-    plain_only = os.environ.get("CI") or os.environ.get("TERM") == "dumb" or shared.quiet
-    if sys.stdout.isatty() and not plain_only:
+    plain_only = os.environ.get("CI") or os.environ.get("TERM") == "dumb" or shared.quiet or shared.json
+    if sys.stdout.isatty() and not (plain_only or shared.detached):
         from vralphy.views.live import LiveView  # rich is slow to import
 
         view = LiveView(shared.verbose)
+
+    def listener(event: Event) -> None:
+        if not (shared.json and shared.detached) or isinstance(event, RunEnded):
+            (say_json if shared.json else view)(event)
+        job.listener(event)
+
     with closing(view):
-        return conduct(replace(job, listener=view), body)
+        return conduct(replace(job, listener=listener), body)
 
 
 def job_for(shared: Shared, command: str, include_dirty: bool = False, branch: str = "") -> Job:
     dirty = Dirty.ADOPT if include_dirty else Dirty.REFUSE
-    return Job(find_project(shared), command, shared.flags, lambda _: None, dirty, branch=branch)
+    if (project := find_project(shared)).git.top.is_relative_to(worktree.home()):
+        refuse_in_thread()
+    return Job(project, command, shared.flags, lambda _: None, dirty, branch=branch)
 
 
 def run_once(
@@ -66,13 +98,14 @@ def run_once(
     body: Body,
     earlier: list[Event],
     result: Mapping[str, object] | None = None,
+    dirty: Dirty = Dirty.LEAVE,
 ) -> int:
-    """For the commands that commit nothing. With --json they print one document."""
+    """With --json this prints one document."""
     seen: list[Event] = []
     listener: Emit = seen.append if shared.json else LineView(shared.verbose, shared.quiet)
     for event in earlier:
         listener(event)
-    ended = conduct(Job(project, name, shared.flags, listener, Dirty.LEAVE), body)
+    ended = conduct(Job(project, name, shared.flags, listener, dirty), body)
     if shared.json:
         events = [event for event in seen if not isinstance(event, RunEnded)]
         say_json({"code": ended.code, "reason": ended.reason, **(result or {}), "events": events})

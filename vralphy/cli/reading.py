@@ -21,7 +21,7 @@ def open_journal(project: Project) -> closing[Journal]:
 
 
 def active_run(journal: Journal) -> RunRecord:
-    if (run := next(runs.loops(journal), None)) and run.is_running:
+    if run := runs.running(journal):
         return run
     raise Stop("no run is working in this project")
 

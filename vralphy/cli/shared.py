@@ -11,7 +11,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Shared:
     def __init__(self) -> None:
         self.directory = "."
-        self.json = self.verbose = self.quiet = False
+        self.json = self.verbose = self.quiet = self.detached = False
         self.flags: dict[str, str] = {}  # by config key, as typed
 
 
@@ -72,3 +72,20 @@ def shared_options(function: F) -> F:
         _attribute("-C", "directory", type=folder, metavar="DIR", help="Run as if started in DIR."),
         _attribute("--json", is_flag=True, help="Print JSON: one event per line, or one document."),
     )(function)
+
+
+def comma_list(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    """For an option that may be repeated, or hold several values with commas between."""
+    return tuple(item for value in values for item in map(str.strip, value.split(",")) if item)
+
+
+def duration(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
+    """A bare number is seconds."""
+    from vralphy.units import parse_duration
+
+    try:
+        return (
+            None if value is None else float(value) if value.replace(".", "", 1).isdecimal() else parse_duration(value)
+        )
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None

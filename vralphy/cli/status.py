@@ -6,6 +6,7 @@ from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.files import read_exact
 from vralphy.journal.runs import RunRecord, loops
+from vralphy.journal.threads import side_branches
 from vralphy.project.layout import PLAN
 from vralphy.project.plan import BLOCKED, Plan
 from vralphy.units import show_duration, show_time
@@ -25,24 +26,26 @@ def command(shared: Shared) -> None:
     """
     project = find_project(shared)
     plan = Plan(read_exact(project.root / PLAN)).validate()
-    task, run = plan.next_task(), None
+    task, run, unmerged = plan.next_task(), None, []
     if project.git.state.exists():
         with open_journal(project) as journal:
             run = next(loops(journal), None)
+            unmerged = [side.branch for side in side_branches(journal)]
     if not shared.json:
-        return _show(plan, run)
+        return _show(plan, run, unmerged)
     return say_json(
         {
             "tasks": plan.counts(),
             "planned": bool(plan.tasks),
             "next": task.title if task else None,
             "blocked": [{"id": t.id, "title": t.title, "reason": t.reason} for t in plan.having(BLOCKED)],
+            "unmerged": unmerged,
             "last_run": run,
         }
     )
 
 
-def _show(plan: Plan, run: RunRecord | None) -> None:
+def _show(plan: Plan, run: RunRecord | None, unmerged: list[str]) -> None:
     if plan.tasks:
         task = plan.next_task()
         say("Plan:     " + ", ".join(f"{number} {state}" for state, number in plan.counts().items()))
@@ -52,6 +55,8 @@ def _show(plan: Plan, run: RunRecord | None) -> None:
         say(f"Plan:     {state}; run `vralphy plan`")
     for task in plan.having(BLOCKED):
         say(f"Blocked:  {task.label}" + (f": {task.reason}" if task.reason else ""), fg="yellow")
+    for branch in unmerged:
+        say(f"Unmerged: {branch}, which the counts above leave out; see `vralphy threads merge`", fg="yellow")
     if not run:
         return say("Last run: none")
     say(f"Last run: {run.command}, started {show_time(run.started)}, {run.state}")

@@ -34,8 +34,9 @@ class Traits:
     install: str = ""
     login: str = ""
     billed_keys: tuple[str, ...] = ()  # variables that are used in place of a subscription
-    skills_dir: str = ".agents/skills"
-    agents_dir: str = ".agents"
+    denies_tools: bool = False
+    skills_dirs: tuple[str, ...] = (".agents/skills",)  # the project's own folder first
+    agents_dirs: tuple[str, ...] = (".agents",)
     confinement: str = "nothing is confined"
 
 
@@ -134,6 +135,9 @@ class CliEngine:
     async def hidden_usage(self, reader: Any, options: ExecuteOptions) -> Usage | None:
         """What the call used beyond what its stream showed."""
         return None
+
+    async def warm_up(self, env: Mapping[str, str]) -> None:
+        """Do what must be done once before calls run side by side."""
 
     def supports_interactive(self) -> bool:
         return True

@@ -19,6 +19,7 @@ _ERRORS = {
 }
 _ENDINGS = {"prompt_too_long": FailureKind.CONTEXT, "budget_exhausted": FailureKind.BUDGET}
 _WEB_TOOLS = "WebFetch,WebSearch"
+_TOOLS = {"bash": "Bash", "edit": "Edit,Write,NotebookEdit", "web": _WEB_TOOLS}
 _USUAL_RETRIES = 10
 
 
@@ -107,8 +108,9 @@ class Claude(CliEngine):
         install="npm install -g @anthropic-ai/claude-code",
         login="claude auth login",
         billed_keys=("ANTHROPIC_API_KEY",),
-        skills_dir=".claude/skills",
-        agents_dir=".claude/agents",
+        denies_tools=True,
+        skills_dirs=(".claude/skills", "~/.claude/skills"),
+        agents_dirs=(".claude/agents", "~/.claude/agents"),
         confinement="claude's file tools write only in the project, but its shell is not confined",
     )
 
@@ -119,6 +121,8 @@ class Claude(CliEngine):
         flags = ["-p", "--output-format", "stream-json", "--verbose", *model]
         if options.max_cost is not None:
             flags += ["--max-budget-usd", f"{max(options.max_cost, 0.0001):.4f}"]
+        if options.denied:
+            flags += ["--disallowedTools", ",".join(_TOOLS[kind] for kind in sorted(options.denied))]
         if options.mode == "read":
             mode = ["dontAsk", "--strict-mcp-config", "--tools", "Read,Grep,Glob"]
             if options.web:

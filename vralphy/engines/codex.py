@@ -102,7 +102,8 @@ class Codex(CliEngine):
         install="npm install -g @openai/codex",
         login="codex login",
         billed_keys=("CODEX_API_KEY",),
-        agents_dir=".codex/agents",
+        skills_dirs=(".agents/skills", ".codex/skills", "~/.agents/skills", "~/.codex/skills"),
+        agents_dirs=(".codex/agents", "~/.codex/agents"),
         confinement="codex's own sandbox lets it write only in the project and the temp folder",
     )
 

@@ -16,6 +16,7 @@ from vralphy.process import supervisor
 _CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _READER = "vralphy-read"  # its own `plan` agent can write through the shell
 _READ_ONLY = {"*": "deny", "read": "allow", "glob": "allow", "grep": "allow"}
+_TOOLS = {"bash": ("bash",), "edit": ("edit",), "web": ("webfetch", "websearch")}
 _NAMES = {"ProviderAuthError": FailureKind.AUTH, "ContextOverflowError": FailureKind.CONTEXT}
 _STATUSES = {
     401: FailureKind.AUTH,
@@ -111,8 +112,12 @@ class OpenCode(CliEngine):
         install="npm install -g --allow-scripts=opencode-ai opencode-ai (it also needs rg)",
         login="opencode auth login",
         billed_keys=("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
-        skills_dir=".opencode/skills",
-        agents_dir=".opencode/agents",
+        denies_tools=True,
+        skills_dirs=(
+            *(".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills"),
+            *("~/.config/opencode/skills", "~/.claude/skills", "~/.agents/skills"),
+        ),
+        agents_dirs=(".opencode/agents", ".opencode/agent", "~/.config/opencode/agents"),
         confinement="opencode's file tools stay in project and temp, but its shell is not confined",
     )
 
@@ -145,6 +150,8 @@ class OpenCode(CliEngine):
         if options.confine and isinstance(config.setdefault("permission", {}), dict):
             temporary = {f"{folder}/*": "allow" for folder in ("/tmp", tempfile.gettempdir())}
             config["permission"]["external_directory"] = {"*": "deny", **temporary}
+        if options.denied and isinstance(config.setdefault("permission", {}), dict):
+            config["permission"] |= {tool: "deny" for kind in options.denied for tool in _TOOLS[kind]}
         return {_CONFIG_VARIABLE: json.dumps(config)}
 
     def reader(self) -> Reader:
@@ -159,6 +166,11 @@ class OpenCode(CliEngine):
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         ok, output = await self.probe(env, "auth", "list")
         return bool(re.search(r"\b[1-9]\d* (credential|environment variable)", output)) if ok else None
+
+    async def warm_up(self, env: Mapping[str, str]) -> None:
+        """Two first runs would both create its database, and one would fail."""
+        if not any(self.state_paths(env)[0].glob("*.db")):
+            await self.probe(env, "session", "list")
 
     async def hidden_usage(self, reader: OpenCodeReader, options: ExecuteOptions) -> Usage | None:
         """Subagents are missing from the stream; each one's export opens with its totals."""

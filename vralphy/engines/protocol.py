@@ -16,6 +16,7 @@ class ExecuteOptions:
     model: str | None = None
     executor: str | None = None  # the model for subagents
     web: bool = False  # a read-only call may search and fetch
+    denied: frozenset[str] = frozenset()  # kinds of tool to withhold: "bash", "edit", "web"
     opening: str = ""  # the first message of an interactive session
     timeout: float = 3600
     idle: float = 900

@@ -14,6 +14,7 @@ from vralphy.project.config import Config
 
 GROUP = "vralphy.engines"
 BUILT_IN: dict[str, type[CliEngine]] = {"claude": Claude, "opencode": OpenCode, "codex": Codex}
+BUILT_IN_TRAITS = [(name, engine.traits) for name, engine in BUILT_IN.items()]
 
 
 def names(config: Config) -> list[str]:

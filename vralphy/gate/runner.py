@@ -3,7 +3,10 @@
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+
+import anyio
 
 from vralphy.gate.counts import JUNIT_PLACES, CountReader, Counts, read_junit
 from vralphy.gate.excerpt import Excerpt
@@ -13,11 +16,11 @@ from vralphy.process.capture import Lines
 from vralphy.process.supervisor import Command, Ending, supervise
 from vralphy.project.config import GateConfig
 from vralphy.project.layout import Project
-from vralphy.repo.git import environment
 from vralphy.text import one_line
 from vralphy.units import show_duration
 
 _NOT_FOUND = re.compile(r".*(not found|No such file|Permission denied|cannot execute).*")
+_MISSING = re.compile(r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^'.][^']*)'")
 _CANNOT_START = re.compile(
     r"^\S*python[\d.]*: (No module named|can't open file) .*|^npm (error|ERR!) Missing script.*"
     r"|^make: \*\*\* No rule to make target '[^']*'\.  Stop.*|^error: Failed to spawn.*"
@@ -41,6 +44,11 @@ class Outcome:
     timed_out: bool
 
     @property
+    def missing(self) -> set[str]:
+        """The packages that its output says are not installed."""
+        return {name for match in _MISSING.findall(self.output) for name in match if name}
+
+    @property
     def summary(self) -> str:
         return f"`{one_line(self.command)}` failed ({self.status})"
 
@@ -52,9 +60,14 @@ class GateRunner:
     wrapper: Callable[[], Sequence[str]]
     transcripts: Transcripts
     emit: Emit
+    slots: anyio.Semaphore | None = None  # shared by a run's threads
 
     async def run(self, name: str, command: str) -> Outcome:
         """Run one command, and again while it is red and `retries` allows."""
+        async with self.slots or nullcontext():
+            return await self._with_retries(name, command)
+
+    async def _with_retries(self, name: str, command: str) -> Outcome:
         outcome = await self._once(name, command)
         for retry in range(self.config.retries):
             if outcome.green or outcome.obstacle:
@@ -80,7 +93,7 @@ class GateRunner:
 
         root, transcript = self.project.root, self.transcripts.name(f"{name}.log")
         argv = ["/bin/sh", "-c", command]
-        spec = Command(argv, root, environment(), self.config.timeout, wrapper=self.wrapper())
+        spec = Command(argv, root, self.project.git.user_env, self.config.timeout, wrapper=self.wrapper())
         with self.transcripts.open(transcript) as record:
             async with supervise(spec) as process:
                 async for _, block in process.output():

@@ -13,12 +13,14 @@ class Event(Struct, tag_field="event", kw_only=True):
     run: str = ""
     time: float = 0.0
     task: str = ""  # its label: id and title
+    thread: str = ""  # the id of a parallel or fusion thread
 
 
 class RunStarted(Event, tag="run_started"):
     command: str
     pid: int
     born: int = 0  # of that process, in seconds after boot
+    type: str = "base"  # of the run as a thread; or long-running, zero-touch
 
 
 class Ready(Event, tag="ready"):
@@ -96,6 +98,8 @@ class Committed(Event, tag="committed"):
     files: int = 0
     added: int = 0
     removed: int = 0
+    created: list[str] = []  # the first of its paths
+    changed: list[str] = []
 
 
 class Pushed(Event, tag="pushed"):
@@ -107,7 +111,7 @@ class Pushed(Event, tag="pushed"):
 class TaskEnded(Event, tag="task_ended"):
     """`blocked` is the engine's word that a person is needed; `parked` is vralphy giving up."""
 
-    outcome: Literal["done", "progress", "blocked", "parked", "withdrawn"]
+    outcome: Literal["done", "progress", "blocked", "parked", "withdrawn", "answered"]
     attempts: int = 0
     reason: str = ""
     saved: int | None = None
@@ -173,6 +177,43 @@ class Criterion(Struct):
 
 class Reviewed(Event, tag="reviewed"):
     criteria: list[Criterion]
+
+
+class ThreadStarted(Event, tag="thread_started"):
+    type: str  # parallel or fusion
+    engine: str
+
+
+class ThreadReady(Event, tag="thread_ready"):
+    """It has its worktree."""
+
+    worktree: str
+
+
+class ThreadEnded(Event, tag="thread_ended"):
+    state: Literal["completed", "failed", "killed"]
+    reason: str = ""
+    saved: int | None = None
+    created: list[str] = []
+    changed: list[str] = []
+
+
+class Score(Struct):
+    thread: str
+    engine: str
+    green: bool
+    attempts: int = 0
+    lines: int = 0
+    passes: int = 0  # of the rivals' tests
+    of: int = 0
+    saved: int | None = None
+    won: bool = False
+
+
+class Scored(Event, tag="scored"):
+    strategy: str
+    scores: list[Score]  # the best first
+    reason: str = ""  # the judge's
 
 
 class RunEnded(Event, tag="run_ended"):

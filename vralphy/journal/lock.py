@@ -34,6 +34,18 @@ def _take(fd: int, patience: float) -> bool:
 
 
 @contextmanager
+def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
+    with ExitStack() as resources:
+        lock = _open(file, resources)
+        if not _take(lock, 0.1):
+            first = os.read(lock, 500).decode(errors="replace") or "another vralphy"
+            raise Stop(f"{first} is already working {where}; wait for it or stop it")
+        os.ftruncate(lock, 0)
+        os.write(lock, f"{holder} (pid {os.getpid()})".encode())
+        yield
+
+
+@contextmanager
 def lock_tree(folder: Path, holder: str) -> Iterator[float]:
     """Hold the work tree, and give the last moment at which the previous holder could write.
 
@@ -41,13 +53,7 @@ def lock_tree(folder: Path, holder: str) -> Iterator[float]:
     `heartbeat` is held by the keeper too, so after a crash the next run waits for the engine's end.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as resources:
-        lock = _open(folder / "lock", resources)
-        if not _take(lock, 0.1):
-            first = os.read(lock, 500).decode(errors="replace") or "another vralphy"
-            raise Stop(f"{first} is already working in this tree; wait for it or stop it")
-        os.ftruncate(lock, 0)
-        os.write(lock, f"{holder} (pid {os.getpid()})".encode())
+    with exclusive(folder / "lock", holder, "in this tree"), ExitStack() as resources:
         heartbeat = _open(folder / "heartbeat", resources)
         if not _take(heartbeat, _CLEAN_UP_WAIT):
             raise Stop("the processes of an earlier run in this tree are still ending; try again")

@@ -10,7 +10,7 @@ from vralphy.errors import Stop
 from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
 
-LOOPS = ("plan", "build")
+LOOPS = ("plan", "build", "fuse", "run")
 State = Literal["alive", "waiting", "paused", "finished", "crashed"]
 Request = Literal["stop", "stop_now", "pause"]
 _MILESTONES = ev.TaskStarted, ev.CallStarted, ev.GateStarted, ev.Waiting, ev.Paused, ev.Resumed
@@ -56,9 +56,15 @@ def record(journal: Journal, run: str) -> RunRecord | None:
 
 
 def loops(journal: Journal) -> Iterator[RunRecord]:
-    """The runs of `plan` and `build`, newest first."""
+    """The runs that work through steps, newest first."""
     found = (record(journal, run) for run in journal.runs())
     return (run for run in found if run and run.command in LOOPS)
+
+
+def running(journal: Journal) -> RunRecord | None:
+    """The newest run of any command that is still going."""
+    found = (record(journal, run) for run in journal.runs())
+    return next((run for run in found if run and run.is_running), None)
 
 
 def find(journal: Journal, name: str | None, *, refusals: bool = False) -> RunRecord:

@@ -43,7 +43,7 @@ class Journal:
 
     def __init__(self, folder: Path, project: str) -> None:
         self.path = folder / "journal.sqlite"
-        self._project = project
+        self.project = project
         folder.mkdir(mode=0o700, exist_ok=True)
         with self._errors():
             self._db = sqlite3.connect(self.path, timeout=10, isolation_level=None)
@@ -78,8 +78,14 @@ class Journal:
         with self._errors():
             return self._db.execute(sql, values).fetchall()
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._db:
+            self._query("BEGIN IMMEDIATE")
+            yield
+
     def begin(self, run: str) -> None:
-        self._query("INSERT INTO runs VALUES (?, ?)", run, self._project)
+        self._query("INSERT INTO runs VALUES (?, ?)", run, self.project)
 
     def append(self, event: Event) -> None:
         sql = "INSERT INTO events (run, event, data) VALUES (?, ?, ?)"
@@ -90,7 +96,7 @@ class Journal:
     def runs(self) -> list[str]:
         """Run ids, newest first."""
         sql = "SELECT id FROM runs WHERE project = ? ORDER BY rowid DESC"
-        return [row[0] for row in self._query(sql, self._project)]
+        return [row[0] for row in self._query(sql, self.project)]
 
     def events(self, run: str, after: int = 0, without: tuple[type[Event], ...] = ()) -> tuple[list[Event], int]:
         """A run's events past a position, and the position after them."""
@@ -107,7 +113,7 @@ class Journal:
         """This project's events of one kind, over all runs, oldest first."""
         ours = "run IN (SELECT id FROM runs WHERE project = ?)"
         sql = f"SELECT data FROM events INDEXED BY events_by_kind WHERE {ours} AND event = ? ORDER BY id"
-        rows = self._query(sql, self._project, kind.__struct_config__.tag)
+        rows = self._query(sql, self.project, kind.__struct_config__.tag)
         return cast(list[E], self._decode(row[0] for row in rows))
 
     def last(self, run: str, *kinds: type[E]) -> E | None:
@@ -123,14 +129,14 @@ class Journal:
             raise BadFile(self.path, None, f"{error}; did a newer vralphy write it?") from None
 
     def leave_message(self, text: str) -> None:
-        self._query("INSERT INTO messages (project, text) VALUES (?, ?)", self._project, text)
+        self._query("INSERT INTO messages (project, text) VALUES (?, ?)", self.project, text)
 
     def messages(self) -> dict[int, str]:
         sql = "SELECT id, text FROM messages WHERE project = ? ORDER BY id"
-        return dict(self._query(sql, self._project))
+        return dict(self._query(sql, self.project))
 
     def drop_messages(self, up_to: int) -> None:
-        self._query("DELETE FROM messages WHERE project = ? AND id <= ?", self._project, up_to)
+        self._query("DELETE FROM messages WHERE project = ? AND id <= ?", self.project, up_to)
 
     def get(self, key: str, kind: type[T]) -> T | None:
         rows = self._query("SELECT data FROM state WHERE key = ?", key)
@@ -146,9 +152,9 @@ class Journal:
     def forget(self) -> None:
         """Drop this project's runs."""
         ours = "SELECT id FROM runs WHERE project = ?"
-        self._query(f"DELETE FROM events WHERE run IN ({ours})", self._project)
-        self._query("DELETE FROM runs WHERE project = ?", self._project)
-        self._query("DELETE FROM messages WHERE project = ?", self._project)
+        self._query(f"DELETE FROM events WHERE run IN ({ours})", self.project)
+        self._query("DELETE FROM runs WHERE project = ?", self.project)
+        self._query("DELETE FROM messages WHERE project = ?", self.project)
         self._query("VACUUM")
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from vralphy.learning.relevance import Index
 from vralphy.learning.research import Inquiry, research
 from vralphy.loop.belongings import signature
 from vralphy.loop.build import Coach
-from vralphy.loop.landing import file_problems, land_notes
+from vralphy.loop.landing import carry_notes, land_notes
 from vralphy.loop.run import Run
 from vralphy.loop.step import Assignment
 from vralphy.project.layout import PLAYBOOK
@@ -24,7 +24,8 @@ class Learner(Coach):
         super().__init__(run)
         self._index, self._indexed = Index([]), object()
         self._refresh_index()  # a broken playbook is an error before any call
-        self._position = self._reviews = self._done_when_reviewed = 0
+        self._positions: dict[str, int] = {}  # in the journal, at each task's start
+        self._reviews = self._done_when_reviewed = 0
         self._researched: set[str] = set()
 
     def _refresh_index(self) -> None:
@@ -36,7 +37,7 @@ class Learner(Coach):
 
     async def before_task(self, assignment: Assignment) -> str:
         run, advice = self.run, ""
-        self._position = run.recorder.journal.position()
+        self._positions[run.recorder.task] = run.recorder.journal.position()
         for topic in assignment.task.values("research")[:3]:
             advice += await self._note_on(topic, assignment.task.title)
         try:
@@ -56,7 +57,7 @@ class Learner(Coach):
         if wanted and not file.exists() and inquiry.path not in self._researched:
             self._researched.add(inquiry.path)
             if await research(run, inquiry, title):
-                self._carry_notes()
+                carry_notes(run)
             else:
                 run.recorder.notice("side", f"research on {topic} gave no usable answer; going on without")
         note = clip(read_text(file), _LONGEST_NOTE)
@@ -66,20 +67,13 @@ class Learner(Coach):
         run, recorder = self.run, self.run.recorder
         if run.config.side.reflect is None or run.steering.request == "stop":
             return
-        events = [e for e in recorder.journal.events(recorder.run, self._position)[0] if e.task]
+        since = recorder.journal.events(recorder.run, self._positions.pop(recorder.task, 0))[0]
+        events = [event for event in since if event.task == recorder.task]
         try:
             if reflection.had_trouble(events) and await reflection.reflect(run, events):
-                self._carry_notes()
+                carry_notes(run)
         except BadFile as error:
             recorder.notice("side", f"no lesson was kept: {error}")
-
-    def _carry_notes(self) -> None:
-        """They go with the next green commit, and are no task's work."""
-        workspace = self.run.workspace
-        look = workspace.look()
-        if not (look.code or file_problems(self.run, look)):
-            workspace.carry(workspace.stage(look))
-            self.run.checkpoint(work=[])
 
     async def before_exit(self) -> bool:
         run, done = self.run, self.run.recorder.tally["done"]

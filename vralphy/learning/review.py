@@ -1,6 +1,5 @@
 """Fresh, read-only eyes on the work: against the specs, or for one concern each."""
 
-import math
 import os
 from functools import partial
 from typing import Annotated, Literal
@@ -103,13 +102,13 @@ async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[
     """One call per `concern` or `concern@engine`, all at once. Also gives those with no answer."""
     answers: dict[str, _Findings | None] = {}
     stops: list[Stop] = []
-    share = (run.budget.cost_left or math.inf) / len(reviewers)
+    run.budget.width = len(reviewers)
 
     async def consult(reviewer: str) -> None:
         concern, _, engine = reviewer.partition("@")
         prompt = partial(run.briefing.general, "reviewer.md", gate=[], concern=concern, diff=diff)
         try:
-            request = Request("review", prompt, max_cost=share)
+            request = Request("review", prompt)
             answers[reviewer] = await ask(run, request, _Findings, engine or run.config.side.review)
         except Stop as stop:
             stops.append(stop)

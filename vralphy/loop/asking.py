@@ -23,6 +23,18 @@ async def ask(run: Run, request: Request, shape: type[T], engine: str | None, *,
 
     Unless the answer is `needed`, a spent budget or an unusable engine is also just no answer.
     """
+    roster = run.other(engine) if engine else None
+    try:
+        reply = await read_only_call(run, replace(request, optional=not needed, roster=roster))
+    except Stop as stop:
+        if needed or stop.code not in (Exit.LIMIT, Exit.NO_ENGINE):
+            raise
+        run.recorder.notice("side", f"no {request.phase} call: {stop}")
+        reply = Reply("")
+    return json_in(reply.text, shape)
+
+
+async def read_only_call(run: Run, request: Request) -> Reply:
     workspace = run.workspace
     before = workspace.look()
     staged = workspace.stage(before) if before.work else workspace.floor()
@@ -32,14 +44,10 @@ async def ask(run: Run, request: Request, shape: type[T], engine: str | None, *,
         workspace.undo_since(staged, before, "written during a read-only call")
         return Progress.NONE
 
-    roster = run.other(engine) if engine else None
     try:
-        request = replace(request, read_only=True, optional=not needed, roster=roster)
-        reply = await run.caller.call(request, settle)
-    except Stop as stop:
-        if needed or stop.code not in (Exit.LIMIT, Exit.NO_ENGINE):
-            raise
-        run.recorder.notice("side", f"no {request.phase} call: {stop}")
-        reply = Reply("")
+        reply = await run.caller.call(replace(request, read_only=True), settle)
+    except Stop:
+        run.checkpoint(work=None if run.in_step else [])
+        raise
     run.checkpoint(work=None if run.in_step else [])
-    return json_in(reply.text, shape)
+    return reply

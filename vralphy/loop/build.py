@@ -3,16 +3,19 @@
 from collections import Counter
 from dataclasses import replace
 
-from vralphy.errors import Exit, Stop
+from vralphy.engines import agents
+from vralphy.engines.registry import BUILT_IN_TRAITS
+from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import read_exact
 from vralphy.journal.events import TaskEnded, TaskStarted
 from vralphy.loop import planning
-from vralphy.loop.gatekeeper import Verdict, why_not
-from vralphy.loop.landing import Red, land_notes, publish
+from vralphy.loop.landing import check_gate_starts, gate_as_it_stands, land_notes, publish
+from vralphy.loop.proposal import Red
+from vralphy.loop.roster import Seat
 from vralphy.loop.run import Run
 from vralphy.loop.step import Assignment, Outcome, Step
-from vralphy.project.layout import CONFIG, PLAN, PLAYBOOK
-from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
+from vralphy.project.layout import CONFIG, PLAN, PLAYBOOK, Project
+from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
 from vralphy.text import count, one_line
 
 MOST_PROGRESS_STEPS = 5
@@ -43,14 +46,22 @@ class Coach:
 
 async def build(run: Run, coach: type[Coach] = Coach) -> str:
     """`vralphy build`."""
-    return await _Build(run, coach(run)).loop()
+    return await Build(run, coach(run)).loop()
 
 
-def assignment_for(plan: Plan, task: Task) -> Assignment:
-    return Assignment(task, plan.source(task), tuple(task.checks), task.may_change_tests)
+def assignment_for(project: Project, seats: list[Seat], plan: Plan, task: Task) -> Assignment:
+    """Raises BadFile if the task names an agent that there is not."""
+    agent = None
+    for name in task.words("agent")[:1]:
+        engines = [(seat.name, seat.traits) for seat in seats] + BUILT_IN_TRAITS
+        if not (agent := agents.find((project.home or project).root, name, engines)):
+            raise BadFile(PLAN, plan.line_of(task, "agent"), f"there is no agent {name}; see `vralphy agents list`")
+    return Assignment(task, plan.source(task), tuple(task.checks), task.may_change_tests, agent=agent)
 
 
-class _Build:
+class Build:
+    START_NOTICE = "until the run ends, edits in this tree count as the engine's; --worktree leaves it to you"
+
     def __init__(self, run: Run, coach: Coach) -> None:
         self._run, self._recorder, self._coach = run, run.recorder, coach
         self._iterations = self._parked_in_a_row = 0
@@ -65,11 +76,11 @@ class _Build:
             run.steering.drop_heard()
             if run.steering.request == "pause":
                 await run.pause()
-            verdict = await self._gate_as_it_stands()
+            await gate_as_it_stands(run)
             plan = run.plans.accept(run.plans.review().plan)
-            if verdict.red:
-                await self._repair(Red(verdict.red.summary, verdict.red.output))
-            elif task := plan.next_task():
+            if await self._mend():
+                continue
+            if task := plan.next_task():
                 await self._work_on(plan, task)
             elif plan.having(BLOCKED) or not await self._coach.before_exit():
                 return await self._finish(plan)
@@ -79,14 +90,19 @@ class _Build:
         plan = Plan(read_exact(run.project.root / PLAN)).validate()
         if not plan.tasks:
             planning.check_material(run)
+        for task in plan.having(OPEN):
+            if task.values("agent"):
+                assignment_for(run.project, run.roster.seats, plan, task)
         await run.open()
-        text = "until the run ends, edits in this tree count as the engine's; to work alongside it, "
-        self._recorder.notice("start", text + "start it in a `git worktree` of its own")
+        run.checkpoints.drop_unfinished(
+            {t.label for t in plan.tasks} - {t.label for t in plan.tasks if t.state != DONE}
+        )
+        if not run.project.home:
+            self._recorder.notice("start", self.START_NOTICE)
         if not run.gate.commands:
             await planning.establish_gate(run)
-        verdict = await self._gate_as_it_stands()
-        if verdict.red and verdict.red.obstacle:
-            raise Stop(f"{why_not(verdict.red)}; install what it needs, or correct [gate] in {CONFIG}")
+        verdict = await gate_as_it_stands(run)
+        check_gate_starts(run, verdict)
         if not verdict.red and run.gate.commands and not verdict.counts:
             text = "no test count can be read from the gate, so only the file check guards the suite"
             self._recorder.notice("suite", text)
@@ -98,63 +114,69 @@ class _Build:
         await planning.write_plan(run, planning.DEFAULT_PASSES)
         await land_notes(run, "Update the plan")
 
-    async def _gate_as_it_stands(self) -> Verdict:
-        """Known already, except at the start and after a person's commit."""
-        gate, workspace = self._run.gate, self._run.workspace
-        runs = gate.runs
-        verdict = await gate.judge(workspace.state.code)
-        if gate.runs > runs:
-            workspace.sweep(workspace.floor())
-            self._run.checkpoint(work=[])
-        gate.set_baseline(verdict)
-        workspace.branch.tests_moved = False
-        return verdict
+    async def _mend(self) -> bool:
+        """Repair the gate if it is red. True if it was."""
+        if not (red := (await gate_as_it_stands(self._run)).red):
+            return False
+        task = Task(_REPAIR, title=_REPAIR)
+        with self._recorder.about(task.label):
+            assignment = Assignment(task, _REPAIR_TEXT, repairs=Red(red.summary, red.output), in_plan=False)
+            outcome = await Step(self._run, await self._begin(assignment)).take()
+            await publish(self._run)
+            await self._coach.after_task()
+        if outcome != "done":
+            raise Stop(f"the gate is red, and the engine could not repair it: {red.summary}", Exit.BLOCKED)
+        return True
 
-    async def _step(self, assignment: Assignment) -> Outcome:
+    async def _work_on(self, plan: Plan, task: Task) -> None:
+        self._run.plans.accept(plan, task)
+        self._recorder.task = task.label
+        assignment = await self._begin(self._assign(plan, task))
+        await self._after(task, await Step(self._run, assignment).take())
+
+    def _assign(self, plan: Plan, task: Task) -> Assignment:
+        if self._parked_in_a_row >= MOST_PARKED_IN_A_ROW:
+            raise Stop(f"{MOST_PARKED_IN_A_ROW} tasks in a row were set aside", Exit.LIMIT)
+        try:
+            return assignment_for(self._run.project, self._run.roster.seats, plan, task)
+        except BadFile as error:  # the plan passed at the start, so this line is an engine's
+            self._recorder.notice("agent", f"going on without the agent: {error}")
+            return Assignment(task, plan.source(task), tuple(task.checks), task.may_change_tests)
+
+    async def _begin(self, assignment: Assignment) -> Assignment:
         limit = self._run.config.limits.iterations
         if self._iterations >= limit:
             raise Stop(f"reached the limit of {count(limit, 'iteration')}", Exit.LIMIT)
         self._run.steering.check(at_rest=True)
         self._run.caller.check_limits()
         self._iterations += 1
-        self._recorder.task = assignment.task.label
         self._recorder.emit(TaskStarted(self._iterations))
-        advice = await self._coach.before_task(assignment)
-        outcome = await Step(self._run, replace(assignment, advice=advice)).take()
+        return replace(assignment, advice=await self._coach.before_task(assignment))
+
+    async def _after(self, task: Task, outcome: Outcome) -> None:
         await publish(self._run)
         await self._coach.after_task()
-        return outcome
-
-    async def _repair(self, red: Red) -> None:
-        task = Task(_REPAIR, title=_REPAIR)
-        if await self._step(Assignment(task, _REPAIR_TEXT, repairs=red)) != "done":
-            raise Stop(f"the gate is red, and the engine could not repair it: {red.reason}", Exit.BLOCKED)
-
-    async def _work_on(self, plan: Plan, task: Task) -> None:
-        if self._parked_in_a_row >= MOST_PARKED_IN_A_ROW:
-            cause = f"{MOST_PARKED_IN_A_ROW} tasks in a row were set aside"
-            raise Stop(cause, Exit.LIMIT)
-        self._run.plans.accept(plan, task)
-        outcome = await self._step(assignment_for(plan, task))
         if outcome != "blocked":
             self._parked_in_a_row = self._parked_in_a_row + 1 if outcome == "parked" else 0
         name = task.id or task.label
         self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
         if self._progress_steps[name] >= MOST_PROGRESS_STEPS:
-            await self._give_up_on(task)
+            reason = f"still open after {MOST_PROGRESS_STEPS} steps; split it"
+            self._parked_in_a_row += await self._set_aside(task, reason)
 
-    async def _give_up_on(self, task: Task) -> None:
+    async def _set_aside(self, task: Task, reason: str, saved: int | None = None) -> bool:
+        """Block a task between steps. False if it is not open any more."""
         plans = self._run.plans
         plan = plans.review().plan
         same = (t for t in plan.having(OPEN) if (t.id or t.label) == (task.id or task.label))
         if not (own := next(same, None)):
-            return
-        reason, index = (f"still open after {MOST_PROGRESS_STEPS} steps; split it", plan.tasks.index(own))
-        plan = plan.with_field(own, "blocked", reason)
+            return False
+        reason += f"; `vralphy restore {saved}` brings its work back" if saved else ""
+        index, plan = plan.tasks.index(own), plan.with_field(own, "blocked", reason)
         plans.write(plans.accept(plan.with_state(plan.tasks[index], BLOCKED)))
-        self._recorder.emit(TaskEnded("parked", reason=reason))
-        self._parked_in_a_row += 1
+        self._recorder.emit(TaskEnded("parked", reason=reason, saved=saved))
         await land_notes(self._run, one_line(f"Set aside task: {task.title}", 72))
+        return True
 
     async def _finish(self, plan: Plan) -> str:
         run = self._run

@@ -11,12 +11,13 @@ from functools import cached_property
 
 import anyio
 
+from vralphy.engines.agents import TIERS, Agent
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Activity, CallEnded, CallStarted
 from vralphy.journal.transcripts import Transcripts
 from vralphy.loop.briefing import questions_in
-from vralphy.loop.budget import Budget
+from vralphy.loop.budget import Budget, Spending
 from vralphy.loop.clock import Clock
 from vralphy.loop.confinement import Confinement
 from vralphy.loop.policy import Move, Situation, decide
@@ -29,7 +30,7 @@ from vralphy.text import clip, one_line
 
 LEAST_FREE_BYTES = 20_000_000
 _OVERRUN = 120.0  # for an engine from another package that ignores its timeout
-_STEERED = ("plan", "build", "fix", "recover")
+_STEERED = ("plan", "build", "fix", "recover", "session")
 UNFINISHED = (
     "An earlier call did not finish this task. Its unfinished work is in the work tree: see "
     "`git status` and `git diff HEAD`, and carry on from there."
@@ -58,6 +59,8 @@ class Request:
     optional: bool = False  # its failure says nothing about the engine's fitness for tasks
     roster: Roster | None = None  # in place of the run's own engines
     web: bool = False
+    agent: Agent | None = None
+    owns_errors: bool = False  # an error exit is the task's failure, and is not tried again
     timeout: float = math.inf
     max_cost: float = math.inf
 
@@ -86,7 +89,8 @@ class Caller:
 
     @cached_property
     def _environment(self) -> dict[str, str]:
-        return engine_environment(self.project.git)
+        thread = {"VRALPHY_THREAD": self.recorder.thread} if self.recorder.thread else {}
+        return engine_environment(self.project.git) | thread
 
     def check_limits(self) -> None:
         if self.clock.now() >= self.budget.deadline:
@@ -103,17 +107,22 @@ class Caller:
         while True:
             self.check_limits()
             seat = await roster.next()
+            setbacks = seat.setbacks
             reply = await self._call_once(seat, request)
             progress, failure = settle(), reply.failure
             kind = failure.kind if failure else None
             if request.optional and kind not in (FailureKind.RATE_LIMIT, FailureKind.SERVER):
                 return reply
-            seat.failures[kind] += 1
+            if request.owns_errors and kind in (FailureKind.START, FailureKind.OTHER):
+                return reply
+            # Calls that ran side by side met the same trouble, and it counts once.
+            is_news = setbacks == seat.setbacks
+            seat.failures[kind] += is_news
             changed = progress is not Progress.NONE
             action = decide(
                 Situation(
                     failure,
-                    seat.failures[kind],
+                    max(seat.failures[kind], 1),
                     changed,
                     roster.has_fallback(seat),
                     self.clock.now(),
@@ -121,8 +130,9 @@ class Caller:
                     random.random(),
                 )
             )
-            roster.apply(seat, failure, action)
-            if not kind or (changed and kind in (FailureKind.START, FailureKind.OTHER)):
+            if is_news or action.move is Move.DROP:
+                roster.apply(seat, failure, action)
+            if is_news and (not kind or (changed and kind in (FailureKind.START, FailureKind.OTHER))):
                 seat.failures.clear()
             if failure and action.move is Move.HALT and not self._into_reserve(seat, 1):
                 self._halt = failure.message
@@ -143,21 +153,30 @@ class Caller:
         recorder, limits = self.recorder, self.budget.limits
         notes = [] if request.read_only else list(recorder.for_engine)
         told = self.steering.messages() if request.phase in _STEERED else []
-        prompt = request.prompt(seat) + _section("Notes from vralphy", notes) + _section("From the user", told)
+        agent = request.agent or Agent("")
+        prompt = (
+            agent.introduction
+            + request.prompt(seat)
+            + _section("Notes from vralphy", notes)
+            + _section("From the user", told)
+        )
         name = self.transcripts.name(request.phase)
         with self.transcripts.open(f"{name}.prompt.md") as record:
             record(prompt.encode(errors="replace"))
         model = (seat.executor or seat.model) if request.read_only else seat.model
+        if agent.model and (agent.engine in ("", seat.name) or agent.model in TIERS):
+            model = seat.model_for(agent.model)
+        if agent.denied and not seat.traits.denies_tools:
+            recorder.notice("agent", f"{seat.name} cannot withhold tools, so {agent.name} is only asked to do without")
         attempts = limits.attempts if request.attempt else 0
         recorder.emit(CallStarted(request.phase, seat.name, model, request.attempt, attempts, f"{name}.log"))
         env = self._environment | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": recorder.run}
         env.pop("VRALPHY_TASK", None)
         env |= {"VRALPHY_TASK": one_line(request.title, 2000)} if request.title else {}
-        max_cost = min(request.max_cost, self.budget.cost_left or math.inf)
         frozen = [self.project.git.top] if request.read_only else []
         reply, started = Reply(seat.name), time.monotonic()
         try:
-            with self.transcripts.open(f"{name}.log") as record:
+            with self.transcripts.open(f"{name}.log") as record, self.budget.call(request.max_cost) as spending:
                 options = ExecuteOptions(
                     cwd=self.project.root,
                     env=env,
@@ -167,14 +186,14 @@ class Caller:
                     web=request.web,
                     timeout=min(limits.call, request.timeout),
                     idle=limits.idle,
-                    max_cost=None if max_cost == math.inf else max_cost,
+                    denied=agent.denied,
+                    max_cost=None if spending.allowance == math.inf else spending.allowance,
                     wrapper=self.confinement.wrapper(seat.engine, frozen),
                     confine=bool(self.confinement.obstacle),
                     record=record,
                 )
-                await self._listen(seat, prompt, options, reply)
-        finally:  # an interrupted call has cost money too
-            self.budget.add(reply.usage)
+                await self._listen(seat, prompt, options, reply, spending)
+        finally:
             ended = CallEnded(request.phase, seat.name, round(time.monotonic() - started, 3))
             ended.tokens, ended.cost = reply.usage.tokens, reply.usage.cost
             if reply.failure:
@@ -188,12 +207,12 @@ class Caller:
             recorder.for_engine[:] = [note for note in recorder.for_engine if note not in notes]
         return reply
 
-    async def _listen(self, seat: Seat, prompt: str, options: ExecuteOptions, reply: Reply) -> None:
+    async def _listen(self, seat: Seat, prompt: str, options: ExecuteOptions, reply: Reply, spending: Spending) -> None:
         try:
             with anyio.fail_after(options.timeout + _OVERRUN):
                 async with seat.engine.execute(prompt, options) as chunks:
                     async for chunk in chunks:
-                        limit = self._take(chunk, seat, reply)
+                        limit = self._take(chunk, seat, reply, spending)
                         if (reply.usage.cost or 0) > (options.max_cost or math.inf) and not limit:
                             limit = "reached this call's cost limit"
                         if limit:
@@ -206,7 +225,7 @@ class Caller:
         except Exception as error:  # another package's code
             reply.failure = Failure(FailureKind.START, repr(error))
 
-    def _take(self, chunk: Chunk, seat: Seat, reply: Reply) -> str | None:
+    def _take(self, chunk: Chunk, seat: Seat, reply: Reply, spending: Spending) -> str | None:
         """Note one chunk. Gives a reason if the call must end here."""
         match chunk:
             case Text(text):
@@ -220,8 +239,8 @@ class Caller:
             case Failure():
                 reply.failure = chunk
             case Usage():
-                reply.usage = chunk
-                return self.budget.exhausted(chunk)
+                reply.usage = spending.usage = chunk
+                return self.budget.exhausted()
             case Quota():
                 seat.quota = chunk
                 # A call may finish inside the first half of the reserve.

@@ -1,5 +1,7 @@
 """What the journal holds about a step in progress, so that a later run can resume it."""
 
+from copy import copy
+
 from msgspec import Struct
 
 from vralphy.journal.store import Journal
@@ -35,11 +37,28 @@ class Checkpoints:
         self._key, self._unfinished_key = (f"checkpoint:{git.tree_name}", f"unfinished:{git.tree_name}")
         self.unfinished = journal.get(self._unfinished_key, dict[str, Unfinished]) or {}
 
+    def for_worktree(self, git: Git) -> "Checkpoints":
+        """A thread has a checkpoint of its own, but any thread may take up unfinished work."""
+        twin = copy(self)
+        twin._key = f"checkpoint:{git.tree_name}"
+        return twin
+
     def load(self) -> Checkpoint | None:
         return self._journal.get(self._key, Checkpoint)
 
     def store(self, checkpoint: Checkpoint | None) -> None:
         self._journal.put(self._key, checkpoint)
+
+    def leave_unfinished(self, task: str, saved: int, attempt: int) -> None:
+        # An entry that is already there is the whole work; this may be only part of it.
+        self.unfinished.setdefault(task, Unfinished(saved, attempt))
+        self.store_unfinished()
+
+    def drop_unfinished(self, tasks: set[str]) -> None:
+        """A crash may have come between a thread's merge and its end."""
+        for task in tasks & self.unfinished.keys():
+            del self.unfinished[task]
+            self.store_unfinished()
 
     def store_unfinished(self) -> None:
         self._journal.put(self._unfinished_key, self.unfinished or None)

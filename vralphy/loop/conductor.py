@@ -13,9 +13,9 @@ from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import read_exact
 from vralphy.journal.events import Committed, RunEnded, RunStarted
 from vralphy.journal.lock import lock_tree
-from vralphy.journal.runs import birth
+from vralphy.journal.runs import asked, birth
 from vralphy.journal.store import Journal
-from vralphy.loop import resume
+from vralphy.loop import resume, stop_hooks
 from vralphy.loop.checkpoint import Checkpoints
 from vralphy.loop.clock import Clock
 from vralphy.loop.notifier import Notifier
@@ -23,6 +23,7 @@ from vralphy.loop.opening import Dirty
 from vralphy.loop.recorder import Recorder
 from vralphy.loop.run import Job, Run
 from vralphy.loop.tree import tree_folder
+from vralphy.loop.worktrees import Worktrees
 from vralphy.process import keeper
 from vralphy.process.awake import keep_awake
 from vralphy.project.layout import PLAN, Project
@@ -71,7 +72,7 @@ class _Conductor:
         # Under nohup the hang-up stays ignored.
         heeded = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
         with anyio.open_signal_receiver(*heeded) as signals:
-            recorder.emit(RunStarted(self._job.command, os.getpid(), birth(psutil.Process())))
+            recorder.emit(RunStarted(self._job.command, os.getpid(), birth(psutil.Process()), self._job.type))
             async with anyio.create_task_group() as helpers:
                 helpers.start_soon(self._watch_signals, signals)
                 helpers.start_soon(self._notifier.serve)
@@ -96,11 +97,13 @@ class _Conductor:
                     with self._stopping():
                         checkpoints = Checkpoints(self._journal, job.project.git)
                         if job.commits:
+                            Worktrees(job.project, checkpoints, recorder).clear()
                             resume.recover(job.project.git, checkpoints, recorder, job.dirty is Dirty.ADOPT)
                         self._run = run = Run(job, recorder, checkpoints)
                         watchers.start_soon(self._watch_clock_and_requests, run)
                         if job.commits:
                             self._notifier.subscribe(run.config)
+                            watchers.start_soon(self._watch_stop_hooks, run)
                         if job.commits and run.config.keep_awake:
                             watchers.start_soon(keep_awake)
                         self._stops.append(Stop(await body(run), Exit.DONE))
@@ -119,10 +122,19 @@ class _Conductor:
     async def _watch_clock_and_requests(self, run: Run) -> None:
         with self._stopping():
             while run.clock.now() < run.budget.deadline:
-                run.steering.check(at_rest=run.roster.waiting)
+                run.steering.check(at_rest=run.is_waiting)
+                for thread, kill in list(run.threads.items()):
+                    if asked(self._journal, thread):
+                        kill()
                 await anyio.sleep(run.steering.POLL)
             raise Stop(run.budget.out_of_time, Exit.LIMIT)
         self._working.cancel()
+
+    async def _watch_stop_hooks(self, run: Run) -> None:
+        if run.config.threads.stop_hooks:
+            with self._stopping():
+                await stop_hooks.watch(run)
+            self._working.cancel()
 
     @contextmanager
     def _stopping(self) -> Iterator[None]:

@@ -27,12 +27,19 @@ class Confinement:
             if config.sandbox:
                 raise Stop(f"the sandbox is required, but {obstacle}; fix that or use --no-sandbox")
             return cls(None, obstacle)
+        return cls._around(project, config)
+
+    def moved_to(self, project: Project, config: Config) -> "Confinement":
+        return self._around(project, config) if self.sandbox else self
+
+    @classmethod
+    def _around(cls, project: Project, config: Config) -> "Confinement":
         git = project.git
         guarded = [git.hooks, git.common / "hooks", git.common / "config", git.state]
         guarded += [git.dir / "config.worktree", *git.common.glob("modules/*/config")]
         guarded += git.common.glob("modules/*/hooks")
         guarded += [git.top / ".git"] if (git.top / ".git").is_file() else []
-        granted = (project.root / Path(path).expanduser() for path in config.sandbox_writable)
+        granted = ((project.home or project).root / Path(path).expanduser() for path in config.sandbox_writable)
         return cls(Sandbox((git.top, git.common), tuple(guarded), tuple(granted)))
 
     def prepare(self, project: Project) -> None:

@@ -10,12 +10,14 @@ from vralphy.files import read_text
 from vralphy.gate.counts import Counts
 from vralphy.gate.runner import GateRunner, Outcome
 from vralphy.loop.recorder import Recorder
-from vralphy.project.config import pin_gate
+from vralphy.project.config import pin
 from vralphy.project.detect import detect
 from vralphy.project.guide import commands_in
 from vralphy.project.layout import CONFIG, GUIDE
+from vralphy.text import listing
 
 TRIAL_TIMEOUT = 300.0  # a guessed command may be a watcher
+WORKTREE_CURE = f"give it what it lacks with `setup` and `copy` under [threads] in {CONFIG}"
 SET_IT = f'put the test command under [gate] in {CONFIG}, as test = "..."'
 
 
@@ -35,7 +37,7 @@ class Verdict:
 
 class Gatekeeper:
     def __init__(self, runner: GateRunner, recorder: Recorder) -> None:
-        self._runner, self._recorder, self._project = runner, recorder, runner.project
+        self.runner, self._recorder, self._project = runner, recorder, runner.project
         self.commands = runner.config.commands
         self._outcomes: dict[tuple[str, str], Outcome] = {}  # by code and command
         self._proposed: dict[str, str] = {}
@@ -53,11 +55,16 @@ class Gatekeeper:
         for name, command in (*(commands or self.commands).items(), *(("check", c) for c in checks)):
             if (code, command) not in self._outcomes:
                 self.runs += 1
-                self._outcomes[code, command] = await self._runner.run(name, command)
+                self._outcomes[code, command] = await self.runner.run(name, command)
             outcomes.append(replace(self._outcomes[code, command], name=name))
             if not outcomes[-1].green:
                 break
         return Verdict(outcomes)
+
+    def is_green(self, code: str) -> bool:
+        """As far as is known, without running anything."""
+        found = [self._outcomes.get((code, command)) for command in self.commands.values()]
+        return bool(found) and all(outcome and outcome.green for outcome in found)
 
     def set_baseline(self, verdict: Verdict) -> None:
         """Note the counts that the next commit must keep."""
@@ -78,8 +85,8 @@ class Gatekeeper:
 
         An empty project may be left without a gate. Any other raises Stop.
         """
-        config = self._runner.config
-        trial = replace(self._runner, config=replace(config, timeout=min(config.timeout, TRIAL_TIMEOUT)))
+        config = self.runner.config
+        trial = replace(self.runner, config=replace(config, timeout=min(config.timeout, TRIAL_TIMEOUT)))
         outcomes = await trial.run_each(guess) if "test" in guess else []
         self.runs += len(outcomes)
         usable = {o.name: o for o in outcomes if not (o.obstacle or o.timed_out)}
@@ -99,7 +106,7 @@ class Gatekeeper:
         return list(usable.values())
 
     def pin(self, commands: dict[str, str]) -> None:
-        pin_gate(self._project.root, commands)
+        pin(self._project.root, "gate", commands)
         self.commands = self._proposed = commands
         self._recorder.notice("gate", f"pinned in {CONFIG}: {_show(commands)}")
 
@@ -118,7 +125,10 @@ class Gatekeeper:
 
 
 def why_not(outcome: Outcome) -> str:
-    problem = f"cannot start: {outcome.obstacle}" if outcome.obstacle else outcome.status
+    lacks = f"lacks {listing(outcome.missing)}" if outcome.missing else f"fails ({outcome.status})"
+    problem = (
+        f"cannot start: {outcome.obstacle}" if outcome.obstacle else outcome.status if outcome.timed_out else lacks
+    )
     return f"the {outcome.name} command `{outcome.command}` {problem}"
 
 

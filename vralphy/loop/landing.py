@@ -1,43 +1,29 @@
 """From collected changes to a commit: guards, hook, gate. Nothing else in vralphy commits."""
 
-from dataclasses import dataclass
-
 from vralphy.errors import BadFile, Stop
 from vralphy.gate import suite
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.content import content_guard
 from vralphy.gate.counts import Counts
 from vralphy.journal.events import Committed, Pushed
-from vralphy.loop.gatekeeper import Verdict
+from vralphy.loop.gatekeeper import WORKTREE_CURE, Verdict, why_not
+from vralphy.loop.proposal import Proposal, Red
 from vralphy.loop.run import Run
 from vralphy.loop.workspace import Candidate, Look
+from vralphy.project.config import matcher
 from vralphy.project.detect import detect
-from vralphy.project.layout import GUIDE
+from vralphy.project.layout import CONFIG, GUIDE
 from vralphy.repo import history
 from vralphy.repo.commit import push_remote
+from vralphy.repo.git import paths_of
 from vralphy.text import clip, listing, one_line
 
+TRIED = Red("it is green, but was only a trial")
 _MOST_ROUNDS = 6  # a person's commit, or a hook or a gate that rewrites files, starts another
 _MOVING_IS_FINE = (
     "Put them back. Moving or renaming a test is fine if its body stays the same. If the task "
     "cannot be done without this, mark it [!] and ask for `allow: test-changes`."
 )
-
-
-@dataclass(frozen=True)
-class Red:
-    reason: str
-    output: str = ""
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """A commit that someone would like to make."""
-
-    subject: str
-    engine: str = ""
-    checks: tuple[str, ...] = ()
-    may_change_tests: bool = False
 
 
 async def land(run: Run, look: Look, proposal: Proposal) -> Red | None:
@@ -53,6 +39,8 @@ async def _land(run: Run, look: Look, proposal: Proposal) -> Red | None:
         candidate = await _prepare(run, look, proposal)
         if isinstance(candidate, Red):
             return candidate
+        if run.outlet and not gate.commands:  # the merge finds one
+            return await run.outlet.deliver(candidate, proposal)
         commands = gate.commands or _first_gate(run)
         if isinstance(commands, Red):
             return commands
@@ -73,8 +61,14 @@ async def _land(run: Run, look: Look, proposal: Proposal) -> Red | None:
             workspace.accept_config()
             look = workspace.look()
             continue
+        if proposal.trial:
+            return TRIED
+        if run.outlet:
+            return await run.outlet.deliver(candidate, proposal)
         if candidate.tree == workspace.state.floor and not workspace.state.riders:
             return None  # nothing to commit: the plan is ignored by git
+        if proposal.existing and candidate.tree == run.project.git.tree_of(proposal.existing):
+            return _fast_forward(run, proposal.existing, candidate)
         outcome = await _commit(run, candidate, proposal, verdict)
         if isinstance(outcome, Red):
             return outcome
@@ -121,6 +115,10 @@ def _stage(run: Run, look: Look, proposal: Proposal) -> Candidate | Red:
         return Red(fault)
     run.checkpoint(work=[*look.code])
     problems = list(file_problems(run, look).values())
+    in_scope = matcher(proposal.scope or (), run.project.prefix)
+    if proposal.scope is not None and (outside := [path for path in look.code if not in_scope(path)]):
+        allowed = listing(proposal.scope, 30) or "nothing"
+        problems.append(f"it may write to {allowed}, but changed {listing(outside)}; undo that")
     hidden, as_before = workspace.hidden(look)
     if as_before:
         run.recorder.notice("left_out", f"new source files that git ignores: {listing(as_before)}")
@@ -160,6 +158,14 @@ def _objection(run: Run, candidate: Candidate, verdict: Verdict, before: Counts 
     return None
 
 
+def _fast_forward(run: Run, commit: str, candidate: Candidate) -> Red | None:
+    state = run.workspace.state
+    history.move_branch(run.project.git, state.branch, commit, state.base, "fast-forward")
+    run.workspace.committed(commit, candidate)
+    run.recorder.emit(Committed(commit, f"fast-forward {state.branch}"))
+    return None
+
+
 async def _commit(run: Run, candidate: Candidate, proposal: Proposal, verdict: Verdict) -> bool | Red:
     """True if the gated tree is on the branch; False if git committed another, now undone."""
     git, state, recorder = run.project.git, run.workspace.state, run.recorder
@@ -188,7 +194,7 @@ async def _commit(run: Run, candidate: Candidate, proposal: Proposal, verdict: V
     run.gate.forget_all_but(candidate.code)
     changes = candidate.changes.values()
     lines = sum(change.added for change in changes), sum(change.removed for change in changes)
-    recorder.emit(Committed(made.id, made.subject, len(changes), *lines))
+    recorder.emit(Committed(made.id, made.subject, len(changes), *lines, *paths_of(candidate.changes)))
     if edited := [p for p, c in candidate.changes.items() if c.removed and is_test_file(p)]:
         recorder.notice("tests_edited", f"existing tests were edited in {made.id[:8]}: {listing(edited)}")
     if state.prefix + GUIDE in candidate.changes:
@@ -211,10 +217,12 @@ async def publish(run: Run) -> None:
 
 async def land_notes(run: Run, subject: str) -> None:
     """Commit the plan and the guide if the code is green; otherwise they wait for a commit."""
+    if run.outlet:
+        return run.outlet.deliver_notes(subject)
     workspace = run.workspace
     look = workspace.collect(notes_only=True)
     if not (look.work or workspace.state.riders):
-        return
+        return None
     red = await land(run, look, Proposal(subject)) if run.gate.commands else Red("there is no gate")
     if red:
         look = workspace.collect(notes_only=True)
@@ -222,4 +230,33 @@ async def land_notes(run: Run, subject: str) -> None:
             raise Stop(next(iter(problems.values())))
         workspace.carry(workspace.stage(look))
         run.recorder.notice("waiting", f"the plan waits for the next green commit: {red.reason}")
-    run.checkpoint(work=[])
+    return run.checkpoint(work=[])
+
+
+def carry_notes(run: Run) -> None:
+    """Changes to plan and guide go with the next green commit, and are no task's work."""
+    look = run.workspace.look()
+    if look.work and not (look.code or file_problems(run, look)):
+        run.workspace.carry(run.workspace.stage(look))
+        run.checkpoint(work=[])
+
+
+async def gate_as_it_stands(run: Run) -> Verdict:
+    """Known already, except at the start and after a person's commit."""
+    gate, workspace = run.gate, run.workspace
+    runs = gate.runs
+    verdict = await gate.judge(workspace.state.code)
+    if gate.runs > runs:
+        workspace.sweep(workspace.floor())
+        run.checkpoint(work=[])
+    gate.set_baseline(verdict)
+    workspace.branch.tests_moved = False
+    return verdict
+
+
+def check_gate_starts(run: Run, verdict: Verdict) -> None:
+    """What is not installed is the user's to fix, and no repair for an engine."""
+    if (red := verdict.red) and run.project.home and (red.obstacle or red.missing):
+        raise Stop(f"in the new worktree, {why_not(red)}; {WORKTREE_CURE}")
+    if red and red.obstacle:
+        raise Stop(f"{why_not(red)}; install what it needs, or correct [gate] in {CONFIG}")

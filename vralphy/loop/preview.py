@@ -44,8 +44,9 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
     if not plan.tasks:
         phase, prompt = "plan", briefing.general("plan.md", seat, gate, pass_number=1, error=None)
     elif task := plan.next_task():
-        assignment = assignment_for(plan, task)
+        assignment = assignment_for(project, [seat], plan, task)
         gate += assignment.checks if gate else ()
         phase, title = "build", task.title
-        prompt = briefing.for_task("build.md", seat, gate, task, assignment.source)
+        prompt = assignment.agent.introduction if assignment.agent else ""
+        prompt += briefing.for_task("build.md", seat, gate, task, assignment.source)
     return Preview(phase, title, argv, gate, bool(confinement.sandbox), prompt)

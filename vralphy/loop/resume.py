@@ -4,9 +4,10 @@ from contextlib import suppress
 
 from vralphy.errors import BadFile
 from vralphy.journal.events import Committed, TaskEnded
+from vralphy.loop import trespass
 from vralphy.loop.belongings import signature
 from vralphy.loop.branch import Displaced
-from vralphy.loop.checkpoint import Checkpoint, Checkpoints, Unfinished
+from vralphy.loop.checkpoint import Checkpoint, Checkpoints
 from vralphy.loop.opening import branch_of, refusal
 from vralphy.loop.planfile import PlanFile
 from vralphy.loop.recorder import Recorder
@@ -36,10 +37,24 @@ def suspend(workspace: Workspace, plans: PlanFile, checkpoint: Checkpoint) -> Ch
     return checkpoint if look.code else None
 
 
+def abandon(workspace: Workspace, plans: PlanFile, checkpoint: Checkpoint, reason: str) -> int | None:
+    """Save a step that was cut short and take it out of the tree, for a run that goes on."""
+    _settle_intent(workspace, plans, checkpoint)
+    look = _tidy(workspace, plans, checkpoint, late=set())
+    workspace.unstage()
+    workspace.branch.fault = None
+    return workspace.put_back(look, look.code, reason)
+
+
 def recover(git: Git, checkpoints: Checkpoints, recorder: Recorder, include_dirty: bool) -> None:
     """Take an earlier run's unfinished work out of the tree, until its task comes up."""
-    if not (checkpoint := checkpoints.load()):
-        return
+    if checkpoint := checkpoints.load():
+        take_over(git, checkpoint, checkpoints, recorder, include_dirty)
+
+
+def take_over(
+    git: Git, checkpoint: Checkpoint, checkpoints: Checkpoints, recorder: Recorder, include_dirty: bool
+) -> None:
     tree = Tree(git, checkpoint.tree, recorder)
     workspace, recorder.task = Workspace(tree), checkpoint.task
     try:
@@ -79,9 +94,7 @@ def _set_aside(workspace: Workspace, checkpoint: Checkpoint, checkpoints: Checkp
         intact = unchanged and any(save.id == checkpoint.saved for save in tree.saves.all())
         number = checkpoint.saved if intact else workspace.save(look, work, "unfinished work")
         if number and checkpoint.task:
-            # An entry that is already there is the whole work; this may be only part of it.
-            checkpoints.unfinished.setdefault(checkpoint.task, Unfinished(number, checkpoint.attempt))
-            checkpoints.store_unfinished()
+            checkpoints.leave_unfinished(checkpoint.task, number, checkpoint.attempt)
         workspace.revert(look, work)
     workspace.release_index(as_found=False)
 
@@ -147,7 +160,8 @@ def _settle_intent(workspace: Workspace, plans: PlanFile, checkpoint: Checkpoint
 
 
 def _save_elsewhere(tree: Tree) -> None:
-    """The tree is on a person's branch now: save what is uncommitted, and touch nothing."""
+    """The tree is on a person's branch now: save what is uncommitted, and remove nothing."""
+    trespass.mind_belongings(tree, by_gate=True)
     status = scan(tree.git)
     paths = [p for p, change in status.changes.items() if not tree.is_foreign(p, bool(change.head))]
     if paths:

@@ -46,6 +46,7 @@ class Seat:
     rests_until: float = 0.0
     holds_turn: bool = False  # the others do not step in while it rests
     quota: Quota | None = None
+    setbacks: int = 0  # times that it was told to rest, or dropped
     failures: Counter[FailureKind | None] = field(default_factory=Counter)  # since it last worked
 
     @classmethod
@@ -72,6 +73,13 @@ class Seat:
     def not_installed(self) -> str:
         cure = f"run `{self.traits.install}`" if self.traits.install else "check its command"
         return f"{self.name} is not installed ({self.engine.command()} not found); {cure}"
+
+    def model_for(self, wanted: str) -> str | None:
+        """claude's three model names stand for any engine's tiers."""
+        if wanted == "haiku" and self.name == "claude":
+            return wanted
+        cheap = self.executor or self.model
+        return {"opus": self.model, "sonnet": cheap, "haiku": cheap}.get(wanted, wanted)
 
     def describe(self, failure: Failure) -> str:
         return f"{self.name} {_CAUSES.get(failure.kind, 'failed')}: {one_line(failure.message, 400)}"
@@ -101,7 +109,8 @@ class Roster:
         self.seats = seats
         self._budget, self._recorder, self._clock = budget, recorder, clock
         self._current = self.seats[0]
-        self.waiting = False
+        self.waiting = 0  # calls
+        self._announced = 0.0
         self.patient = True  # False where a person is waiting, and there is another way
 
     async def check(self) -> Seat:
@@ -149,10 +158,7 @@ class Roster:
             when = show_time(seat.rests_until)
             raise Stop(f"{seat.trouble}\nIt is back at {when}, after this run's end", Exit.LIMIT)
         if seat.rests_until > now:
-            self._recorder.emit(Waiting(seat.rests_until, seat.trouble))
-            self.waiting = True
-            await self._clock.sleep_until(seat.rests_until)
-            self.waiting = False
+            await self._wait_for(seat)
         if seat is not self._current:
             back = self.seats.index(seat) < self.seats.index(self._current)
             why = "" if back else f"{self._current.trouble or 'the quota is at its reserve'}; "
@@ -160,7 +166,18 @@ class Roster:
             self._current = seat
         return seat
 
+    async def _wait_for(self, seat: Seat) -> None:
+        if seat.rests_until != self._announced:
+            self._announced = seat.rests_until
+            self._recorder.emit(Waiting(seat.rests_until, seat.trouble))
+        self.waiting += 1
+        try:
+            await self._clock.sleep_until(seat.rests_until)
+        finally:
+            self.waiting -= 1
+
     def apply(self, seat: Seat, failure: Failure | None, action: Action) -> None:
+        seat.setbacks += bool(action.until) or action.move is Move.DROP
         seat.trouble = seat.describe(failure) if failure else ""
         seat.rests_until, seat.holds_turn = action.until, action.move is Move.RETRY
         if failure and action.move is Move.DROP:

@@ -1,8 +1,10 @@
 """The parts of one run, and its hold on the work tree."""
 
-import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import astuple, dataclass, field
+
+import anyio
 
 from vralphy.errors import Stop
 from vralphy.files import read_exact
@@ -19,6 +21,7 @@ from vralphy.loop.confinement import Confinement
 from vralphy.loop.gatekeeper import Gatekeeper
 from vralphy.loop.opening import Dirty, open_tree
 from vralphy.loop.planfile import PlanFile
+from vralphy.loop.proposal import Outlet
 from vralphy.loop.recorder import Recorder
 from vralphy.loop.roster import Roster, Seat, seats_for
 from vralphy.loop.steering import Steering
@@ -28,8 +31,6 @@ from vralphy.project import config as configuration
 from vralphy.project.layout import PLAN, Project
 from vralphy.project.plan import Plan
 from vralphy.repo.commit import Committer, check_identity
-
-_SIGNALS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated", signal.SIGHUP: "hung up"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Job:
     dirty: Dirty = Dirty.REFUSE
     clock: Clock = field(default_factory=Clock)
     branch: str = ""  # a branch to create and work on
+    type: str = "base"  # of the run as a thread
 
     @property
     def commits(self) -> bool:
@@ -62,21 +64,41 @@ class Run:
         self.roster = Roster(seats_for(config, project.root), self.budget, recorder, job.clock)
         self.confinement = confinement = Confinement.choose(project, config)
         confinement.prepare(project)
-        transcripts = Transcripts(git.state, recorder.run)
+        self.transcripts = Transcripts(git.state, recorder.run)
+        self._gate_slots = anyio.Semaphore(config.gate.jobs)
         self._others: dict[str, Roster] = {}
         for entry in filter(None, (*config.escalate, *astuple(config.side))):
             self.other(entry)  # an unknown name is an error now, not in the night
         self.steering = Steering(recorder)
-        self.caller = Caller(
-            project, self.roster, self.budget, confinement, recorder, transcripts, job.clock, self.steering
-        )
-        runner = GateRunner(project, config.gate, confinement.wrapper, transcripts, recorder.emit)
-        self.gate = Gatekeeper(runner, recorder)
-        self.committer = Committer(git, config.limits.git)
         self.split_off: set[str] = set()  # ids of the tasks that recovery added
-        self.in_step = False
         self.pushed = 0  # how many of its commits a push has been tried for
+        self.threads: dict[str, Callable[[], None]] = {}  # by id, how to kill each that is alive
+        self.outlet: Outlet | None = None
+        self._equip()
+
+    def _equip(self) -> None:
+        """Make the parts that belong to one work tree."""
+        project, recorder, confinement, transcripts = self.project, self.recorder, self.confinement, self.transcripts
+        self.caller = Caller(
+            project, self.roster, self.budget, confinement, recorder, transcripts, self.clock, self.steering
+        )
+        runner = GateRunner(
+            project, self.config.gate, confinement.wrapper, transcripts, recorder.emit, self._gate_slots
+        )
+        self.gate = Gatekeeper(runner, recorder)
+        self.committer = Committer(project.git, self.config.limits.git)
+        self.in_step = False
         self._opened: tuple[Workspace, PlanFile, Checkpoint] | None = None
+
+    def in_worktree(self, project: Project, recorder: Recorder, outlet: Outlet, roster: Roster) -> "Run":
+        """The run as a thread sees it: budget, limits and steering are shared, the tree is its own."""
+        twin = copy(self)
+        twin.project, twin.recorder, twin.outlet, twin.roster = project, recorder, outlet, roster
+        twin.checkpoints = self.checkpoints.for_worktree(project.git)
+        twin.confinement = self.confinement.moved_to(project, self.config)
+        twin._equip()
+        twin.gate.commands = self.gate.commands
+        return twin
 
     @property
     def workspace(self) -> Workspace:
@@ -102,6 +124,8 @@ class Run:
 
     async def open(self) -> None:
         """Make the checks that come before any engine call, and take over the work tree."""
+        if self._opened:
+            return
         if self.job.commits:
             check_identity(self.project.git)
         self.take_tree(self.job.dirty, self.job.branch)
@@ -149,6 +173,23 @@ class Run:
         point.work, point.intent, point.attempt = work, intent, attempt or point.attempt
         if self.job.commits:
             self.checkpoints.store(point)
+
+    def abandon_step(self, reason: str) -> int | None:
+        """After a step was cut short: save its work, and take it out of the tree."""
+        assert self._opened
+        saved = resume.abandon(*self._opened, reason)
+        self.in_step = False
+        self.checkpoint(work=[])
+        return saved
+
+    @property
+    def attempt(self) -> int:
+        return self._opened[2].attempt if self._opened else 1
+
+    @property
+    def is_waiting(self) -> bool:
+        """For an engine, with nothing else to do."""
+        return self.roster.waiting >= max(len(self.threads), 1)
 
     def close(self) -> None:
         """Leave the tree in order. If this fails, the checkpoint stays, as after a crash."""

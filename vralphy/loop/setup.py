@@ -1,6 +1,5 @@
 """`vralphy init`: the scaffold, the guide and the gate."""
 
-import re
 from functools import partial
 
 from vralphy.errors import Stop
@@ -10,7 +9,8 @@ from vralphy.journal.events import Saved
 from vralphy.loop.caller import Progress, Request
 from vralphy.loop.run import Run
 from vralphy.project import guide
-from vralphy.project.detect import Facts, detect
+from vralphy.project.config import pin
+from vralphy.project.detect import Facts, detect, worktree_needs
 from vralphy.project.layout import CONFIG, GUIDE, PLAN, SPECS, Project
 from vralphy.project.scaffold import starter_files
 from vralphy.repo.saves import Saves
@@ -18,7 +18,6 @@ from vralphy.text import listing
 
 _GREEN = "the gate is green"
 _EMPTY = "the project is empty, so its first task will supply the gate"
-_MISSING = re.compile(r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^'.][^']*)'")
 
 
 def clear_for_rewrite(project: Project) -> Saved | None:
@@ -42,6 +41,8 @@ async def init(run: Run, use_engine: bool) -> str:
     (root / SPECS).mkdir(exist_ok=True)
     for name in files.keys() - kept:
         write_file(root / name, files[name])
+    if CONFIG not in kept and (needs := worktree_needs(run.project, facts)):
+        pin(root, "threads", needs)
     if GUIDE not in kept:
         written = await _ask_for_guide(run, facts) if use_engine else None
         write_file(root / GUIDE, written or facts.guide())
@@ -106,9 +107,8 @@ async def _set_up_gate(run: Run, facts: Facts) -> str:
 
 
 def _explain(red: Outcome, facts: Facts) -> str:
-    missing = {name for match in _MISSING.findall(red.output) for name in match if name}
-    if not (missing or red.obstacle):
+    if not (red.missing or red.obstacle):
         cure = f"Fix it or edit {CONFIG}; otherwise `build` starts by repairing it"
         return f"the gate is red: {red.summary}. {cure}"
     setup = f"; `{facts.setup}` may install it" if facts.setup else ""
-    return f"the gate is red because something is missing: {red.obstacle or listing(missing)}{setup}"
+    return f"the gate is red because something is missing: {red.obstacle or listing(red.missing)}{setup}"

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from vralphy.engines.agents import Agent
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_text
 from vralphy.journal.events import AttemptFailed, TaskEnded
 from vralphy.loop.asking import Verdict, ask
 from vralphy.loop.briefing import json_in, subject_in
 from vralphy.loop.caller import UNFINISHED, Progress, Reply, Request
-from vralphy.loop.landing import Proposal, Red, file_problems, land, land_notes
+from vralphy.loop.landing import file_problems, land, land_notes
+from vralphy.loop.proposal import Proposal, Red
 from vralphy.loop.recovery import Idea, Recovery
 from vralphy.loop.roster import Seat
 from vralphy.loop.run import Run
@@ -23,7 +25,7 @@ from vralphy.repo.restore import restore
 from vralphy.text import count, listing, one_line
 
 SET_ASIDE = "set aside"
-Outcome = Literal["done", "progress", "blocked", "parked", "withdrawn"]
+Outcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered"]
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,11 @@ class Assignment:
     source: str  # the task as the engine is shown it
     checks: tuple[str, ...] = ()
     may_change_tests: bool = False
-    repairs: Red | None = None  # set for the repair of a red gate, which is in no plan
+    repairs: Red | None = None  # set for the repair of a red gate
     advice: str = ""  # goes at the end of each prompt
+    in_plan: bool = True
+    scope: tuple[str, ...] | None = None  # globs for all that it may change
+    agent: Agent | None = None
 
 
 class Step:
@@ -51,14 +56,17 @@ class Step:
         run, attempt = self._run, self._resume()
         while True:
             run.checkpoint(work=None, attempt=attempt)
-            phase = "fix" if self._red else "build"
-            prompt = partial(self._prompt, template=f"{phase}.md")
-            reply = await run.caller.call(Request(phase, prompt, self._task.title, attempt), self._settle)
+            reply = await run.caller.call(self._request(attempt), self._settle)
             if outcome := await self._conclude(await self._judge(reply), attempt):
                 return outcome
             if reply.spends_attempt and attempt >= run.config.limits.attempts:
                 return await self._recover(attempt)
             attempt += reply.spends_attempt
+
+    def _request(self, attempt: int) -> Request:
+        phase = "fix" if self._red else "build"
+        prompt = partial(self._prompt, template=f"{phase}.md")
+        return Request(phase, prompt, self._task.title, attempt, agent=self._assignment.agent)
 
     async def _conclude(self, result: Outcome | Red, attempt: int) -> Outcome | None:
         """End the step, unless the result leaves room for another try."""
@@ -166,33 +174,34 @@ class Step:
             return Red(f"{fault}, so the attempt was saved and taken back")
         if not isinstance(edits, Reconciled):
             return Red(f"the plan or the guide is broken: {edits}")
-        if not (edits.own or assignment.repairs):
+        if assignment.in_plan and not edits.own:
             self._workspace.put_back(self._look, self._look.code, "its task was taken off the plan")
             return "withdrawn"
         state, has_code = self._own_state(), bool(self._look.code)
+        finished = state == DONE or not assignment.in_plan
         if assignment.repairs or reply.used_tools:
             run.gate.forget_red()
-        if not (has_code or assignment.repairs or edits.grew or state in (DONE, BLOCKED)):
+        if not (has_code or finished or edits.grew or state == BLOCKED):
             trouble = f" ({one_line(reply.failure.message, 400)})" if reply.failure else ""
             return Red(f"the attempt changed nothing{trouble}")
-        if not (has_code or assignment.repairs or state == DONE):
+        if not (has_code or finished):
             verb = "Block" if state == BLOCKED else "Split"
             await land_notes(run, one_line(f"{verb} task: {self._task.title}", 72))
             return "blocked" if state == BLOCKED else "progress"
         unproven = state == DONE and not has_code
         if unproven and not assignment.checks and (red := await self._confirm()):
             return red
-        title = self._task.title if state == DONE or assignment.repairs else f"Work on: {self._task.title}"
+        title = self._task.title if finished else f"Work on: {self._task.title}"
         subject = subject_in(reply.text) or one_line(title, 72)
         checks = () if state == BLOCKED else assignment.checks
-        proposal = Proposal(subject, reply.engine, checks, assignment.may_change_tests)
+        proposal = Proposal(subject, reply.engine, checks, assignment.may_change_tests, assignment.scope)
         if red := await land(run, self._look, proposal):
             self._signatures = self._workspace.signatures(self._look)
             return red
         if unproven:
             proof = "its check passes" if assignment.checks else "a review confirmed it"
             self._recorder.notice("no_change", f"closed with no code change, as {proof}: {self._task.label}")
-        if state == DONE or assignment.repairs:
+        if finished:
             return "done"
         return "blocked" if state == BLOCKED else "progress"
 

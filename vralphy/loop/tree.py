@@ -56,6 +56,7 @@ class Tree:
         self.config_path = self.state.prefix + CONFIG
         self.saves = Saves(self.git)
         self.freezes_specs = True
+        self.protects_specs = False  # in a thread, where a change could not stay in place
         self.reported: set[str] = set()  # belongings whose change the user has heard of
         self.safe = Safe(self.git.top, tree_folder(self.git) / self.state.store, self.state.belongings)
         self._protected = matcher(self.state.protect, self.state.prefix)
@@ -72,6 +73,8 @@ class Tree:
         return self.state.belongings.follow_move(top, path)
 
     def is_protected(self, path: str) -> bool:
+        if self.protects_specs and self.project.is_frozen(path):
+            return True
         return self._protected(path) and not self.project.is_input(path)
 
     def is_work(self, path: str, change: Change) -> bool:

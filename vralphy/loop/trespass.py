@@ -69,7 +69,7 @@ def mind_belongings(tree: Tree, by_gate: bool) -> bool:
 
 def report_left_in_place(tree: Tree, paths: Iterable[str]) -> None:
     for path in sorted(paths):
-        if tree.project.is_frozen(path) and tree.freezes_specs:
+        if tree.project.is_frozen(path) and tree.freezes_specs and not tree.protects_specs:
             text = f"{path} was changed and stays uncommitted; this run keeps the old text"
             tree.recorder.notice("spec_changed", text)
         elif path.endswith("/") and not tree.state.belongings.includes(path, tracked=False):

@@ -1,6 +1,5 @@
 """The work tree during a run: collecting the engine's changes, staging them, taking them back."""
 
-import glob
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
@@ -13,7 +12,7 @@ from vralphy.loop.belongings import Signature, is_own_output, signature
 from vralphy.loop.branch import Branch
 from vralphy.loop.tree import Tree, read_raw
 from vralphy.project.layout import PLAN
-from vralphy.repo.git import ABSENT, Difference, Git, is_file, remove
+from vralphy.repo.git import ABSENT, Difference, Git, drop_bytecode, is_file
 from vralphy.repo.status import Change, Status
 from vralphy.text import listing
 
@@ -146,7 +145,7 @@ class Workspace:
         dirty = {path for path, change in look.work.items() if change.dirty}
         gone = {path: ABSENT for path in dirty if not is_file(self.git.top, path)}
         self.git.stage(gone, dirty - gone.keys())
-        self._drop_bytecode(look.code)
+        drop_bytecode(self.git.top, look.code)
         tree = self.git.run("write-tree")
         changes = self.git.diff(self.state.floor, tree) if tree != self.state.floor else {}
         self._staged = changes
@@ -233,7 +232,7 @@ class Workspace:
             module.run("checkout", "--quiet", "--force", "--detach", commit)
         heads = {path: look.touched.get(path, Change()).head for path in paths}
         self.git.check_out({path: target.get(path, head) for path, head in heads.items()})
-        self._drop_bytecode(paths)
+        drop_bytecode(self.git.top, paths)
 
     def _submodules(self, look: Look, paths: Iterable[str]) -> dict[str, tuple[Git, str]]:
         return {
@@ -242,12 +241,6 @@ class Workspace:
             if (change := look.touched.get(path)) and change.submodule and change.head
             if (self.git.top / path / ".git").exists()
         }
-
-    def _drop_bytecode(self, paths: Iterable[str]) -> None:
-        """Python trusts its cache if size and second match, and would test the code from before."""
-        for file in (self.git.top / path for path in paths if path.endswith(".py")):
-            for cached in (file.parent / "__pycache__").glob(f"{glob.escape(file.stem)}.*.pyc"):
-                remove(self.git.top, str(cached.relative_to(self.git.top)))
 
     def leave_strays(self) -> None:
         """What a reverted ignore rule uncovers is no later task's work."""
@@ -275,6 +268,12 @@ class Workspace:
         state.base, state.floor, state.code = commit, candidate.tree, candidate.code
         state.riders, self._staged = {}, {}
         self.branch.mark_settled()
+
+    def move_to(self, commit: str) -> None:
+        """vralphy has put a thread's branch on another commit."""
+        tree = self.git.tree_of(commit)
+        self.committed(commit, Candidate(tree, tree, {}))
+        self.state.config = read_raw(self.git.top / self.tree.config_path)
 
     def release_index(self, *, as_found: bool = True) -> None:
         """Leave nothing of ours staged. What the user had staged stays, unless HEAD has moved."""

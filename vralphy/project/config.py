@@ -83,6 +83,7 @@ class GateConfig:
     test: str = _setting("", _text)
     timeout: float = _measure(20 * 60, units.parse_duration)
     retries: int = _setting(0, _whole(0))
+    jobs: int = _setting(1, _whole(1))
     protect: tuple[str, ...] = _setting((), _globs)
     exempt: tuple[str, ...] = _setting((), _globs)
     max_file_size: int = _measure(5 * 10**6, units.parse_amount)
@@ -127,6 +128,22 @@ class SideCalls:
     research: str | None = _setting("", _side)
 
 
+def _paths(value: Any) -> tuple[str, ...]:
+    paths = tuple(path.removeprefix("./").rstrip("/") for path in _texts(value))
+    for path in paths:
+        if not Path(path).parts or path.startswith(("/", "~")) or ".git" in Path(path).parts or "**" in path:
+            raise ValueError(f'expected paths from the project root, such as ".env" or "apps/*/.env", got {path!r}')
+    return paths
+
+
+@dataclass(frozen=True)
+class Threads:
+    setup: str = _setting("", _text)
+    copy: tuple[str, ...] = _setting((), _paths)
+    stop_hooks: tuple[str, ...] = _setting((), _texts)
+    stop_interval: float = _measure(60, units.parse_duration)
+
+
 @dataclass(frozen=True)
 class Config:
     engine: str = _setting("", _text)
@@ -143,10 +160,11 @@ class Config:
     gate: GateConfig = GateConfig()
     limits: Limits = Limits()
     side: SideCalls = SideCalls()
+    threads: Threads = Threads()
     engines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-_SECTIONS = {"": Config, "gate.": GateConfig, "limits.": Limits, "side.": SideCalls}
+_SECTIONS = {"": Config, "gate.": GateConfig, "limits.": Limits, "side.": SideCalls, "threads.": Threads}
 PARSERS: dict[str, Parser] = {
     prefix + setting.name: setting.metadata["parse"]
     for prefix, section in _SECTIONS.items()
@@ -196,6 +214,7 @@ def load(root: Path | None, flags: Mapping[str, str]) -> Config:
         gate=GateConfig(**section("gate.")),
         limits=Limits(**section("limits.")),
         side=SideCalls(**section("side.")),
+        threads=Threads(**section("threads.")),
         engines={m[1]: values[m[0]] for m in map(_ENGINE_COMMAND.fullmatch, values) if m},
     )
 
@@ -231,7 +250,7 @@ def _parser_for(key: str) -> Parser:
         return PARSERS[key]
     if _ENGINE_COMMAND.fullmatch(key):
         return _texts
-    if key in ("gate", "limits", "side", "engines"):
+    if key == "engines" or f"{key}." in _SECTIONS:
         raise ValueError(f"expected a [{key}] table")
     name = key.rpartition(".")[2].lower()
     elsewhere = [known for known in PARSERS if known.rpartition(".")[2] == name]
@@ -259,10 +278,10 @@ def _line_of(key: str, text: str) -> int | None:
     return None
 
 
-def pin_gate(root: Path, commands: Mapping[str, str]) -> None:
-    """Write the gate's commands into config.toml, keeping its comments and layout."""
+def pin(root: Path, table: str, values: Mapping[str, object]) -> None:
+    """Write values into config.toml, keeping its comments and layout."""
     import tomlkit  # slow to import
 
     document = tomlkit.parse(read_exact(root / CONFIG).removeprefix(BOM))
-    document.setdefault("gate", tomlkit.table()).update(commands)
+    document.setdefault(table, tomlkit.table()).update(values)
     write_file(root / CONFIG, tomlkit.dumps(document))

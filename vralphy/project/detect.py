@@ -89,6 +89,19 @@ def detect(project: Project) -> Facts:
     return Facts(files, [stack for stack in stacks if stack])
 
 
+def worktree_needs(project: Project, facts: Facts) -> dict[str, object]:
+    """What [threads] should say. No command here installs into an environment outside the worktree."""
+    root = project.root
+    setup = ["git submodule update --init --recursive"] * (project.git.top / ".gitmodules").exists()
+    copy = [file.name for file in sorted(root.glob(".env*")) if file.is_file() and kinds.has_secret_name(file.name)]
+    for stack in facts.stacks:
+        if stack.name.endswith("a venv"):
+            copy.append(stack.commands["test"].partition("/")[0])
+        if stack.setup and not stack.name.endswith("pip"):
+            setup.append(stack.setup)
+    return {key: value for key, value in (("setup", " && ".join(setup)), ("copy", copy)) if value}
+
+
 def _read(file: Path) -> str:
     return file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
 

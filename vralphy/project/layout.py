@@ -24,6 +24,7 @@ MANIFESTS = (
 class Project:
     git: Git
     root: Path
+    home: "Project | None" = None  # the user's checkout, if this is a worktree that vralphy made
 
     @classmethod
     def find(cls, start: Path) -> "Project":
@@ -49,7 +50,11 @@ class Project:
     @property
     def key(self) -> str:
         """Tells this project from others in the same repository, even after a move."""
-        return f"{self.git.tree_name}/{self.prefix}"
+        return self.home.key if self.home else f"{self.git.tree_name}/{self.prefix}"
+
+    def in_worktree(self, top: Path) -> "Project":
+        git = Git(top)
+        return Project(git, git.top / self.prefix, self.home or self)
 
     def is_note(self, path: str) -> bool:
         """What the loop writes for itself. The gate does not depend on these."""

@@ -54,6 +54,18 @@ class Task:
         return [m[2].strip() if m else v for m, v in zip(quoted, self.values("check"), strict=True)]
 
     @property
+    def globs(self) -> tuple[str, ...]:
+        """Its `files`. A remark in brackets is no path, but `app/(shop)/**` is."""
+        found = []
+        for value in self.values("files"):
+            value = re.sub(r"(?<=\s)\([^()]*\)(?!/)", "", value)
+            for quoted, bare in re.findall(r"`([^`]+)`|((?:\{[^{}]*\}|[^\s,;`])+)", value):
+                word = (quoted or bare.rstrip(".") or bare).removeprefix("./")
+                braces = re.fullmatch(r"([^{]*)\{([^{}]*)\}(.*)", word)
+                found += [braces[1] + part.strip() + braces[3] for part in braces[2].split(",")] if braces else [word]
+        return tuple("**" if word in (".", "") else word for word in found if word.lower() not in ("and", "&"))
+
+    @property
     def may_change_tests(self) -> bool:
         return "test-changes" in [word.lower() for word in self.words("allow")]
 
@@ -181,6 +193,10 @@ class Plan:
     def next_task(self) -> Task | None:
         return next(filter(self.is_ready, self.having(OPEN)), None)
 
+    def line_of(self, task: Task, name: str) -> int:
+        """The number of the line that holds one of a task's fields."""
+        return task.fields[name][-1][0] + 1
+
     def source(self, task: Task) -> str:
         return "".join(self.lines[task.line : task.end]).removeprefix(BOM)
 
@@ -193,14 +209,18 @@ class Plan:
         line = " " * max(task.indent + 2, 0) + f"- {name}: {one_line(value, 400)}\n"
         return self.inserting(task.end, line.replace("<!--", "<! --"))
 
+    @cached_property
+    def next_number(self) -> int:
+        """For a new id such as T7."""
+        numbers = (re.fullmatch(r"t(\d{1,9})", name) for name in self._uses)
+        return 1 + max((int(found[1]) for found in numbers if found), default=0)
+
     def with_tasks(self, index: int, tasks: Sequence[Mapping[str, str]]) -> "tuple[Plan, list[str]]":
         """Add open tasks at a line, in the style of the task next to it. Gives their new ids too.
 
         Each has a `title`; its other keys become lines under it.
         """
-        numbers = (re.fullmatch(r"t(\d{1,9})", name) for name in self._uses)
-        first = 1 + max((int(found[1]) for found in numbers if found), default=0)
-        ids = [f"T{first + n}" for n in range(len(tasks))]
+        ids = [f"T{self.next_number + n}" for n in range(len(tasks))]
         near = next((t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None)
         bullet = self.lines[near.line][: near.mark[0] - 1].lstrip(BOM).replace("**", "") if near else "- "
         indent = " " * (max(near.indent + 2, 0) if near else 2)

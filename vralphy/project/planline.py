@@ -16,7 +16,8 @@ _BOX = re.compile(
 _FENCE = re.compile(rf"(?:{_BULLET}\s+)?(`{{3,}}(?!.*`)|~{{3,}})")
 _HEADING = re.compile(r"#{1,6}(?:\s+|$)")
 _FIELD = re.compile(
-    rf"(?:{_BULLET}\s*)?[*_]*(spec|after|files|check|allow|blocked|research)s?[*_]*\s*:(?:\*\*|__)?(.*)", re.IGNORECASE
+    rf"(?:{_BULLET}\s*)?[*_]*(spec|after|files|check|allow|blocked|research|agent)s?[*_]*\s*:(?:\*\*|__)?(.*)",
+    re.IGNORECASE,
 )
 _ID = re.compile(r"([A-Za-z]{1,12}[-_]?\d[\w.-]*?|\d+(?:\.\d+)+)(?:(\s*:|\.| [-–—])\s+|\s+)(?=\S)")
 

@@ -32,6 +32,8 @@ VARIABLES = {
     "reflect.md": _COMMON | {"events", "entries", "categories"},
     "research.md": _COMMON | {"question", "material", "minutes"},
     "spec.md": _COMMON | {"topic", "path", "description"},
+    "session.md": _COMMON | {"request", "failure"},
+    "judge.md": _COMMON | {"question", "material", "options"},
     "init.md": _COMMON | {"facts"},
 }
 _DOLLAR = re.compile(r"(?s:\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\})|\$\{\{.*?\}\}|\$\{([^}\n]*)\}")

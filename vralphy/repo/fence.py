@@ -7,7 +7,7 @@ behave as usual. This prevents accidents; it is no sandbox.
 import re
 
 from vralphy.files import write_file
-from vralphy.repo.git import Git, environment
+from vralphy.repo.git import Git
 
 ENGINE_EMAIL = "engine@vralphy.invalid"
 
@@ -25,7 +25,7 @@ def engine_environment(git: Git) -> dict[str, str]:
     ]
     settings = git.state / "engine.gitconfig"
     write_file(settings, "\n".join(lines).encode(errors="surrogateescape") + b"\n")
-    env = environment()
+    env = dict(git.user_env)
     for name in ("GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"):  # they would beat the file
         env.pop(name, None)
     first = int(env.get("GIT_CONFIG_COUNT") or 0)

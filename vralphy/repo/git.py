@@ -1,5 +1,6 @@
 """Running git's plumbing, whatever the user's settings are."""
 
+import glob
 import hashlib
 import os
 import shutil
@@ -49,7 +50,7 @@ class Git:
         if not program:
             raise Stop("git is not installed; vralphy needs git 2.36 or later")
         self.program = program
-        self.env = environment() | {"GIT_TERMINAL_PROMPT": "0"}
+        self.user_env = environment()  # for the engine, the gate and hooks in this work tree
         self.top = start
         places = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
@@ -64,6 +65,10 @@ class Git:
         self.empty_tree = hashlib.new(found[3], b"tree 0\0").hexdigest()
         self.state = self.common / "vralphy"
         self.tree_name = "main" if self.dir == self.common else f"linked-{self.dir.name}"
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self.user_env | {"GIT_TERMINAL_PROMPT": "0"}
 
     def raw(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, allow: Iterable[int] = ()
@@ -181,6 +186,11 @@ class Git:
             self.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=names)
 
 
+def paths_of(changes: Mapping[str, Difference], most: int = 100) -> tuple[list[str], list[str]]:
+    """The first of the created paths, and of the others."""
+    return [p for p, c in changes.items() if not c.old][:most], [p for p, c in changes.items() if c.old][:most]
+
+
 def is_file(top: Path, path: str) -> bool:
     """Whether git would see a file or a link here; it does not look through linked folders."""
     file = top / path
@@ -195,3 +205,10 @@ def remove(top: Path, path: str) -> None:
             if any((top / folder).iterdir()):
                 break
             (top / folder).rmdir()
+
+
+def drop_bytecode(top: Path, paths: Iterable[str]) -> None:
+    """Python trusts its cache if size and second match, and would test the code from before."""
+    for file in (top / path for path in paths if path.endswith(".py")):
+        for cached in (file.parent / "__pycache__").glob(f"{glob.escape(file.stem)}.*.pyc"):
+            remove(top, str(cached.relative_to(top)))

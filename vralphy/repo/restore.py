@@ -27,7 +27,7 @@ def restore(saves: Saves, save: Save) -> Restored:
     git, status = saves.git, scan(saves.git)
     changes, copies = git.diff(save.base, save.commit), saves.copies(save.id)
     paths = sorted({*changes, *copies})
-    _check_room(git, paths, {path for path, change in changes.items() if not change.new})
+    check_room(git, paths, {path for path, change in changes.items() if not change.new})
     since = git.diff(save.base, status.head)
     committed = {path: since[path].new if path in since else c.old for path, c in changes.items()}
     present = [path for path in paths if is_file(git.top, path)]
@@ -39,7 +39,7 @@ def restore(saves: Saves, save: Save) -> Restored:
         backup = saves.save_files(status.head, at_risk, reason, private_paths=outside_git)
     entries, conflicts = {}, []
     for path, change in changes.items():
-        entries[path], clean = _merge(git, change, committed[path] if save.base else change.old)
+        entries[path], clean = merge_file(git, change, committed[path] if save.base else change.old)
         conflicts += [] if clean else [path]
     for path in (path for path, item in entries.items() if not item):
         remove(git.top, path)
@@ -52,7 +52,7 @@ def restore(saves: Saves, save: Save) -> Restored:
     return Restored(paths, conflicts, backup)
 
 
-def _check_room(git: Git, paths: list[str], deleted: set[str]) -> None:
+def check_room(git: Git, paths: list[str], deleted: set[str]) -> None:
     """Git would clear a folder that stands where a file goes, or the reverse, without a word."""
     for path in set(paths) - deleted:
         file = git.top / path
@@ -63,7 +63,7 @@ def _check_room(git: Git, paths: list[str], deleted: set[str]) -> None:
                 raise Stop(f"{other} is in the way of {path}; move it and try again")
 
 
-def _merge(git: Git, change: Difference, current: str) -> tuple[str, bool]:
+def merge_file(git: Git, change: Difference, current: str, *options: str) -> tuple[str, bool]:
     """The entry to write, and whether it came about without a conflict."""
     if current in (change.old, change.new):
         return change.new, True
@@ -74,7 +74,7 @@ def _merge(git: Git, change: Difference, current: str) -> tuple[str, bool]:
         for file, data in zip(files, git.read([current, change.old, change.new]), strict=True):
             file.write_bytes(data)
         labels = [word for file in files for word in ("-L", file.name)]
-        merged = git.raw("merge-file", "-p", *labels, *map(str, files), allow=range(256))
+        merged = git.raw("merge-file", "-p", *options, *labels, *map(str, files), allow=range(256))
     if merged.returncode > 127:  # binary
         return change.new, False
     oid = git.raw("hash-object", "-w", "--stdin", stdin=merged.stdout).stdout.decode().strip()

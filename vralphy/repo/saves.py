@@ -10,7 +10,7 @@ import msgspec
 
 from vralphy.files import write_file
 from vralphy.repo import kinds, private
-from vralphy.repo.git import ABSENT, Git, GitError, is_file
+from vralphy.repo.git import ABSENT, Difference, Git, GitError, is_file
 from vralphy.repo.private import Copy
 from vralphy.text import one_line
 
@@ -59,6 +59,9 @@ class Saves:
         manifest = self.store(number) / "files.json"
         listed = json.loads(manifest.read_bytes()) if manifest.exists() else {}
         return msgspec.convert(listed, dict[str, Copy])
+
+    def changes(self, number: int) -> dict[str, Difference]:
+        return self.git.diff(self.git.resolve(f"{PREFIX}{number}^"), f"{PREFIX}{number}")
 
     def files(self, save: Save) -> list[str]:
         return sorted({*self.git.diff(save.base, save.commit), *self.copies(save.id)})
@@ -110,11 +113,7 @@ class Saves:
 
     def _record(self, base: str | None, tree: str, reason: str, task: str) -> int:
         self.git.state.mkdir(mode=0o700, exist_ok=True)
-        commit = self.git.run(
-            *("commit-tree", "--no-gpg-sign", *(("-p", base) if base else ()), tree),
-            stdin=f"{one_line(reason)}\n\n{one_line(task)}\n",
-            env=_IDENTITY,
-        )
+        commit = scratch_commit(self.git, base, tree, f"{one_line(reason)}\n\n{one_line(task)}\n")
         while True:
             taken = self.git.run("for-each-ref", "--format=%(refname:lstrip=3)", PREFIX).split()
             taken += [path.name for path in self.folder.glob("*")]
@@ -131,6 +130,11 @@ class Saves:
         deletions = "".join(f"delete {PREFIX}{save.id}\n" for save in self.all())
         self.git.run("update-ref", "--stdin", stdin=deletions)
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def scratch_commit(git: Git, base: str | None, tree: str, message: str) -> str:
+    """A commit for vralphy's own use, which never joins the user's history."""
+    return git.run("commit-tree", "--no-gpg-sign", *(("-p", base) if base else ()), tree, stdin=message, env=_IDENTITY)
 
 
 def is_sensitive(top: Path, path: str) -> bool:

@@ -4,8 +4,10 @@ from datetime import datetime
 
 from vralphy.errors import Exit
 from vralphy.journal import events as ev
+from vralphy.journal.threads import ThreadRecord, begun_by
 from vralphy.text import count, one_line
 from vralphy.units import show_cost, show_duration, show_time
+from vralphy.views import threads
 from vralphy.views.output import say, styled, write
 
 _FAILURE_LINES = 12
@@ -65,6 +67,10 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             causes = [f"cause ({c.category}): {c.cause} [{c.evidence}]" for c in event.causes]
             details = [*causes, *(f"playbook: {change}" for change in event.changes)]
             return f"  looking back on {event.task}: {event.summary}" + "".join(f"\n    {d}" for d in details), None
+        case ev.ThreadStarted(type="fusion"):
+            return f"  a candidate, on {event.engine}", None
+        case ev.Scored():
+            return f"  scores ({event.strategy})" + "".join(f"\n    {line}" for line in threads.scores(event)), None
         case ev.Paused():
             problem = f"cannot resume: {event.problem}\n" if event.problem else ""
             return f"{problem}paused; the tree is yours until `vralphy resume`", "yellow"
@@ -97,10 +103,15 @@ class LineView:
         self._verbose, self._quiet = verbose, quiet
         self._command = ""
         self._worked = False
+        self._threads: dict[str, ThreadRecord] = {}
         self._credit, self._last_activity = float(_BURST), 0.0
 
     def __call__(self, event: ev.Event) -> None:
         self._worked |= isinstance(event, ev.CallEnded | ev.PlanRead)
+        if isinstance(event, ev.ThreadStarted):
+            self._threads[event.thread] = begun_by(event)
+        if thread := self._threads.get(event.thread):
+            thread.add(event)
         if isinstance(event, ev.RunStarted):
             self._command = event.command
         elif isinstance(event, ev.RunEnded):
@@ -109,6 +120,8 @@ class LineView:
             return
         elif isinstance(event, ev.Activity):
             self._activity(event)
+        elif isinstance(event, ev.ThreadEnded) and thread:
+            self._print(event, f"  {threads.in_one_line(self._threads.pop(thread.id))}")
         elif described := describe(event):
             self._print(event, described[0], fg=described[1])
 
@@ -120,7 +133,7 @@ class LineView:
 
     def _print(self, event: ev.Event, text: str, **style: object) -> None:
         first, *rest = text.split("\n")
-        stamp = styled(f"{datetime.fromtimestamp(event.time):%H:%M:%S}", dim=True)
+        stamp = styled(f"{datetime.fromtimestamp(event.time):%H:%M:%S} {event.thread}".rstrip(), dim=True)
         following = (styled(f"{'':8} {line}", dim=True) for line in rest)
         self._write("\n".join([f"{stamp} {styled(first, **style)}", *following]))
 
@@ -137,7 +150,7 @@ class LineView:
         return None
 
     def _end(self, ended: ev.RunEnded) -> None:
-        if self._worked and self._command == "build":
+        if self._worked and self._command in ("build", "fuse", "run"):
             say(f"\n{summary(ended)}", bold=True)
             for task in ended.blocked[:20]:
                 say(f"  blocked: {task}", fg="yellow")

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import IO, cast
 
 from rich.console import Console, Group, RenderableType
@@ -37,6 +38,32 @@ class _Terminal:
         pass
 
 
+@dataclass
+class _Row:
+    task: str
+    since: float
+    phase: str = "setting up"
+    action: str = ""
+
+    def take(self, event: ev.Event) -> None:
+        phase = self.phase
+        match event:
+            case ev.CallStarted():
+                self.phase = f"{event.phase} {event.attempt}/{event.attempts}" if event.attempt else event.phase
+            case ev.GateStarted():
+                self.phase = event.name
+            case ev.CallEnded() | ev.GateEnded():
+                self.phase = "queued"
+            case ev.Activity():
+                self.action = _action(event)
+        if phase != self.phase:
+            self.since, self.action = event.time, ""
+
+
+def _action(event: ev.Activity) -> str:
+    return f"{event.tool}: {event.text}" if event.tool else event.text.strip().rpartition("\n")[2]
+
+
 class LiveView(LineView):
     def __init__(self, verbose: bool) -> None:
         super().__init__(verbose)
@@ -48,6 +75,7 @@ class LiveView(LineView):
         self._actions: deque[str] = deque(maxlen=_ACTIONS)
         self._gate: ev.GateEnded | None = None
         self._wait: ev.Waiting | None = None
+        self._rows: dict[str, _Row] = {}  # by thread
         self._tokens = 0
         self._cost: float | None = None
         self._max_cost: float | None = None
@@ -90,8 +118,11 @@ class LiveView(LineView):
                 attempt = f"attempt {event.attempt} of {event.attempts}, " if event.attempt else ""
                 self._phase, self._wait = f"{attempt}{event.phase}: {event.engine} is working", None
             case ev.Activity():
-                text = f"{event.tool}: {event.text}" if event.tool else event.text.strip().rpartition("\n")[2]
-                self._actions.append(text)
+                self._actions.append(_action(event))
+            case ev.ThreadStarted():
+                self._rows[event.thread] = _Row(event.task, event.time)
+            case ev.ThreadEnded():
+                del self._rows[event.thread]
             case ev.CallEnded():
                 self._tokens += event.tokens
                 self._cost = self._cost if event.cost is None else (self._cost or 0) + event.cost
@@ -103,6 +134,8 @@ class LiveView(LineView):
                 self._wait = event
             case ev.Paused():
                 self._phase = "paused: `vralphy resume` goes on"
+        if row := self._rows.get(event.thread):
+            row.take(event)
         self._task = event.task
         self._phase_began = self._phase_began if phase == self._phase else event.time
 
@@ -123,12 +156,24 @@ class LiveView(LineView):
                 "Gate": self._last_gate(),
                 "Spent": _line(self._spent(now)),
             }
+            if self._rows:
+                waiting = {"Now": rows["Now"]} if self._wait else {}
+                rows = {"Plan": bar, **self._thread_rows(now), **waiting, "Gate": rows["Gate"], "Spent": rows["Spent"]}
         grid = Table.grid(padding=(0, 2), expand=True)
-        grid.add_column(style="dim", no_wrap=True, width=6)
+        grid.add_column(style="dim", no_wrap=True, width=max(map(len, rows)))
         grid.add_column(ratio=1)
         for name, content in rows.items():
             grid.add_row(name, content)
         return Group(Rule(style="dim"), grid)
+
+    def _thread_rows(self, now: float) -> dict[str, RenderableType]:
+        rows: dict[str, RenderableType] = {}
+        for name, row in list(self._rows.items())[: max(self._console.height - 8, 1)]:
+            doing = f"{row.phase} ({show_duration(int(now - row.since))})"
+            rows[name] = Text(f"{one_line(row.task, 30):<30}  {doing:<19} ", no_wrap=True, overflow="ellipsis")
+            cast(Text, rows[name]).append(one_line(row.action), "dim")
+        hidden = len(self._rows) - len(rows)
+        return rows | ({"": _line(f"and {hidden} more", "dim")} if hidden else {})
 
     def _now(self, now: float) -> Text:
         if wait := self._wait:

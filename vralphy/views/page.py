@@ -38,7 +38,7 @@ def as_html(story: Story, git: Git) -> str:
     return template.render(
         story=story,
         report=report,
-        lanes={name: _bars([s for s in story.spans if s.kind in kinds], x) for name, kinds in _LANES.items()},
+        lanes={name: _bars(spans, x) for name, spans in _lanes(story.spans).items()},
         ticks=[f"{datetime.fromtimestamp(story.started + length * n / 2):{clock}}" for n in range(3)],
         charts=[
             *(
@@ -55,6 +55,12 @@ def as_html(story: Story, git: Git) -> str:
         diffs=_diffs(story, git),
         rows=story.tasks[-_MOST_ROWS:],
     )
+
+
+def _lanes(spans: list[Span]) -> dict[str, list[Span]]:
+    lanes = {name: [span for span in spans if span.kind in kinds] for name, kinds in _LANES.items()}
+    numbers = sorted({span.lane for span in spans} - {0})
+    return lanes | {f"Thread {number}": [span for span in spans if span.lane == number] for number in numbers}
 
 
 def _length(span: Span) -> float:

@@ -13,10 +13,12 @@ from vralphy.journal import events as ev
 from vralphy.journal import runs
 from vralphy.journal.runs import RunRecord
 from vralphy.journal.store import Journal
+from vralphy.journal.threads import short_id, side_branches
 
 # What the user must hear of, most pressing first: an item's kind, and its heading.
 NEEDS = {
     "stopped": "The run did not finish",
+    "unmerged": "Waiting to be merged",
     "blocked": "Blocked",
     "question": "Questions from the engine",
     "ungated": "Not gated",
@@ -70,6 +72,7 @@ class Span(Struct, array_like=True):
     start: float
     end: float
     label: str
+    lane: int = 0  # of the thread; threads that follow each other in one worktree share it
 
 
 class Recoveries(Struct):
@@ -117,6 +120,10 @@ def tell(journal: Journal, last: RunRecord, project: str) -> Story:
     reader = _Reader(story)
     for run in night:
         reader.read(journal.events(run.id, without=_UNREAD)[0], run)
+    for side in side_branches(journal):
+        if last.id in side.runs and not last.is_running:
+            commands = {"merge it": f"vralphy threads merge {short_id(last.id)}"}
+            story.needs.append(Need("unmerged", "", f"the work is on the branch {side.branch}", commands=commands))
     reader.finish(last)
     causes = [(e.about, c) for e in journal.every(ev.Reflected) for c in {c.category for c in e.causes}]
     tonight = {category for run, category in causes if run in story.runs}
@@ -141,6 +148,8 @@ class _Reader:
         self._rest: Span | None = None  # a wait whose end is the next event
         self._diagnoses: dict[str, str] = {}
         self._push: ev.Pushed | None = None
+        self._lanes: dict[str, int] = {}  # by thread
+        self._worktrees: dict[str, int] = {}
 
     def read(self, events: list[ev.Event], run: RunRecord) -> None:
         story = self._story
@@ -174,7 +183,9 @@ class _Reader:
         row.seconds += event.seconds
         row.tokens += event.tokens
         story.tokens += event.tokens
-        story.spans.append(Span("engine", event.time - event.seconds, event.time, row.task))
+        story.spans.append(
+            Span("engine", event.time - event.seconds, event.time, row.task, self._lanes.get(event.thread, 0))
+        )
         if event.engine not in story.engines:
             story.engines.append(event.engine)
         if event.cost is None:
@@ -189,7 +200,9 @@ class _Reader:
         story, row = self._story, self._row(event)
         row.seconds += event.seconds
         kind = "green" if event.green else "red"
-        story.spans.append(Span(kind, event.time - event.seconds, event.time, row.task))
+        story.spans.append(
+            Span(kind, event.time - event.seconds, event.time, row.task, self._lanes.get(event.thread, 0))
+        )
         if event.green and event.name == "test" and event.tests is not None:
             story.tests.append((event.time, event.tests))
 
@@ -228,6 +241,11 @@ class _Reader:
     def reviewed(self, event: ev.Reviewed) -> None:
         self._story.criteria = event.criteria
 
+    def thread_ready(self, event: ev.ThreadReady) -> None:
+        self._lanes[event.thread] = self._worktrees.setdefault(
+            event.worktree.rpartition("-")[2], len(self._worktrees) + 1
+        )
+
     def pushed(self, event: ev.Pushed) -> None:
         self._push = event
 
@@ -241,7 +259,7 @@ class _Reader:
         story.waited = sum(span.end - span.start for span in story.spans if span.kind == "waiting")
         story.recoveries.tried = len(self._diagnoses)
         story.recoveries.landed = sum(self._rows[task].outcome == "done" for task in self._diagnoses)
-        needs = [*self._needs.values(), *self._blocked(last)]
+        needs = [*story.needs, *self._needs.values(), *self._blocked(last)]
         if last.ended:
             story.open, story.blocked = last.ended.open, len(last.ended.blocked)
         if last.state == "crashed" or story.code not in (None, 0, 4):
@@ -290,6 +308,7 @@ _HANDLERS: dict[type, Callable[[_Reader, Any], None]] = {
     ev.Paused: _Reader.resting,
     ev.Recovered: _Reader.recovered,
     ev.Reviewed: _Reader.reviewed,
+    ev.ThreadReady: _Reader.thread_ready,
     ev.Pushed: _Reader.pushed,
     ev.Notice: _Reader.notice,
 }

@@ -1,0 +1,143 @@
+"""Small, focused agents, in each engine's own file format."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vralphy.engines.base import Traits
+from vralphy.errors import BadFile
+from vralphy.files import read_text
+
+TIERS = ("opus", "sonnet", "haiku")
+# By claude's names, the tools that vralphy can withhold, and their kind.
+_KINDS = {"Bash": "bash", "Edit": "edit", "Write": "edit", "WebFetch": "web", "WebSearch": "web"}
+TOOLS = ("Read", "Grep", "Glob", *_KINDS, "Skill")
+_ACTS = {"bash": "run shell commands", "edit": "edit files", "web": "use the web"}
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)", re.DOTALL)
+_LOOSE_VALUE = re.compile(r"""(?m)^(description): +([^\s"'|>].*: .*)$""")
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    prompt: str = ""
+    description: str = ""
+    model: str = ""
+    tools: tuple[str, ...] = ()  # none named means all
+    denied: frozenset[str] = frozenset()  # kinds of tool
+    engine: str = ""  # whose model names it uses
+    path: str = ""
+
+    @property
+    def introduction(self) -> str:
+        """What goes before a prompt."""
+        parts = [self.prompt.strip(), *(f"Do not {_ACTS[kind]}." for kind in sorted(self.denied))]
+        text = "\n".join(filter(None, parts))
+        return f"# Your role\n{text}\n\n" if text else ""
+
+
+def estimate_tokens(text: str) -> int:
+    """At four characters a token."""
+    return -(-len(text) // 4)
+
+
+def front_matter(file: Path) -> tuple[dict[str, Any], str]:
+    """The YAML block at the top of a Markdown file, and the text under it."""
+    import yaml  # slow to import
+
+    text = read_text(file)
+    if not (found := _FRONT_MATTER.match(text)):
+        raise BadFile(file, 1, "has no front matter between --- lines")
+    # claude itself writes descriptions with colons and no quotes.
+    head = _LOOSE_VALUE.sub(lambda line: f"{line[1]}: {json.dumps(line[2])}", found[1] or "")
+    try:
+        values = yaml.load(head, yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        line = getattr(getattr(error, "problem_mark", None), "line", 0) + text[: found.start(1)].count("\n") + 1
+        raise BadFile(file, line, f"is not valid YAML: {getattr(error, 'problem', error)}") from None
+    if not isinstance(values, dict):
+        raise BadFile(file, 2, "expected `key: value` lines in the front matter")
+    return values, text[found.end() :].strip()
+
+
+def folders(root: Path, names: Iterable[str]) -> list[Path]:
+    return [root / Path(name).expanduser() for name in names]
+
+
+def suffix(engine: str) -> str:
+    return ".toml" if engine == "codex" else ".md"
+
+
+def files(root: Path, engine: str, traits: Traits) -> Iterator[Path]:
+    for folder in folders(root, traits.agents_dirs):
+        yield from sorted(folder.glob(f"*{suffix(engine)}"))
+
+
+def read(file: Path, engine: str) -> Agent:
+    if file.suffix == ".toml":
+        try:
+            values = tomllib.loads(read_text(file))
+        except tomllib.TOMLDecodeError as error:
+            raise BadFile(file, None, f"is not valid TOML: {error}") from None
+        prompt = str(values.get("developer_instructions", ""))
+    else:
+        values, prompt = front_matter(file)
+    listed, rules = values.get("tools"), values.get("permission")
+    rules = rules if isinstance(rules, dict) else {}
+    if isinstance(listed, dict):  # opencode's older form
+        rules = {tool: "deny" for tool, used in listed.items() if used == "false"} | rules
+        listed = None
+    tools = tuple(re.findall(r"[\w-]+", re.sub(r"\(.*?\)", "", str(listed or ""))))
+    if rules:
+        tools = tuple(tool for tool in TOOLS if rules.get(_rule_for(tool), rules.get("*")) != "deny")
+    model = str(values.get("model", "")).replace("inherit", "")
+    name, description = str(values.get("name") or file.stem), str(values.get("description", "")).strip()
+    return Agent(name, prompt, description, model, tools, denied_by(tools), engine, str(file))
+
+
+def denied_by(tools: tuple[str, ...]) -> frozenset[str]:
+    granted = {kind for tool, kind in _KINDS.items() if tool.lower() in map(str.lower, tools)}
+    return frozenset(_ACTS.keys() - granted if tools else ())
+
+
+def _rule_for(tool: str) -> str:
+    """opencode's name for the permission."""
+    return "edit" if tool == "Write" else tool.lower()
+
+
+def find(root: Path, name: str, engines: Iterable[tuple[str, Traits]]) -> Agent | None:
+    """Another agent's broken file is no reason to fail."""
+    for engine, traits in engines:
+        for file in files(root, engine, traits):
+            try:
+                if name.lower() in (file.stem.lower(), (agent := read(file, engine)).name.lower()):
+                    return agent
+            except BadFile:
+                if file.stem.lower() == name.lower():
+                    raise
+    return None
+
+
+def render(agent: Agent) -> str:
+    """The file, in the format of the agent's engine."""
+    head: dict[str, object] = {"name": agent.name, "description": agent.description}
+    head |= {"model": agent.model} if agent.model else {}
+    if agent.engine == "codex":
+        import tomlkit  # slow to import
+
+        return tomlkit.dumps(head | {"developer_instructions": tomlkit.string(f"{agent.prompt}\n", multiline=True)})
+    import yaml
+
+    if agent.engine == "opencode":  # it takes the name from the file, and does not start with a `tools` line
+        del head["name"]
+        head["mode"] = "all"
+        head |= (
+            {"permission": {"*": "deny"} | {_rule_for(tool): "allow" for tool in agent.tools}} if agent.tools else {}
+        )
+    elif agent.tools:
+        head["tools"] = ", ".join(agent.tools)
+    return f"---\n{yaml.safe_dump(head, sort_keys=False, allow_unicode=True, width=10_000)}---\n\n{agent.prompt}\n"

@@ -1,0 +1,168 @@
+"""Threads as the journal has them. A run is a thread too, and counts all that its threads did."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from vralphy.errors import Stop
+from vralphy.journal import events as ev
+from vralphy.journal import runs
+from vralphy.journal.runs import RunRecord
+from vralphy.journal.store import Journal
+
+State = Literal["pending", "running", "completed", "failed", "killed"]
+TYPES = ("base", "parallel", "fusion", "long-running", "zero-touch")
+TRUST_WINDOW, TRUST_LEAST, TRUST_PERCENT = 50, 20, 95
+
+
+class SideBranch(Struct):
+    """The work of `build --worktree`, until it is merged."""
+
+    branch: str
+    target: str
+    start: dict[str, str]  # the user's inputs when it was made, by path
+    inputs: dict[str, str] = {}  # those that its runs changed and git does not hold
+    runs: list[str] = []
+    has_worktree: bool = False
+    merged: str = ""  # its last commit that an interrupted merge has landed
+
+
+def side_branches(journal: Journal) -> list[SideBranch]:
+    return journal.get(f"branches:{journal.project}", list[SideBranch]) or []
+
+
+def store_side_branch(journal: Journal, name: str, side: SideBranch | None) -> None:
+    with journal.transaction():
+        others = [other for other in side_branches(journal) if other.branch != name]
+        journal.put(f"branches:{journal.project}", [*others, *filter(None, [side])] or None)
+
+
+def short_id(run: str) -> str:
+    return run.rpartition("-")[2]
+
+
+class ThreadRecord(Struct):
+    id: str
+    run: str
+    type: str
+    task: str
+    started: float
+    state: State = "pending"
+    reason: str = ""
+    engine: str = ""
+    unmerged: str = ""  # the branch that waits for `threads merge`
+    seconds: float = 0.0
+    calls: int = 0
+    tokens: int = 0
+    cost: float | None = None
+    gates_passed: int = 0
+    gates_failed: int = 0
+    commits: list[str] = []
+    created: list[str] = []
+    changed: list[str] = []
+    done: list[str] = []
+    blockers: list[str] = []
+    saved: int | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return self.state in ("pending", "running")
+
+    def add(self, event: ev.Event) -> None:
+        own = event.thread == self.id
+        self.seconds = round(event.time - self.started, 3)
+        match event:
+            case ev.ThreadReady() if own:
+                self.state = "running"
+            case ev.Ready():
+                self.state, self.engine = "running", event.engine
+            case ev.CallEnded():
+                self.calls, self.tokens = self.calls + 1, self.tokens + event.tokens
+                self.cost = self.cost if event.cost is None else (self.cost or 0) + event.cost
+            case ev.GateEnded() if event.name != "setup":
+                self.gates_passed += event.green
+                self.gates_failed += not event.green
+            case ev.Committed():
+                self.commits.append(event.commit)
+                self.created += event.created
+                self.changed += event.changed
+            case ev.TaskEnded(outcome="done"):
+                self.done.append(event.task)
+            case ev.TaskEnded(outcome="blocked" | "parked"):
+                self.blockers.append(": ".join(filter(None, (event.task, event.reason))))
+            case ev.ThreadEnded() if own:
+                self.state, self.reason, self.saved = event.state, event.reason, event.saved
+                self.created, self.changed = event.created, event.changed
+            case ev.RunEnded():
+                self.state = (
+                    "completed" if not event.code else "killed" if event.code in (3, 129, 130, 143) else "failed"
+                )
+                self.reason = event.reason
+
+
+def begun_by(event: ev.ThreadStarted) -> ThreadRecord:
+    return ThreadRecord(event.thread, event.run, event.type, event.task, event.time, engine=event.engine)
+
+
+def of_run(journal: Journal, run: RunRecord) -> list[ThreadRecord]:
+    """The run itself, then its threads."""
+    found: dict[str, ThreadRecord] = {}
+    for event in journal.events(run.id, without=(ev.GateStarted, ev.CallStarted))[0]:
+        if isinstance(event, ev.RunStarted):
+            found[""] = ThreadRecord(short_id(run.id), run.id, event.type, f"vralphy {run.command}", event.time)
+        elif isinstance(event, ev.ThreadStarted):
+            found[event.thread] = begun_by(event)
+        for name in {"", event.thread} & found.keys():
+            found[name].add(event)
+    for thread in found.values():
+        thread.created = list(dict.fromkeys(thread.created))
+        thread.changed = sorted(set(thread.changed) - set(thread.created))
+        if thread.is_alive and not run.is_running:
+            thread.state, thread.reason = "killed", "vralphy was killed, or the machine went down"
+    found[""].unmerged = next((side.branch for side in side_branches(journal) if run.id in side.runs), "")
+    return list(found.values())
+
+
+def every(journal: Journal) -> Iterator[ThreadRecord]:
+    """Newest run first. One that refused to start is left out."""
+    for run in runs.loops(journal):
+        if run.command != "plan" and (run.is_running or journal.last(run.id, ev.Ready)):
+            yield from of_run(journal, run)
+
+
+def alive(journal: Journal) -> list[ThreadRecord]:
+    running = (run for run in runs.loops(journal) if run.is_running)
+    return [thread for run in running for thread in of_run(journal, run) if thread.is_alive]
+
+
+def find(journal: Journal, name: str) -> ThreadRecord:
+    for run in journal.runs():
+        if (name == run or name.partition("-")[0] == short_id(run)) and (record := runs.record(journal, run)):
+            for thread in of_run(journal, record):
+                if name in (thread.id, thread.run):
+                    return thread
+    raise Stop(f"there is no thread {name}; see `vralphy threads list`")
+
+
+class Trust(Struct):
+    tasks: int
+    first_try: int
+    rate: float | None
+    earned: bool
+
+    def __str__(self) -> str:
+        needed = f"more than {TRUST_PERCENT}% of at least {TRUST_LEAST}"
+        rate = "" if self.rate is None else f" ({self.rate:.1%})"
+        return (
+            f"{self.first_try} of the last {self.tasks} tasks were green at the first attempt{rate}; it takes {needed}"
+        )
+
+
+def trust(journal: Journal) -> Trust:
+    """A task that was set aside or blocked counts against it."""
+    failed = {(event.run, event.task, event.thread) for event in journal.every(ev.AttemptFailed)}
+    ended = [e for e in journal.every(ev.TaskEnded) if e.outcome in ("done", "blocked", "parked")][-TRUST_WINDOW:]
+    good = sum(e.outcome == "done" and e.attempts <= 1 and (e.run, e.task, e.thread) not in failed for e in ended)
+    earned = len(ended) >= TRUST_LEAST and 100 * good > TRUST_PERCENT * len(ended)
+    return Trust(len(ended), good, good / len(ended) if ended else None, earned)

@@ -1,0 +1,64 @@
+"""The step, for a request that is in no plan: a workflow's session, or the prompt of `fuse`."""
+
+from functools import partial
+
+from vralphy.loop.caller import Reply, Request
+from vralphy.loop.landing import land_notes
+from vralphy.loop.proposal import Red
+from vralphy.loop.roster import Seat
+from vralphy.loop.run import Run
+from vralphy.loop.step import Assignment, Outcome, Step
+from vralphy.project.reconcile import Reconciled
+from vralphy.text import one_line
+
+
+class Errand(Step):
+    """It gets fix attempts, but no recovery rounds: those work through the plan."""
+
+    def __init__(self, run: Run, assignment: Assignment, *, must_change: bool = True) -> None:
+        super().__init__(run, assignment)
+        self._must_change = self._is_build = must_change
+        self._hopeless = False
+        self.answer = ""
+        self.saved: int | None = None
+
+    @property
+    def failure(self) -> Red:
+        assert self._red
+        return self._red
+
+    def _request(self, attempt: int) -> Request:
+        phase = "fix" if self._red else "build" if self._is_build else "session"
+        prompt = partial(self._prompt, template="session.md")
+        agent = self._assignment.agent
+        return Request(phase, prompt, self._task.title, attempt, agent=agent, owns_errors=not self._must_change)
+
+    def _prompt(self, seat: Seat, template: str, **values: object) -> str:
+        run, request = self._run, self._assignment.source + self._assignment.advice
+        return run.briefing.general(template, seat, run.gate.commands.values(), request=request, failure=self._red)
+
+    async def _judge(self, reply: Reply) -> Outcome | Red:
+        self.answer = "\n\n".join(filter(None, (self.answer, reply.text.strip())))
+        trouble = f"the call failed: {one_line(reply.failure.message, 400)}" if reply.failure else ""
+        if self._look.code or self._workspace.branch.fault or not isinstance(self._edits, Reconciled):
+            self._must_change |= bool(self._look.code)  # taking red work back is no success
+            return await super()._judge(reply)
+        if self._must_change:
+            return Red(trouble or "the attempt changed nothing")
+        if trouble:
+            self._hopeless = True  # a workflow says itself how often to try
+            return Red(trouble)
+        if self._look.work:
+            await land_notes(self._run, one_line(self._task.title, 72))
+        return "done" if self._look.work else "answered"
+
+    async def _conclude(self, result: Outcome | Red, attempt: int) -> Outcome | None:
+        outcome = await super()._conclude(result, attempt)
+        return await self._recover(attempt) if self._hopeless else outcome
+
+    async def _recover(self, attempt: int) -> Outcome:
+        return await self._park("parked", attempt)
+
+    def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None) -> Outcome:
+        self.saved = saved
+        return super()._finish(outcome, attempts, saved)

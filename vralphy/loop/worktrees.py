@@ -1,0 +1,53 @@
+"""The list of a run's thread worktrees. It is the proof that vralphy made them, even after a crash."""
+
+import math
+from pathlib import Path
+
+from vralphy.loop import resume
+from vralphy.loop.checkpoint import Checkpoints
+from vralphy.loop.recorder import Recorder
+from vralphy.loop.tree import Tree
+from vralphy.project.layout import Project
+from vralphy.repo import history, worktree
+from vralphy.repo.status import scan
+
+
+def branch_of(path: Path) -> str:
+    return f"vralphy-thread/{path.name}"
+
+
+class Worktrees:
+    def __init__(self, project: Project, checkpoints: Checkpoints, recorder: Recorder) -> None:
+        self._project, self._git, self._checkpoints, self._recorder = project, project.git, checkpoints, recorder
+        self._key = f"worktrees:{project.git.tree_name}"
+        self._paths = recorder.journal.get(self._key, list[str]) or []
+
+    def _store(self) -> None:
+        self._recorder.journal.put(self._key, self._paths or None)
+
+    def add(self, name: str, commit: str) -> Project:
+        path = worktree.place(self._git, name)
+        self._paths.append(str(path))
+        self._store()
+        history.move_branch(self._git, branch_of(path), commit, None, "start a thread")
+        worktree.add(self._git, path, branch_of(path))
+        return self._project.in_worktree(path)
+
+    def clear(self) -> None:
+        """Save what a step has left in each, for when its task comes up again, and remove them."""
+        for path in map(Path, self._paths.copy()):
+            if worktree.exists(path):
+                self._salvage(self._project.in_worktree(path))
+            worktree.remove(self._git, path)
+            self._git.run("update-ref", "-d", f"refs/heads/{branch_of(path)}")
+            self._paths.remove(str(path))
+            self._store()
+
+    def _salvage(self, project: Project) -> None:
+        checkpoints = self._checkpoints.for_worktree(project.git)
+        if point := checkpoints.load():
+            (project.git.dir / "index.lock").unlink(missing_ok=True)  # only this run's processes came here
+            point.ended = math.inf  # and no person
+            resume.take_over(project.git, point, checkpoints, self._recorder, include_dirty=True)
+            if notes := list(filter(project.is_note, scan(project.git).changes)):
+                Tree(project.git, point.tree, self._recorder).save(notes, "a thread's changes to the plan or the guide")

@@ -1,0 +1,58 @@
+"""Making and removing the linked worktrees that vralphy works in."""
+
+import hashlib
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from vralphy.process import supervisor
+from vralphy.repo.git import Git, GitError
+from vralphy.text import one_line
+
+
+def home() -> Path:
+    return (platformdirs.user_data_path("vralphy") / "worktrees").resolve()
+
+
+def place(git: Git, name: str) -> Path:
+    """Outside the project, where no test runner or watcher comes across it."""
+    digest = hashlib.sha256(os.fsencode(git.common)).hexdigest()[:8]
+    return home() / f"{git.common.parent.name}-{digest}" / name
+
+
+def add(git: Git, path: Path, branch: str) -> None:
+    """A worktree on a branch that exists, with no file in it yet."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    git.run("worktree", "add", "--quiet", "--no-checkout", "--", str(path), branch)
+
+
+async def fill(git: Git, timeout: float) -> None:
+    """Check out a new worktree's files. In a large repository that takes a while, and others go on."""
+    argv = [git.program, "read-tree", "--reset", "-u", "HEAD"]
+    ending, output = await supervisor.run(supervisor.Command(argv, git.top, git.env, timeout))
+    if not ending.ok:
+        raise GitError(f"the files of a new worktree could not be checked out: {one_line(output) or ending.reason}")
+
+
+def remove(git: Git, path: Path) -> None:
+    """Also one that is half made or half gone. `git worktree prune` would take the user's too."""
+    for link in git.common.glob("worktrees/*/gitdir"):
+        if (link.parent / os.fsdecode(link.read_bytes().strip())).resolve() == path / ".git":
+            shutil.rmtree(git.state / "trees" / f"linked-{link.parent.name}", ignore_errors=True)
+            (git.state / f"excludes-linked-{link.parent.name}").unlink(missing_ok=True)
+            shutil.rmtree(link.parent)
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # package caches make folders read-only
+        for folder, _, _ in os.walk(path):
+            os.chmod(folder, 0o700)
+        shutil.rmtree(path)
+    for emptied in (path.parent, git.common / "worktrees"):
+        with suppress(OSError):
+            emptied.rmdir()
+
+
+def exists(path: Path) -> bool:
+    return (path / ".git").is_file() and Path(os.fsdecode((path / ".git").read_bytes())[8:].strip(), "HEAD").exists()

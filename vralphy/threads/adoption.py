@@ -1,0 +1,107 @@
+"""`threads merge`: bringing a worktree run's branch onto the user's, one green commit at a time."""
+
+import re
+from dataclasses import replace
+
+from vralphy.errors import Stop
+from vralphy.journal.store import Journal
+from vralphy.journal.threads import SideBranch, store_side_branch
+from vralphy.loop.landing import TRIED, publish
+from vralphy.loop.proposal import Proposal, Red
+from vralphy.loop.run import Run
+from vralphy.loop.tree import read_raw
+from vralphy.project.layout import CONFIG, PLAN, Project
+from vralphy.project.plan import Plan
+from vralphy.repo import history
+from vralphy.repo.commit import check_identity
+from vralphy.text import clip, count
+from vralphy.threads import sidebranch
+from vralphy.threads.merge import Offer, combine, merge
+
+
+class Adoption:
+    def __init__(self, project: Project, journal: Journal, side: SideBranch) -> None:
+        """Checks what can be checked, and takes over the specs and settings that the branch has changed."""
+        self._project, self._git, self._journal, self._side = project, project.git, journal, side
+        self._plan_path = project.prefix + PLAN
+        git = self._git
+        if side.has_worktree:
+            raise Stop(f"the last run on {side.branch} was cut short; finish it with `vralphy build --worktree`")
+        if git.run("branch", "--show-current") != side.target:
+            raise Stop(f"{side.branch} is meant for {side.target}; run `git switch {side.target}` first")
+        self._tip = git.resolve(f"refs/heads/{side.branch}") or git.run("rev-parse", "HEAD")
+        self._fork = side.merged or git.run("merge-base", "HEAD", self._tip)
+        self._commits = git.run("rev-list", "--reverse", f"{self._fork}..{self._tip}").split()
+        changes = git.diff(self._fork, self._tip)
+        apart = [p for p, c in changes.items() if c.new and (project.is_frozen(p) or p == project.prefix + CONFIG)]
+        self._take_over({path: self._text(self._tip, path) or "" for path in apart})
+
+    def _text(self, commit: str, path: str) -> str | None:
+        shown = self._git.raw("cat-file", "blob", f"{commit}:{path}", allow=(128,))
+        return None if shown.returncode else shown.stdout.decode(errors="surrogateescape")
+
+    def _take_over(self, texts: dict[str, str]) -> None:
+        """Where the user has changed a file since, their version stands."""
+        mine = {path: read_raw(self._git.top / path) for path in texts}
+        wanted = {path: text for path, text in texts.items() if text != mine[path] == self._side.start.get(path)}
+        sidebranch.write_inputs(self._project, wanted)
+
+    def _offer(self, old: str, new: str) -> Offer:
+        side, path = self._side, self._plan_path
+        at_start = side.start.get(path, "")
+        before = at_start if old == self._fork and not side.merged else self._text(old, path) or at_start
+        after = self._text(new, path) if self._commits else None
+        after = side.inputs.get(path, after) if new == self._tip else after
+        return Offer(old, new, Plan(before), Plan(after or at_start))
+
+    async def carry_out(self, run: Run) -> str:
+        side = self._side
+        check_identity(self._git)
+        run.take_tree(run.job.dirty)
+        run.plans.accept(run.plans.read())
+        if self._commits:
+            await self._land(run)
+        else:
+            run.plans.write(run.plans.accept(combine(run, self._offer(self._fork, self._tip)).plan))
+        run.close()
+        self._take_over({path: text for path, text in side.inputs.items() if path != self._plan_path})
+        sidebranch.forget(self._project, self._journal, side)
+        return f"{side.branch} is merged into {side.target}: {count(len(self._commits), 'commit')}"
+
+    async def _land(self, run: Run) -> None:
+        git, state, side = self._git, run.workspace.state, self._side
+        whole = combine(run, self._offer(self._fork, self._tip))
+        proposal = Proposal(f"Merge {side.branch}", may_change_tests=True)  # each commit has passed that guard
+        differing = git.diff(git.make_tree(state.floor, whole.entries), self._tip).keys() - {self._plan_path}
+        if (
+            state.base == self._fork
+            and not differing
+            and self._text(self._tip, self._plan_path) in (None, whole.plan.text)
+        ):
+            self._check(await merge(run, whole, replace(proposal, existing=self._tip)))
+            return await publish(run)
+        messages = {
+            commit: git.run("log", "-1", "--no-show-signature", "--format=%B", commit) for commit in self._commits
+        }
+        if not all(f"{history.RUN_TRAILER}: " in message for message in messages.values()):
+            raise Stop(f"{side.branch} holds a person's commit, which vralphy never rewrites; use `git merge`")
+        if len(messages) > 1:
+            self._check(await merge(run, whole, replace(proposal, trial=True)))
+        since, red = self._fork, None
+        for commit, message in messages.items():  # one that is red on its own joins the next
+            trailers = dict(re.findall(r"(?m)^Vralphy-(\w+): (.*)", message))
+            own = replace(proposal, subject=message.partition("\n")[0], engine=trailers.get("Engine", ""))
+            with run.recorder.about(trailers.get("Task", "")):
+                red = await merge(run, combine(run, self._offer(since, commit)), own)
+            if not red:
+                since = side.merged = commit
+                store_side_branch(self._journal, side.branch, side)
+        self._check(red)
+        return await publish(run)
+
+    def _check(self, red: Red | None) -> None:
+        if red and red is not TRIED:
+            branch, target = self._side.branch, self._side.target
+            cure = f"The branch stays: `git merge {branch}` takes it by hand, and `git branch -D {branch}` drops it"
+            lines = f"{branch} does not fit {target}: {red.reason}", clip(red.output, 1500), cure
+            raise Stop("\n".join(filter(None, lines)))

@@ -1,0 +1,33 @@
+"""`vralphy fuse`: a contest for one prompt."""
+
+from contextlib import closing
+
+from vralphy.errors import Exit, Stop
+from vralphy.journal.events import TaskStarted
+from vralphy.loop import planning
+from vralphy.loop.landing import check_gate_starts, gate_as_it_stands, publish
+from vralphy.loop.run import Run
+from vralphy.loop.step import Assignment
+from vralphy.project.plan import Task
+from vralphy.text import one_line
+from vralphy.threads.fusion import Contest, Rules
+from vralphy.threads.pool import Pool
+
+
+async def fuse(run: Run, prompt: str, rules: Rules) -> str:
+    run.budget.width = rules.count
+    for entry in rules.engines:
+        run.other(entry)  # an unknown name is an error now
+    await run.open()
+    run.plans.accept(run.plans.read())
+    if not run.gate.commands:
+        await planning.establish_gate(run)
+    check_gate_starts(run, await gate_as_it_stands(run))
+    title = one_line(prompt, 100)
+    run.recorder.emit(TaskStarted(1, task=title))
+    with closing(Pool(run)) as pool:
+        outcome = await Contest(pool, rules, Assignment(Task(title, title=title), prompt, in_plan=False)).hold()
+    await publish(run)
+    if outcome != "done":
+        raise Stop("no candidate landed; `vralphy restore` lists their work", Exit.BLOCKED)
+    return "the winner has landed"

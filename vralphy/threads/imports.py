@@ -1,0 +1,118 @@
+"""Making a worktree's tests see the worktree's code.
+
+An editable install points at the user's checkout, so tests would pass on code that nobody changed.
+"""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+from vralphy.errors import Stop
+from vralphy.process import supervisor
+from vralphy.project.layout import Project
+from vralphy.repo import worktree
+
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB")
+_MARKER = "vralphy-imports:"
+# It runs in the project's own Python, of any version, and imports none of the project's code.
+_PROBE = f"""
+import importlib.util, json, os, sys
+del sys.path[0]
+found = []
+for name in sys.stdin.read().split():
+    try:
+        spec = importlib.util.find_spec(name)
+        found += [os.path.dirname(place) for place in list(spec.submodule_search_locations or [spec.origin])[:1]]
+    except Exception:
+        pass
+print("{_MARKER}" + json.dumps([sys.path, found]))
+"""
+
+
+def redirect_variables(project: Project, source: Project) -> None:
+    """Give a worktree the source's environment, with its own folders first on each search path."""
+    home, top = (project.home or source).git.top, project.git.top
+    env = project.git.user_env = dict(source.git.user_env)
+    for name in env.keys() & _SEARCH_PATHS:
+        entries = env[name].split(os.pathsep)
+        inside = [(entry, base) for entry in entries for base in {home, source.git.top} if _is_in(entry, base)]
+        own = [str(top / Path(entry).resolve().relative_to(base)) for entry, base in inside]
+        env[name] = os.pathsep.join(dict.fromkeys([*own, *entries]))
+    # uv and poetry would install the worktree into the user's active environment.
+    env.pop("VIRTUAL_ENV", None)
+
+
+def _is_in(path: str, folder: Path) -> bool:
+    return os.path.isabs(path) and Path(path).resolve().is_relative_to(folder)
+
+
+def prefer(project: Project, roots: Iterable[str]) -> None:
+    """Have Python look in these folders of the work tree first."""
+    env = project.git.user_env
+    if own := [str(project.git.top / root) for root in roots]:
+        entries = [*own, *filter(None, env.get("PYTHONPATH", "").split(os.pathsep))]
+        env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(entries))
+
+
+class Imports:
+    """Asks each Python that the gate may use where it would find the project's code."""
+
+    def __init__(self, project: Project, commands: Iterable[str]) -> None:
+        assert project.home
+        self._project, self._home, self._commands = project, project.home, list(commands)
+        files = [PurePath(path) for path in project.git.paths("ls-files", "-z", "--", "*.py")]
+        self._folders = {folder for file in files for folder in file.parents}
+        packages = {file.parent for file in files if file.name == "__init__.py"}
+        tops = (place for place in (*files, *self._folders) if place.parent not in packages)
+        self._names = " ".join({place.stem for place in tops if place.stem.isidentifier()})
+
+    async def isolate(self) -> list[str]:
+        """Gives the folders that had to be redirected. Raises Stop if that does not help."""
+        roots = self._in_home([place for places in await self._ask(self._project) for place in places])
+        prefer(self._project, roots)
+        if roots and (leaks := self._in_home((await self._ask(self._project))[1])):
+            raise Stop(
+                f"in a worktree Python imports {self._home.git.top / leaks[0]}, so tests would not see the engine's"
+                " work; give each worktree an environment of its own, with [threads] setup"
+            )
+        return roots
+
+    async def check_home(self) -> None:
+        """For after the set-up command."""
+        if any(_is_in(place, worktree.home()) for places in await self._ask(self._home) for place in places):
+            raise Stop(
+                "[threads] setup installed a worktree into the Python environment of your checkout; install your"
+                " checkout there again, and have the set-up use an environment of its own, or leave it out"
+            )
+
+    def _in_home(self, places: list[str]) -> list[str]:
+        top = self._home.git.top
+        inside = (Path(place).resolve().relative_to(top) for place in places if _is_in(place, top))
+        return list(dict.fromkeys(str(folder) for folder in inside if folder in self._folders))
+
+    async def _ask(self, project: Project) -> tuple[list[str], list[str]]:
+        """All search paths, and the folders in which the project's names are found."""
+        paths, found = [], []
+        for python in self._interpreters(project) if self._folders else ():
+            env, names = project.git.user_env, self._names.encode()
+            _, output = await supervisor.run(
+                supervisor.Command([python, "-c", _PROBE], project.root, env, 60, stdin=names)
+            )
+            for answer in re.findall(f"(?m)^{_MARKER}(.*]])$", output):
+                paths += json.loads(answer)[0]
+                found += json.loads(answer)[1]
+        return paths, found
+
+    def _interpreters(self, project: Project) -> list[str]:
+        words = [word for command in self._commands for word in re.findall(r"[\w./+-]+", command)]
+        pythons = []
+        for word in ("python", "python3", ".venv/bin/python", "venv/bin/python", *words):
+            name = str(project.root / word) if "/" in word else word
+            if program := shutil.which(name, path=project.git.user_env.get("PATH")):
+                is_python = re.fullmatch(r"(python|pypy)[\d.]*", Path(program).name)
+                pythons.append(program if is_python else str(Path(program).resolve().with_name("python")))
+        by_folder = {os.path.dirname(python): python for python in reversed(pythons) if os.access(python, os.X_OK)}
+        return list(by_folder.values())
