@@ -10,6 +10,9 @@ import time
 from dataclasses import dataclass
 
 import psutil
+import pytest
+
+from vralphy.process.sandbox import obstacle
 
 PLAN, CONFIG, GUIDE = "IMPLEMENTATION_PLAN.md", ".vralphy/config.toml", ".vralphy/AGENTS.md"
 VRALPHY = [sys.executable, "-P", "-m", "vralphy"]
@@ -149,6 +152,12 @@ class Scratch:
         """They are off unless a test is about them, so that the stand-in's calls can be counted."""
         for name in SIDE_CALLS:
             del self.env[name]
+        return self
+
+    def with_sandbox(self):
+        if obstacle() and not os.environ.get("CI"):
+            pytest.skip(obstacle())
+        self.offer("bwrap")
         return self
 
     def pose_as(self, *names):

@@ -8,8 +8,9 @@ from tests.harness import PLAN
 from tests.test_recovery import RED, TOKEN, only, phases, says
 from tests.test_trouble import play
 from vralphy.errors import BadFile
-from vralphy.learning.playbook import Entry, Playbook
 from vralphy.learning.relevance import MOST_CHARACTERS, Index
+from vralphy.project.playbook import Entry, Playbook, are_alike
+from vralphy.text import slug
 
 PLAYBOOK = ".vralphy/playbook.md"
 LESSON = "Parse invoice dates as UTC"
@@ -193,3 +194,70 @@ def test_the_demo_shows_a_lesson_and_the_final_check(repo):
     text = repo.with_side_calls().run("demo", ".").stdout
     assert "3 of 3 criteria met" in text
     assert "ties follow the alphabet" in repo.git("show", f"HEAD:{PLAYBOOK}")
+
+
+@pytest.mark.parametrize(
+    ("text", "entries"),
+    [
+        ("- Parse dates\n  as UTC\n* * *\n---\n", ["Parse dates as UTC"]),
+        ("```\n- no lesson\n```\n– one\n◦ two\n·three\n-four\n", ["one", "two", "three", "four"]),
+        ("- See [the docs] helpful for dates\n", ["See [the docs] helpful for dates"]),
+    ],
+)
+def test_bullets_as_people_type_them(tmp_path, text, entries):
+    (file := tmp_path / "playbook.md").write_text(text)
+    book = Playbook(file)
+    book.vote(next(iter(book.entries.values())), helpful=True)
+    book.save()
+    assert [entry.text for entry in Playbook(file).entries.values()] == entries
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Use pnpm, not npm", "Use npm, not pnpm"),
+        (
+            "Give the slow billing export job 30 s before it fails",
+            "Give the slow billing export job 90 s before it fails",
+        ),
+        ("Build this one module with C", "Build this one module with C++"),
+    ],
+)
+def test_lessons_that_differ_in_meaning_do_not_merge(one, other):
+    assert not are_alike(one, other)
+
+
+def test_topics_get_notes_of_their_own():
+    topics = ["C", "C++", "C#", "word " * 20 + "one", "word " * 20 + "two"]
+    assert len({slug(topic) for topic in topics}) == len(topics)
+
+
+def test_a_broken_playbook_never_lands_and_fails_doctor(repo):
+    broken = "- [abc] helpful=many"
+    repo.create(files={PLAYBOOK: KNOWN}).engine(f"work; tick; echo '{broken}' >> {PLAYBOOK}", "true")
+    assert "playbook is broken" in repo.run("build").stdout
+    assert (repo.read(PLAYBOOK), repo.subjects) == (KNOWN, ["one"])
+    repo.write({PLAYBOOK: broken})
+    assert "playbook.md:1: expected" in repo.run("doctor", code=1).stdout
+
+
+def test_a_global_entry_is_voted_on_but_never_reworded(repo):
+    repo.write({"../home/.local/share/vralphy/playbook.md": KNOWN})
+    verdict = {"id": "abc", "verdict": "harmful", "reword": "Only here"}
+    only(repo, "reflect").create(["invoice"]).engine(RED, RED, "work", retrospective(verdicts=[verdict]))
+    repo.run("build")
+    assert f"harmful=1 review :: {LESSON}" in repo.read("../home/.local/share/vralphy/playbook.md")
+    assert "[abc] may do harm" in repo.run("report").stdout
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_edits_during_research_stay_or_are_named(repo, sandbox):
+    if sandbox:
+        repo.with_sandbox()
+    repo.create().engine(f'echo $$ > "$LOG/hanging"; wait_for go; {says(**FINDINGS)}')
+    repo.git("switch", "-q", "--detach" if sandbox else "main")
+    process, _ = repo.start_until_hanging("research", "limits")
+    repo.write({"src/base.txt": "mine", "../log/go": ""})
+    output = process.communicate(timeout=30)[0]
+    assert (process.returncode, repo.read("src/base.txt") == "mine") == (0, sandbox)
+    assert ("put back: src/base.txt; if that was you" in output) != sandbox

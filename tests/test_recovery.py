@@ -184,3 +184,40 @@ def test_reviewers_run_side_by_side_and_are_merged(repo):
     assert "T1: Bind it\n  - found: a.py:3 The query" in repo.read(PLAN)
     repo.engine("echo hm")
     assert "no readable answer from speed" in repo.run("review", "--reviewers", "speed", code=1).stderr
+
+
+def test_an_interrupted_review_is_made_up_once(repo):
+    only(repo, "review").create().engine("work; tick", "hang", criteria(True))
+    process, _ = repo.start_until_hanging("build")
+    process.terminate()
+    process.wait(30)
+    repo.run("build")
+    repo.run("build")
+    assert phases(repo) == ["build", "review", "review"]
+
+
+def test_rounds_that_were_played_stay_played(repo):
+    only(repo, "recover").create(limits={"attempts": 1, "rounds": 2})
+    repo.engine(RED, f"{RED}; {idea(action='early')}", "hang", default=f"{RED}; {idea(action='late')}")
+    process, _ = repo.start_until_hanging("build")
+    process.terminate()
+    process.wait(30)
+    repo.run("build", code=4)
+    assert phases(repo)[3:] == ["build", "recover"]
+    tried = repo.run("blocked", "--json").json["blocked"][0]["tried"]
+    assert [line.partition(" ->")[0] for line in tried] == ["round 1 (fake): early", "round 2 (fake): late"]
+
+
+def test_a_question_during_the_gates_repair_reaches_the_report(repo):
+    only(repo, "recover").create(files={"src/base.txt": "BUG"}, limits={"attempts": 1})
+    repo.engine("work", idea(decision="person", question="Which database?"))
+    repo.run("build", code=4)
+    report = repo.run("report").stdout
+    assert ("Which database?" in report, "vralphy retry" in report) == (True, False)
+
+
+def test_findings_that_share_a_cure_each_become_a_task(repo):
+    finding = {"severity": "high", "task": "Validate the input", "file": "src/base.txt"}
+    findings = [finding | {"problem": "SQL injection", "line": 3}, finding | {"problem": "path traversal", "line": 9}]
+    repo.create().engine(says(findings=findings))
+    assert len(repo.run("review", "--reviewers", "security", "--fix", "--json").json["added"]) == 2

@@ -62,9 +62,10 @@ def test_while_paused_the_tree_is_the_users(repo):
     repo.run("pause")
     release(repo)
     wait_for(lambda: state(repo) == "paused")
-    repo.write({PLAN: "- [x] one\n- [ ] other\n", "src/base.txt": "mine\n", "diary": "private"})
-    repo.run("resume")
-    wait_for(lambda: "cannot resume" in repo.run("status").stdout)
+    repo.write({PLAN: "- [x] one\n- [!] other\n", "src/base.txt": "mine\n", "diary": "private"})
+    assert "stays paused: these files have uncommitted" in repo.run("resume", code=1).stderr
+    assert "To go on: vralphy resume" in repo.run("report").stdout
+    repo.run("retry", "other")
     repo.git("commit", "-qm", "Mine", "src")
     assert repo.calls == ["build:one"]
     repo.run("resume")
@@ -81,6 +82,19 @@ def test_tell_reaches_the_next_task_and_no_later_one(repo):
     assert process.wait(30) == 0
     found = [("{{ existing }}" in repo.prompt(n), "and be brief" in repo.prompt(n)) for n in (1, 2, 3)]
     assert found == [(True, False), (True, True), (False, False)]
+
+
+def test_an_answer_waits_for_its_task_and_brings_the_question(repo):
+    repo.create("- [ ] T1: one\n- [!] T2: two\n  - blocked: Which format?\n").run("tell", "--task", "T2", "use CSV")
+    repo.run("retry", "T2")
+    repo.run("build")
+    assert repo.prompts_with("use CSV") == repo.prompts_with("Which format?") == [repo.prompt(2)]
+
+
+def test_a_tick_that_has_not_been_gated_is_not_done(repo):
+    repo.create().engine("work; tick; hang")
+    repo.start_until_hanging("build")[0].kill()
+    assert repo.run("status", "--json").json["tasks"] == {"open": 1, "done": 0, "blocked": 0}
 
 
 def test_a_message_outlives_a_call_that_failed(repo):

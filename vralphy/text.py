@@ -1,6 +1,7 @@
 """Making other programs' text safe to show, and short enough to read."""
 
 import re
+import zlib
 from collections.abc import Iterable
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?")
@@ -46,4 +47,6 @@ def matching(name: str, labels: Iterable[str]) -> list[str]:
 
 def slug(topic: str) -> str:
     """For a file name."""
-    return "-".join(re.findall(r"[^\W_]+", topic.lower()))[:60].strip("-")
+    spelt = re.sub(r"(?<=\w)#(?!\w)", "sharp", re.sub(r"(?<=\w)\+\+", "pp", topic.lower()))
+    name = "-".join(re.findall(r"[^\W_]+", spelt))
+    return name if len(name) <= 60 else f"{name[:51].strip('-')}-{zlib.crc32(name.encode()):08x}"

@@ -21,6 +21,7 @@ from vralphy.views.lines import LineView
 from vralphy.views.output import say_json
 
 MOST_THREADS = 32
+_ASKING = ("review", "research", "reflect")
 
 
 def loop_options(function: F) -> F:
@@ -105,7 +106,7 @@ def run_once(
     listener: Emit = seen.append if shared.json else LineView(shared.verbose, shared.quiet)
     for event in earlier:
         listener(event)
-    ended = conduct(Job(project, name, shared.flags, listener, dirty), body)
+    ended = conduct(Job(project, name, shared.flags, listener, dirty, only_asks=name in _ASKING), body)
     if shared.json:
         events = [event for event in seen if not isinstance(event, RunEnded)]
         say_json({"code": ended.code, "reason": ended.reason, **(result or {}), "events": events})

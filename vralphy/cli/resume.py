@@ -1,7 +1,15 @@
+import time
+
 import click
 
 from vralphy.cli.reading import active_run, find_project, open_journal, send
 from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.errors import Stop
+from vralphy.journal import runs
+from vralphy.journal.events import Paused, Resumed, RunEnded
+from vralphy.journal.store import Journal
+
+_PATIENCE = 10.0
 
 
 @click.command("resume")
@@ -17,4 +25,17 @@ def command(shared: Shared) -> None:
       vralphy resume
     """
     with open_journal(find_project(shared)) as journal:
-        send(shared, journal, active_run(journal), None, "goes on")
+        run = active_run(journal)
+        if run.state == "paused":
+            _wake(journal, run)
+        send(shared, journal, run, None, "goes on")
+
+
+def _wake(journal: Journal, run: runs.RunRecord) -> None:
+    """Raises Stop if it has looked at the tree, and cannot go on."""
+    runs.ask(journal, run.id, None)
+    deadline = time.monotonic() + _PATIENCE
+    while (answer := journal.last(run.id, Paused, Resumed, RunEnded)) == run.latest and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if isinstance(answer, Paused) and answer != run.latest:
+        raise Stop(f"the run stays paused: {answer.problem}")

@@ -41,6 +41,8 @@ def command(shared: Shared, span: str | None, reviewers: str | None, fix: bool) 
     async def body(run: Run) -> str:
         if not (concerns or run.briefing.specs.all):
             raise Stop("there is no spec to check against; write one, or pass --reviewers")
+        for engine in filter(None, (concern.partition("@")[2] for concern in concerns)):
+            run.other(engine)  # an unknown name is an error now
         await run.open()
         if concerns:
             findings, silent = await review.for_concerns(run, concerns, diff)

@@ -7,6 +7,7 @@ from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.files import read_exact
 from vralphy.journal.runs import RunRecord, loops
 from vralphy.journal.threads import side_branches
+from vralphy.loop.checkpoint import Checkpoints, as_landed
 from vralphy.project.layout import PLAN
 from vralphy.project.plan import BLOCKED, Plan
 from vralphy.units import show_duration, show_time
@@ -26,13 +27,15 @@ def command(shared: Shared) -> None:
     """
     project = find_project(shared)
     plan = Plan(read_exact(project.root / PLAN)).validate()
-    task, run, unmerged = plan.next_task(), None, []
+    run, unmerged = None, []
     if project.git.state.exists():
         with open_journal(project) as journal:
             run = next(loops(journal), None)
             unmerged = [side.branch for side in side_branches(journal)]
+            plan = as_landed(plan, Checkpoints(journal, project.git).load(), project.git)
     if not shared.json:
         return _show(plan, run, unmerged)
+    task = plan.next_task()
     return say_json(
         {
             "tasks": plan.counts(),

@@ -2,6 +2,9 @@ import click
 
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.files import read_exact
+from vralphy.project.layout import PLAN
+from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.views.output import say, say_json
 
 LONGEST = 4000
@@ -9,21 +12,31 @@ LONGEST = 4000
 
 @click.command("tell")
 @click.argument("text", nargs=-1, required=True)
+@click.option("--task", metavar="TASK", help="Keep it for this task, named by its id or a part of its title.")
 @shared_options
 @pass_shared
-def command(shared: Shared, text: tuple[str, ...]) -> None:
+def command(shared: Shared, text: tuple[str, ...], task: str | None) -> None:
     """Leave a message for the engine's next prompt, during a run or before one.
 
     It stays in the prompts until that task ends. What must hold for good belongs in the guide.
 
     \b
-    Example:
+    Examples:
       vralphy tell "use the existing http client"
+      vralphy tell --task T27 "the export format is CSV"
     """
     message = " ".join(text).strip().encode(errors="replace").decode()
     if not 0 < len(message) <= LONGEST:
         raise click.UsageError(f"a message has 1 to {LONGEST:,} characters")
-    with open_journal(find_project(shared)) as journal:
-        journal.leave_message(message)
-        waiting = list(journal.messages().values())
-    say_json({"messages": waiting}) if shared.json else say("It goes into the next prompt.")
+    project, label = find_project(shared), ""
+    if task is not None:
+        plan = Plan(read_exact(project.root / PLAN))
+        addressee = plan.named(task, [*plan.having(OPEN), *plan.having(BLOCKED)], "open or blocked")
+        label, reason = addressee.label, addressee.reason.partition("; `vralphy restore")[0]
+        message += f" (The task had been blocked with: {reason})" if reason else ""  # `retry` drops that line
+    with open_journal(project) as journal:
+        journal.leave_message(message, label)
+        waiting = list(journal.messages(label).values())
+    say_json({"messages": waiting}) if shared.json else say(
+        f"It goes into the next prompt{f' for {label}' * bool(label)}."
+    )

@@ -35,6 +35,7 @@ class Traits:
     login: str = ""
     billed_keys: tuple[str, ...] = ()  # variables that are used in place of a subscription
     denies_tools: bool = False
+    reads_only: bool = False  # it keeps to a read-only call by itself
     skills_dirs: tuple[str, ...] = (".agents/skills",)  # the project's own folder first
     agents_dirs: tuple[str, ...] = (".agents",)
     confinement: str = "nothing is confined"

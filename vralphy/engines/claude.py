@@ -105,6 +105,7 @@ class Claude(CliEngine):
         reports_tokens=True,
         reports_cost=True,
         reports_quota=True,
+        reads_only=True,
         install="npm install -g @anthropic-ai/claude-code",
         login="claude auth login",
         billed_keys=("ANTHROPIC_API_KEY",),

@@ -99,6 +99,7 @@ class Codex(CliEngine):
     name = "codex"
     traits = Traits(
         reports_tokens=True,
+        reads_only=True,
         install="npm install -g @openai/codex",
         login="codex login",
         billed_keys=("CODEX_API_KEY",),

@@ -109,6 +109,7 @@ class OpenCode(CliEngine):
     traits = Traits(
         reports_tokens=True,
         reports_cost=True,
+        reads_only=True,
         install="npm install -g --allow-scripts=opencode-ai opencode-ai (it also needs rg)",
         login="opencode auth login",
         billed_keys=("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),

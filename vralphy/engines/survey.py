@@ -13,6 +13,8 @@ from vralphy.project.config import Config
 from vralphy.repo.git import environment
 from vralphy.text import one_line
 
+_BROKEN = "it fails to start"
+
 
 @dataclass
 class EngineState:
@@ -23,6 +25,8 @@ class EngineState:
     cure: str = ""
 
     def describe(self) -> str:
+        if self.cure.startswith(_BROKEN):
+            return self.cure
         login = {True: "logged in", False: "not logged in", None: ""}[self.logged_in]
         facts = [self.version or "installed", login] if self.installed else ["not installed"]
         return "; ".join(filter(None, (", ".join(filter(None, facts)), self.cure)))
@@ -41,7 +45,7 @@ async def examine(state: EngineState, config: Config, root: Path) -> None:
     elif isinstance(engine, CliEngine) and traits.install:  # any other may not know --version
         works, output = await engine.probe(environment(), "--version")
         if not works:
-            state.installed, state.cure = (False, f"it fails to start ({one_line(output)}); {install}")
+            state.installed, state.cure = (False, f"{_BROKEN} ({one_line(output)}); {install}")
             return
         state.version = found[0] if (found := re.search(r"\d+\.\d+\S*", output)) else None
         state.logged_in = await engine.logged_in(environment())

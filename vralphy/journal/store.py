@@ -26,7 +26,7 @@ MIGRATIONS = (
         "CREATE INDEX events_by_run ON events (run)",
         "CREATE INDEX events_by_kind ON events (run, event)",
         """CREATE TABLE messages (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, text TEXT NOT NULL)""",
+            id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, task TEXT NOT NULL, text TEXT NOT NULL)""",
         "CREATE TABLE state (key TEXT PRIMARY KEY, data TEXT NOT NULL)",
     ),
 )
@@ -128,15 +128,16 @@ class Journal:
         except msgspec.DecodeError as error:
             raise BadFile(self.path, None, f"{error}; did a newer vralphy write it?") from None
 
-    def leave_message(self, text: str) -> None:
-        self._query("INSERT INTO messages (project, text) VALUES (?, ?)", self.project, text)
+    def leave_message(self, text: str, task: str = "") -> None:
+        self._query("INSERT INTO messages (project, task, text) VALUES (?, ?, ?)", self.project, task, text)
 
-    def messages(self) -> dict[int, str]:
-        sql = "SELECT id, text FROM messages WHERE project = ? ORDER BY id"
-        return dict(self._query(sql, self.project))
+    def messages(self, task: str = "") -> dict[int, str]:
+        """Those for this task, and those for any."""
+        sql = "SELECT id, text FROM messages WHERE project = ? AND task IN ('', ?) ORDER BY id"
+        return dict(self._query(sql, self.project, task))
 
-    def drop_messages(self, up_to: int) -> None:
-        self._query("DELETE FROM messages WHERE project = ? AND id <= ?", self.project, up_to)
+    def drop_message(self, number: int) -> None:
+        self._query("DELETE FROM messages WHERE id = ?", number)
 
     def get(self, key: str, kind: type[T]) -> T | None:
         rows = self._query("SELECT data FROM state WHERE key = ?", key)

@@ -4,7 +4,6 @@ from vralphy.errors import BadFile
 from vralphy.files import read_text
 from vralphy.journal.events import Advised
 from vralphy.learning import reflection, review
-from vralphy.learning.playbook import LONGEST_ENTRY, global_file
 from vralphy.learning.relevance import Index
 from vralphy.learning.research import Inquiry, research
 from vralphy.loop.belongings import signature
@@ -13,6 +12,7 @@ from vralphy.loop.landing import carry_notes, land_notes
 from vralphy.loop.run import Run
 from vralphy.loop.step import Assignment
 from vralphy.project.layout import PLAYBOOK
+from vralphy.project.playbook import LONGEST_ENTRY, global_file
 from vralphy.text import clip, count, one_line
 
 MOST_REVIEWS = 2
@@ -26,6 +26,8 @@ class Learner(Coach):
         self._refresh_index()  # a broken playbook is an error before any call
         self._positions: dict[str, int] = {}  # in the journal, at each task's start
         self._reviews = self._done_when_reviewed = 0
+        self._debt = f"unreviewed:{run.project.key}"  # set while work may have landed that no review has seen
+        self._done_when_reviewed -= bool(run.recorder.journal.get(self._debt, bool))
         self._researched: set[str] = set()
 
     def _refresh_index(self) -> None:
@@ -38,6 +40,8 @@ class Learner(Coach):
     async def before_task(self, assignment: Assignment) -> str:
         run, advice = self.run, ""
         self._positions[run.recorder.task] = run.recorder.journal.position()
+        if run.config.side.review is not None:
+            run.recorder.journal.put(self._debt, True)
         for topic in assignment.task.values("research")[:3]:
             advice += await self._note_on(topic, assignment.task.title)
         try:
@@ -80,6 +84,12 @@ class Learner(Coach):
         if run.config.side.review is None or done == self._done_when_reviewed or not run.briefing.specs.all:
             return False
         self._done_when_reviewed = done
+        look_again = await self._review()
+        run.recorder.journal.put(self._debt, None)
+        return look_again
+
+    async def _review(self) -> bool:
+        run = self.run
         if self._reviews == MOST_REVIEWS:
             run.recorder.notice("not_verified", "not verified: the last gaps' fixes were not reviewed again")
             return False

@@ -8,13 +8,13 @@ from msgspec import Meta, Struct
 
 from vralphy.errors import Stop
 from vralphy.journal import events as ev
-from vralphy.learning.playbook import Playbook, global_file
 from vralphy.loop.asking import ask
 from vralphy.loop.caller import Request
 from vralphy.loop.recovery import Line, refuse_secrets
 from vralphy.loop.run import Run
 from vralphy.project.layout import PLAYBOOK
 from vralphy.project.plan import Plan
+from vralphy.project.playbook import Playbook, global_file
 from vralphy.text import clip, count, one_line
 
 CATEGORIES = "spec plan knowledge implementation tests environment other".split()
@@ -72,11 +72,15 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
     if not answer or not set(judged) <= shown.keys() or len(set(judged)) < len(judged):
         run.recorder.notice("side", f"the retrospective on {events[0].task} gave no usable answer")
         return False
-    changes = _curate(books(run), answer, events)
+    changes = _curate(playbooks := books(run), answer, events)
     causes = [
         ev.Cause(c.category if c.category in CATEGORIES else "other", one_line(c.cause, 400), one_line(c.evidence, 400))
         for c in answer.causes
     ]
+    for name, entry in ((name, book.entries[name]) for book in playbooks for name in judged if name in book.entries):
+        if entry.retired or entry.review:
+            fate = "is retired" if entry.retired else "may do harm; vote on it with `vralphy playbook vote`"
+            run.recorder.notice("playbook", f"[{name}] {fate}: {entry.text}")
     run.recorder.emit(ev.Reflected(events[0].run, one_line(answer.summary, 1000), causes, changes))
     return True
 
@@ -101,7 +105,8 @@ def _curate(playbooks: list[Playbook], answer: Retrospective, events: list[ev.Ev
             changes.append(f"{entry.id} did harm{fate}")
         elif judgement.verdict == "harmful":
             changes.append(f"{entry.id} did not fit; only noted")
-        if judgement.reword and judgement.reword != entry.text:
+        # The user's own entries serve other projects, which this task says nothing about.
+        if judgement.reword and judgement.reword != entry.text and book is playbooks[0]:
             changes.append(f"{entry.id} reworded from: {entry.text}")
             book.reword(entry, judgement.reword)
     for lesson in answer.lessons:

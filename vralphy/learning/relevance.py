@@ -4,7 +4,7 @@ import re
 import sqlite3
 from collections.abc import Iterable
 
-from vralphy.learning.playbook import LONGEST_ENTRY, Entry
+from vralphy.project.playbook import LONGEST_ENTRY, Entry
 
 MOST_ENTRIES, MOST_CHARACTERS = 8, 1600
 # Found in any task or any lesson, so a match on them means nothing.

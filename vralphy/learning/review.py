@@ -9,12 +9,12 @@ from msgspec import Meta, Struct
 
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Criterion, Reviewed
-from vralphy.learning.playbook import are_alike
 from vralphy.loop.asking import ask
 from vralphy.loop.caller import Request
 from vralphy.loop.recovery import Line, refuse_secrets
 from vralphy.loop.run import Run
 from vralphy.project.plan import DONE
+from vralphy.project.playbook import are_alike
 from vralphy.project.specs import INLINE_CHARACTERS
 from vralphy.repo.git import Git
 from vralphy.text import clip, one_line
@@ -128,9 +128,10 @@ async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[
 
 def _merge(merged: list[Finding], finding: Finding, reviewer: str) -> None:
     for known in merged:
-        if known.file == finding.file and (
-            are_alike(known.problem, finding.problem) or are_alike(known.task, finding.task)
-        ):
+        same_cure = (
+            known.line == finding.line and reviewer not in known.reviewers and are_alike(known.task, finding.task)
+        )
+        if known.file == finding.file and (same_cure or are_alike(known.problem, finding.problem)):
             known.severity = min(known.severity, finding.severity, key=SEVERITIES.index)
             known.reviewers = list(dict.fromkeys([*known.reviewers, reviewer]))
             return
@@ -146,7 +147,7 @@ def add_tasks(run: Run, tasks: list[dict[str, str]]) -> list[str]:
     """Append to the plan what is not open in it yet. Gives the new ids."""
     plan = run.plans.read().validate()
     waiting = {task.title for task in plan.tasks if task.state != DONE}
-    fresh = {task["title"]: task for task in tasks if task["title"] not in waiting}
+    fresh = {tuple(task.values()): task for task in tasks if task["title"] not in waiting}
     end = plan.tasks[-1].end if plan.tasks else len(plan.lines)
     plan, ids = plan.with_tasks(end, list(fresh.values()))
     if ids:

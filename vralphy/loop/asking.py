@@ -35,6 +35,8 @@ async def ask(run: Run, request: Request, shape: type[T], engine: str | None, *,
 
 
 async def read_only_call(run: Run, request: Request) -> Reply:
+    if run.leaves_tree_alone:
+        return await run.caller.call(replace(request, read_only=True), lambda: Progress.NONE)
     workspace = run.workspace
     before = workspace.look()
     staged = workspace.stage(before) if before.work else workspace.floor()

@@ -152,13 +152,13 @@ class Caller:
     async def _call_once(self, seat: Seat, request: Request) -> Reply:
         recorder, limits = self.recorder, self.budget.limits
         notes = [] if request.read_only else list(recorder.for_engine)
-        told = self.steering.messages() if request.phase in _STEERED else []
+        told = self.steering.messages(recorder.task) if request.phase in _STEERED else {}
         agent = request.agent or Agent("")
         prompt = (
             agent.introduction
             + request.prompt(seat)
             + _section("Notes from vralphy", notes)
-            + _section("From the user", told)
+            + _section("From the user", [*told.values()])
         )
         name = self.transcripts.name(request.phase)
         with self.transcripts.open(f"{name}.prompt.md") as record:
@@ -201,7 +201,7 @@ class Caller:
                 ended.message = one_line(reply.failure.message, 600)
             recorder.emit(ended)
         if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # it has read them
-            self.steering.heard(bool(told))
+            self.steering.heard(recorder.task, told)
             for question in questions_in(reply.text) if request.phase in _STEERED else ():
                 recorder.notice("question", question)
             recorder.for_engine[:] = [note for note in recorder.for_engine if note not in notes]

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from vralphy.journal.store import Journal
 from vralphy.loop.tree import TreeState
+from vralphy.project.plan import DONE, OPEN, Plan
 from vralphy.repo.git import Git
 
 
@@ -24,6 +25,16 @@ class Checkpoint(Struct):
     ended: float | None = None  # its last heartbeat, noted by the next command
 
 
+def as_landed(plan: Plan, point: Checkpoint | None, git: Git) -> Plan:
+    """Without the ticks of a step that is under way, or was at a crash: they have not passed the gate."""
+    if not point or point.suspended or not point.task or git.resolve("HEAD") != point.tree.base:
+        return plan
+    was_open = {task.label for task in Plan(point.plan or "").having(OPEN)}
+    for task in plan.having(DONE):
+        plan = plan.with_state(task, OPEN) if task.label in was_open else plan
+    return plan
+
+
 class Unfinished(Struct):
     """Saved work that goes back into the tree when its task comes up."""
 
@@ -35,7 +46,10 @@ class Checkpoints:
     def __init__(self, journal: Journal, git: Git) -> None:
         self._journal = journal
         self._key, self._unfinished_key = (f"checkpoint:{git.tree_name}", f"unfinished:{git.tree_name}")
-        self.unfinished = journal.get(self._unfinished_key, dict[str, Unfinished]) or {}
+        self.load_unfinished()
+
+    def load_unfinished(self) -> None:
+        self.unfinished = self._journal.get(self._unfinished_key, dict[str, Unfinished]) or {}
 
     def for_worktree(self, git: Git) -> "Checkpoints":
         """A thread has a checkpoint of its own, but any thread may take up unfinished work."""

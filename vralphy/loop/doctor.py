@@ -17,7 +17,7 @@ from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
 from vralphy.loop.briefing import Briefing
 from vralphy.loop.caller import LEAST_FREE_BYTES
-from vralphy.loop.checkpoint import Checkpoints
+from vralphy.loop.checkpoint import Checkpoints, as_landed
 from vralphy.loop.confinement import Confinement
 from vralphy.loop.gatekeeper import TRIAL_TIMEOUT, why_not
 from vralphy.loop.notifier import NO_APPRISE, lacks_apprise
@@ -27,8 +27,9 @@ from vralphy.project import config as configuration
 from vralphy.project.config import Config
 from vralphy.project.detect import detect
 from vralphy.project.guide import commands_in
-from vralphy.project.layout import CONFIG, GUIDE, PLAN, Project
+from vralphy.project.layout import CONFIG, GUIDE, PLAN, PLAYBOOK, Project
 from vralphy.project.plan import BLOCKED, Plan
+from vralphy.project.playbook import Playbook, global_file
 from vralphy.project.specs import read_specs
 from vralphy.repo.commit import Committer, check_identity, push_remote
 from vralphy.repo.status import scan
@@ -118,7 +119,7 @@ class _Doctor:
         return "ok", f"clean, on branch {branch}"
 
     async def plan(self) -> Result:
-        plan = Plan(read_exact(self._project.root / PLAN)).validate()
+        plan = as_landed(Plan(read_exact(self._project.root / PLAN)).validate(), self._interrupted, self._git)
         specs = {spec.path for spec in read_specs(self._project.root)}
         if not plan.tasks:
             if specs or plan.has_prose:
@@ -131,6 +132,8 @@ class _Doctor:
 
     async def prompts(self) -> Result:
         Briefing(self._project)
+        for file in (self._project.root / PLAYBOOK, global_file()):
+            Playbook(file)
         try:
             size = len(preview(self._project, self._flags).prompt)
         except Stop as problem:

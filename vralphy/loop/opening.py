@@ -48,7 +48,7 @@ def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Record
         raise refusal(modified)
     if inside := [path for path in modified if changes[path].submodule and dirty is Dirty.ADOPT]:
         raise Stop(f"vralphy cannot adopt changes in a submodule: {listing(inside)}; commit them")
-    if branch != status.branch:
+    if branch != status.branch and dirty is not Dirty.LEAVE:
         history.start_branch(git, branch, status)
     riding = _choose_riders(project, gate, changes, dirty, recorder)
     gone = {path: ABSENT for path in riding if not is_file(git.top, path)}

@@ -39,7 +39,7 @@ class Recovery:
     def __init__(self, run: Run, task: Task) -> None:
         self._run, self._task = run, task
         self.record: list[str] = []
-        self._number = 0
+        self.played = 0
         usual, rounds = run.config.side.recover, run.config.limits.rounds
         rounds = 0 if usual is None else rounds
         self._escalated = deque(run.config.escalate[-rounds:] if rounds else ())
@@ -55,6 +55,12 @@ class Recovery:
         in_plan = self._run.plans.own is not None
         return in_plan and not {self._task.id, self._task.label} & self._run.split_off
 
+    def skip(self, rounds: int) -> None:
+        """An interrupted run has played these."""
+        while self.played < rounds and self.has_rounds:
+            (self._usual or self._escalated).popleft()
+            self.played += 1
+
     async def call(self, prompt: Callable[[Seat], str], settle: Callable[[], Progress]) -> Reply | None:
         """Play the next round. None if the engine named for it cannot be had."""
         run, engine = self._run, (self._usual or self._escalated).popleft()
@@ -68,10 +74,10 @@ class Recovery:
             return None
 
     def observe(self, reply: Reply, idea: Idea, observation: str, changed: bool = True) -> None:
-        self._number += 1
+        self.played += 1
         thought, action = (one_line(text, 1000) or "not stated" for text in (idea.diagnosis, idea.action))
         question = one_line(idea.question, 500)
-        self._run.recorder.emit(Recovered(self._number, reply.engine, thought, action, observation, question))
-        self.record.append(f"Recovery round {self._number}. Diagnosis: {thought} Action: {action}")
+        self._run.recorder.emit(Recovered(self.played, reply.engine, thought, action, observation, question))
+        self.record.append(f"Recovery round {self.played}. Diagnosis: {thought} Action: {action}")
         if not changed:  # it is out of ideas; another engine may have one
             self._usual.clear()

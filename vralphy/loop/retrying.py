@@ -1,21 +1,25 @@
 """`vralphy retry`: reopening blocked tasks."""
 
-from vralphy.errors import Stop
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+
 from vralphy.files import read_exact, write_file
+from vralphy.journal import runs
+from vralphy.journal.store import Journal
 from vralphy.loop.checkpoint import Checkpoints, Unfinished
 from vralphy.loop.conductor import hold
 from vralphy.loop.step import SET_ASIDE
 from vralphy.project.layout import PLAN, Project
-from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
+from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.repo.saves import Saves
-from vralphy.text import listing, matching
 
 
 def retry(project: Project, name: str | None, from_saved: bool) -> dict[str, int | None]:
     """Reopen one blocked task, or all. Gives each one's label, and the save that it starts from."""
-    with hold(project, "retry") as journal:
+    with _access(project) as journal:
         plan = Plan(read_exact(project.root / PLAN)).validate()
-        tasks = _choose(plan, name)
+        blocked = plan.having(BLOCKED)
+        tasks = blocked if name is None else [plan.named(name, blocked, "blocked")]
         parked = {s.task: s.id for s in Saves(project.git).all() if s.reason.startswith(SET_ASIDE)}
         starts = {task.label: parked.get(task.label) if from_saved else None for task in tasks}
         checkpoints = Checkpoints(journal, project.git)
@@ -30,12 +34,10 @@ def retry(project: Project, name: str | None, from_saved: bool) -> dict[str, int
     return starts
 
 
-def _choose(plan: Plan, name: str | None) -> list[Task]:
-    blocked = plan.having(BLOCKED)
-    if name is None:
-        return blocked
-    labels = matching(name, [task.label for task in blocked])
-    if len(labels) != 1:
-        problem = "matches several" if labels else "matches none"
-        raise Stop(f"{name} {problem} of the blocked tasks: {listing(t.label for t in blocked) or 'there are none'}")
-    return [task for task in blocked if task.label in labels]
+@contextmanager
+def _access(project: Project) -> Iterator[Journal]:
+    """A paused run keeps its lock, but has handed the tree to the user."""
+    with closing(Journal(project.git.state, project.key)) as journal:
+        run = runs.running(journal)
+        with nullcontext() if run and run.state == "paused" else hold(project, "retry"):
+            yield journal

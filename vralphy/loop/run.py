@@ -45,6 +45,7 @@ class Job:
     clock: Clock = field(default_factory=Clock)
     branch: str = ""  # a branch to create and work on
     type: str = "base"  # of the run as a thread
+    only_asks: bool = False  # all its calls are read-only
 
     @property
     def commits(self) -> bool:
@@ -122,13 +123,21 @@ class Run:
             roster.seats[0].trouble = ""
         return roster
 
+    @property
+    def leaves_tree_alone(self) -> bool:
+        """No call can write, so whatever changes in the tree is the user's doing."""
+        seats = [seat for roster in (self.roster, *self._others.values()) for seat in roster.seats]
+        return self.job.only_asks and (bool(self.confinement.sandbox) or all(s.traits.reads_only for s in seats))
+
     async def open(self) -> None:
         """Make the checks that come before any engine call, and take over the work tree."""
         if self._opened:
             return
         if self.job.commits:
             check_identity(self.project.git)
-        self.take_tree(self.job.dirty, self.job.branch)
+        self.take_tree(self.job.dirty, "HEAD" if self.leaves_tree_alone else self.job.branch)
+        if self.job.only_asks and not self.leaves_tree_alone:
+            self.recorder.notice("start", "until this ends, edits in this tree are saved and put back")
         seat = await self.roster.check()
         confined, limits = bool(self.confinement.sandbox), self.config.limits
         self.recorder.emit(
@@ -161,6 +170,7 @@ class Run:
                 problem = str(stop)
             else:
                 self.plans.accept(plan)
+                self.checkpoints.load_unfinished()  # `retry --from-saved` may have added to it
                 return
 
     def checkpoint(self, *, work: list[str] | None, intent: str | None = None, attempt: int | None = None) -> None:
@@ -194,7 +204,7 @@ class Run:
     def close(self) -> None:
         """Leave the tree in order. If this fails, the checkpoint stays, as after a crash."""
         if self._opened:
-            left = resume.suspend(*self._opened)
+            left = None if self.leaves_tree_alone else resume.suspend(*self._opened)
             if self.job.commits:
                 self.checkpoints.store(left)
             self.workspace.tree.safe.empty()

@@ -1,5 +1,7 @@
 """What the user asks of a run from another terminal. It all goes through the journal."""
 
+from collections.abc import Iterable
+
 import anyio
 
 from vralphy.errors import Exit, Stop
@@ -13,7 +15,8 @@ class Steering:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._journal = recorder, recorder.journal
-        self._sent = self._heard = 0  # message ids
+        self._sent: set[int] = set()  # message ids
+        self._heard: dict[str, set[int]] = {}  # by task
 
     @property
     def request(self) -> str | None:
@@ -33,19 +36,19 @@ class Steering:
         self.check(at_rest=True)
         self._recorder.emit(Resumed())
 
-    def messages(self) -> list[str]:
-        """What `vralphy tell` has left. Each stays in every prompt until that task ends."""
-        messages = self._journal.messages()
-        for number, text in messages.items():
-            if number > self._sent:
-                self._sent = number
-                self._recorder.notice("told", f"passed on to the engine: {text}")
-        return list(messages.values())
+    def messages(self, task: str) -> dict[int, str]:
+        """What `vralphy tell` has left. Each stays in every prompt until a task that heard it ends."""
+        messages = self._journal.messages(task)
+        for number in sorted(messages.keys() - self._sent):
+            self._sent.add(number)
+            self._recorder.notice("told", f"passed on to the engine: {messages[number]}")
+        return messages
 
-    def heard(self, any_sent: bool) -> None:
-        self._heard = self._sent if any_sent else self._heard
+    def heard(self, task: str, messages: Iterable[int]) -> None:
+        self._heard.setdefault(task, set()).update(messages)
 
-    def drop_heard(self) -> None:
-        if self._heard:
-            self._journal.drop_messages(self._heard)
-            self._heard = 0
+    def drop_heard(self, task: str | None = None) -> None:
+        """After one task, or after all that were in hand."""
+        for name in list(self._heard) if task is None else [task]:
+            for number in self._heard.pop(name, ()):
+                self._journal.drop_message(number)

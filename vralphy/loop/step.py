@@ -18,8 +18,9 @@ from vralphy.loop.roster import Seat
 from vralphy.loop.run import Run
 from vralphy.loop.workspace import Look
 from vralphy.project import guide
-from vralphy.project.layout import GUIDE
+from vralphy.project.layout import GUIDE, PLAYBOOK
 from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
+from vralphy.project.playbook import Playbook
 from vralphy.project.reconcile import Reconciled
 from vralphy.repo.restore import restore
 from vralphy.text import count, listing, one_line
@@ -55,7 +56,7 @@ class Step:
         self._run.in_step = True
         run, attempt = self._run, self._resume()
         while True:
-            run.checkpoint(work=None, attempt=attempt)
+            run.checkpoint(work=None, attempt=attempt + self._recovery.played)
             reply = await run.caller.call(self._request(attempt), self._settle)
             if outcome := await self._conclude(await self._judge(reply), attempt):
                 return outcome
@@ -82,7 +83,7 @@ class Step:
         run, recovery = self._run, self._recovery
         while recovery.has_rounds:
             before = self._workspace.contents()
-            run.checkpoint(work=None)
+            run.checkpoint(work=None, attempt=run.config.limits.attempts + recovery.played)
             prompt = partial(self._prompt, template="recover.md", record=recovery.record, may_split=recovery.may_split)
             if not (reply := await recovery.call(prompt, self._settle)):
                 continue
@@ -90,7 +91,10 @@ class Step:
             changed = self._workspace.contents() != before
             if idea.decision == "person":
                 recovery.observe(reply, idea, "it needs a person")
-                return await self._park("blocked", attempt, idea.question or idea.diagnosis)
+                if self._assignment.in_plan:
+                    return await self._park("blocked", attempt, idea.question or idea.diagnosis)
+                self._recorder.notice("question", one_line(idea.question or idea.diagnosis, 500))
+                break
             if idea.tasks and idea.decision != "fix" and recovery.may_split:
                 recovery.observe(reply, idea, f"{count(len(idea.tasks), 'task')} added before it")
                 return await self._split(idea, attempt)
@@ -121,6 +125,7 @@ class Step:
         del checkpoints.unfinished[self._task.label]
         checkpoints.store_unfinished()
         self._settle()
+        self._recovery.skip(unfinished.attempt - self._run.config.limits.attempts)
         return min(unfinished.attempt, self._run.config.limits.attempts)
 
     def _prompt(self, seat: Seat, template: str, **values: object) -> str:
@@ -145,23 +150,25 @@ class Step:
             self._edits = self._plans.review()
             if self._edits.plan.text != on_disk:
                 self._look = self._workspace.look()
-            read_text(self._run.project.root / GUIDE)
         except BadFile as error:
             self._edits = error
-            self._recover_guide()
+        self._mind_notes()
         previous, self._signatures = self._signatures, self._workspace.signatures(self._look)
         if previous == self._signatures:
             return Progress.NONE
         return Progress.FINISHED if self._own_state() == DONE else Progress.SOME
 
-    def _recover_guide(self) -> None:
-        """Every prompt holds the guide, so one that cannot be read must not stay."""
-        try:
-            read_text(self._run.project.root / GUIDE)
-        except BadFile:
-            path = self._run.project.prefix + GUIDE
-            self._workspace.put_back(self._look, [path], "a guide that cannot be read")
-            self._look = self._workspace.look()
+    def _mind_notes(self) -> None:
+        """Later prompts are made from these, so one that cannot be read must not stay."""
+        project = self._run.project
+        for name, read in ((GUIDE, read_text), (PLAYBOOK, Playbook)):
+            try:
+                if name == GUIDE or project.prefix + name in self._look.work:
+                    read(project.root / name)
+            except BadFile as error:
+                self._edits = error
+                self._workspace.put_back(self._look, [project.prefix + name], f"a broken {name}")
+                self._look = self._workspace.look()
 
     def _own_state(self) -> str | None:
         edits = self._edits
@@ -173,7 +180,7 @@ class Step:
             self._workspace.branch.fault = None
             return Red(f"{fault}, so the attempt was saved and taken back")
         if not isinstance(edits, Reconciled):
-            return Red(f"the plan or the guide is broken: {edits}")
+            return Red(f"the plan, the guide or the playbook is broken: {edits}")
         if assignment.in_plan and not edits.own:
             self._workspace.put_back(self._look, self._look.code, "its task was taken off the plan")
             return "withdrawn"

@@ -202,7 +202,10 @@ class Workspace:
         target = self._entries(candidate)
         look = self._compare(self.branch.status(), target, strict=True)
         specs = [p for p in look.touched.keys() - before.touched.keys() if self.tree.project.is_frozen(p)]
-        self.put_back(look, [*look.work, *specs], reason, target)
+        paths = [*look.work, *specs]
+        if saved := self.put_back(look, paths, f"{reason}: {listing(paths)}", target):
+            text = f"{reason}, and put back: {listing(paths)}; if that was you, run `vralphy restore {saved}`"
+            self.tree.recorder.notice("user_files", text)
 
     def save(self, look: Look, paths: Iterable[str], reason: str) -> int | None:
         """Save changed paths. For a submodule that means the changed files inside it."""

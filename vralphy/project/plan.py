@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
-from vralphy.errors import BadFile
+from vralphy.errors import BadFile, Stop
 from vralphy.files import BOM
 from vralphy.project.layout import PLAN
 from vralphy.project.planline import BLOCKED, DONE, OPEN, Line, read_line
-from vralphy.text import one_line
+from vralphy.text import listing, matching, one_line
 
 __all__ = ["BLOCKED", "DONE", "OPEN", "Plan", "Task"]
 
@@ -192,6 +192,15 @@ class Plan:
 
     def next_task(self) -> Task | None:
         return next(filter(self.is_ready, self.having(OPEN)), None)
+
+    @staticmethod
+    def named(name: str, among: list[Task], kind: str) -> Task:
+        """The one task that a typed name means. Raises Stop otherwise."""
+        labels = matching(name, [task.label for task in among])
+        if len(labels) != 1:
+            problem, known = "several" if labels else "none", listing(task.label for task in among)
+            raise Stop(f"{name} matches {problem} of the {kind} tasks: {known or 'there are none'}")
+        return next(task for task in among if task.label in labels)
 
     def line_of(self, task: Task, name: str) -> int:
         """The number of the line that holds one of a task's fields."""

@@ -86,7 +86,7 @@ class _ParallelBuild(Build):
                 else:
                     await self._set_aside(task, KILLED, saved)
             del self._busy[task.label]
-            self._run.steering.drop_heard()
+            self._run.steering.drop_heard(task.label)
 
     async def _start_threads(self, group: TaskGroup) -> None:
         run = self._run

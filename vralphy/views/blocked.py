@@ -27,6 +27,7 @@ def letters(journal: Journal, tasks: list[Task]) -> list[Letter]:
     reflections = {(e.about, e.task): e for e in journal.every(ev.Reflected)}
     runs = {endings[task.label].run for task in tasks if task.label in endings}
     events = [event for run in runs for event in journal.events(run)[0]]
+    rounds = journal.every(ev.Recovered)
     found = []
     for task in tasks:
         found.append(letter := Letter(task.label, task.reason.partition("; `vralphy restore")[0]))
@@ -35,9 +36,12 @@ def letters(journal: Journal, tasks: list[Task]) -> list[Letter]:
             letter.question = letter.reason if ending.outcome == "blocked" else ""
             if reflected := reflections.get((ending.run, task.label)):
                 letter.diagnosis = reflected.summary
-            for event in events:
-                if (event.run, event.task) == (ending.run, task.label):
-                    _read(letter, event)
+            own = [event for event in events if (event.run, event.task) == (ending.run, task.label)]
+            first = next((event for event in own if isinstance(event, ev.Recovered)), None)
+            if first and first.round > 1:  # a run was interrupted among its rounds
+                own = [*[e for e in rounds if e.task == task.label and e.time < first.time][1 - first.round :], *own]
+            for event in own:
+                _read(letter, event)
     return found
 
 

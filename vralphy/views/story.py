@@ -28,6 +28,7 @@ NEEDS = {
     "gate_proposal": "Proposed changes to the gate",
     "flaky": "Flaky passes",
     "tests_edited": "Edits to existing tests",
+    "playbook": "Lessons that did harm",
     "user_files": "Your own files",
     "left_out": "Left out of the commits",
     "push": "Not pushed",
@@ -226,7 +227,7 @@ class _Reader:
     def task_ended(self, event: ev.TaskEnded) -> None:
         row = self._row(event)
         row.outcome, self._endings[row.task] = event.outcome, event
-        row.attempts += event.outcome != "parked" and event.saved is None
+        row.attempts = max(row.attempts + (event.outcome != "parked" and event.saved is None), event.attempts)
         self._story.done += event.outcome == "done"
 
     def resting(self, event: ev.Waiting | ev.Paused) -> None:
@@ -265,6 +266,9 @@ class _Reader:
         if last.state == "crashed" or story.code not in (None, 0, 4):
             text = story.reason or "vralphy was killed, or the machine went down"
             needs.append(Need("stopped", "", text, commands={"go on": f"vralphy {last.command}"}))
+        if isinstance(last.latest, ev.Paused) and last.is_running:
+            text = ": ".join(filter(None, ("it is paused", last.latest.problem)))
+            needs.append(Need("stopped", "", text, commands={"go on": "vralphy resume"}))
         if self._push and not self._push.ok:
             needs.append(Need("push", "", self._push.message))
         story.needs = sorted(needs, key=lambda need: list(NEEDS).index(need.kind))
@@ -282,7 +286,7 @@ class _Reader:
             if ending.outcome == "parked" and ending.attempts:
                 reason = f"gave up after attempt {ending.attempts}: {reason}"
             if (diagnosis := self._diagnoses.get(row.task, "not stated")) != "not stated":
-                reason += f". The engine's diagnosis: {diagnosis}"
+                reason += f"{'.' * (reason[-1:] not in '.?!')} The engine's diagnosis: {diagnosis}"
             yield Need("blocked", row.task, reason, failure.output, commands)
         labels = tuple(row.task for row in tonight)
         for entry in last.ended.blocked if last.ended else ():

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from vralphy.text import one_line
 LONGEST_ENTRY = 300
 _LARGEST_FILE = 4_000_000
 _TITLE = "# Playbook\n\n<!-- Lessons for the engine, one a line. A plain bullet is an entry too. -->\n"
-_BULLET = r"(?:[-*+•]|\d+[.)])\s+"
+_BULLET = r"(?:(?:[-*+]|\d+[.)])\s+|[•◦▪·–—]\s*|-(?=[\w\[]))"
+_RULE = re.compile(r"([-*_])(?:\s*\1){2,}")
 _ENTRY = re.compile(
     rf"(?:{_BULLET})?\[([\w-]+)\]\s*helpful\s*=\s*(\d{{1,9}})\s+harmful\s*=\s*(\d{{1,9}})"
     r"((?:\s+(?:review|retired))*)\s*::\s*(\S.*)",
@@ -47,15 +49,17 @@ def global_file() -> Path:
     return platformdirs.user_data_path("vralphy") / "playbook.md"
 
 
-def _gist(text: str) -> set[str]:
-    return {word.removesuffix("s") or word for word in re.findall(r"\w+", text.lower()) if word not in _FILLERS}
+def _gist(text: str) -> list[str]:
+    return [word.removesuffix("s") or word for word in re.findall(r"\w[\w+#]*", text.lower()) if word not in _FILLERS]
 
 
 def are_alike(one: str, other: str) -> bool:
-    """Nearly the same words, and not one the negation of the other."""
-    first, second = _gist(one), _gist(other)
-    agree = bool(first & _NEGATIONS) == bool(second & _NEGATIONS)
-    return agree and len(first & second) >= 0.8 * len(first | second)
+    """The same words in the same order, and a few more in one of them: no number, and no negation."""
+    short, long = sorted((_gist(one), _gist(other)), key=len)
+    rest = iter(long)
+    if len(short) < 0.8 * len(long) or not all(word in rest for word in short):
+        return False
+    return not any(word in _NEGATIONS or word[0].isdigit() for word in Counter(long) - Counter(short))
 
 
 class Playbook:
@@ -64,25 +68,44 @@ class Playbook:
         self.text = read_exact(path, _LARGEST_FILE)
         self.entries: dict[str, Entry] = {}
         self._lines = re.split(r"\r\n|\r|\n", (self.text.removeprefix(BOM) or _TITLE).rstrip())
-        self._read: dict[str, tuple[int, str]] = {}  # each entry's line, and what it said then
-        in_comment, opened = False, 0
-        for index, line in enumerate(map(str.strip, self._lines)):
-            if in_comment or line.startswith("<!--"):
-                in_comment, opened = "-->" not in line, opened if in_comment else index
-            elif entry := self._parse(line, index):
+        self._read: dict[str, tuple[range, str]] = {}  # each entry's lines, and what it said then
+        for lines, text in self._items():
+            if entry := self._parse(text, lines.start):
                 if entry.id in self.entries:
-                    raise BadFile(path, index + 1, f"the id {entry.id} is used twice; change or drop one")
-                self.entries[entry.id], self._read[entry.id] = entry, (index, entry.line())
+                    raise BadFile(path, lines.start + 1, f"the id {entry.id} is used twice; change or drop one")
+                self.entries[entry.id], self._read[entry.id] = entry, (lines, entry.line())
 
-        if in_comment:
-            raise BadFile(path, opened + 1, "this comment is never closed")
+    def _items(self) -> list[tuple[range, str]]:
+        """The text outside comments and code fences. An indented line that is no bullet continues the one above."""
+        items: list[tuple[range, str]] = []
+        closer, opened = "", 0
+        for index, raw in enumerate(self._lines):
+            line = raw.strip()
+            if closer:
+                closer = "" if closer in line else closer
+            elif line.startswith("<!--"):
+                closer, opened = "" if "-->" in line else "-->", index
+            elif fence := re.match(r"```(?!.*[^`]`)|~~~", line):
+                closer, opened = fence[0], index
+            elif not line or _RULE.fullmatch(line):
+                continue
+            elif items and items[-1][0].stop == index and raw[0].isspace() and not re.match(rf"{_BULLET}|\[", line):
+                lines, text = items.pop()
+                items.append((range(lines.start, index + 1), f"{text} {line}"))
+            else:
+                items.append((range(index, index + 1), line))
+        if closer:
+            raise BadFile(
+                self.path, opened + 1, f"this {'comment' if closer == '-->' else 'code fence'} is never closed"
+            )
+        return items
 
     def _parse(self, line: str, index: int) -> Entry | None:
         if found := _ENTRY.fullmatch(line):
             flags = found[4].lower()
             counts = int(found[2]), int(found[3])
             return Entry(found[1].lower(), found[5], *counts, "review" in flags, "retired" in flags)
-        if re.search(r"(?i)\]\s*helpful|harmful\s*=", line):
+        if re.search(r"(?i)(?:helpful|harmful)\s*=", line):
             raise BadFile(self.path, index + 1, "expected `- [id] helpful=0 harmful=0 :: text`")
         bullet = re.match(_BULLET + r"(\S.*)", line)
         return Entry(self._new_id(bullet[1]), bullet[1]) if bullet else None
@@ -121,10 +144,10 @@ class Playbook:
 
     def save(self) -> None:
         lines: list[str | None] = list(self._lines)
-        for name, (index, said) in self._read.items():
+        for name, (span, said) in self._read.items():
             entry = self.entries.get(name)
             if not entry or entry.line() != said:
-                lines[index] = entry.line() if entry else None
+                lines[span.start : span.stop] = [entry.line() if entry else None] + [None] * (len(span) - 1)
         lines += [entry.line() for name, entry in self.entries.items() if name not in self._read]
         if lines != self._lines:
             newline = "\r\n" if "\r\n" in self.text else "\n"
