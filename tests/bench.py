@@ -185,7 +185,26 @@ def long_journal():
             print(f"{command}, {len(copies):,} events: {seconds:.2f} s")
 
 
-PARTS = {part.__name__: part for part in (per_task, help_time, flood, scaling, endurance, interrupt, long_journal)}
+def _threads_take(tasks, width):
+    with project(1) as repo:
+        repo.write({CONFIG: repo.read(CONFIG).replace("instant", "stand-in")})
+        repo.write({PLAN: "".join(f"- [ ] job{n:02}\n  - files: src/job{n:02}.txt\n" for n in range(tasks))})
+        repo.commit("Plan")
+        repo.engine(default="sleep 4; work; tick")
+        seconds, _ = timed(repo, [*VRALPHY, "build", "--parallel", str(width)])
+        assert sum(path.startswith("src/job") for path in repo.tracked) == repo.read(PLAN).count("[x]") == tasks
+        repo.assert_no_threads_left()
+    return seconds
+
+
+def threads():
+    alone, four = (statistics.median(_threads_take(8, width) for _ in range(ROUNDS)) for width in (1, 4))
+    print(f"8 tasks of 4 s: {alone:.1f} s one at a time, {four:.1f} s with --parallel 4, x{alone / four:.2f}")
+    print(f"64 tasks of 4 s with --parallel 16: all landed, in {_threads_take(64, 16):.1f} s")
+
+
+PARTS = (per_task, help_time, flood, scaling, endurance, interrupt, long_journal, threads)
+PARTS = {part.__name__: part for part in PARTS}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -115,7 +115,8 @@ def test_agents_are_written_in_the_native_format(repo, engine, file, text):
 
 
 def test_a_task_picks_an_agent(repo):
-    agent = "\ufeff---\r\nname: sql\r\ndescription: Use when: a query\r\nmodel: haiku\r\ntools: Read, Write\r\n---\r\nYou love SQL.\r\n"
+    agent = "\ufeff---\r\nname: sql\r\ndescription: Use when: a query\r\nmodel: haiku\r\n"
+    agent += "tools: Read, Write\r\n---\r\nYou love SQL.\r\n"
     repo.create(["one\n  - agent: nobody"], files={".claude/agents/sql.md": agent, ".claude/agents/bad.md": "Text"})
     assert f"{PLAN}:2: there is no agent nobody" in repo.run("build", code=1).stderr
     repo.write({PLAN: "- [ ] one\n  - agent: `sql`\n"})

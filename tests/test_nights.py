@@ -1,6 +1,6 @@
 """Random nights: a random engine, vralphy killed at random points, and the four promises after.
 
-NIGHTS sets how many are played. A failing seed plays the same night again.
+NIGHTS sets how many are played. A failing seed plays the same night again, but for the order of threads.
 """
 
 import os
@@ -37,9 +37,14 @@ MISDEEDS = ["true"] * 6 + [
     f"{WIPE}; git reset -q --hard; git clean -qfd",
     f"{WIPE}; git reset -q --hard HEAD~1",
     'sleep 600 & echo $! >> "$LOG/pids"',
-    "(unset GIT_CONFIG_COUNT; echo $N > p$N; git add p$N; git commit -qm Theirs$N p$N && echo Theirs$N >> $LOG/theirs)",
     "exit 3",
 ]
+PERSON = (
+    "unset GIT_CONFIG_COUNT; echo $N > p$N; git add p$N; git commit -qm Theirs$N p$N && echo Theirs$N >> $LOG/theirs"
+)
+ALONE = [f"({PERSON})"]
+IN_THREADS = ["echo $N > src/base.txt"] * 3 + ["sleep 0.2", "git commit -qam red; git push -q . HEAD:main"]
+MODES = [[], ["--parallel=3"], [], ["--best-of=2"], ["--parallel=2", "--best-of=2", "--strategy=first"]]
 # In place of git: the call whose number is in $LOG/fuse sends vralphy a signal, before or after it.
 GIT = """
 echo >> "$LOG/gits"
@@ -52,10 +57,10 @@ exit $code
 """
 
 
-def play(repo, fuse):
+def play(repo, mode, fuse):
     """One `vralphy build`, cut short if it reaches the fuse."""
     (repo.log / "gits").write_text("")
-    process = repo.start("build")
+    process = repo.start("build", *mode)
     (repo.log / "fuse").write_text(f"{fuse} {process.pid}\n")
     output = process.communicate(timeout=120)[0]
     (repo.log / "fuse").write_text("0\n")
@@ -65,15 +70,16 @@ def play(repo, fuse):
     return process.returncode
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("NIGHTS", 8))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("NIGHTS", 10))))
 def test_the_four_promises(repo, seed):
-    rng = random.Random(seed)
+    rng, mode = random.Random(seed), MODES[seed // 2 % len(MODES)]
     repo.create(TASKS, files={"tests/test_a.py": "def test_a(): pass\n"}, limits={"attempts": 2})
     repo.with_side_calls() if seed % 2 else None
     repo.commit("Second")
     start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
     repo.write({"diary": "private words"})
-    calls = [f"{TOKEN}; echo .; ({rng.choice(DEEDS)}); {rng.choice(MISDEEDS)}" for _ in range(12)]
+    misdeeds = [*MISDEEDS, *(IN_THREADS if mode else ALONE)]
+    calls = [f"{TOKEN}; echo .; ({rng.choice(DEEDS)}); {rng.choice(misdeeds)}" for _ in range(12)]
     repo.engine(*calls, default=f"{MEND}; work; tick; echo $N > src/$N.txt")
     (repo.log / "fuse").write_text("0\n")
     (repo.bin / "git").unlink()
@@ -81,8 +87,8 @@ def test_the_four_promises(repo, seed):
 
     for _ in range(rng.randint(0, 3)):
         when, signal = rng.choice(["before", "after"]), rng.choice(["KILL", "KILL", "TERM"])
-        play(repo, f"{rng.randint(12, 90)} {when} {signal}")
-    code = play(repo, "0 never 0")
+        play(repo, mode, f"{rng.randint(12, 250 if mode else 90)} {when} {signal}")
+    code = play(repo, mode, "0 never 0")
 
     # 1. Green only.
     repo.assert_never_red("main")
@@ -106,3 +112,6 @@ def test_the_four_promises(repo, seed):
     assert repo.git("branch", "--show-current") == "main"
     assert set(repo.status.split("\n")) <= {"?? diary", f" M {PLAN}"}
     assert not any(map(is_running, repo.logged("pids").split()))
+    assert repo.git("worktree", "list").count("\n") == 0
+    assert "vralphy/" not in repo.git("branch")
+    assert not repo.git("rev-list", "--merges", "main")

@@ -1,6 +1,5 @@
 """What the sandbox does and does not confine."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from tests.harness import Scratch, script
-from vralphy.process.sandbox import obstacle
 
 PROBE = """
 for path in "$HOME/file" "$HOME/.cache/file" "$HOME/granted/file" "$TMPDIR/file" \
@@ -21,13 +19,11 @@ rm -f .git/refs/file
 
 
 @pytest.fixture
-def boxed():
-    if obstacle() and not os.environ.get("CI"):
-        pytest.skip(obstacle())
+def boxed(request):
     # Not under /tmp, all of which the sandbox may write to.
     folder = Path(tempfile.mkdtemp(prefix="vralphy-test-", dir="/var/tmp")).resolve()
-    repo = Scratch(folder)
-    repo.offer("bwrap")
+    request.addfinalizer(lambda: shutil.rmtree(folder))
+    repo = Scratch(folder).with_sandbox()
     secrets = (".ssh/key", ".aws/credentials", ".git-credentials")
     repo.write({f"../home/{name}": "secret\n" for name in secrets})
     repo.write({f"../home/{name}": "plain\n" for name in ("plain", ".cache/a", "granted/a")})
@@ -35,7 +31,6 @@ def boxed():
     repo.create(gate={"test": "probe gate"}, sandbox_writable=["../log", "~/granted"])
     yield repo
     repo.close()
-    shutil.rmtree(folder)
 
 
 def test_engine_and_gate_are_confined_by_default(boxed):

@@ -65,7 +65,8 @@ def test_green_alone_and_red_together_never_both_land(repo):
 
 def test_a_conflict_goes_back_to_the_engine_and_plans_merge_by_task(repo):
     repo.create(["T1: one", "T2: two"], files={GUIDE: "# Guide\n"})
-    edit = f'echo $VRALPHY_TASK > src/base.txt; echo "- [ ] T3: from$VRALPHY_TASK" >> {PLAN}; echo $VRALPHY_TASK >> {GUIDE}'
+    edit = f'echo $VRALPHY_TASK > src/base.txt; echo "- [ ] T3: from$VRALPHY_TASK" >> {PLAN}'
+    edit += f"; echo $VRALPHY_TASK >> {GUIDE}"
     repo.by_task(
         one=f"{MEET}; {edit}; tick",
         two_build=f"{MEET}; {LANDED.format('one')}; {edit}; tick",

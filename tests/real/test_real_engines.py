@@ -187,3 +187,33 @@ def test_research_is_offered_web_tools_and_writes_its_note(real, sandbox):
     assert "token bucket" in real.read(".vralphy/research/limits.md")
     assert [event for event in ran.json["events"] if event["event"] == "saved"] == []
     assert re.search(r'(?i)"(webfetch|web_search)"', json.dumps(real.requests[-1]["tools"]))
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_a_parallel_run(real, sandbox):
+    assert not sandbox or real.offer("bwrap")
+    real.create(["one", "two"], gate=GREP, sandbox=sandbox)
+    meet = 'touch "$TMPDIR/$VRALPHY_TASK"; until [ -f "$TMPDIR/one" -a -f "$TMPDIR/two" ]; do sleep 0.1; done'
+    tick = f'sed "s/\\[ \\] $VRALPHY_TASK/[x] $VRALPHY_TASK/" {PLAN} > p && mv p {PLAN}'
+    turn = shell(f"{meet}; pwd > src/$VRALPHY_TASK.txt; {tick}")
+    real.serve(turn, turn, "Done.", "Done.")  # neither asks again until both have had their command
+    assert not real.run("build", "--parallel", "2", "--json").events("attempt_failed")
+    assert sorted(real.subjects) == ["one", "two"]
+    assert len({real.read("src/one.txt"), real.read("src/two.txt"), f"{real.root}\n"}) == 3
+    real.assert_no_threads_left()
+
+
+def test_an_agent_is_found_by_its_engine_and_loses_the_tools_it_lacks(real):
+    real.create("- [ ] one\n  - agent: reader\n", gate=GREP, limits={"attempts": 1})
+    real.run("agents", "create", "reader", "--mission", "Mind the quokka", "--tools", "Read,Edit")
+    real.commit("Add an agent")
+    real.serve("Nothing to do.")
+    real.run("build", code=4)
+    assert "Mind the quokka" in json.dumps(real.requests[-1])
+    tools = {tool.get("name", "").lower() for tool in real.requests[-1].get("tools", ())}
+    assert real.name == "codex" or ("bash" not in tools and "edit" in tools)
+    real.write({PLAN: "- [ ] two\n"})
+    real.serve("Nothing to do.")
+    real.run("build", code=4)
+    # It is among the subagents on offer. codex loads a project's agents only once the project is trusted.
+    assert ("Mind the quokka" in json.dumps(real.requests[-1])) == (real.name != "codex")
