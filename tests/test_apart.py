@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from tests.harness import CONFIG, GUIDE, PLAN, is_running, wait_for
+from tests.harness import CONFIG, GUIDE, PLAN, is_running, script, wait_for
 
 SIDE = "vralphy/main"
 
@@ -135,3 +135,63 @@ def test_skills_are_those_that_the_engine_finds(repo):
     found = {e: repo.run("skills", "--engine", e, "--json").json["skills"] for e in ("claude", "codex")}
     assert [(s["name"], bool(s["problem"])) for s in found["claude"]] == [("a", False), ("flat", True), ("c", False)]
     assert [s["description"] for s in found["codex"]] == ["About b"]
+
+
+def test_a_dropped_branch_is_forgotten_with_its_ticks(repo):
+    repo.create(files={".gitignore": f"{PLAN}\n"}).run("build", "--worktree")
+    repo.git("branch", "-D", SIDE)
+    assert "nothing to merge" in repo.run("threads", "merge", code=1).stderr
+    assert (repo.read(PLAN), repo.run("status", "--json").json["unmerged"]) == ("- [ ] one\n", [])
+
+
+def test_a_commit_that_a_person_amended_is_not_replayed(repo):
+    repo.create().run("build", "--worktree")
+    repo.git("switch", "-q", SIDE)
+    repo.write({"specs/app.md": "# Reworded\n"})
+    repo.git("commit", "-qa", "--amend", "--no-edit")
+    repo.git("switch", "-q", "main")
+    repo.commit("Mine")
+    assert "holds a person's commit" in repo.run("threads", "merge", code=1).stderr
+    assert repo.status == ""
+
+
+@pytest.mark.parametrize(
+    "move", ["commit --amend -qam Reworded", f"commit -qam Mine;rebase -q main {SIDE};switch main"]
+)
+def test_a_merge_after_history_was_rearranged(repo, move):
+    repo.create("Intro\n\n\n- [ ] one\n").run("build", "--worktree")
+    repo.write({PLAN: "A note\nIntro\n\n\n- [ ] one\n"})
+    for command in move.split(";"):
+        repo.git(*command.split())
+    repo.run("threads", "merge")
+    assert (repo.read(PLAN), repo.subjects[-1], repo.status) == ("A note\nIntro\n\n\n- [x] one\n", "one", "")
+
+
+def test_hooks_lock_files_and_ignored_work_in_a_worktree(repo):
+    files = {".gitignore": ".husky\ndata\n", "uv.lock": "old"}
+    repo.create(files=files, threads={"setup": "echo new > uv.lock"}).git("config", "core.hooksPath", ".husky/_")
+    script(repo.root / ".husky/_/commit-msg", 'echo ran >> "$LOG/hook"')
+    repo.engine("mkdir data; echo weights > data/model; work; tick")
+    repo.run("build", "--worktree")
+    assert (repo.logged("hook"), repo.git("show", f"{SIDE}:uv.lock")) == ("ran\n", "old")
+    repo.restore("data/model")
+    assert repo.read("data/model") == "weights\n"
+
+
+@pytest.mark.parametrize(
+    ("gate", "cure"), [("grep -q x .env", "`setup` and `copy`"), ("cd {root} && true", "make the path relative")]
+)
+def test_a_gate_that_cannot_judge_a_worktree_costs_no_call(repo, gate, cure):
+    repo.create(gate={"test": gate.format(root=repo.root)}).write({".env": "x"})
+    assert cure in repo.run("build", "--worktree", "--detach", code=1).stderr
+    assert repo.calls == []
+    repo.assert_no_threads_left()
+
+
+@pytest.mark.parametrize(
+    "head", ["description: [Pro] `sql`\n<example>\nContext: x\n</example>\ndisallowedTools: Bash", "tools: Read, Edit"]
+)
+def test_agent_files_as_people_write_them(repo, head):
+    repo.create(files={".claude/agents/db/sql.md": f"---\nname: sql\n{head}\n---\nSQL"})
+    tools = repo.run("agents", "show", "sql", "--engine", "claude", "--json").json["tools"]
+    assert ("Edit" in tools, "Bash" in tools) == (True, False)

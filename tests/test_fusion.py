@@ -66,3 +66,10 @@ def test_with_no_green_candidate_the_task_is_set_aside_once(repo):
     assert (repo.subjects, sum("src/one.txt" in save["files"] for save in repo.saves())) == (["Set aside task: one"], 2)
     assert "no candidate landed" in repo.run("fuse", "x", "--count", "2", code=4).stdout
     repo.assert_never_red()
+
+
+def test_writing_a_test_is_no_handicap(repo):
+    repo.create(files=FILES, gate=GATE)
+    candidates(repo, "work; tick", "work; echo true > tests/test_one.sh; tick")
+    repo.run("build", "--best-of", "2")
+    assert "tests/test_one.sh" in repo.tracked

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness import GUIDE, PLAN, is_running, wait_for
+from tests.harness import GUIDE, PLAN, is_running, script, wait_for
 from tests.test_trouble import claude, limited_until, play
 from vralphy.project.config import matcher
 from vralphy.project.plan import Plan
@@ -178,6 +178,19 @@ def test_an_editable_install_gives_no_false_green(repo, mode):
     (site / "__editable__.shop.pth").write_text(hook + "\n")  # this kind beats PYTHONPATH
     repo.write({PLAN: "- [ ] two\n"})
     assert "tests would not see the engine's work" in repo.run("build", mode, code=1).stderr
+
+
+def test_a_copied_venv_points_at_its_own_worktree(repo):
+    repo.create(files={".gitignore": ".venv\ndata\n"}, threads={"copy": [".venv"]})
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", repo.root / ".venv"], check=True, env=repo.env)
+    [site] = repo.root.glob(".venv/lib/*/site-packages")
+    (site / "shop.pth").write_text(f"{repo.root}/src\n")
+    script(repo.root / ".venv/bin/pip", f"#!{repo.root}/.venv/bin/python\nimport sys; print(sys.prefix, sys.path[-1])")
+    repo.env["XDG_DATA_HOME"] = str(repo.home / "Application Support")
+    repo.engine(".venv/bin/pip > data; work; tick")
+    assert "ignored files that were made in a thread: data" in repo.run(*PARALLEL).stdout
+    repo.restore("data")
+    assert (repo.read("data").count("Application Support"), str(repo.root) in repo.read("data")) == (2, False)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

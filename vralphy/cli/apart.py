@@ -8,7 +8,7 @@ from vralphy.cli.reading import open_journal
 from vralphy.cli.shared import Shared
 from vralphy.errors import Exit, Stop
 from vralphy.journal import threads
-from vralphy.journal.events import Event, Ready, RunEnded
+from vralphy.journal.events import CallStarted, Event, RunEnded, TaskStarted
 from vralphy.loop.conductor import Body
 from vralphy.loop.opening import Dirty
 from vralphy.loop.run import Job
@@ -26,12 +26,12 @@ def check_trust(project: Project) -> None:
 
 
 def detached(shared: Shared, job: Job) -> Job:
-    """The job, in a process that leaves the terminal once the start-up checks have passed."""
+    """The job, in a process that leaves the terminal once the start-up checks and the first gate have passed."""
     job.project.git.state.mkdir(mode=0o700, exist_ok=True)
     let_go = [detach(job.project.git.state / "detached.log")]
 
     def listener(event: Event) -> None:
-        if isinstance(event, Ready) and let_go:
+        if isinstance(event, TaskStarted | CallStarted) and let_go:
             thread = threads.short_id(event.run)
             if shared.json:
                 say_json({"event": "detached", "run": event.run, "thread": thread, "pid": os.getpid()})
@@ -63,7 +63,11 @@ def merge_branch(shared: Shared, project: Project, branch: str, *, after_build: 
         side = next((side for side in threads.side_branches(journal) if side.branch == branch), None)
         if not side:
             return Exit.DONE
-        body = Adoption(project, journal, side).carry_out
-        if after_build:
-            return run_loop(shared, Job(project, "merge", shared.flags, lambda _: None, type="zero-touch"), body).code
-        return run_once(shared, project, "merge", body, [], dirty=Dirty.REFUSE)
+        adoption = Adoption(project, journal, side)
+        try:
+            if not after_build:
+                return run_once(shared, project, "merge", adoption.carry_out, [], dirty=Dirty.FORBID)
+            job = Job(project, "merge", shared.flags, lambda _: None, Dirty.FORBID, type="zero-touch")
+            return run_loop(shared, job, adoption.carry_out).code
+        finally:
+            adoption.give_up()

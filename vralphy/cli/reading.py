@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vralphy.cli.shared import Shared
 from vralphy.errors import Stop
-from vralphy.journal import runs
+from vralphy.journal import runs, threads
 from vralphy.journal.runs import Request, RunRecord
 from vralphy.journal.store import Journal
 from vralphy.project.layout import Project
@@ -17,7 +17,12 @@ def find_project(shared: Shared) -> Project:
 
 
 def open_journal(project: Project) -> closing[Journal]:
-    return closing(Journal(project.git.state, project.key))
+    journal, git = Journal(project.git.state, project.key), project.git
+    for side in threads.side_branches(journal):  # the user may have deleted one, to drop its work
+        has_commits = side.tip != side.origin and not git.contains(git.resolve(side.target), side.tip)
+        if has_commits and not side.has_worktree and not git.resolve(f"refs/heads/{side.branch}"):
+            threads.store_side_branch(journal, side.branch, None)
+    return closing(journal)
 
 
 def active_run(journal: Journal) -> RunRecord:

@@ -105,7 +105,7 @@ def _wait_command(name: str, enough: Callable[[Iterable[bool]], bool], first_lin
     def wait(shared: Shared, names: tuple[str, ...], timeout: float | None) -> None:
         with open_journal(find_project(shared)) as journal:
             chosen = [threads.find(journal, name) for name in names] or threads.alive(journal)
-            found = _wait(journal, chosen, enough, timeout)
+            found = _wait(journal, chosen or list(islice(threads.every(journal), 1)), enough, timeout)
         ended = [thread for thread in found if not thread.is_alive]
         timed_out = bool(found) and not enough(not thread.is_alive for thread in found)
         _show(shared, found if timed_out else ended, "No thread is running.")
@@ -115,8 +115,8 @@ def _wait_command(name: str, enough: Callable[[Iterable[bool]], bool], first_lin
 
     wait.__doc__ = f"""{first_line}
 
-    Without IDs these are the threads that are alive now. Exits 3 when the time is up, and 4 if one that ended
-    was not completed.
+    Without IDs these are the threads that are alive now, or else the last run. Exits 3 when the time is up, and
+    4 if one that ended was not completed.
 
     \b
     Example:

@@ -18,7 +18,8 @@ _KINDS = {"Bash": "bash", "Edit": "edit", "Write": "edit", "WebFetch": "web", "W
 TOOLS = ("Read", "Grep", "Glob", *_KINDS, "Skill")
 _ACTS = {"bash": "run shell commands", "edit": "edit files", "web": "use the web"}
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)", re.DOTALL)
-_LOOSE_VALUE = re.compile(r"""(?m)^(description): +([^\s"'|>].*: .*)$""")
+# claude itself writes descriptions that are no YAML: with colons, brackets or more lines, and no quotes.
+_LOOSE_VALUE = re.compile(r"""(?m)^(description): +([^\s"'|>].*(?:\n(?![a-z][\w-]*:|$).*)*)$""")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ def front_matter(file: Path) -> tuple[dict[str, Any], str]:
     if not (found := _FRONT_MATTER.match(text)):
         raise BadFile(file, 1, "has no front matter between --- lines")
     # claude itself writes descriptions with colons and no quotes.
-    head = _LOOSE_VALUE.sub(lambda line: f"{line[1]}: {json.dumps(line[2])}", found[1] or "")
+    head = _LOOSE_VALUE.sub(
+        lambda line: f"{line[1]}: {json.dumps(' '.join(line[2].split()))}" + "\n" * line[2].count("\n"), found[1] or ""
+    )
     try:
         values = yaml.load(head, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
@@ -74,7 +77,7 @@ def suffix(engine: str) -> str:
 
 def files(root: Path, engine: str, traits: Traits) -> Iterator[Path]:
     for folder in folders(root, traits.agents_dirs):
-        yield from sorted(folder.glob(f"*{suffix(engine)}"))
+        yield from sorted(folder.rglob(f"*{suffix(engine)}"))
 
 
 def read(file: Path, engine: str) -> Agent:
@@ -92,6 +95,9 @@ def read(file: Path, engine: str) -> Agent:
         rules = {tool: "deny" for tool, used in listed.items() if used == "false"} | rules
         listed = None
     tools = tuple(re.findall(r"[\w-]+", re.sub(r"\(.*?\)", "", str(listed or ""))))
+    tools = () if tools[:1] in (("All",), ("all",)) else tools
+    if withheld := re.findall(r"\w+(?![\w(])", re.sub(r"\(.*?\)", "(", str(values.get("disallowedTools", "")))):
+        tools = tuple(tool for tool in tools or TOOLS if tool not in withheld)
     if rules:
         tools = tuple(tool for tool in TOOLS if rules.get(_rule_for(tool), rules.get("*")) != "deny")
     model = str(values.get("model", "")).replace("inherit", "")

@@ -12,8 +12,6 @@ from vralphy.repo import kinds
 from vralphy.repo.git import Git
 
 _CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
-# Generated code, and the folders that tools keep for themselves, are ignored on purpose.
-_OUTPUT = re.compile(r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)|(^|/)\.[^/]+/")
 
 
 def content_guard(project: Project, config: GateConfig) -> Callable[[str, str], str | None]:
@@ -46,14 +44,9 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
 
 def hidden_sources(git: Git, ignored: Iterable[str], floor: str, old_excludes: str) -> tuple[list[str], list[str]]:
     """The source files among newly ignored paths: those under a new rule, and under an old one."""
-
-    def is_handmade(path: str) -> bool:
-        return not (_OUTPUT.search(path) or kinds.is_by_product(git.top, path))
-
     sources = {}
-    for path in filter(is_handmade, ignored):
-        found = (str(f.relative_to(git.top)) for f in (git.top / path, *(git.top / path).rglob("*")))
-        if files := [file for file in found if kinds.is_source(file) and is_handmade(file)]:
+    for path in ignored:
+        if files := list(filter(kinds.is_source, kinds.handmade(git.top, path))):
             sources[f"./{path}"] = files
     if not sources:
         return [], []

@@ -21,6 +21,8 @@ class SideBranch(Struct):
 
     branch: str
     target: str
+    origin: str  # the commit that it began at
+    tip: str  # where its last run left it
     start: dict[str, str]  # the user's inputs when it was made, by path
     inputs: dict[str, str] = {}  # those that its runs changed and git does not hold
     runs: list[str] = []

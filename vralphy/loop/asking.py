@@ -18,6 +18,19 @@ class Verdict(Struct):
     reason: str = ""
 
 
+class Choice(Struct):
+    choice: int | str
+    reason: str = ""
+
+    def index_in(self, options: list[str]) -> int | None:
+        """An option may be named by its text, or by its number from 1."""
+        names = [str(number) for number in range(1, len(options) + 1)]
+        for labels in ([option.strip().lower() for option in options], names):
+            if (said := str(self.choice).strip().lower()) in labels:
+                return labels.index(said)
+        return None
+
+
 async def ask(run: Run, request: Request, shape: type[T], engine: str | None, *, needed: bool = False) -> T | None:
     """None if there is no answer of this shape. `engine` is a `[side]` value.
 

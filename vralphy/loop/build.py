@@ -102,7 +102,7 @@ class Build:
         if not run.gate.commands:
             await planning.establish_gate(run)
         verdict = await gate_as_it_stands(run)
-        check_gate_starts(run, verdict)
+        await check_gate_starts(run, verdict)
         if not verdict.red and run.gate.commands and not verdict.counts:
             text = "no test count can be read from the gate, so only the file check guards the suite"
             self._recorder.notice("suite", text)

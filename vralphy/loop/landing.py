@@ -1,10 +1,13 @@
 """From collected changes to a commit: guards, hook, gate. Nothing else in vralphy commits."""
 
+from dataclasses import replace
+
 from vralphy.errors import BadFile, Stop
 from vralphy.gate import suite
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.content import content_guard
 from vralphy.gate.counts import Counts
+from vralphy.gate.runner import Outcome
 from vralphy.journal.events import Committed, Pushed
 from vralphy.loop.gatekeeper import WORKTREE_CURE, Verdict, why_not
 from vralphy.loop.proposal import Proposal, Red
@@ -254,9 +257,17 @@ async def gate_as_it_stands(run: Run) -> Verdict:
     return verdict
 
 
-def check_gate_starts(run: Run, verdict: Verdict) -> None:
+async def check_gate_starts(run: Run, verdict: Verdict) -> None:
     """What is not installed is the user's to fix, and no repair for an engine."""
-    if (red := verdict.red) and run.project.home and (red.obstacle or red.missing):
+    if (red := verdict.red) and run.project.home and (red.obstacle or red.missing or await _passes_at_home(run, red)):
         raise Stop(f"in the new worktree, {why_not(red)}; {WORKTREE_CURE}")
     if red and red.obstacle:
         raise Stop(f"{why_not(red)}; install what it needs, or correct [gate] in {CONFIG}")
+
+
+async def _passes_at_home(run: Run, red: Outcome) -> bool:
+    home = run.project.home
+    assert home
+    wrapper = run.confinement.moved_to(home, run.config).wrapper
+    runner = replace(run.gate.runner, project=home, wrapper=wrapper, emit=lambda _: None)
+    return (await runner.run(red.name, red.command)).green

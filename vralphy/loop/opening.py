@@ -19,14 +19,15 @@ class Dirty(Enum):
     """What to do about uncommitted changes to tracked files."""
 
     REFUSE = auto()
+    FORBID = auto()  # as REFUSE, for a command that cannot adopt them
     ADOPT = auto()  # commit them, and the untracked files too
     LEAVE = auto()  # for commands that commit nothing
 
 
-def refusal(paths: list[str], when: str = "") -> Stop:
+def refusal(paths: list[str], when: str = "", may_adopt: bool = True) -> Stop:
     names = "".join(f"\n  {one_line(path)}" for path in sorted(paths)[:30])
     more = f"\n  and {len(paths) - 30} more" if len(paths) > 30 else ""
-    cure = "Commit or stash them, or pass --include-dirty to have them committed with the work."
+    cure = f"Commit or stash them{', or pass --include-dirty to have them committed with the work' * may_adopt}."
     return Stop(f"these files have uncommitted changes{when}:{names}{more}\n{cure}")
 
 
@@ -44,8 +45,8 @@ def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Record
     if (project.root / PLAN).is_symlink():
         raise BadFile(PLAN, None, "is a symbolic link; put the file itself here")
     modified = [p for p, change in changes.items() if not (change.untracked or project.is_input(p))]
-    if modified and dirty is Dirty.REFUSE:
-        raise refusal(modified)
+    if modified and dirty in (Dirty.REFUSE, Dirty.FORBID):
+        raise refusal(modified, may_adopt=dirty is Dirty.REFUSE)
     if inside := [path for path in modified if changes[path].submodule and dirty is Dirty.ADOPT]:
         raise Stop(f"vralphy cannot adopt changes in a submodule: {listing(inside)}; commit them")
     if branch != status.branch and dirty is not Dirty.LEAVE:

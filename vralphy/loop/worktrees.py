@@ -1,19 +1,36 @@
 """The list of a run's thread worktrees. It is the proof that vralphy made them, even after a crash."""
 
+import filecmp
 import math
 from pathlib import Path
 
 from vralphy.loop import resume
+from vralphy.loop.belongings import ALL_COPIES, LARGEST_COPY, MOST_COPIES
 from vralphy.loop.checkpoint import Checkpoints
 from vralphy.loop.recorder import Recorder
 from vralphy.loop.tree import Tree
 from vralphy.project.layout import Project
-from vralphy.repo import history, worktree
+from vralphy.repo import history, kinds, worktree
+from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
+from vralphy.text import listing
 
 
 def branch_of(path: Path) -> str:
     return f"vralphy-thread/{path.name}"
+
+
+def own_ignored_files(project: Project, source: Project) -> set[str]:
+    """What was made in a worktree and would go with it, small files first, up to the limits on private copies."""
+    top, original = project.git.top, source.git.top
+    found = [path for ignored in scan(project.git).ignored for path in kinds.handmade(top, ignored)]
+    own, room = set[str](), ALL_COPIES
+    for size, path in sorted(((top / path).stat().st_size, path) for path in found)[:MOST_COPIES]:
+        is_copy = (original / path).is_file() and filecmp.cmp(top / path, original / path)
+        if size <= min(room, LARGEST_COPY) and not (is_copy or project.is_input(path)):
+            own.add(path)
+            room -= size
+    return own
 
 
 class Worktrees:
@@ -51,3 +68,7 @@ class Worktrees:
             resume.take_over(project.git, point, checkpoints, self._recorder, include_dirty=True)
             if notes := list(filter(project.is_note, scan(project.git).changes)):
                 Tree(project.git, point.tree, self._recorder).save(notes, "a thread's changes to the plan or the guide")
+        if ignored := own_ignored_files(project, self._project):
+            reason = f"ignored files that were made in a thread: {listing(ignored)}"
+            saved = Saves(project.git).save_files(None, ignored, reason, private_paths=ignored)
+            self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")

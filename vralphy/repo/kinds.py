@@ -17,6 +17,8 @@ _BY_PRODUCT = re.compile(
     rf"|(^|/)(\.coverage(\.[^/]+)?|\.DS_Store|\.eslintcache|{re.escape(TEMPORARY_PREFIX)}\d+)$"
     r"|\.(py[co]|sw[op])$"
 )
+# Generated code, and the folders that tools keep for themselves, are ignored on purpose.
+_OUTPUT = re.compile(r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)|(^|/)\.[^/]+/")
 _FOLDER_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
 _SECRET_NAME = re.compile(
     r"(^|/)(\.env(\.(?!.*(example|sample|template|dist|defaults)$)[^/]+)?|id_(rsa|dsa|ecdsa|ed25519)"
@@ -55,6 +57,16 @@ def is_by_product(top: Path, path: str) -> bool:
         if any((top / folder / marker).exists() for marker in _FOLDER_MARKERS):
             return True
     return False
+
+
+def handmade(top: Path, ignored: str) -> list[str]:
+    """The files at an ignored path that do not look like a tool's."""
+
+    def is_handmade(path: str) -> bool:
+        return not (_OUTPUT.search(path) or is_by_product(top, path))
+
+    found = (top / ignored, *(top / ignored).rglob("*")) if is_handmade(ignored) else ()
+    return list(filter(is_handmade, (str(file.relative_to(top)) for file in found if file.is_file())))
 
 
 def has_secret_name(path: str) -> bool:

@@ -1,6 +1,5 @@
 """`vralphy fuse`: a contest for one prompt."""
 
-from contextlib import closing
 
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import TaskStarted
@@ -22,10 +21,12 @@ async def fuse(run: Run, prompt: str, rules: Rules) -> str:
     run.plans.accept(run.plans.read())
     if not run.gate.commands:
         await planning.establish_gate(run)
-    check_gate_starts(run, await gate_as_it_stands(run))
+    await check_gate_starts(run, verdict := await gate_as_it_stands(run))
+    if verdict.red:
+        run.recorder.notice("gate", "the gate is red already, so only a candidate that mends it can land")
     title = one_line(prompt, 100)
     run.recorder.emit(TaskStarted(1, task=title))
-    with closing(Pool(run)) as pool:
+    async with Pool(run) as pool:
         outcome = await Contest(pool, rules, Assignment(Task(title, title=title), prompt, in_plan=False)).hold()
     await publish(run)
     if outcome != "done":

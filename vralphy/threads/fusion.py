@@ -4,12 +4,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
-from msgspec import Struct
 
 from vralphy.errors import Stop
 from vralphy.gate.cases import is_test_file
 from vralphy.journal.events import Score, Scored
-from vralphy.loop.asking import ask
+from vralphy.loop.asking import Choice, ask
 from vralphy.loop.caller import Request
 from vralphy.loop.errand import Errand
 from vralphy.loop.run import Run
@@ -32,11 +31,6 @@ class Rules:
     engines: tuple[str, ...] = ()  # taken in turn
 
 
-class Choice(Struct):
-    choice: int | str
-    reason: str = ""
-
-
 @dataclass
 class _Entrant:
     thread: Thread
@@ -50,7 +44,9 @@ class _Entrant:
     def rank(self) -> tuple[object, ...]:
         score = self.score
         finished = (DONE, OPEN, BLOCKED).index(self.state)
-        return not score.won, not score.green, finished, score.of - score.passes, score.attempts, score.lines
+        untested = not (self.work and any(map(is_test_file, self.work.changes)))
+        failed = score.of - score.passes
+        return not score.won, not score.green, finished, failed, score.attempts, score.lines, untested
 
 
 class Contest:
@@ -113,7 +109,7 @@ class Contest:
         own = run.plans.review().own
         entrant.work, entrant.state = work, own.state if own else DONE
         score.green, score.attempts = True, run.attempt
-        score.lines = sum(change.added + change.removed for change in code.values())
+        score.lines = sum(change.added + change.removed for path, change in code.items() if not is_test_file(path))
         self._news.set()
         await entrant.picked.wait()
         thread.saved = None
@@ -182,17 +178,8 @@ class Contest:
         async with self._pool.turn():
             with run.recorder.about(task.label):
                 answer = await ask(run, Request("judge", prompt, task.title), Choice, None)
-                if answer and (index := chosen_index(answer, options)) is not None:
+                if answer and (index := answer.index_in(options)) is not None:
                     self._reason = one_line(answer.reason, 500)
                     return green[index]
                 run.recorder.notice("side", "the judge gave no readable answer, so the measured facts decide")
         return None
-
-
-def chosen_index(answer: Choice, options: list[str]) -> int | None:
-    """An option may be named by its text, or by its number from 1."""
-    names = [str(number) for number in range(1, len(options) + 1)]
-    for labels in ([option.strip().lower() for option in options], names):
-        if (said := str(answer.choice).strip().lower()) in labels:
-            return labels.index(said)
-    return None

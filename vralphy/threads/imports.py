@@ -22,7 +22,8 @@ _PROBE = f"""
 import importlib.util, json, os, sys
 del sys.path[0]
 found = []
-for name in sys.stdin.read().split():
+finders = [module for name, module in list(sys.modules.items()) if name.startswith("__editable__")]
+for name in sys.stdin.read().split() + [name for finder in finders for name in getattr(finder, "MAPPING", ())]:
     try:
         spec = importlib.util.find_spec(name)
         found += [os.path.dirname(place) for place in list(spec.submodule_search_locations or [spec.origin])[:1]]
@@ -80,13 +81,18 @@ class Imports:
             )
         return roots
 
-    async def check_home(self) -> None:
-        """For after the set-up command."""
-        if any(_is_in(place, worktree.home()) for places in await self._ask(self._home) for place in places):
-            raise Stop(
-                "[threads] setup installed a worktree into the Python environment of your checkout; install your"
-                " checkout there again, and have the set-up use an environment of its own, or leave it out"
-            )
+    async def home_is_redirected(self) -> bool:
+        return any(_is_in(place, worktree.home()) for places in await self._ask(self._home) for place in places)
+
+    def check_commands(self) -> None:
+        """A program in the user's checkout may serve a worktree, but its tracked files may not."""
+        top = self._home.git.top
+        for command in self._commands:
+            for rest in re.findall(rf"{re.escape(str(top))}(?![\w.-])/?([^\s'\";&|:)]*)", command):
+                if self._project.git.ask("ls-files", "--", f"./{rest}"):
+                    raise Stop(
+                        f"`{command}` names {top / rest}, so it would not test a worktree; make the path relative"
+                    )
 
     def _in_home(self, places: list[str]) -> list[str]:
         top = self._home.git.top

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 
 import anyio
@@ -29,7 +28,7 @@ async def build_in_threads(run: Run, coach: type[Coach], width: int, rules: Rule
     run.budget.width = width * rules.count
     for entry in rules.engines:
         run.other(entry)  # an unknown name is an error now
-    with closing(Pool(run)) as pool:
+    async with Pool(run) as pool:
         return await _ParallelBuild(run, coach(run), pool, width, rules).loop()
 
 

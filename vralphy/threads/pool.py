@@ -36,7 +36,7 @@ class Berth:
 
 
 class Pool:
-    """Close it to remove the worktrees."""
+    """Leaving its `async with` removes the worktrees."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -49,8 +49,15 @@ class Pool:
         self._roots: list[str] | None = None  # where Python is pointed, once that has been tried
         self._floor = self._commit = ""
 
-    def close(self) -> None:
-        self._worktrees.clear()
+    async def __aenter__(self) -> "Pool":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            if self._idle:
+                await provision.mind_home(self.run, self._idle[0].project)
+        finally:
+            self._worktrees.clear()
 
     def new_id(self) -> str:
         return f"{short_id(self.run.recorder.run)}-{next(self._threads)}"

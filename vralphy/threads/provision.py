@@ -14,10 +14,13 @@ from vralphy.files import write_file
 from vralphy.loop.run import Run
 from vralphy.process import supervisor
 from vralphy.project.layout import MANIFESTS, Project
+from vralphy.repo.status import scan
 from vralphy.text import one_line
+from vralphy.threads import venv
 from vralphy.threads.imports import Imports
 
 _LOCK_FILE = re.compile(r".*(\.lockb?|-lock\.(json|yaml)|requirements[\w-]*\.txt)|go\.sum|Gemfile|\.gitmodules")
+_REDIRECTED = "installed a worktree into the Python environment of your checkout; install your checkout there again"
 _COPY = ["cp", "-RPp", *(["--reflink=auto"] if sys.platform == "linux" else []), "--"]
 
 
@@ -39,8 +42,17 @@ async def provide(run: Run, source: Project) -> None:
     own = [f"{glob.escape(name)}/*" for name in engines if not name.startswith("~")]
     for pattern in (*run.config.threads.copy, *own):
         for name in glob.glob(pattern, root_dir=source.root, include_hidden=True):
-            await _copy(run, source.root / name, Path(os.path.normpath(project.root / name)))
+            await _copy(run, source.root / name, target := Path(os.path.normpath(project.root / name)))
+            if (target / "pyvenv.cfg").is_file():
+                venv.relocate(target, source.git.top, project.git.top)
+    hooks = source.git.hooks  # husky, for one, keeps them in an ignored folder
+    if hooks.is_dir() and project.git.hooks.is_relative_to(project.git.top):
+        await _copy(run, hooks, project.git.hooks)
+    before = scan(project.git).changes if run.config.threads.setup else {}
     await set_up(run)
+    if run.config.threads.setup:  # an installer may rewrite its lock file
+        changes = scan(project.git).changes
+        project.git.check_out({path: c.head for path, c in changes.items() if c.head and path not in before})
 
 
 async def _copy(run: Run, original: Path, target: Path) -> None:
@@ -69,6 +81,13 @@ async def set_up(run: Run) -> None:
 async def isolate(run: Run) -> list[str]:
     """Gives the folders that Python had to be pointed away from."""
     imports = Imports(run.project, run.gate.commands.values())
-    if run.config.threads.setup:
-        await imports.check_home()
+    imports.check_commands()
+    if run.config.threads.setup and await imports.home_is_redirected():
+        raise Stop(f"[threads] setup has {_REDIRECTED}, and have the set-up use an environment of its own")
     return await imports.isolate()
+
+
+async def mind_home(run: Run, project: Project) -> None:
+    """Before a worktree goes: without the sandbox, an engine may have installed it where it should not."""
+    if await Imports(project, run.gate.commands.values()).home_is_redirected():
+        run.recorder.notice("user_files", f"an engine has {_REDIRECTED}")

@@ -17,8 +17,10 @@ from vralphy.loop.conductor import Body
 from vralphy.loop.opening import branch_of
 from vralphy.loop.run import Job, Run
 from vralphy.loop.tree import read_raw
+from vralphy.loop.worktrees import own_ignored_files
 from vralphy.project.layout import Project
 from vralphy.repo import history, kinds, worktree
+from vralphy.repo.git import GitError
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
 from vralphy.text import listing, slug
@@ -68,12 +70,18 @@ def working_apart(job: Job, body: Body) -> Iterator[tuple[Job, Body, SideBranch]
             store_side_branch(journal, name, side)
             run.recorder.notice("start", f"working in {project.git.top}; your checkout stays yours")
             if not is_new:
-                run.recorder.notice("start", f"going on with {name}; merge it first to work from your latest changes")
+                kind = "start" if read_inputs(home) == side.start else "left_out"
+                run.recorder.notice(
+                    kind, f"going on with {name}; merge it first to work from your latest plan and specs"
+                )
             elif left_behind:
                 run.recorder.notice("left_out", f"your uncommitted changes are not in it: {listing(left_behind)}")
             await provision.provide(run, home)
             await provision.isolate(run)
-            return await body(run)
+            try:
+                return await body(run)
+            finally:
+                await provision.mind_home(run, project)
 
         try:
             yield replace(job, project=project, branch=""), apart, side
@@ -91,9 +99,13 @@ def _side_branch(home: Project, journal: Journal, name: str, target: str, head: 
         raise Stop(f"the branch {name} exists already; name another with --branch")
     if side and tip and (side.has_worktree or side.inputs or not git.contains(head, tip)):
         return side, False
-    side = SideBranch(name, target, read_inputs(home))
+    side = SideBranch(name, target, head, head, read_inputs(home))
     store_side_branch(journal, name, side)
-    history.move_branch(git, name, head, tip, "start a worktree")
+    try:
+        history.move_branch(git, name, head, tip, "start a worktree")
+    except GitError as error:
+        store_side_branch(journal, name, None)
+        raise Stop(f"{error}; name another branch with --branch") from None
     return side, True
 
 
@@ -120,7 +132,7 @@ def pack_up(home: Project, journal: Journal, side: SideBranch) -> None:
     path = place_of(home, side.branch)
     if worktree.exists(path) and not _save_the_rest(home.in_worktree(path), journal, side):
         return
-    side.has_worktree = False
+    side.has_worktree, side.tip = False, home.git.resolve(f"refs/heads/{side.branch}") or side.tip
     store_side_branch(journal, side.branch, side)
     worktree.remove(home.git, path)
     if not side.inputs and home.git.contains(home.git.resolve(side.target), home.git.resolve(side.branch)):
@@ -142,8 +154,9 @@ def _save_the_rest(project: Project, journal: Journal, side: SideBranch) -> bool
     others = {p for p in status.changes if not (project.is_input(p) or kinds.is_by_product(project.git.top, p))}
     others -= {p for p in others if read_raw(project.git.top / p) == read_raw(project.home.git.top / p)}
     others -= set(point.work or ()) if point else set()
+    others |= own_ignored_files(project, project.home)
     if paths := others | {path for path, text in side.inputs.items() if text != before.get(path)}:
-        reason = f"not committed in the worktree of {side.branch}"
+        reason = f"not committed in the worktree of {side.branch}: {listing(paths)}"
         Saves(project.git).save_files(status.head, paths, reason, private_paths=paths - tracked)
     checkpoints.store(None)
     return True
