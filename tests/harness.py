@@ -213,7 +213,7 @@ class Scratch:
         )
         ran = Ran(done.returncode, done.stdout, done.stderr)
         assert 'vralphy/cli/__init__.py", line' not in ran.stderr, ran.stderr  # no traceback
-        assert code is None or ran.code == code, ran.text
+        assert code is None or ran.code == code, ran.text[-5000:]
         return ran
 
     def start(self, *args, **options):

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable
 
+Value = str | list["Value"] | dict[str, "Value"]
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -50,3 +51,11 @@ def slug(topic: str) -> str:
     spelt = re.sub(r"(?<=\w)#(?!\w)", "sharp", re.sub(r"(?<=\w)\+\+", "pp", topic.lower()))
     name = "-".join(re.findall(r"[^\W_]+", spelt))
     return name if len(name) <= 60 else f"{name[:51].strip('-')}-{zlib.crc32(name.encode()):08x}"
+
+
+def as_text(value: Value) -> str:
+    """A workflow's value, for a prompt or for a person."""
+    if isinstance(value, str):
+        return value
+    labelled = [(f"{k}: ", v) for k, v in value.items()] if isinstance(value, dict) else [("- ", v) for v in value]
+    return "\n".join(label + as_text(item).replace("\n", "\n  ") for label, item in labelled)

@@ -217,3 +217,13 @@ def test_an_agent_is_found_by_its_engine_and_loses_the_tools_it_lacks(real):
     real.run("build", code=4)
     # It is among the subagents on offer. codex loads a project's agents only once the project is trusted.
     assert ("Mind the quokka" in json.dumps(real.requests[-1])) == (real.name != "codex")
+
+
+def test_a_workflow(real):
+    assert real.offer("bwrap")
+    flow = 'let said = session "Add it"\nif **it was added**:\n  output seen = shell "cat src/x; echo {said}"\n'
+    real.create(gate=GREP, files={"flow.prose": flow})
+    real.serve(shell("echo new > src/x"), "Added.", '{"verdict": true, "reason": "It is there."}')
+    [ended] = real.run("run", "flow.prose", "--json").events("workflow_ended")
+    assert (ended["outputs"], real.subjects) == ({"seen": "new\nAdded."}, ["Add it"])
+    assert real.executor.rpartition("/")[2] in real.requests[-1]["model"]

@@ -21,6 +21,7 @@ COMMANDS = {
     "plan": "Compare the specs with the code, and write the plan.",
     "build": "Work through the plan, committing only on green.",
     "fuse": "Give one prompt to several candidates, and land the best.",
+    "run": "Run a .prose workflow.",
     "doctor": "Check for what would waste a night.",
     "status": "Show the plan's counts, the next task and the last run.",
     "log": "Show a run's events, or a task's prompts and output.",

@@ -89,7 +89,8 @@ def job_for(shared: Shared, command: str, include_dirty: bool = False, branch: s
     dirty = Dirty.ADOPT if include_dirty else Dirty.REFUSE
     if (project := find_project(shared)).git.top.is_relative_to(worktree.home()):
         refuse_in_thread()
-    return Job(project, command, shared.flags, lambda _: None, dirty, branch=branch)
+    arguments = [word for word in sys.argv[1:] if word not in ("--fresh", "--json")]
+    return Job(project, command, shared.flags, lambda _: None, dirty, branch=branch, arguments=arguments)
 
 
 def run_once(

@@ -17,6 +17,6 @@ def command(shared: Shared) -> None:
     """
     with open_journal(find_project(shared)) as journal:
         run = active_run(journal)
-        if run.command != "build":
-            raise Stop("only `build` can pause; use `vralphy stop`")
+        if run.command not in ("build", "run"):
+            raise Stop("only `build` and `run` can pause; use `vralphy stop`")
         send(shared, journal, run, "pause", "will pause after its current task")

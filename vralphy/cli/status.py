@@ -69,5 +69,5 @@ def _show(plan: Plan, run: RunRecord | None, unmerged: list[str]) -> None:
         since = show_duration(time.time() - run.latest.time)
         say(f"          {run.latest.task}\n" * bool(run.latest.task) + f"          {doing[0].strip()} ({since} ago)")
     elif run.state == "crashed":
-        say(f"          `vralphy {run.command}` resumes it")
+        say(f"          `{run.again}` resumes it")
     return None

@@ -4,7 +4,7 @@ Add fields with a default; never rename or remove one.
 """
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -21,6 +21,7 @@ class RunStarted(Event, tag="run_started"):
     pid: int
     born: int = 0  # of that process, in seconds after boot
     type: str = "base"  # of the run as a thread; or long-running, zero-touch
+    arguments: list[str] = []  # as typed
 
 
 class Ready(Event, tag="ready"):
@@ -109,9 +110,12 @@ class Pushed(Event, tag="pushed"):
 
 
 class TaskEnded(Event, tag="task_ended"):
-    """`blocked` is the engine's word that a person is needed; `parked` is vralphy giving up."""
+    """`blocked` is the engine's word that a person is needed; `parked` is vralphy giving up.
 
-    outcome: Literal["done", "progress", "blocked", "parked", "withdrawn", "answered"]
+    A workflow's step that changed no file is `answered`, or `failed`.
+    """
+
+    outcome: Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed"]
     attempts: int = 0
     reason: str = ""
     saved: int | None = None
@@ -214,6 +218,17 @@ class Scored(Event, tag="scored"):
     strategy: str
     scores: list[Score]  # the best first
     reason: str = ""  # the judge's
+
+
+class Traced(Event, tag="traced"):
+    file: str
+    line: int
+    kind: str  # step, reused, binding, branch, pass, call or error
+    text: str
+
+
+class WorkflowEnded(Event, tag="workflow_ended"):
+    outputs: dict[str, Any]  # text, lists and records; `result`, if the program names none
 
 
 class RunEnded(Event, tag="run_ended"):

@@ -1,5 +1,6 @@
 """Past and present runs as the journal has them, and requests to the present one."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -24,6 +25,7 @@ class RunRecord:
     state: State
     ended: ev.RunEnded | None
     latest: ev.Event | None  # what it is doing, or was when it crashed
+    again: str  # the command line that goes on with it
 
     @property
     def is_running(self) -> bool:
@@ -52,7 +54,8 @@ def record(journal: Journal, run: str) -> RunRecord | None:
     state: State = "finished" if ended else "alive" if alive else "crashed"
     if state == "alive" and isinstance(latest, ev.Waiting | ev.Paused):
         state = "waiting" if isinstance(latest, ev.Waiting) else "paused"
-    return RunRecord(run, started.command, started.time, state, ended, latest)
+    again = shlex.join(["vralphy", *(started.arguments or [started.command])])
+    return RunRecord(run, started.command, started.time, state, ended, latest, again)
 
 
 def loops(journal: Journal) -> Iterator[RunRecord]:

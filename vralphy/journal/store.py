@@ -150,12 +150,21 @@ class Journal:
         else:
             self._query("REPLACE INTO state VALUES (?, ?)", key, to_json(value))
 
+    @property
+    def workflow_prefix(self) -> str:
+        return f"workflow:{self.project}:"
+
+    def drop(self, prefix: str) -> None:
+        """Drop every value whose key starts so."""
+        self._query("DELETE FROM state WHERE substr(key, 1, ?) = ?", len(prefix), prefix)
+
     def forget(self) -> None:
         """Drop this project's runs."""
         ours = "SELECT id FROM runs WHERE project = ?"
         self._query(f"DELETE FROM events WHERE run IN ({ours})", self.project)
         self._query("DELETE FROM runs WHERE project = ?", self.project)
         self._query("DELETE FROM messages WHERE project = ?", self.project)
+        self.drop(self.workflow_prefix)
         self._query("VACUUM")
 
     def close(self) -> None:

@@ -82,7 +82,7 @@ class ThreadRecord(Struct):
             case ev.CallEnded():
                 self.calls, self.tokens = self.calls + 1, self.tokens + event.tokens
                 self.cost = self.cost if event.cost is None else (self.cost or 0) + event.cost
-            case ev.GateEnded() if event.name != "setup":
+            case ev.GateEnded() if event.name not in ("setup", "shell"):
                 self.gates_passed += event.green
                 self.gates_failed += not event.green
             case ev.Committed():

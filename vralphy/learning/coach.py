@@ -25,7 +25,7 @@ class Learner(Coach):
         self._index, self._indexed = Index([]), object()
         self._refresh_index()  # a broken playbook is an error before any call
         self._positions: dict[str, int] = {}  # in the journal, at each task's start
-        self._reviews = self._done_when_reviewed = 0
+        self._reviews, self._done_when_reviewed = 0, run.recorder.tally["done"]
         self._debt = f"unreviewed:{run.project.key}"  # set while work may have landed that no review has seen
         self._done_when_reviewed -= bool(run.recorder.journal.get(self._debt, bool))
         self._researched: set[str] = set()

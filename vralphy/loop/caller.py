@@ -113,7 +113,9 @@ class Caller:
             kind = failure.kind if failure else None
             if request.optional and kind not in (FailureKind.RATE_LIMIT, FailureKind.SERVER):
                 return reply
-            if request.owns_errors and kind in (FailureKind.START, FailureKind.OTHER):
+            # Of a CLI that vralphy knows, it can tell a failure to start from a failure at the task.
+            at_task = kind == FailureKind.OTHER or (kind == FailureKind.START and not seat.traits.install)
+            if request.owns_errors and at_task:
                 return reply
             # Calls that ran side by side met the same trouble, and it counts once.
             is_news = setbacks == seat.setbacks

@@ -67,12 +67,12 @@ class _Conductor:
         self._run: Run | None = None
 
     async def conduct(self, body: Body) -> RunEnded:
-        recorder, started = self._recorder, self._job.clock.now()
+        job, recorder, started = self._job, self._recorder, self._job.clock.now()
         self._working, self._notifying = anyio.CancelScope(), anyio.CancelScope()
         # Under nohup the hang-up stays ignored.
         heeded = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
         with anyio.open_signal_receiver(*heeded) as signals:
-            recorder.emit(RunStarted(self._job.command, os.getpid(), birth(psutil.Process()), self._job.type))
+            recorder.emit(RunStarted(job.command, os.getpid(), birth(psutil.Process()), job.type, [*job.arguments]))
             async with anyio.create_task_group() as helpers:
                 helpers.start_soon(self._watch_signals, signals)
                 helpers.start_soon(self._notifier.serve)
@@ -82,9 +82,9 @@ class _Conductor:
                 ended.seconds = round(self._job.clock.now() - started, 3)
                 with suppress(BadFile):  # a full disk has been reported already
                     recorder.emit(ended)
+                if ended.code > 128:
+                    self._notifying.deadline = anyio.current_time() + _LAST_WORD
                 with self._notifying:
-                    if ended.code > 128:
-                        self._notifying.deadline = anyio.current_time() + _LAST_WORD
                     await self._notifier.finish()
                 helpers.cancel_scope.cancel()
         return ended
@@ -115,6 +115,8 @@ class _Conductor:
 
     async def _watch_signals(self, signals: AsyncIterator[signal.Signals]) -> None:
         async for number in signals:
+            if self._run and self._stops:
+                self._run.steering.hurry()
             self._stops.append(Stop(_SIGNALS[number], 128 + number))
             self._working.cancel()
             self._notifying.deadline = anyio.current_time() + _LAST_WORD

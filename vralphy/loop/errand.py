@@ -1,5 +1,6 @@
 """The step, for a request that is in no plan: a workflow's session, or the prompt of `fuse`."""
 
+from collections.abc import Callable
 from functools import partial
 
 from vralphy.loop.caller import Reply, Request
@@ -20,12 +21,8 @@ class Errand(Step):
         self._must_change = self._is_build = must_change
         self._hopeless = False
         self.answer = ""
-        self.saved: int | None = None
-
-    @property
-    def failure(self) -> Red:
-        assert self._red
-        return self._red
+        self.error: str | None = None  # why it failed, once it has
+        self.on_work: Callable[[], None] = lambda: None  # called before a commit may be made
 
     def _request(self, attempt: int) -> Request:
         phase = "fix" if self._red else "build" if self._is_build else "session"
@@ -40,6 +37,8 @@ class Errand(Step):
     async def _judge(self, reply: Reply) -> Outcome | Red:
         self.answer = "\n\n".join(filter(None, (self.answer, reply.text.strip())))
         trouble = f"the call failed: {one_line(reply.failure.message, 400)}" if reply.failure else ""
+        if self._look.work:
+            self.on_work()
         if self._look.code or self._workspace.branch.fault or not isinstance(self._edits, Reconciled):
             self._must_change |= bool(self._look.code)  # taking red work back is no success
             return await super()._judge(reply)
@@ -54,11 +53,15 @@ class Errand(Step):
 
     async def _conclude(self, result: Outcome | Red, attempt: int) -> Outcome | None:
         outcome = await super()._conclude(result, attempt)
-        return await self._recover(attempt) if self._hopeless else outcome
+        return await self._recover(attempt) if self._hopeless and not outcome else outcome
 
     async def _recover(self, attempt: int) -> Outcome:
         return await self._park("parked", attempt)
 
-    def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None) -> Outcome:
-        self.saved = saved
-        return super()._finish(outcome, attempts, saved)
+    def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None, reason: str = "") -> Outcome:
+        if outcome == "parked" and self._red:
+            where = f"; `vralphy restore {saved}` brings its work back" if saved else ""
+            self.error = "\n".join(filter(None, (self.error, self._red.reason + where, self._red.output)))
+        if self.error and not (self._is_build or saved or outcome == "done"):
+            outcome, reason = "failed", one_line(self.error.partition("\n")[0], 400)
+        return super()._finish(outcome, attempts, saved, reason)

@@ -1,6 +1,6 @@
 """The parts of one run, and its hold on the work tree."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import astuple, dataclass, field
 
@@ -45,6 +45,7 @@ class Job:
     clock: Clock = field(default_factory=Clock)
     branch: str = ""  # a branch to create and work on
     type: str = "base"  # of the run as a thread
+    arguments: Sequence[str] = ()
     only_asks: bool = False  # all its calls are read-only
 
     @property
@@ -162,7 +163,7 @@ class Run:
             await self.steering.pause(problem)
             try:
                 plan = Plan(read_exact(self.project.root / PLAN)).validate()
-                if not plan.tasks:
+                if not plan.tasks and self.job.command == "build":
                     raise Stop(f"{PLAN} has no task")
                 self.briefing = Briefing(self.project)
                 self.take_tree(self.job.dirty, branch)

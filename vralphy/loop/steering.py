@@ -1,6 +1,7 @@
 """What the user asks of a run from another terminal. It all goes through the journal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import anyio
 
@@ -12,11 +13,31 @@ from vralphy.loop.recorder import Recorder
 
 class Steering:
     POLL = 0.2
+    LAST_WORD = 300.0
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._journal = recorder, recorder.journal
         self._sent: set[int] = set()  # message ids
         self._heard: dict[str, set[int]] = {}  # by task
+        self._last_words: set[anyio.CancelScope] = set()
+        self._is_hurried = False
+
+    @contextmanager
+    def last_word(self) -> Iterator[None]:
+        """Time to clean up, which the cancellation that is under way does not cut."""
+        deadline = anyio.current_time() + (0 if self._is_hurried else self.LAST_WORD)
+        with anyio.CancelScope(deadline=deadline, shield=True) as scope:
+            self._last_words.add(scope)
+            try:
+                yield
+            finally:
+                self._last_words.remove(scope)
+
+    def hurry(self) -> None:
+        """The user has asked twice."""
+        self._is_hurried = True
+        for scope in self._last_words:
+            scope.cancel()
 
     @property
     def request(self) -> str | None:

@@ -26,7 +26,7 @@ from vralphy.repo.restore import restore
 from vralphy.text import count, listing, one_line
 
 SET_ASIDE = "set aside"
-Outcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered"]
+Outcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed"]
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,15 @@ class Step:
         run, attempt = self._run, self._resume()
         while True:
             run.checkpoint(work=None, attempt=attempt + self._recovery.played)
-            reply = await run.caller.call(self._request(attempt), self._settle)
+            reply = await self._call(attempt)
             if outcome := await self._conclude(await self._judge(reply), attempt):
                 return outcome
             if reply.spends_attempt and attempt >= run.config.limits.attempts:
                 return await self._recover(attempt)
             attempt += reply.spends_attempt
+
+    async def _call(self, attempt: int) -> Reply:
+        return await self._run.caller.call(self._request(attempt), self._settle)
 
     def _request(self, attempt: int) -> Request:
         phase = "fix" if self._red else "build"
@@ -225,11 +228,11 @@ class Step:
         reason = one_line(answer.reason, 500) if answer else "its answer could not be read"
         return Red(f"the task was ticked with no change, and a review does not confirm it: {reason}")
 
-    def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None) -> Outcome:
+    def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None, reason: str = "") -> Outcome:
         assert isinstance(self._edits, Reconciled)
         own = self._edits.own
         self._plans.accept(self._edits.plan)
-        reason = own.reason if own and outcome in ("blocked", "parked") else ""
+        reason = own.reason if own and outcome in ("blocked", "parked") else reason
         self._recorder.emit(TaskEnded(outcome, attempts, reason, saved))
         self._run.in_step = False
         self._run.checkpoint(work=[])

@@ -12,7 +12,7 @@ from vralphy.repo.git import Git
 ENGINE_EMAIL = "engine@vralphy.invalid"
 
 
-def engine_environment(git: Git) -> dict[str, str]:
+def engine_environment(git: Git, *, may_push: bool = False) -> dict[str, str]:
     push_urls = git.ask("config", "-z", "--get-regexp", r"^remote\..*\.pushurl$") or ""
     urls = git.ask("config", "-z", "--get-regexp", r"^remote\..*\.url$") or ""
     lines = [
@@ -23,7 +23,9 @@ def engine_environment(git: Git) -> dict[str, str]:
         *(f"pushInsteadOf = {url}" for url in _quoted_values(urls)),
         *(f"insteadOf = {url}" for url in _quoted_values(push_urls)),
     ]
-    settings = git.state / "engine.gitconfig"
+    settings, lines = (
+        (git.state / "shell.gitconfig", lines[:2]) if may_push else (git.state / "engine.gitconfig", lines)
+    )
     write_file(settings, "\n".join(lines).encode(errors="surrogateescape") + b"\n")
     env = dict(git.user_env)
     for name in ("GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"):  # they would beat the file

@@ -84,3 +84,8 @@ def start_branch(git: Git, name: str, status: Status) -> None:
     git.run("symbolic-ref", "-m", f"checkout: moving from {status.branch} to {name}", "HEAD", ref)
     if status.branch:  # gh reads this as the base for a pull request
         git.run("config", f"branch.{name}.gh-merge-base", status.branch)
+
+
+def has_task(git: Git, label: str) -> bool:
+    """Whether a commit for this task is on the current branch."""
+    return bool(git.ask("log", "-1", "--format=%H", "--fixed-strings", f"--grep=Vralphy-Task: {label}", "HEAD", "--"))

@@ -1,6 +1,5 @@
 """`vralphy fuse`: a contest for one prompt."""
 
-
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import TaskStarted
 from vralphy.loop import planning

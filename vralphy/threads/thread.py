@@ -72,7 +72,7 @@ class Thread:
             with self._scope:
                 await self._move_in(plan, task)
                 result = await work(self.run)
-                gave_up = self.ending and self.ending.outcome in ("blocked", "parked")
+                gave_up = self.ending and self.ending.outcome in ("blocked", "parked", "failed")
                 reason = self.ending.reason if self.ending else ""
                 self._fate = "failed" if gave_up else "completed", reason
                 return result

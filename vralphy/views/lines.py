@@ -1,11 +1,12 @@
 """A run as lines of text."""
 
 from datetime import datetime
+from typing import Any
 
 from vralphy.errors import Exit
 from vralphy.journal import events as ev
 from vralphy.journal.threads import ThreadRecord, begun_by
-from vralphy.text import count, one_line
+from vralphy.text import as_text, count, one_line
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views import threads
 from vralphy.views.output import say, styled, write
@@ -52,6 +53,13 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.TaskEnded(outcome="blocked" | "parked"):
             verb = "needs you" if event.outcome == "blocked" else "set aside"
             return f"  {verb}: {event.reason or event.task}", "yellow"
+        case ev.TaskEnded(outcome="failed"):
+            return f"  failed: {event.reason}", "red"
+        case ev.Traced():
+            return (
+                f"{event.file}:{event.line}  {one_line(event.text, 140)}",
+                "yellow" if event.kind == "error" else None,
+            )
         case ev.Saved():
             return f"  saved (`vralphy restore {event.id}`): {event.reason}", None
         case ev.Waiting():
@@ -83,6 +91,11 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
     return None
 
 
+def outputs(values: dict[str, Any]) -> dict[str, str]:
+    """A workflow's, without those that are empty."""
+    return {name: as_text(value) for name, value in values.items() if value}
+
+
 def spending(tokens: int, cost: float | None, complete: bool = True) -> str:
     used = count(tokens, "token") if tokens else "no tokens reported"
     if cost is None:
@@ -103,6 +116,7 @@ class LineView:
         self._verbose, self._quiet = verbose, quiet
         self._command = ""
         self._worked = False
+        self._outputs: dict[str, Any] = {}
         self._threads: dict[str, ThreadRecord] = {}
         self._credit, self._last_activity = float(_BURST), 0.0
 
@@ -116,6 +130,8 @@ class LineView:
             self._command = event.command
         elif isinstance(event, ev.RunEnded):
             self._end(event)
+        elif isinstance(event, ev.WorkflowEnded):
+            self._outputs = event.outputs
         elif self._quiet:
             return
         elif isinstance(event, ev.Activity):
@@ -150,7 +166,13 @@ class LineView:
         return None
 
     def _end(self, ended: ev.RunEnded) -> None:
-        if self._worked and self._command in ("build", "fuse", "run"):
+        for name, text in outputs(self._outputs).items():
+            say(f"\n{name}:", bold=True)
+            say(text)
+        if self._worked and self._command == "run":
+            spent = spending(ended.tokens, ended.cost, ended.cost_complete)
+            say(f"\n{count(ended.commits, 'commit')}; {spent}; {show_duration(ended.seconds)}", bold=True)
+        elif self._worked and self._command in ("build", "fuse"):
             say(f"\n{summary(ended)}", bold=True)
             for task in ended.blocked[:20]:
                 say(f"  blocked: {task}", fg="yellow")

@@ -4,21 +4,22 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from vralphy.text import count, one_line, plain
+from vralphy.text import clip, count, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
-from vralphy.views.lines import spending
+from vralphy.views.lines import outputs, spending
 from vralphy.views.output import styled
 from vralphy.views.story import NEEDS, Need, Story, TaskRow
 
 COLUMNS = ("Result", "Commit", "Lines", "Tries", "Time", "Tokens", "Cost")
 OUTCOMES = {"parked": "blocked", "progress": "partly"}
-_COLOURS = {"done": "green", "blocked": "red", "partly": "yellow", "unfinished": "yellow"}
+_COLOURS = {"done": "green", "blocked": "red", "failed": "red", "partly": "yellow", "unfinished": "yellow"}
 _OUTPUT_LINES = 8
 _LONGEST_MARKDOWN = 60_000  # GitHub refuses a longer pull request
 
 
 def headline(story: Story) -> str:
-    return f"{count(story.done, 'task')} done, {story.blocked} blocked, {story.open} open"
+    answered = f", {story.answered} answered" if story.answered else ""
+    return f"{count(story.done, 'task')} done{answered}, {story.blocked} blocked, {story.open} open"
 
 
 def facts(story: Story) -> list[str]:
@@ -70,6 +71,10 @@ def grouped_needs(story: Story) -> list[tuple[str, list[Need]]]:
     return [(NEEDS[kind], list(needs)) for kind, needs in groupby(story.needs, lambda n: n.kind)]
 
 
+def results(story: Story) -> dict[str, str]:
+    return {name: clip(text, 20_000) for name, text in outputs(story.outputs).items()}
+
+
 def last_lines(output: str) -> list[str]:
     return [line[:200] for line in plain(output).split("\n") if line.strip()][-_OUTPUT_LINES:]
 
@@ -85,11 +90,13 @@ def as_terminal(story: Story) -> str:
             lines.append(indent + one_line(need.text, 600))
             lines += [styled(f"{indent}| {line}", dim=True) for line in last_lines(need.output)]
             lines += [f"{indent}To {why}: {styled(how, fg='cyan')}" for why, how in need.commands.items()]
+    for name, text in results(story).items():
+        lines += ["", styled(f"The workflow's {name}", bold=True), plain(text)]
     rows = [(*COLUMNS, "Task"), *((*cells(row), one_line(row.task, 70)) for row in story.tasks)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     layout = "  ".join(f"{{:{'<' if i < 2 else '>'}{width}}}" for i, width in enumerate(widths[:-1]))
-    results = {name: styled(name, fg=colour) for name, colour in _COLOURS.items()}
-    table = [f"{layout.format(*row)}  {row[-1]}".replace(row[0], results.get(row[0], row[0]), 1) for row in rows]
+    coloured = {name: styled(name, fg=colour) for name, colour in _COLOURS.items()}
+    table = [f"{layout.format(*row)}  {row[-1]}".replace(row[0], coloured.get(row[0], row[0]), 1) for row in rows]
     if story.tasks:
         lines += ["", styled(table[0], bold=True), *table[1:]]
     return "\n".join(
@@ -119,6 +126,8 @@ def as_markdown(story: Story) -> str:
             task = f"**{_escape(need.task)}**: " if need.task else ""
             lines += [f"- {task}{_escape(need.text)}", *_fenced(last_lines(need.output))]
             lines += _fenced([f"{plain(how)}  # to {why}" for why, how in need.commands.items()])
+    for name, text in results(story).items():
+        lines += ["", f"## The workflow's {_escape(name)}", *_fenced(plain(text).split("\n"))]
     lines += ["", "## Tasks", "", f"| Task | {' | '.join(COLUMNS)} |", "| --- | --- | --- |" + " ---: |" * 5]
     lines += [f"| {_escape(row.task)} | {' | '.join(cells(row))} |" for row in story.tasks]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))

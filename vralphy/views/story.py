@@ -34,7 +34,7 @@ NEEDS = {
     "push": "Not pushed",
 }
 OTHER_WORK = "Start-up, planning, review"
-_UNREAD = ev.GateStarted, ev.CallStarted
+_UNREAD = ev.GateStarted, ev.CallStarted, ev.Traced
 
 
 class Need(Struct):
@@ -57,7 +57,7 @@ class Failure(Struct):
 
 class TaskRow(Struct):
     task: str
-    outcome: str = "unfinished"  # or done, progress, blocked, parked, withdrawn
+    outcome: str = "unfinished"  # or done, progress, blocked, parked, withdrawn, answered, failed
     commits: list[Commit] = []
     added: int = 0
     removed: int = 0
@@ -106,6 +106,8 @@ class Story(Struct):
     recoveries: Recoveries = field(default_factory=Recoveries)
     causes: dict[str, int] = {}  # categories seen in this night and more than once in all, by count
     criteria: list[ev.Criterion] = []  # from the last check against the specs
+    answered: int = 0  # a workflow's steps that changed no file
+    outputs: dict[str, Any] = {}
     needs: list[Need] = []
     tasks: list[TaskRow] = []
     spans: list[Span] = []
@@ -227,8 +229,14 @@ class _Reader:
     def task_ended(self, event: ev.TaskEnded) -> None:
         row = self._row(event)
         row.outcome, self._endings[row.task] = event.outcome, event
-        row.attempts = max(row.attempts + (event.outcome != "parked" and event.saved is None), event.attempts)
+        row.attempts = max(
+            row.attempts + (event.outcome not in ("parked", "failed") and event.saved is None), event.attempts
+        )
         self._story.done += event.outcome == "done"
+        self._story.answered += event.outcome == "answered"
+
+    def workflow_ended(self, event: ev.WorkflowEnded) -> None:
+        self._story.outputs = event.outputs
 
     def resting(self, event: ev.Waiting | ev.Paused) -> None:
         reason = event.reason if isinstance(event, ev.Waiting) else "paused"
@@ -265,7 +273,7 @@ class _Reader:
             story.open, story.blocked = last.ended.open, len(last.ended.blocked)
         if last.state == "crashed" or story.code not in (None, 0, 4):
             text = story.reason or "vralphy was killed, or the machine went down"
-            needs.append(Need("stopped", "", text, commands={"go on": f"vralphy {last.command}"}))
+            needs.append(Need("stopped", "", text, commands={"go on": last.again}))
         if isinstance(last.latest, ev.Paused) and last.is_running:
             text = ": ".join(filter(None, ("it is paused", last.latest.problem)))
             needs.append(Need("stopped", "", text, commands={"go on": "vralphy resume"}))
@@ -314,5 +322,6 @@ _HANDLERS: dict[type, Callable[[_Reader, Any], None]] = {
     ev.Reviewed: _Reader.reviewed,
     ev.ThreadReady: _Reader.thread_ready,
     ev.Pushed: _Reader.pushed,
+    ev.WorkflowEnded: _Reader.workflow_ended,
     ev.Notice: _Reader.notice,
 }

@@ -1,0 +1,130 @@
+import sys
+from functools import partial
+from pathlib import Path
+
+import click
+
+from vralphy.cli import loops
+from vralphy.cli.publishing import check_pull_request, open_pull_request
+from vralphy.cli.reading import find_project
+from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.engines.registry import BUILT_IN_TRAITS
+from vralphy.engines.skills import installed
+from vralphy.errors import Exit, Stop
+from vralphy.files import read_text
+from vralphy.project import config
+from vralphy.prose.loader import Loader, named
+from vralphy.prose.nodes import Program
+from vralphy.prose.outline import Estimator, outline
+from vralphy.prose.source import Problem
+from vralphy.prose.workflow import run_workflow
+from vralphy.text import count
+from vralphy.views.output import say, say_json
+from vralphy.views.threads import table
+
+
+@click.command("run")
+@click.argument("name", metavar="[FILE|NAME]", required=False)
+@click.option("--input", "inputs", metavar="NAME=VALUE", multiple=True, help="A value for one of its inputs.")
+@click.option("--check", is_flag=True, help="Only check it; exit 1 if it has an error.")
+@click.option("--dry-run", is_flag=True, help="Show its structure and the most calls it can make.")
+@click.option("--fresh", is_flag=True, help="Start over, where an earlier run of it was cut short.")
+@click.option(
+    "--parallel", type=click.IntRange(1, loops.MOST_THREADS), default=4, metavar="N", help="Steps at once. [4]"
+)
+@loops.publishing_options
+@loops.loop_options
+@shared_options
+@pass_shared
+def command(
+    shared: Shared,
+    name: str | None,
+    inputs: tuple[str, ...],
+    check: bool,
+    dry_run: bool,
+    fresh: bool,
+    parallel: int,
+    branch: str | None,
+    pr: bool,
+    include_dirty: bool,
+) -> None:
+    """Run a .prose workflow, from a file or by name. Without one, list the names.
+
+    \b
+    Examples:
+      vralphy run release.prose --input version=2.1
+      vralphy run ship --branch search --pr
+    """
+    root = _root(shared)
+    if name is None:
+        return _list(shared, root)
+    skills = {s.name: s.path for _, traits in BUILT_IN_TRAITS for s in installed(root, traits) if not s.problem}
+    loader = Loader(root, skills)
+    program = loader.load(file := loader.find(name, Path(shared.directory)))
+    _report(shared, name, loader.problems, check)
+    if dry_run:
+        return _preview(shared, program, root)
+    values = _inputs(program, inputs)
+    loops.refuse_in_thread()
+    job = loops.job_for(shared, "run", include_dirty, branch or "")
+    pr_branch = check_pull_request(shared, job.project, branch) if pr else ""
+    body = partial(run_workflow, program=program, file=file, inputs=values, width=parallel, fresh=fresh)
+    ended = loops.run_loop(shared, job, body)
+    open_pull_request(shared, job.project, pr_branch, ended)
+    sys.exit(ended.code)
+
+
+def _root(shared: Shared) -> Path:
+    try:
+        return find_project(shared).root
+    except Stop:  # a check needs no repository
+        return Path(shared.directory)
+
+
+def _list(shared: Shared, root: Path) -> None:
+    found = {name: read_text(file).lstrip().partition("\n")[0] for name, file in named(root).items()}
+    about = {name: line.lstrip("# ") if line.startswith("#") else "" for name, line in sorted(found.items())}
+    say_json({"workflows": about}) if shared.json else say("\n".join(table([*about.items()])))
+
+
+def _report(shared: Shared, name: str, problems: list[Problem], is_check: bool) -> None:
+    """Exits, unless the program is to go on."""
+    errors = sum(problem.level == "error" for problem in problems)
+    verdict = f"{name}: {count(errors, 'error')}, {count(len(problems) - errors, 'warning')}"
+    if shared.json and (is_check or errors):
+        failure = {} if is_check else {"event": "error", "code": Exit.ERROR, "reason": verdict}
+        say_json(failure | {"ok": not errors, "problems": problems})
+    else:
+        for problem in problems if is_check or errors or not shared.quiet else ():
+            is_error = problem.level == "error"
+            text = str(problem) if is_check or is_error else problem.summary
+            say(text, error=not is_check, fg="red" if is_error else "yellow")
+        if is_check or errors:
+            say(verdict, error=not is_check)
+    if is_check or errors:
+        sys.exit(Exit.ERROR if errors else Exit.DONE)
+
+
+def _inputs(program: Program, typed: tuple[str, ...]) -> dict[str, str]:
+    values = {}
+    for name, equals, value in (item.partition("=") for item in typed):
+        if not equals or name not in program.inputs:
+            known = ", ".join(program.inputs) or "none"
+            raise click.UsageError(f"--input takes NAME=VALUE, and this workflow's inputs are: {known}")
+        values[name] = value.encode(errors="replace").decode()
+    if missing := [given for given in program.inputs.values() if given.name not in values]:
+        raise click.UsageError("this workflow needs" + "".join(f"\n  --input {g.name}=...  {g.text}" for g in missing))
+    return values
+
+
+def _preview(shared: Shared, program: Program, root: Path) -> None:
+    limits = config.load(root, shared.flags).limits
+    lines, most = outline(program), Estimator(limits.attempts).estimate(program)
+    if shared.json:
+        return say_json({"outline": lines, "most": most})
+    steps = count(most.sessions, "session"), count(most.decisions, "decision"), count(most.commands, "command")
+    say("\n".join(lines))
+    say(f"\nAt most {', '.join(steps)}: {count(most.calls, 'engine call')}, if every fix attempt is needed.")
+    if most.builds:
+        say(f"Besides: up to {count(most.builds, 'run')} of `build`, with up to {limits.iterations:,} steps each.")
+    return say("\n".join(f"This assumes that {text}." for text in most.assumes)) if most.assumes else None

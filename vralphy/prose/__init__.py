@@ -1,0 +1,1 @@
+"""Workflows: reading, checking and running `.prose` programs."""

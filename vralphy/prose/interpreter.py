@@ -1,0 +1,256 @@
+"""Running a program's statements. The control flow is all here; a model only does the work and the judging."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import anyio
+
+from vralphy.errors import Stop
+from vralphy.prose import joins
+from vralphy.prose import nodes as n
+from vralphy.prose.frame import Frame
+from vralphy.prose.memory import Entry, link
+from vralphy.prose.performer import Performer
+from vralphy.prose.stage import Flow
+from vralphy.prose.values import Thrown, as_list, bounded, field_of, plain_yes
+from vralphy.text import Value, as_text
+
+DEFAULT_MAX = 20  # passes of a loop that names no max
+DEEPEST_CALL = 100  # statements inside each other, through blocks and programs
+
+
+@dataclass(frozen=True)
+class Interpreter(Performer):
+    depth: int = 0
+    caught: Thrown | None = None
+
+    async def run(self, body: n.Body) -> Value:
+        value: Value = ""
+        for node in body:
+            value = await self._statement(node)
+        return value
+
+    async def _statement(self, node: n.Node) -> Value:
+        self.stage.count_statements()
+        await anyio.lowlevel.checkpoint()  # a loop that calls nothing can still be stopped
+        try:
+            if self.depth >= DEEPEST_CALL:
+                raise Thrown(f"statements and calls may be nested {DEEPEST_CALL} deep")
+            return bounded(await replace(self, depth=self.depth + 1)._evaluate(node))
+        except Thrown as error:
+            error.place = error.place or f"{self.program.source.name}:{node.at.line}:{node.at.column}"
+            raise
+        except Stop as stop:
+            if not (self.flow.winds_down and isinstance(node, n.Session | n.Build)):
+                raise
+            self.trace(node, "error", f"left out: {stop}")  # so that the commands after it still clean up
+            return ""
+
+    async def _evaluate(self, node: n.Node) -> Value:
+        match node:
+            case n.Bind():
+                self._bind(node, value := await self._evaluate(node.value))
+                return value
+            case n.Do():
+                return await self.run(node.body)
+            case n.Call():
+                return await self._call(node)
+            case n.Invoke():
+                return await self._invoke(node)
+            case n.Parallel():
+                return await self._parallel(node)
+            case n.Repeat():
+                return await self._repeat(node)
+            case n.Pipeline():
+                value = await self._evaluate(node.source)
+                for stage in node.stages:
+                    value = bounded(await self._each(stage, as_list(value)))
+                return value
+            case n.If() | n.Choice():
+                arm = await (self._true_arm(node) if isinstance(node, n.If) else self._chosen_arm(node))
+                return await self.run(arm.body if arm else [])
+            case n.Try():
+                return await self._try(node)
+            case n.Throw():
+                raise Thrown(as_text(await self._evaluate(node.message))) if node.message else self.caught or Thrown()
+            case n.Array():
+                return [await self._evaluate(item) for item in node.items]
+            case n.Record():
+                return {name: await self._evaluate(value) for name, value in node.fields.items()}
+        return await self.perform(node)
+
+    def _bind(self, node: n.Bind, value: Value) -> None:
+        for name in node.names:
+            if (part := field_of(value, name.name) if node.unpacks else value) is None:
+                raise Thrown(f"the value has no field {name}")
+            self.frame.bind(node.kind, name.name, bounded(part))
+            self.trace(name, "binding", f"{name} = {as_text(part)}")
+
+    async def _inside(self, frame: Frame, body: n.Body) -> Value:
+        try:
+            return await replace(self, frame=frame).run(body)
+        finally:
+            frame.leave_results(self.frame)
+
+    async def _call(self, node: n.Call) -> Value:
+        block, given = self.program.blocks[node.block.name], [await self._evaluate(value) for value in node.arguments]
+        values = {p.name: given[index] if index < len(given) else "" for index, p in enumerate(block.parameters)}
+        self.trace(node, "call", f"do {block.name}")
+        last = await self._inside(frame := Frame(self.frame.root, values, is_call=True), block.body)
+        return [last, *frame.outputs().values()][-1]
+
+    async def _invoke(self, node: n.Invoke) -> Value:
+        """It has variables and results of its own."""
+        frame = Frame(None, {name: await self._evaluate(value) for name, value in node.arguments.items()})
+        flow, program = replace(self.flow, previous="", results=Flow("").results), self.program.programs[node.program]
+        self.trace(node, "call", program.source.name)
+        try:
+            last = await replace(self, program=program, frame=frame, flow=flow).run(program.body)
+        finally:
+            self.flow.key = flow.key
+        self.flow.note(f"the result of {node.program}", value := frame.outputs() or last)
+        return value
+
+    async def _repeat(self, node: n.Repeat) -> Value:
+        most = node.most or DEFAULT_MAX
+        value: Value = ""
+        for number in range(most):
+            frame = Frame(self.frame, {node.index.name: str(number)} if node.index else {})
+            if node.condition and await replace(self, frame=frame).holds(node.condition) == node.until:
+                break
+            self.trace(node, "pass", f"pass {number + 1} of {'at most ' * bool(node.condition)}{most}")
+            value = await self._inside(frame, node.body)
+        else:
+            if node.condition or not node.most:
+                self.trace(node, "branch", f"the loop ends at its {'' if node.most else 'default '}max of {most}")
+        return value
+
+    async def _each(self, node: n.Each, items: list[Value]) -> Value:
+        async def body(runner: Interpreter, number: int, *values: Value) -> Value:
+            runner.trace(node, "pass", f"item {number + 1} of {len(items)}: {as_text(items[number])}")
+            names = {name.name: value for name, value in zip(node.names, (*values, str(number)), strict=False)}
+            return await runner._inside(Frame(runner.frame, names), node.body)
+
+        if node.kind == "pmap":
+            branches = [partial(lambda at, runner: body(runner, at, items[at]), at) for at in range(len(items))]
+            endings = await self._branch_out(node, n.Join(), branches)
+            return self._joined(n.Join(), endings, len(items))
+        if node.kind == "reduce":
+            so_far = items[0] if items else ""
+            for number in range(1, len(items)):
+                so_far = await body(self, number, so_far, items[number])
+            return so_far
+        results: list[Value] = []
+        for number, item in enumerate(items):
+            value = await body(self, number, item)
+            if node.kind == "map" or await self._is_yes(node, value):
+                results.append(value if node.kind == "map" else item)
+        self.flow.previous = results
+        return results
+
+    async def _is_yes(self, node: n.Each, answer: Value) -> bool:
+        if (said := plain_yes(answer)) is not None or not answer:
+            return bool(said)
+        return bool(await self.decide(node, "The answer says yes.", [], [("answer", answer)]))
+
+    async def _true_arm(self, node: n.If) -> n.Arm | None:
+        for arm in node.arms:
+            if not arm.text or await self.holds(arm.text):
+                return arm
+        return None
+
+    async def _chosen_arm(self, node: n.Choice) -> n.Arm:
+        labels = [self.fill(arm.text) if arm.text else "" for arm in node.arms]
+        return node.arms[await self.decide(node, self.fill(node.question), labels)]
+
+    async def _parallel(self, node: n.Parallel) -> Value:
+        branches = [partial(Interpreter._statement, node=branch) for branch in node.body]
+        endings = await self._branch_out(node, node.join, branches)
+        for number, branch in enumerate(node.body):
+            if isinstance(ending := endings.get(number), Thrown | None):
+                names = branch.names if isinstance(branch, n.Bind) else filter(None, [getattr(branch, "label", None)])
+                for name in names:
+                    self.frame.bind(getattr(branch, "kind", "result"), name.name, joins.value_of(node.join, ending))
+        return self._joined(node.join, endings, len(node.body))
+
+    async def _branch_out(
+        self, node: n.Node, join: n.Join, branches: Sequence[Callable[["Interpreter"], Awaitable[Value]]]
+    ) -> dict[int, joins.Ending]:
+        """A race is not run again on resuming: only the branches that counted are followed."""
+        flow, memory = self.flow, self.stage.memory
+        self.stage.count_statements(len(branches))
+        flow.key = link(flow.key, join, len(branches))
+        counted = list(map(int, entry.value.split())) if (entry := memory.get(flow.key)) else range(len(branches))
+        runners = {at: replace(self, frame=Frame(self.frame, {}), flow=flow.branch(at)) for at in counted}
+        try:
+            endings = await joins.race(join, {at: partial(branches[at], runners[at]) for at in runners}, len(branches))
+        finally:
+            for runner in runners.values():
+                runner.frame.dissolve({})
+        if not flow.winds_down:
+            memory.put(flow.key, Entry(" ".join(map(str, endings))))
+        flow.key = link(flow.key, [runners[at].flow.key for at in sorted(endings)])
+        for at, ending in sorted(endings.items()):
+            flow.results.append((f"branch {at + 1} of line {node.at.line}", joins.value_of(join, ending)))
+            if isinstance(ending, Thrown):
+                self.trace(node, "error", f"branch {at + 1} failed: {ending}")
+        if cancelled := len(branches) - len(endings):
+            self.trace(node, "branch", f"{cancelled} of {len(branches)} branches cancelled")
+        return endings
+
+    def _joined(self, join: n.Join, endings: dict[int, joins.Ending], total: int) -> Value:
+        if error := joins.failure(join, endings, total):
+            raise error
+        kept = [at for at in sorted(endings) if join.kind != "any" or not isinstance(endings[at], Thrown)]
+        values = [joins.value_of(join, endings[at]) for at in kept]
+        self.flow.previous = values[0] if join.kind == "first" else values
+        return self.flow.previous
+
+    async def _try(self, node: n.Try) -> Value:
+        try:
+            value = await self._attempt(node)
+        except Thrown:
+            await self._finally(node.final)
+            raise
+        except (Stop, OSError, anyio.get_cancelled_exc_class()):
+            await self._wind_down(node.final)
+            raise
+        await self._finally(node.final)
+        return value
+
+    async def _attempt(self, node: n.Try) -> Value:
+        try:
+            return await self.run(node.body)
+        except Thrown as error:
+            if node.catch is None:
+                raise
+            caught = error
+        self.trace(node, "error", f"caught: {caught}")
+        self.flow.note("the error that was caught", str(caught))
+        named = {node.error.name: str(caught)} if node.error else {}
+        frame = Frame(self.frame, named)
+        try:
+            return await replace(self, frame=frame, caught=caught).run(node.catch)
+        finally:
+            frame.dissolve(named)
+
+    async def _finally(self, body: n.Body) -> None:
+        """If it is cut short it starts again, and skips what it has finished."""
+        before, previous = replace(self.flow), self.flow.previous
+        try:
+            await self.run(body)
+        except (Stop, anyio.get_cancelled_exc_class()):
+            await replace(self, flow=before)._wind_down(body)
+            raise
+        self.flow.previous = previous
+
+    async def _wind_down(self, body: n.Body) -> None:
+        if not body:
+            return
+        self.trace(body[0], "branch", "cut short, so `finally` runs now; a second Ctrl-C skips it")
+        with self.stage.run.steering.last_word():
+            try:
+                await replace(self, flow=replace(self.flow, winds_down=True)).run(body)
+            except (Thrown, Stop) as error:
+                self.trace(body[0], "error", f"`finally` failed: {error}")

@@ -1,0 +1,101 @@
+"""Finding a workflow and all that it uses. Nothing is ever fetched."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from vralphy.errors import Stop
+from vralphy.files import normalise
+from vralphy.project.layout import FOLDER
+from vralphy.prose.checker import Checker
+from vralphy.prose.nodes import Definition, Program
+from vralphy.prose.parser import parse
+from vralphy.prose.source import Place, Problem, Source
+from vralphy.text import listing
+
+SUFFIX = ".prose"
+LARGEST_FILE, MOST_FILES = 500_000, 20
+_REMOTE = re.compile(r"@|[a-z][a-z+]*:", re.IGNORECASE)
+
+
+def named(root: Path) -> dict[str, Path]:
+    """The packaged workflows, and the project's own, which replace those of the same name."""
+    folders = Path(__file__).with_name("workflows"), root / FOLDER / "workflows"
+    return {file.stem: file for folder in folders for file in sorted(folder.glob(f"*{SUFFIX}"))}
+
+
+class Loader:
+    def __init__(self, root: Path, skills: Mapping[str, str]) -> None:
+        """`skills` has the file of each installed one."""
+        self._root, self._skills = root, skills
+        self._programs: dict[Path, Program] = {}
+        self._open: list[Path] = []
+
+    @property
+    def problems(self) -> list[Problem]:
+        sources = [program.source for program in self._programs.values()]
+        by_place = [sorted({*s.errors, *s.warnings}, key=lambda p: (p.line, p.column, p.message)) for s in sources]
+        return [problem for problems in by_place for problem in problems]
+
+    def find(self, name: str, folder: Path) -> Path:
+        """Raises Stop if there is no such file, and no such workflow."""
+        known = named(self._root)
+        for file in (folder / name, folder / (name + SUFFIX), known.get(name)):
+            if file and os.path.isfile(file):
+                return file
+        raise Stop(f"there is no file {name}, and no such workflow among {listing(known)}")
+
+    def load(self, file: Path) -> Program:
+        if (path := file.resolve()) not in self._programs:
+            source = _read(file, file.name if path.is_relative_to(Path(__file__).parent) else os.path.normpath(file))
+            self._programs[path] = program = Program(source) if source.errors else parse(source)
+            if not source.errors or program.body:
+                self._open.append(path)
+                self._link(program, path.parent if file.is_symlink() else file.parent)
+                self._open.pop()
+                Checker(program).check()
+        return self._programs[path]
+
+    def _link(self, program: Program, folder: Path) -> None:
+        program.skills = dict(self._skills)
+        for skill in program.imports.values():
+            self._import(program, skill, folder)
+        for use in program.uses.values():
+            try:
+                program.programs[use.name] = self.load(self._used(use.text, folder))
+            except Stop as problem:
+                program.source.error(use.at, str(problem), 'name a file of your own, as in use "./review.prose"')
+
+    def _used(self, name: str, folder: Path) -> Path:
+        if _REMOTE.match(name):
+            raise Stop(f"{name} is remote, and vralphy fetches nothing")
+        if (file := self.find(name, folder)).resolve() in self._open:
+            raise Stop(f"{name} would use itself")
+        if len(self._programs) >= MOST_FILES and file.resolve() not in self._programs:
+            raise Stop(f"a workflow may have {MOST_FILES} files")
+        return file
+
+    def _import(self, program: Program, skill: Definition, folder: Path) -> None:
+        places = () if _REMOTE.match(skill.text) else (folder / skill.text / "SKILL.md", folder / skill.text)
+        if file := next(filter(os.path.isfile, places), None):
+            program.skills[skill.name] = str(file.resolve())
+        elif skill.name not in program.skills:
+            hint = "vralphy fetches nothing; install it, or the sessions do without"
+            program.source.warn(skill.at, f"the skill {skill.name} is not installed", hint)
+
+
+def _read(file: Path, name: str) -> Source:
+    with file.open("rb") as stream:
+        data = stream.read(LARGEST_FILE + 1)
+    source = Source(name, normalise(data[:LARGEST_FILE].decode(errors="replace")))
+    try:
+        if len(data) > LARGEST_FILE:
+            source.error(Place(1, 1), f"a file may have {LARGEST_FILE:,} bytes", "split it, with `use`")
+        else:
+            data.decode()
+    except UnicodeDecodeError as error:
+        before = normalise(data[: error.start].decode())
+        at = Place(before.count("\n") + 1, len(before.rpartition("\n")[2]) + 1)
+        source.error(at, "this is not UTF-8 text", "save the file as UTF-8")
+    return source

@@ -1,0 +1,143 @@
+"""`run --dry-run`: a program's structure, and the most calls that it can make."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from vralphy.prose import nodes as n
+from vralphy.prose.interpreter import DEEPEST_CALL, DEFAULT_MAX
+from vralphy.prose.stage import MOST_STATEMENTS
+from vralphy.prose.values import MOST_ITEMS
+from vralphy.text import one_line
+
+_VALUES = n.Text | n.Number | n.Reference | n.Array | n.Record
+_CLAUSE = re.compile(r"\s*(else|catch|finally)\b[^:]*:\s*(#.*)?")
+
+
+def outline(program: n.Program) -> list[str]:
+    """The first line of each statement, with its number; then the blocks."""
+    source = program.source
+    nodes = n.walk([*program.body, *program.blocks.values()])
+    lines = dict.fromkeys(node.at.line for node in nodes if not isinstance(node, _VALUES))
+    shown = []
+    for before, number in pairwise([0, *lines]):
+        keyword = [line for line in range(before + 1, number) if _CLAUSE.fullmatch(source.line(line))]
+        for line in (*keyword[-1:], number):
+            text = source.line(line).expandtabs(2)
+            shown.append(f"{line:>4}  {' ' * (len(text) - len(text.lstrip()))}{one_line(text, 90)}")
+    return shown
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The most of each. A call that is repeated after engine trouble is not counted."""
+
+    sessions: int
+    decisions: int
+    commands: int
+    builds: int
+    calls: int  # with fix attempts and second askings, and without those of `build`
+    assumes: list[str]
+
+
+class Estimator:
+    def __init__(self, attempts: int) -> None:
+        self._attempts = attempts
+        self._known: dict[object, Counter[str] | None] = {}  # None while it is being worked out
+        self._lengths: dict[int, dict[str, int]] = {}  # by program
+        self._assumes: dict[str, None] = {}
+
+    def estimate(self, program: n.Program) -> Estimate:
+        most = self._all(program.body, program, self._constants(program), 0)
+        return Estimate(
+            most["sessions"], most["decisions"], most["commands"], most["builds"], most["calls"], [*self._assumes]
+        )
+
+    def _constants(self, program: n.Program) -> dict[str, int]:
+        """The length of each list that is bound once."""
+        if id(program) not in self._lengths:
+            everything = list(n.walk([*program.body, *program.blocks.values()]))
+            uses, lengths = Counter(name.name for name in n.declared(everything)), dict[str, int]()
+            for node in everything:
+                if isinstance(node, n.Bind) and not node.unpacks:
+                    name, length = node.names[0].name, _length(node.value, lengths)
+                    lengths |= {name: length} if length is not None and uses[name] == 1 else {}
+            self._lengths[id(program)] = lengths
+        return self._lengths[id(program)]
+
+    def _all(self, body: n.Body, program: n.Program, lengths: dict[str, int], depth: int) -> Counter[str]:
+        total: Counter[str] = Counter()
+        for node in body:
+            total += self._most(node, program, lengths, depth + 1)
+        return total
+
+    def _most(self, node: n.Node, program: n.Program, lengths: dict[str, int], depth: int) -> Counter[str]:
+        def inside(body: n.Body) -> Counter[str]:
+            return self._all(body, program, lengths, depth)
+
+        decision = Counter(decisions=1, calls=2)
+        match node:
+            case n.Session():
+                return _times(Counter(sessions=1, calls=self._attempts), node.settings.retry + 1)
+            case n.Shell():
+                return Counter(commands=node.settings.retry + 1)
+            case n.Build():
+                return Counter(builds=1)
+            case n.Call():
+                block = program.blocks[node.block.name]
+                given = {p.name: _length(a, lengths) for p, a in zip(block.parameters, node.arguments, strict=False)}
+                known = {name: length for name, length in given.items() if length is not None}
+                return inside(node.arguments) + self._called(block.body, program, known, depth)
+            case n.Invoke():
+                other = program.programs[node.program]
+                return inside([*node.arguments.values()]) + self._called(other.body, other, {}, depth)
+            case n.Repeat():
+                return _times(inside(node.body) + _times(decision, bool(node.condition)), node.most or DEFAULT_MAX)
+            case n.Pipeline():
+                total, length = inside([node.source]), _length(node.source, lengths)
+                for stage in node.stages:
+                    if length is None:
+                        self._assumes[f"the list in line {stage.at.line} has {MOST_ITEMS:,} items, the limit"] = None
+                    passes = max((MOST_ITEMS if length is None else length) - (stage.kind == "reduce"), 0)
+                    total += _times(inside(stage.body) + _times(decision, stage.kind == "filter"), passes)
+                    length = None if stage.kind == "reduce" else length
+                return total
+            case n.If() | n.Choice():
+                most: Counter[str] = Counter()
+                for number, arm in enumerate(node.arms):
+                    asked = 1 if isinstance(node, n.Choice) else number + bool(arm.text)
+                    most |= inside(arm.body) + _times(decision, asked)
+                return most
+        return inside(list(n.children(node)))
+
+    def _called(self, body: n.Body, program: n.Program, given: dict[str, int], depth: int) -> Counter[str]:
+        key = id(body), tuple(given.items())
+        if key not in self._known:
+            self._known[key] = None
+            if depth < DEEPEST_CALL:
+                self._known[key] = self._all(body, program, self._constants(program) | given, depth)
+        if (most := self._known[key]) is not None:
+            return most
+        self._assumes[f"recursion goes on up to the limit of {MOST_STATEMENTS:,} statements"] = None
+        reached = n.walk([*body, *program.blocks.values()])
+        retries = max((node.settings.retry for node in reached if isinstance(node, n.Session | n.Shell)), default=0)
+        step = Counter(sessions=1, decisions=1, commands=1, calls=max(self._attempts, 2))
+        return _times(step, MOST_STATEMENTS * (retries + 1))
+
+
+def _times(counts: Counter[str], factor: int) -> Counter[str]:
+    return Counter({kind: number * factor for kind, number in counts.items() if factor})
+
+
+def _length(node: n.Node, lengths: dict[str, int]) -> int | None:
+    match node:
+        case n.Array():
+            return len(node.items)
+        case n.Parallel() if node.join.kind != "first":
+            return len(node.body)
+        case n.Reference() if not node.fields:
+            return lengths.get(node.name)
+        case n.Pipeline() if all(stage.kind != "reduce" for stage in node.stages):
+            return _length(node.source, lengths)
+    return None

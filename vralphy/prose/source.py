@@ -1,0 +1,76 @@
+"""A program's text, and the problems found in it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Literal, NamedTuple
+
+from vralphy.text import one_line, plain
+
+MOST_PROBLEMS = 50  # of each level, in one file
+_WIDTH = 100
+
+
+class Place(NamedTuple):
+    line: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    level: Literal["error", "warning"]
+    file: str
+    line: int
+    column: int
+    message: str
+    hint: str
+    source: str
+
+    @property
+    def summary(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}: {self.level}: {self.message}"
+
+    def __str__(self) -> str:
+        line, start = self.source.replace("\t", " "), max(self.column - _WIDTH // 2, 0) * (self.column > _WIDTH)
+        pointer = " " * len(plain(line[start : self.column - 1])) + "^"
+        return f"{self.summary}\n  {line[start : start + _WIDTH]}\n  {pointer}\n  hint: {self.hint}"
+
+
+class Unreadable(Exception):
+    """The text cannot be read past this place."""
+
+    def __init__(self, at: Place, message: str, hint: str) -> None:
+        self.at, self.message, self.hint = at, message, hint
+
+
+@dataclass
+class Source:
+    name: str
+    text: str
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.lines = self.text.split("\n")
+
+    def line(self, number: int) -> str:
+        return self.lines[min(number, len(self.lines)) - 1]
+
+    def error(self, at: Place, message: str, hint: str) -> None:
+        self._add(self.errors, "error", at, message, hint)
+
+    def warn(self, at: Place, message: str, hint: str) -> None:
+        self._add(self.warnings, "warning", at, message, hint)
+
+    def _add(
+        self, found: list[Problem], level: Literal["error", "warning"], at: Place, message: str, hint: str
+    ) -> None:
+        if len(found) < MOST_PROBLEMS:
+            found.append(Problem(level, self.name, *at, one_line(message), one_line(hint, 300), self.line(at.line)))
+
+    def guess(self, word: str, known: Iterable[str], otherwise: str) -> str:
+        """A hint that names what `word` may be a slip for."""
+        if MOST_PROBLEMS in (len(self.errors), len(self.warnings)):
+            return otherwise
+        close = get_close_matches(word[:50].lower(), (name[:50] for name in known), 1, 0.75)
+        return f"did you mean {close[0]}?" if close else otherwise

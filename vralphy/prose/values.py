@@ -1,0 +1,92 @@
+"""What a program computes with: text, lists and records."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from vralphy.loop.briefing import json_in
+from vralphy.text import Value, as_text, clip
+
+LARGEST_VALUE, MOST_ITEMS = 1_000_000, 1000
+_BULLET = re.compile(r"(?m)^(?:[-*+•–]|\d{1,4}[.)])[ \t]+")
+_FENCED = re.compile(r"(?m)^```.*\n((?:(?!```).*\n)*)```")
+_WORDS = {"yes": True, "true": True, "no": False, "false": False}
+
+
+class Thrown(Exception):
+    """An error that `catch` can handle."""
+
+    place = ""  # file:line:column of the statement that failed
+
+
+class Output(str):
+    """What a command printed: its lines are never taken for a Markdown list."""
+
+
+def bounded(value: Value) -> Value:
+    """A loop could double a value, or wrap it, until memory or the stack runs out."""
+    level: list[Value] = [value]
+    size = 0
+    for _ in range(20):
+        size += sum(len(item) + 1 for item in level)
+        if size > LARGEST_VALUE:
+            raise Thrown(f"a value may have {LARGEST_VALUE:,} characters")
+        inner = (item.values() if isinstance(item, dict) else item for item in level if not isinstance(item, str))
+        if not (level := [item for items in inner for item in items]):
+            return value
+    raise Thrown("a value may be nested 20 deep")
+
+
+def _from_json(data: object) -> Value:
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
+def field_of(value: Value, name: str) -> Value | None:
+    """Of a record, or of the last JSON object in a text."""
+    if isinstance(value, dict):
+        return value.get(name)
+    found = json_in(value, dict[str, Any]) if isinstance(value, str) else None
+    return _from_json(found[name]) if found and name in found else None
+
+
+def as_list(value: Value) -> list[Value]:
+    items = _split(value) if isinstance(value, str) else list(value.values() if isinstance(value, dict) else value)
+    if len(items) > MOST_ITEMS:
+        raise Thrown(f"this list has {len(items):,} items, and the limit is {MOST_ITEMS:,}")
+    return items
+
+
+def _split(text: str) -> list[Value]:
+    is_output, text = isinstance(text, Output), text.replace("\r\n", "\n").strip()
+    fenced = [] if is_output else _FENCED.findall(text)[-1:]
+    for candidate in (text, *fenced, *([] if is_output else [text[text.rfind("\n[") + 1 :]])):
+        with suppress(ValueError, RecursionError):
+            if isinstance(data := json.loads(candidate), list):
+                return list(map(_from_json, data))
+    if not is_output and (items := _BULLET.split(text)[1:]):  # an item ends at a paragraph that is not indented
+        return [re.split(r"\n\n(?=\S)", item)[0].strip() for item in items]
+    return [line.strip() for line in (fenced or [text])[0].split("\n") if line.strip()]
+
+
+def plain_yes(value: Value) -> bool | None:
+    """Whether an answer is a yes. None unless that is beyond doubt."""
+    text = as_text(value).strip().lower()
+    if isinstance(verdict := field_of(text, "verdict"), str):
+        return _WORDS.get(verdict)
+    ends = text.partition("\n")[0], text.rpartition("\n")[2]
+    said = {
+        _WORDS[m[1]]
+        for line in ends
+        if (m := re.match(r"[\s*_#>\"]*(yes|true|no|false)[*_\"]*\s*($|[.,:;!–—]|- )", line))
+    }
+    return said.pop() if len(said) == 1 else None
+
+
+def sections(named: list[tuple[str, Value]], room: int) -> str:
+    """Values for a prompt, each under its name. Short ones leave their share of the room to the long ones."""
+    texts = [as_text(value) for _, value in named]
+    for done, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
+        texts[index] = clip(texts[index], max(room // (len(texts) - done), 200))
+        room -= len(texts[index])
+    return "\n".join(f'<value name="{name}">\n{text}\n</value>' for (name, _), text in zip(named, texts, strict=True))
