@@ -157,6 +157,13 @@ def test_the_live_view(repo, no_colour):
     assert process.wait() == 0
 
 
+def test_the_live_view_has_a_row_for_each_thread(repo):
+    repo.create(["one", "two"]).engine(default="sleep 0.6; work; tick")
+    text = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", read_all(on_a_terminal(repo, "build", "--parallel", "2")[1]))
+    assert re.search(r"-1  one +build 1/3 .*\n\w+-2  two +build 1/3", text)
+    assert "0 gates passed" not in text
+
+
 def test_in_ci_a_terminal_gets_plain_lines(repo):
     raw = read_all(on_a_terminal(repo.create(), "build", CI="true", NO_COLOR="1")[1])
     assert "\x1b" not in raw

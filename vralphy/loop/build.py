@@ -97,7 +97,7 @@ class Build:
         run.checkpoints.drop_unfinished(
             {t.label for t in plan.tasks} - {t.label for t in plan.tasks if t.state != DONE}
         )
-        if not run.project.home:
+        if not run.project.home and run.job.command == "build":
             self._recorder.notice("start", self.START_NOTICE)
         if not run.gate.commands:
             await planning.establish_gate(run)

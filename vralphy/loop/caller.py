@@ -168,7 +168,7 @@ class Caller:
         model = (seat.executor or seat.model) if request.read_only else seat.model
         if agent.model and (agent.engine in ("", seat.name) or agent.model in TIERS):
             model = seat.model_for(agent.model)
-        if agent.denied and not seat.traits.denies_tools:
+        if agent.denied and not request.read_only and not seat.traits.denies_tools:
             recorder.notice("agent", f"{seat.name} cannot withhold tools, so {agent.name} is only asked to do without")
         attempts = limits.attempts if request.attempt else 0
         recorder.emit(CallStarted(request.phase, seat.name, model, request.attempt, attempts, f"{name}.log"))

@@ -42,7 +42,7 @@ class Performer:
                 value = await self._session(node)
             case n.Shell():
                 command, variables = script(self._pieces(node.command))
-                title = f"Run: {self.fill(node.command)}"
+                title = f"Run: {node.command}"  # without the values, since it may become a commit's subject
                 attempt = partial(work.shell, command, variables)
                 value = Output(await self._with_retries(node, (command, variables), title, lambda _: attempt))
             case _:

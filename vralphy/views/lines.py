@@ -132,7 +132,7 @@ class LineView:
             self._end(event)
         elif isinstance(event, ev.WorkflowEnded):
             self._outputs = event.outputs
-        elif self._quiet:
+        elif not self._shows(event):
             return
         elif isinstance(event, ev.Activity):
             self._activity(event)
@@ -140,6 +140,9 @@ class LineView:
             self._print(event, f"  {threads.in_one_line(self._threads.pop(thread.id))}")
         elif described := describe(event):
             self._print(event, described[0], fg=described[1])
+
+    def _shows(self, event: ev.Event) -> bool:
+        return not self._quiet
 
     def close(self) -> None:
         """Give the terminal back."""

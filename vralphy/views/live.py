@@ -60,6 +60,10 @@ class _Row:
             self.since, self.action = event.time, ""
 
 
+def _is_position(event: ev.Event) -> bool:
+    return isinstance(event, ev.Traced) and event.kind == "step"
+
+
 def _action(event: ev.Activity) -> str:
     return f"{event.tool}: {event.text}" if event.tool else event.text.strip().rpartition("\n")[2]
 
@@ -71,7 +75,7 @@ class LiveView(LineView):
         self._lock = threading.Lock()  # rich redraws from a thread of its own
         self._began = self._phase_began = time.time()
         self._plan = ev.PlanRead(0, 0, 0)
-        self._task = self._phase = ""
+        self._task = self._phase = self._position = ""
         self._actions: deque[str] = deque(maxlen=_ACTIONS)
         self._gate: ev.GateEnded | None = None
         self._wait: ev.Waiting | None = None
@@ -95,9 +99,11 @@ class LiveView(LineView):
             self._live.start()
         elif isinstance(event, ev.RunEnded):
             self.close()
+        super().__call__(event)
+
+    def _shows(self, event: ev.Event) -> bool:
         passed = isinstance(event, ev.GateEnded) and event.green
-        if self._verbose or not (passed or isinstance(event, _IN_THE_PANEL)):
-            super().__call__(event)
+        return self._verbose or not (passed or isinstance(event, _IN_THE_PANEL) or _is_position(event))
 
     def close(self) -> None:
         self._live.stop()
@@ -112,6 +118,8 @@ class LiveView(LineView):
                 self._max_cost = event.max_cost
             case ev.PlanRead():
                 self._plan = event
+            case ev.Traced():
+                self._position = f"{event.file}:{event.line}"
             case ev.TaskStarted():
                 self._actions.clear()
             case ev.CallStarted():
@@ -127,8 +135,8 @@ class LiveView(LineView):
                 self._tokens += event.tokens
                 self._cost = self._cost if event.cost is None else (self._cost or 0) + event.cost
             case ev.GateStarted():
-                self._phase = f"gate: {event.command}"
-            case ev.GateEnded():
+                self._phase = f"{event.name}: {event.command}"
+            case ev.GateEnded() if event.name not in ("setup", "shell"):
                 self._gate = event
             case ev.Waiting():
                 self._wait = event
@@ -147,9 +155,11 @@ class LiveView(LineView):
             blocked = f", {plan.blocked} blocked" if plan.blocked else ""
             done = ProgressBar(total or 1, plan.done, width=24, complete_style="green")
             bar.add_row(done, _line(f"{plan.done} of {total} done{blocked}" if total else "no plan yet"))
+            head: dict[str, RenderableType] = {"At": _line(self._position)} if self._position else {}
+            head |= {"Plan": bar} if total or not head else {}
             actions = [*self._actions, *[""] * _ACTIONS][:_ACTIONS]
             rows: dict[str, RenderableType] = {
-                "Plan": bar,
+                **head,
                 "Task": _line(self._task or "none in hand", "bold"),
                 "Now": self._now(now),
                 "Engine": Group(*(_line(action, "dim") for action in actions)),
@@ -158,7 +168,7 @@ class LiveView(LineView):
             }
             if self._rows:
                 waiting = {"Now": rows["Now"]} if self._wait else {}
-                rows = {"Plan": bar, **self._thread_rows(now), **waiting, "Gate": rows["Gate"], "Spent": rows["Spent"]}
+                rows = {**head, **self._thread_rows(now), **waiting, "Gate": rows["Gate"], "Spent": rows["Spent"]}
         grid = Table.grid(padding=(0, 2), expand=True)
         grid.add_column(style="dim", no_wrap=True, width=max(map(len, rows)))
         grid.add_column(ratio=1)
