@@ -152,6 +152,7 @@ class _Reader:
         self._diagnoses: dict[str, str] = {}
         self._push: ev.Pushed | None = None
         self._lanes: dict[str, int] = {}  # by thread
+        self._tests: dict[str, int] = {}
         self._worktrees: dict[str, int] = {}
 
     def read(self, events: list[ev.Event], run: RunRecord) -> None:
@@ -207,7 +208,10 @@ class _Reader:
             Span(kind, event.time - event.seconds, event.time, row.task, self._lanes.get(event.thread, 0))
         )
         if event.green and event.name == "test" and event.tests is not None:
-            story.tests.append((event.time, event.tests))
+            if event.thread:  # its tree may be behind, so only the count that it lands with is the project's
+                self._tests[event.thread] = event.tests
+            else:
+                story.tests.append((event.time, event.tests))
 
     def attempt_failed(self, event: ev.AttemptFailed) -> None:
         row = self._row(event)
@@ -218,6 +222,8 @@ class _Reader:
     def committed(self, event: ev.Committed) -> None:
         row = self._row(event)
         self._story.commits += 1
+        if event.thread in self._tests:
+            self._story.tests.append((event.time, self._tests[event.thread]))
         if row.outcome not in ("parked", "blocked"):  # that commit only marks the plan
             row.commits.append(Commit(event.commit, event.subject))
             row.added += event.added
