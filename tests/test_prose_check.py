@@ -84,6 +84,8 @@ def check(folder, content):
         ('parallel (count: 2):\n  "a"', '1:11: error: count goes with "any"'),
         ("block b:\n  build\nparallel:\n  do b", "4:3: error: `build` cannot run in a parallel branch"),
         ('try:\n  "a"', "1:1: error: this try has neither catch nor finally"),
+        ('use "ship"\nparallel:\n  ship()', "3:3: error: `build` cannot run in a parallel branch"),
+        ('agent a:\n  prompt: "p"\nconst x = "1"\nsession x: a', "4:9: error: x cannot be changed"),
         ("throw", "1:1: error: there is no error to throw again"),
         ("choice **which**:", "1:1: error: this choice has no option"),
         ('["a"] | reduce:\n  "x"', "1:9: error: reduce takes two names"),
@@ -179,3 +181,16 @@ def test_a_dry_run_counts_the_most_calls(repo):
     assert "At most 8 sessions, 5 decisions, 3 commands: 34 engine calls" in shown
     repo.write({"w.prose": dedent('block b:\n  session "x"\n  do b\ndo b')})
     assert ("recursion" in repo.run("run", "w.prose", "--dry-run").stdout, repo.calls) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "sessions"),
+    [
+        ('input files: "x"\nblock b:\n  let files = ["a"]\nfor f in files:\n  session "s"', 1000),
+        ('repeat 10000:\n  repeat 10000:\n    session "s"', 200_000),
+        ("block b:\n" + "  do b\n" * 3000 + '  session "s"\ndo b', 200_000),
+    ],
+    ids=["an input", "past the limit", "recursion"],
+)
+def test_the_most_sessions(tmp_path, text, sessions):
+    assert Estimator(3).estimate(check(tmp_path, text)[0]).sessions == sessions

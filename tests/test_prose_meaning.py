@@ -138,6 +138,7 @@ def test_pipelines(repo):
         ('Here:\n```json\n["a", {"b": 1}]\n```\nDone.', ["a", '{"b": 1}']),
         ("Intro\r\n\r\n1. one\r\n   more\r\n2) two\r\n\r\nThat is all.", ["one\n   more", "two"]),
         ("I found none.\n[]", []),
+        ("Files:\n  - a\n    - part\n  - b", ["a\n    - part", "b"]),
         ("a\n\n b \n", ["a", "b"]),
         (Output("- odd name\nplain"), ["- odd name", "plain"]),
     ],
@@ -266,7 +267,7 @@ def test_joins_and_failure_policies(repo):
           output short = [e, never, bad]
         """
     ran = repo.run(*prepare(repo, text), "--json")
-    expected = {"any": ["one", "two"], "continued": ["failed: no", "fine"], "ignored": [], "errors": ["fast"] * 2}
+    expected = {"any": ["one", "two"], "continued": ["failed: no", "fine"], "ignored": [""], "errors": ["fast"] * 2}
     assert outputs(ran) == expected | {"short": ["too few", "", "failed: no"]}
     assert len(ran.events("traced")) < 100  # `slow` was cancelled each time
 
@@ -293,7 +294,21 @@ def test_programs_use_local_programs(repo):
         ('let x = "ab"\nrepeat 99:\n  x = [x]', "nested 20 deep"),
         ('let many = shell "seq 1001"\nfor x in many:\n  x', "1,001 items"),
         ('if **false**:\n  let x = "a"\nx', "3:1: x has no value"),
+        ('parallel ("any", on-fail: "continue"):\n  throw "a"\n  throw "b"', "3:3: b"),
     ],
 )
 def test_limits_at_run_time(repo, text, message):
     assert message in repo.run(*prepare(repo, text), code=1).stderr
+
+
+def test_catch_opens_no_scope(repo):
+    text = """
+        block show:
+          "{fallback}"
+        try:
+          output r = throw "no"
+        catch:
+          let fallback = "spare"
+          r = do show
+        """
+    assert run(repo, text) == {"r": "spare"}

@@ -1,5 +1,6 @@
 """Workflows on the four promises: the gate, commands, permissions, signals and resuming."""
 
+import os
 import signal
 import subprocess
 
@@ -12,6 +13,7 @@ from tests.test_recovery import says
 from tests.test_trouble import play
 from tests.workflows import outputs, prepare, run, titles
 from vralphy.prose.quoting import script
+from vralphy.prose.values import Thrown
 
 
 def test_a_change_lands_on_green_and_is_an_error_on_red(repo):
@@ -35,15 +37,20 @@ def test_a_commands_changes_are_gated_too(repo):
     text = """
         output printed = shell "echo out; echo noise >&2; echo 2 > src/version"
         try:
-          shell "echo BUG > src/x; git add -A; git commit -qm red"
-        catch as e:
-          output refused = "yes"
-        shell "git push -q origin main"
+          shell "echo BUG > src/x"
+        catch:
+          try:
+            shell "echo fine > src/y; git add -A; git commit -qnm mine && git push origin main"
+          catch as e:
+            output refused = e
+        shell "git tag -am Two v2 && git push -q origin main v2"
         """
     command, remote = prepare(repo, text), repo.add_remote()
-    assert outputs(repo.run(*command, "--json")) == {"printed": "out", "refused": "yes"}
+    repo.hook("pre-push", 'echo ran >> "$LOG/hook"')
+    result = outputs(repo.run(*command, "--json"))
+    assert (result["printed"], "may not commit" in result["refused"], repo.logged("hook")) == ("out", True, "ran\n")
     assert (len(repo.subjects), repo.read("src/version"), repo.status) == (1, "2\n", "")
-    assert repo.git("-C", str(remote), "rev-parse", "main") == repo.git("rev-parse", "main")
+    assert repo.git("-C", str(remote), "rev-parse", "v2^{}") == repo.git("rev-parse", "main")
     repo.assert_never_red()
 
 
@@ -60,11 +67,22 @@ def test_values_reach_a_command_as_data(repo):
 
 @given(
     st.text(" \n\t'\"`$()*;\\&|{}a", max_size=12),
-    st.sampled_from(["printf %s @", "printf %s '@'", 'printf %s "@"', 'printf %s "$(printf %s. @)"', "printf %s \\'@"]),
+    st.sampled_from(
+        [
+            "printf %s @",
+            "printf %s '@'",
+            'printf %s "@"',
+            'printf %s "$(printf %s. @)"',
+            "printf %s \\'@",
+            "# don't\nprintf %s @",
+            "cat <<'A'\nA\nprintf %s @",
+        ]
+    ),
 )
 def test_any_value_is_one_word_in_any_quotes(value, form):
     before, after = form.split("@")
     command, variables = script([(before, False), (value, True), (after, False)])
+    variables["PATH"] = os.defpath
     printed = subprocess.run(["/bin/sh", "-c", command], env=variables, capture_output=True, text=True).stdout
     assert printed == "'" * ("\\" in form) + value + "." * ("." in form)
 
@@ -221,7 +239,9 @@ def test_the_packaged_workflows(repo):
     assert list(repo.run("run", "--json").json["workflows"]) == ["fix", "own", "review", "ship"]
     assert "--input command=...  a shell command" in repo.run("run", "fix", code=2).stderr
     repo.engine("echo 1 > src/x", "echo 2 > src/x")
-    assert outputs(repo.run("run", "fix", "--input", "command=grep 2 src/x", "--json")) == {"result": "2"}
+    assert outputs(repo.run("run", "fix", "--input", "command=grep 2 src/x", "--json")) == {
+        "result": "`grep 2 src/x` passes"
+    }
     assert len(repo.subjects) == 2
     cases = {
         "build:*": "work; tick",
@@ -236,3 +256,57 @@ def test_the_packaged_workflows(repo):
     assert outputs(repo.run("run", "ship", "--branch", "work", "--json")) == {"findings": "clean"}
     assert repo.subjects[2:] == ["Bring the plan up to date", "one", "two", "Fix what the review found"]
     assert len(repo.prompts_with("+++ b/src/two.txt")) == 6
+
+
+def test_values_in_here_documents_and_arithmetic():
+    def printed(form, value):
+        before, after = form.split("@")
+        command, variables = script([(before, False), (value, True), (after, False)])
+        return subprocess.check_output(["bash", "-c", command], env=variables | {"PATH": os.defpath}, text=True)
+
+    assert printed("cat <<-EOF\nit's: @\n\tEOF", "a  $(b)") == "it's: a  $(b)\n"
+    assert printed('echo "$(( ((1)) + @ ))"', "41") == "42\n"
+    for form in ("echo $(( ((1)) + @ ))", '[[ "@" -gt 1 ]]', "cat <<'EOF'\n@\nEOF"):
+        with pytest.raises(Thrown):
+            printed(form, "a[$(true)]")
+
+
+def test_a_result_is_not_reused_once_its_commit_or_its_evidence_is_gone(repo):
+    text = """
+        session "echo 1 > src/a"
+        const target = "old"
+        if **true**:
+          session "[ -f $LOG/again ] || hang"
+        """
+    command = prepare(repo, text)
+
+    def interrupt():
+        process, _ = repo.start_until_hanging(*command)
+        process.terminate()
+        process.wait(30)
+
+    interrupt()
+    repo.git("reset", "-q", "--hard", "HEAD~1")
+    interrupt()
+    repo.write({"../flow.prose": repo.read("../flow.prose").replace("old", "new"), "../log/again": ""})
+    repo.run(*command)
+    assert (titles(repo).count("echo 1 > src/a"), titles(repo).count("Decide: true"), repo.has("src/a")) == (2, 3, True)
+
+
+def test_finally_runs_its_commands_when_the_budget_is_spent(repo):
+    text = """
+        try:
+          session "hang"
+        finally:
+          let note = session "echo late"
+          if **true**:
+            "never"
+          shell "echo cleaned{note} > $LOG/end"
+        """
+    repo.run(*prepare(repo, text), "--max-time", "2s", code=3)
+    assert (repo.logged("end"), len(repo.calls)) == ("cleaned\n", 1)
+
+
+def test_build_works_from_a_spec_that_a_session_wrote(repo):
+    run(repo, 'session "echo Quokkas hop. > specs/one.md"\nbuild')
+    assert ("Quokkas hop." in repo.prompt(2), "specs/one.md" in repo.tracked, repo.status) == (True, True, "")

@@ -1,22 +1,25 @@
 """The step, with a workflow's shell command in place of the engine."""
 
+import tempfile
 import time
 from collections.abc import Mapping
 
 from vralphy.journal.events import GateEnded, GateStarted
 from vralphy.loop.caller import Reply
 from vralphy.loop.errand import Errand
+from vralphy.loop.proposal import Red
 from vralphy.loop.run import Run
-from vralphy.loop.step import Assignment
+from vralphy.loop.step import Assignment, Outcome
+from vralphy.loop.tree import tree_folder
 from vralphy.process.capture import Capture
 from vralphy.process.supervisor import Command, supervise
-from vralphy.repo.fence import engine_environment
+from vralphy.repo.fence import command_environment
 from vralphy.text import clip
 from vralphy.units import show_duration
 
 
 class Chore(Errand):
-    """What it changes is gated however it ends. It gets no second attempt."""
+    """It gets no second attempt. What it changes is gated if it succeeds, and otherwise set aside."""
 
     def __init__(self, run: Run, assignment: Assignment, variables: Mapping[str, str]) -> None:
         super().__init__(run, assignment, must_change=False)
@@ -27,8 +30,9 @@ class Chore(Errand):
 
     async def _call(self, attempt: int) -> Reply:
         run, shown, started = self._run, self._task.title.removeprefix("Run: "), time.monotonic()
-        timeout, transcript = run.config.gate.timeout, run.transcripts.name("shell.log")
-        env = {**engine_environment(run.project.git, may_push=True), **self._variables, "VRALPHY_RUN": run.recorder.run}
+        git, timeout, transcript = run.project.git, run.config.gate.timeout, run.transcripts.name("shell.log")
+        env = {"TMPDIR": tempfile.gettempdir(), **command_environment(git, tree_folder(git) / "hooks")}
+        env |= {**self._variables, "VRALPHY_RUN": run.recorder.run}
         argv, wrapper = ["/bin/sh", "-c", self._assignment.source], run.confinement.wrapper()
         printed, everything = Capture(100_000), Capture(4000)
         run.recorder.emit(GateStarted("shell", shown))
@@ -49,3 +53,8 @@ class Chore(Errand):
         self.error = None if ending.ok else f"`{shown}` failed ({status})\n{output}".strip()
         self._settle()
         return Reply("", used_tools=True)
+
+    async def _judge(self, reply: Reply) -> Outcome | Red:
+        if self.error and self._look.code:
+            return Red("the command failed, so its changes were set aside")
+        return await super()._judge(reply)

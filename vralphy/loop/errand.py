@@ -56,7 +56,10 @@ class Errand(Step):
         return await self._recover(attempt) if self._hopeless and not outcome else outcome
 
     async def _recover(self, attempt: int) -> Outcome:
-        return await self._park("parked", attempt)
+        outcome = await self._park("parked", attempt)
+        if self._workspace.look().work:  # what it wrote in plan and guide
+            await land_notes(self._run, one_line(f"Set aside: {self._task.title}", 72))
+        return outcome
 
     def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None, reason: str = "") -> Outcome:
         if outcome == "parked" and self._red:

@@ -155,6 +155,11 @@ class Run:
         self._opened = workspace, PlanFile(workspace), point
         self.checkpoint(work=[])
 
+    def reopen(self, branch: str) -> None:
+        """After `close`: read specs, prompts and tree as at the start of a run."""
+        self.briefing = Briefing(self.project)
+        self.take_tree(self.job.dirty, branch)
+
     async def pause(self) -> None:
         """Hand the tree to the user. On `resume` their files are read as at the start of a run."""
         branch, problem = self.workspace.state.branch, ""
@@ -165,8 +170,7 @@ class Run:
                 plan = Plan(read_exact(self.project.root / PLAN)).validate()
                 if not plan.tasks and self.job.command == "build":
                     raise Stop(f"{PLAN} has no task")
-                self.briefing = Briefing(self.project)
-                self.take_tree(self.job.dirty, branch)
+                self.reopen(branch)
             except Stop as stop:
                 problem = str(stop)
             else:

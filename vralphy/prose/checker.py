@@ -33,7 +33,9 @@ class Checker:
     def check(self) -> None:
         """Blocks and agents come last, since they see all that the top level declares."""
         program, top = self._program, _Scope()
-        self._declare([n.Reference(given.at, given.name) for given in program.inputs.values()], "const", top)
+        self._unlike_agents(inputs := [n.Reference(given.at, given.name) for given in program.inputs.values()])
+        self._declare(inputs, "const", top)
+        program.builds = any(map(self._builds, n.walk([*program.body, *program.blocks.values()])))
         self._all(program.body, top)
         for block in program.blocks.values():
             self._unlike_agents([n.Reference(block.at, block.name)])
@@ -58,7 +60,7 @@ class Checker:
                 self._placeholders(node, scope)
             case n.Session():
                 self._session(node, scope)
-            case n.Build() if scope.in_parallel:
+            case n.Build() | n.Invoke() if scope.in_parallel and self._builds(node):
                 self._no_build(node)
             case n.Call():
                 self._call(node, scope)
@@ -139,8 +141,12 @@ class Checker:
                     reached.add(node.block.name)
                     nodes += self._nodes[node.block.name]
             results = {result.name for result in _results(nodes)}
-            self._effects[name] = results, any(isinstance(node, n.Build) for node in nodes)
+            self._effects[name] = results, any(map(self._builds, nodes))
         return self._effects[name]
+
+    def _builds(self, node: n.Node) -> bool:
+        other = self._program.programs.get(node.program) if isinstance(node, n.Invoke) else None
+        return other.builds if other else isinstance(node, n.Build)
 
     def _no_build(self, node: n.Node) -> None:
         self._source.error(node.at, "`build` cannot run in a parallel branch", "put it before or after the block")
@@ -164,9 +170,8 @@ class Checker:
             self._source.warn(
                 node.at, "in a block, an output is only the value of the call", "bind it at the top level"
             )
-        if node.kind in ("assign", "result") and scope.visible.get(name.name) == "const":
-            self._source.error(name.at, f"{name} cannot be changed", "declare it with `let`, or take another name")
-        elif node.kind == "assign":
+        if node.kind == "assign":
+            self._changeable(name, scope)
             self._node(name, scope)
         elif node.kind == "result":
             self._offer(node.names, scope)
@@ -186,7 +191,12 @@ class Checker:
     def _offer(self, names: list[n.Reference], scope: _Scope) -> None:
         self._unlike_agents(names)
         for name in names:
+            self._changeable(name, scope)
             scope.own.setdefault(name.name, "result")
+
+    def _changeable(self, name: n.Reference, scope: _Scope) -> None:
+        if scope.visible.get(name.name) == "const":
+            self._source.error(name.at, f"{name} cannot be changed", "declare it with `let`, or take another name")
 
     def _unlike_agents(self, names: list[n.Reference]) -> None:
         for name in (name for name in names if name.name in self._program.agents):

@@ -1,14 +1,17 @@
 """The variables of a program, a block's call, a pass of a loop or a branch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from vralphy.text import Value
 
 
 class Frame:
-    def __init__(self, parent: "Frame | None", values: Mapping[str, Value], *, is_call: bool = False) -> None:
+    def __init__(
+        self, parent: "Frame | None", values: Mapping[str, Value], *, is_call: bool = False, dissolves: bool = False
+    ) -> None:
         self._parent, self._is_call = parent, is_call or not parent
-        self.root: Frame = parent.root if parent else self
+        # The innermost frame that is still the top level.
+        self.top: Frame = parent.top if parent and not (dissolves and parent.top is parent) else self
         self.values = dict(values)
         self._results: set[str] = set()  # those that a parallel branch or a label has named
         self._outputs: dict[str, Frame] = parent._outputs if parent and not is_call else {}
@@ -34,7 +37,12 @@ class Frame:
         return {name: value for frame in reversed([*self._chain()]) for name, value in frame.values.items()}
 
     def outputs(self) -> dict[str, Value]:
-        return {name: frame.values[name] for name, frame in self._outputs.items()}
+        return {name: frame.values[name] for name, frame in self._outputs.items() if name in frame.values}
+
+    def expect_outputs(self, names: Iterable[str]) -> None:
+        """If their statement fails, `catch` may still give them a value."""
+        for name in names:
+            self._outputs.setdefault(name, self)
 
     def bind(self, kind: str, name: str, value: Value) -> None:
         if kind == "assign" or (kind == "result" and self._is_variable(name)):

@@ -32,7 +32,7 @@ class Interpreter(Performer):
         return value
 
     async def _statement(self, node: n.Node) -> Value:
-        self.stage.count_statements()
+        self.stage.count_statements(not self.flow.winds_down)
         await anyio.lowlevel.checkpoint()  # a loop that calls nothing can still be stopped
         try:
             if self.depth >= DEEPEST_CALL:
@@ -42,14 +42,16 @@ class Interpreter(Performer):
             error.place = error.place or f"{self.program.source.name}:{node.at.line}:{node.at.column}"
             raise
         except Stop as stop:
-            if not (self.flow.winds_down and isinstance(node, n.Session | n.Build)):
+            if not self.flow.winds_down:
                 raise
             self.trace(node, "error", f"left out: {stop}")  # so that the commands after it still clean up
+            self._bind_names(node, "")
             return ""
 
     async def _evaluate(self, node: n.Node) -> Value:
         match node:
             case n.Bind():
+                self.frame.expect_outputs(name.name for name in node.names if node.kind == "output")
                 self._bind(node, value := await self._evaluate(node.value))
                 return value
             case n.Do():
@@ -87,6 +89,11 @@ class Interpreter(Performer):
             self.frame.bind(node.kind, name.name, bounded(part))
             self.trace(name, "binding", f"{name} = {as_text(part)}")
 
+    def _bind_names(self, node: n.Node, value: Value) -> None:
+        """For a statement that did not finish."""
+        for name in node.names if isinstance(node, n.Bind) else filter(None, [getattr(node, "label", None)]):
+            self.frame.bind(node.kind if isinstance(node, n.Bind) else "result", name.name, value)
+
     async def _inside(self, frame: Frame, body: n.Body) -> Value:
         try:
             return await replace(self, frame=frame).run(body)
@@ -97,7 +104,7 @@ class Interpreter(Performer):
         block, given = self.program.blocks[node.block.name], [await self._evaluate(value) for value in node.arguments]
         values = {p.name: given[index] if index < len(given) else "" for index, p in enumerate(block.parameters)}
         self.trace(node, "call", f"do {block.name}")
-        last = await self._inside(frame := Frame(self.frame.root, values, is_call=True), block.body)
+        last = await self._inside(frame := Frame(self.frame.top, values, is_call=True), block.body)
         return [last, *frame.outputs().values()][-1]
 
     async def _invoke(self, node: n.Invoke) -> Value:
@@ -169,9 +176,7 @@ class Interpreter(Performer):
         endings = await self._branch_out(node, node.join, branches)
         for number, branch in enumerate(node.body):
             if isinstance(ending := endings.get(number), Thrown | None):
-                names = branch.names if isinstance(branch, n.Bind) else filter(None, [getattr(branch, "label", None)])
-                for name in names:
-                    self.frame.bind(getattr(branch, "kind", "result"), name.name, joins.value_of(node.join, ending))
+                self._bind_names(branch, joins.value_of(node.join, ending))
         return self._joined(node.join, endings, len(node.body))
 
     async def _branch_out(
@@ -179,15 +184,18 @@ class Interpreter(Performer):
     ) -> dict[int, joins.Ending]:
         """A race is not run again on resuming: only the branches that counted are followed."""
         flow, memory = self.flow, self.stage.memory
-        self.stage.count_statements(len(branches))
+        self.stage.count_statements(0 if flow.winds_down else len(branches))
         flow.key = link(flow.key, join, len(branches))
         counted = list(map(int, entry.value.split())) if (entry := memory.get(flow.key)) else range(len(branches))
-        runners = {at: replace(self, frame=Frame(self.frame, {}), flow=flow.branch(at)) for at in counted}
+        runners = {
+            at: replace(self, frame=Frame(self.frame, {}, dissolves=True), flow=flow.branch(at)) for at in counted
+        }
+        endings: dict[int, joins.Ending] = {}
         try:
-            endings = await joins.race(join, {at: partial(branches[at], runners[at]) for at in runners}, len(branches))
-        finally:
-            for runner in runners.values():
-                runner.frame.dissolve({})
+            await joins.race(join, {at: partial(branches[at], runners[at]) for at in runners}, len(branches), endings)
+        finally:  # what a cancelled branch has declared would be missing on resuming
+            for at in sorted(endings):
+                runners[at].frame.dissolve({})
         if not flow.winds_down:
             memory.put(flow.key, Entry(" ".join(map(str, endings))))
         flow.key = link(flow.key, [runners[at].flow.key for at in sorted(endings)])
@@ -202,7 +210,7 @@ class Interpreter(Performer):
     def _joined(self, join: n.Join, endings: dict[int, joins.Ending], total: int) -> Value:
         if error := joins.failure(join, endings, total):
             raise error
-        kept = [at for at in sorted(endings) if join.kind != "any" or not isinstance(endings[at], Thrown)]
+        kept = [at for at in sorted(endings) if join.kind != "any" or joins.is_success(join, endings[at])]
         values = [joins.value_of(join, endings[at]) for at in kept]
         self.flow.previous = values[0] if join.kind == "first" else values
         return self.flow.previous
@@ -210,7 +218,9 @@ class Interpreter(Performer):
     async def _try(self, node: n.Try) -> Value:
         try:
             value = await self._attempt(node)
-        except Thrown:
+        except Thrown as error:
+            if node.final:  # which may fail too, and hide this
+                self.trace(node, "error", f"`finally` runs after: {error}")
             await self._finally(node.final)
             raise
         except (Stop, OSError, anyio.get_cancelled_exc_class()):
@@ -229,7 +239,7 @@ class Interpreter(Performer):
         self.trace(node, "error", f"caught: {caught}")
         self.flow.note("the error that was caught", str(caught))
         named = {node.error.name: str(caught)} if node.error else {}
-        frame = Frame(self.frame, named)
+        frame = Frame(self.frame, named, dissolves=True)
         try:
             return await replace(self, frame=frame, caught=caught).run(node.catch)
         finally:

@@ -11,25 +11,29 @@ from vralphy.text import Value
 Ending = Value | Thrown
 
 
-def _successes(join: Join, endings: Mapping[int, Ending]) -> int:
-    return sum(join.on_fail == "ignore" or not isinstance(ending, Thrown) for ending in endings.values())
+def is_success(join: Join, ending: Ending) -> bool:
+    return join.on_fail == "ignore" or not isinstance(ending, Thrown)
 
 
 def failure(join: Join, endings: Mapping[int, Ending], total: int) -> Thrown | None:
     """The error that fails the whole block, if there is one yet."""
-    errors = [ending for ending in endings.values() if isinstance(ending, Thrown)]
+    errors = [ending for ending in endings.values() if isinstance(ending, Thrown) and not is_success(join, ending)]
     spare = total - min(join.count, total) if join.kind == "any" else 0
-    return errors[-1] if join.on_fail == "fail-fast" and len(errors) > spare else None
+    is_decided = join.on_fail == "fail-fast" or (join.kind == "any" and len(endings) == total)
+    return errors[-1] if is_decided and len(errors) > spare else None
 
 
 def _is_met(join: Join, endings: Mapping[int, Ending], total: int) -> bool:
-    enough = join.kind == "first" or (join.kind == "any" and _successes(join, endings) >= join.count)
-    return enough or bool(failure(join, endings, total))
+    successes = sum(is_success(join, ending) for ending in endings.values())
+    return (
+        join.kind == "first" or (join.kind == "any" and successes >= join.count) or bool(failure(join, endings, total))
+    )
 
 
-async def race(join: Join, branches: Mapping[int, Callable[[], Awaitable[Value]]], total: int) -> dict[int, Ending]:
-    """How each branch ended, in that order; the cancelled are left out. After a Stop, those at work may finish."""
-    endings: dict[int, Ending] = {}
+async def race(
+    join: Join, branches: Mapping[int, Callable[[], Awaitable[Value]]], total: int, endings: dict[int, Ending]
+) -> None:
+    """Note how each branch ends; the cancelled are left out. After a Stop, those at work may finish."""
     stops: list[Stop] = []
 
     async def follow(number: int) -> None:
@@ -50,7 +54,6 @@ async def race(join: Join, branches: Mapping[int, Callable[[], Awaitable[Value]]
             group.start_soon(follow, number)
     if stops and not (endings and _is_met(join, endings, total)):
         raise stops[0]
-    return endings
 
 
 def value_of(join: Join, ending: Ending | None) -> Value:

@@ -12,6 +12,7 @@ class Entry(Struct):
     value: str = ""
     error: str | None = None
     landing: bool = False  # it counts only if its commit was made
+    head: str | None = None  # it counts only while the branch holds this commit
 
 
 def link(*parts: object) -> str:

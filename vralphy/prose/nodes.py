@@ -196,6 +196,7 @@ class Program:
     programs: dict[str, "Program"] = field(default_factory=dict)  # what `uses` resolve to
     skills: dict[str, str] = field(default_factory=dict)  # the file of each that is at hand
     literal_braces: set[Place] = field(default_factory=set)  # the placeholders that name nothing
+    builds: bool = False
 
 
 def children(node: Node) -> Iterator[Node]:

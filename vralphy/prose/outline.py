@@ -46,9 +46,18 @@ class Estimator:
         self._attempts = attempts
         self._known: dict[object, Counter[str] | None] = {}  # None while it is being worked out
         self._lengths: dict[int, dict[str, int]] = {}  # by program
+        self._ceiling: Counter[str] = Counter()  # what the limit on statements allows
         self._assumes: dict[str, None] = {}
 
     def estimate(self, program: n.Program) -> Estimate:
+        programs = {id(program): program}
+        while new := {id(o): o for p in programs.values() for o in p.programs.values() if id(o) not in programs}:
+            programs |= new
+        nodes = [node for p in programs.values() for node in n.walk([*p.body, *p.blocks.values()])]
+        tries = 1 + max((node.settings.retry for node in nodes if isinstance(node, n.Session | n.Shell)), default=0)
+        arms = 1 + max((len(node.arms) for node in nodes if isinstance(node, n.If)), default=0)
+        step = Counter(sessions=tries, decisions=arms, commands=tries, calls=self._attempts * tries + 2 * arms)
+        self._ceiling = _times(step + Counter(builds=program.builds), MOST_STATEMENTS)
         most = self._all(program.body, program, self._constants(program), 0)
         return Estimate(
             most["sessions"], most["decisions"], most["commands"], most["builds"], most["calls"], [*self._assumes]
@@ -58,7 +67,7 @@ class Estimator:
         """The length of each list that is bound once."""
         if id(program) not in self._lengths:
             everything = list(n.walk([*program.body, *program.blocks.values()]))
-            uses, lengths = Counter(name.name for name in n.declared(everything)), dict[str, int]()
+            uses, lengths = Counter([*program.inputs, *map(str, n.declared(everything))]), dict[str, int]()
             for node in everything:
                 if isinstance(node, n.Bind) and not node.unpacks:
                     name, length = node.names[0].name, _length(node.value, lengths)
@@ -70,7 +79,7 @@ class Estimator:
         total: Counter[str] = Counter()
         for node in body:
             total += self._most(node, program, lengths, depth + 1)
-        return total
+        return total & self._ceiling
 
     def _most(self, node: n.Node, program: n.Program, lengths: dict[str, int], depth: int) -> Counter[str]:
         def inside(body: n.Body) -> Counter[str]:
@@ -119,11 +128,8 @@ class Estimator:
                 self._known[key] = self._all(body, program, self._constants(program) | given, depth)
         if (most := self._known[key]) is not None:
             return most
-        self._assumes[f"recursion goes on up to the limit of {MOST_STATEMENTS:,} statements"] = None
-        reached = n.walk([*body, *program.blocks.values()])
-        retries = max((node.settings.retry for node in reached if isinstance(node, n.Session | n.Shell)), default=0)
-        step = Counter(sessions=1, decisions=1, commands=1, calls=max(self._attempts, 2))
-        return _times(step, MOST_STATEMENTS * (retries + 1))
+        self._assumes["recursion goes on up to the limit on statements"] = None
+        return self._ceiling
 
 
 def _times(counts: Counter[str], factor: int) -> Counter[str]:

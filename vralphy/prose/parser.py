@@ -87,6 +87,8 @@ def _explain(error: UnexpectedCharacters | UnexpectedToken, source: Source) -> t
         return start, f"{word} begins no statement", hint
     if token.type == token.upper() and token in _BELONGS:
         return at, f"{token} cannot stand here", _BELONGS[token]
+    if re.fullmatch(r"\s*session +[\w-]+\s*", source.line(at.line)):
+        return at, "this is neither a prompt nor an agent", 'write session "what to do", or session: agent'
     wanted = sorted({_show(name) for name in error.accepts or error.expected})
     found = one_line(token, 40) if token.strip() and token.type != "_NL" else _show(token.type)
     return (

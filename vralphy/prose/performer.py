@@ -18,6 +18,7 @@ from vralphy.units import show_duration
 
 _KINDS: dict[type, str] = {n.Session: "session", n.Shell: "shell", n.Build: "build"}
 _ROOM_FOR_JUDGE = 60_000
+_MOST_TRACES = 1000  # between two steps
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class Performer:
     flow: Flow
 
     def trace(self, node: n.Node, kind: str, text: str) -> None:
-        self.stage.run.recorder.emit(Traced(self.program.source.name, node.at.line, kind, one_line(text, 300)))
+        self.stage.traces += 1
+        if self.stage.traces <= _MOST_TRACES:
+            self.stage.run.recorder.emit(Traced(self.program.source.name, node.at.line, kind, one_line(text, 300)))
 
     async def perform(self, node: n.Node) -> Value:
         match node:
@@ -41,10 +44,12 @@ class Performer:
             case n.Session():
                 value = await self._session(node)
             case n.Shell():
-                command, variables = script(self._pieces(node.command))
+                command, variables = script(self._pieces(node.command, lenient=False))
                 title = f"Run: {node.command}"  # without the values, since it may become a commit's subject
                 attempt = partial(work.shell, command, variables)
                 value = Output(await self._with_retries(node, (command, variables), title, lambda _: attempt))
+            case _ if self.flow.is_branch:
+                raise Thrown("`build` cannot run in a parallel branch")
             case _:
                 value = await self._once(node, "build", "Work through the plan", work.build)
         self.flow.note(f"the result of line {node.at.line}", value)
@@ -61,12 +66,12 @@ class Performer:
             value = inner
         return value
 
-    def _pieces(self, text: n.Text) -> Iterator[tuple[Value, bool]]:
+    def _pieces(self, text: n.Text, lenient: bool = True) -> Iterator[tuple[Value, bool]]:
         """Each with whether it is a value. A placeholder that names nothing is text."""
         size = 0
         for part in text.parts:
             is_value = isinstance(part, n.Reference) and part.at not in self.program.literal_braces
-            piece = self._value_of(part, lenient=True) if isinstance(part, n.Reference) and is_value else None
+            piece = self._value_of(part, lenient) if isinstance(part, n.Reference) and is_value else None
             piece = str(n.Text(text.at, [part])) if piece is None else piece
             if (size := size + len(as_text(piece))) > LARGEST_VALUE:
                 raise Thrown(f"a value may have {LARGEST_VALUE:,} characters")
@@ -129,13 +134,15 @@ class Performer:
         self, node: n.Node, question: str, options: list[str], evidence: list[tuple[str, Value]] | None = None
     ) -> int:
         """The index of an option; without options, 1 for yes and 0 for no."""
+        variables = list(self.frame.visible().items())[-100:]
         if evidence is None:
-            variables = list(self.frame.visible().items())[-100:]
             earlier = [(name, value) for name, value in self.flow.results if all(value is not v for _, v in variables)]
             evidence = [*variables, *earlier, ("the latest result", self.flow.previous)]
         question = question.strip()
         attempt = partial(work.decide, question, sections(evidence, _ROOM_FOR_JUDGE), options)
-        number, _, reason = (await self._once(node, (question, options), f"Decide: {question}", attempt)).partition(" ")
+        number, _, reason = (
+            await self._once(node, (question, options, variables), f"Decide: {question}", attempt)
+        ).partition(" ")
         answer = options[int(number)] if options else ("no", "yes")[int(number)]
         self.trace(node, "branch", f"{answer} ({reason})" if reason else answer)
         return int(number)

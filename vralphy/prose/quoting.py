@@ -1,37 +1,69 @@
 """Putting values into a shell command as data. The shell reads each from a variable, and never parses it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
-from vralphy.text import Value, as_text
+from vralphy.prose.values import Thrown
+from vralphy.text import Value, as_text, one_line
 
-_FORMS = {'"': "${{{}}}", "'": "'\"${{{}}}\"'"}
+LONGEST_WORD = 100_000  # bytes; Linux starts no program with a much longer variable
+_GAP = "\0"
+_EXPANSIONS = r"\\[^\0]|\0|\$\(\(|\$\(|`"
+_CODE = _EXPANSIONS + r"""|\(\(|\[\[ | \]\]|(?<![^\s;&|(])#|(?<!<)<<-?[ \t]*(?P<word>[\\'"]?[\w-]+)['"]?|[\n'"()]"""
+# What matters inside each construct, and what ends it.
+_INSIDE = {'"': _EXPANSIONS + '|"', "'": r"\0|'", "#": r"\0|(?=\n)", "((": r"\0|[()]"}
+_ENDS = {"(": ")", "((": ")", "[[ ": " ]]", "#": ""}
 
 
 def script(parts: Iterable[tuple[Value, bool]]) -> tuple[str, dict[str, str]]:
     """From pieces, each with whether it is data: the command, and its variables. Outside quotes a list is words."""
-    command, variables, opened = "", dict[str, str](), [""]
-    for part, is_data in parts:
-        if not is_data:
-            command += as_text(part)
-            _follow_quotes(as_text(part), opened)
-            continue
+    parts = list(parts)
+    code = "".join(_GAP if is_data else as_text(part).replace(_GAP, "") for part, is_data in parts)
+    (command, *rest), variables = code.split(_GAP), dict[str, str]()
+    values = (part for part, is_data in parts if is_data)
+    for value, opened, following in zip(values, _contexts(code), rest, strict=True):
         words = []
-        for item in part if isinstance(part, list) else [part]:
-            variables[name := f"VRALPHY_VALUE_{len(variables) + 1}"] = as_text(item).replace("\0", "")
-            words.append(_FORMS.get(opened[-1], '"${{{}}}"').format(name))
-        command += " ".join(words)
+        for item in value if isinstance(value, list) else [value]:
+            variables[name := f"VRALPHY_VALUE_{len(variables) + 1}"] = _checked(as_text(item), opened)
+            is_quoted = opened[-1] in ('"', "((") or opened[-1].startswith("<<")
+            words.append(
+                f"${{{name}}}" if is_quoted else f"'\"${{{name}}}\"'" if opened[-1] == "'" else f'"${{{name}}}"'
+            )
+        command += " ".join(words) + following
     return command, variables
 
 
-def _follow_quotes(code: str, opened: list[str]) -> None:
-    """Only to keep a value one word. If this is misled, the value is still not run."""
-    letters, previous = iter(code), ""
-    for letter in letters:
-        inside, opens_anywhere = opened[-1], letter == "`" or previous + letter == "$("
-        if letter == {"(": ")"}.get(inside, inside):
+def _checked(text: str, opened: list[str]) -> str:
+    if re.match(r"""<<[\\'"]""", opened[-1]):
+        raise Thrown("a here-document with a quoted name takes no value; write <<EOF")
+    # Where sh is bash, arithmetic runs what is inside a[...].
+    if ("((" in opened and not re.fullmatch(r"-?[0-9]+", text)) or ("[[ " in opened and "[" in text):
+        raise Thrown(f"the shell would calculate with this value, and it is no whole number: {one_line(text)}")
+    if len(text.encode(errors="replace")) > LONGEST_WORD:
+        raise Thrown(f"a value in a command may have {LONGEST_WORD:,} bytes; pass it in a file")
+    return text.replace(_GAP, "")
+
+
+def _contexts(code: str) -> Iterator[list[str]]:
+    """The constructs that are open at each gap, the innermost last."""
+    opened, documents, position = [""], list[str](), 0
+    while found := re.compile(_pattern(inside := opened[-1])).search(code, position):
+        token, position = found[0], found.end()
+        if token == _GAP:
+            yield opened
+        elif token == _ENDS.get(inside, inside) or found.lastgroup == "end":
             opened.pop()
-        elif letter == "\\" and inside != "'":
-            next(letters, "")
-        elif opens_anywhere if inside == '"' else inside != "'" and letter in "\"'(`":
-            opened.append(letter)
-        previous = letter
+        elif found.lastgroup == "word":
+            documents.insert(0, f"<<{found['word']}")
+        elif token == "\n":
+            opened, documents = opened + documents, []
+        elif token.endswith("((") or (token, inside) == ("(", "(("):
+            opened += ["(("] * token.count("(")
+        elif token in ("'", '"', "`", "(", "$(", "#", "[[ "):
+            opened.append(token.removeprefix("$"))
+
+
+def _pattern(inside: str) -> str:
+    if document := re.fullmatch(r"""<<([\\'"]?)(.*)""", inside):
+        return rf"(?m)(?P<end>^\t*{document[2]}$)|" + (r"\0" if document[1] else _EXPANSIONS)
+    return _INSIDE.get(inside, _CODE)

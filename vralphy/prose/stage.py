@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 import anyio
+from msgspec import structs
 
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import TaskStarted
@@ -15,6 +16,7 @@ from vralphy.project.plan import Task
 from vralphy.prose.memory import Entry, Memory, link
 from vralphy.prose.values import Thrown
 from vralphy.repo import history
+from vralphy.repo.kinds import secrets_in
 from vralphy.text import Value, one_line
 from vralphy.threads.pool import Pool
 from vralphy.threads.thread import KILLED, Thread
@@ -59,28 +61,33 @@ class Stage:
         self._numbers, self._statements = itertools.count(1), 0
         self._cut_short = False  # the last step in the run's own tree
         self.labels: set[str] = set()
+        self._held: dict[str | None, bool] = {}
+        self.traces = 0  # since the last step
 
     def count_statements(self, number: int = 1) -> None:
         self._statements += number
-        if self._statements > MOST_STATEMENTS:
+        if number and self._statements > MOST_STATEMENTS:
             raise Stop(f"reached the limit of {MOST_STATEMENTS:,} statements", Exit.LIMIT)
 
     async def perform(
         self, flow: Flow, identity: object, title: str, work: Work, announce: Callable[[bool], Awaitable[None]]
     ) -> str:
         """Do it, unless an earlier run has; `announce` is told which. Raises Thrown if it failed."""
-        flow.key = key = link(flow.key, identity)
-        title = one_line(title, 100) or "Session"
+        key = link(flow.key, identity)
+        while (entry := self.memory.get(key)) and not self._holds(entry.head):
+            key = link(key, "again")
+        flow.key = key
+        title = "Session" if secrets_in(title.encode(errors="replace")) else one_line(title, 100) or "Session"
         task = Task(f"{title} [{key[:6]}]", title=title)
         self.labels.add(task.label)
-        entry = self.memory.get(key)
         if entry and entry.landing and not history.has_task(self.run.project.git, task.label):
             entry = None
+        self.traces = 0
         await announce(bool(entry))
 
         def keep(found: Entry) -> None:
             if not flow.winds_down:  # the next run must reach this `finally` again
-                self.memory.put(key, found)
+                self.memory.put(key, structs.replace(found, head=self.run.workspace.state.base))
 
         if not entry:
             slot = Slot(self.run, task, lambda value: keep(Entry(value, landing=True)))
@@ -88,6 +95,12 @@ class Stage:
         if entry.error is not None:
             raise Thrown(entry.error)
         return entry.value
+
+    def _holds(self, commit: str | None) -> bool:
+        """The user may have taken commits back since the last run."""
+        if commit not in self._held:
+            self._held[commit] = self.run.project.git.contains(self.run.workspace.state.base, commit)
+        return self._held[commit]
 
     async def _heed_user(self, flow: Flow) -> None:
         run = self.run

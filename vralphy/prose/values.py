@@ -9,7 +9,7 @@ from vralphy.loop.briefing import json_in
 from vralphy.text import Value, as_text, clip
 
 LARGEST_VALUE, MOST_ITEMS = 1_000_000, 1000
-_BULLET = re.compile(r"(?m)^(?:[-*+•–]|\d{1,4}[.)])[ \t]+")
+_BULLET = r"(?:[-*+•–]|\d{1,4}[.)])[ \t]+"
 _FENCED = re.compile(r"(?m)^```.*\n((?:(?!```).*\n)*)```")
 _WORDS = {"yes": True, "true": True, "no": False, "false": False}
 
@@ -58,13 +58,15 @@ def as_list(value: Value) -> list[Value]:
 
 
 def _split(text: str) -> list[Value]:
-    is_output, text = isinstance(text, Output), text.replace("\r\n", "\n").strip()
+    is_output, whole = isinstance(text, Output), text.replace("\r\n", "\n")
+    text = whole.strip()
     fenced = [] if is_output else _FENCED.findall(text)[-1:]
     for candidate in (text, *fenced, *([] if is_output else [text[text.rfind("\n[") + 1 :]])):
         with suppress(ValueError, RecursionError):
             if isinstance(data := json.loads(candidate), list):
                 return list(map(_from_json, data))
-    if not is_output and (items := _BULLET.split(text)[1:]):  # an item ends at a paragraph that is not indented
+    if not is_output and (first := re.search(rf"(?m)^([ \t]*){_BULLET}", whole)):
+        items = re.split(rf"(?m)^{first[1]}{_BULLET}", whole)[1:]  # an item ends at a paragraph that is not indented
         return [re.split(r"\n\n(?=\S)", item)[0].strip() for item in items]
     return [line.strip() for line in (fenced or [text])[0].split("\n") if line.strip()]
 

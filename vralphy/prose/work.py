@@ -13,6 +13,7 @@ from vralphy.loop.caller import Request
 from vralphy.loop.chore import Chore
 from vralphy.loop.errand import Errand
 from vralphy.loop.step import Assignment
+from vralphy.project.specs import Specs
 from vralphy.prose.memory import Entry
 from vralphy.prose.stage import Slot
 from vralphy.text import clip, one_line
@@ -67,9 +68,14 @@ async def decide(question: str, material: str, options: list[str], slot: Slot) -
 
 
 async def build(slot: Slot) -> Entry:
-    slot.run.recorder.task = ""
+    run, branch = slot.run, slot.run.workspace.state.branch
+    run.recorder.task = ""
+    if Specs(run.project.root).all != run.briefing.specs.all:
+        run.recorder.notice("spec_changed", "`build` works from the specs as they are now, and commits them")
+        run.close()
+        run.reopen(branch)
     try:
-        entry = Entry(await build_loop.build(slot.run, Learner))
+        entry = Entry(await build_loop.build(run, Learner))
     except Stop as stop:
         if stop.code != Exit.BLOCKED:
             raise
