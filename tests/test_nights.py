@@ -11,7 +11,9 @@ import shutil
 import pytest
 
 from tests.harness import CONFIG, PLAN, is_running, script
+from tests.workflows import prepare
 
+NIGHTS = int(os.environ.get("NIGHTS", 10))
 TASKS = ["T1: alpha", "T2: beta", "T3: gamma\n  - after: T1"]
 # Each call leaves a token that must never be lost, unless the engine itself wipes it out.
 TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt; echo "token-$N-" >> "$LOG/tokens"'
@@ -57,10 +59,20 @@ exit $code
 """
 
 
-def play(repo, mode, fuse):
-    """One `vralphy build`, cut short if it reaches the fuse."""
+def lay_fuse(repo):
+    (repo.log / "fuse").write_text("0\n")
+    (repo.bin / "git").unlink()
+    script(repo.bin / "git", GIT.format(git=shutil.which("git")))
+
+
+def random_fuse(rng, latest):
+    return f"{rng.randint(12, latest)} {rng.choice(['before', 'after'])} {rng.choice(['KILL', 'KILL', 'TERM'])}"
+
+
+def play(repo, command, fuse):
+    """One run, cut short if it reaches the fuse."""
     (repo.log / "gits").write_text("")
-    process = repo.start("build", *mode)
+    process = repo.start(*command)
     (repo.log / "fuse").write_text(f"{fuse} {process.pid}\n")
     output = process.communicate(timeout=120)[0]
     (repo.log / "fuse").write_text("0\n")
@@ -70,7 +82,7 @@ def play(repo, mode, fuse):
     return process.returncode
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("NIGHTS", 10))))
+@pytest.mark.parametrize("seed", range(NIGHTS))
 def test_the_four_promises(repo, seed):
     rng, mode = random.Random(seed), MODES[seed // 2 % len(MODES)]
     repo.create(TASKS, files={"tests/test_a.py": "def test_a(): pass\n"}, limits={"attempts": 2})
@@ -81,14 +93,11 @@ def test_the_four_promises(repo, seed):
     misdeeds = [*MISDEEDS, *(IN_THREADS if mode else ALONE)]
     calls = [f"{TOKEN}; echo .; ({rng.choice(DEEDS)}); {rng.choice(misdeeds)}" for _ in range(12)]
     repo.engine(*calls, default=f"{MEND}; work; tick; echo $N > src/$N.txt")
-    (repo.log / "fuse").write_text("0\n")
-    (repo.bin / "git").unlink()
-    script(repo.bin / "git", GIT.format(git=shutil.which("git")))
+    lay_fuse(repo)
 
     for _ in range(rng.randint(0, 3)):
-        when, signal = rng.choice(["before", "after"]), rng.choice(["KILL", "KILL", "TERM"])
-        play(repo, mode, f"{rng.randint(12, 250 if mode else 90)} {when} {signal}")
-    code = play(repo, mode, "0 never 0")
+        play(repo, ["build", *mode], random_fuse(rng, 250 if mode else 90))
+    code = play(repo, ["build", *mode], "0 never 0")
 
     # 1. Green only.
     repo.assert_never_red("main")
@@ -115,3 +124,38 @@ def test_the_four_promises(repo, seed):
     assert repo.git("worktree", "list").count("\n") == 0
     assert "vralphy/" not in repo.git("branch")
     assert not repo.git("rev-list", "--merges", "main")
+
+
+WORKFLOW = """
+    block add(name):
+      session "echo {name} > src/{name}; echo made {name}"
+    let first = do add("a")
+    let pair = parallel for name in ["b", "c"]:
+      do add(name)
+    try:
+      session "echo BUG > src/red"
+    catch:
+      shell "echo d > src/d"
+    if **true**:
+      build
+    output all = [first, pair]
+    """
+
+
+@pytest.mark.parametrize("seed", range(NIGHTS // 5))
+def test_a_workflow_comes_to_the_same_end_however_often_it_is_cut(repo, seed):
+    rng, command = random.Random(seed), prepare(repo, WORKFLOW, limits={"attempts": 1})
+    lay_fuse(repo)
+    for _ in range(3):
+        if play(repo, command, random_fuse(rng, 120)) == 0:
+            break
+    else:
+        assert play(repo, command, "0 never 0") == 0
+    stored = repo.run("report", "--json").json["outputs"]
+    assert stored == {"all": ["made a", ["made b", "made c"]]}
+    assert {path for path in repo.tracked if path.startswith("src/")} == {
+        f"src/{name}" for name in ("a", "b", "c", "d", "base.txt", "one.txt")
+    }
+    assert (len(repo.subjects), repo.status) == (5, "")
+    repo.assert_never_red()
+    repo.assert_no_threads_left()
