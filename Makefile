@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-engines lint bench soak docs pictures
+.PHONY: demo test test-long test-engines lint bench soak docs pictures
 
 demo: .venv/run-ready
 	$(BIN)/vralphy demo
 
 test: .venv/dev-ready
-	$(PYTEST) -q -n 4 --dist loadgroup
+	$(PYTEST) -q -n 4 --dist loadgroup -m 'not long and not engines'
+
+test-long: .venv/dev-ready
+	$(PYTEST) -q -n 4 --dist loadgroup -m long
 
 test-engines: .venv/dev-ready .engines/ready
 	tests/real/isolated $(PYTEST) -q -n 2 -m engines tests/real

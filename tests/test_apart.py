@@ -56,6 +56,7 @@ def test_a_worktree_run_resumes_with_an_ignored_plan(repo, how):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 def test_auto_merge_needs_earned_trust(repo):
     repo.create([f"t{n}." for n in range(19)]).run("build")
     repo.write({PLAN: "- [ ] one\n- [ ] two\n- [ ] three\n"})

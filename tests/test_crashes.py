@@ -172,6 +172,7 @@ def test_output_sent_to_a_file_in_the_tree_is_left_alone(repo):
     assert (repo.status, repo.saves()) == ("?? night.log", [])
 
 
+@pytest.mark.long
 def test_a_stale_index_lock_is_named_and_left(repo):
     repo.create().engine("work; tick; touch .git/index.lock", "tick")
     assert "index.lock is in the way" in repo.run("build", code=1).stderr

@@ -12,6 +12,7 @@ CHECKOUT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.long
 def test_the_installed_package_runs_the_demo(repo, source):
     for name in ("vralphy", "prompts"):
         shutil.copytree(CHECKOUT / name, repo.root / name, ignore=shutil.ignore_patterns("__pycache__"))

@@ -13,6 +13,7 @@ import pytest
 from tests.harness import CONFIG, PLAN, is_running, script
 from tests.workflows import prepare
 
+pytestmark = pytest.mark.long
 NIGHTS = int(os.environ.get("NIGHTS", 10))
 TASKS = ["T1: alpha", "T2: beta", "T3: gamma\n  - after: T1"]
 # Each call leaves a token that must never be lost, unless the engine itself wipes it out.

@@ -9,7 +9,7 @@ import anyio
 from vralphy.errors import Stop
 from vralphy.files import read_exact
 from vralphy.gate.runner import GateRunner
-from vralphy.journal.events import Emit, Ready
+from vralphy.journal.events import Emit, Ready, Resumed
 from vralphy.journal.transcripts import Transcripts
 from vralphy.loop import resume
 from vralphy.loop.briefing import Briefing
@@ -174,6 +174,7 @@ class Run:
             except Stop as stop:
                 problem = str(stop)
             else:
+                self.recorder.emit(Resumed())
                 self.plans.accept(plan)
                 self.checkpoints.load_unfinished()  # `retry --from-saved` may have added to it
                 return

@@ -7,7 +7,7 @@ import anyio
 
 from vralphy.errors import Exit, Stop
 from vralphy.journal import runs
-from vralphy.journal.events import Paused, Resumed
+from vralphy.journal.events import Paused
 from vralphy.loop.recorder import Recorder
 
 
@@ -55,7 +55,6 @@ class Steering:
         while self.request == "pause":
             await anyio.sleep(self.POLL)
         self.check(at_rest=True)
-        self._recorder.emit(Resumed())
 
     def messages(self, task: str) -> dict[int, str]:
         """What `vralphy tell` has left. Each stays in every prompt until a task that heard it ends."""
