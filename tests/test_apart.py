@@ -9,6 +9,7 @@ from tests.harness import CONFIG, GUIDE, PLAN, is_running, script, wait_for
 SIDE = "vralphy/main"
 
 
+@pytest.mark.long
 def test_a_worktree_run_leaves_the_checkout_alone_until_it_is_merged(repo):
     repo.create(["old"], gate={"test": None}, files={GUIDE: "- Test: `true`\n"})
     repo.write({PLAN: "- [ ] one\n- [ ] two\n", "specs/new.md": "New", "src/base.txt": "mine"})
@@ -28,6 +29,7 @@ def test_a_worktree_run_leaves_the_checkout_alone_until_it_is_merged(repo):
     assert "nothing to merge" in repo.run("threads", "merge", thread, code=1).stderr
 
 
+@pytest.mark.long
 def test_a_merge_onto_a_branch_that_moved_is_gated_and_linear(repo):
     repo.create(["one", "two"], gate={"test": "! [ -f src/two.txt -a -f clash ]"}).run("build", "--worktree")
     repo.write({"clash": "", PLAN: "- [ ] one\n- [ ] mine\n- [ ] two\n"})
@@ -42,6 +44,7 @@ def test_a_merge_onto_a_branch_that_moved_is_gated_and_linear(repo):
 
 
 @pytest.mark.parametrize("how", ["kill", "terminate"])
+@pytest.mark.long
 def test_a_worktree_run_resumes_with_an_ignored_plan(repo, how):
     repo.create(["one", "two"], files={".gitignore": f"{PLAN}\n.vralphy\n"}).engine(
         "work; tick", "work half; hang", "tick"

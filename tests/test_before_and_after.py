@@ -58,6 +58,7 @@ def test_doctor_gives_the_cure_for_everything_at_once(repo):
     assert "fail  config" in repo.run("doctor", code=1).stdout
 
 
+@pytest.mark.long
 def test_a_new_branch_leaves_the_old_one_alone_and_can_be_continued(repo):
     repo.create(["one", "two"]).engine("work; tick; git add -A; git commit -qm mine")
     repo.run("build", "1", "--branch", "night/1", code=3)
@@ -75,6 +76,7 @@ def test_a_refused_run_creates_no_branch(repo):
     assert repo.git("branch") == "* main"
 
 
+@pytest.mark.long
 def test_a_pull_request_is_opened_then_updated(repo):
     remote = repo.create(["one", "two"]).add_remote()
     script(repo.bin / "gh", GH)

@@ -70,6 +70,7 @@ def test_restore_does_not_clear_a_folder(repo):
     assert repo.has("src/list.txt/mine")
 
 
+@pytest.mark.long
 def test_cleanup_lists_asks_and_keeps_what_matters(repo):
     parked(repo).write({GUIDE: "uncommitted"})
     assert GUIDE in repo.run("cleanup", "--dry-run").stdout

@@ -32,6 +32,7 @@ def crash(process, *, keeper_too=False):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="adopting orphans is Linux-only")
+@pytest.mark.long
 def test_nothing_outlives_a_call_and_nothing_else_is_touched(repo):
     script(repo.bin / "daemon", DAEMON)
     alive = 'for pid in $(cat "$LOG/daemons"); do kill -0 $pid && exit 1; done'
@@ -119,6 +120,7 @@ def test_an_engine_that_survived_even_the_keeper_is_ended_first(repo):
 
 @pytest.mark.parametrize("how", ["kill", "interrupt"])
 @pytest.mark.parametrize("path", ["src/base.txt", "src/one.txt"])
+@pytest.mark.long
 def test_what_changed_after_the_last_heartbeat_is_a_persons(repo, path, how):
     repo.create().engine("work; echo half > half; hang")
     process, _ = repo.start_until_hanging("build")

@@ -13,6 +13,7 @@ def candidates(repo, *scripts, default="true"):
     repo.engine(default=f'case "$VRALPHY_THREAD" in {cases} *) {default};; esac')
 
 
+@pytest.mark.long
 def test_the_rivals_tests_rank_before_the_diff(repo):
     repo.create(files=FILES, gate=GATE, limits={"attempts": 1})
     candidates(
@@ -60,6 +61,7 @@ def test_a_judge_picks_or_the_facts_do(repo, answer, winner):
     assert (repo.calls[-1], "+short" in repo.prompt(3), repo.read("src/one.txt")) == ("judge:one", True, winner)
 
 
+@pytest.mark.long
 def test_with_no_green_candidate_the_task_is_set_aside_once(repo):
     repo.create(limits={"attempts": 1}).engine(default="work BUG; tick")
     assert len(repo.run("build", "--best-of", "2", "--json", code=4).events("task_ended")) == 1

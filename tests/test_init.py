@@ -32,6 +32,7 @@ def test_init_scaffolds_tries_and_pins(repo):
     assert repo.run("status", "--json").json["planned"] is False
 
 
+@pytest.mark.long
 def test_a_second_run_overwrites_nothing_and_force_saves(repo):
     start(repo, {"test_a.py": UNITTEST}).run("init", "--no-ai")
     mine = {GUIDE: "guide\n", CONFIG: '[gate]\ntest = "true"\n', PLAN: "- [ ] a\n", ".vralphy/prompts/plan.md": "p"}

@@ -92,6 +92,7 @@ def test_malformed_or_hostile_answers_change_nothing(repo, answer):
     assert repo.read(PLAYBOOK) == book
 
 
+@pytest.mark.long
 def test_reflect_on_demand_judges_a_task_once(repo):
     assert "nothing to go on" in repo.create(["T1: invoice", "T2: easy"], {PLAYBOOK: KNOWN}).run("reflect").stdout
     repo.engine(RED, "work")

@@ -205,6 +205,7 @@ def test_after_a_crash_nothing_finished_is_done_again(repo):
 
 
 @pytest.mark.parametrize("hook", ["pre-commit", "post-commit"])
+@pytest.mark.long
 def test_a_crash_around_the_commit_lands_the_session_once(repo, hook):
     command = prepare(repo, 'session "echo x > src/x; echo answer"')
     repo.hook(hook, '[ -f "$LOG/hanging" ] || { echo $$ > "$LOG/hanging"; sleep 600; }')
@@ -234,6 +235,7 @@ def test_a_workflow_that_only_reads_needs_no_gate_plan_or_commit(repo):
     assert "result:\nAll done." in repo.run("run", "hello", "-q").stdout
 
 
+@pytest.mark.long
 def test_the_packaged_workflows(repo):
     repo.create(files={".vralphy/workflows/own.prose": '# Mine\nsession "x"'})
     assert list(repo.run("run", "--json").json["workflows"]) == ["fix", "own", "review", "ship"]
@@ -271,6 +273,7 @@ def test_values_in_here_documents_and_arithmetic():
             printed(form, "a[$(true)]")
 
 
+@pytest.mark.long
 def test_a_result_is_not_reused_once_its_commit_or_its_evidence_is_gone(repo):
     text = """
         session "echo 1 > src/a"
@@ -293,6 +296,7 @@ def test_a_result_is_not_reused_once_its_commit_or_its_evidence_is_gone(repo):
     assert (titles(repo).count("echo 1 > src/a"), titles(repo).count("Decide: true"), repo.has("src/a")) == (2, 3, True)
 
 
+@pytest.mark.long
 def test_finally_runs_its_commands_when_the_budget_is_spent(repo):
     text = """
         try:

@@ -154,6 +154,7 @@ def test_a_read_only_call_that_writes_is_undone(repo):
     assert "new" in repo.saves()[-1]["files"]
 
 
+@pytest.mark.long
 def test_review_on_demand_shows_a_table_and_fix_adds_tasks(repo):
     repo.create("- [x] T1: one\n").write({"src/base.txt": "changed\n"})
     repo.commit("Change")

@@ -130,6 +130,7 @@ def test_all_text_is_escaped_in_every_form(repo):
 
 
 @pytest.mark.parametrize("from_saved", [False, True])
+@pytest.mark.long
 def test_retry_reopens_and_may_start_from_the_saved_work(repo, from_saved):
     repo.create(["T1: one", "T2: two"], limits={"attempts": 1})
     repo.engine("echo half > half; work BUG; tick", "work BUG; tick")

@@ -11,6 +11,7 @@ def argv(repo, *args, **env):
     return " ".join(repo.run("build", "--dry-run", "--json", *args, env=env).json["argv"])
 
 
+@pytest.mark.long
 def test_precedence(repo):
     repo.create(engine="claude")
     assert "--model opus" in argv(repo)

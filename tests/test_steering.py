@@ -57,6 +57,7 @@ def test_a_long_wait_shows_notifies_and_can_be_stopped(repo):
     assert process.wait(30) == 3
 
 
+@pytest.mark.long
 def test_while_paused_the_tree_is_the_users(repo):
     process = held(repo)
     repo.run("pause")
@@ -137,6 +138,7 @@ def read_all(terminal):
 
 
 @pytest.mark.parametrize("no_colour", ["", "1"])
+@pytest.mark.long
 def test_the_live_view(repo, no_colour):
     noise = json.dumps(
         {"type": "assistant", "message": {"content": [{"type": "text", "text": "\x1b]0;own\x07[red]hi"}]}}

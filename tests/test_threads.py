@@ -81,6 +81,7 @@ def test_a_conflict_goes_back_to_the_engine_and_plans_merge_by_task(repo):
     assert (repo.read("src/base.txt"), repo.read(GUIDE), repo.status) == ("both\n", "# Guide\none\ntwo\n", "")
 
 
+@pytest.mark.long
 def test_tasks_that_all_touch_one_line_all_land(repo):
     repo.create([f"t{n}" for n in range(5)])
     repo.engine(default="{ git show HEAD:src/base.txt; echo $VRALPHY_TASK; } > src/base.txt; tick")
@@ -108,6 +109,7 @@ def test_threads_start_no_threads(repo):
     assert repo.logged("said").count("threads start no threads") == 2
 
 
+@pytest.mark.long
 def test_one_gate_at_a_time_unless_told_otherwise(repo):
     repo.create(["one", "two"], gate={"test": 'mkdir "$LOG/port" && sleep 0.1 && rmdir "$LOG/port"'})
     repo.engine(default=f"{MEET}; work; tick")

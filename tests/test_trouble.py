@@ -48,12 +48,14 @@ def failures(ran):
 @pytest.mark.parametrize(
     ("flag", "behaviour"), [("--idle-timeout", "hang"), ("--call-timeout", "while :; do echo busy; sleep 0.05; done")]
 )
+@pytest.mark.long
 def test_a_hung_call_is_ended_and_its_work_is_gated(repo, flag, behaviour):
     repo.create().engine(f"trap '' TERM INT; work; tick; {behaviour}")
     assert failures(repo.run("build", "--json", flag, "1s")) == ["stalled"]
     assert repo.subjects == ["one"]
 
 
+@pytest.mark.long
 def test_output_keeps_a_slow_call_alive(repo):
     repo.create().engine("for n in $(seq 25); do echo . >&2; sleep 0.1; done; work; tick")
     assert failures(repo.run("build", "--json", "--idle-timeout", "2s")) == [None]
@@ -88,6 +90,7 @@ def test_trouble_spends_no_attempt_and_keeps_the_work(repo, case):
     assert (repo.gate_runs, first["reason"]) == (2, second["reason"])
 
 
+@pytest.mark.long
 def test_a_stated_reset_is_waited_for_and_shown(repo):
     reset = int(time.time()) + 4
     ran = claude(repo, limited_until(reset)).run("build", "--json")
@@ -142,6 +145,7 @@ def test_a_sleeping_laptop_does_not_stretch_the_wait(repo, in_process):
     assert clock.slept == pytest.approx(3600, abs=10)
 
 
+@pytest.mark.long
 def test_fallback_works_through_a_limit_and_hands_back(repo):
     reset = int(time.time()) + 5
     wait = f"work; tick; python -c 'import time; time.sleep(max(0, {reset + 0.2} - time.time()))'"
