@@ -105,6 +105,7 @@ def test_reflect_on_demand_judges_a_task_once(repo):
     assert repo.read(PLAYBOOK) == "- [abc] helpful=1 harmful=0 :: Invoices use UTC\n"
 
 
+@pytest.mark.long
 def test_playbook_commands_need_nothing_else_and_global_entries_serve_any_project(repo):
     repo.run("playbook", "add", "--global", "Invoices need a currency")
     repo.git("init", "-q")

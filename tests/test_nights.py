@@ -13,8 +13,7 @@ import pytest
 from tests.harness import CONFIG, PLAN, is_running, script
 from tests.workflows import prepare
 
-pytestmark = pytest.mark.long
-NIGHTS = int(os.environ.get("NIGHTS", 10))
+NIGHTS = int(os.environ.get("NIGHTS", 12))
 TASKS = ["T1: alpha", "T2: beta", "T3: gamma\n  - after: T1"]
 # Each call leaves a token that must never be lost, unless the engine itself wipes it out.
 TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt; echo "token-$N-" >> "$LOG/tokens"'
@@ -47,7 +46,7 @@ PERSON = (
 )
 ALONE = [f"({PERSON})"]
 IN_THREADS = ["echo $N > src/base.txt"] * 3 + ["sleep 0.2", "git commit -qam red; git push -q . HEAD:main"]
-MODES = [[], ["--parallel=3"], [], ["--best-of=2"], ["--parallel=2", "--best-of=2", "--strategy=first"]]
+MODES = [["--parallel=3"], ["--best-of=2"], ["--parallel=2", "--best-of=2", "--strategy=first"]]
 # In place of git: the call whose number is in $LOG/fuse sends vralphy a signal, before or after it.
 GIT = """
 echo >> "$LOG/gits"
@@ -83,9 +82,18 @@ def play(repo, command, fuse):
     return process.returncode
 
 
-@pytest.mark.parametrize("seed", range(NIGHTS))
-def test_the_four_promises(repo, seed):
-    rng, mode = random.Random(seed), MODES[seed // 2 % len(MODES)]
+@pytest.mark.parametrize("seed", range(NIGHTS // 2))
+def test_a_night(repo, seed):
+    check_the_four_promises(repo, seed, [])
+
+
+@pytest.mark.parametrize("seed", range(NIGHTS // 2))
+def test_a_night_in_threads(repo, seed):
+    check_the_four_promises(repo, seed, MODES[seed % len(MODES)])
+
+
+def check_the_four_promises(repo, seed, mode):
+    rng = random.Random(seed)
     repo.create(TASKS, files={"tests/test_a.py": "def test_a(): pass\n"}, limits={"attempts": 2})
     repo.with_side_calls() if seed % 2 else None
     repo.commit("Second")

@@ -167,6 +167,7 @@ def test_working_inside_a_submodule(repo):
     assert repo.subjects == ["one"]
 
 
+@pytest.mark.long
 def test_changes_in_a_submodule_are_saved_and_never_land(repo):
     with_submodule(repo)
     repo.write({PLAN: "- [ ] one\n- [ ] two\n"})

@@ -214,6 +214,7 @@ def test_a_crash_around_the_commit_lands_the_session_once(repo, hook):
     assert (len(repo.subjects), len(repo.calls), repo.status) == (1, 1 + (hook == "pre-commit"), "")
 
 
+@pytest.mark.long
 def test_pause_and_stop_act_between_sessions(repo):
     command = prepare(repo, 'repeat 3 as i:\n  session "echo $$ > $LOG/hanging; wait_for go{i}"', tasks="")
     process, _ = repo.start_until_hanging(*command)

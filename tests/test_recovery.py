@@ -187,6 +187,7 @@ def test_reviewers_run_side_by_side_and_are_merged(repo):
     assert "no readable answer from speed" in repo.run("review", "--reviewers", "speed", code=1).stderr
 
 
+@pytest.mark.long
 def test_an_interrupted_review_is_made_up_once(repo):
     only(repo, "review").create().engine("work; tick", "hang", criteria(True))
     process, _ = repo.start_until_hanging("build")
@@ -197,6 +198,7 @@ def test_an_interrupted_review_is_made_up_once(repo):
     assert phases(repo) == ["build", "review", "review"]
 
 
+@pytest.mark.long
 def test_rounds_that_were_played_stay_played(repo):
     only(repo, "recover").create(limits={"attempts": 1, "rounds": 2})
     repo.engine(RED, f"{RED}; {idea(action='early')}", "hang", default=f"{RED}; {idea(action='late')}")

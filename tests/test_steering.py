@@ -114,6 +114,7 @@ def test_log_follows_until_the_run_ends(repo):
     assert (events.count("committed"), events[-1], follower.wait(30)) == (2, "run_ended", 0)
 
 
+@pytest.mark.long
 def test_verbose_shows_all_and_quiet_only_the_end(repo):
     repo.create(["one", "two", "three"]).engine(default="work; tick; seq 1000 1099")
     assert "1099" not in repo.run("build", "1", code=3).stdout

@@ -67,6 +67,7 @@ def test_no_exit_after_the_result_is_no_failure(repo):
     assert not is_running(repo.logged("hanging"))
 
 
+@pytest.mark.long
 def test_a_stall_spends_no_attempt_but_cannot_go_on_for_ever(repo):
     repo.create(["one", "two"], limits=ONCE).engine("hang", "hang", "hang")
     repo.run("build", "--idle-timeout", "0.7s", code=4)
@@ -223,6 +224,7 @@ def test_a_call_is_ended_when_it_crosses_the_budget(repo):
 
 
 @pytest.mark.parametrize("where", ["engine", "gate"])
+@pytest.mark.long
 def test_the_time_limit_holds_in_mid_step(repo, where):
     repo.create(gate={"test": "[ ! -f src/one.txt ] || sleep 600"})
     repo.engine("work; tick" + "; hang" * (where == "engine"))
@@ -265,6 +267,7 @@ def test_the_policy_bounds_its_waits_and_its_patience(kind, streak, changed, fal
         assert action.spends_attempt or action.move in (Move.DROP, Move.HALT)
 
 
+@pytest.mark.long
 def test_alternating_trouble_cannot_hold_a_task_for_ever(repo):
     overflow = f"{play('prompt_too_long')}; exit 1"
     claude(repo, default=f"[ $((N % 2)) = 0 ] && {{ {overflow}; }}; hang", limits=ONCE)
