@@ -129,6 +129,7 @@ def test_pipelines(repo):
     command = prepare(repo, text)
     repo.engine(*[repo.logged("default.sh")] * 6, default="""echo '{"verdict": true}'""")
     assert outputs(repo.run(*command, "--json")) == {"joined": "aa+cc", "inline": ["<x>"], "none": ""}
+    assert '<value name="previous">\nb\n' in repo.prompt(3)
     assert repo.calls[-1] == "judge:Decide: The answer says yes."
 
 

@@ -315,3 +315,25 @@ def test_finally_runs_its_commands_when_the_budget_is_spent(repo):
 def test_build_works_from_a_spec_that_a_session_wrote(repo):
     run(repo, 'session "echo Quokkas hop. > specs/one.md"\nbuild')
     assert ("Quokkas hop." in repo.prompt(2), "specs/one.md" in repo.tracked, repo.status) == (True, True, "")
+
+
+@pytest.mark.long
+def test_finally_runs_when_paused_branches_are_stopped(repo):
+    text = """
+        try:
+          parallel:
+            session "echo $$ > $LOG/hanging; wait_for go" -> session "echo never"
+            shell "false"
+              retry: 99
+              backoff: "linear"
+        finally:
+          shell "touch $LOG/cleaned"
+        """
+    repo.env["VRALPHY_LIMITS_BACKOFF"] = "0.5s"
+    process, _ = repo.start_until_hanging(*prepare(repo, text))
+    repo.run("pause")
+    (repo.log / "go").touch()
+    wait_for(lambda: "paused" in repo.run("status").stdout)
+    repo.run("stop")
+    assert (process.wait(30), repo.has("../log/cleaned"), len(repo.calls)) == (3, True, 1)
+    repo.assert_no_threads_left()

@@ -24,7 +24,7 @@ _WIDTH = click.IntRange(1, MOST_THREADS)
 @click.command("build")
 @click.argument("n", type=click.IntRange(min=1), required=False)
 @setting("--max-iterations", key="limits.iterations", metavar="N", help="The same as N. [100]")
-@click.option("--dry-run", is_flag=True, help="Show the next task, prompt, argv and gate; run nothing.")
+@click.option("--dry-run", is_flag=True, help="Show the next task, argv, gate and base prompt; run nothing.")
 @loops.publishing_options
 @click.option("--worktree", is_flag=True, help="Work on a branch in a worktree, and leave your checkout to you.")
 @click.option("--auto-merge", is_flag=True, help="As --worktree, and merge it at the end. Needs earned trust.")

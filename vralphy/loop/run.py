@@ -103,6 +103,10 @@ class Run:
         return twin
 
     @property
+    def is_open(self) -> bool:
+        return bool(self._opened)
+
+    @property
     def workspace(self) -> Workspace:
         assert self._opened
         return self._opened[0]

@@ -138,7 +138,8 @@ class Builder(Transformer[Token, n.Body]):
         self, at: Place, parallel: Token | None, item: Token, index: Token | None, items: n.Node, body: n.Body
     ) -> n.Node:
         names = [_name(name) for name in (item, index) if name]
-        return n.Pipeline(at, items, [n.Each(at, "pmap" if parallel else "map", names, self._filled(at, body))])
+        each = n.Each(at, "pmap" if parallel else "map", names, self._filled(at, body), is_for=True)
+        return n.Pipeline(at, items, [each])
 
     def pipeline(self, at: Place, source: n.Node, *stages: n.Each) -> n.Node:
         return n.Pipeline(at, source, list(stages))

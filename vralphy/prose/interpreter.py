@@ -137,6 +137,8 @@ class Interpreter(Performer):
         async def body(runner: Interpreter, number: int, *values: Value) -> Value:
             runner.trace(node, "pass", f"item {number + 1} of {len(items)}: {as_text(items[number])}")
             names = {name.name: value for name, value in zip(node.names, (*values, str(number)), strict=False)}
+            if not node.is_for:
+                runner.flow.previous = {**names} if node.kind == "reduce" else values[0]
             return await runner._inside(Frame(runner.frame, names), node.body)
 
         if node.kind == "pmap":
@@ -191,10 +193,12 @@ class Interpreter(Performer):
             at: replace(self, frame=Frame(self.frame, {}, dissolves=True), flow=flow.branch(at)) for at in counted
         }
         endings: dict[int, joins.Ending] = {}
+        self.stage.branches += len(runners)
         try:
             await joins.race(join, {at: partial(branches[at], runners[at]) for at in runners}, len(branches), endings)
-        finally:  # what a cancelled branch has declared would be missing on resuming
-            for at in sorted(endings):
+        finally:
+            self.stage.branches -= len(runners)
+            for at in sorted(endings):  # what a cancelled branch has declared would be missing on resuming
                 runners[at].frame.dissolve({})
         if not flow.winds_down:
             memory.put(flow.key, Entry(" ".join(map(str, endings))))

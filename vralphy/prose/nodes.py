@@ -136,6 +136,7 @@ class Each(Node):
     kind: Literal["map", "pmap", "filter", "reduce"]
     names: list[Reference]
     body: Body
+    is_for: bool = False
 
 
 @dataclass

@@ -62,6 +62,8 @@ class Stage:
         self._cut_short = False  # the last step in the run's own tree
         self.labels: set[str] = set()
         self._held: dict[str | None, bool] = {}
+        self._branch = run.workspace.state.branch
+        self.branches = 0  # of all parallel blocks that are under way
         self.traces = 0  # since the last step
 
     def count_statements(self, number: int = 1) -> None:
@@ -99,7 +101,7 @@ class Stage:
     def _holds(self, commit: str | None) -> bool:
         """The user may have taken commits back since the last run."""
         if commit not in self._held:
-            self._held[commit] = self.run.project.git.contains(self.run.workspace.state.base, commit)
+            self._held[commit] = self.run.project.git.contains("HEAD", commit)
         return self._held[commit]
 
     async def _heed_user(self, flow: Flow) -> None:
@@ -111,20 +113,25 @@ class Stage:
                 await anyio.sleep(run.steering.POLL)
             if run.steering.request == "pause":
                 await run.pause()
-        run.steering.check(at_rest=True)
+            run.steering.check(at_rest=True)
+            await publish(run)  # not after a branch's work: one that has won must end the others at once
 
-    def _shelve(self) -> None:
+    def _shelve(self, flow: Flow) -> None:
         """A `finally` starts on a clean tree. What it displaces waits for the next run."""
         run = self.run
-        if self._cut_short:
+        if flow.winds_down and not run.is_open:  # it was paused
+            run.reopen(self._branch)
+            run.plans.accept(run.plans.read())
+        elif self._cut_short:
             label, attempt = run.recorder.task, run.attempt
             if saved := run.abandon_step("unfinished work"):
                 run.checkpoints.leave_unfinished(label, saved, attempt)
+        if self._cut_short:
             run.recorder.task, self._cut_short = "", False
 
     async def _here(self, flow: Flow, slot: Slot, work: Work, keep: Callable[[Entry], None]) -> Entry:
         run = self.run
-        self._shelve()
+        self._shelve(flow)
         await self._heed_user(flow)
         self._cut_short, run.budget.width = True, 1
         await gate_as_it_stands(run)
@@ -144,10 +151,9 @@ class Stage:
             return entry
 
         run, label = self.run, slot.task.label
-        self._shelve()
-        run.budget.width = self._width
+        self._shelve(flow)
+        run.budget.width = min(self._width, self.branches)
         async with self._seats:
-            await publish(run)  # not after the work: a branch that has won must end the others at once
             await self._heed_user(flow)
             run.recorder.emit(TaskStarted(next(self._numbers), task=label))
             thread = Thread(self._pool, "parallel", label)
