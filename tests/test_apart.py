@@ -199,3 +199,12 @@ def test_agent_files_as_people_write_them(repo, head):
     repo.create(files={".claude/agents/db/sql.md": f"---\nname: sql\n{head}\n---\nSQL"})
     tools = repo.run("agents", "show", "sql", "--engine", "claude", "--json").json["tools"]
     assert ("Edit" in tools, "Bash" in tools) == (True, False)
+
+
+@pytest.mark.parametrize("mode", [["--worktree"], ["--parallel", "2"]])
+def test_an_ignored_file_too_large_to_save_is_named(repo, mode):
+    repo.create(files={".gitignore": "*.dat\n"})
+    repo.engine("work; tick; echo x > small.dat; head -c 20000001 /dev/zero > big.dat")
+    repo.run("build", *mode)
+    assert "are removed with the worktree: big.dat" in repo.run("report", "--markdown").stdout
+    assert [save["files"] for save in repo.saves()] == [["small.dat"]]

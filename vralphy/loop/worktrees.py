@@ -20,17 +20,26 @@ def branch_of(path: Path) -> str:
     return f"vralphy-thread/{path.name}"
 
 
-def own_ignored_files(project: Project, source: Project) -> set[str]:
-    """What was made in a worktree and would go with it, small files first, up to the limits on private copies."""
+def own_ignored_files(project: Project, source: Project) -> tuple[set[str], set[str]]:
+    """What was made in a worktree and would go with it: what fits the limits on private copies, and the rest."""
     top, original = project.git.top, source.git.top
     found = [path for ignored in scan(project.git).ignored for path in kinds.handmade(top, ignored)]
-    own, room = set[str](), ALL_COPIES
-    for size, path in sorted(((top / path).stat().st_size, path) for path in found)[:MOST_COPIES]:
-        is_copy = (original / path).is_file() and filecmp.cmp(top / path, original / path)
-        if size <= min(room, LARGEST_COPY) and not (is_copy or project.is_input(path)):
+    own, beyond, room = set[str](), set[str](), ALL_COPIES
+    for number, (size, path) in enumerate(sorted(((top / path).stat().st_size, path) for path in found)):
+        if project.is_input(path) or ((original / path).is_file() and filecmp.cmp(top / path, original / path)):
+            continue
+        if number < MOST_COPIES and size <= min(room, LARGEST_COPY):
             own.add(path)
             room -= size
-    return own
+        else:
+            beyond.add(path)
+    return own, beyond
+
+
+def mention_unsaved(recorder: Recorder, paths: set[str]) -> None:
+    if paths:
+        text = f"ignored files past the limits on saved copies are removed with the worktree: {listing(paths)}"
+        recorder.notice("left_out", text)
 
 
 class Worktrees:
@@ -68,7 +77,9 @@ class Worktrees:
             resume.take_over(project.git, point, checkpoints, self._recorder, include_dirty=True)
             if notes := list(filter(project.is_note, scan(project.git).changes)):
                 Tree(project.git, point.tree, self._recorder).save(notes, "a thread's changes to the plan or the guide")
-        if ignored := own_ignored_files(project, self._project):
+        ignored, beyond = own_ignored_files(project, self._project)
+        mention_unsaved(self._recorder, beyond)
+        if ignored:
             reason = f"ignored files that were made in a thread: {listing(ignored)}"
             saved = Saves(project.git).save_files(None, ignored, reason, private_paths=ignored)
             self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")

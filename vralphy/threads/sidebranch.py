@@ -17,7 +17,7 @@ from vralphy.loop.conductor import Body
 from vralphy.loop.opening import branch_of
 from vralphy.loop.run import Job, Run
 from vralphy.loop.tree import read_raw
-from vralphy.loop.worktrees import own_ignored_files
+from vralphy.loop.worktrees import mention_unsaved, own_ignored_files
 from vralphy.project.layout import Project
 from vralphy.repo import history, kinds, worktree
 from vralphy.repo.git import GitError
@@ -81,6 +81,7 @@ def working_apart(job: Job, body: Body) -> Iterator[tuple[Job, Body, SideBranch]
             try:
                 return await body(run)
             finally:
+                mention_unsaved(run.recorder, own_ignored_files(project, home)[1])  # `pack_up` comes after the run
                 await provision.mind_home(run, project)
 
         try:
@@ -154,7 +155,7 @@ def _save_the_rest(project: Project, journal: Journal, side: SideBranch) -> bool
     others = {p for p in status.changes if not (project.is_input(p) or kinds.is_by_product(project.git.top, p))}
     others -= {p for p in others if read_raw(project.git.top / p) == read_raw(project.home.git.top / p)}
     others -= set(point.work or ()) if point else set()
-    others |= own_ignored_files(project, project.home)
+    others |= own_ignored_files(project, project.home)[0]
     if paths := others | {path for path, text in side.inputs.items() if text != before.get(path)}:
         reason = f"not committed in the worktree of {side.branch}: {listing(paths)}"
         Saves(project.git).save_files(status.head, paths, reason, private_paths=paths - tracked)
