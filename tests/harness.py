@@ -83,8 +83,8 @@ class Ran:
 
 
 class Scratch:
-    def __init__(self, folder, name="project"):
-        self.folder = folder
+    def __init__(self, folder, name="project", vralphy=VRALPHY):
+        self.folder, self.vralphy = folder, vralphy
         self.root, self.home, self.bin, self.log = (folder / n for n in (name, "home", "bin", "log"))
         for path in (self.root, self.home, self.bin, self.log, folder / "tmp"):
             path.mkdir(parents=True)
@@ -203,7 +203,7 @@ class Scratch:
 
     def run(self, *args, code=0, stdin="", env=None, cwd=None, timeout=120):
         done = subprocess.run(
-            [*VRALPHY, *args],
+            [*self.vralphy, *args],
             cwd=cwd or self.root,
             env=self.env | (env or {}),
             input=stdin,
@@ -218,7 +218,9 @@ class Scratch:
 
     def start(self, *args, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-        process = subprocess.Popen([*VRALPHY, *args], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, **options)
+        process = subprocess.Popen(
+            [*self.vralphy, *args], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, **options
+        )
         self.started.append(process)
         return process
 
