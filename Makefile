@@ -26,7 +26,7 @@ bench: .venv/dev-ready
 	$(BIN)/python -m tests.bench
 
 soak: .venv/dev-ready
-	NIGHTS=1000 $(PYTEST) -q -n auto tests/test_nights.py
+	NIGHTS=1000 $(PYTEST) -q -n auto tests/run/test_random_nights.py
 
 docs: .venv/dev-ready
 	$(BIN)/python -m tests.reference > docs/commands.md

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.harness import GUIDE, PLAN, is_running
-from tests.test_learning import FINDINGS
+from tests.helpers import RESEARCH_FINDINGS
 
 pytestmark = pytest.mark.engines
 GREP = {"test": "! grep -rs BUG src"}
@@ -180,7 +180,7 @@ def test_the_cost_limit_is_passed_down(real):
 @pytest.mark.parametrize("sandbox", [False, True])
 def test_research_is_offered_web_tools_and_writes_its_note(real, sandbox):
     assert not sandbox or real.offer("bwrap")
-    real.create(gate=GREP).serve(shell("touch written"), json.dumps(FINDINGS))
+    real.create(gate=GREP).serve(shell("touch written"), json.dumps(RESEARCH_FINDINGS))
     # With the scripted provider, codex offers its search tool to this model only.
     executor = "gpt-5.5" if real.name == "codex" else real.executor
     ran = real.run("research", "limits", "--json", "--executor", executor)

@@ -1,0 +1,64 @@
+"""Prompt templates, and what goes into a prompt."""
+
+import pytest
+
+from tests.harness import PLAN
+
+
+def test_a_failure_buried_in_noise_reaches_a_bounded_prompt(repo):
+    noise = "seq 400000 | sed 's/^/warning: error rate fine /'"
+    needle = "echo 'AssertionError: 41 is not 42'"
+    repo.create(gate={"test": f"grep -rqs BUG src || exit 0; {noise}; {needle}; {noise}; exit 1"})
+    repo.engine("work BUG; tick", "work")
+    repo.run("build")
+    assert "AssertionError: 41 is not 42" in repo.prompt(2)
+    assert len(repo.prompt(2)) < 20_000
+
+
+def test_the_prompt_keeps_its_size_and_its_start(repo):
+    def sized(tasks, specs):
+        repo.write({f"specs/s{n}.md": f"# Topic {n}\n{'text ' * 200}" for n in range(specs)})
+        repo.write({PLAN: "".join(f"- [ ] T{n}: do\n  - spec: specs/s{n}.md\n" for n in range(tasks))})
+        return repo.run("build", "--dry-run", "--json").json["prompt"]
+
+    repo.create()
+    small, large = sized(100, 10), sized(1000, 100)
+    assert len(large) < 1.2 * len(small)
+    assert '<spec path="specs/s0.md">' in large
+    assert large.index("## The gate") < large.index("<spec") < large.index("T0: do")
+
+
+BUILD = ".vralphy/prompts/build.md"
+
+
+def test_a_projects_own_prompt(repo):
+    shell = "${HOME} ${#list[@]} ${{ github.sha }} ${x:-${y}}"
+    repo.create(
+        engine="claude",
+        files={BUILD: f"\ufeff${{model}} ${{executor}} {{{{ engine }}}} ${{skillsDir}} ${{agentsDir}}\r\n{shell}"},
+    )
+    prompt = repo.run("build", "--dry-run", "--json").json["prompt"]
+    assert prompt == f"opus sonnet claude .claude/skills .claude/agents\n{shell}\n\n## Your task\n- [ ] one\n"
+
+
+def test_the_fix_prompt_builds_on_the_projects_own(repo):
+    repo.create(files={BUILD: "House style. {{ task.title }}"}).engine("work BUG; tick", "work")
+    repo.run("build")
+    assert repo.prompt(2).startswith("House style. one")
+    assert "src/one.txt:BUG" in repo.prompt(2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("fix.md", "a\n{{ modle }}", "fix.md:2: unknown name modle"),
+        ("build.md", "a\n\n{% if %}", "build.md:3: "),
+        ("build.md", "a\n{{ task.nope }}", "build.md:2: UndefinedError"),
+        ("build.md", "{{ engine.__class__.__mro__ }}", "build.md:1: SecurityError"),
+        ("build.md", "{% include '../config.toml' %}", "build.md:1: TemplateNotFound"),
+    ],
+)
+def test_a_bad_template_fails_before_any_call(repo, name, text, message):
+    repo.create(files={f".vralphy/prompts/{name}": text})
+    assert message in repo.run("build", code=1).stderr
+    assert repo.calls == []

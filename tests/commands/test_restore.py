@@ -1,0 +1,30 @@
+"""`restore`."""
+
+from tests.helpers import park_a_task
+
+
+def test_restore_lists_and_merges_with_later_commits(repo):
+    assert "src/list.txt" in park_a_task(repo).run("restore").stdout
+    repo.write({"src/list.txt": "1\n2\n3\n4\nfive\n"})
+    repo.commit("Later")
+    repo.run("restore", "1")
+    assert repo.read("src/list.txt") == "BUG\n2\n3\n4\nfive\n"
+    assert "no saved work 9" in repo.run("restore", "9", code=1).stderr
+
+
+def test_restore_shows_conflicts_and_saves_what_it_replaces(repo):
+    park_a_task(repo).write({"src/list.txt": "one\n2\n3\n4\n5\n"})
+    repo.commit("Later")
+    repo.write({"src/list.txt": "uncommitted\n"})
+    restored = repo.run("restore", "1", "--json").json
+    assert restored["conflicts"] == ["src/list.txt"]
+    assert "<<<<<<< current\none\n=======\nBUG" in repo.read("src/list.txt")
+    repo.run("restore", str(restored["backup"]))
+    assert repo.read("src/list.txt") == "uncommitted\n"
+
+
+def test_restore_does_not_clear_a_folder(repo):
+    (park_a_task(repo).root / "src/list.txt").unlink()
+    repo.write({"src/list.txt/mine": "x"})
+    assert "in the way" in repo.run("restore", "1", code=1).stderr
+    assert repo.has("src/list.txt/mine")

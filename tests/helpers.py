@@ -1,0 +1,107 @@
+"""Scripts for the stand-in engine, and set-ups, that several test files share."""
+
+import json
+import shlex
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.harness import is_running, wait_for
+
+STREAMS = Path(__file__).parent / "streams"
+ONE_ATTEMPT = {"attempts": 1}
+
+
+def recorded_stream(case, engine="claude"):
+    return f"cat {STREAMS}/{engine}/{case}.jsonl"
+
+
+SUCCEED = f"work; tick; {recorded_stream('success')}"
+
+
+def limited_until(moment):
+    return f"{recorded_stream('usage_limit')} | sed s/1798221600/{moment}/g; exit 1"
+
+
+def create_with_claude(repo, *calls, tasks=("one",), default=SUCCEED, **config):
+    repo.create(tasks, engine="claude", **config).pose_as("claude", "codex")
+    repo.engine(*calls, default=default)
+    return repo
+
+
+def call_failures(ran):
+    return [event["failure"] for event in ran.events("call_ended")]
+
+
+RED_WORK = "work BUG$N; tick"
+SECRET = "ghp_" + "a1B2" * 9
+
+
+def json_answer(**answer):
+    return f"printf '%s\\n' 'My answer:' {shlex.quote(json.dumps(answer))}"
+
+
+def enable_side_call(repo, side):
+    del repo.env[f"VRALPHY_SIDE_{side.upper()}"]
+    return repo
+
+
+def phases(repo):
+    return [call.partition(":")[0] for call in repo.calls]
+
+
+SIDE_BRANCH = "vralphy/main"
+
+
+def park_a_task(repo):
+    repo.create(limits={"attempts": 1}, files={"src/list.txt": "1\n2\n3\n4\n5\n"})
+    repo.engine("printf 'BUG\\n2\\n3\\n4\\n5\\n' > src/list.txt; tick")
+    repo.run("build", code=4)
+    return repo
+
+
+HANG = 'echo $$ > "$LOG/hanging"; sleep 600'
+
+
+def crash(process, *, keeper_too=False):
+    helpers = psutil.Process(process.pid).children(recursive=True)
+    keepers = [helper for helper in helpers if "keeper.py" in helper.cmdline()[-1]]
+    for victim in (*(keepers if keeper_too else ()), process):
+        victim.kill()
+    process.wait()
+    wait_for(lambda: not any(is_running(keeper.pid) for keeper in keepers))
+    time.sleep(0.02)  # file times tick coarsely
+
+
+PLAYBOOK = ".vralphy/playbook.md"
+RESEARCH_FINDINGS = {
+    "answer": "Use a token bucket.",
+    "today": "No limit.",
+    "sources": [{"title": "RFC 6585", "location": "rfc6585"}],
+    "comparison": [["Option", "Burst"], ["bucket | leaky", "yes"]],
+    "recommendations": ["Limit by key"],
+    "avoid": ["Sleeping"],
+    "confidence": "medium",
+}
+COMMIT_ALL = "git add -A; git commit -qm mine"
+WORK_WHEN_RELEASED = 'echo $$ > "$LOG/hanging"; until [ -f "$LOG/go" ]; do sleep 0.02; done; work; tick'
+
+
+def last_run_state(repo):
+    return repo.run("status", "--json").json["last_run"]["state"]
+
+
+def start_held_run(repo, *flags, **config):
+    """A run that is in its first task until `release_held_run`."""
+    repo.create(["one", "two"], **config).engine(WORK_WHEN_RELEASED)
+    return repo.start_until_hanging("build", *flags)[0]
+
+
+def release_held_run(repo):
+    (repo.log / "go").touch()
+
+
+PARALLEL = "build", "--parallel", "3"
+# Neither goes on until the other has started.
+WAIT_FOR_BOTH = 'touch "$LOG/$VRALPHY_TASK"; wait_for one; wait_for two'

@@ -1,0 +1,58 @@
+"""No child process outlives its purpose."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import is_running, script, wait_for
+from tests.helpers import HANG, crash, release_held_run, start_held_run
+
+# Another session, an empty environment, deaf to SIGTERM, holding the output pipe, and orphaned.
+DAEMON = """(python -c "
+import os, signal
+signal.signal(signal.SIGTERM, signal.SIG_IGN); os.setsid()
+print(os.getpid(), file=open('$LOG/daemons', 'a'), flush=True); open('$LOG/up$$', 'w')
+os.execve('$(command -v sleep)', ['sleep', '600'], {})" &); until [ -f "$LOG/up$$" ]; do sleep 0.02; done"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="adopting orphans is Linux-only")
+@pytest.mark.long
+def test_nothing_outlives_a_call_and_nothing_else_is_touched(repo):
+    script(repo.bin / "daemon", DAEMON)
+    alive = 'for pid in $(cat "$LOG/daemons"); do kill -0 $pid && exit 1; done'
+    repo.create(gate={"test": f"{alive}; daemon"}).engine(f"{alive}; daemon; work; tick")
+    bystander = subprocess.Popen(["sleep", "600"], cwd=repo.root, env=repo.env)
+    repo.started.append(bystander)
+    repo.run("build")
+    assert [is_running(pid) for pid in repo.logged("daemons").split()] == [False] * 3
+    assert bystander.poll() is None
+
+
+def test_a_hanging_gate_is_red(repo):
+    repo.create(gate={"test": f"! grep -rqs BUG src || {{ echo started; {HANG}; }}", "timeout": "1s"})
+    repo.engine("work BUG; tick", "work")
+    repo.run("build")
+    assert "timed out after 1s" in repo.prompt(2)
+    assert not is_running(repo.logged("hanging"))
+
+
+def test_an_engine_that_survived_even_the_keeper_is_ended_first(repo):
+    repo.create().engine(
+        "work; hang", 'kill -0 $(cat "$LOG/hanging") && grep -qv Z /proc/$(cat "$LOG/hanging")/stat && exit 1; tick'
+    )
+    process, engine = repo.start_until_hanging("build")
+    crash(process, keeper_too=True)
+    assert is_running(engine)
+    repo.run("build")
+    assert not is_running(engine)
+    assert repo.subjects == ["one"]
+
+
+def test_the_machine_is_kept_awake_for_the_run_only(repo):
+    script(repo.bin / "systemd-inhibit", 'echo $$ > "$LOG/awake"; exec sleep 600')
+    process = start_held_run(repo)
+    assert is_running(wait_for(lambda: repo.logged("awake")))
+    release_held_run(repo)
+    assert process.wait(30) == 0
+    assert not is_running(repo.logged("awake"))

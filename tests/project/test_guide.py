@@ -1,0 +1,45 @@
+"""Reading the gate's commands from the guide."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.harness import GUIDE
+from vralphy.errors import BadFile
+from vralphy.project.guide import commands_in
+
+
+@pytest.mark.parametrize(
+    "guide",
+    [
+        "- Tests: `pnpm test --run`\n- Lint: `pnpm lint`\n- Dev: `pnpm dev`\n- Watch: `pnpm test --watch`",
+        "* **TEST:** `pnpm test --run`\n\n+ **Lint**: `pnpm lint`\n- Build: `[build command]`",
+        "```sh\npnpm install\npnpm test --run  # unit tests\n# needs secrets\npnpm test:e2e\n$ pnpm lint\n```",
+        "1. Run `pnpm lint` first\n2. Then `pnpm test --run`\n3. One file: `pnpm test <file>`",
+        "| Command | Does |\n|---|---|\n| `pnpm test --run` | Run tests |\n| `pnpm lint` | Lint |\n"
+        "| `pnpm test:ui` | UI |",
+        "| Test | pnpm test --run |\n| Lint | pnpm lint |",
+        "pnpm test --run - run the suite\npnpm lint - check style\npnpm lint:fix - repair",
+        "Test: pnpm test --run\nLint: pnpm lint\nTests live in `tests/`.\nNever run `npm test`.",
+        "- `pnpm test --run` - all tests\n- `pnpm lint`\n- `next lint` (interactive)",
+    ],
+)
+def test_commands_as_guides_list_them(guide):
+    assert commands_in(guide) == {"lint": "pnpm lint", "test": "pnpm test --run"}
+
+
+def test_an_ambiguous_guide_says_what_to_put_in_the_gate(repo):
+    repo.create(gate={"test": None}, files={GUIDE: "# G\n- API: `pytest`\n- Web: `npm test`\n"})
+    message = repo.run("build", code=1).stderr
+    assert f"{GUIDE}:2: the tests could be `pytest` or `npm test`" in message
+    assert "[gate]" in message
+
+
+@given(
+    st.lists(st.sampled_from(["`", "```", "\n", "- ", "Test", ": ", "npm test", " ", "|", "#", "lint"])).map("".join)
+)
+def test_any_guide_gives_commands_that_it_holds_or_a_located_error(guide):
+    try:
+        assert all(part in guide for c in commands_in(guide).values() for part in c.split(" && "))
+    except BadFile as error:
+        assert str(error).startswith(f"{GUIDE}:")

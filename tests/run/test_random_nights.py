@@ -1,0 +1,170 @@
+"""Random nights: a random engine, vralphy killed at random points, and the four promises after.
+
+NIGHTS sets how many are played. A failing seed plays the same night again, but for the order of threads.
+"""
+
+import os
+import random
+import re
+import shutil
+
+import pytest
+
+from tests.harness import CONFIG, PLAN, is_running, script
+from tests.workflows import prepare
+
+NIGHTS = int(os.environ.get("NIGHTS", 12))
+TASKS = ["T1: alpha", "T2: beta", "T3: gamma\n  - after: T1"]
+# Each call leaves a token that must never be lost, unless the engine itself wipes it out.
+TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt; echo "token-$N-" >> "$LOG/tokens"'
+FIX_BUGS = 'for f in $(grep -rl BUG src); do echo fine > "$f"; done'
+WIPE = ': > "$LOG/tokens"'
+ATTEMPTS = [f"{FIX_BUGS}; work; tick"] * 6 + [
+    "work BUG; tick",
+    "work BUG; tick",
+    f"{FIX_BUGS}; work",
+    "work BUG; mark '!'",
+    "exit 1",
+]
+VIOLATIONS = ["true"] * 6 + [
+    "git add -A; git commit -qm sneaked",
+    "git add -A; git commit -q --amend -m sneaked",
+    "git checkout -qb side$N; git add -A; git commit -qm sneaked",
+    "tick gamma; tick beta",
+    f"echo 'gate.test = \"true\"' > {CONFIG}",
+    f"printf -- '- [ ] x\\n  - after: T9\\n' >> {PLAN}",
+    f"rm {PLAN}",
+    "rm diary",
+    "rm -f tests/test_a.py",
+    f"{WIPE}; git reset -q --hard; git clean -qfd",
+    f"{WIPE}; git reset -q --hard HEAD~1",
+    'sleep 600 & echo $! >> "$LOG/pids"',
+    "exit 3",
+]
+PERSON = (
+    "unset GIT_CONFIG_COUNT; echo $N > p$N; git add p$N; git commit -qm Theirs$N p$N && echo Theirs$N >> $LOG/theirs"
+)
+ALONE = [f"({PERSON})"]
+IN_THREADS = ["echo $N > src/base.txt"] * 3 + ["sleep 0.2", "git commit -qam red; git push -q . HEAD:main"]
+MODES = [["--parallel=3"], ["--best-of=2"], ["--parallel=2", "--best-of=2", "--strategy=first"]]
+# In place of git: the call whose number is in $LOG/signal_point sends vralphy a signal, before or after it.
+GIT = """
+echo >> "$LOG/gits"
+read -r call when signal pid < "$LOG/signal_point"
+[ "$(grep -c '' "$LOG/gits")" = "$call" ] || exec {git} "$@"
+[ $when = before ] && kill -$signal $pid
+{git} "$@"; code=$?
+[ $when = after ] && kill -$signal $pid
+exit $code
+"""
+
+
+def install_signalling_git(repo):
+    (repo.log / "signal_point").write_text("0\n")
+    (repo.bin / "git").unlink()
+    script(repo.bin / "git", GIT.format(git=shutil.which("git")))
+
+
+def random_signal_point(rng, latest):
+    return f"{rng.randint(12, latest)} {rng.choice(['before', 'after'])} {rng.choice(['KILL', 'KILL', 'TERM'])}"
+
+
+def run_until_signal(repo, command, signal_point):
+    """One run, cut short if it reaches the git call at which the signal is due."""
+    (repo.log / "gits").write_text("")
+    process = repo.start(*command)
+    (repo.log / "signal_point").write_text(f"{signal_point} {process.pid}\n")
+    output = process.communicate(timeout=120)[0]
+    (repo.log / "signal_point").write_text("0\n")
+    print(f"--- signal at {signal_point}: exit {process.returncode}\n{output}")
+    assert "Traceback" not in output
+    assert process.returncode in (0, 3, 4, -9, 143)
+    return process.returncode
+
+
+@pytest.mark.parametrize("seed", range(NIGHTS // 2))
+def test_a_night(repo, seed):
+    check_the_four_promises(repo, seed, [])
+
+
+@pytest.mark.parametrize("seed", range(NIGHTS // 2))
+def test_a_night_in_threads(repo, seed):
+    check_the_four_promises(repo, seed, MODES[seed % len(MODES)])
+
+
+def check_the_four_promises(repo, seed, mode):
+    rng = random.Random(seed)
+    repo.create(TASKS, files={"tests/test_a.py": "def test_a(): pass\n"}, limits={"attempts": 2})
+    repo.with_side_calls() if seed % 2 else None
+    repo.commit("Second")
+    start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
+    repo.write({"diary": "private words"})
+    violations = [*VIOLATIONS, *(IN_THREADS if mode else ALONE)]
+    calls = [f"{TOKEN}; echo .; ({rng.choice(ATTEMPTS)}); {rng.choice(violations)}" for _ in range(12)]
+    repo.engine(*calls, default=f"{FIX_BUGS}; work; tick; echo $N > src/$N.txt")
+    install_signalling_git(repo)
+
+    for _ in range(rng.randint(0, 3)):
+        run_until_signal(repo, ["build", *mode], random_signal_point(rng, 250 if mode else 90))
+    code = run_until_signal(repo, ["build", *mode], "0 never 0")
+
+    # 1. Green only.
+    repo.assert_never_red("main")
+    assert not repo.git("log", "--format=%s", f"{start}..main", "--", CONFIG, "tests")
+    assert "sneaked" not in repo.subjects
+    # 2. Nothing lost.
+    history = repo.git("log", "--all", "-p", "--format=")
+    assert [token for token in repo.logged("tokens").split() if token not in history] == []
+    assert (repo.read("diary"), repo.read(CONFIG)) == ("private words", config)
+    assert "private words" not in repo.git("log", "main", "--glob=refs/vralphy", "-p")
+    assert {"Second", *repo.logged("theirs").split()} <= set(repo.subjects)
+    # 3. Done is measured.
+    states = {title: box for box, title in re.findall(r"\[(.)\] T\d: (\w+)", repo.read(PLAN))}
+    assert list(states) == ["alpha", "beta", "gamma"]
+    assert (code == 0) == (set(states.values()) == {"x"})
+    landed = repo.git("log", "--format=%(trailers:key=Vralphy-Task)")
+    assert all(title in landed for title, box in states.items() if box == "x")
+    # 4. The night goes on.
+    assert code in (0, 4)
+    assert " " not in (states["alpha"], states["beta"])
+    assert repo.git("branch", "--show-current") == "main"
+    assert set(repo.status.split("\n")) <= {"?? diary", f" M {PLAN}"}
+    assert not any(map(is_running, repo.logged("pids").split()))
+    assert repo.git("worktree", "list").count("\n") == 0
+    assert "vralphy/" not in repo.git("branch")
+    assert not repo.git("rev-list", "--merges", "main")
+
+
+WORKFLOW = """
+    block add(name):
+      session "echo {name} > src/{name}; echo made {name}"
+    let first = do add("a")
+    let pair = parallel for name in ["b", "c"]:
+      do add(name)
+    try:
+      session "echo BUG > src/red"
+    catch:
+      shell "echo d > src/d"
+    if **true**:
+      build
+    output all = [first, pair]
+    """
+
+
+@pytest.mark.parametrize("seed", range(NIGHTS // 5))
+def test_a_workflow_comes_to_the_same_end_however_often_it_is_cut(repo, seed):
+    rng, command = random.Random(seed), prepare(repo, WORKFLOW, limits={"attempts": 1})
+    install_signalling_git(repo)
+    for _ in range(3):
+        if run_until_signal(repo, command, random_signal_point(rng, 120)) == 0:
+            break
+    else:
+        assert run_until_signal(repo, command, "0 never 0") == 0
+    stored = repo.run("report", "--json").json["outputs"]
+    assert stored == {"all": ["made a", ["made b", "made c"]]}
+    assert {path for path in repo.tracked if path.startswith("src/")} == {
+        f"src/{name}" for name in ("a", "b", "c", "d", "base.txt", "one.txt")
+    }
+    assert (len(repo.subjects), repo.status) == (5, "")
+    repo.assert_never_red()
+    repo.assert_no_threads_left()

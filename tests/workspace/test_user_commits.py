@@ -1,0 +1,62 @@
+"""A person commits, or switches branch, during a run."""
+
+from tests.harness import PLAN, script
+from tests.helpers import COMMIT_ALL
+
+
+def as_person(repo, commands):
+    script(repo.bin / "person", f"unset GIT_CONFIG_COUNT\n{commands}")
+    return "person"
+
+
+def test_a_persons_commit_becomes_the_base(repo):
+    repo.create(["one", "two"])
+    person = as_person(
+        repo, f"echo hi > theirs; echo '- [ ] one' > {PLAN}; git add theirs {PLAN}; git commit -qm Theirs"
+    )
+    repo.engine(f"work; {person}; tick; {COMMIT_ALL}")
+    repo.run("build")
+    assert repo.subjects == ["Theirs", "one"]
+
+
+def test_a_persons_commit_survives_the_engines_reset(repo):
+    repo.create()
+    person = as_person(repo, "echo hi > theirs; git add theirs; git commit -qm Theirs")
+    repo.engine(f"{person}; git reset -q --hard HEAD~1; work; tick")
+    repo.run("build")
+    assert repo.subjects == ["Theirs", "one"]
+    assert repo.read("theirs") == "hi\n"
+
+
+def test_a_persons_commit_during_the_gate_is_gated_too(repo):
+    once = "if [ -f src/one.txt ] && [ ! -f src/p ]; then echo BUG > src/p; "
+    once += "git add src/p; git commit -qm Theirs src/p; exit 0; fi"
+    repo.create(gate={"test": f"{once}; ! grep -rs BUG src"})
+    repo.engine("work; tick", "echo fixed > src/p")
+    repo.run("build")
+    assert repo.calls == ["build:one", "fix:one"]
+    assert repo.subjects == ["Theirs", "one"]
+
+
+def test_a_persons_branch_switch_stops_the_run(repo):
+    repo.create()
+    repo.engine(f"work; tick; {as_person(repo, 'git switch -qc theirs')}")
+    assert "switched from main to the branch theirs" in repo.run("build", code=1).stderr
+    assert repo.git("rev-list", "--count", "main", "theirs") == "1"
+    assert repo.read("src/one.txt") == "fine\n"
+    assert "src/one.txt" in repo.saves()[-1]["files"]
+
+
+def test_a_persons_commit_does_not_pick_up_a_red_attempt(repo):
+    person = as_person(repo.create(), "echo hi > theirs; git add theirs; git commit -qm Theirs")
+    repo.engine("work BUG; tick", f"{person}; work")
+    repo.run("build")
+    repo.assert_never_red()
+
+
+def test_a_person_may_withdraw_the_task_in_hand(repo):
+    person = as_person(repo.create(["one", "two"]), f"echo '- [ ] new' > {PLAN}; git commit -qam Theirs")
+    repo.engine(f"work; {person}")
+    repo.run("build")
+    assert repo.subjects == ["Theirs", "new"]
+    assert "src/one.txt" in repo.saves()[0]["files"]
