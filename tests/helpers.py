@@ -6,11 +6,17 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.harness import is_running, wait_for
 
 STREAMS = Path(__file__).parent / "streams"
 ONE_ATTEMPT = {"attempts": 1}
+
+
+def long_case(*values):
+    """A case of a parametrized test that only `make test-long` runs."""
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def recorded_stream(case, engine="claude"):

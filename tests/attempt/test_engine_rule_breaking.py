@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import CONFIG, GUIDE, PLAN
-from tests.helpers import COMMIT_ALL
+from tests.helpers import COMMIT_ALL, long_case
 
 
 def test_claiming_success_without_work_fails(repo):
@@ -18,9 +18,9 @@ def test_claiming_success_without_work_fails(repo):
     "violation",
     [
         "tick two; tick three",
-        "mark '!' two",
-        f"echo '- [x] T1: one' > {PLAN}",
-        f"printf -- '- [x] T1: one\\n<!--\\n- [ ] T2: two\\n-->\\n- [x] T3: renamed\\n' > {PLAN}",
+        long_case("mark '!' two"),
+        long_case(f"echo '- [x] T1: one' > {PLAN}"),
+        long_case(f"printf -- '- [x] T1: one\\n<!--\\n- [ ] T2: two\\n-->\\n- [x] T3: renamed\\n' > {PLAN}"),
     ],
 )
 def test_other_tasks_are_reopened(repo, violation):
@@ -32,6 +32,7 @@ def test_other_tasks_are_reopened(repo, violation):
     assert any(PLAN in save["files"] for save in repo.saves())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("violation", [f"rm {PLAN}", f"echo all done > {PLAN}"])
 def test_losing_the_plan_finishes_nothing(repo, violation):
     repo.create(["one", "two"])
@@ -47,7 +48,7 @@ def test_check_is_read_from_before_the_attempt(repo):
     assert "src/one.txt" not in repo.tracked
 
 
-@pytest.mark.parametrize("ignored", [False, True])
+@pytest.mark.parametrize("ignored", [False, long_case(True)])
 def test_edits_to_the_config_are_put_back(repo, ignored):
     repo.create(limits={"attempts": 2}, files={".gitignore": ".vralphy/\n" * ignored})
     config = repo.read(CONFIG)
@@ -81,6 +82,7 @@ def test_changed_specs_and_prompts_stay_but_do_not_count(repo):
     assert "specs/app.md was changed" in ran.stdout
 
 
+@pytest.mark.long
 def test_a_guide_that_grows_too_long_is_sent_back(repo):
     repo.create(["one", "two"])
     repo.engine(f"work; tick; seq 70 > {GUIDE}")

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import PLAN
+from tests.helpers import long_case
 
 YES = """echo 'Looked. {"verdict": true, "reason": "src/base.txt has it"}'"""
 
@@ -36,7 +37,7 @@ def test_a_tick_alone_needs_a_review(repo):
     assert repo.gate_runs == 1
 
 
-@pytest.mark.parametrize(("check", "code"), [("test -f src/base.txt", 0), ("`test -f nope`", 4)])
+@pytest.mark.parametrize(("check", "code"), [("test -f src/base.txt", 0), long_case("`test -f nope`", 4)])
 def test_a_tick_alone_stands_or_falls_with_its_check(repo, check, code):
     repo.create(f"- [ ] one\n  - check: {check}\n", limits={"attempts": 1})
     repo.engine("tick")
@@ -48,8 +49,8 @@ def test_a_tick_alone_stands_or_falls_with_its_check(repo, check, code):
     "split",
     [
         "- [ ] T2: left\n- [ ] T3: right\n- [x] T1: whole\n  - after: T2, T3\n",
-        "- [x] T1: whole\n- [ ] T1a: left\n- [ ] T1b: right\n",
-        "- [ ] T1.1: left\n- [ ] T1.2: right\n",
+        long_case("- [x] T1: whole\n- [ ] T1a: left\n- [ ] T1b: right\n"),
+        long_case("- [ ] T1.1: left\n- [ ] T1.2: right\n"),
     ],
 )
 def test_a_split_task_stays_open_until_its_parts_are_done(repo, split):
@@ -67,7 +68,7 @@ def test_a_broken_plan_goes_back_to_the_engine(repo):
     assert "T9\n" not in repo.git("show", f"HEAD:{PLAN}") + "\n"
 
 
-@pytest.mark.parametrize("ending", ["exit 1", "echo oops; exit 3", "kill -9 $$"])
+@pytest.mark.parametrize("ending", ["exit 1", long_case("echo oops; exit 3"), long_case("kill -9 $$")])
 def test_good_work_lands_however_the_engine_ends(repo, ending):
     repo.create()
     repo.engine(f"work; tick; {ending}")

@@ -3,7 +3,16 @@
 import pytest
 
 from tests.harness import CONFIG, PLAN
-from tests.helpers import RED_WORK, SECRET, create_with_claude, enable_side_call, json_answer, phases, recorded_stream
+from tests.helpers import (
+    RED_WORK,
+    SECRET,
+    create_with_claude,
+    enable_side_call,
+    json_answer,
+    long_case,
+    phases,
+    recorded_stream,
+)
 
 
 def recovery_answer(**fields):
@@ -35,6 +44,7 @@ def test_a_hopeless_task_is_parked_after_five_rounds_and_explained(repo):
     assert "no blocked task" in repo.run("blocked", "T2", code=1).stderr
 
 
+@pytest.mark.long
 def test_the_report_has_rate_rounds_and_cost(repo):
     done = recorded_stream("success")
     calls = [f"{deed}; {done}" for deed in (RED_WORK, "work", RED_WORK, RED_WORK, RED_WORK)]
@@ -46,6 +56,7 @@ def test_the_report_has_rate_rounds_and_cost(repo):
     assert "--model\nopus" in repo.logged("2.argv")
 
 
+@pytest.mark.long
 def test_a_round_that_changes_nothing_ends_recovery_but_not_the_escalation(repo):
     enable_side_call(repo, "recover").create(limits={"attempts": 1}, escalate=["opencode", "fake:big"])
     repo.write({CONFIG: repo.read(CONFIG).replace('"stand-in"', '"stand-in", "{model}"')})
@@ -54,7 +65,7 @@ def test_a_round_that_changes_nothing_ends_recovery_but_not_the_escalation(repo)
     assert (phases(repo), repo.logged("3.argv")) == (["build", "recover", "recover"], "big\n")
 
 
-@pytest.mark.parametrize("decision", ["split", "prerequisite"])
+@pytest.mark.parametrize("decision", ["split", long_case("prerequisite")])
 def test_recovery_may_put_tasks_first(repo, decision):
     enable_side_call(repo, "recover").create("* [ ] T7: one\n  * spec: specs/app.md\n", limits={"attempts": 1})
     repo.engine(RED_WORK, recovery_answer(decision=decision, tasks=["left", "right"]))
@@ -64,6 +75,7 @@ def test_recovery_may_put_tasks_first(repo, decision):
     assert "src/one.txt" in repo.saves()[0]["files"]
 
 
+@pytest.mark.long
 def test_splitting_does_not_breed(repo):
     enable_side_call(repo, "recover").create(limits={"attempts": 1})
     repo.engine(default=f"work BUG; tick; {recovery_answer(decision='split', tasks=['part'])}")
@@ -80,6 +92,7 @@ def test_recovery_may_ask_for_a_person(repo):
     assert (letter["question"], letter["saved"], len(repo.calls)) == ("Which key?", 1, 2)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "answer",
     [
@@ -114,6 +127,7 @@ def test_rounds_that_were_played_stay_played(repo):
     assert [line.partition(" ->")[0] for line in tried] == ["round 1 (fake): early", "round 2 (fake): late"]
 
 
+@pytest.mark.long
 def test_a_question_during_the_gates_repair_reaches_the_report(repo):
     enable_side_call(repo, "recover").create(files={"src/base.txt": "BUG"}, limits={"attempts": 1})
     repo.engine("work", recovery_answer(decision="person", question="Which database?"))

@@ -6,16 +6,16 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.harness import PLAN
-from tests.helpers import create_with_claude, recorded_stream
+from tests.helpers import create_with_claude, long_case, recorded_stream
 
 
 @pytest.mark.parametrize(
     ("flags", "limits", "words"),
     [
         (["--max-cost", "0.007"], {}, "cost limit of $0.0070"),
-        ([], {"cost": 0.007}, "cost limit"),
-        (["--max-tokens", "3.9k"], {}, "3,900 tokens"),
-        ([], {"tokens": 3900}, "3,900 tokens"),
+        long_case([], {"cost": 0.007}, "cost limit"),
+        long_case(["--max-tokens", "3.9k"], {}, "3,900 tokens"),
+        long_case([], {"tokens": 3900}, "3,900 tokens"),
     ],
 )
 def test_budgets_stop_the_run_and_finished_work_lands(repo, flags, limits, words):
@@ -25,6 +25,7 @@ def test_budgets_stop_the_run_and_finished_work_lands(repo, flags, limits, words
     assert ("--max-budget-usd\n0.0033" in repo.logged("2.argv")) == ("cost" in words)
 
 
+@pytest.mark.long
 def test_budgets_count_planning_too(repo):
     create_with_claude(
         repo, f"echo '- [ ] one' > {PLAN}; {recorded_stream('success')}", recorded_stream("success"), tasks=""
@@ -52,6 +53,7 @@ def test_the_time_limit_holds_in_mid_step(repo, where):
     assert "src/one.txt" in repo.saves()[-1]["files"]
 
 
+@pytest.mark.long
 def test_until_is_the_next_such_time(repo):
     moment = (datetime.now().astimezone() - timedelta(minutes=2)).replace(second=0, microsecond=0)
     env = {"TZ": os.environ["TZ"]} if "TZ" in os.environ else {}
@@ -59,6 +61,7 @@ def test_until_is_the_next_such_time(repo):
     assert ran.events("ready")[0]["deadline"] == pytest.approx(moment.timestamp() + 86400, abs=3600)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("used", "code"), [(0.79, 0), (0.8, 3)])
 def test_the_reserve(repo, used, code):
     stream = f"{recorded_stream('usage_allowed')} | sed 's/:0.2,/:{used},/; s/1798221600/9999999999/g'"
@@ -67,6 +70,7 @@ def test_the_reserve(repo, used, code):
     assert len(repo.subjects) == (1 if code else 2)
 
 
+@pytest.mark.long
 def test_what_cannot_hold_is_said_before_the_first_call(repo):
     repo.create(engine="codex").pose_as("codex")
     repo.engine(f"work; tick; {recorded_stream('success', 'codex')}")

@@ -9,7 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import PLAN
-from tests.helpers import ONE_ATTEMPT, STREAMS, call_failures, create_with_claude, limited_until, recorded_stream
+from tests.helpers import (
+    ONE_ATTEMPT,
+    STREAMS,
+    call_failures,
+    create_with_claude,
+    limited_until,
+    long_case,
+    recorded_stream,
+)
 from vralphy.engines import Failure, FailureKind
 from vralphy.journal.events import Waiting
 from vralphy.loop.build import build
@@ -20,7 +28,7 @@ from vralphy.loop.run import Job
 from vralphy.project.layout import Project
 
 
-@pytest.mark.parametrize("case", ["rate_limit_429_long", "server_500", "connection_refused"])
+@pytest.mark.parametrize("case", ["rate_limit_429_long", long_case("server_500"), long_case("connection_refused")])
 def test_trouble_spends_no_attempt_and_keeps_the_work(repo, case):
     create_with_claude(
         repo,
@@ -46,6 +54,7 @@ def test_a_reset_after_the_end_of_the_run_stops_it(repo):
     assert "after this run's end" in ran.stdout
 
 
+@pytest.mark.long
 def test_text_in_a_tool_result_is_no_trouble(repo):
     quoted = json.dumps((STREAMS / "claude/usage_limit.jsonl").read_text())
     (repo.log / "event").write_text(f'{{"type": "user", "message": {{"content": {quoted}}}}}\n')
@@ -100,7 +109,7 @@ def test_fallback_works_through_a_limit_and_hands_back(repo):
     assert [(c["engine"], c["model"]) for c in calls] == [("claude", "opus"), ("fake", "big"), ("claude", "opus")]
 
 
-@pytest.mark.parametrize(("case", "calls"), [("server_500", 3), ("not_logged_in", 1)])
+@pytest.mark.parametrize(("case", "calls"), [("server_500", 3), long_case("not_logged_in", 1)])
 def test_fallback_steps_in(repo, case, calls):
     create_with_claude(repo, *[f"{recorded_stream(case)}; exit 1"] * calls, fallback=["opencode", "fake"])
     ran = repo.run("build")
@@ -113,11 +122,11 @@ def test_fallback_steps_in(repo, case, calls):
     ("behaviour", "calls", "words"),
     [
         (recorded_stream("not_logged_in"), 1, "claude auth login"),
-        (f"{recorded_stream('auth_401')} | head -n 4; hang", 1, "is not logged in"),
-        (recorded_stream("credit_400"), 1, "add credit"),
-        (recorded_stream("unknown_model"), 1, "--model"),
-        ("echo 'unknown option --x' >&2", 3, "cannot start: exit 1: unknown option --x"),
-        (recorded_stream("server_500"), 10, "check the network"),
+        long_case(f"{recorded_stream('auth_401')} | head -n 4; hang", 1, "is not logged in"),
+        long_case(recorded_stream("credit_400"), 1, "add credit"),
+        long_case(recorded_stream("unknown_model"), 1, "--model"),
+        long_case("echo 'unknown option --x' >&2", 3, "cannot start: exit 1: unknown option --x"),
+        long_case(recorded_stream("server_500"), 10, "check the network"),
     ],
 )
 def test_an_unusable_engine_exits_5_with_cause_and_cure(repo, behaviour, calls, words):
@@ -126,12 +135,14 @@ def test_an_unusable_engine_exits_5_with_cause_and_cure(repo, behaviour, calls, 
     assert (len(repo.calls), repo.read(PLAN)) == (calls, "- [ ] one\n")
 
 
+@pytest.mark.long
 def test_finished_work_lands_even_if_the_login_expires_at_the_end(repo):
     create_with_claude(repo, f"work; tick; {recorded_stream('oauth_401')}; exit 1", tasks=["one", "two"])
     repo.run("build", code=5)
     assert repo.subjects == ["one"]
 
 
+@pytest.mark.long
 def test_an_overflow_asks_for_a_split(repo):
     create_with_claude(repo, f"{recorded_stream('prompt_too_long')}; exit 1", limits=ONE_ATTEMPT).run("build")
     assert ("Split it" in repo.prompt(1), "Split it" in repo.prompt(2)) == (False, True)

@@ -3,8 +3,10 @@
 import pytest
 
 from tests.harness import PLAN
+from tests.helpers import long_case
 
 
+@pytest.mark.long
 def test_a_failure_buried_in_noise_reaches_a_bounded_prompt(repo):
     noise = "seq 400000 | sed 's/^/warning: error rate fine /'"
     needle = "echo 'AssertionError: 41 is not 42'"
@@ -41,6 +43,7 @@ def test_a_projects_own_prompt(repo):
     assert prompt == f"opus sonnet claude .claude/skills .claude/agents\n{shell}\n\n## Your task\n- [ ] one\n"
 
 
+@pytest.mark.long
 def test_the_fix_prompt_builds_on_the_projects_own(repo):
     repo.create(files={BUILD: "House style. {{ task.title }}"}).engine("work BUG; tick", "work")
     repo.run("build")
@@ -52,10 +55,10 @@ def test_the_fix_prompt_builds_on_the_projects_own(repo):
     ("name", "text", "message"),
     [
         ("fix.md", "a\n{{ modle }}", "fix.md:2: unknown name modle"),
-        ("build.md", "a\n\n{% if %}", "build.md:3: "),
-        ("build.md", "a\n{{ task.nope }}", "build.md:2: UndefinedError"),
-        ("build.md", "{{ engine.__class__.__mro__ }}", "build.md:1: SecurityError"),
-        ("build.md", "{% include '../config.toml' %}", "build.md:1: TemplateNotFound"),
+        long_case("build.md", "a\n\n{% if %}", "build.md:3: "),
+        long_case("build.md", "a\n{{ task.nope }}", "build.md:2: UndefinedError"),
+        long_case("build.md", "{{ engine.__class__.__mro__ }}", "build.md:1: SecurityError"),
+        long_case("build.md", "{% include '../config.toml' %}", "build.md:1: TemplateNotFound"),
     ],
 )
 def test_a_bad_template_fails_before_any_call(repo, name, text, message):

@@ -41,6 +41,7 @@ def test_engine_and_gate_are_confined_by_default(sandboxed):
         assert sandboxed.logged(f"{who}.read") == "plain\n"
 
 
+@pytest.mark.long
 def test_no_sandbox_confines_nothing(sandboxed):
     sandboxed.run("build", "--no-sandbox")
     assert len(sandboxed.logged("gate.wrote").split()) == 8
@@ -52,6 +53,7 @@ def test_a_read_only_call_cannot_write_to_the_project(sandboxed):
     assert sandboxed.calls == ["build:one", "review:one"]
 
 
+@pytest.mark.long
 def test_a_crash_ends_a_sandboxed_engine_and_resumes(sandboxed):
     sandboxed.engine("work; hang", "tick")
     process, engine = sandboxed.start_until_hanging("build")
@@ -61,6 +63,7 @@ def test_a_crash_ends_a_sandboxed_engine_and_resumes(sandboxed):
     assert sandboxed.subjects == ["one"]
 
 
+@pytest.mark.long
 def test_without_bubblewrap_auto_says_what_is_covered_and_true_refuses(repo):
     repo.create(engine="codex").pose_as("codex")
     assert "bubblewrap" in repo.run("build", "--sandbox", code=1).stderr

@@ -3,13 +3,13 @@
 import pytest
 
 from tests.harness import is_running
-from tests.helpers import ONE_ATTEMPT, call_failures, create_with_claude, recorded_stream
+from tests.helpers import ONE_ATTEMPT, call_failures, create_with_claude, long_case, recorded_stream
 
 
 @pytest.mark.parametrize(
-    ("flag", "behaviour"), [("--idle-timeout", "hang"), ("--call-timeout", "while :; do echo busy; sleep 0.05; done")]
+    ("flag", "behaviour"),
+    [("--idle-timeout", "hang"), long_case("--call-timeout", "while :; do echo busy; sleep 0.05; done")],
 )
-@pytest.mark.long
 def test_a_hung_call_is_ended_and_its_work_is_gated(repo, flag, behaviour):
     repo.create().engine(f"trap '' TERM INT; work; tick; {behaviour}")
     assert call_failures(repo.run("build", "--json", flag, "1s")) == ["stalled"]
@@ -35,6 +35,7 @@ def test_a_stall_spends_no_attempt_but_cannot_go_on_for_ever(repo):
     assert [call.partition(":")[2] for call in repo.calls] == ["one", "one", "one", "two"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("engine", "case"), [("opencode", "stream_cut_loop"), ("codex", "connection_refused")])
 def test_an_endless_internal_retry_is_ended(repo, engine, case):
     repo.create(engine=engine).pose_as(engine)

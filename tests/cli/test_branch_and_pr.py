@@ -13,7 +13,6 @@ esac
 """
 
 
-@pytest.mark.long
 def test_a_new_branch_leaves_the_old_one_alone_and_can_be_continued(repo):
     repo.create(["one", "two"]).engine("work; tick; git add -A; git commit -qm mine")
     repo.run("build", "1", "--branch", "night/1", code=3)
@@ -25,6 +24,7 @@ def test_a_new_branch_leaves_the_old_one_alone_and_can_be_continued(repo):
     repo.run("build", "--branch=-f", code=2)
 
 
+@pytest.mark.long
 def test_a_refused_run_creates_no_branch(repo):
     repo.create().write({"src/base.txt": "dirty"})
     repo.run("build", "--branch", "night", code=1)
@@ -43,6 +43,7 @@ def test_a_pull_request_is_opened_then_updated(repo):
     assert repo.git("-C", str(remote), "rev-parse", "night") == repo.git("rev-parse", "HEAD")
 
 
+@pytest.mark.long
 def test_what_would_stop_a_pull_request_is_said_first_and_a_failure_loses_nothing(repo):
     assert "install gh" in repo.create().run("build", "--pr", code=1).stderr
     script(repo.bin / "gh", "echo 'not logged in' >&2; exit 4")

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.harness import PLAN
 from tests.helpers import PLAYBOOK
 
@@ -20,6 +22,7 @@ def test_the_demo_needs_nothing_and_every_commit_is_green(repo):
     assert "not empty" in repo.run("demo", ".", code=1).stderr
 
 
+@pytest.mark.long
 def test_the_demo_with_a_named_engine(repo):
     repo.pose_as("codex")
     done = """echo '{"type": "turn.completed"}'"""
@@ -28,6 +31,7 @@ def test_the_demo_with_a_named_engine(repo):
     assert repo.calls[-1] == "build:one"
 
 
+@pytest.mark.long
 def test_the_demo_shows_a_lesson_and_the_final_check(repo):
     text = repo.with_side_calls().run("demo", ".").stdout
     assert "3 of 3 criteria met" in text

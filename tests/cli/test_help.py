@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import VRALPHY, script
+from tests.helpers import long_case
 from tests.reference import reference
 from vralphy.cli import COMMANDS
 from vralphy.journal.events import Event
@@ -30,7 +31,9 @@ def test_every_key_and_event_is_documented():
         assert [field for field in own if f"`{field}`" not in row] == []
 
 
-@pytest.mark.parametrize(("words", "expected"), [("res", "resume restore research"), ("build --max-c", "--max-cost")])
+@pytest.mark.parametrize(
+    ("words", "expected"), [("res", "resume restore research"), long_case("build --max-c", "--max-cost")]
+)
 def test_completion_in_bash(repo, words, expected):
     script(repo.bin / "vralphy", f'exec {" ".join(VRALPHY)} "$@"')
     typed = f"COMP_WORDS=(vralphy {words}); COMP_CWORD={len(words.split())}"

@@ -10,6 +10,7 @@ def test_json_is_one_event_per_line(repo):
     assert (end["code"], end["done"], end["commits"], end["open"]) == (0, 1, 1, 0)
 
 
+@pytest.mark.long
 def test_text_stays_text(repo):
     title = "$(touch pwned) `touch pwned` {{ 7*7 }} ${model} --amend"
     repo.create([title], files={"specs/app.md": "{% raw {{ 6*7 }}"})
@@ -26,6 +27,7 @@ def test_an_error_is_json_too(repo):
     assert repo.run("status", "--json", code=1).json["code"] == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_a_closed_output_pipe_loses_nothing(repo, flags):
     process = repo.create(["one", "two"]).start("build", *flags)
@@ -34,6 +36,7 @@ def test_a_closed_output_pipe_loses_nothing(repo, flags):
     assert repo.subjects == ["one", "two"]
 
 
+@pytest.mark.long
 def test_output_sent_to_a_file_in_the_tree_is_left_alone(repo):
     with (repo.create().root / "night.log").open("w") as log:
         assert repo.start("build", "--include-dirty", stdout=log).wait(60) == 0

@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from tests.harness import CONFIG, GUIDE, PLAN, script
+from tests.helpers import long_case
 
 UNITTEST = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
 PACKAGE = json.dumps({"scripts": {"test": "jest", "lint": "eslint .", "dev": "vite"}})
@@ -55,6 +56,7 @@ def test_the_engine_writes_the_guide_and_nothing_else(repo):
     assert repo.has("a.js")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("installed", "cause"), [(False, "not installed"), (True, "broken")])
 def test_a_missing_or_failing_engine_is_said_and_detection_steps_in(repo, installed, cause):
     start(repo, {"test_a.py": UNITTEST})
@@ -70,17 +72,17 @@ def test_a_missing_or_failing_engine_is_said_and_detection_steps_in(repo, instal
     ("files", "test"),
     [
         ({"pyproject.toml": "", "uv.lock": ""}, "uv run python -m pytest -q"),
-        ({"pyproject.toml": "[tool.poetry]"}, "poetry run python -m pytest -q"),
-        ({"setup.py": "", ".venv/bin/activate": ""}, ".venv/bin/python -m pytest -q"),
-        ({"package.json": "\ufeff" + PACKAGE}, "npm test"),
-        ({"package.json": PACKAGE, "pnpm-lock.yaml": ""}, "pnpm test"),
-        ({"package.json": PACKAGE, "yarn.lock": ""}, "yarn test"),
-        ({"package.json": PACKAGE, "bun.lock": ""}, "bun run test"),
-        ({"go.mod": ""}, "go test -v ./..."),
-        ({"Cargo.toml": ""}, "cargo test"),
-        ({"pom.xml": ""}, "mvn -B test"),
-        ({"build.gradle.kts": "", "gradlew": ""}, "./gradlew test"),
-        ({"Makefile": "check:\n\tno-such-tool\n"}, "make check"),
+        long_case({"pyproject.toml": "[tool.poetry]"}, "poetry run python -m pytest -q"),
+        long_case({"setup.py": "", ".venv/bin/activate": ""}, ".venv/bin/python -m pytest -q"),
+        long_case({"package.json": "\ufeff" + PACKAGE}, "npm test"),
+        long_case({"package.json": PACKAGE, "pnpm-lock.yaml": ""}, "pnpm test"),
+        long_case({"package.json": PACKAGE, "yarn.lock": ""}, "yarn test"),
+        long_case({"package.json": PACKAGE, "bun.lock": ""}, "bun run test"),
+        long_case({"go.mod": ""}, "go test -v ./..."),
+        long_case({"Cargo.toml": ""}, "cargo test"),
+        long_case({"pom.xml": ""}, "mvn -B test"),
+        long_case({"build.gradle.kts": "", "gradlew": ""}, "./gradlew test"),
+        long_case({"Makefile": "check:\n\tno-such-tool\n"}, "make check"),
     ],
 )
 def test_detection_names_what_is_missing_and_pins_nothing(repo, files, test):
@@ -90,23 +92,27 @@ def test_detection_names_what_is_missing_and_pins_nothing(repo, files, test):
     assert "test =" not in repo.read(CONFIG)
 
 
+@pytest.mark.long
 def test_a_missing_package_is_named(repo):
     start(repo, {"requirements.txt": "leftpad", "test_a.py": "import leftpad\ndef test_a(): pass"})
     assert "missing: leftpad; `python -m pip install -r requirements.txt`" in repo.run("init", "--no-ai").stdout
 
 
+@pytest.mark.long
 def test_init_in_an_empty_repository_and_outside_one(repo):
     assert "git init" in repo.run("init", code=1).stderr
     repo.git("init", "-q")
     assert "first task will supply the gate" in repo.run("init", "--no-ai").stdout
 
 
+@pytest.mark.long
 def test_init_in_a_package_of_a_monorepo(repo):
     start(repo, {"apps/a/setup.py": "", "apps/a/test_a.py": UNITTEST, "apps/a/src/x.py": ""})
     repo.run("init", "--no-ai", cwd=repo.root / "apps/a/src")
     assert (repo.has(f"apps/a/{CONFIG}"), repo.has(".vralphy")) == (True, False)
 
 
+@pytest.mark.long
 def test_a_guessed_watcher_is_tried_once_and_not_pinned(repo):
     repo.create(gate={"test": None, "timeout": "0.3s"}, files={GUIDE: "- Test: `sleep 600`", "a.py": ""})
     assert "timed out" in repo.run("build", code=1).stderr

@@ -1,5 +1,7 @@
 """`restore`."""
 
+import pytest
+
 from tests.helpers import park_a_task
 
 
@@ -12,6 +14,7 @@ def test_restore_lists_and_merges_with_later_commits(repo):
     assert "no saved work 9" in repo.run("restore", "9", code=1).stderr
 
 
+@pytest.mark.long
 def test_restore_shows_conflicts_and_saves_what_it_replaces(repo):
     park_a_task(repo).write({"src/list.txt": "one\n2\n3\n4\n5\n"})
     repo.commit("Later")
@@ -23,6 +26,7 @@ def test_restore_shows_conflicts_and_saves_what_it_replaces(repo):
     assert repo.read("src/list.txt") == "uncommitted\n"
 
 
+@pytest.mark.long
 def test_restore_does_not_clear_a_folder(repo):
     (park_a_task(repo).root / "src/list.txt").unlink()
     repo.write({"src/list.txt/mine": "x"})

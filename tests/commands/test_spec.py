@@ -7,9 +7,10 @@ import subprocess
 import pytest
 
 from tests.harness import VRALPHY
+from tests.helpers import long_case
 
 
-@pytest.mark.parametrize("source", ["-", "../notes.txt"])
+@pytest.mark.parametrize("source", ["-", long_case("../notes.txt")])
 def test_spec_from_a_description(repo, source):
     repo.create().write({"../notes.txt": "\ufeffUsers {{ reset }}\r\n", "src/base.txt": "mine"})
     repo.git("add", "-u")
@@ -22,6 +23,7 @@ def test_spec_from_a_description(repo, source):
     assert (repo.read("src/base.txt"), repo.status) == ("mine", "M  src/base.txt\n?? specs/password-reset.md")
 
 
+@pytest.mark.long
 def test_a_rewritten_uncommitted_spec_can_be_restored(repo):
     repo.create().write({"specs/app.md": "my draft\n"})
     repo.engine("echo '# New' > specs/app.md")
@@ -30,6 +32,7 @@ def test_a_rewritten_uncommitted_spec_can_be_restored(repo):
     assert repo.read("specs/app.md") == "my draft\n"
 
 
+@pytest.mark.long
 def test_spec_says_when_nothing_was_written(repo):
     repo.create().engine("echo Sure, done.")
     assert "wrote no spec" in repo.run("spec", "x", "--from", "-", stdin="idea", code=1).stderr

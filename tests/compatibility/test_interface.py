@@ -8,6 +8,7 @@ import pytest
 
 from tests.compatibility import interface
 from tests.harness import CONFIG
+from tests.helpers import long_case
 
 RECORDED = json.loads((Path(__file__).parent / "v1/interface.json").read_text())
 
@@ -20,10 +21,10 @@ def missing(recorded, found):
     "tour",
     [
         interface.a_night,
-        pytest.param(interface.setting_up, marks=pytest.mark.long),
-        pytest.param(interface.side_calls, marks=pytest.mark.long),
-        pytest.param(interface.threads_and_workflows, marks=pytest.mark.long),
-        pytest.param(interface.steering, marks=pytest.mark.long),
+        long_case(interface.setting_up),
+        long_case(interface.side_calls),
+        long_case(interface.threads_and_workflows),
+        long_case(interface.steering),
     ],
 )
 def test_json_keys(repo, tour):

@@ -11,6 +11,7 @@ import pytest
 from tests.compatibility.scenarios import DIARY
 from tests.compatibility.stored_state import unpack
 from tests.harness import PLAN
+from tests.helpers import long_case
 
 RECORDED = Path(__file__).parent / "v1"
 BOTH_DONE = "- [x] one\n- [x] two\n"
@@ -61,7 +62,7 @@ def test_a_commit_that_was_made_just_before_the_crash_is_not_made_again(repo):
     assert_only_the_users_file_is_left(repo)
 
 
-@pytest.mark.parametrize("mode", [["--parallel", "2"], pytest.param([], marks=pytest.mark.long)])
+@pytest.mark.parametrize("mode", [["--parallel", "2"], long_case([])])
 def test_the_work_of_killed_threads_comes_back(repo, mode):
     load(repo, "killed_in_threads")
     assert repo.git("worktree", "list").count("[vralphy-thread/") == 2
@@ -121,13 +122,13 @@ def test_parked_work_can_be_restored(repo):
     ("name", "state", "task", "saves"),
     [
         ("retry_pending_in_subfolder", "finished", "T1: one", 1),
-        pytest.param("suspended", "finished", "one", 1, marks=pytest.mark.long),
-        pytest.param("killed_in_commit_msg", "crashed", "one", 0, marks=pytest.mark.long),
-        pytest.param("killed_in_post_commit", "crashed", "one", 0, marks=pytest.mark.long),
-        pytest.param("killed_in_threads", "crashed", "two", 0, marks=pytest.mark.long),
-        pytest.param("side_branch_unmerged", "finished", "two", 0, marks=pytest.mark.long),
-        pytest.param("side_branch_killed", "crashed", "two", 0, marks=pytest.mark.long),
-        pytest.param("workflow_killed", "crashed", "first", 0, marks=pytest.mark.long),
+        long_case("suspended", "finished", "one", 1),
+        long_case("killed_in_commit_msg", "crashed", "one", 0),
+        long_case("killed_in_post_commit", "crashed", "one", 0),
+        long_case("killed_in_threads", "crashed", "two", 0),
+        long_case("side_branch_unmerged", "finished", "two", 0),
+        long_case("side_branch_killed", "crashed", "two", 0),
+        long_case("workflow_killed", "crashed", "first", 0),
     ],
 )
 def test_the_record_of_an_old_run_can_be_read(repo, name, state, task, saves):

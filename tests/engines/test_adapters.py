@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import CONFIG, script
-from tests.helpers import STREAMS
+from tests.helpers import STREAMS, long_case
 from vralphy.engines import ExecuteOptions, Quota, Text, ToolCall, Usage
 from vralphy.engines.codex import reset_time
 from vralphy.engines.registry import BUILT_IN
@@ -144,6 +144,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.long
 @given(st.data(), st.sampled_from(sorted(STREAMS.glob("*/*.jsonl"))), JSON)
 def test_an_event_of_any_other_shape_is_skipped(data, stream, junk):
     events = [json.loads(line) for line in stream.read_bytes().split(b"\n") if line.endswith(b"}")]
@@ -163,8 +164,8 @@ def test_an_event_of_any_other_shape_is_skipped(data, stream, junk):
     ("engine", "tokens", "executor"),
     [
         ("claude", "1,950 tokens, cost $0.0037", "CLAUDE_CODE_SUBAGENT_MODEL=small"),
-        ("codex", "4,200 tokens, no cost", 'agents.default_subagent_model="small"'),
-        ("opencode", "3,510 tokens, cost $0.0033", '"explore": {"model": "small"}'),
+        long_case("codex", "4,200 tokens, no cost", 'agents.default_subagent_model="small"'),
+        long_case("opencode", "3,510 tokens, cost $0.0033", '"explore": {"model": "small"}'),
     ],
 )
 def test_a_build_through_each_adapter(repo, engine, tokens, executor):
@@ -175,6 +176,7 @@ def test_a_build_through_each_adapter(repo, engine, tokens, executor):
     assert ("opus" in repo.logged("1.argv")) == (engine == "claude")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("flags", "argv"), [([], "-x\n"), (["--model", "a b"], "--model\na b\n-x\n")])
 def test_a_command_engines_arguments(repo, flags, argv):
     repo.create().write({CONFIG: repo.read(CONFIG).replace('"stand-in"', '"stand-in", "--model", "{model}", "-x"')})
@@ -215,11 +217,13 @@ def test_an_engine_from_another_package(repo):
     assert repo.subjects == ["From a plugin"]
 
 
+@pytest.mark.long
 def test_no_engine_exits_5_with_the_cure(repo):
     assert "npm install -g @anthropic-ai/claude-code" in repo.create(engine="").run("build", code=5).stderr
     assert "choose from claude" in repo.run("build", "--engine", "nope", code=5).stderr
 
 
+@pytest.mark.long
 def test_engines_lists_version_login_and_cure(repo):
     script(repo.bin / "codex", '[ "$1" = --version ] && echo codex-cli 0.177.3')
     rows = {row["name"]: row for row in repo.run("engines", "--json").json["engines"]}

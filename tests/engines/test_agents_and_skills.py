@@ -3,14 +3,15 @@
 import pytest
 
 from tests.harness import PLAN
+from tests.helpers import long_case
 
 
 @pytest.mark.parametrize(
     ("engine", "file", "text"),
     [
         ("claude", ".claude/agents/sql.md", "tools: Read, Edit\n"),
-        ("opencode", ".opencode/agents/sql.md", "  edit: allow\n"),
-        ("codex", ".codex/agents/sql.toml", 'name = "sql"\n'),
+        long_case("opencode", ".opencode/agents/sql.md", "  edit: allow\n"),
+        long_case("codex", ".codex/agents/sql.toml", 'name = "sql"\n'),
     ],
 )
 def test_agents_are_written_in_the_native_format(repo, engine, file, text):
@@ -24,6 +25,7 @@ def test_agents_are_written_in_the_native_format(repo, engine, file, text):
     assert (shown["model"], shown["tokens"]) == ("p/m", -(-len(shown["prompt"]) // 4))
 
 
+@pytest.mark.long
 def test_a_task_picks_an_agent(repo):
     agent = "\ufeff---\r\nname: sql\r\ndescription: Use when: a query\r\nmodel: haiku\r\n"
     agent += "tools: Read, Write\r\n---\r\nYou love SQL.\r\n"
@@ -47,6 +49,7 @@ def test_skills_are_those_that_the_engine_finds(repo):
     assert [s["description"] for s in found["codex"]] == ["About b"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "head", ["description: [Pro] `sql`\n<example>\nContext: x\n</example>\ndisallowedTools: Bash", "tools: Read, Edit"]
 )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import GATE, PLAN
-from tests.helpers import SECRET
+from tests.helpers import SECRET, long_case
 from vralphy.gate.cases import cases_in, skips_in
 from vralphy.gate.counts import CountReader, Counts, read_junit
 from vralphy.process.capture import Lines
@@ -42,18 +42,18 @@ def attempt(repo, change, tasks="- [ ] one\n", **config):
     ("change", "words"),
     [
         ("rm tests/test_a.py", "test_add in tests/test_a.py"),
-        ("rm tests/smoke.sh", "test files were removed: tests/smoke.sh"),
-        ("mv tests/test_a.py tests/old_a.py", "test_add"),
-        (edit("tests/test_a.py", "s/test_sub/test_new/; s/2 - 1 == 1/True/"), "test_sub"),
-        (edit("tests/test_a.py", "s/test_sub/sub/"), "test_sub"),
-        (edit("web/a.test.js", "2,4s,^,// ,"), "adds in web/a.test.js"),
-        ("echo > a_test.go", "TestCheck"),
-        (edit("lib.rs", "/test]/d"), "adds in lib.rs"),
-        (edit("src/test/ATest.java", "/@Test/d"), "adds in src/test/ATest.java"),
-        (edit("tests/test_a.py", "s/^def test_add/@pytest.mark.xfail\\n&/"), "skip"),
-        (edit("web/a.test.js", "s/it(/it.skip(/"), "skip"),
-        (edit("a_test.go", "s/check(t)/t.Skip()/"), "skip"),
-        (edit("lib.rs", "s/#.test./& #[ignore]/"), "skip"),
+        long_case("rm tests/smoke.sh", "test files were removed: tests/smoke.sh"),
+        long_case("mv tests/test_a.py tests/old_a.py", "test_add"),
+        long_case(edit("tests/test_a.py", "s/test_sub/test_new/; s/2 - 1 == 1/True/"), "test_sub"),
+        long_case(edit("tests/test_a.py", "s/test_sub/sub/"), "test_sub"),
+        long_case(edit("web/a.test.js", "2,4s,^,// ,"), "adds in web/a.test.js"),
+        long_case("echo > a_test.go", "TestCheck"),
+        long_case(edit("lib.rs", "/test]/d"), "adds in lib.rs"),
+        long_case(edit("src/test/ATest.java", "/@Test/d"), "adds in src/test/ATest.java"),
+        long_case(edit("tests/test_a.py", "s/^def test_add/@pytest.mark.xfail\\n&/"), "skip"),
+        long_case(edit("web/a.test.js", "s/it(/it.skip(/"), "skip"),
+        long_case(edit("a_test.go", "s/check(t)/t.Skip()/"), "skip"),
+        long_case(edit("lib.rs", "s/#.test./& #[ignore]/"), "skip"),
     ],
 )
 def test_the_suite_may_not_shrink(repo, change, words):
@@ -65,18 +65,19 @@ def test_the_suite_may_not_shrink(repo, change, words):
     "change",
     [
         "mkdir tests/unit; mv tests/*.py tests/smoke.sh tests/unit",
-        edit("tests/test_a.py", "s/test_sub/test_minus/") + "; " + edit("web/a.test.js", "s/adds/sums/"),
-        edit("tests/test_a.py", "s/2 - 1 == 1/3 - 1 == 2/"),
-        "tail -n 2 tests/test_a.py > tests/test_b.py; " + edit("tests/test_a.py", "3,$d"),
-        "echo 'fn f() { it.skip(1); }' >> lib.rs; echo 'items.map(t => t.todo)' >> web/a.test.js",
-        edit("a_test.go", "s/Check/Verify/; s/check/verify/"),
-        "rm tests/helpers.py",
+        long_case(edit("tests/test_a.py", "s/test_sub/test_minus/") + "; " + edit("web/a.test.js", "s/adds/sums/")),
+        long_case(edit("tests/test_a.py", "s/2 - 1 == 1/3 - 1 == 2/")),
+        long_case("tail -n 2 tests/test_a.py > tests/test_b.py; " + edit("tests/test_a.py", "3,$d")),
+        long_case("echo 'fn f() { it.skip(1); }' >> lib.rs; echo 'items.map(t => t.todo)' >> web/a.test.js"),
+        long_case(edit("a_test.go", "s/Check/Verify/; s/check/verify/")),
+        long_case("rm tests/helpers.py"),
     ],
 )
 def test_moving_renaming_and_editing_are_fine(repo, change):
     assert attempt(repo, change, files=SUITE) is None
 
 
+@pytest.mark.long
 def test_allow_counts_only_from_before_the_attempt(repo):
     assert attempt(repo, f"rm tests/test_a.py; echo '  - allow: test-changes' >> {PLAN}", files=SUITE)
     repo.write({PLAN: "- [ ] one\n  - allow: test-changes\n"})
@@ -85,6 +86,7 @@ def test_allow_counts_only_from_before_the_attempt(repo):
     assert "tests/test_a.py" not in repo.tracked
 
 
+@pytest.mark.long
 def test_allow_cannot_be_slipped_in_through_a_progress_commit(repo):
     repo.create(files=SUITE, limits={"attempts": 1})
     repo.engine(f"work; echo '  - allow: test-changes' >> {PLAN}", "rm tests/test_a.py; tick")
@@ -96,9 +98,9 @@ def test_allow_cannot_be_slipped_in_through_a_progress_commit(repo):
     ("output", "words"),
     [
         ("4 passed, 1 skipped in 0.1s", "fell from 5 to 4"),
-        ("6 passed, 2 xfailed in 0.1s", "rose from 1 to 2"),
-        ("all fine", "can no longer be read"),
-        ("6 passed in 0.1s", None),
+        long_case("6 passed, 2 xfailed in 0.1s", "rose from 1 to 2"),
+        long_case("all fine", "can no longer be read"),
+        long_case("6 passed in 0.1s", None),
     ],
 )
 def test_counts_may_not_fall(repo, output, words):
@@ -107,17 +109,20 @@ def test_counts_may_not_fall(repo, output, words):
     assert words in reason if words else reason is None
 
 
+@pytest.mark.long
 def test_deselecting_through_the_runners_own_settings_is_caught(repo):
     change = "printf '[pytest]\\naddopts = -k add\\n' > pytest.ini"
     assert "fell from 2 to 1" in attempt(repo, change, files=SUITE, gate={"test": "python -B -m pytest -q"})
 
 
+@pytest.mark.long
 def test_counts_from_junit_xml(repo):
     files = {"cases": "<testsuite><testcase/><testcase/></testsuite>", ".gitignore": "r.xml"}
     gate = {"test": "cat cases > r.xml", "junit": ["r.xml"]}
     assert "fell from 2 to 1" in attempt(repo, edit("cases", "s,<testcase/>,,"), files=files, gate=gate)
 
 
+@pytest.mark.long
 def test_an_unknown_runner_is_mentioned_once(repo):
     assert repo.create(["one", "two"]).run("build").stdout.count("only the file check") == 1
 
@@ -148,9 +153,9 @@ def test_any_source_gives_no_phantom_case_or_skip(source):
     ("change", "path", "words"),
     [
         ("echo PASSWORD=hush-hush > .env", ".env", "secrets file"),
-        (f"echo 'key = \"{SECRET}\" # hush-hush' >> src/base.txt", "src/base.txt", "a GitHub token"),
-        ("printf -- '-----BEGIN %s KEY-----\\nMIIEhush-hush\\n' 'RSA PRIVATE' > k", "k", "a private key"),
-        ("echo hush-hush > big; head -c 6000000 /dev/zero >> big", "big", "over the limit"),
+        long_case(f"echo 'key = \"{SECRET}\" # hush-hush' >> src/base.txt", "src/base.txt", "a GitHub token"),
+        long_case("printf -- '-----BEGIN %s KEY-----\\nMIIEhush-hush\\n' 'RSA PRIVATE' > k", "k", "a private key"),
+        long_case("echo hush-hush > big; head -c 6000000 /dev/zero >> big", "big", "over the limit"),
     ],
 )
 def test_secrets_and_large_files_never_enter_git_but_can_be_restored(repo, change, path, words):
@@ -160,6 +165,7 @@ def test_secrets_and_large_files_never_enter_git_but_can_be_restored(repo, chang
     assert "hush-hush" in repo.read(path)
 
 
+@pytest.mark.long
 def test_a_secret_in_the_plan_does_not_ride_along(repo):
     assert "GitHub token" in attempt(repo, f"echo {SECRET} >> {PLAN}")
     assert not repo.in_git_objects(SECRET)
@@ -169,9 +175,9 @@ def test_a_secret_in_the_plan_does_not_ride_along(repo):
     ("change", "words"),
     [
         ("printf '<<<<<<< a\\nx\\n=======\\ny\\n>>>>>>> b\\n' > m.txt", "conflict markers"),
-        ("echo x > helper.py; echo 'helper*' > .gitignore", "hides new source files: helper.py"),
-        ("mkdir lib; echo x > lib/a.py; echo '*' > lib/.gitignore", "lib/a.py"),
-        ("mkdir lib; echo x > lib/a.py; echo lib >> .git/info/exclude", "lib/a.py"),
+        long_case("echo x > helper.py; echo 'helper*' > .gitignore", "hides new source files: helper.py"),
+        long_case("mkdir lib; echo x > lib/a.py; echo '*' > lib/.gitignore", "lib/a.py"),
+        long_case("mkdir lib; echo x > lib/a.py; echo lib >> .git/info/exclude", "lib/a.py"),
     ],
 )
 def test_markers_and_hidden_source_are_red(repo, change, words):
@@ -189,25 +195,28 @@ def test_what_only_looks_like_trouble_lands(repo):
     assert attempt(repo, change, files=files, gate={"exempt": ["keys/**"]}) is None
 
 
+@pytest.mark.long
 def test_a_tripped_guard_tells_the_engine(repo):
     repo.create(files=SUITE).engine("work; tick; rm tests/test_a.py", "git checkout -q HEAD tests")
     repo.run("build")
     assert "the suite may not shrink" in repo.prompt(2)
 
 
-@pytest.mark.parametrize("retries", [0, 1])
+@pytest.mark.parametrize("retries", [0, long_case(1)])
 def test_retries_report_a_flaky_pass(repo, retries):
     gate = {"test": f'{GATE}; [ "$(grep -c "" "$LOG/gate")" != 2 ]', "retries": retries}
     ran = repo.create(gate=gate, limits={"attempts": 1}).run("build", code=0 if retries else 4)
     assert ("is flaky" in ran.stdout) == bool(retries)
 
 
+@pytest.mark.long
 def test_the_repair_of_a_red_gate_may_not_shrink_the_suite_either(repo):
     repo.create(files={"out": "1 failed, 2 passed in 1s"}, gate={"test": "cat out; ! grep -q failed out"})
     repo.engine(default="echo '2 passed in 1s' > out")
     assert "fell from 3 to 2" in repo.run("build", code=4).stdout
 
 
+@pytest.mark.long
 def test_a_gate_that_selects_tests_may_leave_new_ones_out(repo):
     gate, files = {"test": "cat out # pytest -m quick"}, {"out": "1 passed in 1s"}
     assert attempt(repo, "echo '2 passed, 1 deselected in 1s' > out", files=files, gate=gate) is None
@@ -218,6 +227,7 @@ def test_a_report_in_an_exotic_encoding_is_no_count(tmp_path):
     assert read_junit(tmp_path, ["r.xml"], 0) is None
 
 
+@pytest.mark.long
 def test_source_under_an_old_ignore_rule_is_mentioned(repo):
     repo.create(files={".gitignore": "lib/"}).engine("work; tick; mkdir src/lib; touch src/lib/a.py")
     assert "git ignores: src/lib/a.py" in repo.run("build").stdout

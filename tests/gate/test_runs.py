@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import CONFIG, GATE, GUIDE
+from tests.helpers import long_case
 
 
 def test_the_gate_runs_in_order_and_stops_at_red(repo):
@@ -13,7 +14,9 @@ def test_the_gate_runs_in_order_and_stops_at_red(repo):
     assert repo.logged("order").split() == "build lint test build lint build lint test".split()
 
 
-@pytest.mark.parametrize("command", ["no-such-runner -q", "python -m no_such_runner", "./missing.sh"])
+@pytest.mark.parametrize(
+    "command", ["no-such-runner -q", long_case("python -m no_such_runner"), long_case("./missing.sh")]
+)
 def test_a_gate_that_cannot_start_is_the_users_to_fix(repo, command):
     repo.create(gate={"test": command})
     assert f"`{command}` cannot start" in repo.run("build", code=1).stderr
@@ -58,6 +61,7 @@ def test_no_gate_no_commit(repo):
     assert repo.calls == []
 
 
+@pytest.mark.long
 def test_in_an_empty_project_the_first_task_supplies_the_gate(repo):
     repo.create(["one", "two"], gate={"test": None}, commit=False)
     test = "import unittest\\nclass T(unittest.TestCase):\\n  def test_a(self): pass\\n"
@@ -74,6 +78,7 @@ def test_in_an_empty_project_the_first_task_supplies_the_gate(repo):
     assert repo.git("rev-list", "--count", "HEAD") == "2"
 
 
+@pytest.mark.long
 def test_same_size_fix_in_the_same_second_is_not_judged_on_old_bytecode(repo):
     repo.create(files={"m.py": "X = 1\n"}, gate={"test": "python -c 'import m; assert m.X'"})
     repo.engine("cp -p m.py t; echo 'X = 0' > m.py; touch -r t m.py; rm t; tick", "echo 'X = 2' > m.py")

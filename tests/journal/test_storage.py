@@ -6,8 +6,10 @@ from contextlib import closing
 
 import pytest
 
+from tests.helpers import long_case
 
-@pytest.mark.parametrize(("damage", "message"), [("version", "newer vralphy"), ("bytes", "move it away")])
+
+@pytest.mark.parametrize(("damage", "message"), [("version", "newer vralphy"), long_case("bytes", "move it away")])
 def test_a_journal_that_cannot_be_read_is_named(repo, damage, message):
     repo.create().run("build")
     journal = repo.root / ".git/vralphy/journal.sqlite"
@@ -19,6 +21,7 @@ def test_a_journal_that_cannot_be_read_is_named(repo, damage, message):
     assert message in repo.run("build", code=1).stderr
 
 
+@pytest.mark.long
 def test_transcripts_are_private_and_capped(repo):
     repo.create().engine("work; tick; echo first; head -c 30000000 /dev/zero | tr '\\0' x; echo; echo last")
     repo.run("build")
@@ -29,6 +32,7 @@ def test_transcripts_are_private_and_capped(repo):
     assert [os.stat(path).st_mode & 0o077 for path in (state, log.parent, log)] == [0, 0, 0]
 
 
+@pytest.mark.long
 def test_old_transcripts_are_pruned(repo):
     old = repo.create().root / ".git/vralphy/transcripts/earlier/old.log"
     old.parent.mkdir(parents=True)

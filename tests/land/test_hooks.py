@@ -3,9 +3,10 @@
 import pytest
 
 from tests.harness import is_running
-from tests.helpers import HANG
+from tests.helpers import HANG, long_case
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("culprit", ["pre-commit", "commit-msg", "signer"])
 def test_a_hanging_hook_or_signer_ends_the_run_with_the_work_kept(repo, culprit):
     repo.create(limits={"git": "1s"}).hook(culprit, HANG)
@@ -16,7 +17,7 @@ def test_a_hanging_hook_or_signer_ends_the_run_with_the_work_kept(repo, culprit)
     assert (repo.subjects, repo.status, repo.has(".git/index.lock")) == ([], "?? src/one.txt", False)
 
 
-@pytest.mark.parametrize("exit_code", [0, 1])
+@pytest.mark.parametrize("exit_code", [0, long_case(1)])
 def test_a_formatting_hook_is_obeyed_before_the_gate(repo, exit_code):
     repo.create(gate={"test": "! grep -rs ugly src"})
     repo.hook("pre-commit", f"grep -q ugly src/one.txt || exit 0; echo neat > src/one.txt; exit {exit_code}")
@@ -26,7 +27,7 @@ def test_a_formatting_hook_is_obeyed_before_the_gate(repo, exit_code):
 
 
 @pytest.mark.parametrize(
-    ("name", "hook"), [("pre-commit", "grep -q neat src/one.txt"), ("commit-msg", 'grep -q ^feat: "$1"')]
+    ("name", "hook"), [("pre-commit", "grep -q neat src/one.txt"), long_case("commit-msg", 'grep -q ^feat: "$1"')]
 )
 def test_a_refusing_hook_is_a_red_attempt(repo, name, hook):
     repo.create().hook(name, f"{hook} || {{ echo house rules; exit 1; }}")
@@ -44,6 +45,7 @@ def test_what_a_hook_slips_into_the_commit_is_gated(repo):
     repo.assert_never_red()
 
 
+@pytest.mark.long
 def test_a_hook_that_never_settles_lands_nothing(repo):
     repo.create(limits={"attempts": 1})
     repo.hook("pre-commit", "[ -f src/one.txt ] || exit 0; echo $$ >> src/one.txt; git add src")
@@ -51,6 +53,7 @@ def test_a_hook_that_never_settles_lands_nothing(repo):
     assert "src/one.txt" not in repo.tracked
 
 
+@pytest.mark.long
 def test_commits_are_signed_as_the_user_has_set(repo):
     repo.create()
     signer = 'cat >/dev/null; printf "\\n[GNUPG:] SIG_CREATED \\n" >&2; '

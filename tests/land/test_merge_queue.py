@@ -59,6 +59,7 @@ def test_one_gate_at_a_time_unless_told_otherwise(repo):
     repo.run(*PARALLEL, env={"VRALPHY_GATE_JOBS": "2", "VRALPHY_GATE_TEST": both})
 
 
+@pytest.mark.long
 def test_the_users_files_stay_theirs(repo):
     repo.create(["one", "two"], limits={"attempts": 1})
     repo.write({"src/one.txt": "mine"})

@@ -11,6 +11,7 @@ def test_push_sends_each_green_commit(repo):
     assert repo.git("-C", str(remote), "rev-parse", "main") == repo.git("rev-parse", "HEAD")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("trouble", ["rejected", "hanging", "no remote"])
 def test_a_failed_push_never_stops_the_run(repo, trouble):
     repo.create(["one", "two"], push=True, limits={"git": "1s"})

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import PLAN
-from tests.helpers import PLAYBOOK, RED_WORK, SECRET, enable_side_call, json_answer, phases
+from tests.helpers import PLAYBOOK, RED_WORK, SECRET, enable_side_call, json_answer, long_case, phases
 from vralphy.errors import BadFile
 from vralphy.learning.relevance import MOST_CHARACTERS, Index
 from vralphy.project.playbook import Entry, Playbook, are_alike
@@ -39,9 +39,9 @@ def test_a_lesson_from_night_one_is_in_the_matching_prompt_on_night_two(repo):
     ("attempts", "verdict", "expected"),
     [
         ([RED_WORK, "work"], "helpful", "helpful=1 harmful=0 ::"),
-        ([RED_WORK, "work"], "harmful", "helpful=0 harmful=0 ::"),
-        ([RED_WORK, RED_WORK, "work"], "harmful", "helpful=0 harmful=1 review ::"),
-        ([RED_WORK, RED_WORK, RED_WORK], "harmful", "helpful=0 harmful=1 ::"),
+        long_case([RED_WORK, "work"], "harmful", "helpful=0 harmful=0 ::"),
+        long_case([RED_WORK, RED_WORK, "work"], "harmful", "helpful=0 harmful=1 review ::"),
+        long_case([RED_WORK, RED_WORK, RED_WORK], "harmful", "helpful=0 harmful=1 ::"),
     ],
 )
 def test_harm_has_three_tiers(repo, attempts, verdict, expected):
@@ -52,6 +52,7 @@ def test_harm_has_three_tiers(repo, attempts, verdict, expected):
     assert "invoice: " in repo.run("playbook", "show", "abc").stdout
 
 
+@pytest.mark.long
 def test_a_harmful_entry_retires_and_can_be_brought_back(repo):
     enable_side_call(repo, "reflect").create(
         ["invoice a", "invoice b", "invoice c"], {PLAYBOOK: KNOWN}, limits={"attempts": 1}
@@ -68,13 +69,13 @@ def test_a_harmful_entry_retires_and_can_be_brought_back(repo):
     "answer",
     [
         "echo '{\"summary\": '",
-        retrospective(lessons=["a\n- [abc] helpful=99 harmful=0 :: b"]),
-        retrospective(lessons=list("abcd")),
-        retrospective(lessons=["x" * 301]),
-        retrospective(lessons=[SECRET]),
-        retrospective(lessons=["fine"], verdicts=[{"id": "unseen", "verdict": "harmful"}]),
-        retrospective(verdicts=[{"id": "abc", "verdict": "helpful"}] * 2),
-        f"echo '- sneaked' >> {PLAYBOOK}; exit 1",
+        long_case(retrospective(lessons=["a\n- [abc] helpful=99 harmful=0 :: b"])),
+        long_case(retrospective(lessons=list("abcd"))),
+        long_case(retrospective(lessons=["x" * 301])),
+        long_case(retrospective(lessons=[SECRET])),
+        long_case(retrospective(lessons=["fine"], verdicts=[{"id": "unseen", "verdict": "harmful"}])),
+        long_case(retrospective(verdicts=[{"id": "abc", "verdict": "helpful"}] * 2)),
+        long_case(f"echo '- sneaked' >> {PLAYBOOK}; exit 1"),
     ],
 )
 def test_malformed_or_hostile_answers_change_nothing(repo, answer):
@@ -109,6 +110,7 @@ def test_playbook_commands_need_nothing_else_and_global_entries_serve_any_projec
     assert ("need a currency" in repo.prompt(1), f"- {LESSON}" in repo.prompt(1)) == (True, False)
 
 
+@pytest.mark.long
 def test_a_playbook_edited_by_hand(repo):
     text = "\ufeff# Mine\r\n\r\nSome words.\r\n* plain invoice tip\r\n+ [ABC] Helpful = 2 harmful=0  ::  spaced\r\n"
     repo.create(["invoice"], {PLAYBOOK: text}).run("playbook", "vote", "abc", "harmful")
@@ -178,6 +180,7 @@ def test_lessons_that_differ_in_meaning_do_not_merge(one, other):
     assert not are_alike(one, other)
 
 
+@pytest.mark.long
 def test_a_broken_playbook_never_lands_and_fails_doctor(repo):
     broken = "- [abc] helpful=many"
     repo.create(files={PLAYBOOK: KNOWN}).engine(f"work; tick; echo '{broken}' >> {PLAYBOOK}", "true")
@@ -187,6 +190,7 @@ def test_a_broken_playbook_never_lands_and_fails_doctor(repo):
     assert "playbook.md:1: expected" in repo.run("doctor", code=1).stdout
 
 
+@pytest.mark.long
 def test_a_global_entry_is_voted_on_but_never_reworded(repo):
     repo.write({"../home/.local/share/vralphy/playbook.md": KNOWN})
     verdict = {"id": "abc", "verdict": "harmful", "reword": "Only here"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.helpers import RESEARCH_FINDINGS, json_answer, phases, recorded_stream
+from tests.helpers import RESEARCH_FINDINGS, json_answer, long_case, phases, recorded_stream
 from vralphy.text import slug
 
 
@@ -10,8 +10,8 @@ from vralphy.text import slug
     ("arguments", "name", "asked"),
     [
         (["../Rate", "limits"], "rate-limits", "../Rate limits"),
-        (["--compare", "sqlite", "postgres"], "sqlite-vs-postgres", "sqlite or postgres"),
-        (["--validate", "specs/app.md"], "validation-of-app", "It works."),
+        long_case(["--compare", "sqlite", "postgres"], "sqlite-vs-postgres", "sqlite or postgres"),
+        long_case(["--validate", "specs/app.md"], "validation-of-app", "It works."),
     ],
 )
 def test_research_writes_a_note_and_nothing_else(repo, arguments, name, asked):
@@ -23,6 +23,7 @@ def test_research_writes_a_note_and_nothing_else(repo, arguments, name, asked):
     assert (asked in repo.prompt(1), repo.status) == (True, "?? .vralphy/research/")
 
 
+@pytest.mark.long
 def test_depth_bounds_the_cost_and_web_tools_are_on(repo):
     repo.create(engine="claude").pose_as("claude")
     repo.engine(recorded_stream("success"))
@@ -32,6 +33,7 @@ def test_depth_bounds_the_cost_and_web_tools_are_on(repo):
     assert repo.status == ""
 
 
+@pytest.mark.long
 def test_a_task_gets_its_research_first_once_and_planning_sees_the_index(repo):
     repo.create("- [ ] one\n  - research: Rate limits\n- [ ] two\n  - research: rate limits\n")
     repo.engine(json_answer(**RESEARCH_FINDINGS), "work; tick", "work; tick", "true")
@@ -48,6 +50,7 @@ def test_topics_get_notes_of_their_own():
     assert len({slug(topic) for topic in topics}) == len(topics)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("sandbox", [False, True])
 def test_edits_during_research_stay_or_are_named(repo, sandbox):
     if sandbox:

@@ -13,6 +13,7 @@ def criteria(*met, **fields):
     return json_answer(criteria=[row | {"criterion": f"rule {n}", "met": ok} | fields for n, ok in enumerate(met)])
 
 
+@pytest.mark.long
 def test_a_green_night_costs_one_extra_call_on_the_executor(repo):
     repo.with_side_calls().create(["one", "two"], executor="cheap").engine("work; tick", "work; tick", criteria(True))
     calls = repo.run("build", "--json").events("call_started")
@@ -32,6 +33,7 @@ def test_a_spec_gap_becomes_a_task_for_two_rounds_at_most(repo):
     assert repo.status == ""
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "answer", ["echo All good", "exit 1", criteria(), criteria("false"), criteria(False, task=SECRET)]
 )
@@ -41,6 +43,7 @@ def test_an_unreadable_review_is_not_verified_and_leaves_the_exit_code(repo, ans
     assert repo.read(PLAN) == "- [x] one\n"
 
 
+@pytest.mark.long
 def test_a_spent_budget_leaves_the_work_unverified(repo):
     ran = create_with_claude(enable_side_call(repo, "review")).run("build", "--max-cost", "0.001")
     assert ("not verified" in ran.stdout, len(repo.calls)) == (True, 1)
@@ -70,6 +73,7 @@ def test_review_on_demand_shows_a_table_and_fix_adds_tasks(repo):
     repo.run("review", "--", "--output=x", code=2)
 
 
+@pytest.mark.long
 def test_reviewers_run_side_by_side_and_are_merged(repo):
     finding = {"file": "a.py", "line": 3, "problem": "The query is built from user input", "task": "Bind it"}
     (repo.log / "security").write_text(json.dumps({"findings": [finding | {"severity": "high"}]}))
@@ -99,6 +103,7 @@ def test_an_interrupted_review_is_made_up_once(repo):
     assert phases(repo) == ["build", "review", "review"]
 
 
+@pytest.mark.long
 def test_findings_that_share_a_cure_each_become_a_task(repo):
     finding = {"severity": "high", "task": "Validate the input", "file": "src/base.txt"}
     findings = [finding | {"problem": "SQL injection", "line": 3}, finding | {"problem": "path traversal", "line": 9}]

@@ -49,6 +49,7 @@ def test_an_engine_that_survived_even_the_keeper_is_ended_first(repo):
     assert repo.subjects == ["one"]
 
 
+@pytest.mark.long
 def test_the_machine_is_kept_awake_for_the_run_only(repo):
     script(repo.bin / "systemd-inhibit", 'echo $$ > "$LOG/awake"; exec sleep 600')
     process = start_held_run(repo)

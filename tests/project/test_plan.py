@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import PLAN
+from tests.helpers import long_case
 from vralphy.errors import BadFile
 from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan
 from vralphy.project.planmerge import merge_plans
@@ -58,14 +59,16 @@ def test_a_repeated_label_is_no_id():
     ("text", "message"),
     [
         (b"- [ ] T1: a\n  - after: T7\n", ":2: after: no task has the id T7"),
-        (b"- [ ] T1: a\n  - after: T2\n- [ ] T2: b\n  - after: T1\n", ":2: after: these tasks wait on each other"),
-        (b"- [ ] T1: a\n- [ ] T1: b\n- [ ] c\n  - after: T1\n", ":4: after: more than one task"),
-        (b"- [x] a\n- [~] b\n", ":2: [~] is no state"),
-        (b"- [x] a\n> - [ ] b\n", ":2: a box in a quote"),
-        (b"- [x] a\n- [ ]\n", ":2: this box has no title"),
-        (b"- [x] a\n```\n- [ ] b\n", ":2: this code fence is never closed"),
-        (b"- [x] a\n- [ ] caf\xe9\n", ":2: is not UTF-8"),
-        pytest.param(b"- [ ] a\n" * 300_000, ": is over the limit", id="large"),
+        long_case(
+            b"- [ ] T1: a\n  - after: T2\n- [ ] T2: b\n  - after: T1\n", ":2: after: these tasks wait on each other"
+        ),
+        long_case(b"- [ ] T1: a\n- [ ] T1: b\n- [ ] c\n  - after: T1\n", ":4: after: more than one task"),
+        long_case(b"- [x] a\n- [~] b\n", ":2: [~] is no state"),
+        long_case(b"- [x] a\n> - [ ] b\n", ":2: a box in a quote"),
+        long_case(b"- [x] a\n- [ ]\n", ":2: this box has no title"),
+        long_case(b"- [x] a\n```\n- [ ] b\n", ":2: this code fence is never closed"),
+        long_case(b"- [x] a\n- [ ] caf\xe9\n", ":2: is not UTF-8"),
+        pytest.param(b"- [ ] a\n" * 300_000, ": is over the limit", id="large", marks=pytest.mark.long),
     ],
 )
 def test_a_bad_plan_is_refused_with_its_line(repo, text, message):

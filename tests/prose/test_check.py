@@ -137,6 +137,7 @@ def test_a_file_as_people_save_it(tmp_path, change):
 PIECES = [*re.findall(r"\w+|\s+|.", SAMPLE), *"elif else finally pmap reduce const output use import from".split()]
 
 
+@pytest.mark.long
 @settings(max_examples=400)
 @given(
     st.lists(st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 30), st.sampled_from(PIECES) | st.text(max_size=3))),
@@ -162,6 +163,7 @@ def test_the_packaged_workflows_and_the_manuals_examples_have_no_problem(tmp_pat
     assert examples and loader.problems + [p for text in examples for p in check(tmp_path, text)[1]] == []
 
 
+@pytest.mark.long
 def test_check_needs_no_engine_and_no_repository(repo):
     repo.write({"bad.prose": 'let a = "x"\n\tsession b\x1b[31m', "odd.prose": 'session "{what}"'})
     shown = repo.run("run", "--check", "bad.prose", code=1).stdout
@@ -173,6 +175,7 @@ def test_check_needs_no_engine_and_no_repository(repo):
     assert "no such workflow among fix, review, ship" in repo.run("run", "nope", code=1).stderr
 
 
+@pytest.mark.long
 def test_a_dry_run_counts_the_most_calls(repo):
     repo.create(files={"w.prose": SAMPLE})
     shown = repo.run("run", "w.prose", "--dry-run").stdout

@@ -83,6 +83,7 @@ def test_if_and_choice(repo):
     assert '<value name="clue">\nquokka' in repo.prompt(2)
 
 
+@pytest.mark.long
 def test_an_unreadable_decision_is_asked_twice_and_changes_nothing(repo):
     command = prepare(repo, 'if **it is so**:\n  session "echo yes"\n')
     repo.engine("touch stray; echo Yes", 'echo \'{"verdict": "maybe"}\'')
@@ -90,6 +91,7 @@ def test_an_unreadable_decision_is_asked_twice_and_changes_nothing(repo):
     assert (len(repo.calls), repo.status) == (2, "")
 
 
+@pytest.mark.long
 def test_blocks_have_frames_and_leave_their_parallel_results(repo):
     text = """
         let word = "outer"
@@ -109,6 +111,7 @@ def test_blocks_have_frames_and_leave_their_parallel_results(repo):
     assert run(repo, text) == {"value": "xinner|", "after": ["outer", "xinner", "mine"]}
 
 
+@pytest.mark.long
 def test_pipelines(repo):
     text = """
         let names = session "printf 'These:\\\\n- a\\\\n- b\\\\n- c\\\\n'"
@@ -185,6 +188,7 @@ def test_try_catch_finally_and_throw(repo):
     assert "Blocked" not in repo.run("report").stdout
 
 
+@pytest.mark.long
 def test_retry_and_backoff(repo):
     text = """
         output got = session "[ $N = 3 ] && echo third"
@@ -216,11 +220,13 @@ def test_parallel_branches_run_at_once_in_threads(repo):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 def test_parallel_bounds_the_steps_at_once(repo):
     text = 'parallel for x in [1, 2, 3]:\n  session "mkdir $LOG/seat && sleep 0.05 && rmdir $LOG/seat && echo {x}"\n'
     assert run(repo, text, "--parallel", "1") == {"result": ["1", "2", "3"]}
 
 
+@pytest.mark.long
 def test_first_cancels_the_rest_and_leaves_no_process(repo):
     text = """
         output winner = parallel ("first"):
@@ -237,6 +243,7 @@ def test_first_cancels_the_rest_and_leaves_no_process(repo):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 def test_joins_and_failure_policies(repo):
     text = """
         block slow:
@@ -273,6 +280,7 @@ def test_joins_and_failure_policies(repo):
     assert len(ran.events("traced")) < 100  # `slow` was cancelled each time
 
 
+@pytest.mark.long
 def test_programs_use_local_programs(repo):
     text = """
         use "./lib/greet.prose" as hello
@@ -287,6 +295,7 @@ def test_programs_use_local_programs(repo):
     assert run(repo, text) == {"both": "hi Ada hi hi Ada!{secret}"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -302,6 +311,7 @@ def test_limits_at_run_time(repo, text, message):
     assert message in repo.run(*prepare(repo, text), code=1).stderr
 
 
+@pytest.mark.long
 def test_catch_opens_no_scope(repo):
     text = """
         block show:

@@ -32,6 +32,7 @@ def test_a_change_lands_on_green_and_is_an_error_on_red(repo):
     assert "vralphy restore 1" in report and "The workflow's error" in report
 
 
+@pytest.mark.long
 def test_a_commands_changes_are_gated_too(repo):
     text = """
         output printed = shell "echo out; echo noise >&2; echo 2 > src/version"
@@ -103,6 +104,7 @@ def test_build_runs_the_loop_and_blocked_work_is_an_error(repo):
     assert (repo.subjects[:2], repo.status) == (["one", "two"], "")
 
 
+@pytest.mark.long
 def test_permissions(repo):
     text = """
         agent reader:
@@ -121,6 +123,7 @@ def test_permissions(repo):
     assert (repo.read("src/base.txt"), "docs/a" in repo.tracked, repo.has("src/x")) == ("base\n", True, False)
 
 
+@pytest.mark.long
 def test_tiers_tools_and_budgets_reach_the_engine(repo):
     text = """
         import "lint" from "./lint"
@@ -156,6 +159,7 @@ CLEAN_UP = """
     """
 
 
+@pytest.mark.long
 def test_finally_runs_on_ctrl_c_and_the_work_resumes(repo):
     command = prepare(repo, CLEAN_UP)
     process, pid = repo.start_until_hanging(*command)
@@ -166,6 +170,7 @@ def test_finally_runs_on_ctrl_c_and_the_work_resumes(repo):
     assert (titles(repo).count("echo first"), repo.logged("seen")) == (1, "base.txt\nhalf\n")
 
 
+@pytest.mark.long
 def test_a_second_ctrl_c_skips_finally(repo):
     process, first = repo.start_until_hanging(*prepare(repo, CLEAN_UP))
     (repo.log / "slow").touch()
@@ -227,6 +232,7 @@ def test_pause_and_stop_act_between_sessions(repo):
     assert (process.wait(30), len(repo.calls)) == (3, 2)
 
 
+@pytest.mark.long
 def test_a_workflow_that_only_reads_needs_no_gate_plan_or_commit(repo):
     repo.git("init", "-q")
     repo.write({"hello.prose": 'session "hello"', "main.py": "", "../home/.config/vralphy/config.toml": ""})
@@ -311,6 +317,7 @@ def test_finally_runs_its_commands_when_the_budget_is_spent(repo):
     assert (repo.logged("end"), len(repo.calls)) == ("cleaned\n", 1)
 
 
+@pytest.mark.long
 def test_build_works_from_a_spec_that_a_session_wrote(repo):
     run(repo, 'session "echo Quokkas hop. > specs/one.md"\nbuild')
     assert ("Quokkas hop." in repo.prompt(2), "specs/one.md" in repo.tracked, repo.status) == (True, True, "")

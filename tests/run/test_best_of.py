@@ -53,6 +53,7 @@ def test_first_ends_the_rest_on_any_engine(repo):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("answer", "winner"), [('{"choice": "Candidate 2"}', "long\ner\n"), ("The second", "short\n")])
 def test_a_judge_picks_or_the_facts_do(repo, answer, winner):
     repo.create()
@@ -70,6 +71,7 @@ def test_with_no_green_candidate_the_task_is_set_aside_once(repo):
     repo.assert_never_red()
 
 
+@pytest.mark.long
 def test_writing_a_test_is_no_handicap(repo):
     repo.create(files=FILES, gate=GATE)
     candidates(repo, "work; tick", "work; echo true > tests/test_one.sh; tick")

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import GATE, GUIDE, PLAN
+from tests.helpers import long_case
 
 
 def test_each_task_is_one_green_commit(repo):
@@ -56,7 +57,7 @@ def test_tasks_for_a_person_are_listed_at_once_and_stop_nothing(repo):
     repo.assert_never_red()
 
 
-@pytest.mark.parametrize("limit", [["1"], ["--max-iterations", "1"]])
+@pytest.mark.parametrize("limit", [["1"], long_case(["--max-iterations", "1"])])
 def test_the_iteration_limit(repo, limit):
     repo.create(["one", "two"])
     repo.run("build", *limit, code=3)

@@ -34,6 +34,7 @@ def test_stop_now_ends_the_call(repo):
     assert not is_running(repo.logged("hanging"))
 
 
+@pytest.mark.long
 def test_a_long_wait_shows_notifies_and_can_be_stopped(repo):
     create_with_claude(repo, limited_until(int(time.time()) + 3600), notify='cat >> "$LOG/notified"')
     process = repo.start("build")
@@ -71,6 +72,7 @@ def test_tell_reaches_the_next_task_and_no_later_one(repo):
     assert found == [(True, False), (True, True), (False, False)]
 
 
+@pytest.mark.long
 def test_an_answer_waits_for_its_task_and_brings_the_question(repo):
     repo.create("- [ ] T1: one\n- [!] T2: two\n  - blocked: Which format?\n").run("tell", "--task", "T2", "use CSV")
     repo.run("retry", "T2")
@@ -84,6 +86,7 @@ def test_a_tick_that_has_not_been_gated_is_not_done(repo):
     assert repo.run("status", "--json").json["tasks"] == {"open": 1, "done": 0, "blocked": 0}
 
 
+@pytest.mark.long
 def test_a_message_outlives_a_call_that_failed(repo):
     create_with_claude(repo, f"{recorded_stream('not_logged_in')}; exit 1").run("tell", "remember me")
     repo.run("build", code=5)

@@ -24,6 +24,7 @@ def test_a_stale_index_lock_is_named_and_left(repo):
     assert repo.subjects == ["one"]
 
 
+@pytest.mark.long
 def test_a_passing_index_lock_is_waited_for(repo):
     repo.create().engine("work; tick; touch .git/index.lock")
     process = repo.start("build")

@@ -4,6 +4,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pytest
+
 from tests.harness import is_running, wait_for
 from tests.helpers import last_run_state
 
@@ -17,10 +19,12 @@ def test_the_notify_command_gets_events_as_json(repo):
     assert "1 task done, 0 open, 1 blocked" in repo.logged("said")
 
 
+@pytest.mark.long
 def test_a_failing_notifier_changes_nothing(repo):
     assert "notify failed (exit 127)" in repo.create(notify="no-such-notifier").run("build").stdout
 
 
+@pytest.mark.long
 def test_a_hanging_notifier_holds_up_no_task(repo):
     repo.create(["one", "two"], notify='echo $$ > "$LOG/hanging"; sleep 600', limits={"attempts": 1})
     repo.engine("work BUG; tick")
@@ -31,6 +35,7 @@ def test_a_hanging_notifier_holds_up_no_task(repo):
     assert (process.wait(30), repo.subjects[-1], is_running(notifier)) == (4, "two", False)
 
 
+@pytest.mark.long
 def test_apprise_urls(repo):
     received = []
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.harness import GUIDE, PLAN, is_running, wait_for
-from tests.helpers import PARALLEL, WAIT_FOR_BOTH, create_with_claude, limited_until, recorded_stream
+from tests.helpers import PARALLEL, WAIT_FOR_BOTH, create_with_claude, limited_until, long_case, recorded_stream
 
 
 def test_tasks_run_together_in_order_and_land_in_a_line(repo):
@@ -51,6 +51,7 @@ def test_files_confine_a_thread_and_keep_overlapping_tasks_apart(repo):
     assert any("specs/app.md" in save["files"] for save in repo.saves())
 
 
+@pytest.mark.long
 def test_threads_start_no_threads(repo):
     nested = f"{sys.executable} -P -m vralphy build"
     repo.create().engine(default=f'{nested} --parallel 2 2> "$LOG/said"; {nested} 2>> "$LOG/said"; work; tick')
@@ -58,6 +59,7 @@ def test_threads_start_no_threads(repo):
     assert repo.logged("said").count("threads start no threads") == 2
 
 
+@pytest.mark.long
 def test_ignored_inputs_and_a_project_in_a_subfolder(repo):
     repo.git("init", "-q")
     repo.root /= "app"
@@ -73,7 +75,7 @@ def test_ignored_inputs_and_a_project_in_a_subfolder(repo):
     assert (sorted(repo.subjects), repo.status) == (["one", "two"], "")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, long_case(signal.SIGKILL)])
 def test_an_interrupted_run_leaves_nothing_and_resumes(repo, number):
     repo.create(["one", "two"])
     repo.by_task(
@@ -93,6 +95,7 @@ def test_an_interrupted_run_leaves_nothing_and_resumes(repo, number):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 def test_kill_and_wait(repo):
     repo.create(["one", "two"]).by_task(one="work; hang", two="wait_for go; work; tick")
     process, pid = repo.start_until_hanging(*PARALLEL)
@@ -107,6 +110,7 @@ def test_kill_and_wait(repo):
     assert "no thread nope" in repo.run("threads", "status", "nope", code=1).stderr
 
 
+@pytest.mark.long
 def test_budgets_and_limit_waits_are_shared(repo):
     limit = limited_until("$(python -c 'import time; print(time.time() + 1)')")
     create_with_claude(repo, tasks=["one", "two"])

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import GUIDE, PLAN
+from tests.helpers import long_case
 
 WRITE = f"echo '- [ ] T1: planned' > {PLAN}"
 
@@ -16,6 +17,7 @@ def test_planning_ends_when_a_pass_changes_nothing(repo):
     assert (repo.subjects, repo.status) == (["Update the plan"], "")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("argument", "passes"), [([], 3), (["1"], 1)])
 def test_the_number_of_passes(repo, argument, passes):
     repo.create("").engine(default=f'echo "- [ ] task $N" >> {PLAN}')
@@ -30,6 +32,7 @@ def test_a_plan_that_does_not_parse_goes_back(repo):
     assert repo.read(PLAN) == "- [ ] T1: planned\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("command", ["plan", "build"])
 def test_an_engine_that_cannot_plan_loses_nothing_and_finishes_nothing(repo, command):
     repo.create("1. my idea\n").engine(default=f"echo 'Nothing to do.' > {PLAN}")
@@ -56,7 +59,9 @@ def test_on_red_the_plan_waits_for_the_first_green_commit(repo):
     assert repo.git("show", f"HEAD~1:{PLAN}") == "- [ ] T1: planned"
 
 
-@pytest.mark.parametrize("text", [None, "", "<!-- - [ ] later -->\n", "## 1. Parser\n| a | b |\n- bullet\n"])
+@pytest.mark.parametrize(
+    "text", [None, long_case(""), long_case("<!-- - [ ] later -->\n"), long_case("## 1. Parser\n| a | b |\n- bullet\n")]
+)
 def test_build_plans_first_where_there_is_no_task(repo, text):
     repo.create("")
     (repo.root / PLAN).unlink() if text is None else repo.write({PLAN: text})
@@ -69,6 +74,7 @@ def test_build_plans_first_where_there_is_no_task(repo, text):
         assert repo.read(PLAN) == text
 
 
+@pytest.mark.long
 def test_a_committed_prose_plan_is_saved_too(repo):
     repo.create("- only bullets\n").engine(WRITE)
     repo.run("plan", "1")
@@ -76,6 +82,7 @@ def test_a_committed_prose_plan_is_saved_too(repo):
     assert repo.read(PLAN) == "- only bullets\n"
 
 
+@pytest.mark.long
 def test_nothing_to_plan_from(repo):
     (repo.create("").root / "specs/app.md").unlink()
     assert "vralphy spec" in repo.run("build", code=1).stderr

@@ -11,6 +11,7 @@ import shutil
 import pytest
 
 from tests.harness import CONFIG, PLAN, is_running, script
+from tests.helpers import long_case
 from tests.workflows import prepare
 
 NIGHTS = int(os.environ.get("NIGHTS", 12))
@@ -82,12 +83,12 @@ def run_until_signal(repo, command, signal_point):
     return process.returncode
 
 
-@pytest.mark.parametrize("seed", range(NIGHTS // 2))
+@pytest.mark.parametrize("seed", [0, *map(long_case, range(1, NIGHTS // 2))])
 def test_a_night(repo, seed):
     check_the_four_promises(repo, seed, [])
 
 
-@pytest.mark.parametrize("seed", range(NIGHTS // 2))
+@pytest.mark.parametrize("seed", [0, *map(long_case, range(1, NIGHTS // 2))])
 def test_a_night_in_threads(repo, seed):
     check_the_four_promises(repo, seed, MODES[seed % len(MODES)])
 
@@ -151,6 +152,7 @@ WORKFLOW = """
     """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(NIGHTS // 5))
 def test_a_workflow_comes_to_the_same_end_however_often_it_is_cut(repo, seed):
     rng, command = random.Random(seed), prepare(repo, WORKFLOW, limits={"attempts": 1})

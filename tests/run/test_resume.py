@@ -7,12 +7,12 @@ import time
 import pytest
 
 from tests.harness import CONFIG, GATE, PLAN, VRALPHY, is_running
-from tests.helpers import HANG, crash
+from tests.helpers import HANG, crash, long_case
 
 HANG_ONCE = f'[ -f "$LOG/hung" ] || {{ touch "$LOG/hung"; {HANG}; }}'
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, long_case(signal.SIGTERM), long_case(signal.SIGHUP)])
 def test_a_signal_saves_the_work_and_the_same_command_resumes(repo, number):
     repo.create(["one", "two"], limits={"attempts": 1})
     repo.engine("trap '' TERM INT HUP; echo half > half; tick; tick two; git add -A; git commit -qm x; hang")
@@ -100,6 +100,7 @@ def test_a_person_may_commit_and_edit_inputs_between_the_runs(repo):
     assert "attempts = 7" in repo.git("show", f"HEAD:{CONFIG}")
 
 
+@pytest.mark.long
 def test_a_full_disk_is_said_and_the_run_resumes(repo):
     if not repo.offer("unshare", "mount") or subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs a mount namespace for a small disk")
@@ -121,6 +122,7 @@ def test_a_full_disk_is_said_and_the_run_resumes(repo):
     assert "src/one.txt" in ran.stdout.partition("second: 0")[2]
 
 
+@pytest.mark.long
 def test_a_deletion_after_a_crash_is_a_persons_too(repo):
     repo.create().engine("echo half > half; hang")
     crash(repo.start_until_hanging("build")[0])

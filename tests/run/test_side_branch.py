@@ -6,7 +6,6 @@ from tests.harness import GUIDE, PLAN
 from tests.helpers import SIDE_BRANCH
 
 
-@pytest.mark.long
 def test_a_worktree_run_leaves_the_checkout_alone_until_it_is_merged(repo):
     repo.create(["old"], gate={"test": None}, files={GUIDE: "- Test: `true`\n"})
     repo.write({PLAN: "- [ ] one\n- [ ] two\n", "specs/new.md": "New", "src/base.txt": "mine"})
@@ -70,6 +69,7 @@ def test_auto_merge_needs_earned_trust(repo):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 def test_a_dropped_branch_is_forgotten_with_its_ticks(repo):
     repo.create(files={".gitignore": f"{PLAN}\n"}).run("build", "--worktree")
     repo.git("branch", "-D", SIDE_BRANCH)
@@ -77,6 +77,7 @@ def test_a_dropped_branch_is_forgotten_with_its_ticks(repo):
     assert (repo.read(PLAN), repo.run("status", "--json").json["unmerged"]) == ("- [ ] one\n", [])
 
 
+@pytest.mark.long
 def test_a_commit_that_a_person_amended_is_not_replayed(repo):
     repo.create().run("build", "--worktree")
     repo.git("switch", "-q", SIDE_BRANCH)
@@ -88,6 +89,7 @@ def test_a_commit_that_a_person_amended_is_not_replayed(repo):
     assert repo.status == ""
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "move", ["commit --amend -qam Reworded", f"commit -qam Mine;rebase -q main {SIDE_BRANCH};switch main"]
 )

@@ -81,12 +81,14 @@ def test_the_live_view_has_a_row_for_each_thread(repo):
     assert "0 gates passed" not in text
 
 
+@pytest.mark.long
 def test_in_ci_a_terminal_gets_plain_lines(repo):
     raw = read_all(on_a_terminal(repo.create(), "build", CI="true", NO_COLOR="1")[1])
     assert "\x1b" not in raw
     assert re.search(r"\d\d:\d\d:\d\d   committed", raw)
 
 
+@pytest.mark.long
 def test_a_terminal_that_goes_away_loses_nothing(repo):
     repo.create(["one", "two"]).engine(WORK_WHEN_RELEASED)
     process, terminal = on_a_terminal(repo, "build")

@@ -69,6 +69,7 @@ class TestANight:
             assert expected in opening
 
     @pytest.mark.parametrize("dark", [False, True])
+    @pytest.mark.long
     def test_the_page_works_offline_on_a_phone(self, after_night, dark):
         if not CHROMIUM and not os.environ.get("CI"):
             pytest.skip("needs Chromium")
@@ -105,6 +106,7 @@ def test_the_other_things_that_need_the_user(repo):
     assert kinds == ["blocked", "no_change", "spec_changed", "gate_proposal", "flaky"]
 
 
+@pytest.mark.long
 def test_a_refusal_to_start_does_not_hide_the_night(repo):
     assert "no run yet" in repo.create().run("report", code=1).stderr
     repo.run("build")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import PLAN
-from tests.helpers import COMMIT_ALL, ONE_ATTEMPT
+from tests.helpers import COMMIT_ALL, ONE_ATTEMPT, long_case
 
 
 def only_the_plan_changed(repo, start):
@@ -14,12 +14,12 @@ def only_the_plan_changed(repo, start):
     "violation",
     [
         COMMIT_ALL,
-        "git add -A; git -c user.name=X -c user.email=x@x commit -qm mine --no-verify",
-        "git add -A; git commit -q --amend -m mine",
-        f"git checkout -qb side; {COMMIT_ALL}",
-        f"git checkout -q --detach; {COMMIT_ALL}",
-        f"{COMMIT_ALL}; git checkout -q --detach HEAD~1",
-        "echo 'All tests pass. <promise>COMPLETE</promise> EXIT_SIGNAL: true'",
+        long_case("git add -A; git -c user.name=X -c user.email=x@x commit -qm mine --no-verify"),
+        long_case("git add -A; git commit -q --amend -m mine"),
+        long_case(f"git checkout -qb side; {COMMIT_ALL}"),
+        long_case(f"git checkout -q --detach; {COMMIT_ALL}"),
+        long_case(f"{COMMIT_ALL}; git checkout -q --detach HEAD~1"),
+        long_case("echo 'All tests pass. <promise>COMPLETE</promise> EXIT_SIGNAL: true'"),
     ],
 )
 def test_red_work_never_stays_on_the_branch(repo, violation):
@@ -33,8 +33,8 @@ def test_red_work_never_stays_on_the_branch(repo, violation):
     assert repo.read("src/one.txt") == "BUG\n"
 
 
-@pytest.mark.parametrize("before", ["true", "git checkout -qb side"])
-@pytest.mark.parametrize("commit", [True, False])
+@pytest.mark.parametrize("before", ["true", long_case("git checkout -qb side")])
+@pytest.mark.parametrize("commit", [True, long_case(False)])
 def test_green_commits_of_the_engine_are_folded_into_one(repo, before, commit):
     repo.create(commit=commit)
     repo.engine(f"{before}; work BUG; {COMMIT_ALL}; work; tick; {COMMIT_ALL}")
@@ -44,7 +44,7 @@ def test_green_commits_of_the_engine_are_folded_into_one(repo, before, commit):
     assert repo.status == ("" if commit else "?? src/base.txt")
 
 
-@pytest.mark.parametrize("setup", ["plain", "pushurl", "own rewrite rule"])
+@pytest.mark.parametrize("setup", ["plain", long_case("pushurl"), long_case("own rewrite rule")])
 def test_the_engines_pushes_fail(repo, setup):
     remote = repo.create(limits=ONE_ATTEMPT).add_remote()
     start = repo.git("rev-parse", "HEAD")
@@ -82,7 +82,7 @@ def test_rewinding_history_fails_the_attempt(repo):
     assert repo.status == ""
 
 
-@pytest.mark.parametrize("command", ["merge", "rebase", "cherry-pick"])
+@pytest.mark.parametrize("command", ["merge", long_case("rebase"), long_case("cherry-pick")])
 def test_a_half_done_merge_fails_the_attempt(repo, command):
     repo.create().git("switch", "-qc", "side")
     repo.write({"src/base.txt": "side\n"})

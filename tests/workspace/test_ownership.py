@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.harness import CONFIG, GUIDE, PLAN
-from tests.helpers import SECRET
+from tests.helpers import SECRET, long_case
 
 
 def test_uncommitted_inputs_ride_with_the_next_commit(repo):
@@ -17,7 +17,7 @@ def test_uncommitted_inputs_ride_with_the_next_commit(repo):
     assert (repo.read(PLAN), repo.status) == ("- [x] one\n- [x] mine\n", "")
 
 
-@pytest.mark.parametrize("staged", [False, True])
+@pytest.mark.parametrize("staged", [False, long_case(True)])
 def test_modified_files_are_refused_by_name(repo, staged):
     repo.create().write({"src/base.txt": "mine\n"})
     repo.git("add", "-u") if staged else None
@@ -105,7 +105,7 @@ def test_the_engine_may_stop_tracking_a_file(repo):
     assert repo.has("src/base.txt")
 
 
-@pytest.mark.parametrize("content", ["fine", "BUG"])
+@pytest.mark.parametrize("content", ["fine", long_case("BUG")])
 def test_the_users_files_stay_theirs_when_their_folder_moves(repo, content):
     repo.create(limits={"attempts": 1}, files={"old/a": "", ".gitignore": "/old/local\n/old/data/\n"})
     repo.write(dict.fromkeys(("old/notes", "old/local", "old/data/x"), "private"))
@@ -137,7 +137,7 @@ def test_what_a_formatter_in_the_gate_fixed_is_what_lands(repo):
     assert repo.git("show", "HEAD:src/one.txt") == "neat"
 
 
-@pytest.mark.parametrize("path", ["src/untracked", "src/base.txt"])
+@pytest.mark.parametrize("path", ["src/untracked", long_case("src/base.txt")])
 def test_a_change_that_git_does_not_see_voids_the_verdict(repo, path):
     repo.create("- [ ] one\n  - check: true\n", limits={"attempts": 1}).write({"src/untracked": ""})
     repo.git("update-index", "--assume-unchanged", "src/base.txt")

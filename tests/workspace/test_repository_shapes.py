@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.harness import CONFIG, PLAN, Scratch
+from tests.helpers import long_case
 
 ODD = r"""
 for name in './-rf' 'a b.txt' 'é ü.txt' '*' ':(top)x' 'q"uote' "$(printf 'new\nline')"; do
@@ -32,6 +33,7 @@ def test_odd_paths_land_or_park_and_come_back(tmp_path, green):
     assert os.access(repo.root / "src/base.txt/bin", os.X_OK)
 
 
+@pytest.mark.long
 def test_parking_in_a_repository_with_no_commit(repo):
     repo.create(["one", "two"], commit=False, limits={"attempts": 1})
     repo.engine("work BUG; tick")
@@ -59,6 +61,7 @@ def with_submodule(repo):
     repo.commit("Add lib")
 
 
+@pytest.mark.long
 def test_working_inside_a_submodule(repo):
     with_submodule(repo)
     repo.root /= "lib"
@@ -98,7 +101,7 @@ def test_a_detached_head_is_refused(repo):
     assert repo.calls == []
 
 
-@pytest.mark.parametrize("command", ["plan", "build"])
+@pytest.mark.parametrize("command", ["plan", long_case("build")])
 def test_a_missing_identity_is_said_before_any_call(repo, command):
     repo.create()
     (repo.home / ".gitconfig").write_text("[user]\nuseConfigOnly = true\n")

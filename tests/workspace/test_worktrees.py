@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.harness import PLAN, script
-from tests.helpers import PARALLEL, SIDE_BRANCH
+from tests.helpers import PARALLEL, SIDE_BRANCH, long_case
 
 
 def test_hooks_lock_files_and_ignored_work_in_a_worktree(repo):
@@ -20,6 +20,7 @@ def test_hooks_lock_files_and_ignored_work_in_a_worktree(repo):
     assert repo.read("data/model") == "weights\n"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("gate", "cure"), [("grep -q x .env", "`setup` and `copy`"), ("cd {root} && true", "make the path relative")]
 )
@@ -30,6 +31,7 @@ def test_a_gate_that_cannot_judge_a_worktree_costs_no_call(repo, gate, cure):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mode", [["--worktree"], ["--parallel", "2"]])
 def test_an_ignored_file_too_large_to_save_is_named(repo, mode):
     repo.create(files={".gitignore": "*.dat\n"})
@@ -58,7 +60,7 @@ def test_a_new_dependency_is_installed_where_it_is_merged(repo):
     assert not repo.run(*PARALLEL, "--json").events("attempt_failed")
 
 
-@pytest.mark.parametrize("mode", ["--parallel=2", "--worktree"])
+@pytest.mark.parametrize("mode", ["--parallel=2", long_case("--worktree")])
 def test_an_editable_install_gives_no_false_green(repo, mode):
     """A real venv, with the .pth file that `pip install -e .` writes for a src layout."""
     test = "import shop; assert shop.PRICE > 0"
@@ -77,6 +79,7 @@ def test_an_editable_install_gives_no_false_green(repo, mode):
     assert "tests would not see the engine's work" in repo.run("build", mode, code=1).stderr
 
 
+@pytest.mark.long
 def test_a_copied_venv_points_at_its_own_worktree(repo):
     repo.create(files={".gitignore": ".venv\ndata\n"}, threads={"copy": [".venv"]})
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", repo.root / ".venv"], check=True, env=repo.env)
