@@ -8,18 +8,28 @@ from vralphy.project.config import matcher
 from vralphy.project.plan import Plan
 from vralphy.threads.parallel import overlap
 
-NAMES = st.sampled_from(["a", "b", "a.py", "b.js"])
-PATHS = st.lists(NAMES, min_size=1, max_size=3).map(lambda parts: "src/" + "/".join(parts))
-GLOBS = st.tuples(
-    st.lists(st.sampled_from(["a", "b", "*", "**"]), max_size=2), NAMES | st.sampled_from(["**", "*.py", "a*"])
-)
+FOLDERS = st.lists(st.sampled_from(["a", "b"]), max_size=2)
+NAMES = st.sampled_from(["a.py", "b.js"])
 
 
-@given(GLOBS, GLOBS, PATHS)
-def test_globs_that_share_a_file_overlap(one, other, path):
-    one, other = (("/".join(["src", *folders, name]),) for folders, name in (one, other))
-    is_plain = not any("." in part for part in path.split("/")[:-1]) and "." in path
-    assert overlap(one, other) or not (matcher(one)(path) and matcher(other)(path) and is_plain)
+@st.composite
+def globs_for(draw, folders, name):
+    """A glob that matches src/FOLDERS/NAME, by naming either the file or a folder above it."""
+    stem, suffix = name.split(".")
+    parts = ["src", *(draw(st.sampled_from([folder, "*", "**", "?", "[ab]"])) for folder in folders)]
+    if draw(st.booleans()):
+        last = draw(st.sampled_from([name, "*", "**", f"*.{suffix}", f"{stem}*", f"{stem}.*", f"?.{suffix}"]))
+        return "/".join([*parts, last])
+    depth = draw(st.integers(1, len(parts)))
+    return "/".join(parts[:depth]) + draw(st.sampled_from(["", "/", "/**", f"/**/*.{suffix}"]))
+
+
+@given(FOLDERS, NAMES, st.data())
+def test_globs_that_share_a_file_overlap(folders, name, data):
+    path = "/".join(["src", *folders, name])
+    one, other = ((data.draw(globs_for(folders, name)),) for _ in range(2))
+    assert matcher(one)(path) and matcher(other)(path)
+    assert overlap(one, other)
 
 
 @pytest.mark.parametrize(
