@@ -1,4 +1,4 @@
-"""The ways a command ends."""
+"""Exit codes, and the exceptions that end a command."""
 
 from enum import IntEnum
 
@@ -13,7 +13,7 @@ class Exit(IntEnum):
 
 
 class Stop(Exception):
-    """An expected end. The message is for the user: the cause and, if there is one, the cure."""
+    """An expected exit, not a bug. The message tells the user the cause and, if there is one, the fix."""
 
     def __init__(self, message: str, code: int = Exit.ERROR) -> None:
         super().__init__(message)

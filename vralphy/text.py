@@ -38,23 +38,23 @@ def count(number: int, noun: str) -> str:
 
 
 def matching(name: str, labels: Iterable[str]) -> list[str]:
-    """The task labels that a typed name means: by whole label, else by id, else by any part."""
+    """The task labels that match a name the user typed: by whole label, else by id, else by substring."""
     name, labels = name.lower().strip(), list(dict.fromkeys(labels))
     whole = [label for label in labels if name in (label.lower(), label.lower().partition(": ")[2])]
     by_id = [label for label in labels if re.match(rf"{re.escape(name)}[:.]?\s", label.lower())]
-    in_words = re.compile(rf"{re.escape(name)}(?!\d)" if name[-1:].isdigit() else re.escape(name))
-    return whole or by_id or [label for label in labels if in_words.search(label.lower())]
+    substring = re.compile(rf"{re.escape(name)}(?!\d)" if name[-1:].isdigit() else re.escape(name))
+    return whole or by_id or [label for label in labels if substring.search(label.lower())]
 
 
 def slug(topic: str) -> str:
-    """For a file name."""
+    """A file name for a topic, of at most 60 characters."""
     spelt = re.sub(r"(?<=\w)#(?!\w)", "sharp", re.sub(r"(?<=\w)\+\+", "pp", topic.lower()))
     name = "-".join(re.findall(r"[^\W_]+", spelt))
     return name if len(name) <= 60 else f"{name[:51].strip('-')}-{zlib.crc32(name.encode()):08x}"
 
 
 def as_text(value: Value) -> str:
-    """A workflow's value, for a prompt or for a person."""
+    """Format a workflow value for a prompt or for a person."""
     if isinstance(value, str):
         return value
     labelled = [(f"{k}: ", v) for k, v in value.items()] if isinstance(value, dict) else [("- ", v) for v in value]

@@ -9,7 +9,7 @@ _SCALES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90s`, `15m` or `1h30m`."""
+    """Parse `90s`, `15m` or `1h30m` into seconds."""
     part, compact = _NUMBER + "(ms|s|m|h|d)", text.lower().replace(" ", "")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, compact))
     if re.sub(part, "", compact) or not 0 < seconds <= 366 * 86400:
@@ -18,7 +18,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_amount(text: str) -> int:
-    """The number in `500000`, `500k`, `2M` or `5MB`."""
+    """Parse `500000`, `500k`, `2M` or `5MB`; the scales are decimal."""
     found = re.fullmatch(_NUMBER + r" ?([kmg]?)b?", text.strip().lower().replace("_", ""))
     if not found or (amount := int(float(found[1]) * _SCALES[found[2]])) < 1:
         raise ValueError(f"{text!r} is not an amount; write 500000, 500k or 2M")
@@ -33,7 +33,7 @@ def parse_dollars(text: str) -> float:
 
 
 def parse_share(text: str) -> float:
-    """0.2 for `20%`."""
+    """Parse `20%` into 0.2."""
     found = re.fullmatch(_NUMBER + " ?%", text.strip())
     if not found or float(found[1]) >= 100:
         raise ValueError(f"{text!r} is not a share below 100%; write 20%")
@@ -41,7 +41,7 @@ def parse_share(text: str) -> float:
 
 
 def parse_time_of_day(text: str) -> int:
-    """Minutes after midnight in `07:00`."""
+    """Parse `07:00` into minutes after midnight."""
     found = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", text.strip())
     if not found:
         raise ValueError(f"{text!r} is not a time of day; write 07:00")
@@ -49,7 +49,7 @@ def parse_time_of_day(text: str) -> int:
 
 
 def next_time_of_day(minutes: int, now: float) -> float:
-    """When the local clock next shows this time."""
+    """The first timestamp after `now` at which local time is `minutes` past midnight."""
     today = datetime.fromtimestamp(now).replace(hour=minutes // 60, minute=minutes % 60, second=0, microsecond=0)
     return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
 

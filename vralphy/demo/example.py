@@ -44,7 +44,7 @@ class Words(unittest.TestCase):
     def test_drops_case_and_punctuation(self):
         self.assertEqual(words("Hello, world!"), ["hello", "world"])
 """
-# Local to the example, so that it needs no identity and meets none of the user's hooks or keys.
+# Local git config, so that the demo needs none of the user's identity, hooks or signing keys.
 _GIT_SETTINGS = {
     "user.name": "vralphy demo",
     "user.email": "demo@vralphy.invalid",

@@ -20,7 +20,7 @@ TASKS = """\
   - after: T1
   - files: wordstats.py, test_reading_minutes.py
 """
-FLAWED = "return max(found, key=found.count, default=None)"
+BUGGY = "return max(found, key=found.count, default=None)"
 FIXED = "return max(sorted(found), key=found.count, default=None)"
 CAUSE = {"category": "implementation", "cause": "max kept the first word", "evidence": "'b' != 'a'"}
 ANSWERS = {
@@ -63,12 +63,12 @@ def main() -> None:
         print("(scripted) A fixed answer.\n" + json.dumps(ANSWERS[phase]))
     elif phase == "fix":
         print("(scripted) The tie test fails: sorting the words first.")
-        MODULE.write_text(MODULE.read_text().replace(FLAWED, FIXED))
+        MODULE.write_text(MODULE.read_text().replace(BUGGY, FIXED))
         finish("T1", "Add most_common, with ties broken by the alphabet")
     elif task == "Find the most common word":
         print("(scripted) Adding most_common, and wrongly claiming that all tests pass.")
         cases = {"clear_winner": ("'b a b'", "b"), "tie": ("'b a'", "a"), "empty": ("''", None)}
-        add_function("most_common", ["found = words(text)", FLAWED], dict(cases))
+        add_function("most_common", ["found = words(text)", BUGGY], dict(cases))
         finish("T1", "Add most_common")
     elif task == "Estimate the reading time":
         print("(scripted) Adding reading_minutes.")

@@ -1,4 +1,4 @@
-"""Small, focused agents, in each engine's own file format."""
+"""Reading and writing agent definitions, in each engine's own file format."""
 
 import json
 import re
@@ -13,13 +13,13 @@ from vralphy.errors import BadFile
 from vralphy.files import read_text
 
 TIERS = ("opus", "sonnet", "haiku")
-# By claude's names, the tools that vralphy can withhold, and their kind.
-_KINDS = {"Bash": "bash", "Edit": "edit", "Write": "edit", "WebFetch": "web", "WebSearch": "web"}
-TOOLS = ("Read", "Grep", "Glob", *_KINDS, "Skill")
-_ACTS = {"bash": "run shell commands", "edit": "edit files", "web": "use the web"}
+# The tools that vralphy can deny, by claude's names.
+_TOOL_KINDS = {"Bash": "bash", "Edit": "edit", "Write": "edit", "WebFetch": "web", "WebSearch": "web"}
+TOOLS = ("Read", "Grep", "Glob", *_TOOL_KINDS, "Skill")
+_KIND_DESCRIPTIONS = {"bash": "run shell commands", "edit": "edit files", "web": "use the web"}
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)", re.DOTALL)
-# claude itself writes descriptions that are no YAML: with colons, brackets or more lines, and no quotes.
-_LOOSE_VALUE = re.compile(r"""(?m)^(description): +([^\s"'|>].*(?:\n(?![a-z][\w-]*:|$).*)*)$""")
+# claude writes descriptions that are invalid YAML: unquoted, yet with colons, brackets or several lines.
+_UNQUOTED_DESCRIPTION = re.compile(r"""(?m)^(description): +([^\s"'|>].*(?:\n(?![a-z][\w-]*:|$).*)*)$""")
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,21 @@ class Agent:
     prompt: str = ""
     description: str = ""
     model: str = ""
-    tools: tuple[str, ...] = ()  # none named means all
-    denied: frozenset[str] = frozenset()  # kinds of tool
-    engine: str = ""  # whose model names it uses
+    tools: tuple[str, ...] = ()  # empty allows every tool
+    denied: frozenset[str] = frozenset()  # "bash", "edit" or "web"
+    engine: str = ""  # the engine that `model` is meant for
     path: str = ""
 
     @property
     def introduction(self) -> str:
-        """What goes before a prompt."""
-        parts = [self.prompt.strip(), *(f"Do not {_ACTS[kind]}." for kind in sorted(self.denied))]
+        """The agent's role and restrictions, as text to put before a prompt."""
+        parts = [self.prompt.strip(), *(f"Do not {_KIND_DESCRIPTIONS[kind]}." for kind in sorted(self.denied))]
         text = "\n".join(filter(None, parts))
         return f"# Your role\n{text}\n\n" if text else ""
 
 
 def estimate_tokens(text: str) -> int:
-    """At four characters a token."""
-    return -(-len(text) // 4)
+    return -(-len(text) // 4)  # four characters a token, rounded up
 
 
 def front_matter(file: Path) -> tuple[dict[str, Any], str]:
@@ -53,8 +52,7 @@ def front_matter(file: Path) -> tuple[dict[str, Any], str]:
     text = read_text(file)
     if not (found := _FRONT_MATTER.match(text)):
         raise BadFile(file, 1, "has no front matter between --- lines")
-    # claude itself writes descriptions with colons and no quotes.
-    head = _LOOSE_VALUE.sub(
+    head = _UNQUOTED_DESCRIPTION.sub(
         lambda line: f"{line[1]}: {json.dumps(' '.join(line[2].split()))}" + "\n" * line[2].count("\n"), found[1] or ""
     )
     try:
@@ -96,27 +94,26 @@ def read(file: Path, engine: str) -> Agent:
         listed = None
     tools = tuple(re.findall(r"[\w-]+", re.sub(r"\(.*?\)", "", str(listed or ""))))
     tools = () if tools[:1] in (("All",), ("all",)) else tools
-    if withheld := re.findall(r"\w+(?![\w(])", re.sub(r"\(.*?\)", "(", str(values.get("disallowedTools", "")))):
-        tools = tuple(tool for tool in tools or TOOLS if tool not in withheld)
+    if disallowed := re.findall(r"\w+(?![\w(])", re.sub(r"\(.*?\)", "(", str(values.get("disallowedTools", "")))):
+        tools = tuple(tool for tool in tools or TOOLS if tool not in disallowed)
     if rules:
-        tools = tuple(tool for tool in TOOLS if rules.get(_rule_for(tool), rules.get("*")) != "deny")
+        tools = tuple(tool for tool in TOOLS if rules.get(_opencode_permission(tool), rules.get("*")) != "deny")
     model = str(values.get("model", "")).replace("inherit", "")
     name, description = str(values.get("name") or file.stem), str(values.get("description", "")).strip()
     return Agent(name, prompt, description, model, tools, denied_by(tools), engine, str(file))
 
 
 def denied_by(tools: tuple[str, ...]) -> frozenset[str]:
-    granted = {kind for tool, kind in _KINDS.items() if tool.lower() in map(str.lower, tools)}
-    return frozenset(_ACTS.keys() - granted if tools else ())
+    granted = {kind for tool, kind in _TOOL_KINDS.items() if tool.lower() in map(str.lower, tools)}
+    return frozenset(_KIND_DESCRIPTIONS.keys() - granted if tools else ())
 
 
-def _rule_for(tool: str) -> str:
-    """opencode's name for the permission."""
+def _opencode_permission(tool: str) -> str:
     return "edit" if tool == "Write" else tool.lower()
 
 
 def find(root: Path, name: str, engines: Iterable[tuple[str, Traits]]) -> Agent | None:
-    """Another agent's broken file is no reason to fail."""
+    """Look up an agent by name or file name. Raises BadFile only if that agent's own file is broken."""
     for engine, traits in engines:
         for file in files(root, engine, traits):
             try:
@@ -129,7 +126,7 @@ def find(root: Path, name: str, engines: Iterable[tuple[str, Traits]]) -> Agent 
 
 
 def render(agent: Agent) -> str:
-    """The file, in the format of the agent's engine."""
+    """The text of the agent's file, in its engine's format."""
     head: dict[str, object] = {"name": agent.name, "description": agent.description}
     head |= {"model": agent.model} if agent.model else {}
     if agent.engine == "codex":
@@ -138,11 +135,13 @@ def render(agent: Agent) -> str:
         return tomlkit.dumps(head | {"developer_instructions": tomlkit.string(f"{agent.prompt}\n", multiline=True)})
     import yaml
 
-    if agent.engine == "opencode":  # it takes the name from the file, and does not start with a `tools` line
+    if agent.engine == "opencode":  # opencode uses the file's name, and fails to start on a `tools` line
         del head["name"]
         head["mode"] = "all"
         head |= (
-            {"permission": {"*": "deny"} | {_rule_for(tool): "allow" for tool in agent.tools}} if agent.tools else {}
+            {"permission": {"*": "deny"} | {_opencode_permission(tool): "allow" for tool in agent.tools}}
+            if agent.tools
+            else {}
         )
     elif agent.tools:
         head["tools"] = ", ".join(agent.tools)

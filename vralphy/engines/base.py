@@ -18,7 +18,7 @@ from vralphy.text import one_line, plain
 from vralphy.units import show_duration
 
 Json = dict[str, Any]
-LONGEST_LINE = 3_000_000  # longer ones are tool output, which vralphy does not need
+MAX_LINE_BYTES = 3_000_000  # longer lines are tool output, which vralphy does not need
 _SILENT_RETRY_WAIT = 90.0
 
 
@@ -33,9 +33,9 @@ class Traits:
     reports_quota: bool = False
     install: str = ""
     login: str = ""
-    billed_keys: tuple[str, ...] = ()  # variables that are used in place of a subscription
+    billed_keys: tuple[str, ...] = ()  # API key variables that override a subscription login
     denies_tools: bool = False
-    reads_only: bool = False  # it keeps to a read-only call by itself
+    reads_only: bool = False  # the CLI enforces read-only mode without vralphy's sandbox
     skills_dirs: tuple[str, ...] = (".agents/skills",)  # the project's own folder first
     agents_dirs: tuple[str, ...] = (".agents",)
     confinement: str = "nothing is confined"
@@ -49,18 +49,18 @@ class Reader:
     def __init__(self) -> None:
         self.answer = ""
         self.usage = Usage()
-        self.began = False
+        self.saw_output = False
         self.finished = False
         self.failure: Failure | None = None
-        self.retrying: Failure | None = None  # what the CLI is trying to get past by itself
-        self.hopeless = False  # it will not get past it, and will not give up
+        self.retrying: Failure | None = None  # the error that the CLI is retrying by itself
+        self.hopeless = False  # the CLI's retries cannot succeed, so vralphy must stop it
         self._stderr = Capture(keep=2000)
 
     def event(self, event: Json) -> Iterator[Chunk]:
         raise NotImplementedError
 
     def log(self, line: str) -> None:
-        """Take a line of stderr."""
+        """Handle one line of stderr."""
 
     def read(self, lines: bytes) -> Iterator[Chunk]:
         for line in lines.split(b"\n"):
@@ -68,7 +68,7 @@ class Reader:
                 # A cut line, or a shape from another version, is skipped like an unknown type.
                 with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
                     event = json.loads(line.decode(errors="replace"))
-                    self.began = True
+                    self.saw_output = True
                     yield from self.event(event)
 
     def read_stderr(self, lines: bytes) -> None:
@@ -79,8 +79,8 @@ class Reader:
     def give_up(self, failure: Failure) -> None:
         self.failure, self.hopeless = failure, True
 
-    def patience(self) -> float:
-        """How much silence is bearable right now."""
+    def idle_timeout(self) -> float:
+        """Seconds that the CLI may stay silent in its current state."""
         if self.finished:
             return self.exit_wait
         limited = self.retrying and self.retrying.kind == FailureKind.RATE_LIMIT
@@ -96,14 +96,14 @@ class Reader:
             slow = f"still running after {show_duration(options.timeout)}"
             stalled = Failure(FailureKind.STALLED, idle if ending.reason == "idle" else slow)
             return self.retrying or stalled
-        return self.unexplained(ending.code, plain(self._stderr.text()).strip())
+        return self.classify_exit(ending.code, plain(self._stderr.text()).strip())
 
-    def unexplained(self, code: int | None, stderr: str) -> Failure | None:
+    def classify_exit(self, code: int | None, stderr: str) -> Failure | None:
         """Classify an exit that no event accounts for."""
-        if code == 0 and self.began:
+        if code == 0 and self.saw_output:
             return Failure(FailureKind.OTHER, "it ended without a result")
         detail = f": {one_line(stderr[-600:], 600)}" if stderr else ""
-        kind = FailureKind.OTHER if self.began else FailureKind.START
+        kind = FailureKind.OTHER if self.saw_output else FailureKind.START
         return Failure(kind, f"exit {code}{detail}")
 
 
@@ -119,26 +119,26 @@ class CliEngine:
         raise NotImplementedError
 
     def environment(self, options: ExecuteOptions) -> dict[str, str]:
-        """What to add to `options.env`."""
+        """Variables to add to `options.env`."""
         return {}
 
     def reader(self) -> Reader:
         raise NotImplementedError
 
     def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        """Where the CLI keeps its own state: folders, and files with a suffix."""
+        """Where the CLI keeps its own state. A path with a suffix is a file; any other is a folder."""
         return []
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
-        """Whether there are credentials, which may still be stale. None if it cannot be told."""
+        """Whether the CLI has credentials, which may still be stale. None if unknown."""
         return None
 
-    async def hidden_usage(self, reader: Any, options: ExecuteOptions) -> Usage | None:
-        """What the call used beyond what its stream showed."""
+    async def unreported_usage(self, reader: Any, options: ExecuteOptions) -> Usage | None:
+        """Usage that the call's event stream left out."""
         return None
 
     async def warm_up(self, env: Mapping[str, str]) -> None:
-        """Do what must be done once before calls run side by side."""
+        """One-time setup that parallel calls would otherwise race to do."""
 
     def supports_interactive(self) -> bool:
         return True
@@ -147,7 +147,7 @@ class CliEngine:
         return shutil.which(self.command()) is not None
 
     async def probe(self, env: Mapping[str, str], *args: str) -> tuple[bool, str]:
-        """Run a short subcommand that costs nothing."""
+        """Run a subcommand that makes no model call. Returns whether it succeeded, and its output."""
         ending, output = await supervisor.run(Command([self.command(), *args], Path.cwd(), env, 60))
         return ending.ok, plain(output).strip()
 
@@ -169,7 +169,7 @@ class CliEngine:
 
     async def _chunks(self, process: Process, options: ExecuteOptions) -> AsyncIterator[Chunk]:
         reader = self.reader()
-        stdout, stderr = Lines(LONGEST_LINE), Lines(10_000)
+        stdout, stderr = Lines(MAX_LINE_BYTES), Lines(10_000)
         async for is_stderr, block in process.output():
             options.record(block)
             if is_stderr:
@@ -177,21 +177,20 @@ class CliEngine:
             else:
                 for chunk in reader.read(stdout.add(block)):
                     yield chunk
-            process.idle = min(options.idle, reader.patience())
+            process.idle = min(options.idle, reader.idle_timeout())
             if reader.hopeless:
                 process.stop()
         reader.read_stderr(stderr.add(b"\n"))
         for chunk in reader.read(stdout.add(b"\n")):
             yield chunk
-        if hidden := await self.hidden_usage(reader, options):
-            yield reader.usage + hidden
+        if unreported := await self.unreported_usage(reader, options):
+            yield reader.usage + unreported
         assert process.ending
         yield Result(reader.answer)
         if failure := reader.conclude(process.ending, options):
             yield failure
 
 
-def first_detail(arguments: Json) -> str:
-    """The argument that says most about a tool call."""
+def main_argument(arguments: Json) -> str:
     names = "command", "file_path", "filePath", "pattern", "query", "url", "description", "name"
     return next((str(arguments[name]) for name in names if arguments.get(name)), "")

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from vralphy.engines.base import CliEngine, Json, Reader, Traits, first_detail
+from vralphy.engines.base import CliEngine, Json, Reader, Traits, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Text, ToolCall, Usage
 
 _ERRORS = {
@@ -17,10 +17,10 @@ _ERRORS = {
     "server_error": FailureKind.SERVER,
     "overloaded": FailureKind.SERVER,
 }
-_ENDINGS = {"prompt_too_long": FailureKind.CONTEXT, "budget_exhausted": FailureKind.BUDGET}
+_TERMINAL_REASONS = {"prompt_too_long": FailureKind.CONTEXT, "budget_exhausted": FailureKind.BUDGET}
 _WEB_TOOLS = "WebFetch,WebSearch"
 _TOOLS = {"bash": "Bash", "edit": "Edit,Write,NotebookEdit", "web": _WEB_TOOLS}
-_USUAL_RETRIES = 10
+_DEFAULT_RETRIES = 10
 
 
 class ClaudeReader(Reader):
@@ -28,7 +28,7 @@ class ClaudeReader(Reader):
         super().__init__()
         self._error = ""
         self._resets_at: float | None = None
-        self._counted: set[str] = set()
+        self._counted_messages: set[str] = set()
 
     def event(self, event: Json) -> Iterator[Chunk]:
         match event["type"], event.get("subtype"):
@@ -48,21 +48,21 @@ class ClaudeReader(Reader):
                 yield Quota(float(fullest["utilization"]), float(fullest["resetsAt"]))
 
     def _assistant(self, event: Json) -> Iterator[Chunk]:
-        message, own = event["message"], not event.get("parent_tool_use_id")
+        message, from_main_agent = event["message"], not event.get("parent_tool_use_id")
         self.finished, self.retrying = False, None
-        if own:
+        if from_main_agent:
             self._error = str(event.get("error", ""))
         if event.get("error"):
             return
         for block in message["content"]:
             if block["type"] == "tool_use":
-                yield ToolCall(str(block["name"]), first_detail(block["input"]))
-            elif block["type"] == "text" and own:
+                yield ToolCall(str(block["name"]), main_argument(block["input"]))
+            elif block["type"] == "text" and from_main_agent:
                 self.answer = str(block["text"])
                 yield Text(self.answer)
         # A running estimate until the result: usage is repeated on each block of a message.
-        if message["id"] not in self._counted:
-            self._counted.add(message["id"])
+        if message["id"] not in self._counted_messages:
+            self._counted_messages.add(message["id"])
             names = "input", "output", "cache_read_input", "cache_creation_input"
             self.usage += Usage(*(int(message["usage"].get(f"{n}_tokens", 0)) for n in names))
             yield self.usage
@@ -73,7 +73,7 @@ class ClaudeReader(Reader):
         message = f"{event['error']} (HTTP {event.get('error_status') or 'no answer'})"
         self.retrying = Failure(kind, message, time.time() + delay if delay > 60 else None)
         # One retry may refresh a token; a bad key would be retried for three minutes.
-        allowed = 1 if kind == FailureKind.AUTH else _USUAL_RETRIES
+        allowed = 1 if kind == FailureKind.AUTH else _DEFAULT_RETRIES
         if event["attempt"] > allowed or delay > 60:
             self.give_up(self.retrying)
 
@@ -84,11 +84,11 @@ class ClaudeReader(Reader):
             self.answer, self.failure = str(event.get("result") or self.answer), None
         elif self.finished and not self.hopeless:
             fallback = FailureKind.OTHER if event.get("num_turns") else FailureKind.START
-            kind = _ENDINGS.get(reason) or _ERRORS.get(self._error, fallback)
+            kind = _TERMINAL_REASONS.get(reason) or _ERRORS.get(self._error, fallback)
             message = str(event.get("result") or "; ".join(event.get("errors", [])))
             limited = kind == FailureKind.RATE_LIMIT
             self.failure = Failure(kind, message, self._resets_at if limited else None)
-        # These are cumulative, and unlike `usage` they include subagents.
+        # `modelUsage` is cumulative, and unlike `usage` it includes subagents.
         models = event.get("modelUsage", {}).values()
         names = "input", "output", "cacheReadInput", "cacheCreationInput"
         tokens = [sum(int(model.get(f"{name}Tokens", 0)) for model in models) for name in names]
@@ -98,7 +98,7 @@ class ClaudeReader(Reader):
 
 class Claude(CliEngine):
     name = "claude"
-    stop_signal = signal.SIGINT  # the one signal after which it still reports its cost
+    stop_signal = signal.SIGINT  # the one signal after which claude still reports its cost
     traits = Traits(
         model="opus",
         executor="sonnet",
@@ -128,7 +128,7 @@ class Claude(CliEngine):
             mode = ["dontAsk", "--strict-mcp-config", "--tools", "Read,Grep,Glob"]
             if options.web:
                 mode[-1:] = [f"{mode[-1]},{_WEB_TOOLS}", "--allowedTools", _WEB_TOOLS]
-        elif options.confine or os.geteuid() == 0:  # as root it refuses bypass mode
+        elif options.confine or os.geteuid() == 0:  # as root claude refuses bypass mode
             mode = ["acceptEdits", "--allowedTools", f"Bash,{_WEB_TOOLS}"]
         else:
             mode = ["bypassPermissions"]
@@ -136,9 +136,9 @@ class Claude(CliEngine):
 
     def environment(self, options: ExecuteOptions) -> dict[str, str]:
         env = {}
-        if options.mode != "interactive":  # or it wakes up and edits after its result
+        if options.mode != "interactive":  # background tasks would edit files after the result
             env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
-        if options.executor:  # without FORCE the built-in subagents ignore it
+        if options.executor:  # without FORCE the built-in subagents ignore the model
             env["CLAUDE_CODE_SUBAGENT_MODEL"] = options.executor
             env["CLAUDE_CODE_SUBAGENT_MODEL_FORCE"] = "1"
         return env

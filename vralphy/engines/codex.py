@@ -11,8 +11,8 @@ from vralphy.engines.base import CliEngine, Json, Reader, Traits
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
 from vralphy.units import next_time_of_day
 
-# Its failures carry no code, only a message. The first match wins.
-_MESSAGES = {
+# codex's failures carry no code, only a message. The first match wins.
+_FAILURE_PATTERNS = {
     FailureKind.AUTH: r"status 40[13]|refresh token|sign in again",
     FailureKind.CREDIT: r"Quota exceeded|status 402|out of credits",
     FailureKind.RATE_LIMIT: r"usage limit|status:? 429|rate limit",
@@ -22,7 +22,7 @@ _MESSAGES = {
 }
 _MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 _RESET = re.compile(rf"try again at (?:({'|'.join(_MONTHS)}) (\d+)\w*, (\d{{4}}) )?(1?\d):([0-5]\d) ([AP])M", re.I)
-_UNATTENDED = (
+_UNATTENDED_SETTINGS = (
     "approval_policy=never",
     "allow_login_shell=false",  # a login profile can replace PATH, and lose the venv
     'shell_environment_policy.exclude=["CODEX_API_KEY"]',
@@ -32,18 +32,18 @@ _UNATTENDED = (
 
 
 def classify(message: str) -> Failure:
-    kinds = (kind for kind, form in _MESSAGES.items() if re.search(form, message, re.IGNORECASE))
+    kinds = (kind for kind, pattern in _FAILURE_PATTERNS.items() if re.search(pattern, message, re.IGNORECASE))
     return Failure(next(kinds, FailureKind.OTHER), message, reset_time(message, time.time()))
 
 
 def reset_time(message: str, now: float) -> float | None:
-    """It prints local time with the seconds cut off, so the minute's end is the safe moment."""
+    """When a rate limit resets. codex prints local time without seconds, so round up to the minute's end."""
     if delay := re.search(r"try again in (\d+(?:\.\d+)?)s", message):
         return now + float(delay[1])
     if not (found := _RESET.search(message)):
         return None
-    month, day, year, hour, minute, half = found.groups()
-    hours = int(hour) % 12 + (12 if half.upper() == "P" else 0)
+    month, day, year, hour, minute, am_pm = found.groups()
+    hours = int(hour) % 12 + (12 if am_pm.upper() == "P" else 0)
     if not month:
         return next_time_of_day(hours * 60 + int(minute), now - 300) + 60
     date = int(year), _MONTHS.index(month.title()) + 1, int(day)
@@ -89,10 +89,10 @@ class CodexReader(Reader):
             case (("mcp_tool_call" | "collab_tool_call" | "web_search") as kind, True):
                 yield ToolCall(str(item.get("tool", kind)), str(item.get("query", "")))
 
-    def unexplained(self, code: int | None, stderr: str) -> Failure | None:
+    def classify_exit(self, code: int | None, stderr: str) -> Failure | None:
         if "input_too_large" in stderr:
             return Failure(FailureKind.CONTEXT, "the prompt is longer than codex accepts")
-        return super().unexplained(code, stderr)
+        return super().classify_exit(code, stderr)
 
 
 class Codex(CliEngine):
@@ -114,7 +114,7 @@ class Codex(CliEngine):
             flags += ["-c", f"agents.default_subagent_model={json.dumps(options.executor)}"]
         if options.mode == "interactive":
             return ["--no-daemon", *flags, "--", options.opening]
-        # Its own sandbox cannot start inside vralphy's, which then does the confining.
+        # codex's sandbox cannot start inside vralphy's, which then enforces the mode.
         if options.mode == "read" and not options.wrapper:
             flags += ["-s", "read-only"]
         elif options.confine:  # without the network even loopback fails, and tests hang
@@ -122,7 +122,7 @@ class Codex(CliEngine):
         else:
             flags += ["--dangerously-bypass-approvals-and-sandbox"]
         flags += ["-c", 'web_search="live"'] if options.web else []
-        settings = [word for setting in _UNATTENDED for word in ("-c", setting)]
+        settings = [word for setting in _UNATTENDED_SETTINGS for word in ("-c", setting)]
         return ["exec", "--json", *flags, *settings, "-"]
 
     def reader(self) -> Reader:

@@ -6,19 +6,19 @@ from pathlib import Path
 from vralphy.engines.base import CliEngine, Reader
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text
 
-_LONGEST_ANSWER = 200_000
+_MAX_ANSWER_LENGTH = 200_000
 
 
 class PlainReader(Reader):
     def read(self, lines: bytes) -> Iterator[Chunk]:
-        text = lines[-_LONGEST_ANSWER:].decode(errors="replace")
-        self.answer = (self.answer + text)[-_LONGEST_ANSWER:]
+        text = lines[-_MAX_ANSWER_LENGTH:].decode(errors="replace")
+        self.answer = (self.answer + text)[-_MAX_ANSWER_LENGTH:]
         if text.strip():
-            self.began = True
+            self.saw_output = True
             yield Text(text)
 
-    def unexplained(self, code: int | None, stderr: str) -> Failure | None:
-        failure = super().unexplained(code, stderr) if code != 0 else None
+    def classify_exit(self, code: int | None, stderr: str) -> Failure | None:
+        failure = super().classify_exit(code, stderr) if code != 0 else None
         if failure and code in (126, 127):
             return Failure(FailureKind.START, failure.message)
         return failure
@@ -42,7 +42,7 @@ class CommandEngine(CliEngine):
                     argument = argument.replace(name, value or "")
                 flags.append(argument)
             elif argument in values and flags and flags[-1].startswith("-"):
-                flags.pop()  # no model is set, so `--model {model}` goes as a pair
+                flags.pop()  # no model is set, so drop the flag in `--model {model}` too
         return flags
 
     def reader(self) -> Reader:

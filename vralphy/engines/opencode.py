@@ -8,17 +8,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from vralphy.engines.base import CliEngine, Json, Reader, Traits, first_detail
+from vralphy.engines.base import CliEngine, Json, Reader, Traits, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
 from vralphy.errors import Stop
 from vralphy.process import supervisor
 
 _CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
-_READER = "vralphy-read"  # its own `plan` agent can write through the shell
-_READ_ONLY = {"*": "deny", "read": "allow", "glob": "allow", "grep": "allow"}
+_READ_ONLY_AGENT = "vralphy-read"  # opencode's own `plan` agent can write through the shell
+_READ_ONLY_PERMISSIONS = {"*": "deny", "read": "allow", "glob": "allow", "grep": "allow"}
 _TOOLS = {"bash": ("bash",), "edit": ("edit",), "web": ("webfetch", "websearch")}
-_NAMES = {"ProviderAuthError": FailureKind.AUTH, "ContextOverflowError": FailureKind.CONTEXT}
-_STATUSES = {
+_ERROR_NAMES = {"ProviderAuthError": FailureKind.AUTH, "ContextOverflowError": FailureKind.CONTEXT}
+_HTTP_STATUSES = {
     401: FailureKind.AUTH,
     402: FailureKind.CREDIT,
     403: FailureKind.AUTH,
@@ -26,7 +26,7 @@ _STATUSES = {
     429: FailureKind.RATE_LIMIT,
 }
 _NO_CREDIT = re.compile(r"credit balance|insufficient[_ ](quota|balance|credits)|current quota", re.I)
-_MOST_CUT_REPLIES, _MOST_OVERFLOWS = 5, 3  # in a row; the CLI itself has no limit
+_MAX_TRUNCATED_REPLIES, _MAX_OVERFLOWS = 5, 3  # in a row; the CLI itself has no limit
 
 
 def _usage(part: Json) -> Usage:
@@ -41,7 +41,7 @@ class OpenCodeReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self.subagents: set[str] = set()
-        self._cut_replies = self._overflows = 0
+        self._truncated_replies = self._overflows = 0
         self._unknown_model = ""
 
     def event(self, event: Json) -> Iterator[Chunk]:
@@ -56,7 +56,7 @@ class OpenCodeReader(Reader):
                 yield Text(self.answer)
             case "tool_use":
                 self._overflows = 0
-                yield ToolCall(str(part["tool"]), first_detail(part["state"]["input"]))
+                yield ToolCall(str(part["tool"]), main_argument(part["state"]["input"]))
                 if part["tool"] == "task":
                     self.subagents.add(str(part["state"]["metadata"]["sessionId"]))
             case "step_finish":
@@ -68,26 +68,26 @@ class OpenCodeReader(Reader):
 
     def _step_finished(self, reason: str) -> None:
         self.finished = reason == "stop"
-        self._cut_replies = self._cut_replies + 1 if reason == "unknown" else 0
-        if self._cut_replies >= _MOST_CUT_REPLIES:
+        self._truncated_replies = self._truncated_replies + 1 if reason == "unknown" else 0
+        if self._truncated_replies >= _MAX_TRUNCATED_REPLIES:
             self.give_up(Failure(FailureKind.STALLED, "it retries a cut-off reply without end"))
-        elif not self.hopeless:  # it got past any earlier error, though it will still exit 1
+        elif not self.hopeless:  # a finished step clears an earlier error, though opencode will still exit 1
             cut_short = Failure(FailureKind.OTHER, "the reply hit the model's output limit")
             self.failure = cut_short if reason == "length" else None
 
     def _error(self, name: str, data: Json) -> None:
         message, status = str(data.get("message", name)), data.get("statusCode", 0)
         unknown = FailureKind.SERVER if data.get("isRetryable") else FailureKind.OTHER
-        kind = _NAMES.get(name) or _STATUSES.get(status, unknown)
+        kind = _ERROR_NAMES.get(name) or _HTTP_STATUSES.get(status, unknown)
         delay = str(data.get("responseHeaders", {}).get("retry-after", ""))
         retry_at = time.time() + int(delay) if delay.isdecimal() else None
         self.finished = False
         self.failure = Failure(FailureKind.CREDIT if _NO_CREDIT.search(message) else kind, message, retry_at)
         self._overflows += kind == FailureKind.CONTEXT
-        self.hopeless = self._overflows >= _MOST_OVERFLOWS
+        self.hopeless = self._overflows >= _MAX_OVERFLOWS
 
     def log(self, line: str) -> None:
-        """Its retries, and the cause of "Unexpected server error", show only in its log."""
+        """opencode reports retries, and the cause of "Unexpected server error", only on stderr."""
         if missing := re.search(r'ProviderModelNotFoundError: ([^"\\]*)', line):
             self._unknown_model = missing[1]
         elif 'message="stream error"' in line and "agent=title" not in line:
@@ -128,10 +128,10 @@ class OpenCode(CliEngine):
             return [*model, "--prompt", options.opening]
         return [
             *("run", "--format", "json", "--auto", *model),
-            *("--dir", str(options.cwd)),  # or it follows $PWD
-            *("--title", "vralphy"),  # or it pays a model for one, outside the stream
+            *("--dir", str(options.cwd)),  # opencode would otherwise follow $PWD
+            *("--title", "vralphy"),  # a generated title costs a model call that the stream omits
             *("--print-logs", "--log-level", "ERROR"),
-            *(("--agent", _READER) if options.mode == "read" else ()),
+            *(("--agent", _READ_ONLY_AGENT) if options.mode == "read" else ()),
         ]
 
     def environment(self, options: ExecuteOptions) -> dict[str, str]:
@@ -145,9 +145,9 @@ class OpenCode(CliEngine):
                 agents.setdefault(name, {})["model"] = options.executor
         if options.mode == "read":
             web = {"webfetch": "allow", "websearch": "allow"} if options.web else {}
-            agents[_READER] = {"mode": "primary", "permission": _READ_ONLY | web}
+            agents[_READ_ONLY_AGENT] = {"mode": "primary", "permission": _READ_ONLY_PERMISSIONS | web}
         if options.mode != "interactive":
-            config["snapshot"] = False  # they would copy the user's untracked files, every step
+            config["snapshot"] = False  # snapshots would copy the user's untracked files, every step
         if options.confine and isinstance(config.setdefault("permission", {}), dict):
             temporary = {f"{folder}/*": "allow" for folder in ("/tmp", tempfile.gettempdir())}
             config["permission"]["external_directory"] = {"*": "deny", **temporary}
@@ -169,12 +169,12 @@ class OpenCode(CliEngine):
         return bool(re.search(r"\b[1-9]\d* (credential|environment variable)", output)) if ok else None
 
     async def warm_up(self, env: Mapping[str, str]) -> None:
-        """Two first runs would both create its database, and one would fail."""
+        """Create opencode's database: two first runs would race to do so, and one would fail."""
         if not any(self.state_paths(env)[0].glob("*.db")):
             await self.probe(env, "session", "list")
 
-    async def hidden_usage(self, reader: OpenCodeReader, options: ExecuteOptions) -> Usage | None:
-        """Subagents are missing from the stream; each one's export opens with its totals."""
+    async def unreported_usage(self, reader: OpenCodeReader, options: ExecuteOptions) -> Usage | None:
+        """The subagents' usage. The stream omits it, but `opencode export` starts with a session's totals."""
         total = None
         for session in sorted(filter(re.compile(r"\w+").fullmatch, reader.subagents)):
             argv = [self.command(), "export", session]

@@ -1,4 +1,4 @@
-"""What an engine is given, and what it gives back."""
+"""The engine protocol: a call's options, and the chunks that it streams back."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -21,7 +21,7 @@ class ExecuteOptions:
     timeout: float = 3600
     idle: float = 900
     max_cost: float | None = None  # what is left of the budget, in US dollars
-    wrapper: Sequence[str] = ()  # the sandbox, to put first in argv; it enforces `mode` too
+    wrapper: Sequence[str] = ()  # the sandbox, to put first in argv; also enforces `mode`
     confine: bool = False  # there is no sandbox, so use the engine's own confinement
     record: Callable[[bytes], object] = len  # takes raw output, for the transcript
 
@@ -39,7 +39,7 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Usage:
-    """The call's totals so far: each replaces the one before. No token is in two fields."""
+    """The call's totals so far; a later Usage replaces an earlier one. No token counts in two fields."""
 
     input: int = 0
     output: int = 0
@@ -64,7 +64,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Quota:
-    """The used share, from 0 to 1, of the subscription's fullest window."""
+    """How much of the subscription's fullest rate-limit window is used, from 0 to 1."""
 
     used: float
     resets_at: float | None = None
@@ -94,7 +94,7 @@ class FailureKind(StrEnum):
 class Failure:
     kind: FailureKind
     message: str
-    retry_at: float | None = None  # seconds since the epoch, where the engine says
+    retry_at: float | None = None  # seconds since the epoch, if the engine reports it
 
 
 Chunk = Text | ToolCall | Usage | Quota | Result | Failure
@@ -104,7 +104,7 @@ class Engine(Protocol):
     name: str
 
     def execute(self, prompt: str, options: ExecuteOptions) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:
-        """Make one call. Leaving the context ends it, and all that it started."""
+        """Make one call. Leaving the context ends the call and every process that it started."""
 
     async def is_available(self) -> bool: ...
 

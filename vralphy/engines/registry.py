@@ -12,7 +12,7 @@ from vralphy.engines.protocol import Engine
 from vralphy.errors import Exit, Stop
 from vralphy.project.config import Config
 
-GROUP = "vralphy.engines"
+ENTRY_POINT_GROUP = "vralphy.engines"
 BUILT_IN: dict[str, type[CliEngine]] = {"claude": Claude, "opencode": OpenCode, "codex": Codex}
 BUILT_IN_TRAITS = [(name, engine.traits) for name, engine in BUILT_IN.items()]
 
@@ -20,7 +20,7 @@ BUILT_IN_TRAITS = [(name, engine.traits) for name, engine in BUILT_IN.items()]
 def names(config: Config) -> list[str]:
     from importlib.metadata import entry_points  # slow to import
 
-    return list(dict.fromkeys([*BUILT_IN, *config.engines, *sorted(entry_points(group=GROUP).names)]))
+    return list(dict.fromkeys([*BUILT_IN, *config.engines, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]))
 
 
 def load(name: str, config: Config, root: Path) -> Engine:
@@ -30,7 +30,7 @@ def load(name: str, config: Config, root: Path) -> Engine:
         return BUILT_IN[name]()
     from importlib.metadata import entry_points
 
-    for entry_point in entry_points(group=GROUP, name=name):
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP, name=name):
         try:
             engine: Engine = entry_point.load()()
         except Exception as error:  # another package's code
@@ -40,7 +40,7 @@ def load(name: str, config: Config, root: Path) -> Engine:
 
 
 def chosen_name(config: Config) -> str:
-    """The configured engine, else the first that is installed, else the first."""
+    """The configured engine, else the first installed built-in, else the first built-in."""
     return config.engine or next(filter(shutil.which, BUILT_IN), next(iter(BUILT_IN)))
 
 

@@ -13,7 +13,7 @@ class Skill:
     name: str
     description: str
     path: str
-    problem: str = ""  # why the engine may pass over it
+    problem: str = ""  # why the engine may not load the skill
 
 
 def installed(root: Path, traits: Traits) -> list[Skill]:

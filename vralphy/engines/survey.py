@@ -13,7 +13,7 @@ from vralphy.project.config import Config
 from vralphy.repo.git import environment
 from vralphy.text import one_line
 
-_BROKEN = "it fails to start"
+_FAILS_TO_START = "it fails to start"
 
 
 @dataclass
@@ -25,7 +25,7 @@ class EngineState:
     cure: str = ""
 
     def describe(self) -> str:
-        if self.cure.startswith(_BROKEN):
+        if self.cure.startswith(_FAILS_TO_START):
             return self.cure
         login = {True: "logged in", False: "not logged in", None: ""}[self.logged_in]
         facts = [self.version or "installed", login] if self.installed else ["not installed"]
@@ -42,10 +42,10 @@ async def examine(state: EngineState, config: Config, root: Path) -> None:
     install = f"run: {traits.install}" if traits.install else f"{engine.command()} was not found"
     if not state.installed:
         state.cure = install
-    elif isinstance(engine, CliEngine) and traits.install:  # any other may not know --version
+    elif isinstance(engine, CliEngine) and traits.install:  # a custom command may not know --version
         works, output = await engine.probe(environment(), "--version")
         if not works:
-            state.installed, state.cure = (False, f"{_BROKEN} ({one_line(output)}); {install}")
+            state.installed, state.cure = (False, f"{_FAILS_TO_START} ({one_line(output)}); {install}")
             return
         state.version = found[0] if (found := re.search(r"\d+\.\d+\S*", output)) else None
         state.logged_in = await engine.logged_in(environment())

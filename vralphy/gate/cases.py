@@ -1,4 +1,4 @@
-"""Finding test files, and the cases and skips in them, by their look."""
+"""Finding test files, test cases and skips by pattern matching, without running anything."""
 
 import re
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ def is_test_file(path: str) -> bool:
 
 
 def is_helper(path: str) -> bool:
-    """For a file in a test folder in which no case was found."""
+    """Whether a file in a test folder that has no test cases is support code, judged by its path."""
     return bool(_HELPER.search(path)) and not _TEST_NAME.search(path)
 
 
@@ -49,7 +49,7 @@ def may_hold_tests(path: str) -> bool:
 
 
 def cases_in(path: str, source: str) -> list[Case]:
-    # Python's and Go's runners pass over other names, even in a test folder.
+    # Python's and Go's runners ignore other file names, even in a test folder.
     if path.endswith((".py", ".go")) and not _TEST_NAME.search(path):
         return []
     source = _without_comments(source)
@@ -68,7 +68,7 @@ def _without_comments(source: str) -> str:
 
 
 def _body(source: str, start: int) -> str:
-    """The rest of the line, and all that is indented under it."""
+    """A case's body without white space: the rest of its line, and all that is indented under it."""
     opening = source[source.rfind("\n", 0, start) + 1 : start]
     depth = len(opening) - len(opening.lstrip())
     end = re.compile(rf"\n[ \t]{{0,{depth}}}[^\s)]").search(source, start)
@@ -76,5 +76,5 @@ def _body(source: str, start: int) -> str:
 
 
 def skips_in(path: str, source: str) -> int:
-    form = next(form for endings, form in _SKIPS.items() if path.endswith(endings))
-    return sum(1 for _ in re.finditer(form, _without_comments(source)))
+    pattern = next(pattern for suffixes, pattern in _SKIPS.items() if path.endswith(suffixes))
+    return sum(1 for _ in re.finditer(pattern, _without_comments(source)))

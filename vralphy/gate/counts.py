@@ -7,9 +7,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_NUMBERED = re.compile(r"(\d{1,12}) (expected fail|[a-z]+)")
+_COUNT_AND_WORD = re.compile(r"(\d{1,12}) (expected fail|[a-z]+)")
 _RAN = {"passed", "failed", "xpassed"}
-_SET_ASIDE = {"skipped", "xfailed", "deselected", "todo", "ignored", "filtered", "expected fail"}
+_SKIPPED = {"skipped", "xfailed", "deselected", "todo", "ignored", "filtered", "expected fail"}
 JUNIT_PLACES = (
     "*junit*.xml",
     "report*.xml",
@@ -32,17 +32,17 @@ class Counts:
 
 
 def _tally(summary: str) -> Counts:
-    numbers = [(int(number), word) for number, word in _NUMBERED.findall(summary)]
-    return Counts(*(sum(n for n, word in numbers if word in kind) for kind in (_RAN, _SET_ASIDE)))
+    numbers = [(int(number), word) for number, word in _COUNT_AND_WORD.findall(summary)]
+    return Counts(*(sum(n for n, word in numbers if word in kind) for kind in (_RAN, _SKIPPED)))
 
 
 def _unittest_result(details: str) -> Counts:
-    aside = sum(map(int, re.findall(r"(?:skipped|expected failures)=(\d{1,12})", details)))
-    return Counts(-aside, aside)  # "Ran N tests" has counted them
+    skipped = sum(map(int, re.findall(r"(?:skipped|expected failures)=(\d{1,12})", details)))
+    return Counts(-skipped, skipped)  # "Ran N tests" includes the skipped tests
 
 
-# Each form matches a whole line; its group goes to the function.
-_FORMS: dict[str, Callable[[str], Counts]] = {
+# Each pattern matches a whole line and has one group, which is passed to its parser.
+_SUMMARY_PARSERS: dict[str, Callable[[str], Counts]] = {
     # pytest
     r"(?:=+ )?((?:\d+ [a-z ]+,? )+|no tests ran )in [\d.]+s(?: \([\d:]+\))?(?: =+)?": _tally,
     r"Ran (\d{1,12}) tests? in [\d.]+s": lambda n: Counts(int(n)),  # unittest
@@ -57,27 +57,27 @@ _FORMS: dict[str, Callable[[str], Counts]] = {
     r"test result: \w+\. (\d.*)": _tally,  # cargo
 }
 # Starting at a newline lets the search skip quickly through megabytes of noise.
-_SUMMARY = re.compile(r"\n(?:" + "|".join(_FORMS) + r")[ \r]*(?=\n)")
-_READERS = list(_FORMS.values())
+_SUMMARY = re.compile(r"\n(?:" + "|".join(_SUMMARY_PARSERS) + r")[ \r]*(?=\n)")
+_PARSERS_BY_GROUP = list(_SUMMARY_PARSERS.values())
 
 
 class CountReader:
     """Adds up every summary in a stream of whole lines."""
 
     def __init__(self, command: str = "") -> None:
-        # Where the user's own command selects tests, leaving some out is no skip.
-        self._selects = bool(re.search(r"pytest\b.* -[mk]|cargo test.* (--skip|[a-z])", command))
+        # Tests that the user's own command filters out do not count as skipped.
+        self._filters_tests = bool(re.search(r"pytest\b.* -[mk]|cargo test.* (--skip|[a-z])", command))
         self.counts: Counts | None = None
 
     def add(self, lines: str) -> None:
         for found in _SUMMARY.finditer("\n" + _COLOUR.sub("", lines)):
             group = found.lastindex or 1
-            summary = re.sub("deselected|filtered", "", found[group]) if self._selects else found[group]
-            self.counts = (self.counts or Counts()) + _READERS[group - 1](summary)
+            summary = re.sub("deselected|filtered", "", found[group]) if self._filters_tests else found[group]
+            self.counts = (self.counts or Counts()) + _PARSERS_BY_GROUP[group - 1](summary)
 
 
 def read_junit(root: Path, globs: Iterable[str], since: float) -> Counts | None:
-    """Count the cases in reports written since a moment. Gradle keeps its own up to date."""
+    """Count the cases in reports newer than `since`, or of any age for Gradle, which skips unchanged tests."""
     total = None
     for file in {file for glob in globs for file in root.glob(glob.lstrip("/")) if file.is_file()}:
         if file.stat().st_mtime < since and "build/test-results/" not in str(file):
@@ -88,6 +88,6 @@ def read_junit(root: Path, globs: Iterable[str], since: float) -> Counts | None:
                     skipped = element.find("skipped") is not None
                     total = (total or Counts()) + (Counts(0, 1) if skipped else Counts(1))
                     element.clear()
-        except (ElementTree.ParseError, ValueError, LookupError):  # or its encoding is exotic
+        except (ElementTree.ParseError, ValueError, LookupError):  # malformed, or in an unsupported encoding
             return None
     return total

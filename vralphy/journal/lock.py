@@ -1,4 +1,4 @@
-"""One loop per work tree."""
+"""File locks that allow only one loop per work tree."""
 
 import fcntl
 import os
@@ -9,9 +9,9 @@ from pathlib import Path
 
 from vralphy.errors import Stop
 from vralphy.process import keeper
-from vralphy.process.supervisor import KEEPERS
+from vralphy.process.supervisor import KEEPER_POOL
 
-_CLEAN_UP_WAIT = 10.0
+_CLEANUP_TIMEOUT = 10.0
 
 
 def _open(path: Path, resources: ExitStack) -> int:
@@ -20,8 +20,8 @@ def _open(path: Path, resources: ExitStack) -> int:
     return fd
 
 
-def _take(fd: int, patience: float) -> bool:
-    deadline = time.monotonic() + patience
+def _acquire(fd: int, timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
     while True:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -37,9 +37,9 @@ def _take(fd: int, patience: float) -> bool:
 def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
     with ExitStack() as resources:
         lock = _open(file, resources)
-        if not _take(lock, 0.1):
-            first = os.read(lock, 500).decode(errors="replace") or "another vralphy"
-            raise Stop(f"{first} is already working {where}; wait for it or stop it")
+        if not _acquire(lock, 0.1):
+            owner = os.read(lock, 500).decode(errors="replace") or "another vralphy"
+            raise Stop(f"{owner} is already working {where}; wait for it or stop it")
         os.ftruncate(lock, 0)
         os.write(lock, f"{holder} (pid {os.getpid()})".encode())
         yield
@@ -47,7 +47,7 @@ def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
 
 @contextmanager
 def lock_tree(folder: Path, holder: str) -> Iterator[float]:
-    """Hold the work tree, and give the last moment at which the previous holder could write.
+    """Lock the work tree, and yield the latest time at which the previous holder could have written.
 
     There are two locks. `lock` dies with this process, so a second loop is refused at once.
     `heartbeat` is held by the keeper too, so after a crash the next run waits for the engine's end.
@@ -55,10 +55,10 @@ def lock_tree(folder: Path, holder: str) -> Iterator[float]:
     folder.mkdir(parents=True, exist_ok=True)
     with exclusive(folder / "lock", holder, "in this tree"), ExitStack() as resources:
         heartbeat = _open(folder / "heartbeat", resources)
-        if not _take(heartbeat, _CLEAN_UP_WAIT):
+        if not _acquire(heartbeat, _CLEANUP_TIMEOUT):
             raise Stop("the processes of an earlier run in this tree are still ending; try again")
         slack = 0 if os.read(heartbeat, 16) == keeper.ENDED else 1.5 * keeper.HEARTBEAT
         last_beat = os.fstat(heartbeat).st_mtime + slack
         os.ftruncate(heartbeat, 0)
-        resources.enter_context(KEEPERS.holding(heartbeat))
+        resources.enter_context(KEEPER_POOL.holding(heartbeat))
         yield last_beat

@@ -1,4 +1,4 @@
-"""Past and present runs as the journal has them, and requests to the present one."""
+"""Reading runs from the journal, and sending stop or pause requests to a live one."""
 
 import shlex
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from vralphy.journal.store import Journal
 LOOPS = ("plan", "build", "fuse", "run")
 State = Literal["alive", "waiting", "paused", "finished", "crashed"]
 Request = Literal["stop", "stop_now", "pause"]
-_MILESTONES = ev.TaskStarted, ev.CallStarted, ev.GateStarted, ev.Waiting, ev.Paused, ev.Resumed
+_STATE_EVENTS = ev.TaskStarted, ev.CallStarted, ev.GateStarted, ev.Waiting, ev.Paused, ev.Resumed
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class RunRecord:
     started: float
     state: State
     ended: ev.RunEnded | None
-    latest: ev.Event | None  # what it is doing, or was when it crashed
-    again: str  # the command line that goes on with it
+    latest: ev.Event | None  # what the run is doing, or was doing when it crashed
+    again: str  # the command line that resumes the run
 
     @property
     def is_running(self) -> bool:
@@ -33,7 +33,7 @@ class RunRecord:
 
 
 def _is_alive(started: ev.RunStarted) -> bool:
-    """A process that was born at another time has only inherited the number."""
+    """Whether the run's process still exists. A different start time means that the pid was reused."""
     try:
         process = psutil.Process(started.pid)
         return process.status() != psutil.STATUS_ZOMBIE and abs(birth(process) - started.born) < 3
@@ -42,7 +42,7 @@ def _is_alive(started: ev.RunStarted) -> bool:
 
 
 def birth(process: psutil.Process) -> int:
-    """In seconds after boot, which setting the clock does not change."""
+    """A process's start time in seconds after boot, which setting the clock does not change."""
     return int(round(process.create_time() - psutil.boot_time(), 2))
 
 
@@ -50,7 +50,7 @@ def record(journal: Journal, run: str) -> RunRecord | None:
     if not (started := journal.last(run, ev.RunStarted)):
         return None
     alive, ended = _is_alive(started), journal.last(run, ev.RunEnded)
-    latest: ev.Event | None = None if ended else journal.last(run, *_MILESTONES)
+    latest: ev.Event | None = None if ended else journal.last(run, *_STATE_EVENTS)
     state: State = "finished" if ended else "alive" if alive else "crashed"
     if state == "alive" and isinstance(latest, ev.Waiting | ev.Paused):
         state = "waiting" if isinstance(latest, ev.Waiting) else "paused"
@@ -59,7 +59,7 @@ def record(journal: Journal, run: str) -> RunRecord | None:
 
 
 def loops(journal: Journal) -> Iterator[RunRecord]:
-    """The runs that work through steps, newest first."""
+    """The runs of the commands in LOOPS, newest first."""
     found = (record(journal, run) for run in journal.runs())
     return (run for run in found if run and run.command in LOOPS)
 
@@ -73,7 +73,7 @@ def running(journal: Journal) -> RunRecord | None:
 def find(journal: Journal, name: str | None, *, refusals: bool = False) -> RunRecord:
     """The run whose id starts or ends like `name`.
 
-    Without one it is the latest; a run that refused to start counts only with `refusals`.
+    With no name, the latest run; one that refused to start counts only with `refusals`.
     """
     if name is None:
         real = (r for r in loops(journal) if refusals or r.is_running or journal.last(r.id, ev.Ready))

@@ -1,4 +1,4 @@
-"""Threads as the journal has them. A run is a thread too, and counts all that its threads did."""
+"""Reading threads from the journal. A run is a thread too, whose totals include its child threads."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -13,7 +13,7 @@ from vralphy.journal.store import Journal
 
 State = Literal["pending", "running", "completed", "failed", "killed"]
 TYPES = ("base", "parallel", "fusion", "long-running", "zero-touch")
-TRUST_WINDOW, TRUST_LEAST, TRUST_PERCENT = 50, 20, 95
+TRUST_WINDOW, TRUST_MIN_TASKS, TRUST_PERCENT = 50, 20, 95
 
 
 class SideBranch(Struct):
@@ -21,13 +21,13 @@ class SideBranch(Struct):
 
     branch: str
     target: str
-    origin: str  # the commit that it began at
-    tip: str  # where its last run left it
-    start: dict[str, str]  # the user's inputs when it was made, by path
-    inputs: dict[str, str] = {}  # those that its runs changed and git does not hold
+    origin: str  # the commit that the branch started from
+    tip: str  # the branch's head after its last run
+    start: dict[str, str]  # the user's input files when the branch was made, by path
+    inputs: dict[str, str] = {}  # untracked input files that the branch's runs changed
     runs: list[str] = []
     has_worktree: bool = False
-    merged: str = ""  # its last commit that an interrupted merge has landed
+    merged: str = ""  # the last of the branch's commits that an interrupted merge landed
 
 
 def side_branches(journal: Journal) -> list[SideBranch]:
@@ -103,7 +103,7 @@ class ThreadRecord(Struct):
                 self.reason = event.reason
 
 
-def begun_by(event: ev.ThreadStarted) -> ThreadRecord:
+def record_from_start(event: ev.ThreadStarted) -> ThreadRecord:
     return ThreadRecord(event.thread, event.run, event.type, event.task, event.time, engine=event.engine)
 
 
@@ -114,7 +114,7 @@ def of_run(journal: Journal, run: RunRecord) -> list[ThreadRecord]:
         if isinstance(event, ev.RunStarted):
             found[""] = ThreadRecord(short_id(run.id), run.id, event.type, f"vralphy {run.command}", event.time)
         elif isinstance(event, ev.ThreadStarted):
-            found[event.thread] = begun_by(event)
+            found[event.thread] = record_from_start(event)
         for name in {"", event.thread} & found.keys():
             found[name].add(event)
     for thread in found.values():
@@ -127,7 +127,7 @@ def of_run(journal: Journal, run: RunRecord) -> list[ThreadRecord]:
 
 
 def every(journal: Journal) -> Iterator[ThreadRecord]:
-    """Newest run first. One that refused to start is left out."""
+    """All threads, newest run first, except those of `plan` and of runs that refused to start."""
     for run in runs.loops(journal):
         if run.command != "plan" and (run.is_running or journal.last(run.id, ev.Ready)):
             yield from of_run(journal, run)
@@ -154,7 +154,7 @@ class Trust(Struct):
     earned: bool
 
     def __str__(self) -> str:
-        needed = f"more than {TRUST_PERCENT}% of at least {TRUST_LEAST}"
+        needed = f"more than {TRUST_PERCENT}% of at least {TRUST_MIN_TASKS}"
         rate = "" if self.rate is None else f" ({self.rate:.1%})"
         return (
             f"{self.first_try} of the last {self.tasks} tasks were green at the first attempt{rate}; it takes {needed}"
@@ -162,9 +162,9 @@ class Trust(Struct):
 
 
 def trust(journal: Journal) -> Trust:
-    """A task that was set aside or blocked counts against it."""
+    """The rate of recent tasks that were green at the first attempt. A blocked task counts as a miss."""
     failed = {(event.run, event.task, event.thread) for event in journal.every(ev.AttemptFailed)}
     ended = [e for e in journal.every(ev.TaskEnded) if e.outcome in ("done", "blocked", "parked")][-TRUST_WINDOW:]
     good = sum(e.outcome == "done" and e.attempts <= 1 and (e.run, e.task, e.thread) not in failed for e in ended)
-    earned = len(ended) >= TRUST_LEAST and 100 * good > TRUST_PERCENT * len(ended)
+    earned = len(ended) >= TRUST_MIN_TASKS and 100 * good > TRUST_PERCENT * len(ended)
     return Trust(len(ended), good, good / len(ended) if ended else None, earned)

@@ -17,7 +17,7 @@ class Transcripts:
     def __init__(self, state: Path, run: str) -> None:
         self.folder = state / "transcripts"
         self._run = run
-        self._written = 0
+        self._serial = 0
         found = []
         for path in self.folder.glob("*/*"):
             with suppress(OSError):  # a run in another work tree may be pruning
@@ -26,12 +26,12 @@ class Transcripts:
         self._total = sum(size for _, size in self._files)
 
     def name(self, label: str) -> str:
-        self._written += 1
-        return f"{self._run}/{self._written:05}-{label}"
+        self._serial += 1
+        return f"{self._run}/{self._serial:05}-{label}"
 
     @contextmanager
     def open(self, name: str) -> Iterator[Callable[[bytes], None]]:
-        """Give a function that takes output. A write that fails does not disturb the command."""
+        """Yield a function that appends output. Write errors are ignored, so they cannot fail the command."""
         path = self.folder / name
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -46,10 +46,10 @@ class Transcripts:
             yield lambda block: write(capture.add(block))
         finally:
             write(capture.rest())
-            self._add(path, os.fstat(fd).st_size)
+            self._track_and_prune(path, os.fstat(fd).st_size)
             os.close(fd)
 
-    def _add(self, path: Path, size: int) -> None:
+    def _track_and_prune(self, path: Path, size: int) -> None:
         self._files.append((path, size))
         self._total += size
         while self._total > TOTAL_BYTES or len(self._files) > TOTAL_FILES:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from vralphy.project.playbook import LONGEST_ENTRY, Entry
 
-MOST_ENTRIES, MOST_CHARACTERS = 8, 1600
-# Found in any task or any lesson, so a match on them means nothing.
-_EMPTY_WORDS = set(
+MAX_ENTRIES, MOST_CHARACTERS = 8, 1600
+# Words so common in tasks and lessons that a match means nothing.
+_STOP_WORDS = set(
     """the and for with that this from into when then than not never always before after are was
     has have its all any each every one can must should will you your use using add new make fix
     run get set task tasks spec specs file files check allow changes test tests src python pytest
@@ -25,8 +25,8 @@ class Index:
         self._db.executemany("INSERT INTO lessons (rowid, text) VALUES (?, ?)", rows)
 
     def relevant(self, task: str) -> list[Entry]:
-        """The best matches, weighted by their record, within a fixed size."""
-        words = [w for w in dict.fromkeys(re.findall(r"[^\W_]{3,}", task.lower())) if w not in _EMPTY_WORDS]
+        """The entries that best match the task, weighted by their votes, within a fixed size."""
+        words = [w for w in dict.fromkeys(re.findall(r"[^\W_]{3,}", task.lower())) if w not in _STOP_WORDS]
         if not words or not self._entries:
             return []
         query = " OR ".join(f'"{word}"' for word in words[:100])
@@ -34,7 +34,7 @@ class Index:
         # A better match has a more negative rank.
         ranked = sorted(matches, key=lambda match: match[1] * self._entries[match[0]].weight)
         chosen, room = [], MOST_CHARACTERS
-        for entry in (self._entries[row] for row, _ in ranked[:MOST_ENTRIES]):
+        for entry in (self._entries[row] for row, _ in ranked[:MAX_ENTRIES]):
             if (room := room - min(len(entry.text), LONGEST_ENTRY)) >= 0:
                 chosen.append(entry)
         return chosen

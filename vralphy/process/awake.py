@@ -8,18 +8,18 @@ from pathlib import Path
 
 from vralphy.process import supervisor
 
-_INHIBITORS = (
+_INHIBIT_COMMANDS = (
     ("caffeinate", "-i", "-s"),
     ("systemd-inhibit", "--what=idle:sleep", "--who=vralphy", "--why=A run", "sleep", "infinity"),
 )
 
 
-def inhibitor() -> tuple[str, ...] | None:
-    return next((argv for argv in _INHIBITORS if shutil.which(argv[0])), None)
+def _inhibit_command() -> tuple[str, ...] | None:
+    return next((argv for argv in _INHIBIT_COMMANDS if shutil.which(argv[0])), None)
 
 
 async def keep_awake() -> None:
-    """Runs until it is cancelled. Where the system refuses, the run goes on without it."""
-    if argv := inhibitor():
+    """Inhibit sleep until cancelled. If the system refuses, return without an error."""
+    if argv := _inhibit_command():
         with suppress(OSError):
             await supervisor.run(supervisor.Command(argv, Path("/"), os.environ, math.inf))

@@ -20,7 +20,7 @@ class Capture:
         return head
 
     def rest(self) -> bytes:
-        """All that follows the head."""
+        """The tail, after a marker that says how many bytes were cut, if any."""
         cut = self._total - len(self._head) - len(self._tail)
         return (b"\n[... %d bytes cut ...]\n" % cut if cut else b"") + self._tail
 
@@ -29,16 +29,16 @@ class Capture:
 
 
 class Lines:
-    """Turns blocks into whole lines, split on newline only and cut at `longest` bytes."""
+    """Turns blocks into whole lines, split on newline only and cut at `max_length` bytes."""
 
-    def __init__(self, longest: int) -> None:
-        self._longest = longest
+    def __init__(self, max_length: int) -> None:
+        self._max_length = max_length
         self._partial = bytearray()
 
     def add(self, block: bytes) -> bytes:
         """The lines that this block completes, each with its newline."""
         first, newline, rest = block.partition(b"\n")
-        self._partial += first[: max(0, self._longest - len(self._partial))]
+        self._partial += first[: max(0, self._max_length - len(self._partial))]
         if not newline:
             return b""
         whole, last_newline, partial = rest.rpartition(b"\n")

@@ -1,4 +1,4 @@
-"""Leaving the terminal behind."""
+"""Moving the process to the background, detached from the terminal."""
 
 import os
 import signal
@@ -8,28 +8,28 @@ from pathlib import Path
 
 
 def detach(errors: Path) -> Callable[[], None]:
-    """Go on in a new process and session. Gives the function that lets the terminal go.
+    """Fork and continue in a new session. Returns a function that releases the terminal.
 
-    Until that is called the first process waits, so a refusal to start reaches the user with its exit code.
+    The parent waits until then, so that a start-up error reaches the user with its exit code.
     """
-    waiting, release = os.pipe()
+    read_end, write_end = os.pipe()
     if child := os.fork():
-        os.close(release)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda received, _: os.kill(child, received))
-        os._exit(0 if os.read(waiting, 1) else abs(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
-    os.close(waiting)
+        os.close(write_end)
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(signum, lambda received, _: os.kill(child, received))
+        os._exit(0 if os.read(read_end, 1) else abs(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+    os.close(read_end)
     os.setsid()
 
-    def let_go() -> None:
+    def release_terminal() -> None:
         sys.stdout.flush()
-        nowhere, log = os.open(os.devnull, os.O_RDWR), os.open(errors, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        for source, stream in ((nowhere, 0), (nowhere, 1), (log, 2)):
+        devnull, log = os.open(os.devnull, os.O_RDWR), os.open(errors, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        for source, stream in ((devnull, 0), (devnull, 1), (log, 2)):
             os.dup2(source, stream)
-        with open(release, "wb", buffering=0) as pipe:
+        with open(write_end, "wb", buffering=0) as pipe:
             try:
                 pipe.write(b".")
-            except BrokenPipeError:  # the terminal has gone already
+            except BrokenPipeError:  # the parent has exited already
                 return
 
-    return let_go
+    return release_terminal

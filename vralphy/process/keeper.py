@@ -21,7 +21,7 @@ from typing import Any
 RUN, HOLD = b"R", b"H"
 HEARTBEAT = 1.0
 ENDED = b"ended"
-_POLITE_WAIT = 0.8
+_GRACE_PERIOD = 0.8
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -30,23 +30,23 @@ def end_processes(variable: str, value: str | None = None, *, descendants: bool 
     import psutil  # slow to import, and most commands leave nothing behind
 
     def find() -> set[psutil.Process]:
-        family = set(psutil.Process().children(recursive=True)) if descendants else set()
+        own_descendants = set(psutil.Process().children(recursive=True)) if descendants else set()
         found = set()
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 if process.status() == psutil.STATUS_ZOMBIE or process.pid == os.getpid():
                     continue
-                mark = value if process in family else process.environ().get(variable)
+                mark = value if process in own_descendants else process.environ().get(variable)
                 if mark is not None and value in (None, mark):
                     found.add(process)
         return found
 
     started = time.monotonic()
     seen: set[psutil.Process] = set()
-    while (alive := find()) and (waited := time.monotonic() - started) < 5 * _POLITE_WAIT:
+    while (alive := find()) and (waited := time.monotonic() - started) < 5 * _GRACE_PERIOD:
         for process in alive:
             with suppress(psutil.Error):
-                if waited > _POLITE_WAIT:
+                if waited > _GRACE_PERIOD:
                     process.kill()
                 elif process not in seen:
                     process.terminate()
@@ -56,7 +56,7 @@ def end_processes(variable: str, value: str | None = None, *, descendants: bool 
 
 
 def _reap(command: subprocess.Popen[bytes]) -> bool:
-    """Collect the children that have ended. True if any is still running."""
+    """Reap the children that have exited. True if any child is still running."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == command.pid:
@@ -66,34 +66,34 @@ def _reap(command: subprocess.Popen[bytes]) -> bool:
     return True
 
 
-def _ask_to_stop(pid: int, number: int, wrapped: bool) -> None:
+def _send_stop_signal(pid: int, signum: int, wrapped: bool) -> None:
     if not wrapped:
         with suppress(OSError):
-            os.killpg(pid, number)
+            os.killpg(pid, signum)
         return
     import psutil
 
     # A sandbox wrapper would die of the signal without giving its command time to answer.
     with suppress(psutil.Error):
         for inner in psutil.Process(pid).children():
-            inner.send_signal(number)
+            inner.send_signal(signum)
 
 
 class _Keeper:
     def __init__(self) -> None:
-        # A handler, not SIG_IGN: commands would inherit the latter.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
-            signal.signal(number, lambda *_: None)
-        self._woken, wake = os.pipe()
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake)
+        # A handler, not SIG_IGN: commands would inherit SIG_IGN.
+        for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(signum, lambda *_: None)
+        self._wakeup_read, wakeup_write = os.pipe()
+        os.set_blocking(wakeup_write, False)
+        signal.set_wakeup_fd(wakeup_write)
         linux = sys.platform == "linux"
-        self._adopts = linux and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+        self._is_subreaper = linux and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
         self._locks: list[int] = []
 
     def serve(self, channel: socket.socket) -> None:
         while True:
-            if not self._has_word(channel):
+            if not self._wait_readable(channel):
                 continue
             kind, fds, _, _ = socket.recv_fds(channel, 1, 4)
             if not kind:
@@ -106,14 +106,14 @@ class _Keeper:
         for lock in self._locks:
             os.pwrite(lock, ENDED, 0)
 
-    def _has_word(self, peer: socket.socket) -> bool:
+    def _wait_readable(self, peer: socket.socket) -> bool:
         """Wait for a message, a signal or the next heartbeat. True for a message or a hang-up."""
-        ready = select.select([peer.fileno(), self._woken], [], [], HEARTBEAT)[0]
+        ready = select.select([peer.fileno(), self._wakeup_read], [], [], HEARTBEAT)[0]
         for lock in self._locks:
             with suppress(OSError):
                 os.utime(lock)
-        if self._woken in ready:
-            os.read(self._woken, 4096)
+        if self._wakeup_read in ready:
+            os.read(self._wakeup_read, 4096)
         return peer.fileno() in ready
 
     def _run(self, control: socket.socket, stdio: list[int]) -> dict[str, Any]:
@@ -136,13 +136,13 @@ class _Keeper:
             for fd in stdio:
                 os.close(fd)
         while _reap(child) and child.returncode is None:
-            if self._has_word(control):
-                _ask_to_stop(child.pid, request["signal"], request["wrapped"])
-                deadline = time.monotonic() + _POLITE_WAIT
+            if self._wait_readable(control):
+                _send_stop_signal(child.pid, request["signal"], request["wrapped"])
+                deadline = time.monotonic() + _GRACE_PERIOD
                 while _reap(child) and child.returncode is None and time.monotonic() < deadline:
                     time.sleep(0.005)
                 break
-        if _reap(child) or not self._adopts:
+        if _reap(child) or not self._is_subreaper:
             end_processes(*request["mark"], descendants=True)
             _reap(child)
         return {"code": child.returncode}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from vralphy.text import one_line
 
-# Relative to the home folder. Only what exists is opened up or hidden.
+# Relative to the home folder. Caches are made writable and credentials hidden, if they exist.
 CACHES = (
     ".cache",
     ".npm",
@@ -40,7 +40,7 @@ CREDENTIALS = (
     ".docker/config.json",
     ".git-credentials",
 )
-_BASE = ("--ro-bind", "/", "/", "--dev", "/dev", "--cap-drop", "ALL")
+_BASE_FLAGS = ("--ro-bind", "/", "/", "--dev", "/dev", "--cap-drop", "ALL")
 
 
 def obstacle() -> str | None:
@@ -50,7 +50,7 @@ def obstacle() -> str | None:
         return "bubblewrap (bwrap, Linux only) is not installed"
     try:
         trial = subprocess.run(
-            [program, *_BASE, "/bin/sh", "-c", ":"],
+            [program, *_BASE_FLAGS, "/bin/sh", "-c", ":"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -68,20 +68,20 @@ class Sandbox:
     granted: tuple[Path, ...]  # the user's own list: writable, and never hidden
 
     def wrapper(self, state: Iterable[Path] = (), frozen: Iterable[Path] = ()) -> list[str]:
-        """What to put before a command that may also write to `state`, but not to `frozen`."""
+        """The bwrap argv prefix for a command. `state` is also writable, and `frozen` also read-only."""
         home = Path.home()
         caches = [home / name for name in CACHES]
         caches += [Path(cache)] if (cache := os.environ.get("XDG_CACHE_HOME")) else []
         temporary = [Path("/tmp"), Path(tempfile.gettempdir())]
         granted = _existing(self.granted)
-        argv = [shutil.which("bwrap") or "bwrap", *_BASE]
+        argv = [shutil.which("bwrap") or "bwrap", *_BASE_FLAGS]
         writable = _existing([*temporary, *caches, *state, *self.writable, *granted])
         read_only = _existing([*self.read_only, *frozen])
-        for path in sorted(writable | read_only):  # a folder before what is in it
+        for path in sorted(writable | read_only):  # later mounts win, so parents go first
             argv += ["--ro-bind" if path in read_only else "--bind", str(path), str(path)]
         for path in _existing(home / name for name in CREDENTIALS) - granted:
-            cover = ["--tmpfs"] if path.is_dir() else ["--dev-bind", os.devnull]
-            argv += [*cover, str(path)]
+            mask = ["--tmpfs"] if path.is_dir() else ["--dev-bind", os.devnull]
+            argv += [*mask, str(path)]
         return [*argv, "--"]
 
 

@@ -22,9 +22,9 @@ import anyio
 from vralphy.process import keeper
 from vralphy.process.capture import Capture
 
-# Its name is the proof of descent, so that a vralphy inside vralphy keeps both marks.
+# The variable that marks our descendants. Its name is unique, so a nested vralphy does not overwrite it.
 MARK = f"VRALPHY_MARK_{os.urandom(8).hex()}"
-_STOP_WAIT = 6.0
+_STOP_TIMEOUT = 6.0
 _serials = itertools.count()
 
 Reason = Literal["exited", "timeout", "idle", "stopped", "unstartable"]
@@ -54,16 +54,14 @@ class Ending:
         return self.reason == "exited" and self.code == 0
 
 
-class _Keeper:
-    """The connection to one keeper process."""
-
+class _KeeperConnection:
     def __init__(self, locks: list[int]) -> None:
-        self.channel, theirs = socket.socketpair()
-        with theirs:
+        self.channel, remote = socket.socketpair()
+        with remote:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", keeper.__file__],
                 cwd="/",
-                stdin=theirs.fileno(),
+                stdin=remote.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
@@ -72,34 +70,34 @@ class _Keeper:
             socket.send_fds(self.channel, [keeper.HOLD], [lock])
 
 
-class _Keepers:
-    """As many keepers as there are commands at once. They are reused: one takes 30 ms to start."""
+class _KeeperPool:
+    """One keeper process per running command. Idle keepers are reused, since one takes 30 ms to start."""
 
     def __init__(self) -> None:
-        self.idle: list[_Keeper] = []
+        self.idle: list[_KeeperConnection] = []
         self._locks: list[int] = []
 
-    def take(self) -> _Keeper:
+    def take(self) -> _KeeperConnection:
         self.idle = [idle for idle in self.idle if idle.process.poll() is None]
-        return self.idle.pop() if self.idle else _Keeper(self._locks)
+        return self.idle.pop() if self.idle else _KeeperConnection(self._locks)
 
     @contextmanager
     def holding(self, lock: int) -> Iterator[None]:
-        """Have the keepers hold a lock and keep its time fresh, until their commands are gone."""
+        """Share a lock file with the keepers, which hold it and update its mtime until their commands end."""
         self._locks.append(lock)
-        self.idle = [_Keeper(self._locks)]
+        self.idle = [_KeeperConnection(self._locks)]
         try:
             yield
         finally:
             self._locks.remove(lock)
             while self.idle:
-                dismissed = self.idle.pop()
-                dismissed.channel.close()
+                connection = self.idle.pop()
+                connection.channel.close()
                 with suppress(subprocess.TimeoutExpired):
-                    dismissed.process.wait(0.5)
+                    connection.process.wait(0.5)
 
 
-KEEPERS = _Keepers()
+KEEPER_POOL = _KeeperPool()
 
 
 class Process:
@@ -109,14 +107,14 @@ class Process:
         self.idle = command.idle
         self.ending: Ending | None = None
         self._reason: Reason = "exited"
-        self._heard = time.monotonic()
-        self._deadline = self._heard + command.timeout
+        self._last_output = time.monotonic()
+        self._deadline = self._last_output + command.timeout
         self._serial = str(next(_serials))
         self._selector = resources.enter_context(selectors.DefaultSelector())
         self._control, remote = socket.socketpair()
         resources.enter_context(self._control)
         self._selector.register(self._control, selectors.EVENT_READ)
-        # A file as stdin: it ends by itself, and a command that never reads it blocks nobody.
+        # Stdin is a file, not a pipe: a command that never reads it cannot block the writer.
         with remote, tempfile.TemporaryFile() as stdin, ExitStack() as write_ends:
             stdin.write(command.stdin)
             stdin.seek(0)
@@ -128,7 +126,7 @@ class Process:
                 os.set_blocking(read_end, False)
                 self._selector.register(read_end, selectors.EVENT_READ, is_stderr)
                 outputs.append(write_end)
-            self._keeper = KEEPERS.take()
+            self._keeper = KEEPER_POOL.take()
             fds = [remote.fileno(), stdin.fileno(), outputs[0], outputs[-1]]
             socket.send_fds(self._keeper.channel, [keeper.RUN], fds)
         request = {
@@ -142,25 +140,25 @@ class Process:
         self._control.sendall(json.dumps(request).encode() + b"\n")
 
     def stop(self, reason: Reason = "stopped") -> None:
-        """Ask for the end. Output keeps coming until the whole tree is gone."""
+        """Ask the keeper to stop the command. Output continues until its whole process tree has exited."""
         if self._reason == "exited":
             self._reason = reason
-            self._deadline = time.monotonic() + _STOP_WAIT
+            self._deadline = time.monotonic() + _STOP_TIMEOUT
             with suppress(OSError):
                 self._control.shutdown(socket.SHUT_WR)
 
     async def output(self) -> AsyncIterator[tuple[bool, bytes]]:
-        """Blocks of output as they come, each with whether it is from stderr."""
+        """Yield (is_stderr, block) as output arrives, and enforce the timeouts."""
         while self.ending is None:
             running = self._reason == "exited"
-            limit = min(self._deadline, self._heard + self.idle) if running else self._deadline
+            limit = min(self._deadline, self._last_output + self.idle) if running else self._deadline
             with anyio.move_on_after(limit - time.monotonic()):
                 await anyio.wait_readable(self._selector.fileno())
             ready = [key for key, _ in self._selector.select(0)]
             pipes = [key for key in ready if key.fileobj is not self._control]
             for key in pipes:
                 if block := os.read(key.fd, 1 << 16):
-                    self._heard = time.monotonic()
+                    self._last_output = time.monotonic()
                     yield key.data, block
                 else:
                     self._selector.unregister(key.fd)
@@ -171,12 +169,12 @@ class Process:
                 self._finish(b"")
             elif now >= self._deadline:
                 self.stop("timeout")
-            elif now >= self._heard + self.idle:
+            elif now >= self._last_output + self.idle:
                 self.stop("idle")
 
     def _finish(self, report: bytes) -> None:
         if report:
-            KEEPERS.idle.append(self._keeper)
+            KEEPER_POOL.idle.append(self._keeper)
         else:  # the keeper itself was killed, or is stuck
             self._keeper.channel.close()
             keeper.end_processes(MARK, self._serial)
@@ -200,7 +198,7 @@ async def supervise(command: Command) -> AsyncIterator[Process]:
 
 
 async def run(command: Command, *listeners: Callable[[bytes], object]) -> tuple[Ending, str]:
-    """Run a command to its end, and give the start and the end of its output."""
+    """Run a command to completion. Returns how it ended, and the head and tail of its output."""
     capture = Capture(keep=32_000)
     async with supervise(command) as process:
         async for _, block in process.output():

@@ -1,4 +1,4 @@
-"""Finding the gate's commands in a guide, however it lists them."""
+"""Finding the gate's commands in the project's guide, whether in lists, tables or code blocks."""
 
 import re
 from collections.abc import Iterator
@@ -21,8 +21,8 @@ _PROGRAM = re.compile(
     r"|node|tsc|eslint|jest|vitest|go|golangci-lint|cargo|mvn|gradle|make|just|(?:ba)?sh|dotnet"
     r"|bundle|rake|mix|composer|swift|ctest|cmake|zig)(?: |$)"
 )
-# Listed beside the real commands, but they never end, ask questions, rewrite files or need secrets.
-_UNFIT = re.compile(
+# Commands that cannot be a gate: they never exit, ask questions, rewrite files or need secrets.
+_UNSUITABLE = re.compile(
     r"\b(?<!no-)(watch\w*(?!=false)|dev|serve\w*|start|interactive|e2e|end-to-end|playwright|cypress"
     r"|integration|smoke|fix|install|set-?up|deploy|publish|release|debug|bench\w*|docker|single"
     r"|one|specific|secrets?|never|not|don't|avoid)\b(?![/=])|[:-]ui\b",
@@ -52,12 +52,12 @@ class _Mention:
             return None
         if _PLACEHOLDER.search(self.command) or self.command.lower() in ("none", "n/a"):
             return None
-        if not self.labelled and _UNFIT.search(f"{self.label} {self.command}"):
+        if not self.labelled and _UNSUITABLE.search(f"{self.label} {self.command}"):
             return None
         if re.search(r"(?<!no-)watch\w*\b(?!=false)|--fix\b", self.command):
             return None
         for text in (self.label,) if self.labelled else (self.command, self.label):
-            roles = [role for role, form in _ROLES.items() if re.search(rf"(?i)\b({form})\b", text)]
+            roles = [role for role, pattern in _ROLES.items() if re.search(rf"(?i)\b({pattern})\b", text)]
             if roles:
                 return roles[0] if len(roles) == 1 or "&&" not in text else None
         return None
@@ -73,25 +73,25 @@ def _mentions(guide: str) -> Iterator[_Mention]:
             context = line
         elif fenced and line:
             command, _, comment = line.partition(" #")
-            yield _Mention(number, command.strip(), _tidy(comment or context))
+            yield _Mention(number, command.strip(), _clean_label(comment or context))
             context = ""
         elif spans := re.findall(r"`([^`]+)`", line):
             command = next((span for span in spans if _PROGRAM.match(span)), spans[0])
             before, _, after = line.partition(f"`{command}`")
-            label = _tidy(before) or _tidy(after)
+            label = _clean_label(before) or _clean_label(after)
             warned = re.search(r"(?i)watch|interactive|secret", after)
             yield _Mention(number, command.strip(), f"{label} {after}" if warned else label)
         elif _PROGRAM.match(line):
             command, *rest = re.split(r"\s+[-–—#]\s+", line, maxsplit=1)
-            yield _Mention(number, command, _tidy("".join(rest)))
+            yield _Mention(number, command, _clean_label("".join(rest)))
         elif pair := re.fullmatch(r"\|?([^:|]+)[:|][*_]*\s*([^|]+?)[\s|]*", line):
             if _PROGRAM.match(pair[2]):
-                yield _Mention(number, pair[2], _tidy(pair[1]))
+                yield _Mention(number, pair[2], _clean_label(pair[1]))
         elif line:
             context = line
 
 
-def _tidy(label: str) -> str:
+def _clean_label(label: str) -> str:
     return " ".join(re.sub(r"[*_#|:.–—]|(?<!\w)-", " ", label).split())
 
 
@@ -106,12 +106,12 @@ def commands_in(guide: str) -> dict[str, str]:
         mentions = [mention for mention in mentions if mention.labelled] or mentions
         commands = list(dict.fromkeys(mention.command for mention in mentions))
         shortest = min(commands, key=len, default="")
-        if all(command.startswith(shortest) for command in commands):  # the rest are variations
+        if all(command.startswith(shortest) for command in commands):  # the others only add arguments
             chosen[role] = shortest
         elif role == "test":
             options = " or ".join(f"`{command}`" for command in commands[:4])
-            cure = f'put the one that runs them all under [gate] in {CONFIG}, as test = "..."'
-            raise BadFile(GUIDE, mentions[0].line, f"the tests could be {options}; {cure}")
+            hint = f'put the one that runs them all under [gate] in {CONFIG}, as test = "..."'
+            raise BadFile(GUIDE, mentions[0].line, f"the tests could be {options}; {hint}")
     checks = filter(None, (chosen.get("lint"), chosen.get("types")))
     chosen["lint"] = " && ".join(dict.fromkeys(checks))
     return {name: chosen[name] for name in GATE_ORDER if chosen.get(name)}

@@ -1,4 +1,4 @@
-"""Reading the plan, and editing it by the fewest bytes.
+"""Reading the plan, and editing it without changing any other byte.
 
 A line scanner, not a Markdown parser: it is lenient about indentation, as people are, and it runs
 several times per task on plans of a thousand tasks.
@@ -20,12 +20,12 @@ from vralphy.text import listing, matching, one_line
 __all__ = ["BLOCKED", "DONE", "OPEN", "Plan", "Task"]
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_NOTHING = ("", "none", "-", "—", "n/a", "nothing")
+_EMPTY_VALUES = ("", "none", "-", "—", "n/a", "nothing")
 
 
 @dataclass
 class Task:
-    heading: str  # all that follows the box
+    heading: str  # the text after the checkbox
     state: str = OPEN
     id: str = ""
     title: str = ""
@@ -43,10 +43,10 @@ class Task:
 
     def values(self, name: str) -> list[str]:
         found = (value for _, value in self.fields.get(name, ()))
-        return [value for value in found if value.lower().rstrip(".") not in _NOTHING]
+        return [value for value in found if value.lower().rstrip(".") not in _EMPTY_VALUES]
 
     def words(self, name: str) -> list[str]:
-        return [word for value in self.values(name) for word in _split(value)]
+        return [word for value in self.values(name) for word in _split_words(value)]
 
     @property
     def checks(self) -> list[str]:
@@ -55,7 +55,7 @@ class Task:
 
     @property
     def globs(self) -> tuple[str, ...]:
-        """Its `files`. A remark in brackets is no path, but `app/(shop)/**` is."""
+        """The patterns in the `files` field. A remark in parentheses is dropped; `app/(shop)/**` is kept."""
         found = []
         for value in self.values("files"):
             value = re.sub(r"(?<=\s)\([^()]*\)(?!/)", "", value)
@@ -71,17 +71,17 @@ class Task:
 
     @property
     def reason(self) -> str:
-        """Why it is blocked, where the plan says so."""
+        """Why the task is blocked, or "" if the plan does not say."""
         return "".join(self.values("blocked")[-1:])
 
 
-def _split(value: str) -> list[str]:
+def _split_words(value: str) -> list[str]:
     words = (word.strip("`*#.") for word in re.split(r"[,;&\s]+", re.sub(r"\(.*?\)", "", value)))
-    return [word for word in words if word.lower() not in (*_NOTHING, "and")]
+    return [word for word in words if word.lower() not in (*_EMPTY_VALUES, "and")]
 
 
 class Plan:
-    """An immutable plan; each edit gives a new one. Call `validate` before following `after`."""
+    """An immutable plan; each edit returns a new one. Call `validate` before following `after`."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -89,9 +89,9 @@ class Plan:
         self.tasks: list[Task] = []
         self.has_prose = False
         self._scan()
-        self._name_tasks()
+        self._index_ids()
 
-    def _visible_lines(self) -> Iterator[tuple[int, Line, bool]]:
+    def _nonempty_lines(self) -> Iterator[tuple[int, Line, bool]]:
         """Each non-empty line, with its index and whether it is in a code fence or a comment."""
         closer, opened = "", 0
         for index, line in enumerate(map(read_line, self.lines)):
@@ -106,7 +106,7 @@ class Plan:
                 yield index, line, True
             elif "<!--" in text:
                 bare, whole_line = re.sub(r"`[^`]*`", "", text), text.startswith("<!--")
-                if bare.rfind("<!--") > bare.rfind("-->") and (whole_line or self._closes_soon(index)):
+                if bare.rfind("<!--") > bare.rfind("-->") and (whole_line or self._comment_closes_in_paragraph(index)):
                     closer, opened = "-->", index
                 yield index, line, whole_line
             else:
@@ -115,7 +115,7 @@ class Plan:
             what = "comment" if closer == "-->" else "code fence"
             raise BadFile(PLAN, opened + 1, f"this {what} is never closed, and hides tasks below")
 
-    def _closes_soon(self, index: int) -> bool:
+    def _comment_closes_in_paragraph(self, index: int) -> bool:
         """After other text, `<!--` opens a comment only if its own paragraph closes it."""
         for line in self.lines[index + 1 : index + 50]:
             if "-->" in line or not line.strip():
@@ -125,12 +125,12 @@ class Plan:
     def _scan(self) -> None:
         task: Task | None = None
         section = ""
-        for index, (text, indent, _, heading, box, detail), hidden in self._visible_lines():
+        for index, (text, indent, _, heading, box, detail), hidden in self._nonempty_lines():
             if hidden:
                 heading = box = detail = None
             elif heading is None:
                 self.has_prose = True
-            # One space of difference is a slip, not nesting.
+            # One space of difference is a typo, not nesting.
             nested = task and indent > task.indent + 1 and (heading is None or indent > 1)
             if task and (nested or (detail and index == task.end)):
                 task.end = index + 1
@@ -147,41 +147,41 @@ class Plan:
             elif not hidden:
                 task, section = None, heading or section
 
-    def _name_tasks(self) -> None:
-        """A label on several tasks, such as P0, is a priority and no id."""
-        self._uses = Counter(task.id.lower() for task in self.tasks)
+    def _index_ids(self) -> None:
+        """An id that several tasks share, such as P0, is a priority, and stays in their titles."""
+        self._id_counts = Counter(task.id.lower() for task in self.tasks)
         for task in self.tasks:
-            if self._uses[task.id.lower()] > 1:
+            if self._id_counts[task.id.lower()] > 1:
                 task.id, task.title = "", task.heading
         self.by_id = {task.id.lower(): task for task in self.tasks if task.id}
 
     def validate(self) -> "Plan":
-        _ = self._links
+        _ = self._dependencies
         return self
 
     @cached_property
-    def _links(self) -> dict[int, list[Task]]:
-        links: dict[int, list[Task]] = {}
+    def _dependencies(self) -> dict[int, list[Task]]:
+        dependencies: dict[int, list[Task]] = {}
         for task in self.tasks:
             for index, value in task.fields.get("after", ()):
-                for name in _split(value):
+                for name in _split_words(value):
                     if name.lower() not in self.by_id:
-                        many = self._uses[name.lower()] > 1
+                        many = self._id_counts[name.lower()] > 1
                         which = "more than one task has" if many else "no task has"
                         raise BadFile(PLAN, index + 1, f"after: {which} the id {one_line(name)}")
-                    links.setdefault(task.line, []).append(self.by_id[name.lower()])
+                    dependencies.setdefault(task.line, []).append(self.by_id[name.lower()])
         try:
-            TopologicalSorter({at: [t.line for t in to] for at, to in links.items()}).prepare()
+            TopologicalSorter({at: [t.line for t in to] for at, to in dependencies.items()}).prepare()
         except CycleError as error:
             by_line = {task.line: task for task in self.tasks}
             cycle = [by_line[line] for line in reversed(error.args[1])]
             chain = one_line(" -> ".join(task.id for task in cycle))
             line = cycle[0].fields["after"][0][0] + 1
             raise BadFile(PLAN, line, f"after: these tasks wait on each other: {chain}") from None
-        return links
+        return dependencies
 
     def is_ready(self, task: Task) -> bool:
-        return all(other.state == DONE for other in self._links.get(task.line, ()))
+        return all(other.state == DONE for other in self._dependencies.get(task.line, ()))
 
     def having(self, state: str) -> list[Task]:
         return [task for task in self.tasks if task.state == state]
@@ -195,7 +195,7 @@ class Plan:
 
     @staticmethod
     def named(name: str, among: list[Task], kind: str) -> Task:
-        """The one task that a typed name means. Raises Stop otherwise."""
+        """The task that matches a name the user typed. Raises Stop unless exactly one does."""
         labels = matching(name, [task.label for task in among])
         if len(labels) != 1:
             problem, known = "several" if labels else "none", listing(task.label for task in among)
@@ -220,19 +220,19 @@ class Plan:
 
     @cached_property
     def next_number(self) -> int:
-        """For a new id such as T7."""
-        numbers = (re.fullmatch(r"t(\d{1,9})", name) for name in self._uses)
+        """The number for the next new id, such as 7 for T7."""
+        numbers = (re.fullmatch(r"t(\d{1,9})", name) for name in self._id_counts)
         return 1 + max((int(found[1]) for found in numbers if found), default=0)
 
     def with_tasks(self, index: int, tasks: Sequence[Mapping[str, str]]) -> "tuple[Plan, list[str]]":
-        """Add open tasks at a line, in the style of the task next to it. Gives their new ids too.
+        """Insert open tasks at a line, styled like the nearest task. Returns the plan and the new ids.
 
-        Each has a `title`; its other keys become lines under it.
+        Each task has a `title`; its other keys become fields under it.
         """
         ids = [f"T{self.next_number + n}" for n in range(len(tasks))]
-        near = next((t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None)
-        bullet = self.lines[near.line][: near.mark[0] - 1].lstrip(BOM).replace("**", "") if near else "- "
-        indent = " " * (max(near.indent + 2, 0) if near else 2)
+        nearby = next((t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None)
+        bullet = self.lines[nearby.line][: nearby.mark[0] - 1].lstrip(BOM).replace("**", "") if nearby else "- "
+        indent = " " * (max(nearby.indent + 2, 0) if nearby else 2)
         lines = []
         for name, task in zip(ids, tasks, strict=True):
             lines.append(f"{bullet}[ ] {name}: {one_line(task['title'])}\n")

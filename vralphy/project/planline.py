@@ -1,4 +1,4 @@
-"""What one line of a plan is, taken by itself."""
+"""Parsing one line of a plan, without its context."""
 
 import re
 from functools import lru_cache
@@ -9,7 +9,7 @@ from vralphy.files import BOM
 OPEN, DONE, BLOCKED = " ", "x", "!"
 _STATES = {"": OPEN, "!": BLOCKED} | dict.fromkeys("xX✓✔✅", DONE)
 _BULLET = r"(?:[-*+•◦▪–—]|\d{1,9}[.)])"
-_BOX = re.compile(
+_CHECKBOX = re.compile(
     rf"\ufeff?\s*(?P<quote>>[>\s]*)?(?:#{{1,6}}\s+)?(?P<bullet>{_BULLET}\s*)?"
     r"(?:\*\*)?\[(?P<mark>\s{0,3}(?:[xX]|[^\w\s\]])?\s{0,3})\](?!\(\S*\)|\[\S*\]|:\s+\S+/)"
 )
@@ -22,13 +22,13 @@ _FIELD = re.compile(
 _ID = re.compile(r"([A-Za-z]{1,12}[-_]?\d[\w.-]*?|\d+(?:\.\d+)+)(?:(\s*:|\.| [-–—])\s+|\s+)(?=\S)")
 
 
-class Box(NamedTuple):
+class Checkbox(NamedTuple):
     state: str
     mark: tuple[int, int]  # the columns between the brackets
     heading: str
     id: str
     title: str
-    problem: str  # why it cannot be a task
+    problem: str  # why the line is not a valid task, or ""
 
 
 class Line(NamedTuple):
@@ -36,14 +36,14 @@ class Line(NamedTuple):
     indent: int
     fence: str
     heading: str | None
-    box: Box | None
+    box: Checkbox | None
     detail: tuple[str, str] | None  # a field's name and value
 
 
 @lru_cache(maxsize=20_000)  # the plan is read after every call, and few of its lines change
 def read_line(raw: str) -> Line:
     line = raw.removeprefix(BOM)
-    text, box = line.strip(), _read_box(raw)
+    text, box = line.strip(), _read_checkbox(raw)
     fence, heading, detail = _FENCE.match(text), _HEADING.match(text), _FIELD.match(text)
     return Line(
         text,
@@ -55,8 +55,8 @@ def read_line(raw: str) -> Line:
     )
 
 
-def _read_box(raw: str) -> Box | None:
-    if not (box := _BOX.match(raw)):
+def _read_checkbox(raw: str) -> Checkbox | None:
+    if not (box := _CHECKBOX.match(raw)):
         return None
     mark = box["mark"].strip()
     if mark not in _STATES and not box["bullet"]:
@@ -72,4 +72,4 @@ def _read_box(raw: str) -> Box | None:
     label = _ID.match(heading)
     title = heading[label.end() :] if label and label[2] else heading
     state = _STATES.get(mark, OPEN)
-    return Box(state, box.span("mark"), heading, label[1] if label else "", title, problem)
+    return Checkbox(state, box.span("mark"), heading, label[1] if label else "", title, problem)

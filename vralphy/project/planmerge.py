@@ -9,23 +9,23 @@ from vralphy.project.reconcile import pair_up
 
 
 def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
-    """`tip` with what `theirs` did to `base`. Raises BadFile if the result is no valid plan."""
+    """Apply the changes from `base` to `theirs` onto `tip`. Raises BadFile if the result is invalid."""
     if base.text == theirs.text or tip.text == theirs.text:
         return tip
     if base.text == tip.text:
         return theirs.validate()
-    theirs = _with_free_ids(base, theirs, tip)
+    theirs = _renumber_clashing_ids(base, theirs, tip)
     at_base = {task.line: task for task in base.tasks}
     origins = {task.line: at_base[line] for line, task in pair_up(base, theirs).items()}
-    at_tip, twins = pair_up(base, tip), {task.heading: task for task in _added(base, tip)}
-    tip_text = _free_text(tip)
-    lines = [[line] for line in _bare(tip.lines)]
+    at_tip, added_at_tip = pair_up(base, tip), {task.heading: task for task in _added_tasks(base, tip)}
+    tip_text = _non_task_lines(tip)
+    lines = [[line] for line in _strip_newlines(tip.lines)]
     before: dict[int, list[str]] = defaultdict(list)
-    known = Counter(_free_text(base).values())
+    known = Counter(_non_task_lines(base).values())
     place, index, starts = 0, 0, {task.line: task for task in theirs.tasks}
     while index < len(theirs.lines):
         task = starts.get(index)
-        block = _bare(theirs.lines[index : task.end if task else index + 1])
+        block = _strip_newlines(theirs.lines[index : task.end if task else index + 1])
         index += len(block)
         if not task and known[block[0]] > 0:
             known[block[0]] -= 1
@@ -36,7 +36,7 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
                 merged = _merge_task(_lines_of(base, origin), block, _lines_of(tip, now))
                 lines[now.line : now.end] = [merged, *[[]] * (now.end - now.line - 1)]
                 place = now.end
-        elif not (task and task.heading in twins):  # both may have found the same thing to do
+        elif not (task and task.heading in added_at_tip):  # both sides may have added the same task
             before[place] += block
     for at, line in tip_text.items():  # text that `theirs` dropped
         if known[line] > 0 and line.strip():
@@ -47,21 +47,20 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     return Plan(BOM * tip.text.startswith(BOM) + text).validate()
 
 
-def _bare(lines: list[str]) -> list[str]:
+def _strip_newlines(lines: list[str]) -> list[str]:
     return [line.removeprefix(BOM).rstrip("\r\n") for line in lines]
 
 
 def _lines_of(plan: Plan, task: Task) -> list[str]:
-    return _bare(plan.lines[task.line : task.end])
+    return _strip_newlines(plan.lines[task.line : task.end])
 
 
-def _free_text(plan: Plan) -> dict[int, str]:
-    """The lines that belong to no task, by index."""
+def _non_task_lines(plan: Plan) -> dict[int, str]:
     taken = {index for task in plan.tasks for index in range(task.line, task.end)}
-    return {index: line for index, line in enumerate(_bare(plan.lines)) if index not in taken}
+    return {index: line for index, line in enumerate(_strip_newlines(plan.lines)) if index not in taken}
 
 
-def _added(base: Plan, plan: Plan) -> list[Task]:
+def _added_tasks(base: Plan, plan: Plan) -> list[Task]:
     old = {task.line for task in pair_up(base, plan).values()}
     return [task for task in plan.tasks if task.line not in old]
 
@@ -74,12 +73,12 @@ def _merge_task(base: list[str], theirs: list[str], tip: list[str]) -> list[str]
     return [tip[0] if theirs[0] == base[0] else theirs[0], *kept, *added]
 
 
-def _with_free_ids(base: Plan, theirs: Plan, tip: Plan) -> Plan:
-    """Both sides may have given the same new id to different tasks."""
+def _renumber_clashing_ids(base: Plan, theirs: Plan, tip: Plan) -> Plan:
+    """Renumber the new tasks in `theirs` whose id `tip` uses for a different task."""
     number, lines = max(theirs.next_number, tip.next_number), list(theirs.lines)
     mentions = [index for task in theirs.tasks for index, _ in task.fields.get("after", ())]
-    for task in _added(base, theirs):
-        if (rival := tip.by_id.get(task.id.lower())) and rival.heading != task.heading:
+    for task in _added_tasks(base, theirs):
+        if (clash := tip.by_id.get(task.id.lower())) and clash.heading != task.heading:
             old = re.compile(rf"(?<![\w-]){re.escape(task.id)}(?![\w-]|\.\w)", re.IGNORECASE)
             for index in (task.line, *mentions):
                 lines[index] = old.sub(f"T{number}", lines[index], count=index == task.line)

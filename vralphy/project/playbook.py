@@ -13,10 +13,10 @@ from vralphy.files import BOM, read_exact, write_file
 from vralphy.text import one_line
 
 LONGEST_ENTRY = 300
-_LARGEST_FILE = 4_000_000
+_MAX_FILE_SIZE = 4_000_000
 _TITLE = "# Playbook\n\n<!-- Lessons for the engine, one a line. A plain bullet is an entry too. -->\n"
 _BULLET = r"(?:(?:[-*+]|\d+[.)])\s+|[•◦▪·–—]\s*|-(?=[\w\[]))"
-_RULE = re.compile(r"([-*_])(?:\s*\1){2,}")
+_HORIZONTAL_RULE = re.compile(r"([-*_])(?:\s*\1){2,}")
 _ENTRY = re.compile(
     rf"(?:{_BULLET})?\[([\w-]+)\]\s*helpful\s*=\s*(\d{{1,9}})\s+harmful\s*=\s*(\d{{1,9}})"
     r"((?:\s+(?:review|retired))*)\s*::\s*(\S.*)",
@@ -37,7 +37,7 @@ class Entry:
 
     @property
     def weight(self) -> float:
-        """The chance that it helps, by its record; a half for a new one."""
+        """The estimated chance that the entry helps, from its votes; 0.5 without any."""
         return (self.helpful + 1) / (self.helpful + self.harmful + 2)
 
     def line(self) -> str:
@@ -49,13 +49,13 @@ def global_file() -> Path:
     return platformdirs.user_data_path("vralphy") / "playbook.md"
 
 
-def _gist(text: str) -> list[str]:
+def _significant_words(text: str) -> list[str]:
     return [word.removesuffix("s") or word for word in re.findall(r"\w[\w+#]*", text.lower()) if word not in _FILLERS]
 
 
 def are_alike(one: str, other: str) -> bool:
-    """The same words in the same order, and a few more in one of them: no number, and no negation."""
-    short, long = sorted((_gist(one), _gist(other)), key=len)
+    """Whether two entries are near-duplicates: one only adds a few words, and no number or negation."""
+    short, long = sorted((_significant_words(one), _significant_words(other)), key=len)
     rest = iter(long)
     if len(short) < 0.8 * len(long) or not all(word in rest for word in short):
         return False
@@ -65,15 +65,15 @@ def are_alike(one: str, other: str) -> bool:
 class Playbook:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.text = read_exact(path, _LARGEST_FILE)
+        self.text = read_exact(path, _MAX_FILE_SIZE)
         self.entries: dict[str, Entry] = {}
         self._lines = re.split(r"\r\n|\r|\n", (self.text.removeprefix(BOM) or _TITLE).rstrip())
-        self._read: dict[str, tuple[range, str]] = {}  # each entry's lines, and what it said then
+        self._loaded: dict[str, tuple[range, str]] = {}  # by id: the entry's line range, and its text on load
         for lines, text in self._items():
             if entry := self._parse(text, lines.start):
                 if entry.id in self.entries:
                     raise BadFile(path, lines.start + 1, f"the id {entry.id} is used twice; change or drop one")
-                self.entries[entry.id], self._read[entry.id] = entry, (lines, entry.line())
+                self.entries[entry.id], self._loaded[entry.id] = entry, (lines, entry.line())
 
     def _items(self) -> list[tuple[range, str]]:
         """The text outside comments and code fences. An indented line that is no bullet continues the one above."""
@@ -87,7 +87,7 @@ class Playbook:
                 closer, opened = "" if "-->" in line else "-->", index
             elif fence := re.match(r"```(?!.*[^`]`)|~~~", line):
                 closer, opened = fence[0], index
-            elif not line or _RULE.fullmatch(line):
+            elif not line or _HORIZONTAL_RULE.fullmatch(line):
                 continue
             elif items and items[-1][0].stop == index and raw[0].isspace() and not re.match(rf"{_BULLET}|\[", line):
                 lines, text = items.pop()
@@ -111,44 +111,44 @@ class Playbook:
         return Entry(self._new_id(bullet[1]), bullet[1]) if bullet else None
 
     def _new_id(self, text: str) -> str:
-        """From the text, so that a plain bullet keeps its id until it is written down."""
+        """Hash the text, so that a plain bullet has the same id on every load."""
         while (name := hashlib.sha256(text.encode()).hexdigest()[:6]) in self.entries:
             text += " "
         return name
 
     def add(self, text: str) -> tuple[Entry, bool]:
-        """Gives the entry, and whether it is new; a near-duplicate gives the one that is there."""
+        """Add an entry unless a near-duplicate exists. Returns the entry, and whether it is new."""
         if not 0 < len(line := one_line(text, LONGEST_ENTRY + 1)) <= LONGEST_ENTRY:
             raise Stop(f"an entry has 1 to {LONGEST_ENTRY} characters")
-        if twin := self._twin(line):
-            return twin, False
+        if duplicate := self._find_duplicate(line):
+            return duplicate, False
         entry = Entry(self._new_id(line), line)
         self.entries[entry.id] = entry
         return entry, True
 
-    def _twin(self, text: str, besides: Entry | None = None) -> Entry | None:
-        return next((e for e in self.entries.values() if e is not besides and are_alike(e.text, text)), None)
+    def _find_duplicate(self, text: str, exclude: Entry | None = None) -> Entry | None:
+        return next((e for e in self.entries.values() if e is not exclude and are_alike(e.text, text)), None)
 
     def vote(self, entry: Entry, helpful: bool) -> None:
         entry.helpful += helpful
         entry.harmful += not helpful
-        # One bad night may be chance.
+        # A single harmful vote may be chance, so it never retires an entry.
         entry.retired |= not helpful and entry.harmful > max(entry.helpful, 1)
 
     def reword(self, entry: Entry, text: str) -> None:
         entry.text = one_line(text, LONGEST_ENTRY)
-        if twin := self._twin(entry.text, entry):
-            entry.helpful += twin.helpful
-            entry.harmful += twin.harmful
-            del self.entries[twin.id]
+        if duplicate := self._find_duplicate(entry.text, entry):
+            entry.helpful += duplicate.helpful
+            entry.harmful += duplicate.harmful
+            del self.entries[duplicate.id]
 
     def save(self) -> None:
         lines: list[str | None] = list(self._lines)
-        for name, (span, said) in self._read.items():
+        for name, (span, original) in self._loaded.items():
             entry = self.entries.get(name)
-            if not entry or entry.line() != said:
+            if not entry or entry.line() != original:
                 lines[span.start : span.stop] = [entry.line() if entry else None] + [None] * (len(span) - 1)
-        lines += [entry.line() for name, entry in self.entries.items() if name not in self._read]
+        lines += [entry.line() for name, entry in self.entries.items() if name not in self._loaded]
         if lines != self._lines:
             newline = "\r\n" if "\r\n" in self.text else "\n"
             write_file(self.path, "".join(line + newline for line in lines if line is not None))

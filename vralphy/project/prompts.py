@@ -15,7 +15,7 @@ from vralphy.files import read_text
 from vralphy.project.layout import PROMPTS
 
 _PACKAGE = Path(__file__).parent.parent
-# The wheel holds them inside the package; a checkout has them beside it.
+# The templates are inside the package in a wheel, and beside it in a checkout.
 PACKAGED = next(p for p in (_PACKAGE / "prompts", _PACKAGE.parent / "prompts") if p.is_dir())
 
 _SHELL_STYLE = ("model", "executor", "engine", "skillsDir", "agentsDir")
@@ -49,11 +49,11 @@ def _to_jinja(match: re.Match[str]) -> str:
 
 
 class Prompts:
-    """The templates as they were when the run started. Mistakes in them surface here."""
+    """The templates as they were when the run started. Raises BadFile on a mistake in an override."""
 
     def __init__(self, root: Path) -> None:
-        own = {file.name: file for file in (root / PROMPTS).glob("*.md")}
-        self._files = {file.name: file for file in PACKAGED.glob("*.md")} | own
+        overrides = {file.name: file for file in (root / PROMPTS).glob("*.md")}
+        self._files = {file.name: file for file in PACKAGED.glob("*.md")} | overrides
         sources = {name: _DOLLAR.sub(_to_jinja, read_text(f)) for name, f in self._files.items()}
         self._jinja = ImmutableSandboxedEnvironment(
             loader=jinja2.FunctionLoader(lambda name: (sources[name], name, lambda: True) if name in sources else None),
@@ -61,7 +61,7 @@ class Prompts:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        for name in sorted(own.keys() & VARIABLES.keys()):
+        for name in sorted(overrides.keys() & VARIABLES.keys()):
             self._check(name, sources[name])
 
     def _check(self, name: str, source: str) -> None:

@@ -1,4 +1,4 @@
-"""Holding the engine's edits of the plan to what it is allowed to do."""
+"""Undoing the engine's edits to the plan that it is not allowed to make."""
 
 import re
 from collections import defaultdict, deque
@@ -13,12 +13,12 @@ from vralphy.project.plan import DONE, OPEN, Plan, Task
 class Reconciled:
     plan: Plan
     own: Task | None  # the engine's task, as it stands now
-    undone: list[Task]  # other tasks that it had closed or dropped
-    grew: bool  # it added open tasks, or open steps to its own
+    undone: list[Task]  # other tasks that the engine closed or dropped, now restored
+    grew: bool  # the engine added open tasks, or open steps to its own task
 
 
 def pair_up(before: Plan, after: Plan) -> dict[int, Task]:
-    """For each task of `before`, by its line, the same task in `after` if it is still there."""
+    """Map the line of each task in `before` to the same task in `after`, if it is still there."""
     if [task.heading for task in before.tasks] == [task.heading for task in after.tasks]:
         return {old.line: new for old, new in zip(before.tasks, after.tasks, strict=True)}
     pairs: dict[int, Task] = {}
@@ -33,14 +33,14 @@ def pair_up(before: Plan, after: Plan) -> dict[int, Task]:
         for task in after.tasks:
             if task.line not in taken:
                 free[key(task)].append(task)
-        # Open tasks choose first when done ones with the same title have been pruned.
-        left = [task for task in before.tasks if task.line not in pairs]
-        if not left:
+        # Open tasks are matched first when done ones with the same title have been pruned.
+        unpaired = [task for task in before.tasks if task.line not in pairs]
+        if not unpaired:
             return pairs
         if len(after.tasks) < len(before.tasks):
-            twins = [key(task) for task in left]
-            left.sort(key=lambda t: t.state == DONE and twins.count(key(t)) > len(free[key(t)]))
-        for task in left:
+            unpaired_keys = [key(task) for task in unpaired]
+            unpaired.sort(key=lambda t: t.state == DONE and unpaired_keys.count(key(t)) > len(free[key(t)]))
+        for task in unpaired:
             if same := free.get(key(task)):
                 pairs[task.line] = same.popleft()
                 taken.add(pairs[task.line].line)
@@ -54,9 +54,9 @@ def pair_up(before: Plan, after: Plan) -> dict[int, Task]:
 
 
 def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
-    """Give `after` with every unfinished task of `before` unfinished still, `own` aside.
+    """Restore in `after` the unfinished tasks that the engine closed or dropped. Only `own` may close.
 
-    Raises BadFile if the result is no valid plan.
+    Raises BadFile if the result is not a valid plan.
     """
     if not after.tasks and before.tasks:
         return Reconciled(before, own, [t for t in before.tasks if t.state != DONE], grew=False)
@@ -67,7 +67,7 @@ def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
         task for task in unfinished if task is not own and pairs.get(task.line, task).state not in (task.state, OPEN)
     ]
     if closed or dropped:
-        after = _repair(before, after, pairs, closed, dropped)
+        after = _restore_tasks(before, after, pairs, closed, dropped)
         pairs = pair_up(before, after)
         if lost := [task for task in unfinished if task.line not in pairs]:
             raise BadFile("the plan", None, f"the task {lost[0].label} is gone")
@@ -79,51 +79,51 @@ def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
         return Reconciled(after, None, undone, bool(added))
     now = pairs[own.line]
     position = after.tasks.index(now)
-    after = _hold_terms(before, after, pairs, own)
+    after = _protect_check_and_allow(before, after, pairs, own)
     now = after.tasks[position]
     new_steps = len(now.open_steps) > len(own.open_steps)
-    after = _wait_for_parts(after, now, added)
+    after = _depend_on_subtasks(after, now, added)
     now = after.tasks[position]
     if now.state == DONE and (new_steps or not after.is_ready(now)):
         after = after.with_state(now, OPEN).validate()
     return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps)
 
 
-def _repair(before: Plan, after: Plan, pairs: dict[int, Task], closed: list[Task], dropped: list[Task]) -> Plan:
+def _restore_tasks(before: Plan, after: Plan, pairs: dict[int, Task], closed: list[Task], dropped: list[Task]) -> Plan:
     lines = list(after.lines)
     for task in closed:
         now = pairs[task.line]
         line = lines[now.line]
         lines[now.line] = line[: now.mark[0]] + task.state + line[now.mark[1] :]
     missing = {task.line for task in dropped}
-    returning: dict[int, str] = defaultdict(str)
+    reinserted: dict[int, str] = defaultdict(str)
     place = after.tasks[0].line
     for task in before.tasks:  # each goes back after the task that it used to follow
         if task.line in missing:
-            returning[place] += before.source(task).rstrip("\r\n") + "\n"
+            reinserted[place] += before.source(task).rstrip("\r\n") + "\n"
         elif task.line in pairs:
             place = pairs[task.line].end
     plan = Plan("".join(lines))
-    for place in sorted(returning, reverse=True):
-        plan = plan.inserting(place, returning[place])
+    for place in sorted(reinserted, reverse=True):
+        plan = plan.inserting(place, reinserted[place])
     return plan
 
 
-def _wait_for_parts(plan: Plan, parent: Task, added: list[Task]) -> Plan:
-    """New tasks named like T4a or T4.1 are parts of T4, whether or not its `after` says so."""
-    part = re.compile(re.escape(parent.id) + r"([.-]?[a-z]|[.-]\d+)", re.IGNORECASE)
+def _depend_on_subtasks(plan: Plan, parent: Task, added: list[Task]) -> Plan:
+    """Make T4 depend on new tasks named like T4a or T4.1, even if its `after` omits them."""
+    subtask_id = re.compile(re.escape(parent.id) + r"([.-]?[a-z]|[.-]\d+)", re.IGNORECASE)
     named = {name.lower() for name in parent.words("after")}
-    parts = [t.id for t in added if part.fullmatch(t.id) and t.id.lower() not in named]
-    if not (parent.id and parts):
+    subtasks = [t.id for t in added if subtask_id.fullmatch(t.id) and t.id.lower() not in named]
+    if not (parent.id and subtasks):
         return plan
     try:
-        return plan.with_field(parent, "after", ", ".join(parts)).validate()
-    except BadFile:  # they wait on the parent, so they are follow-ups
+        return plan.with_field(parent, "after", ", ".join(subtasks)).validate()
+    except BadFile:  # a cycle: the new tasks depend on the parent, so they are follow-ups
         return plan
 
 
-def _hold_terms(before: Plan, after: Plan, pairs: dict[int, Task], own: Task) -> Plan:
-    """The engine's own `check` and `allow` stay, and it hands out no `allow` that it lacks."""
+def _protect_check_and_allow(before: Plan, after: Plan, pairs: dict[int, Task], own: Task) -> Plan:
+    """Restore the `check` of the engine's task, and drop new `allow` fields unless that task has one."""
     now, lines = pairs[own.line], list(after.lines)
     allowed = {pairs[t.line].line for t in before.tasks if t.fields.get("allow") and t.line in pairs}
     for task in after.tasks:

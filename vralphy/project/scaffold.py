@@ -36,7 +36,7 @@ _PLAN = """\
 
 
 def starter_files(engine: str | None) -> dict[str, str]:
-    """By path in the project. `engine` is written down only if the user chose it."""
+    """Each file's text, by path in the project. `engine` is None unless the user chose one."""
     choice = f'engine = "{engine}"' if engine else '# engine = "claude"      # or codex, opencode'
     prompts = ("plan.md", "build.md", "spec.md")
     return {

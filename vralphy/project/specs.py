@@ -41,12 +41,12 @@ class Specs:
     def __init__(self, root: Path) -> None:
         self.all = read_specs(root)
         self._words = [_words(f"{spec.path} {spec.title}") for spec in self.all]
-        self._spread = Counter(word for words in self._words for word in words)
+        self._specs_per_word = Counter(word for words in self._words for word in words)
 
     def select(self, task: Task, source: str) -> tuple[list[Spec], list[Spec]]:
-        """The task's specs, cut to a fixed size, and the others, most related first."""
+        """The task's specs, clipped to a fixed total size, and the other specs, most related first."""
         wanted = _words(source)
-        scores = [sum(1 / self._spread[word] for word in words & wanted) for words in self._words]
+        scores = [sum(1 / self._specs_per_word[word] for word in words & wanted) for words in self._words]
         ranked = [self.all[i] for i in sorted(range(len(scores)), key=lambda i: -scores[i])]
         names = {
             name.strip("`'\" ").partition("#")[0].removeprefix(f"{SPECS}/").removesuffix(".md")

@@ -1,4 +1,4 @@
-"""From lark's tree to nodes: one method for each rule of the grammar. What is wrong in one place is found here."""
+"""Turning lark's parse tree into nodes, one method per grammar rule. Reports errors that need no scope."""
 
 from dataclasses import replace
 from pathlib import PurePath
@@ -38,7 +38,7 @@ class Builder(Transformer[Token, n.Body]):
     def names(self, _: Place, *names: Token) -> list[n.Reference]:
         return list(map(_name, names))
 
-    def _filled(self, at: Place, body: n.Body) -> n.Body:
+    def _nonempty(self, at: Place, body: n.Body) -> n.Body:
         if not body:
             self._source.error(at, "this has no body", "indent the statements that belong to it")
         return body
@@ -47,7 +47,7 @@ class Builder(Transformer[Token, n.Body]):
         return n.Definition(at, "agent", str(name), settings=self._properties.settings(pairs or [], "agent"))
 
     def block(self, at: Place, name: Token, parameters: list[n.Reference] | None, body: n.Body) -> n.Node:
-        return n.Definition(at, "block", str(name), parameters=parameters or [], body=self._filled(at, body))
+        return n.Definition(at, "block", str(name), parameters=parameters or [], body=self._nonempty(at, body))
 
     def import_(self, at: Place, name: n.Text, origin: n.Text) -> n.Node:
         for text in (text for text in (name, origin) if not str(text).strip()):
@@ -93,7 +93,7 @@ class Builder(Transformer[Token, n.Body]):
 
     def shell(self, at: Place, command: n.Text, *pairs: Pair) -> tuple[Step, list[Pair]]:
         parts: list[str | n.Reference] = []
-        for part in command.parts:  # ${HOME} is the shell's own
+        for part in command.parts:  # ${HOME} is a shell variable, not a placeholder
             follows_dollar = parts and isinstance(parts[-1], str) and parts[-1].endswith("$")
             parts.append(f"{{{part}}}" if isinstance(part, n.Reference) and follows_dollar else part)
         if not str(command).strip():
@@ -107,16 +107,16 @@ class Builder(Transformer[Token, n.Body]):
         return n.Call(at, _name(name), list(arguments)), []
 
     def do(self, at: Place, body: n.Body) -> n.Node:
-        return n.Do(at, self._filled(at, body))
+        return n.Do(at, self._nonempty(at, body))
 
     def parallel(self, at: Place, *items: Any) -> n.Node:
         *modifiers, body = items
         branches = [replace(b, kind="result") if isinstance(b, n.Bind) and b.kind == "assign" else b for b in body]
-        return n.Parallel(at, self._properties.join(modifiers, len(body)), self._filled(at, branches))
+        return n.Parallel(at, self._properties.join(modifiers, len(body)), self._nonempty(at, branches))
 
     def repeat(self, at: Place, times: n.Node, index: Token | None, body: n.Body) -> n.Node:
         most = self._properties.count(Pair(at, "repeat", times))
-        return n.Repeat(at, most, _name(index) if index else None, self._filled(at, body))
+        return n.Repeat(at, most, _name(index) if index else None, self._nonempty(at, body))
 
     def loop(
         self,
@@ -132,13 +132,13 @@ class Builder(Transformer[Token, n.Body]):
         if not (limit or condition):
             self._source.warn(at, "this loop has neither a condition nor a max", "add (max: 10)")
         most = self._properties.count(limit) if limit else None
-        return n.Repeat(at, most, _name(index) if index else None, self._filled(at, body), condition, word == "until")
+        return n.Repeat(at, most, _name(index) if index else None, self._nonempty(at, body), condition, word == "until")
 
     def for_(
         self, at: Place, parallel: Token | None, item: Token, index: Token | None, items: n.Node, body: n.Body
     ) -> n.Node:
         names = [_name(name) for name in (item, index) if name]
-        each = n.Each(at, "pmap" if parallel else "map", names, self._filled(at, body), is_for=True)
+        each = n.Each(at, "pmap" if parallel else "map", names, self._nonempty(at, body), is_for=True)
         return n.Pipeline(at, items, [each])
 
     def pipeline(self, at: Place, source: n.Node, *stages: n.Each) -> n.Node:
@@ -150,12 +150,12 @@ class Builder(Transformer[Token, n.Body]):
         elif len(names or ()) != 2 * (kind == "reduce"):
             hint = "write reduce(so_far, item):" if kind == "reduce" else f"write {kind}: and use `item`"
             self._source.error(place_of(kind), f"{kind} takes {'two' if kind == 'reduce' else 'no'} names", hint)
-        return n.Each(at, kind.value, names or [n.Reference(at, "item")], self._filled(at, body))
+        return n.Each(at, kind.value, names or [n.Reference(at, "item")], self._nonempty(at, body))
 
     def if_(self, at: Place, *items: Any) -> n.Node:
         *pairs, otherwise = items
-        arms = [n.Arm(c.at, c, self._filled(c.at, body)) for c, body in zip(pairs[::2], pairs[1::2], strict=True)]
-        return n.If(at, arms if otherwise is None else [*arms, n.Arm(at, None, self._filled(at, otherwise))])
+        arms = [n.Arm(c.at, c, self._nonempty(c.at, body)) for c, body in zip(pairs[::2], pairs[1::2], strict=True)]
+        return n.If(at, arms if otherwise is None else [*arms, n.Arm(at, None, self._nonempty(at, otherwise))])
 
     def choice(self, at: Place, question: n.Text, *arms: n.Arm) -> n.Node:
         if not arms:
@@ -176,10 +176,10 @@ class Builder(Transformer[Token, n.Body]):
         if catch is None and final is None:
             self._source.error(at, "this try has neither catch nor finally", "add one, lined up with `try`")
         error, handler = catch or (None, None)
-        return n.Try(at, self._filled(at, body), error, handler, [] if final is None else self._filled(at, final))
+        return n.Try(at, self._nonempty(at, body), error, handler, [] if final is None else self._nonempty(at, final))
 
     def catch(self, at: Place, name: Token | None, body: n.Body) -> tuple[n.Reference | None, n.Body]:
-        return _name(name) if name else None, self._filled(at, body)
+        return _name(name) if name else None, self._nonempty(at, body)
 
     def throw(self, at: Place, message: n.Node | None = None) -> n.Node:
         if isinstance(message, n.Text) and not str(message).strip():

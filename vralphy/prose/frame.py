@@ -1,4 +1,4 @@
-"""The variables of a program, a block's call, a pass of a loop or a branch."""
+"""Variable scopes at run time: a frame per program, block call, loop iteration or branch."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -13,7 +13,7 @@ class Frame:
         # The innermost frame that is still the top level.
         self.top: Frame = parent.top if parent and not (dissolves and parent.top is parent) else self
         self.values = dict(values)
-        self._results: set[str] = set()  # those that a parallel branch or a label has named
+        self._results: set[str] = set()  # names bound by a parallel branch or a session's label
         self._outputs: dict[str, Frame] = parent._outputs if parent and not is_call else {}
 
     def _chain(self, within_call: bool = False) -> Iterator["Frame"]:
@@ -22,16 +22,16 @@ class Frame:
             yield frame
             frame = None if within_call and frame._is_call else frame._parent
 
-    def _holder(self, name: str, within_call: bool = False) -> "Frame | None":
+    def _owner(self, name: str, within_call: bool = False) -> "Frame | None":
         return next((frame for frame in self._chain(within_call) if name in frame.values), None)
 
     def _is_variable(self, name: str) -> bool:
-        holder = self._holder(name, within_call=True)
-        return bool(holder and name not in holder._results)
+        owner = self._owner(name, within_call=True)
+        return bool(owner and name not in owner._results)
 
     def get(self, name: str) -> Value | None:
-        holder = self._holder(name)
-        return holder.values[name] if holder else None
+        owner = self._owner(name)
+        return owner.values[name] if owner else None
 
     def visible(self) -> dict[str, Value]:
         return {name: value for frame in reversed([*self._chain()]) for name, value in frame.values.items()}
@@ -40,13 +40,13 @@ class Frame:
         return {name: frame.values[name] for name, frame in self._outputs.items() if name in frame.values}
 
     def expect_outputs(self, names: Iterable[str]) -> None:
-        """If their statement fails, `catch` may still give them a value."""
+        """Register outputs in advance, so that `catch` can still set one whose statement failed."""
         for name in names:
             self._outputs.setdefault(name, self)
 
     def bind(self, kind: str, name: str, value: Value) -> None:
         if kind == "assign" or (kind == "result" and self._is_variable(name)):
-            (self._holder(name) or self).values[name] = value
+            (self._owner(name) or self).values[name] = value
             return
         self.values[name] = value
         self._results.add(name) if kind == "result" else self._results.discard(name)
@@ -54,14 +54,14 @@ class Frame:
             self._outputs[name] = self
 
     def leave_results(self, other: "Frame") -> None:
-        """They outlive a call or a pass, but never take the place of a variable."""
+        """Copy this frame's results to `other`, except where `other` has a variable of that name."""
         for name in sorted(self._results):
             if not other._is_variable(name):
                 other.bind("result", name, self.values[name])
 
-    def dissolve(self, but: Mapping[str, Value]) -> None:
-        """A branch or a `catch` opens no scope: what it has declared goes to the frame around it."""
+    def dissolve(self, exclude: Mapping[str, Value]) -> None:
+        """Move this frame's names to its parent, since a branch or a `catch` opens no scope of its own."""
         assert self._parent
         self.leave_results(self._parent)
-        for name in (name for name in self.values if name not in self._results and name not in but):
+        for name in (name for name in self.values if name not in self._results and name not in exclude):
             self._parent.bind("output" if self._outputs.get(name) is self else "let", name, self.values[name])

@@ -1,4 +1,4 @@
-"""Running branches side by side, until their join is met."""
+"""Running the branches of `parallel` until its join condition (all, first or any) is met."""
 
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -18,9 +18,9 @@ def is_success(join: Join, ending: Ending) -> bool:
 def failure(join: Join, endings: Mapping[int, Ending], total: int) -> Thrown | None:
     """The error that fails the whole block, if there is one yet."""
     errors = [ending for ending in endings.values() if isinstance(ending, Thrown) and not is_success(join, ending)]
-    spare = total - min(join.count, total) if join.kind == "any" else 0
+    tolerated = total - min(join.count, total) if join.kind == "any" else 0
     is_decided = join.on_fail == "fail-fast" or (join.kind == "any" and len(endings) == total)
-    return errors[-1] if is_decided and len(errors) > spare else None
+    return errors[-1] if is_decided and len(errors) > tolerated else None
 
 
 def _is_met(join: Join, endings: Mapping[int, Ending], total: int) -> bool:
@@ -33,10 +33,10 @@ def _is_met(join: Join, endings: Mapping[int, Ending], total: int) -> bool:
 async def race(
     join: Join, branches: Mapping[int, Callable[[], Awaitable[Value]]], total: int, endings: dict[int, Ending]
 ) -> None:
-    """Note how each branch ends; the cancelled are left out. After a Stop, those at work may finish."""
+    """Run the branches and fill in `endings`, omitting cancelled ones. A Stop lets the others finish."""
     stops: list[Stop] = []
 
-    async def follow(number: int) -> None:
+    async def run_branch(number: int) -> None:
         try:
             ending: Ending = await branches[number]()
         except Thrown as error:
@@ -51,13 +51,13 @@ async def race(
 
     async with together() as group:
         for number in branches:
-            group.start_soon(follow, number)
+            group.start_soon(run_branch, number)
     if stops and not (endings and _is_met(join, endings, total)):
         raise stops[0]
 
 
 def value_of(join: Join, ending: Ending | None) -> Value:
-    """What a branch's name holds afterwards."""
+    """The value that a branch's variable gets from the way the branch ended."""
     if isinstance(ending, Thrown):
         return "" if join.on_fail == "ignore" else f"failed: {ending}"
     return "" if ending is None else ending

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from lark import Token
 
-from vralphy.prose.source import Place, Unreadable
+from vralphy.prose.source import ParseError, Place
 
-DEEPEST, MOST_TOKENS = 30, 50_000
+MAX_DEPTH, MAX_TOKENS = 30, 50_000
 
 
 def place_of(token: Token) -> Place:
@@ -14,37 +14,37 @@ def place_of(token: Token) -> Place:
 
 
 class Layout:
-    """A post-lexer for lark. A line that starts with `|` goes on with the pipeline above it."""
+    """A post-lexer for lark. A line that starts with `|` continues the pipeline above it."""
 
     always_accept = ("_NL",)
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
-        self._levels = [(0, False)]  # the width of each, and whether it is the body of a pipeline's stage
-        self._filler, self._in_stage = "", False
+        self._levels = [(0, False)]  # per indent level: its width, and whether it is a pipeline stage's body
+        self._indent_char, self._in_stage = "", False
         brackets: list[Token] = []
         for number, token in enumerate(stream):
             if token.type == "_NL":
-                yield from self._break(token) if number and not brackets else ()
+                yield from self._line_break(token) if number and not brackets else ()
                 continue
             if token in ("(", "[", "{"):
                 brackets.append(token)
             elif token in (")", "]", "}"):
                 del brackets[-1:]
             self._in_stage |= token.type == "_PIPE"
-            if len(brackets) + len(self._levels) > DEEPEST:
-                raise Unreadable(place_of(token), f"this is nested over {DEEPEST} deep", "move a part into a block")
-            if number >= MOST_TOKENS:
-                raise Unreadable(place_of(token), f"a file may have {MOST_TOKENS:,} tokens", "split it, with `use`")
+            if len(brackets) + len(self._levels) > MAX_DEPTH:
+                raise ParseError(place_of(token), f"this is nested over {MAX_DEPTH} deep", "move a part into a block")
+            if number >= MAX_TOKENS:
+                raise ParseError(place_of(token), f"a file may have {MAX_TOKENS:,} tokens", "split it, with `use`")
             yield token
         if brackets:
-            raise Unreadable(place_of(brackets[-1]), f"this {brackets[-1]} is never closed", "close it")
+            raise ParseError(place_of(brackets[-1]), f"this {brackets[-1]} is never closed", "close it")
 
-    def _break(self, token: Token) -> Iterator[Token]:
+    def _line_break(self, token: Token) -> Iterator[Token]:
         indent, levels = token.rpartition("\n")[2].removesuffix("|"), self._levels
         width, at = len(indent), Place(token.end_line or 1, len(indent) + 1)
-        self._filler = self._filler or indent[:1]
-        if indent.strip(self._filler):
-            raise Unreadable(at, "tabs and spaces are both used to indent", "use one of them in the whole file")
+        self._indent_char = self._indent_char or indent[:1]
+        if indent.strip(self._indent_char):
+            raise ParseError(at, "tabs and spaces are both used to indent", "use one of them in the whole file")
 
         def mark(kind: str) -> Token:
             return Token(kind, "", token.end_pos, *at, *at, token.end_pos)
@@ -53,12 +53,12 @@ class Layout:
         if token.endswith("|"):
             if kept[-1] == (width, True) and not any(is_stage for _, is_stage in levels[len(kept) :]):
                 kept.pop()
-            yield from [token] * (kept != levels) + [mark("_DEDENT")] * (len(levels) - len(kept)) + [mark("_PIPE")]
+            yield from ([token] * (kept != levels) + [mark("_DEDENT")] * (len(levels) - len(kept)) + [mark("_PIPE")])
         elif width > levels[-1][0]:
             kept.append((width, self._in_stage))
             yield from (token, mark("_INDENT"))
         elif width == kept[-1][0]:
             yield from [token] + [mark("_DEDENT")] * (len(levels) - len(kept))
         else:
-            raise Unreadable(at, "this indentation matches no line above", "line it up with the statement before it")
+            raise ParseError(at, "this indentation matches no line above", "line it up with the statement before it")
         self._levels, self._in_stage = kept, token.endswith("|")

@@ -15,7 +15,7 @@ from vralphy.prose.source import Place, Problem, Source
 from vralphy.text import listing
 
 SUFFIX = ".prose"
-LARGEST_FILE, MOST_FILES = 500_000, 20
+MAX_FILE_BYTES, MAX_FILES = 500_000, 20
 _REMOTE = re.compile(r"@|[a-z][a-z+]*:", re.IGNORECASE)
 
 
@@ -27,10 +27,10 @@ def named(root: Path) -> dict[str, Path]:
 
 class Loader:
     def __init__(self, root: Path, skills: Mapping[str, str]) -> None:
-        """`skills` has the file of each installed one."""
+        """`skills` maps each installed skill's name to its file."""
         self._root, self._skills = root, skills
         self._programs: dict[Path, Program] = {}
-        self._open: list[Path] = []
+        self._loading: list[Path] = []
 
     @property
     def problems(self) -> list[Problem]:
@@ -39,7 +39,7 @@ class Loader:
         return [problem for problems in by_place for problem in problems]
 
     def find(self, name: str, folder: Path) -> Path:
-        """Raises Stop if there is no such file, and no such workflow."""
+        """Resolve a path or a workflow's name. Raises Stop if it is neither."""
         known = named(self._root)
         for file in (folder / name, folder / (name + SUFFIX), known.get(name)):
             if file and os.path.isfile(file):
@@ -51,32 +51,32 @@ class Loader:
             source = _read(file, file.name if path.is_relative_to(Path(__file__).parent) else os.path.normpath(file))
             self._programs[path] = program = Program(source) if source.errors else parse(source)
             if not source.errors or program.body:
-                self._open.append(path)
+                self._loading.append(path)
                 self._link(program, path.parent if file.is_symlink() else file.parent)
-                self._open.pop()
+                self._loading.pop()
                 Checker(program).check()
         return self._programs[path]
 
     def _link(self, program: Program, folder: Path) -> None:
         program.skills = dict(self._skills)
         for skill in program.imports.values():
-            self._import(program, skill, folder)
+            self._resolve_import(program, skill, folder)
         for use in program.uses.values():
             try:
-                program.programs[use.name] = self.load(self._used(use.text, folder))
+                program.programs[use.name] = self.load(self._resolve_use(use.text, folder))
             except Stop as problem:
                 program.source.error(use.at, str(problem), 'name a file of your own, as in use "./review.prose"')
 
-    def _used(self, name: str, folder: Path) -> Path:
+    def _resolve_use(self, name: str, folder: Path) -> Path:
         if _REMOTE.match(name):
             raise Stop(f"{name} is remote, and vralphy fetches nothing")
-        if (file := self.find(name, folder)).resolve() in self._open:
+        if (file := self.find(name, folder)).resolve() in self._loading:
             raise Stop(f"{name} would use itself")
-        if len(self._programs) >= MOST_FILES and file.resolve() not in self._programs:
-            raise Stop(f"a workflow may have {MOST_FILES} files")
+        if len(self._programs) >= MAX_FILES and file.resolve() not in self._programs:
+            raise Stop(f"a workflow may have {MAX_FILES} files")
         return file
 
-    def _import(self, program: Program, skill: Definition, folder: Path) -> None:
+    def _resolve_import(self, program: Program, skill: Definition, folder: Path) -> None:
         places = () if _REMOTE.match(skill.text) else (folder / skill.text / "SKILL.md", folder / skill.text)
         if file := next(filter(os.path.isfile, places), None):
             program.skills[skill.name] = str(file.resolve())
@@ -87,11 +87,11 @@ class Loader:
 
 def _read(file: Path, name: str) -> Source:
     with file.open("rb") as stream:
-        data = stream.read(LARGEST_FILE + 1)
-    source = Source(name, normalise(data[:LARGEST_FILE].decode(errors="replace")))
+        data = stream.read(MAX_FILE_BYTES + 1)
+    source = Source(name, normalise(data[:MAX_FILE_BYTES].decode(errors="replace")))
     try:
-        if len(data) > LARGEST_FILE:
-            source.error(Place(1, 1), f"a file may have {LARGEST_FILE:,} bytes", "split it, with `use`")
+        if len(data) > MAX_FILE_BYTES:
+            source.error(Place(1, 1), f"a file may have {MAX_FILE_BYTES:,} bytes", "split it, with `use`")
         else:
             data.decode()
     except UnicodeDecodeError as error:

@@ -1,4 +1,4 @@
-"""A program, as the checker and the interpreter see it."""
+"""The syntax tree of a workflow, shared by the checker and the interpreter."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class Record(Node):
 
 @dataclass
 class Settings:
-    """The properties of an agent, a session or a command. None is not set."""
+    """The properties of an agent, a session or a command. None means unset."""
 
     prompt: Text | None = None
     model: str | None = None
@@ -195,8 +195,8 @@ class Program:
     uses: dict[str, Definition] = field(default_factory=dict)
     inputs: dict[str, Definition] = field(default_factory=dict)
     programs: dict[str, "Program"] = field(default_factory=dict)  # what `uses` resolve to
-    skills: dict[str, str] = field(default_factory=dict)  # the file of each that is at hand
-    literal_braces: set[Place] = field(default_factory=set)  # the placeholders that name nothing
+    skills: dict[str, str] = field(default_factory=dict)  # each available skill's file, by name
+    literal_braces: set[Place] = field(default_factory=set)  # placeholders with an undefined name, kept as text
     builds: bool = False
 
 

@@ -11,7 +11,7 @@ from vralphy.prose.stage import MOST_STATEMENTS
 from vralphy.prose.values import MOST_ITEMS
 from vralphy.text import one_line
 
-_VALUES = n.Text | n.Number | n.Reference | n.Array | n.Record
+_VALUE_NODES = n.Text | n.Number | n.Reference | n.Array | n.Record
 _CLAUSE = re.compile(r"\s*(else|catch|finally)\b[^:]*:\s*(#.*)?")
 
 
@@ -19,7 +19,7 @@ def outline(program: n.Program) -> list[str]:
     """The first line of each statement, with its number; then the blocks."""
     source = program.source
     nodes = n.walk([*program.body, *program.blocks.values()])
-    lines = dict.fromkeys(node.at.line for node in nodes if not isinstance(node, _VALUES))
+    lines = dict.fromkeys(node.at.line for node in nodes if not isinstance(node, _VALUE_NODES))
     shown = []
     for before, number in pairwise([0, *lines]):
         keyword = [line for line in range(before + 1, number) if _CLAUSE.fullmatch(source.line(line))]
@@ -31,20 +31,20 @@ def outline(program: n.Program) -> list[str]:
 
 @dataclass(frozen=True)
 class Estimate:
-    """The most of each. A call that is repeated after engine trouble is not counted."""
+    """Upper bounds for one run. Retries after an engine failure are not counted."""
 
     sessions: int
     decisions: int
     commands: int
     builds: int
-    calls: int  # with fix attempts and second askings, and without those of `build`
+    calls: int  # engine calls, including fix attempts and repeated questions, but not those of `build`
     assumes: list[str]
 
 
 class Estimator:
     def __init__(self, attempts: int) -> None:
         self._attempts = attempts
-        self._known: dict[object, Counter[str] | None] = {}  # None while it is being worked out
+        self._cache: dict[object, Counter[str] | None] = {}  # None while being computed, to detect recursion
         self._lengths: dict[int, dict[str, int]] = {}  # by program
         self._ceiling: Counter[str] = Counter()  # what the limit on statements allows
         self._assumes: dict[str, None] = {}
@@ -58,12 +58,12 @@ class Estimator:
         arms = 1 + max((len(node.arms) for node in nodes if isinstance(node, n.If)), default=0)
         step = Counter(sessions=tries, decisions=arms, commands=tries, calls=self._attempts * tries + 2 * arms)
         self._ceiling = _times(step + Counter(builds=program.builds), MOST_STATEMENTS)
-        most = self._all(program.body, program, self._constants(program), 0)
+        most = self._count_all(program.body, program, self._list_lengths(program), 0)
         return Estimate(
             most["sessions"], most["decisions"], most["commands"], most["builds"], most["calls"], [*self._assumes]
         )
 
-    def _constants(self, program: n.Program) -> dict[str, int]:
+    def _list_lengths(self, program: n.Program) -> dict[str, int]:
         """The length of each list that is bound once."""
         if id(program) not in self._lengths:
             everything = list(n.walk([*program.body, *program.blocks.values()]))
@@ -75,15 +75,15 @@ class Estimator:
             self._lengths[id(program)] = lengths
         return self._lengths[id(program)]
 
-    def _all(self, body: n.Body, program: n.Program, lengths: dict[str, int], depth: int) -> Counter[str]:
+    def _count_all(self, body: n.Body, program: n.Program, lengths: dict[str, int], depth: int) -> Counter[str]:
         total: Counter[str] = Counter()
         for node in body:
-            total += self._most(node, program, lengths, depth + 1)
+            total += self._count_node(node, program, lengths, depth + 1)
         return total & self._ceiling
 
-    def _most(self, node: n.Node, program: n.Program, lengths: dict[str, int], depth: int) -> Counter[str]:
+    def _count_node(self, node: n.Node, program: n.Program, lengths: dict[str, int], depth: int) -> Counter[str]:
         def inside(body: n.Body) -> Counter[str]:
-            return self._all(body, program, lengths, depth)
+            return self._count_all(body, program, lengths, depth)
 
         decision = Counter(decisions=1, calls=2)
         match node:
@@ -97,10 +97,10 @@ class Estimator:
                 block = program.blocks[node.block.name]
                 given = {p.name: _length(a, lengths) for p, a in zip(block.parameters, node.arguments, strict=False)}
                 known = {name: length for name, length in given.items() if length is not None}
-                return inside(node.arguments) + self._called(block.body, program, known, depth)
+                return inside(node.arguments) + self._count_call(block.body, program, known, depth)
             case n.Invoke():
                 other = program.programs[node.program]
-                return inside([*node.arguments.values()]) + self._called(other.body, other, {}, depth)
+                return inside([*node.arguments.values()]) + self._count_call(other.body, other, {}, depth)
             case n.Repeat():
                 return _times(inside(node.body) + _times(decision, bool(node.condition)), node.most or DEFAULT_MAX)
             case n.Pipeline():
@@ -120,13 +120,13 @@ class Estimator:
                 return most
         return inside(list(n.children(node)))
 
-    def _called(self, body: n.Body, program: n.Program, given: dict[str, int], depth: int) -> Counter[str]:
+    def _count_call(self, body: n.Body, program: n.Program, given: dict[str, int], depth: int) -> Counter[str]:
         key = id(body), tuple(given.items())
-        if key not in self._known:
-            self._known[key] = None
+        if key not in self._cache:
+            self._cache[key] = None
             if depth < DEEPEST_CALL:
-                self._known[key] = self._all(body, program, self._constants(program) | given, depth)
-        if (most := self._known[key]) is not None:
+                self._cache[key] = self._count_all(body, program, self._list_lengths(program) | given, depth)
+        if (most := self._cache[key]) is not None:
             return most
         self._assumes["recursion goes on up to the limit on statements"] = None
         return self._ceiling

@@ -1,4 +1,4 @@
-"""From text to a program, or to a located error."""
+"""Parsing a workflow's text, and turning lark's errors into messages with a position and a hint."""
 
 import re
 import unicodedata
@@ -10,11 +10,11 @@ from lark import Lark, UnexpectedCharacters, UnexpectedToken
 from vralphy.prose.builder import Builder
 from vralphy.prose.layout import Layout, place_of
 from vralphy.prose.nodes import Definition, Program
-from vralphy.prose.source import Place, Source, Unreadable
+from vralphy.prose.source import ParseError, Place, Source
 from vralphy.text import one_line
 
-MOST_DEFINITIONS = 500
-_TOKENS = {
+MAX_DEFINITIONS = 500
+_TOKEN_DESCRIPTIONS = {
     "_NL": "the end of the line",
     "_INDENT": "an indented line",
     "_DEDENT": "a line that is indented less",
@@ -25,7 +25,7 @@ _TOKENS = {
     "NUMBER": "a number",
     "CONDITION": "a **condition**",
 }
-_BELONGS = {
+_PLACEMENT_HINTS = {
     **dict.fromkeys(("elif", "else"), "it follows the body of an `if`, lined up with it, and `else` comes last"),
     **dict.fromkeys(("catch", "finally"), "it follows the body of a `try`, lined up with it, and `finally` comes last"),
     **dict.fromkeys(("agent", "block", "import", "use", "input"), "it goes at the top level, with no indentation"),
@@ -42,13 +42,13 @@ def _lark() -> Lark:
 
 
 def parse(source: Source) -> Program:
-    """The problems go into `source`."""
+    """Parse a workflow. Errors are added to `source`, not raised."""
     program = Program(source)
     try:
         items = Builder(source).transform(_lark().parse(source.text + "\n"))
     except (UnexpectedCharacters, UnexpectedToken) as error:
         source.error(*_explain(error, source))
-    except Unreadable as error:
+    except ParseError as error:
         source.error(error.at, error.message, error.hint)
     else:
         for item in items:
@@ -62,8 +62,8 @@ def _define(program: Program, item: Definition) -> None:
         source.error(
             item.at, f"{item.kind} {item.name} is there already, in line {known[item.name].at.line}", "rename one"
         )
-    elif len(known) == MOST_DEFINITIONS:
-        source.error(item.at, f"a file may have {MOST_DEFINITIONS} of these", "split it, with `use`")
+    elif len(known) == MAX_DEFINITIONS:
+        source.error(item.at, f"a file may have {MAX_DEFINITIONS} of these", "split it, with `use`")
     else:
         known[item.name] = item
     if item.kind == "input" and program.body:
@@ -78,19 +78,19 @@ def _explain(error: UnexpectedCharacters | UnexpectedToken, source: Source) -> t
         return at, "this line is indented, but the one above opens no body", "line it up, or end that one with a colon"
     first = re.fullmatch(r"\s*([\w-]+)\s*", source.line(at.line)[: at.column - 1])
     if (
-        first and {"_PIPE", "_NL"} <= error.expected and (first[1] in _BELONGS or first[1] not in _STATEMENTS)
+        first and {"_PIPE", "_NL"} <= error.expected and (first[1] in _PLACEMENT_HINTS or first[1] not in _STATEMENTS)
     ):  # the line's first word was taken for a variable
         word, start = first[1], Place(at.line, first.start(1) + 1)
-        if word in _BELONGS:
-            return start, f"{word} cannot stand here", _BELONGS[word]
-        hint = source.guess(word, (*_STATEMENTS, *_BELONGS), f"there are {', '.join(_STATEMENTS)} and build")
+        if word in _PLACEMENT_HINTS:
+            return start, f"{word} cannot stand here", _PLACEMENT_HINTS[word]
+        hint = source.suggest(word, (*_STATEMENTS, *_PLACEMENT_HINTS), f"there are {', '.join(_STATEMENTS)} and build")
         return start, f"{word} begins no statement", hint
-    if token.type == token.upper() and token in _BELONGS:
-        return at, f"{token} cannot stand here", _BELONGS[token]
+    if token.type == token.upper() and token in _PLACEMENT_HINTS:
+        return at, f"{token} cannot stand here", _PLACEMENT_HINTS[token]
     if re.fullmatch(r"\s*session +[\w-]+\s*", source.line(at.line)):
         return at, "this is neither a prompt nor an agent", 'write session "what to do", or session: agent'
-    wanted = sorted({_show(name) for name in error.accepts or error.expected})
-    found = one_line(token, 40) if token.strip() and token.type != "_NL" else _show(token.type)
+    wanted = sorted({_describe_terminal(name) for name in error.accepts or error.expected})
+    found = one_line(token, 40) if token.strip() and token.type != "_NL" else _describe_terminal(token.type)
     return (
         at,
         f"{found} is not expected here",
@@ -108,5 +108,5 @@ def _explain_character(character: str) -> tuple[str, str]:
     return f"the character {name} is not expected here", 'strings take a plain "' if is_quote else "remove it"
 
 
-def _show(terminal: str) -> str:
-    return _TOKENS.get(terminal) or f"`{_lark().get_terminal(terminal).pattern.value}`"
+def _describe_terminal(terminal: str) -> str:
+    return _TOKEN_DESCRIPTIONS.get(terminal) or f"`{_lark().get_terminal(terminal).pattern.value}`"

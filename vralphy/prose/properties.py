@@ -7,9 +7,9 @@ from vralphy.engines.agents import TIERS
 from vralphy.prose.nodes import Array, Join, Node, Number, Record, Reference, Settings, Text
 from vralphy.prose.source import Source
 
-LARGEST_COUNT = 10_000
+MAX_COUNT = 10_000
 _MANY_RETRIES = 10
-_KNOWN = {
+_KNOWN_PROPERTIES = {
     "agent": ("prompt", "model", "skills", "permissions"),
     "session": ("prompt", "model", "context", "retry", "backoff", "skills", "permissions"),
     "shell": ("retry", "backoff"),
@@ -35,24 +35,24 @@ class Properties:
             seen.add(pair.name)
             yield pair
 
-    def _known(self, pairs: Sequence[Pair], owner: str) -> Iterator[Pair]:
+    def _known_pairs(self, pairs: Sequence[Pair], owner: str) -> Iterator[Pair]:
         for pair in self.distinct(pairs):
-            if pair.name in (known := _KNOWN[owner]):
+            if pair.name in (known := _KNOWN_PROPERTIES[owner]):
                 yield pair
             else:
-                hint = self._source.guess(pair.name, known, f"it takes {', '.join(known)}")
+                hint = self._source.suggest(pair.name, known, f"it takes {', '.join(known)}")
                 self._source.warn(pair.at, f"{pair.name} means nothing under {owner}, and is ignored", hint)
 
     def settings(self, pairs: Sequence[Pair], owner: str) -> Settings:
         settings = Settings()
-        for pair in self._known(pairs, owner):
+        for pair in self._known_pairs(pairs, owner):
             match pair.name, pair.value:
                 case "prompt", Text() as text:
                     settings.prompt = text
                 case "prompt", _:
-                    self._wrong(pair, 'a string: "..."')
+                    self._bad_value(pair, 'a string: "..."')
                 case "model", _:
-                    settings.model = self._word(pair, TIERS)
+                    settings.model = self._one_of(pair, TIERS)
                 case "context", _:
                     settings.context = self._names(pair)
                 case "retry", _:
@@ -60,22 +60,22 @@ class Properties:
                     if settings.retry > _MANY_RETRIES:
                         self._source.warn(pair.at, f"that is over {_MANY_RETRIES} retries", "each may cost money")
                 case "backoff", _:
-                    settings.backoff = self._word(pair, ("none", "linear", "exponential"))
+                    settings.backoff = self._one_of(pair, ("none", "linear", "exponential"))
                 case "skills", _:
                     settings.skills = self._strings(pair)
                     if not settings.skills:
                         self._source.warn(pair.at, "the list of skills is empty", "name one, or drop the line")
                 case _, list() as permissions:
-                    self._permit(permissions, settings)
+                    self._read_permissions(permissions, settings)
                 case _:
-                    self._wrong(pair, "indented lines such as `bash: deny`")
+                    self._bad_value(pair, "indented lines such as `bash: deny`")
         return settings
 
-    def _permit(self, pairs: list[Pair], settings: Settings) -> None:
-        known = list(self._known(pairs, "permissions"))
+    def _read_permissions(self, pairs: list[Pair], settings: Settings) -> None:
+        known = list(self._known_pairs(pairs, "permissions"))
         for pair in known:
             if pair.name in ("bash", "network"):
-                settings.access[pair.name] = self._word(pair, ("allow", "deny", "prompt"))
+                settings.access[pair.name] = self._one_of(pair, ("allow", "deny", "prompt"))
             else:
                 settings.globs[pair.name] = [str(glob) for glob in self._strings(pair)]
         for pair in known:
@@ -92,9 +92,9 @@ class Properties:
         kind, count, on_fail = Join.kind, Join.count, Join.on_fail
         for pair in self.distinct(pairs):
             if pair.name == "the join":
-                kind = self._word(pair, ("all", "first", "any"))
+                kind = self._one_of(pair, ("all", "first", "any"))
             elif pair.name == "on-fail":
-                on_fail = self._word(pair, ("fail-fast", "continue", "ignore"))
+                on_fail = self._one_of(pair, ("fail-fast", "continue", "ignore"))
             elif pair.name == "count":
                 count = self.count(pair)
             else:
@@ -108,15 +108,15 @@ class Properties:
 
     def count(self, pair: Pair) -> int:
         digits = pair.value.digits if isinstance(pair.value, Number) else ""
-        if digits.isdecimal() and len(digits) < 10 and 0 < int(digits) <= LARGEST_COUNT:
+        if digits.isdecimal() and len(digits) < 10 and 0 < int(digits) <= MAX_COUNT:
             return int(digits)
-        self._wrong(pair, f"a whole number from 1 to {LARGEST_COUNT:,}")
+        self._bad_value(pair, f"a whole number from 1 to {MAX_COUNT:,}")
         return 1
 
-    def _word(self, pair: Pair, words: Sequence[str]) -> str:
+    def _one_of(self, pair: Pair, words: Sequence[str]) -> str:
         word = str(pair.value) if isinstance(pair.value, Text | Reference) else ""
         if word not in words:
-            self._wrong(pair, f"one of {', '.join(words)}")
+            self._bad_value(pair, f"one of {', '.join(words)}")
         return word
 
     def _items(self, pair: Pair) -> list[object]:
@@ -133,14 +133,14 @@ class Properties:
 
     def _names(self, pair: Pair) -> list[Reference]:
         if len(names := [item for item in self._items(pair) if isinstance(item, Reference)]) < len(self._items(pair)):
-            self._wrong(pair, "a name, [a, b] or { a, b }; text belongs in the prompt")
+            self._bad_value(pair, "a name, [a, b] or { a, b }; text belongs in the prompt")
         return names
 
     def _strings(self, pair: Pair) -> list[Text]:
         if len(texts := [item for item in self._items(pair) if isinstance(item, Text)]) < len(self._items(pair)):
-            self._wrong(pair, 'a list of strings: ["a", "b"]')
+            self._bad_value(pair, 'a list of strings: ["a", "b"]')
         return texts
 
-    def _wrong(self, pair: Pair, wanted: str) -> None:
+    def _bad_value(self, pair: Pair, expected: str) -> None:
         at = pair.value.at if isinstance(pair.value, Node) else pair.at
-        self._source.error(at, f"this is no value for {pair.name}", f"it takes {wanted}")
+        self._source.error(at, f"this is no value for {pair.name}", f"it takes {expected}")

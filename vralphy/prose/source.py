@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from vralphy.text import one_line, plain
 
-MOST_PROBLEMS = 50  # of each level, in one file
+MAX_PROBLEMS = 50  # of each level, in one file
 _WIDTH = 100
 
 
@@ -36,8 +36,8 @@ class Problem:
         return f"{self.summary}\n  {line[start : start + _WIDTH]}\n  {pointer}\n  hint: {self.hint}"
 
 
-class Unreadable(Exception):
-    """The text cannot be read past this place."""
+class ParseError(Exception):
+    """A syntax error after which parsing cannot continue."""
 
     def __init__(self, at: Place, message: str, hint: str) -> None:
         self.at, self.message, self.hint = at, message, hint
@@ -65,12 +65,12 @@ class Source:
     def _add(
         self, found: list[Problem], level: Literal["error", "warning"], at: Place, message: str, hint: str
     ) -> None:
-        if len(found) < MOST_PROBLEMS:
+        if len(found) < MAX_PROBLEMS:
             found.append(Problem(level, self.name, *at, one_line(message), one_line(hint, 300), self.line(at.line)))
 
-    def guess(self, word: str, known: Iterable[str], otherwise: str) -> str:
-        """A hint that names what `word` may be a slip for."""
-        if MOST_PROBLEMS in (len(self.errors), len(self.warnings)):
-            return otherwise
+    def suggest(self, word: str, known: Iterable[str], default: str) -> str:
+        """A "did you mean" hint for a misspelt `word`, or `default` if no known name is close."""
+        if MAX_PROBLEMS in (len(self.errors), len(self.warnings)):
+            return default
         close = get_close_matches(word[:50].lower(), (name[:50] for name in known), 1, 0.75)
-        return f"did you mean {close[0]}?" if close else otherwise
+        return f"did you mean {close[0]}?" if close else default

@@ -15,10 +15,10 @@ _IN_STRING, _IN_CONDITION = re.compile(rf"\\(?P<escape>[\s\S])|{_PLACEHOLDER}"),
 
 
 def read_string(token: Token, source: Source) -> Text:
-    quote = 3 if token.startswith('"""') else 1
-    if quote == 3 and token[3] != "\n":
+    quote_length = 3 if token.startswith('"""') else 1
+    if quote_length == 3 and token[3] != "\n":
         source.warn(place_of(token), 'text follows """ on its line', "other .prose tools want a line break there")
-    return _read(token, quote, _IN_STRING, source)
+    return _read(token, quote_length, _IN_STRING, source)
 
 
 def read_condition(token: Token, source: Source) -> Text:
@@ -29,11 +29,11 @@ def read_condition(token: Token, source: Source) -> Text:
     return text
 
 
-def _read(token: Token, quote: int, pattern: re.Pattern[str], source: Source) -> Text:
+def _read(token: Token, quote_length: int, pattern: re.Pattern[str], source: Source) -> Text:
     parts: list[str | Reference] = []
-    (line, column), position = place_of(token), quote
+    (line, column), position = place_of(token), quote_length
     line_start = 1 - column
-    for found in pattern.finditer(token, quote, len(token) - quote):
+    for found in pattern.finditer(token, quote_length, len(token) - quote_length):
         parts.append(token[position : found.start()])
         at, position = Place(line, found.start() - line_start + 1), found.end()
         if found["name"]:
@@ -46,4 +46,4 @@ def _read(token: Token, quote: int, pattern: re.Pattern[str], source: Source) ->
             parts.append(_ESCAPES[found["escape"]])
         else:
             source.error(at, f"{found[0]} is no escape", r"write \\ for a backslash; the others are \" \n \t \{")
-    return Text(place_of(token), [part for part in (*parts, token[position:-quote]) if part])
+    return Text(place_of(token), [part for part in (*parts, token[position:-quote_length]) if part])

@@ -11,7 +11,7 @@ from vralphy.text import Value, as_text, clip
 LARGEST_VALUE, MOST_ITEMS = 1_000_000, 1000
 _BULLET = r"(?:[-*+•–]|\d{1,4}[.)])[ \t]+"
 _FENCED = re.compile(r"(?m)^```.*\n((?:(?!```).*\n)*)```")
-_WORDS = {"yes": True, "true": True, "no": False, "false": False}
+_BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
 
 
 class Thrown(Exception):
@@ -21,11 +21,11 @@ class Thrown(Exception):
 
 
 class Output(str):
-    """What a command printed: its lines are never taken for a Markdown list."""
+    """A command's output, which is split by lines and never parsed as a Markdown list."""
 
 
 def bounded(value: Value) -> Value:
-    """A loop could double a value, or wrap it, until memory or the stack runs out."""
+    """Raise Thrown if a value is too large or too deep, since a loop could grow it without limit."""
     level: list[Value] = [value]
     size = 0
     for _ in range(20):
@@ -43,7 +43,7 @@ def _from_json(data: object) -> Value:
 
 
 def field_of(value: Value, name: str) -> Value | None:
-    """Of a record, or of the last JSON object in a text."""
+    """A field of a record, or of the last JSON object in a text."""
     if isinstance(value, dict):
         return value.get(name)
     found = json_in(value, dict[str, Any]) if isinstance(value, str) else None
@@ -72,21 +72,21 @@ def _split(text: str) -> list[Value]:
 
 
 def plain_yes(value: Value) -> bool | None:
-    """Whether an answer is a yes. None unless that is beyond doubt."""
+    """True for a clear yes, False for a clear no, and None for any other answer."""
     text = as_text(value).strip().lower()
     if isinstance(verdict := field_of(text, "verdict"), str):
-        return _WORDS.get(verdict)
+        return _BOOLEANS.get(verdict)
     ends = text.partition("\n")[0], text.rpartition("\n")[2]
-    said = {
-        _WORDS[m[1]]
+    answers = {
+        _BOOLEANS[m[1]]
         for line in ends
         if (m := re.match(r"[\s*_#>\"]*(yes|true|no|false)[*_\"]*\s*($|[.,:;!–—]|- )", line))
     }
-    return said.pop() if len(said) == 1 else None
+    return answers.pop() if len(answers) == 1 else None
 
 
 def sections(named: list[tuple[str, Value]], room: int) -> str:
-    """Values for a prompt, each under its name. Short ones leave their share of the room to the long ones."""
+    """Format named values for a prompt in about `room` characters. Long values get what short ones leave."""
     texts = [as_text(value) for _, value in named]
     for done, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
         texts[index] = clip(texts[index], max(room // (len(texts) - done), 200))

@@ -11,7 +11,7 @@ from vralphy.views.report import last_lines
 from vralphy.views.story import quoted_name
 
 
-class Letter(Struct):
+class BlockedTask(Struct):
     task: str
     reason: str
     diagnosis: str = ""
@@ -22,7 +22,7 @@ class Letter(Struct):
     run: str | None = None
 
 
-def letters(journal: Journal, tasks: list[Task]) -> list[Letter]:
+def letters(journal: Journal, tasks: list[Task]) -> list[BlockedTask]:
     endings = {e.task: e for e in journal.every(ev.TaskEnded) if e.outcome in ("blocked", "parked")}
     reflections = {(e.about, e.task): e for e in journal.every(ev.Reflected)}
     runs = {endings[task.label].run for task in tasks if task.label in endings}
@@ -30,47 +30,47 @@ def letters(journal: Journal, tasks: list[Task]) -> list[Letter]:
     rounds = journal.every(ev.Recovered)
     found = []
     for task in tasks:
-        found.append(letter := Letter(task.label, task.reason.partition("; `vralphy restore")[0]))
+        found.append(blocked := BlockedTask(task.label, task.reason.partition("; `vralphy restore")[0]))
         if ending := endings.get(task.label):
-            letter.saved, letter.run = ending.saved, ending.run
-            letter.question = letter.reason if ending.outcome == "blocked" else ""
+            blocked.saved, blocked.run = ending.saved, ending.run
+            blocked.question = blocked.reason if ending.outcome == "blocked" else ""
             if reflected := reflections.get((ending.run, task.label)):
-                letter.diagnosis = reflected.summary
+                blocked.diagnosis = reflected.summary
             own = [event for event in events if (event.run, event.task) == (ending.run, task.label)]
             first = next((event for event in own if isinstance(event, ev.Recovered)), None)
-            if first and first.round > 1:  # a run was interrupted among its rounds
+            if first and first.round > 1:  # the earlier rounds belong to an interrupted run
                 own = [*[e for e in rounds if e.task == task.label and e.time < first.time][1 - first.round :], *own]
             for event in own:
-                _read(letter, event)
+                _add_event(blocked, event)
     return found
 
 
-def _read(letter: Letter, event: ev.Event) -> None:
+def _add_event(blocked: BlockedTask, event: ev.Event) -> None:
     match event:
         case ev.AttemptFailed():
-            letter.output = event.detail or letter.output
-            if not (letter.tried and letter.tried[-1].startswith("round")):
-                letter.tried.append(f"attempt {event.attempt}: {event.reason}")
+            blocked.output = event.detail or blocked.output
+            if not (blocked.tried and blocked.tried[-1].startswith("round")):
+                blocked.tried.append(f"attempt {event.attempt}: {event.reason}")
         case ev.Recovered():
-            letter.tried.append(f"round {event.round} ({event.engine}): {event.action} -> {event.observation}")
-            letter.diagnosis = letter.diagnosis if event.thought == "not stated" else event.thought
-            letter.question = event.question or letter.question
+            blocked.tried.append(f"round {event.round} ({event.engine}): {event.action} -> {event.observation}")
+            blocked.diagnosis = blocked.diagnosis if event.thought == "not stated" else event.thought
+            blocked.question = event.question or blocked.question
         case ev.Notice(kind="question"):
-            letter.question = letter.question or event.text
+            blocked.question = blocked.question or event.text
 
 
-def as_text(letter: Letter, in_full: bool) -> str:
-    retry = f"vralphy retry {quoted_name(letter.task)}" + " --from-saved" * bool(letter.saved)
+def as_text(blocked: BlockedTask, in_full: bool) -> str:
+    retry = f"vralphy retry {quoted_name(blocked.task)}" + " --from-saved" * bool(blocked.saved)
     rows = {
-        "Why": [letter.reason] if letter.reason != letter.question else [],
-        "Diagnosis": [letter.diagnosis],
-        "Question": [letter.question],
-        "Tried": letter.tried if in_full else letter.tried[-1:],
-        "Output": last_lines(letter.output) if in_full else [],
-        "Saved work": [f"vralphy restore {letter.saved}"] if letter.saved else [],
+        "Why": [blocked.reason] if blocked.reason != blocked.question else [],
+        "Diagnosis": [blocked.diagnosis],
+        "Question": [blocked.question],
+        "Tried": blocked.tried if in_full else blocked.tried[-1:],
+        "Output": last_lines(blocked.output) if in_full else [],
+        "Saved work": [f"vralphy restore {blocked.saved}"] if blocked.saved else [],
         "Try again": [retry],
     }
-    lines = [styled(letter.task, bold=True)]
+    lines = [styled(blocked.task, bold=True)]
     for name, values in rows.items():
         for index, value in enumerate(filter(None, values)):
             lines.append(f"  {'' if index else name + ':':<12}{one_line(value, 1000)}")

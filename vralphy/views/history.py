@@ -11,7 +11,7 @@ from vralphy.journal.runs import RunRecord
 from vralphy.journal.store import Journal
 from vralphy.text import listing, matching
 
-_POLL = 0.2
+_POLL_SECONDS = 0.2
 
 
 def find_task(journal: Journal, run: str | None, name: str) -> tuple[RunRecord, str]:
@@ -28,25 +28,25 @@ def find_task(journal: Journal, run: str | None, name: str) -> tuple[RunRecord, 
 def replay(journal: Journal, run: str, follow: bool) -> Iterator[ev.Event]:
     position = 0
     while True:
-        record = runs.record(journal, run)  # first, so that its last events are not missed
+        record = runs.record(journal, run)  # before the events, or a run that ends now loses its last ones
         events, position = journal.events(run, position)
         yield from events
         if not (follow and record and record.is_running):
             return
-        time.sleep(_POLL)
+        time.sleep(_POLL_SECONDS)
 
 
 class Attachments:
-    """The files behind a stream of events. Output is given once its command has ended."""
+    """The prompts and transcripts that events refer to. A command's output is returned once it has ended."""
 
     def __init__(self, state: Path) -> None:
         self._folder = state / "transcripts"
-        self._running = ""
+        self._open_transcript = ""
 
     def of(self, event: ev.Event) -> dict[str, str]:
         match event:
             case ev.CallStarted():
-                self._running = event.transcript
+                self._open_transcript = event.transcript
                 return {"prompt": self._read(event.transcript.removesuffix(".log") + ".prompt.md")}
             case ev.CallEnded():
                 return self.unfinished()
@@ -55,7 +55,7 @@ class Attachments:
         return {}
 
     def unfinished(self) -> dict[str, str]:
-        name, self._running = self._running, ""
+        name, self._open_transcript = self._open_transcript, ""
         return {"engine_output": self._read(name)} if name else {}
 
     def _read(self, name: str) -> str:

@@ -5,14 +5,14 @@ from typing import Any
 
 from vralphy.errors import Exit
 from vralphy.journal import events as ev
-from vralphy.journal.threads import ThreadRecord, begun_by
+from vralphy.journal.threads import ThreadRecord, record_from_start
 from vralphy.text import as_text, count, one_line
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views import threads
 from vralphy.views.output import say, styled, write
 
 _FAILURE_LINES = 12
-_BURST, _PAUSE = 60, 1.0  # after this many lines of a call's activity at once, one a second
+_BURST, _SECONDS_PER_LINE = 60, 1.0  # rate limit on the lines of engine activity
 
 
 def describe(event: ev.Event) -> tuple[str, str | None] | None:
@@ -92,7 +92,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
 
 
 def outputs(values: dict[str, Any]) -> dict[str, str]:
-    """A workflow's, without those that are empty."""
+    """A workflow's non-empty outputs, as text."""
     return {name: as_text(value) for name, value in values.items() if value}
 
 
@@ -115,15 +115,15 @@ class LineView:
     def __init__(self, verbose: bool = False, quiet: bool = False) -> None:
         self._verbose, self._quiet = verbose, quiet
         self._command = ""
-        self._worked = False
+        self._did_work = False
         self._outputs: dict[str, Any] = {}
         self._threads: dict[str, ThreadRecord] = {}
-        self._credit, self._last_activity = float(_BURST), 0.0
+        self._allowance, self._last_activity = float(_BURST), 0.0
 
     def __call__(self, event: ev.Event) -> None:
-        self._worked |= isinstance(event, ev.CallEnded | ev.PlanRead)
+        self._did_work |= isinstance(event, ev.CallEnded | ev.PlanRead)
         if isinstance(event, ev.ThreadStarted):
-            self._threads[event.thread] = begun_by(event)
+            self._threads[event.thread] = record_from_start(event)
         if thread := self._threads.get(event.thread):
             thread.add(event)
         if isinstance(event, ev.RunStarted):
@@ -145,7 +145,7 @@ class LineView:
         return not self._quiet
 
     def close(self) -> None:
-        """Give the terminal back."""
+        """Restore the terminal, if the view has taken it over."""
 
     def _write(self, line: str) -> None:
         write(line)
@@ -160,11 +160,11 @@ class LineView:
         text = f"{event.tool}: {event.text}" if event.tool else event.text.strip()
         if self._verbose:
             return self._print(event, "    " + text.replace("\n", "\n    "), dim=True)
-        self._credit = min(self._credit + (event.time - self._last_activity) / _PAUSE, _BURST)
+        self._allowance = min(self._allowance + (event.time - self._last_activity) / _SECONDS_PER_LINE, _BURST)
         self._last_activity = event.time
         for line in [text] if event.tool else text.split("\n", 3)[:3]:
-            if self._credit >= 1 and (shown := one_line(line, 110)):
-                self._credit -= 1
+            if self._allowance >= 1 and (shown := one_line(line, 110)):
+                self._allowance -= 1
                 self._print(event, f"    {shown}", dim=True)
         return None
 
@@ -172,14 +172,14 @@ class LineView:
         for name, text in outputs(self._outputs).items():
             say(f"\n{name}:", bold=True)
             say(text)
-        if self._worked and self._command == "run":
+        if self._did_work and self._command == "run":
             spent = spending(ended.tokens, ended.cost, ended.cost_complete)
             say(f"\n{count(ended.commits, 'commit')}; {spent}; {show_duration(ended.seconds)}", bold=True)
-        elif self._worked and self._command in ("build", "fuse"):
+        elif self._did_work and self._command in ("build", "fuse"):
             say(f"\n{summary(ended)}", bold=True)
             for task in ended.blocked[:20]:
                 say(f"  blocked: {task}", fg="yellow")
-        elif self._worked and ended.tokens:
+        elif self._did_work and ended.tokens:
             say(f"\n{spending(ended.tokens, ended.cost, ended.cost_complete)}")
         if ended.code == Exit.DONE and self._command == "init":
             say(f"\n{ended.reason[:1].upper()}{ended.reason[1:]}", bold=True)

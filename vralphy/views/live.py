@@ -21,12 +21,12 @@ from vralphy.text import count, one_line
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views.lines import LineView
 
-_ACTIONS = 4
-_IN_THE_PANEL = ev.Activity, ev.CallStarted, ev.GateStarted
+_MAX_ACTIONS = 4
+_PANEL_EVENTS = ev.Activity, ev.CallStarted, ev.GateStarted
 
 
-class _Terminal:
-    """Standard output, which may go away without ending the run."""
+class _SafeStdout:
+    """Standard output that ignores write errors, so that a closed terminal does not end the run."""
 
     encoding = sys.stdout.encoding
 
@@ -39,13 +39,13 @@ class _Terminal:
 
 
 @dataclass
-class _Row:
+class _ThreadRow:
     task: str
     since: float
     phase: str = "setting up"
     action: str = ""
 
-    def take(self, event: ev.Event) -> None:
+    def update(self, event: ev.Event) -> None:
         phase = self.phase
         match event:
             case ev.CallStarted():
@@ -60,7 +60,7 @@ class _Row:
             self.since, self.action = event.time, ""
 
 
-def _is_position(event: ev.Event) -> bool:
+def _is_workflow_step(event: ev.Event) -> bool:
     return isinstance(event, ev.Traced) and event.kind == "step"
 
 
@@ -71,15 +71,15 @@ def _action(event: ev.Activity) -> str:
 class LiveView(LineView):
     def __init__(self, verbose: bool) -> None:
         super().__init__(verbose)
-        self._console = Console(file=cast(IO[str], _Terminal()), force_terminal=True)
+        self._console = Console(file=cast(IO[str], _SafeStdout()), force_terminal=True)
         self._lock = threading.Lock()  # rich redraws from a thread of its own
         self._began = self._phase_began = time.time()
         self._plan = ev.PlanRead(0, 0, 0)
         self._task = self._phase = self._position = ""
-        self._actions: deque[str] = deque(maxlen=_ACTIONS)
+        self._actions: deque[str] = deque(maxlen=_MAX_ACTIONS)
         self._gate: ev.GateEnded | None = None
         self._wait: ev.Waiting | None = None
-        self._rows: dict[str, _Row] = {}  # by thread
+        self._rows: dict[str, _ThreadRow] = {}  # by thread
         self._tokens = 0
         self._cost: float | None = None
         self._max_cost: float | None = None
@@ -103,7 +103,7 @@ class LiveView(LineView):
 
     def _shows(self, event: ev.Event) -> bool:
         passed = isinstance(event, ev.GateEnded) and event.green
-        return self._verbose or not (passed or isinstance(event, _IN_THE_PANEL) or _is_position(event))
+        return self._verbose or not (passed or isinstance(event, _PANEL_EVENTS) or _is_workflow_step(event))
 
     def close(self) -> None:
         self._live.stop()
@@ -128,7 +128,7 @@ class LiveView(LineView):
             case ev.Activity():
                 self._actions.append(_action(event))
             case ev.ThreadStarted():
-                self._rows[event.thread] = _Row(event.task, event.time)
+                self._rows[event.thread] = _ThreadRow(event.task, event.time)
             case ev.ThreadEnded():
                 del self._rows[event.thread]
             case ev.CallEnded():
@@ -143,7 +143,7 @@ class LiveView(LineView):
             case ev.Paused():
                 self._phase = "paused: `vralphy resume` goes on"
         if row := self._rows.get(event.thread):
-            row.take(event)
+            row.update(event)
         self._task = event.task
         self._phase_began = self._phase_began if phase == self._phase else event.time
 
@@ -157,7 +157,7 @@ class LiveView(LineView):
             bar.add_row(done, _line(f"{plan.done} of {total} done{blocked}" if total else "no plan yet"))
             head: dict[str, RenderableType] = {"At": _line(self._position)} if self._position else {}
             head |= {"Plan": bar} if total or not head else {}
-            actions = [*self._actions, *[""] * _ACTIONS][:_ACTIONS]
+            actions = [*self._actions, *[""] * _MAX_ACTIONS][:_MAX_ACTIONS]
             rows: dict[str, RenderableType] = {
                 **head,
                 "Task": _line(self._task or "none in hand", "bold"),
@@ -208,5 +208,5 @@ class LiveView(LineView):
 
 
 def _line(text: str, style: str = "") -> Text:
-    """A Text is never read as markup."""
+    """Wrap in Text, so that rich does not read the string as markup."""
     return Text(one_line(text, 300), style, no_wrap=True, overflow="ellipsis")

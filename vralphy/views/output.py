@@ -10,7 +10,7 @@ from vralphy.text import plain
 
 
 def write(text: str, *, error: bool = False) -> None:
-    """Write a line that is known to be safe. A reader that has gone away stops nothing."""
+    """Write a line without sanitising it. A closed pipe is not an error."""
     stream = sys.stderr if error else sys.stdout
     try:
         click.echo(text, stream, color=False if os.environ.get("NO_COLOR") else None)

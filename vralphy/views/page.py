@@ -1,4 +1,4 @@
-"""A night's story as one HTML file: no script, and nothing to fetch."""
+"""The run report as one self-contained HTML file, without scripts."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -13,10 +13,10 @@ from vralphy.units import show_cost, show_duration
 from vralphy.views import report
 from vralphy.views.story import Span, Story
 
-WIDTH, HEIGHT = 1000, 100  # of a chart's own coordinates; it is stretched to fit
+WIDTH, HEIGHT = 1000, 100  # SVG units; a chart is stretched to fit the page
 _LANES = {"Engine": ("engine",), "Gate": ("green", "red"), "Waiting": ("waiting", "down")}
-_MOST_DIFFS, _LONGEST_DIFF, _LARGEST_CHANGE = 200, 40_000, 20_000  # commits, characters, lines
-_MOST_ROWS = 1000
+_MAX_DIFFS, _MAX_DIFF_LENGTH, _MAX_CHANGED_LINES = 200, 40_000, 20_000
+_MAX_ROWS = 1000
 _DIFF_STYLES = {"+": "add", "-": "del", "@": "hunk", "d": "file"}
 
 
@@ -42,18 +42,18 @@ def as_html(story: Story, git: Git) -> str:
         ticks=[f"{datetime.fromtimestamp(story.started + length * n / 2):{clock}}" for n in range(3)],
         charts=[
             *(
-                [("Cost", show_cost(story.costs[-1][1]), _steps([(story.started, 0), *story.costs], x))]
+                [("Cost", show_cost(story.costs[-1][1]), _step_path([(story.started, 0), *story.costs], x))]
                 if story.costs
                 else []
             ),
             *(
-                [("Tests", f"{story.tests[0][1]:,} → {story.tests[-1][1]:,}", _steps(story.tests, x))]
+                [("Tests", f"{story.tests[0][1]:,} → {story.tests[-1][1]:,}", _step_path(story.tests, x))]
                 if story.tests
                 else []
             ),
         ],
         diffs=_diffs(story, git),
-        rows=story.tasks[-_MOST_ROWS:],
+        rows=story.tasks[-_MAX_ROWS:],
     )
 
 
@@ -63,26 +63,26 @@ def _lanes(spans: list[Span]) -> dict[str, list[Span]]:
     return lanes | {f"Thread {number}": [span for span in spans if span.lane == number] for number in numbers}
 
 
-def _length(span: Span) -> float:
+def _duration(span: Span) -> float:
     return span.end - span.start
 
 
 def _bars(spans: list[Span], x: Callable[[float], float]) -> list[tuple[str, float, float, str]]:
-    """Kind, left edge, width and tooltip. Bars too close to tell apart are drawn once."""
-    distinct = {(span.kind, int(x(span.start))): span for span in sorted(spans, key=_length)}
+    """Each bar's kind, left edge, width and tooltip. Of bars that start at one point, the longest is drawn."""
+    distinct = {(span.kind, int(x(span.start))): span for span in sorted(spans, key=_duration)}
     bars = [
         (
             span.kind,
             min(left, WIDTH - 3),
             round(max(x(span.end) - left, 3), 1),
-            f"{span.label} ({show_duration(_length(span))})",
+            f"{span.label} ({show_duration(_duration(span))})",
         )
         for (_, left), span in distinct.items()
     ]
-    return sorted(bars, key=lambda bar: bar[0] in ("red", "down"))  # these on top
+    return sorted(bars, key=lambda bar: bar[0] in ("red", "down"))  # failures are drawn last, on top
 
 
-def _steps(points: Sequence[tuple[float, float]], x: Callable[[float], float]) -> str:
+def _step_path(points: Sequence[tuple[float, float]], x: Callable[[float], float]) -> str:
     """An SVG path that holds each value until the next, on a scale from zero."""
     top = max(value for _, value in points) or 1
     heights = {int(x(at)): round(HEIGHT - value / top * (HEIGHT - 4), 1) for at, value in points}
@@ -92,15 +92,15 @@ def _steps(points: Sequence[tuple[float, float]], x: Callable[[float], float]) -
 
 
 def _diffs(story: Story, git: Git) -> dict[str, list[tuple[str, str]]]:
-    """Each line with its style, for the latest commits that git still has."""
-    rows = [row for row in story.tasks if row.added + row.removed <= _LARGEST_CHANGE]
-    commits = "".join([f"{commit.id}\n" for row in rows for commit in row.commits][-_MOST_DIFFS:])
+    """The diffs of the latest commits that git still has, as (CSS class, line) pairs by commit."""
+    rows = [row for row in story.tasks if row.added + row.removed <= _MAX_CHANGED_LINES]
+    commits = "".join([f"{commit.id}\n" for row in rows for commit in row.commits][-_MAX_DIFFS:])
     options = "--stdin", "-p", "--root", "--find-renames", "--no-ext-diff", "--no-color"
     output = git.raw("diff-tree", *options, stdin=commits.encode(), allow=(128,)).stdout
     pieces = re.split(r"(?m)^([0-9a-f]{40,64})\n", output.decode(errors="replace"))
     diffs = {}
     for commit, text in zip(pieces[1::2], pieces[2::2], strict=True):
-        lines = clip(text.rstrip(), _LONGEST_DIFF).split("\n")
+        lines = clip(text.rstrip(), _MAX_DIFF_LENGTH).split("\n")
         shown = (
             line
             for line in lines

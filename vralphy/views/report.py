@@ -1,4 +1,4 @@
-"""A night's story as text, for the terminal or as Markdown."""
+"""The run report as text, for the terminal or as Markdown."""
 
 import re
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ from vralphy.text import clip, count, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views.lines import outputs, spending
 from vralphy.views.output import styled
-from vralphy.views.story import NEEDS, Need, Story, TaskRow
+from vralphy.views.story import ACTION_HEADINGS, ActionItem, Story, TaskRow
 
 COLUMNS = ("Result", "Commit", "Lines", "Tries", "Time", "Tokens", "Cost")
 OUTCOMES = {"parked": "blocked", "progress": "partly"}
 _COLOURS = {"done": "green", "blocked": "red", "failed": "red", "partly": "yellow", "unfinished": "yellow"}
 _OUTPUT_LINES = 8
-_LONGEST_MARKDOWN = 60_000  # GitHub refuses a longer pull request
+_MAX_PULL_REQUEST_LENGTH = 60_000  # GitHub refuses a longer pull request
 
 
 def headline(story: Story) -> str:
@@ -23,25 +23,25 @@ def headline(story: Story) -> str:
 
 
 def facts(story: Story) -> list[str]:
-    """The night in a few lines."""
+    """The report's summary lines: how the run ended, when it ran and what it cost."""
     ending = f"Ended with exit {story.code}: {story.reason}" if story.code is not None else f"The run is {story.state}"
     where = f" on branch {story.branch}" if story.branch else ""
     who = f" with {', '.join(story.engines)}" if story.engines else ""
     budget = f" (limit {show_cost(story.max_cost)})" if story.max_cost else ""
-    bumps = [count(story.red_attempts, "failed attempt")]
-    bumps += [f"{show_duration(story.waited)} of waiting"] if story.waited else []
+    setbacks = [count(story.red_attempts, "failed attempt")]
+    setbacks += [f"{show_duration(story.waited)} of waiting"] if story.waited else []
     crashes = len(story.runs) - 1
-    bumps += [f"resumed after {'a crash' if crashes == 1 else f'{crashes} crashes'}"] if crashes else []
+    setbacks += [f"resumed after {'a crash' if crashes == 1 else f'{crashes} crashes'}"] if crashes else []
     return [
         one_line(ending.replace("is crashed", "crashed"), 400),
         f"From {show_time(story.started)}, {show_duration(story.ended - story.started)}{where}{who}",
         f"{count(story.commits, 'commit')}; {spending(story.tokens, story.cost, story.cost_complete)}{budget}",
-        "; ".join(bumps),
-        *_learning(story),
+        "; ".join(setbacks),
+        *_learning_facts(story),
     ]
 
 
-def _learning(story: Story) -> Iterator[str]:
+def _learning_facts(story: Story) -> Iterator[str]:
     if (recoveries := story.recoveries).tried:
         share = recoveries.landed / recoveries.tried
         rate = f"{recoveries.landed} of {count(recoveries.tried, 'stuck task')} ({share:.0%})"
@@ -67,8 +67,8 @@ def cells(row: TaskRow) -> tuple[str, ...]:
     )
 
 
-def grouped_needs(story: Story) -> list[tuple[str, list[Need]]]:
-    return [(NEEDS[kind], list(needs)) for kind, needs in groupby(story.needs, lambda n: n.kind)]
+def grouped_needs(story: Story) -> list[tuple[str, list[ActionItem]]]:
+    return [(ACTION_HEADINGS[kind], list(needs)) for kind, needs in groupby(story.needs, lambda n: n.kind)]
 
 
 def results(story: Story) -> dict[str, str]:
@@ -105,7 +105,7 @@ def as_terminal(story: Story) -> str:
 
 
 def _escape(text: str) -> str:
-    """No markup, no link, and nobody is mentioned."""
+    """Escape Markdown, so that GitHub renders no markup, link or @mention."""
     escaped = re.sub(r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", one_line(text, 600))
     return escaped.replace("@", "@\u200b")
 
@@ -135,6 +135,6 @@ def as_markdown(story: Story) -> str:
 
 def as_pull_request(story: Story) -> str:
     text = as_markdown(story)
-    if len(text) <= _LONGEST_MARKDOWN:
+    if len(text) <= _MAX_PULL_REQUEST_LENGTH:
         return text
-    return text[:_LONGEST_MARKDOWN].rpartition("\n")[0] + "\n\nCut short; `vralphy report` has the rest."
+    return text[:_MAX_PULL_REQUEST_LENGTH].rpartition("\n")[0] + "\n\nCut short; `vralphy report` has the rest."

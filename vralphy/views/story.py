@@ -1,4 +1,4 @@
-"""A night, told from its events: what needs the user, what landed, and what it cost."""
+"""The run report's data, built from events: what needs the user, what landed, and what it cost."""
 
 import re
 import shlex
@@ -15,8 +15,8 @@ from vralphy.journal.runs import RunRecord
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import short_id, side_branches
 
-# What the user must hear of, most pressing first: an item's kind, and its heading.
-NEEDS = {
+# The heading for each kind of action item, most urgent first.
+ACTION_HEADINGS = {
     "stopped": "The run did not finish",
     "unmerged": "Waiting to be merged",
     "blocked": "Blocked",
@@ -34,10 +34,10 @@ NEEDS = {
     "push": "Not pushed",
 }
 OTHER_WORK = "Start-up, planning, review"
-_UNREAD = ev.GateStarted, ev.CallStarted, ev.Traced
+_IGNORED_EVENTS = ev.GateStarted, ev.CallStarted, ev.Traced
 
 
-class Need(Struct):
+class ActionItem(Struct):
     kind: str
     task: str
     text: str
@@ -73,7 +73,7 @@ class Span(Struct, array_like=True):
     start: float
     end: float
     label: str
-    lane: int = 0  # of the thread; threads that follow each other in one worktree share it
+    lane: int = 0  # one per worktree, shared by the threads that use it in turn; 0 is no thread
 
 
 class Recoveries(Struct):
@@ -104,11 +104,11 @@ class Story(Struct):
     red_attempts: int = 0
     waited: float = 0.0
     recoveries: Recoveries = field(default_factory=Recoveries)
-    causes: dict[str, int] = {}  # categories seen in this night and more than once in all, by count
+    causes: dict[str, int] = {}  # this run's failure categories that recur, with their count over all runs
     criteria: list[ev.Criterion] = []  # from the last check against the specs
     answered: int = 0  # a workflow's steps that changed no file
     outputs: dict[str, Any] = {}
-    needs: list[Need] = []
+    needs: list[ActionItem] = []
     tasks: list[TaskRow] = []
     spans: list[Span] = []
     costs: list[tuple[float, float]] = []  # time, total so far
@@ -116,21 +116,21 @@ class Story(Struct):
 
 
 def tell(journal: Journal, last: RunRecord, project: str) -> Story:
-    """The story of a run, with the crashed runs that it picked up after."""
-    night = [last, *_crashes_before(journal, last)][::-1]
+    """Build the report of the run `last`, including the crashed runs that it resumed."""
+    chain = [last, *_crashes_before(journal, last)][::-1]
     code, reason = (last.ended.code, last.ended.reason) if last.ended else (None, "")
-    story = Story(project, [run.id for run in night], last.state, code, reason, night[0].started, last.started)
-    reader = _Reader(story)
-    for run in night:
-        reader.read(journal.events(run.id, without=_UNREAD)[0], run)
+    story = Story(project, [run.id for run in chain], last.state, code, reason, chain[0].started, last.started)
+    builder = _ReportBuilder(story)
+    for run in chain:
+        builder.read(journal.events(run.id, without=_IGNORED_EVENTS)[0], run)
     for side in side_branches(journal):
         if last.id in side.runs and not last.is_running:
             commands = {"merge it": f"vralphy threads merge {short_id(last.id)}"}
-            story.needs.append(Need("unmerged", "", f"the work is on the branch {side.branch}", commands=commands))
-    reader.finish(last)
+            story.needs.append(ActionItem("unmerged", "", f"the work is on the branch {side.branch}", "", commands))
+    builder.finish(last)
     causes = [(e.about, c) for e in journal.every(ev.Reflected) for c in {c.category for c in e.causes}]
-    tonight = {category for run, category in causes if run in story.runs}
-    story.causes = {c: n for c, n in Counter(c for _, c in causes).most_common() if n > 1 and c in tonight}
+    seen = {category for run, category in causes if run in story.runs}
+    story.causes = {c: n for c, n in Counter(c for _, c in causes).most_common() if n > 1 and c in seen}
     return story
 
 
@@ -138,19 +138,19 @@ def _crashes_before(journal: Journal, last: RunRecord) -> Iterator[RunRecord]:
     for run in dropwhile(lambda run: run.id != last.id, runs.loops(journal)):
         if run.state == "crashed" and run.id != last.id:
             yield run
-        elif run.id != last.id and journal.last(run.id, ev.Ready):  # not a mere refusal to start
+        elif run.id != last.id and journal.last(run.id, ev.Ready):  # a run that refused to start does not count
             return
 
 
-class _Reader:
+class _ReportBuilder:
     def __init__(self, story: Story) -> None:
         self._story = story
         self._rows: dict[str, TaskRow] = {}
         self._endings: dict[str, ev.TaskEnded] = {}
-        self._needs: dict[tuple[str, str, str], Need] = {}
-        self._rest: Span | None = None  # a wait whose end is the next event
+        self._needs: dict[tuple[str, str, str], ActionItem] = {}
+        self._open_wait: Span | None = None  # a wait whose end is the next event
         self._diagnoses: dict[str, str] = {}
-        self._push: ev.Pushed | None = None
+        self._last_push: ev.Pushed | None = None
         self._lanes: dict[str, int] = {}  # by thread
         self._tests: dict[str, int] = {}
         self._worktrees: dict[str, int] = {}
@@ -158,16 +158,16 @@ class _Reader:
     def read(self, events: list[ev.Event], run: RunRecord) -> None:
         story = self._story
         for event in events:
-            if self._rest and not isinstance(event, ev.Notice):
+            if self._open_wait and not isinstance(event, ev.Notice):
                 took = event.seconds if isinstance(event, ev.CallEnded) else 0
-                self._rest.end, self._rest = max(event.time - took, self._rest.start), None
-            # By exact type: this runs a hundred thousand times for a long journal.
+                self._open_wait.end, self._open_wait = max(event.time - took, self._open_wait.start), None
+            # A dict lookup, not `match`: a long journal has a hundred thousand events.
             if handler := _HANDLERS.get(type(event)):
                 handler(self, event)
         story.ended = events[-1].time if events else story.ended
         if run.state == "crashed":
-            self._rest = Span("down", story.ended, story.ended, "vralphy was killed")
-            story.spans.append(self._rest)
+            self._open_wait = Span("down", story.ended, story.ended, "vralphy was killed")
+            story.spans.append(self._open_wait)
             story.cost_complete &= not isinstance(run.latest, ev.CallStarted)
 
     def _row(self, event: ev.Event) -> TaskRow:
@@ -208,7 +208,7 @@ class _Reader:
             Span(kind, event.time - event.seconds, event.time, row.task, self._lanes.get(event.thread, 0))
         )
         if event.green and event.name == "test" and event.tests is not None:
-            if event.thread:  # its tree may be behind, so only the count that it lands with is the project's
+            if event.thread:  # a thread's tree may be behind, so its count is charted only when it commits
                 self._tests[event.thread] = event.tests
             else:
                 story.tests.append((event.time, event.tests))
@@ -224,7 +224,7 @@ class _Reader:
         self._story.commits += 1
         if event.thread in self._tests:
             self._story.tests.append((event.time, self._tests[event.thread]))
-        if row.outcome not in ("parked", "blocked"):  # that commit only marks the plan
+        if row.outcome not in ("parked", "blocked"):  # a blocked task's commit only marks the plan
             row.commits.append(Commit(event.commit, event.subject))
             row.added += event.added
             row.removed += event.removed
@@ -244,10 +244,10 @@ class _Reader:
     def workflow_ended(self, event: ev.WorkflowEnded) -> None:
         self._story.outputs = event.outputs
 
-    def resting(self, event: ev.Waiting | ev.Paused) -> None:
+    def waiting(self, event: ev.Waiting | ev.Paused) -> None:
         reason = event.reason if isinstance(event, ev.Waiting) else "paused"
-        self._rest = Span("waiting", event.time, event.time, reason)
-        self._story.spans.append(self._rest)
+        self._open_wait = Span("waiting", event.time, event.time, reason)
+        self._story.spans.append(self._open_wait)
 
     def recovered(self, event: ev.Recovered) -> None:
         self._story.recoveries.rounds += 1
@@ -262,11 +262,11 @@ class _Reader:
         )
 
     def pushed(self, event: ev.Pushed) -> None:
-        self._push = event
+        self._last_push = event
 
     def notice(self, event: ev.Notice) -> None:
-        if event.kind in NEEDS:
-            self._needs[event.kind, event.task, event.text] = Need(event.kind, event.task, event.text)
+        if event.kind in ACTION_HEADINGS:
+            self._needs[event.kind, event.task, event.text] = ActionItem(event.kind, event.task, event.text)
 
     def finish(self, last: RunRecord) -> None:
         story = self._story
@@ -279,21 +279,21 @@ class _Reader:
             story.open, story.blocked = last.ended.open, len(last.ended.blocked)
         if last.state == "crashed" or story.code not in (None, 0, 4):
             text = story.reason or "vralphy was killed, or the machine went down"
-            needs.append(Need("stopped", "", text, commands={"go on": last.again}))
+            needs.append(ActionItem("stopped", "", text, commands={"go on": last.again}))
         if isinstance(last.latest, ev.Paused) and last.is_running:
             text = ": ".join(filter(None, ("it is paused", last.latest.problem)))
-            needs.append(Need("stopped", "", text, commands={"go on": "vralphy resume"}))
-        if self._push and not self._push.ok:
-            needs.append(Need("push", "", self._push.message))
-        story.needs = sorted(needs, key=lambda need: list(NEEDS).index(need.kind))
+            needs.append(ActionItem("stopped", "", text, commands={"go on": "vralphy resume"}))
+        if self._last_push and not self._last_push.ok:
+            needs.append(ActionItem("push", "", self._last_push.message))
+        story.needs = sorted(needs, key=lambda need: list(ACTION_HEADINGS).index(need.kind))
 
-    def _blocked(self, last: RunRecord) -> Iterator[Need]:
-        tonight = [row for row in self._rows.values() if row.outcome in ("blocked", "parked")]
-        for row in tonight:
+    def _blocked(self, last: RunRecord) -> Iterator[ActionItem]:
+        blocked = [row for row in self._rows.values() if row.outcome in ("blocked", "parked")]
+        for row in blocked:
             ending = self._endings[row.task]
             failure = row.failures[-1] if row.failures else Failure("no reason given", "")
             commands = {"get its work": f"vralphy restore {ending.saved}"} if ending.saved else {}
-            if ending.reason or ending.outcome == "blocked":  # the gate's repair is in no plan
+            if ending.reason or ending.outcome == "blocked":  # a gate repair is no plan task, so has no retry
                 retry = f"vralphy retry {quoted_name(row.task)}"
                 commands["try again"] = retry + (" --from-saved" if ending.saved else "")
             reason = ending.reason.partition("; `vralphy restore")[0] or failure.reason
@@ -301,11 +301,11 @@ class _Reader:
                 reason = f"gave up after attempt {ending.attempts}: {reason}"
             if (diagnosis := self._diagnoses.get(row.task, "not stated")) != "not stated":
                 reason += f"{'.' * (reason[-1:] not in '.?!')} The engine's diagnosis: {diagnosis}"
-            yield Need("blocked", row.task, reason, failure.output, commands)
-        labels = tuple(row.task for row in tonight)
+            yield ActionItem("blocked", row.task, reason, failure.output, commands)
+        labels = tuple(row.task for row in blocked)
         for entry in last.ended.blocked if last.ended else ():
             if not entry.startswith(labels):
-                yield Need("blocked", "", f"still blocked in the plan: {entry}")
+                yield ActionItem("blocked", "", f"still blocked in the plan: {entry}")
 
 
 def quoted_name(label: str) -> str:
@@ -313,21 +313,21 @@ def quoted_name(label: str) -> str:
     return shlex.quote(name if colon and re.fullmatch(r"[A-OQ-Za-z]\w*\d\w*", name) else label)
 
 
-_HANDLERS: dict[type, Callable[[_Reader, Any], None]] = {
-    ev.Ready: _Reader.ready,
-    ev.PlanRead: _Reader.plan_read,
-    ev.CallEnded: _Reader.call_ended,
-    ev.GateEnded: _Reader.gate_ended,
-    ev.AttemptFailed: _Reader.attempt_failed,
-    ev.Committed: _Reader.committed,
-    ev.TaskStarted: _Reader.task_started,
-    ev.TaskEnded: _Reader.task_ended,
-    ev.Waiting: _Reader.resting,
-    ev.Paused: _Reader.resting,
-    ev.Recovered: _Reader.recovered,
-    ev.Reviewed: _Reader.reviewed,
-    ev.ThreadReady: _Reader.thread_ready,
-    ev.Pushed: _Reader.pushed,
-    ev.WorkflowEnded: _Reader.workflow_ended,
-    ev.Notice: _Reader.notice,
+_HANDLERS: dict[type, Callable[[_ReportBuilder, Any], None]] = {
+    ev.Ready: _ReportBuilder.ready,
+    ev.PlanRead: _ReportBuilder.plan_read,
+    ev.CallEnded: _ReportBuilder.call_ended,
+    ev.GateEnded: _ReportBuilder.gate_ended,
+    ev.AttemptFailed: _ReportBuilder.attempt_failed,
+    ev.Committed: _ReportBuilder.committed,
+    ev.TaskStarted: _ReportBuilder.task_started,
+    ev.TaskEnded: _ReportBuilder.task_ended,
+    ev.Waiting: _ReportBuilder.waiting,
+    ev.Paused: _ReportBuilder.waiting,
+    ev.Recovered: _ReportBuilder.recovered,
+    ev.Reviewed: _ReportBuilder.reviewed,
+    ev.ThreadReady: _ReportBuilder.thread_ready,
+    ev.Pushed: _ReportBuilder.pushed,
+    ev.WorkflowEnded: _ReportBuilder.workflow_ended,
+    ev.Notice: _ReportBuilder.notice,
 }

@@ -94,7 +94,7 @@ class Totals(Struct):
 
 
 def analytics(threads: Iterable[ThreadRecord]) -> dict[str, Totals]:
-    """By type, over the threads that have ended."""
+    """Totals by thread type, over the threads that have ended."""
     by_type = defaultdict(list)
     for thread in threads:
         if not thread.is_alive:
