@@ -18,14 +18,14 @@ from tests.helpers import (
     long_case,
     recorded_stream,
 )
+from vralphy.calls.policy import LONGEST_BACKOFF, Move, Situation, decide
 from vralphy.engines import Failure, FailureKind
 from vralphy.journal.events import Waiting
-from vralphy.loop.build import build
-from vralphy.loop.clock import Clock
-from vralphy.loop.conductor import conduct
-from vralphy.loop.policy import LONGEST_BACKOFF, Move, Situation, decide
-from vralphy.loop.run import Job
+from vralphy.process.clock import Clock
 from vralphy.project.layout import Project
+from vralphy.run.build import build
+from vralphy.run.context import Invocation
+from vralphy.run.lifecycle import execute
 
 
 @pytest.mark.parametrize("case", ["rate_limit_429_long", long_case("server_500"), long_case("connection_refused")])
@@ -86,7 +86,7 @@ def in_process(repo, monkeypatch):
 
     def run(clock):
         events = []
-        ended = conduct(Job(Project.find(repo.root), "build", {}, events.append, clock=clock), build)
+        ended = execute(Invocation(Project.find(repo.root), "build", {}, events.append, clock=clock), build)
         return ended, events
 
     return run

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from vralphy.project.config import matcher
 from vralphy.project.plan import Plan
-from vralphy.threads.parallel import overlap
+from vralphy.run.parallel import overlap
 
 FOLDERS = st.lists(st.sampled_from(["a", "b"]), max_size=2)
 NAMES = st.sampled_from(["a.py", "b.js"])

@@ -10,12 +10,12 @@ from vralphy.cli.loops import MOST_THREADS, job_for, run_loop
 from vralphy.cli.publishing import check_pull_request, open_pull_request
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
+from vralphy.commands.preview import Preview, preview
 from vralphy.errors import Exit
-from vralphy.learning.coach import Learner
-from vralphy.loop.build import build
-from vralphy.loop.conductor import Body
-from vralphy.loop.preview import Preview, preview
-from vralphy.loop.run import Job
+from vralphy.learning.hooks import LearningHooks
+from vralphy.run.build import build
+from vralphy.run.context import Invocation
+from vralphy.run.lifecycle import Body
 from vralphy.views.output import say, say_json
 
 _WIDTH = click.IntRange(1, MOST_THREADS)
@@ -82,19 +82,19 @@ def command(
 
 def _body(parallel: int, best_of: int, strategy: str | None, engines: tuple[str, ...]) -> Body:
     if parallel == best_of == 1:
-        return partial(build, coach=Learner)
-    from vralphy.threads import fusion
-    from vralphy.threads.parallel import build_in_threads
+        return partial(build, coach=LearningHooks)
+    from vralphy.run import best_of as fusion
+    from vralphy.run.parallel import build_in_threads
 
     loops.refuse_in_thread()
     rules = fusion.Rules(best_of, strategy or fusion.Rules.strategy, engines)
-    return partial(build_in_threads, coach=Learner, width=parallel, rules=rules)
+    return partial(build_in_threads, coach=LearningHooks, width=parallel, rules=rules)
 
 
 def _run_apart(
-    shared: Shared, job: Job, body: Body, pr_branch: str, worktree: bool, auto_merge: bool, detach: bool
+    shared: Shared, job: Invocation, body: Body, pr_branch: str, worktree: bool, auto_merge: bool, detach: bool
 ) -> int:
-    from vralphy.cli import apart
+    from vralphy.cli import worktree_runs as apart
 
     loops.refuse_in_thread()
     if auto_merge:

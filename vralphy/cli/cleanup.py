@@ -4,8 +4,8 @@ import click
 
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.commands.cleanup import Removal
 from vralphy.errors import Exit, Stop
-from vralphy.loop.removal import Removal
 from vralphy.text import count
 from vralphy.views.output import say, say_json
 

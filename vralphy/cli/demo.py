@@ -9,8 +9,8 @@ import click
 from vralphy.cli.loops import job_for, run_loop
 from vralphy.cli.shared import Shared, pass_shared, shared_options, verbosity
 from vralphy.demo.example import ENGINE, create
-from vralphy.learning.coach import Learner
-from vralphy.loop.build import build
+from vralphy.learning.hooks import LearningHooks
+from vralphy.run.build import build
 from vralphy.views.output import say
 
 
@@ -38,7 +38,7 @@ def command(shared: Shared, folder: Path | None) -> None:
         say(f"Example project: {root}", bold=True)
         if engine == ENGINE:
             say("The engine is a script, not a model. The loop, git and the tests are real.\n")
-    code = run_loop(shared, job_for(shared, "build"), partial(build, coach=Learner)).code
+    code = run_loop(shared, job_for(shared, "build"), partial(build, coach=LearningHooks)).code
     if not shared.json:
         say(f"\nSee the commits: git -C {shlex.quote(str(root))} log --stat")
         say(f"Read the report: vralphy -C {shlex.quote(str(root))} report")

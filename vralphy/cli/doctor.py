@@ -5,8 +5,8 @@ import click
 
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
+from vralphy.commands.doctor import Finding, examine_project
 from vralphy.errors import Exit
-from vralphy.loop.doctor import Finding, examine_project
 from vralphy.text import count
 from vralphy.views.output import say, say_json, styled, write
 

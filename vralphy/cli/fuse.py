@@ -5,8 +5,8 @@ import click
 
 from vralphy.cli.loops import MOST_THREADS, fusion_options, job_for, loop_options, refuse_in_thread, run_loop
 from vralphy.cli.shared import Shared, pass_shared, shared_options
-from vralphy.threads.fuse import fuse
-from vralphy.threads.fusion import Rules
+from vralphy.run.best_of import Rules
+from vralphy.run.fuse import fuse
 
 
 @click.command("fuse")

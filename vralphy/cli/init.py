@@ -7,10 +7,10 @@ import click
 
 from vralphy.cli.loops import run_once
 from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
+from vralphy.commands.init import clear_for_rewrite, init
 from vralphy.journal.events import Event
-from vralphy.loop.conductor import hold
-from vralphy.loop.setup import clear_for_rewrite, init
 from vralphy.project.layout import Project
+from vralphy.run.lifecycle import hold
 
 
 @click.command("init")

@@ -12,13 +12,13 @@ from vralphy.cli.reading import find_project
 from vralphy.cli.shared import F, Shared, comma_list, setting, stack, verbosity
 from vralphy.errors import Stop
 from vralphy.journal.events import Emit, Event, RunEnded
-from vralphy.loop.conductor import Body, conduct
-from vralphy.loop.opening import Dirty
-from vralphy.loop.run import Job
 from vralphy.project.layout import Project
 from vralphy.repo import worktree
+from vralphy.run.context import Invocation
+from vralphy.run.lifecycle import Body, execute
 from vralphy.views.lines import LineView
 from vralphy.views.output import say_json
+from vralphy.workspace.opening import Dirty
 
 MOST_THREADS = 32
 _ASKING = ("review", "research", "reflect")
@@ -67,7 +67,7 @@ def refuse_in_thread() -> None:
         raise Stop(f"this is thread {thread}, and threads start no threads")
 
 
-def run_loop(shared: Shared, job: Job, body: Body) -> RunEnded:
+def run_loop(shared: Shared, job: Invocation, body: Body) -> RunEnded:
     """For the commands that show their events as they come. The job's own listener hears them last."""
     view = LineView(shared.verbose, shared.quiet)
     plain_only = os.environ.get("CI") or os.environ.get("TERM") == "dumb" or shared.quiet or shared.json
@@ -82,15 +82,15 @@ def run_loop(shared: Shared, job: Job, body: Body) -> RunEnded:
         job.listener(event)
 
     with closing(view):
-        return conduct(replace(job, listener=listener), body)
+        return execute(replace(job, listener=listener), body)
 
 
-def job_for(shared: Shared, command: str, include_dirty: bool = False, branch: str = "") -> Job:
+def job_for(shared: Shared, command: str, include_dirty: bool = False, branch: str = "") -> Invocation:
     dirty = Dirty.ADOPT if include_dirty else Dirty.REFUSE
     if (project := find_project(shared)).git.top.is_relative_to(worktree.home()):
         refuse_in_thread()
     arguments = [word for word in sys.argv[1:] if word not in ("--fresh", "--json")]
-    return Job(project, command, shared.flags, lambda _: None, dirty, branch=branch, arguments=arguments)
+    return Invocation(project, command, shared.flags, lambda _: None, dirty, branch=branch, arguments=arguments)
 
 
 def run_once(
@@ -107,7 +107,7 @@ def run_once(
     listener: Emit = seen.append if shared.json else LineView(shared.verbose, shared.quiet)
     for event in earlier:
         listener(event)
-    ended = conduct(Job(project, name, shared.flags, listener, dirty, only_asks=name in _ASKING), body)
+    ended = execute(Invocation(project, name, shared.flags, listener, dirty, only_asks=name in _ASKING), body)
     if shared.json:
         events = [event for event in seen if not isinstance(event, RunEnded)]
         say_json({"code": ended.code, "reason": ended.reason, **(result or {}), "events": events})

@@ -5,7 +5,7 @@ import click
 
 from vralphy.cli.loops import job_for, loop_options, run_loop
 from vralphy.cli.shared import Shared, pass_shared, shared_options
-from vralphy.loop.planning import DEFAULT_PASSES, plan
+from vralphy.run.planning import DEFAULT_PASSES, plan
 
 
 @click.command("plan")

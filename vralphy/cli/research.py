@@ -9,8 +9,8 @@ from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_text
 from vralphy.learning.research import DEPTHS, Inquiry, research
-from vralphy.loop.run import Run
 from vralphy.project.specs import INLINE_CHARACTERS
+from vralphy.run.context import Run
 
 
 @click.command("research")

@@ -31,7 +31,7 @@ def command(shared: Shared, name: str | None) -> None:
     chosen = [save for save in saves.all() if name.removeprefix(PREFIX) in (str(save.id), "last")]
     if not chosen:
         raise Stop(f"there is no saved work {name}; `vralphy restore` lists what there is")
-    from vralphy.loop.conductor import hold  # the list needs none of the loop
+    from vralphy.run.lifecycle import hold  # the list needs none of the loop
 
     with hold(project, "restore"):
         restored = restore(saves, chosen[-1])

@@ -2,7 +2,7 @@ import click
 
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
-from vralphy.loop.retrying import retry
+from vralphy.commands.retry import retry
 from vralphy.views.output import say, say_json
 
 

@@ -8,7 +8,7 @@ from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Stop
 from vralphy.journal.events import Criterion
 from vralphy.learning import review
-from vralphy.loop.run import Run
+from vralphy.run.context import Run
 from vralphy.text import count, listing, one_line
 from vralphy.views.output import styled, write
 
@@ -39,7 +39,7 @@ def command(shared: Shared, span: str | None, reviewers: str | None, fix: bool) 
     diff = review.diff_of(project.git, span)
 
     async def body(run: Run) -> str:
-        if not (concerns or run.briefing.specs.all):
+        if not (concerns or run.prompts.specs.all):
             raise Stop("there is no spec to check against; write one, or pass --reviewers")
         for engine in filter(None, (concern.partition("@")[2] for concern in concerns)):
             run.other(engine)  # an unknown name is an error now

@@ -7,9 +7,9 @@ import click
 from vralphy.cli.loops import run_once
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.commands.spec import LONGEST_DESCRIPTION, from_description, interview
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import decode, normalise
-from vralphy.loop.specifying import LONGEST_DESCRIPTION, from_description, interview
 from vralphy.views.output import say, say_json
 
 

@@ -7,12 +7,12 @@ from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.files import read_exact
 from vralphy.journal.runs import RunRecord, loops
 from vralphy.journal.threads import side_branches
-from vralphy.loop.checkpoint import Checkpoints, as_landed
 from vralphy.project.layout import PLAN
 from vralphy.project.plan import BLOCKED, Plan
 from vralphy.units import show_duration, show_time
 from vralphy.views.lines import describe, summary
 from vralphy.views.output import say, say_json
+from vralphy.workspace.checkpoint import Checkpoints, as_landed
 
 
 @click.command("status")

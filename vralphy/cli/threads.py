@@ -140,7 +140,7 @@ def merge(shared: Shared, name: str | None) -> None:
     Example:
       vralphy threads merge 3fa9
     """
-    from vralphy.cli.apart import merge_branch  # the other subcommands do without the loop
+    from vralphy.cli.worktree_runs import merge_branch  # the other subcommands do without the loop
 
     project = find_project(shared)
     with open_journal(project) as journal:

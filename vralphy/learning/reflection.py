@@ -6,15 +6,15 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from vralphy.calls.ask import ask
+from vralphy.calls.caller import Request
 from vralphy.errors import Stop
 from vralphy.journal import events as ev
-from vralphy.loop.asking import ask
-from vralphy.loop.caller import Request
-from vralphy.loop.recovery import Line, refuse_secrets
-from vralphy.loop.run import Run
 from vralphy.project.layout import PLAYBOOK
 from vralphy.project.plan import Plan
 from vralphy.project.playbook import Playbook, global_file
+from vralphy.run.context import Run
+from vralphy.run.turns import Line, refuse_secrets
 from vralphy.text import clip, count, one_line
 
 CATEGORIES = "spec plan knowledge implementation tests environment other".split()
@@ -65,7 +65,7 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
     """Look back on one task's events. False, with nothing changed, if there is no valid answer."""
     shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
     account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
-    prompt = partial(run.briefing.general, "reflect.md", gate=[], events=account, entries=shown, categories=CATEGORIES)
+    prompt = partial(run.prompts.general, "reflect.md", gate=[], events=account, entries=shown, categories=CATEGORIES)
     request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title)
     answer = await ask(run, request, Retrospective, run.config.side.reflect)
     judged = [judgement.id for judgement in answer.verdicts] if answer else []

@@ -6,12 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from vralphy.calls.ask import ask
+from vralphy.calls.caller import Request
 from vralphy.files import write_file
-from vralphy.loop.asking import ask
-from vralphy.loop.caller import Request
-from vralphy.loop.recovery import refuse_secrets
-from vralphy.loop.run import Run
 from vralphy.project.layout import RESEARCH
+from vralphy.run.context import Run
+from vralphy.run.turns import refuse_secrets
 from vralphy.text import one_line, plain, slug
 
 DEPTHS = {"quick": (3, 0.5), "standard": (10, 2.0), "thorough": (30, 8.0)}  # minutes, US dollars
@@ -54,7 +54,7 @@ async def research(run: Run, inquiry: Inquiry, title: str = "") -> bool:
     """Write the note. False, with nothing changed, if there is no valid answer."""
     minutes, dollars = DEPTHS[inquiry.depth]
     prompt = partial(
-        run.briefing.general,
+        run.prompts.general,
         "research.md",
         gate=[],
         question=inquiry.question,

@@ -7,16 +7,16 @@ from typing import Annotated, Literal
 import anyio
 from msgspec import Meta, Struct
 
+from vralphy.calls.ask import ask
+from vralphy.calls.caller import Request
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Criterion, Reviewed
-from vralphy.loop.asking import ask
-from vralphy.loop.caller import Request
-from vralphy.loop.recovery import Line, refuse_secrets
-from vralphy.loop.run import Run
 from vralphy.project.plan import DONE
 from vralphy.project.playbook import are_alike
 from vralphy.project.specs import INLINE_CHARACTERS
 from vralphy.repo.git import Git
+from vralphy.run.context import Run
+from vralphy.run.turns import Line, refuse_secrets
 from vralphy.text import clip, one_line
 
 MOST_NEW_TASKS = 10
@@ -63,13 +63,13 @@ def diff_of(git: Git, span: str | None) -> str:
 async def against_specs(run: Run, diff: str = "") -> list[Criterion] | None:
     """None if the answer cannot be read."""
     specs, room = [], INLINE_CHARACTERS
-    for spec in run.briefing.specs.all:  # the rest are in the index, for the engine to read
+    for spec in run.prompts.specs.all:  # the rest are in the index, for the engine to read
         if (room := room - len(spec.text)) >= 0:
             specs.append(spec)
-    prompt = partial(run.briefing.general, "review.md", gate=[], specs=specs, diff=diff)
+    prompt = partial(run.prompts.general, "review.md", gate=[], specs=specs, diff=diff)
     if not (answer := await ask(run, Request("review", prompt), _Criteria, run.config.side.review)):
         return None
-    known = {spec.path for spec in run.briefing.specs.all}
+    known = {spec.path for spec in run.prompts.specs.all}
     criteria = [
         Criterion(
             one_line(c.criterion, 300),
@@ -106,7 +106,7 @@ async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[
 
     async def consult(reviewer: str) -> None:
         concern, _, engine = reviewer.partition("@")
-        prompt = partial(run.briefing.general, "reviewer.md", gate=[], concern=concern, diff=diff)
+        prompt = partial(run.prompts.general, "reviewer.md", gate=[], concern=concern, diff=diff)
         try:
             request = Request("review", prompt)
             answers[reviewer] = await ask(run, request, _Findings, engine or run.config.side.review)

@@ -263,7 +263,7 @@ class Interpreter(Performer):
         if not body:
             return
         self.trace(body[0], "branch", "cut short, so `finally` runs now; a second Ctrl-C skips it")
-        with self.stage.run.steering.last_word():
+        with self.stage.run.control.last_word():
             try:
                 await replace(self, flow=replace(self.flow, winds_down=True)).run(body)
             except (Thrown, Stop) as error:

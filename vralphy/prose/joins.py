@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 from vralphy.errors import Stop
-from vralphy.loop.together import together
 from vralphy.prose.nodes import Join
 from vralphy.prose.values import Thrown
+from vralphy.run.task_group import together
 from vralphy.text import Value
 
 Ending = Value | Thrown

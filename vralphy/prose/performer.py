@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from vralphy.calls.policy import LONGEST_BACKOFF
 from vralphy.journal.events import Traced
-from vralphy.loop.policy import LONGEST_BACKOFF
 from vralphy.prose import nodes as n
 from vralphy.prose import work
 from vralphy.prose.frame import Frame

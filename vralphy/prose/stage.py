@@ -10,16 +10,16 @@ from msgspec import structs
 
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import TaskStarted
-from vralphy.loop.landing import gate_as_it_stands, publish
-from vralphy.loop.run import Run
+from vralphy.land.commit import gate_as_it_stands, publish
 from vralphy.project.plan import Task
 from vralphy.prose.memory import Entry, Memory, link
 from vralphy.prose.values import Thrown
 from vralphy.repo import history
 from vralphy.repo.kinds import secrets_in
+from vralphy.run.context import Run
+from vralphy.run.executors import KILLED, Thread
+from vralphy.run.pool import Pool
 from vralphy.text import Value, one_line
-from vralphy.threads.pool import Pool
-from vralphy.threads.thread import KILLED, Thread
 
 MOST_STATEMENTS = 200_000
 
@@ -109,11 +109,11 @@ class Stage:
         if flow.winds_down:
             return
         async with self._pausing:
-            while run.steering.request == "pause" and run.threads:
-                await anyio.sleep(run.steering.POLL)
-            if run.steering.request == "pause":
+            while run.control.request == "pause" and run.threads:
+                await anyio.sleep(run.control.POLL)
+            if run.control.request == "pause":
                 await run.pause()
-            run.steering.check(at_rest=True)
+            run.control.check(at_rest=True)
             await publish(run)  # not after a branch's work: one that has won must end the others at once
 
     def _shelve(self, flow: Flow) -> None:
@@ -140,7 +140,7 @@ class Stage:
         run.recorder.emit(TaskStarted(next(self._numbers)))
         keep(entry := await work(slot))
         run.recorder.task, self._cut_short = "", False
-        run.steering.drop_heard()
+        run.control.drop_heard()
         await publish(run)
         return entry
 
@@ -159,5 +159,5 @@ class Stage:
             thread = Thread(self._pool, "parallel", label)
             if not (entry := await thread.do(in_worktree)):
                 keep(entry := Entry(error=KILLED))
-        run.steering.drop_heard(label)
+        run.control.drop_heard(label)
         return entry

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from vralphy.loop.briefing import json_in
+from vralphy.calls.prompts import json_in
 from vralphy.text import Value, as_text, clip
 
 LARGEST_VALUE, MOST_ITEMS = 1_000_000, 1000

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from functools import partial
 
+from vralphy.attempt.actors import PromptActor
+from vralphy.attempt.attempt import Assignment
+from vralphy.attempt.shell import ShellActor
+from vralphy.calls.ask import Choice, Verdict, ask, read_only_call
+from vralphy.calls.caller import Request
 from vralphy.engines.agents import Agent
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import TaskEnded
-from vralphy.learning.coach import Learner
-from vralphy.loop import build as build_loop
-from vralphy.loop.asking import Choice, Verdict, ask, read_only_call
-from vralphy.loop.caller import Request
-from vralphy.loop.chore import Chore
-from vralphy.loop.errand import Errand
-from vralphy.loop.step import Assignment
+from vralphy.learning.hooks import LearningHooks
 from vralphy.project.specs import Specs
 from vralphy.prose.memory import Entry
 from vralphy.prose.stage import Slot
+from vralphy.run import build as build_loop
 from vralphy.text import clip, one_line
 
 LONGEST_ANSWER = 200_000
@@ -33,8 +33,8 @@ async def session(order: Order, slot: Slot) -> Entry:
     run, task = slot.run, slot.task
     if not order.read_only:
         assignment = Assignment(task, order.request, in_plan=False, scope=order.scope, agent=order.agent)
-        return await _step(Errand(run, assignment, must_change=False), slot)
-    prompt = partial(run.briefing.general, "session.md", gate=[], request=order.request, failure=None)
+        return await _step(PromptActor(run, assignment, must_change=False), slot)
+    prompt = partial(run.prompts.general, "session.md", gate=[], request=order.request, failure=None)
     web = "web" not in order.agent.denied
     reply = await read_only_call(
         run, Request("session", prompt, task.title, web=web, agent=order.agent, owns_errors=True)
@@ -44,10 +44,10 @@ async def session(order: Order, slot: Slot) -> Entry:
 
 
 async def shell(command: str, variables: dict[str, str], slot: Slot) -> Entry:
-    return await _step(Chore(slot.run, Assignment(slot.task, command, in_plan=False), variables), slot)
+    return await _step(ShellActor(slot.run, Assignment(slot.task, command, in_plan=False), variables), slot)
 
 
-async def _step(step: Errand, slot: Slot) -> Entry:
+async def _step(step: PromptActor, slot: Slot) -> Entry:
     step.on_work = lambda: None if step.error else slot.before_landing(clip(step.answer, LONGEST_ANSWER))
     await step.take()
     return Entry(clip(step.answer, LONGEST_ANSWER), step.error)
@@ -56,7 +56,7 @@ async def _step(step: Errand, slot: Slot) -> Entry:
 async def decide(question: str, material: str, options: list[str], slot: Slot) -> Entry:
     """The value is the option's number from 0, or for a condition 1 or 0; then the reason."""
     run = slot.run
-    prompt = partial(run.briefing.general, "judge.md", gate=[], question=question, material=material, options=options)
+    prompt = partial(run.prompts.general, "judge.md", gate=[], question=question, material=material, options=options)
     request = Request("judge", prompt, slot.task.title, owns_errors=True)
     for _ in range(2):
         if not options and (verdict := await ask(run, request, Verdict, None, needed=True)):
@@ -70,12 +70,12 @@ async def decide(question: str, material: str, options: list[str], slot: Slot) -
 async def build(slot: Slot) -> Entry:
     run, branch = slot.run, slot.run.workspace.state.branch
     run.recorder.task = ""
-    if Specs(run.project.root).all != run.briefing.specs.all:
+    if Specs(run.project.root).all != run.prompts.specs.all:
         run.recorder.notice("spec_changed", "`build` works from the specs as they are now, and commits them")
         run.close()
         run.reopen(branch)
     try:
-        entry = Entry(await build_loop.build(run, Learner))
+        entry = Entry(await build_loop.build(run, LearningHooks))
     except Stop as stop:
         if stop.code != Exit.BLOCKED:
             raise

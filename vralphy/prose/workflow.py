@@ -6,17 +6,17 @@ from pathlib import Path
 
 from vralphy.errors import Stop
 from vralphy.journal.events import WorkflowEnded
-from vralphy.loop import planning
-from vralphy.loop.landing import check_gate_starts, gate_as_it_stands, publish
-from vralphy.loop.run import Run
+from vralphy.land.commit import check_gate_starts, gate_as_it_stands, publish
 from vralphy.prose.frame import Frame
 from vralphy.prose.interpreter import Interpreter
 from vralphy.prose.memory import Memory
 from vralphy.prose.nodes import Program
 from vralphy.prose.stage import Flow, Stage
 from vralphy.prose.values import Thrown
+from vralphy.run import planning
+from vralphy.run.context import Run
+from vralphy.run.pool import Pool
 from vralphy.text import clip
-from vralphy.threads.pool import Pool
 
 
 async def run_workflow(

@@ -1,0 +1,1 @@
+"""Calling engines: fallback, waits, budgets, prompts and the sandbox."""

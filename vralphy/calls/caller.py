@@ -1,0 +1,258 @@
+"""Getting one answer out of the engines, through whatever trouble they have."""
+
+import math
+import random
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+import anyio
+
+from vralphy.calls.budget import Budget, Spending
+from vralphy.calls.policy import Move, Situation, decide
+from vralphy.calls.pool import EnginePool, EngineSlot
+from vralphy.calls.prompts import questions_in
+from vralphy.calls.sandbox import SandboxChoice
+from vralphy.engines.agents import TIERS, Agent
+from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
+from vralphy.errors import Exit, Stop
+from vralphy.journal.events import Activity, CallEnded, CallStarted
+from vralphy.journal.recorder import Recorder
+from vralphy.journal.transcripts import Transcripts
+from vralphy.process.clock import Clock
+from vralphy.project.layout import Project
+from vralphy.repo.fence import engine_environment
+from vralphy.run.control import Control
+from vralphy.text import clip, one_line
+
+LEAST_FREE_BYTES = 20_000_000
+_OVERRUN = 120.0  # for an engine from another package that ignores its timeout
+_STEERED = ("plan", "build", "fix", "recover", "session")
+UNFINISHED = (
+    "An earlier call did not finish this task. Its unfinished work is in the work tree: see "
+    "`git status` and `git diff HEAD`, and carry on from there."
+)
+_SPLIT = (
+    "The last call on this task ran out of context. Do not try to finish it now. Split it: add "
+    "smaller tasks above it in the plan, name them in its `after:` line, and leave its box open."
+)
+
+
+class Progress(Enum):
+    """What one call did to the files."""
+
+    NONE = auto()
+    SOME = auto()
+    FINISHED = auto()
+
+
+@dataclass(frozen=True)
+class Request:
+    phase: str
+    prompt: Callable[[EngineSlot], str]
+    title: str = ""  # the task's
+    attempt: int = 0
+    read_only: bool = False  # a side call, on the executor model
+    optional: bool = False  # its failure says nothing about the engine's fitness for tasks
+    pool: EnginePool | None = None  # in place of the run's own engines
+    web: bool = False
+    agent: Agent | None = None
+    owns_errors: bool = False  # an error exit is the task's failure, and is not tried again
+    timeout: float = math.inf
+    max_cost: float = math.inf
+
+
+@dataclass
+class Reply:
+    engine: str
+    text: str = ""
+    usage: Usage = field(default_factory=Usage)
+    failure: Failure | None = None
+    used_tools: bool = False
+    spends_attempt: bool = True
+
+
+@dataclass
+class Caller:
+    project: Project
+    pool: EnginePool
+    budget: Budget
+    confinement: SandboxChoice
+    recorder: Recorder
+    transcripts: Transcripts
+    clock: Clock
+    control: Control
+    _halt: str = ""
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        thread = {"VRALPHY_THREAD": self.recorder.thread} if self.recorder.thread else {}
+        return engine_environment(self.project.git) | thread
+
+    def check_limits(self) -> None:
+        if self.clock.now() >= self.budget.deadline:
+            raise Stop(self.budget.out_of_time, Exit.LIMIT)
+        if reason := self.budget.exhausted() or self._halt:
+            raise Stop(reason, Exit.LIMIT)
+        for folder in (self.project.root, self.project.git.common):
+            if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+                raise Stop(f"the disk that holds {folder} is full; free some space and run again")
+
+    async def call(self, request: Request, settle: Callable[[], Progress]) -> Reply:
+        """Call until there is something to judge. `settle` tidies the tree after each call."""
+        pool = request.pool or self.pool
+        while True:
+            self.check_limits()
+            slot = await pool.next()
+            setbacks = slot.setbacks
+            reply = await self._call_once(slot, request)
+            progress, failure = settle(), reply.failure
+            kind = failure.kind if failure else None
+            if request.optional and kind not in (FailureKind.RATE_LIMIT, FailureKind.SERVER):
+                return reply
+            # Of a CLI that vralphy knows, it can tell a failure to start from a failure at the task.
+            at_task = kind == FailureKind.OTHER or (kind == FailureKind.START and not slot.traits.install)
+            if request.owns_errors and at_task:
+                return reply
+            # Calls that ran side by side met the same trouble, and it counts once.
+            is_news = setbacks == slot.setbacks
+            slot.failures[kind] += is_news
+            changed = progress is not Progress.NONE
+            action = decide(
+                Situation(
+                    failure,
+                    max(slot.failures[kind], 1),
+                    changed,
+                    pool.has_fallback(slot),
+                    self.clock.now(),
+                    self.budget.limits.backoff,
+                    random.random(),
+                )
+            )
+            if is_news or action.move is Move.DROP:
+                pool.apply(slot, failure, action)
+            if is_news and (not kind or (changed and kind in (FailureKind.START, FailureKind.OTHER))):
+                slot.failures.clear()
+            if failure and action.move is Move.HALT and not self._into_reserve(slot, 1):
+                self._halt = failure.message
+            reply.spends_attempt = action.spends_attempt
+            if request.title and not request.read_only and progress is not Progress.FINISHED:
+                if kind == FailureKind.CONTEXT:
+                    self.recorder.tell_engine(_SPLIT)
+                elif changed and action.move is not Move.GATE:
+                    self.recorder.tell_engine(UNFINISHED)
+            if action.move is Move.GATE or progress is Progress.FINISHED:
+                return reply
+
+    def _into_reserve(self, slot: EngineSlot, share: float) -> bool:
+        reserve = self.budget.limits.reserve
+        return slot.into_reserve(reserve and reserve * share, self.clock.now())
+
+    async def _call_once(self, slot: EngineSlot, request: Request) -> Reply:
+        recorder, limits = self.recorder, self.budget.limits
+        notes = [] if request.read_only else list(recorder.for_engine)
+        told = self.control.messages(recorder.task) if request.phase in _STEERED else {}
+        agent = request.agent or Agent("")
+        prompt = (
+            agent.introduction
+            + request.prompt(slot)
+            + _section("Notes from vralphy", notes)
+            + _section("From the user", [*told.values()])
+        )
+        name = self.transcripts.name(request.phase)
+        with self.transcripts.open(f"{name}.prompt.md") as record:
+            record(prompt.encode(errors="replace"))
+        model = (slot.executor or slot.model) if request.read_only else slot.model
+        if agent.model and (agent.engine in ("", slot.name) or agent.model in TIERS):
+            model = slot.model_for(agent.model)
+        if agent.denied and not request.read_only and not slot.traits.denies_tools:
+            recorder.notice("agent", f"{slot.name} cannot withhold tools, so {agent.name} is only asked to do without")
+        attempts = limits.attempts if request.attempt else 0
+        recorder.emit(CallStarted(request.phase, slot.name, model, request.attempt, attempts, f"{name}.log"))
+        env = self._environment | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": recorder.run}
+        env.pop("VRALPHY_TASK", None)
+        env |= {"VRALPHY_TASK": one_line(request.title, 2000)} if request.title else {}
+        frozen = [self.project.git.top] if request.read_only else []
+        reply, started = Reply(slot.name), time.monotonic()
+        try:
+            with self.transcripts.open(f"{name}.log") as record, self.budget.call(request.max_cost) as spending:
+                options = ExecuteOptions(
+                    cwd=self.project.root,
+                    env=env,
+                    mode="read" if request.read_only else "write",
+                    model=model,
+                    executor=slot.executor,
+                    web=request.web,
+                    timeout=min(limits.call, request.timeout),
+                    idle=limits.idle,
+                    denied=agent.denied,
+                    max_cost=None if spending.allowance == math.inf else spending.allowance,
+                    wrapper=self.confinement.wrapper(slot.engine, frozen),
+                    confine=bool(self.confinement.obstacle),
+                    record=record,
+                )
+                await self._listen(slot, prompt, options, reply, spending)
+        finally:
+            ended = CallEnded(request.phase, slot.name, round(time.monotonic() - started, 3))
+            ended.tokens, ended.cost = reply.usage.tokens, reply.usage.cost
+            if reply.failure:
+                ended.failure = reply.failure.kind.value
+                ended.message = one_line(reply.failure.message, 600)
+            recorder.emit(ended)
+        if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # it has read them
+            self.control.heard(recorder.task, told)
+            for question in questions_in(reply.text) if request.phase in _STEERED else ():
+                recorder.notice("question", question)
+            recorder.for_engine[:] = [note for note in recorder.for_engine if note not in notes]
+        return reply
+
+    async def _listen(
+        self, slot: EngineSlot, prompt: str, options: ExecuteOptions, reply: Reply, spending: Spending
+    ) -> None:
+        try:
+            with anyio.fail_after(options.timeout + _OVERRUN):
+                async with slot.engine.execute(prompt, options) as chunks:
+                    async for chunk in chunks:
+                        limit = self._take(chunk, slot, reply, spending)
+                        if (reply.usage.cost or 0) > (options.max_cost or math.inf) and not limit:
+                            limit = "reached this call's cost limit"
+                        if limit:
+                            reply.failure = Failure(FailureKind.BUDGET, limit)
+                            break
+        except TimeoutError:
+            reply.failure = Failure(FailureKind.STALLED, "it did not keep to its time limit")
+        except (Stop, OSError):
+            raise
+        except Exception as error:  # another package's code
+            reply.failure = Failure(FailureKind.START, repr(error))
+
+    def _take(self, chunk: Chunk, slot: EngineSlot, reply: Reply, spending: Spending) -> str | None:
+        """Note one chunk. Gives a reason if the call must end here."""
+        match chunk:
+            case Text(text):
+                reply.text = text
+                self.recorder.emit(Activity("", text))
+            case ToolCall(name, detail):
+                reply.used_tools = True
+                self.recorder.emit(Activity(name, clip(detail, 10_000)))
+            case Result(text):
+                reply.text = text
+            case Failure():
+                reply.failure = chunk
+            case Usage():
+                reply.usage = spending.usage = chunk
+                return self.budget.exhausted()
+            case Quota():
+                slot.quota = chunk
+                # A call may finish inside the first half of the reserve.
+                if chunk.used < 1 and self._into_reserve(slot, 0.5):
+                    return "reached the quota's reserve"
+        return None
+
+
+def _section(title: str, items: list[str]) -> str:
+    """Added outside the template, so that it reaches the engine whatever the template is."""
+    return f"\n## {title}\n" + "".join(f"- {item}\n" for item in items) if items else ""

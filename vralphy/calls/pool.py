@@ -1,0 +1,184 @@
+"""The run's engines, in order of preference, and which one can work now."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from vralphy.calls.budget import Budget
+from vralphy.calls.policy import Action, Move
+from vralphy.engines import registry
+from vralphy.engines.base import Traits
+from vralphy.engines.protocol import Engine, Failure, FailureKind, Quota
+from vralphy.errors import Exit, Stop
+from vralphy.journal.events import Notice, Waiting
+from vralphy.journal.recorder import Recorder
+from vralphy.process.clock import Clock
+from vralphy.project.config import Config
+from vralphy.text import one_line
+from vralphy.units import show_time
+
+_CAUSES = {
+    FailureKind.AUTH: "is not logged in",
+    FailureKind.CREDIT: "is out of credit",
+    FailureKind.MODEL: "does not know the model",
+    FailureKind.START: "cannot start",
+    FailureKind.RATE_LIMIT: "is at a usage limit",
+    FailureKind.SERVER: "cannot reach its service",
+}
+_CURES = {
+    FailureKind.CREDIT: "add credit, or choose another engine with --engine",
+    FailureKind.MODEL: "choose another with --model",
+    FailureKind.SERVER: "check the network, then run again",
+}
+
+
+@dataclass
+class EngineSlot:
+    """An engine, with its models and how it has fared."""
+
+    engine: Engine
+    traits: Traits
+    model: str | None
+    executor: str | None
+    trouble: str = ""
+    out: bool = False
+    rests_until: float = 0.0
+    holds_turn: bool = False  # the others do not step in while it rests
+    quota: Quota | None = None
+    setbacks: int = 0  # times that it was told to rest, or dropped
+    failures: Counter[FailureKind | None] = field(default_factory=Counter)  # since it last worked
+
+    @classmethod
+    def of(cls, name: str, model: str, executor: str, config: Config, root: Path) -> "EngineSlot":
+        engine = registry.load(name, config, root)
+        traits = registry.traits_of(engine)
+        return cls(engine, traits, model or traits.model, executor or traits.executor)
+
+    @classmethod
+    def first(cls, config: Config, root: Path) -> "EngineSlot":
+        return cls.of(registry.chosen_name(config), config.model, config.executor, config, root)
+
+    @classmethod
+    def named(cls, entry: str, config: Config, root: Path) -> "EngineSlot":
+        """From `engine` or `engine:model`."""
+        name, _, model = entry.partition(":")
+        return cls.of(name or registry.chosen_name(config), model, "", config, root)
+
+    @property
+    def name(self) -> str:
+        return self.engine.name
+
+    @property
+    def not_installed(self) -> str:
+        cure = f"run `{self.traits.install}`" if self.traits.install else "check its command"
+        return f"{self.name} is not installed ({self.engine.command()} not found); {cure}"
+
+    def model_for(self, wanted: str) -> str | None:
+        """claude's three model names stand for any engine's tiers."""
+        if wanted == "haiku" and self.name == "claude":
+            return wanted
+        cheap = self.executor or self.model
+        return {"opus": self.model, "sonnet": cheap, "haiku": cheap}.get(wanted, wanted)
+
+    def describe(self, failure: Failure) -> str:
+        return f"{self.name} {_CAUSES.get(failure.kind, 'failed')}: {one_line(failure.message, 400)}"
+
+    def cure(self, failure: Failure) -> str:
+        if failure.kind == FailureKind.AUTH and self.traits.login:
+            return f"run `{self.traits.login}`, or correct its API key"
+        return _CURES.get(failure.kind, f"try `{self.engine.command()}` by hand")
+
+    def into_reserve(self, reserve: float | None, now: float) -> bool:
+        if reserve is None or self.quota is None or (self.quota.resets_at or now) < now:
+            return False
+        return self.quota.used >= round(1 - reserve, 6)
+
+
+def slots_for(config: Config, root: Path) -> list[EngineSlot]:
+    """The chosen engine, then its fallbacks."""
+    slots = [EngineSlot.first(config, root)]
+    for spare in (EngineSlot.named(entry, config, root) for entry in config.fallback):
+        if all((spare.name, spare.model) != (slot.name, slot.model) for slot in slots):
+            slots.append(spare)
+    return slots
+
+
+class EnginePool:
+    def __init__(self, slots: list[EngineSlot], budget: Budget, recorder: Recorder, clock: Clock) -> None:
+        self.slots = slots
+        self._budget, self._recorder, self._clock = budget, recorder, clock
+        self._current = self.slots[0]
+        self.waiting = 0  # calls
+        self._announced = 0.0
+        self.patient = True  # False where a person is waiting, and there is another way
+
+    async def check(self) -> EngineSlot:
+        """Drop what is not installed, say what the user must know, and give the first engine."""
+        limits, notice = self._budget.limits, self._recorder.notice
+        for slot in self.slots:
+            if not await slot.engine.is_available():
+                slot.out, slot.trouble = True, slot.not_installed
+        usable = self._usable()
+        for slot in self.slots:
+            if slot.out:
+                notice("engine", slot.trouble)
+                continue
+            if limits.cost is not None and not slot.traits.reports_cost:
+                notice("budget", f"{slot.name} reports no cost, so --max-cost cannot hold for it")
+            if limits.tokens is not None and not slot.traits.reports_tokens:
+                notice("budget", f"{slot.name} reports no tokens, so --max-tokens cannot hold for it")
+            if limits.reserve is not None and not slot.traits.reports_quota:
+                notice("budget", f"{slot.name} reports no quota, so --reserve cannot hold for it")
+            for key in filter(os.environ.get, slot.traits.billed_keys):
+                text = f"{key} is set: {slot.name} may bill that API key instead of a subscription"
+                notice("billing", text)
+        self._current = usable[0]
+        return self._current
+
+    def _usable(self) -> list[EngineSlot]:
+        if usable := [slot for slot in self.slots if not slot.out]:
+            return usable
+        raise Stop("\n".join(slot.trouble for slot in self.slots), Exit.NO_ENGINE)
+
+    def has_fallback(self, slot: EngineSlot) -> bool:
+        return any(other is not slot and not other.out for other in self.slots)
+
+    async def next(self) -> EngineSlot:
+        """The first engine that can work, waiting for one if need be."""
+        now, reserve = self._clock.now(), self._budget.limits.reserve
+        slots = [slot for slot in self._usable() if not slot.into_reserve(reserve, now)]
+        if not slots:
+            raise Stop(f"reached the reserve: the last {reserve:.0%} of the quota", Exit.LIMIT)
+        last = next((i for i, slot in enumerate(slots) if slot.holds_turn), len(slots))
+        slot = min(slots[: last + 1], key=lambda slot: max(slot.rests_until, now))
+        if slot.trouble and not self.patient:
+            raise Stop(slot.trouble, Exit.NO_ENGINE)
+        if slot.rests_until > self._budget.deadline:
+            when = show_time(slot.rests_until)
+            raise Stop(f"{slot.trouble}\nIt is back at {when}, after this run's end", Exit.LIMIT)
+        if slot.rests_until > now:
+            await self._wait_for(slot)
+        if slot is not self._current:
+            back = self.slots.index(slot) < self.slots.index(self._current)
+            why = "" if back else f"{self._current.trouble or 'the quota is at its reserve'}; "
+            self._recorder.emit(Notice("fallback", f"{why}going on with {slot.name}"))
+            self._current = slot
+        return slot
+
+    async def _wait_for(self, slot: EngineSlot) -> None:
+        if slot.rests_until != self._announced:
+            self._announced = slot.rests_until
+            self._recorder.emit(Waiting(slot.rests_until, slot.trouble))
+        self.waiting += 1
+        try:
+            await self._clock.sleep_until(slot.rests_until)
+        finally:
+            self.waiting -= 1
+
+    def apply(self, slot: EngineSlot, failure: Failure | None, action: Action) -> None:
+        slot.setbacks += bool(action.until) or action.move is Move.DROP
+        slot.trouble = slot.describe(failure) if failure else ""
+        slot.rests_until, slot.holds_turn = action.until, action.move is Move.RETRY
+        if failure and action.move is Move.DROP:
+            slot.out, slot.trouble = True, f"{slot.trouble}; {slot.cure(failure)}"

@@ -1,0 +1,60 @@
+"""`vralphy cleanup`: taking vralphy's files out of a project."""
+
+import shutil
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from vralphy.journal.store import Journal
+from vralphy.project.layout import FOLDER, PLAN, SPECS, Project
+from vralphy.repo.git import is_file, remove
+from vralphy.repo.saves import Saves
+from vralphy.repo.status import scan
+from vralphy.run.lifecycle import hold
+from vralphy.workspace.checkpoint import Checkpoints
+
+
+@dataclass(frozen=True)
+class Removal:
+    files: list[str]
+    runs: list[str]
+    saved: list[int]
+
+    @classmethod
+    def find(cls, project: Project, *, specs: bool, plan: bool, saved: bool) -> "Removal":
+        git, runs = project.git, []
+        paths = [
+            path
+            for path in project.inputs_on_disk()
+            if project.in_folder(path)
+            or (specs and path.startswith(f"{project.prefix}{SPECS}/"))
+            or (plan and path == project.prefix + PLAN)
+        ]
+        if git.state.exists():
+            with closing(Journal(git.state, project.key)) as journal:
+                runs = journal.runs()
+        numbers = [save.id for save in Saves(git).all()] if saved else []
+        return cls([path for path in paths if is_file(git.top, path)], runs, numbers)
+
+    def carry_out(self, project: Project) -> int | None:
+        """Gives the number of the save that holds the files of which git had no copy."""
+        git, saves, number = project.git, Saves(project.git), None
+        with hold(project, "cleanup") as journal:
+            if self.saved:
+                saves.drop_all()
+                checkpoints = Checkpoints(journal, git)
+                checkpoints.unfinished.clear()
+                checkpoints.store_unfinished()
+            status, tracked = scan(git), set(git.paths("ls-files", "-z"))
+            if unique := [p for p in self.files if p in status.changes or p not in tracked]:
+                ignored = [path for path in unique if path not in status.changes]
+                reason = "the files that `vralphy cleanup` removed"
+                number = saves.save_files(None, unique, reason, private_paths=ignored)
+            for path in self.files:
+                remove(git.top, path)
+            for folder in (*sorted((project.root / FOLDER).rglob("*"), reverse=True), project.root / FOLDER):
+                with suppress(OSError):
+                    folder.rmdir()
+            for run in self.runs:
+                shutil.rmtree(git.state / "transcripts" / run, ignore_errors=True)
+            journal.forget()
+        return number

@@ -1,0 +1,195 @@
+"""`vralphy doctor`: finding what would waste a night, with no model call."""
+
+import os
+import shutil
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from vralphy.calls.caller import LEAST_FREE_BYTES
+from vralphy.calls.prompts import PromptBuilder
+from vralphy.calls.sandbox import SandboxChoice
+from vralphy.commands.preview import preview
+from vralphy.engines import registry
+from vralphy.engines.survey import EngineState, examine
+from vralphy.errors import Stop
+from vralphy.files import read_exact, read_text
+from vralphy.gate.gate import TRIAL_TIMEOUT, why_not
+from vralphy.gate.runner import GateRunner
+from vralphy.journal import runs
+from vralphy.journal.store import Journal
+from vralphy.journal.transcripts import Transcripts
+from vralphy.project import config as configuration
+from vralphy.project.config import Config
+from vralphy.project.detect import detect
+from vralphy.project.guide import commands_in
+from vralphy.project.layout import CONFIG, GUIDE, PLAN, PLAYBOOK, Project
+from vralphy.project.plan import BLOCKED, Plan
+from vralphy.project.playbook import Playbook, global_file
+from vralphy.project.specs import read_specs
+from vralphy.repo.commit import Committer, check_identity, push_remote
+from vralphy.repo.status import scan
+from vralphy.run.notify import NO_APPRISE, lacks_apprise
+from vralphy.text import count, listing
+from vralphy.workspace.checkpoint import Checkpoints, as_landed
+from vralphy.workspace.opening import branch_of
+
+Level = Literal["ok", "warn", "fail"]
+Result = tuple[Level, str]
+_PATIENCE = 30.0  # for signing and pushing, which must need no answer from a person
+_LOW_DISK = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: Level
+    text: str  # with the cure, unless all is well
+
+
+async def examine_project(project: Project, flags: Mapping[str, str], report: Callable[[Finding], None]) -> None:
+    """Report each finding as it is made: the gate may take minutes."""
+    try:
+        config = configuration.load(project.root, flags)
+    except Stop as problem:
+        report(Finding("config", "fail", str(problem)))
+        return
+    with closing(Journal(project.git.state, project.key)) as journal:
+        for name, check in _Doctor(project, flags, config, journal).checks().items():
+            try:
+                report(Finding(name, *await check()))
+            except Stop as problem:
+                report(Finding(name, "fail", str(problem)))
+
+
+class _Doctor:
+    def __init__(self, project: Project, flags: Mapping[str, str], config: Config, journal: Journal) -> None:
+        self._project, self._git, self._flags, self._config = project, project.git, flags, config
+        self._committer = Committer(project.git, min(_PATIENCE, config.limits.git))
+        self._running = next((run for run in runs.loops(journal) if run.is_running), None)
+        self._interrupted = Checkpoints(journal, project.git).load()
+
+    def checks(self) -> dict[str, Callable[[], Awaitable[Result]]]:
+        always = self.engine, self.identity, self.signing, self.tree, self.plan, self.prompts
+        checks = [*always, self.sandbox, self.disk]
+        checks += [self.push] if self._config.push else []
+        checks += [self.notify] if self._config.notify_urls else []
+        return {check.__name__: check for check in (*checks, self.gate)}
+
+    async def engine(self) -> Result:
+        names = (
+            registry.chosen_name(self._config),
+            *(e.partition(":")[0] for e in (*self._config.fallback, *self._config.escalate) if not e.startswith(":")),
+        )
+        lines, ready = [], []
+        for state in map(EngineState, dict.fromkeys(names)):
+            await examine(state, self._config, self._project.root)
+            ready.append(not state.cure)
+            lines.append(f"{state.name}: {state.describe()}")
+            if not state.cure:
+                traits = registry.traits_of(registry.load(state.name, self._config, self._project.root))
+                for key in filter(os.environ.get, traits.billed_keys):
+                    ready.append(False)
+                    lines.append(f"{key} is set, and may be billed; unset it to use a subscription")
+        return "ok" if all(ready) else "warn" if any(ready) else "fail", "\n".join(lines)
+
+    async def identity(self) -> Result:
+        check_identity(self._git)
+        return "ok", self._git.run("var", "GIT_AUTHOR_IDENT").rsplit(" ", 2)[0]
+
+    async def signing(self) -> Result:
+        if self._git.ask("config", "--type=bool", "commit.gpgsign") != "true":
+            return "ok", "commits are not signed"
+        if problem := await self._committer.try_signing():
+            return ("fail", f"{problem}; unlock the key in an agent, or run `git config commit.gpgsign false`")
+        return "ok", "works without a prompt; the key must stay unlocked all night"
+
+    async def tree(self) -> Result:
+        if self._running:
+            return ("fail", f"run {self._running.id} is working here; wait for it, or run `vralphy stop`")
+        status = scan(self._git)
+        branch, is_input = branch_of(status), self._project.is_input
+        if (lock := self._git.dir / "index.lock").exists():
+            return "fail", f"{lock} is in the way; if no git command is running, delete it"
+        if self._interrupted:
+            return "warn", "the last run was interrupted; `vralphy build` resumes its work"
+        if dirty := [p for p, c in status.changes.items() if not (c.untracked or is_input(p))]:
+            return ("fail", f"uncommitted changes in {listing(dirty)}; commit or stash them, or pass --include-dirty")
+        return "ok", f"clean, on branch {branch}"
+
+    async def plan(self) -> Result:
+        plan = as_landed(Plan(read_exact(self._project.root / PLAN)).validate(), self._interrupted, self._git)
+        specs = {spec.path for spec in read_specs(self._project.root)}
+        if not plan.tasks:
+            if specs or plan.has_prose:
+                return ("warn", "no tasks yet, so `build` will plan first; run `vralphy plan` to read it before")
+            return "fail", "no tasks and no specs; run `vralphy spec`, then `vralphy plan`"
+        if not (task := plan.next_task()):
+            cure = "vralphy retry --all" if plan.having(BLOCKED) else "vralphy plan"
+            return "warn", f"no task is open and ready; run `{cure}`"
+        return "ok", f"{count(plan.counts()['open'], 'open task')}; next is {task.label}"
+
+    async def prompts(self) -> Result:
+        PromptBuilder(self._project)
+        for file in (self._project.root / PLAYBOOK, global_file()):
+            Playbook(file)
+        try:
+            size = len(preview(self._project, self._flags).prompt)
+        except Stop as problem:
+            if "/prompts/" in str(problem):
+                raise
+            size = 0  # another check names the cause
+        return "ok", "valid" + (f"; the next one has {size:,} characters" if size else "")
+
+    async def sandbox(self) -> Result:
+        confinement = SandboxChoice.choose(self._project, self._config)
+        if confinement.obstacle:
+            return ("warn", f"none: {confinement.obstacle}; install bubblewrap, or set sandbox = false")
+        return "ok", "bubblewrap works" if confinement.sandbox else "switched off"
+
+    async def disk(self) -> Result:
+        free = min(shutil.disk_usage(folder).free for folder in (self._project.root, self._git.common))
+        if free >= _LOW_DISK:
+            return "ok", f"{free / 1e9:.0f} GB free"
+        return ("fail" if free < LEAST_FREE_BYTES else "warn", f"only {free / 1e6:.0f} MB free; free some space")
+
+    async def push(self) -> Result:
+        status = scan(self._git)
+        if not (remote := push_remote(self._git, status.branch or "")):
+            return ("fail", "there is no remote; run `git remote add origin URL`, or set push = false")
+        if not (status.head and status.branch):
+            return "warn", "cannot be tried before there is a commit on a branch"
+        if problem := await self._committer.push(remote, status.branch, status.head, "--dry-run"):
+            return "fail", f"{problem}; make `git push {remote}` work without a prompt"
+        return "ok", f"a dry run to {remote} works"
+
+    async def notify(self) -> Result:
+        return ("fail", NO_APPRISE) if lacks_apprise(self._config) else ("ok", "Apprise is installed")
+
+    async def gate(self) -> Result:
+        project, config = self._project, self._config.gate
+        commands = config.commands
+        if not commands:
+            commands = commands_in(read_text(project.root / GUIDE))
+            config = replace(config, timeout=min(config.timeout, TRIAL_TIMEOUT))
+        if not commands and detect(project).is_empty:
+            return "warn", "none yet; the first task must supply it"
+        if not commands:
+            return "fail", f"there is none; run `vralphy init`, or set [gate] in {CONFIG}"
+        if self._running:
+            return "warn", "not tried while a run is working here"
+        confinement = SandboxChoice.choose(project, replace(self._config, sandbox=self._config.sandbox and None))
+        transcripts = Transcripts(self._git.state, "doctor")
+        runner = GateRunner(project, config, confinement.wrapper, transcripts, lambda _: None)
+        tests = 0
+        for name, command in commands.items():
+            outcome = await runner.run(name, command)
+            if outcome.obstacle:
+                return ("fail", f"{why_not(outcome)}; install what it needs, or correct [gate] in {CONFIG}")
+            if not outcome.green:
+                hint = "; if it passes by hand, see sandbox_writable" if confinement.sandbox else ""
+                last = "\n".join(outcome.output.split("\n")[-6:])
+                return ("fail", f"{outcome.summary}; fix it, or `build` spends its first step on that{hint}\n{last}")
+            tests += outcome.counts.ran if outcome.counts else 0
+        return "ok", f"green, {count(tests, 'test')}" if tests else "green"

@@ -1,0 +1,114 @@
+"""`vralphy init`: the scaffold, the guide and the gate."""
+
+from functools import partial
+
+from vralphy.calls.caller import Progress, Request
+from vralphy.errors import Stop
+from vralphy.files import read_text, write_file
+from vralphy.gate.runner import Outcome
+from vralphy.journal.events import Saved
+from vralphy.project import guide
+from vralphy.project.config import pin
+from vralphy.project.detect import Facts, detect, worktree_needs
+from vralphy.project.layout import CONFIG, GUIDE, PLAN, SPECS, Project
+from vralphy.project.scaffold import starter_files
+from vralphy.repo.saves import Saves
+from vralphy.run.context import Run
+from vralphy.text import listing
+
+_GREEN = "the gate is green"
+_EMPTY = "the project is empty, so its first task will supply the gate"
+
+
+def clear_for_rewrite(project: Project) -> Saved | None:
+    """For --force: save and remove what `init` writes. The plan is never among it."""
+    names = [name for name in (*starter_files(None), GUIDE) if name != PLAN]
+    paths = [project.prefix + name for name in names if (project.root / name).is_file()]
+    if not paths:
+        return None
+    reason = "the files that `init --force` replaced"
+    number = Saves(project.git).save_files(None, paths, reason)
+    for path in paths:
+        (project.git.top / path).unlink()
+    return Saved(number, reason)
+
+
+async def init(run: Run, use_engine: bool) -> str:
+    root, recorder = run.project.root, run.recorder
+    facts = detect(run.project)
+    files = starter_files(run.job.flags.get("engine"))
+    kept = [name for name in (*files, GUIDE) if (root / name).exists()]
+    (root / SPECS).mkdir(exist_ok=True)
+    for name in files.keys() - kept:
+        write_file(root / name, files[name])
+    if CONFIG not in kept and (needs := worktree_needs(run.project, facts)):
+        pin(root, "threads", needs)
+    if GUIDE not in kept:
+        written = await _ask_for_guide(run, facts) if use_engine else None
+        write_file(root / GUIDE, written or facts.guide())
+    if created := {*files, GUIDE}.difference(kept):
+        recorder.notice("files", f"created {listing(created)}")
+    if kept:
+        recorder.notice("files", f"kept as they are: {listing(kept)}")
+    state = await _set_up_gate(run, facts)
+    has_specs = bool(run.prompts.specs.all)
+    step = "" if has_specs else f"write a spec in {SPECS}/ (`vralphy spec` helps), then "
+    mend = "" if state in (_GREEN, _EMPTY) else "see to that and run `vralphy init` again; then "
+    return f"{state}\nNext: {mend}{step}run `vralphy plan`, then `vralphy build`"
+
+
+async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
+    """The engine's guide, or None, with a word on why not."""
+    file = run.project.root / GUIDE
+
+    def settle() -> Progress:
+        run.workspace.collect(notes_only=True)
+        return Progress.SOME if file.exists() else Progress.NONE
+
+    prompt = partial(run.prompts.general, "init.md", gate=[], facts=facts.describe())
+    try:
+        await run.open()
+        run.pool.patient = False
+        for _ in range(2):
+            run.checkpoint(work=None)
+            reply = await run.caller.call(Request("init", prompt), settle)
+            answer = reply.text if not reply.failure and reply.text.lstrip().startswith("#") else ""
+            text = (read_text(file) or answer).strip()
+            if not text:
+                raise Stop(reply.failure.message if reply.failure else "it wrote nothing")
+            if (lines := text.count("\n") + 1) <= guide.MAX_LINES:
+                return text + "\n"
+            run.recorder.tell_engine(f"Your guide has {lines} lines. Cut it to {guide.MAX_LINES}.")
+        raise Stop(f"its guide is longer than {guide.MAX_LINES} lines")
+    except Stop as problem:
+        text = f"the engine gave no guide, so it is written from what was detected: {problem}"
+        run.recorder.notice("engine", text)
+        if file.exists():
+            run.workspace.tree.save_version(run.project.prefix + GUIDE, "the engine's guide, not used")
+        return None
+    finally:
+        run.close()
+
+
+async def _set_up_gate(run: Run, facts: Facts) -> str:
+    if run.gate.commands:
+        outcomes = (await run.gate.judge("")).outcomes
+    else:
+        try:
+            in_guide = run.gate.in_guide()
+            outcomes = await run.gate.try_and_pin(in_guide if "test" in in_guide else facts.commands)
+        except Stop as problem:
+            return f"no gate is pinned yet: {problem}"
+    if not outcomes:
+        return _EMPTY
+    if red := [outcome for outcome in outcomes if not outcome.green]:
+        return _explain(red[0], facts)
+    return _GREEN
+
+
+def _explain(red: Outcome, facts: Facts) -> str:
+    if not (red.missing or red.obstacle):
+        cure = f"Fix it or edit {CONFIG}; otherwise `build` starts by repairing it"
+        return f"the gate is red: {red.summary}. {cure}"
+    setup = f"; `{facts.setup}` may install it" if facts.setup else ""
+    return f"the gate is red because something is missing: {red.obstacle or listing(red.missing)}{setup}"

@@ -1,0 +1,52 @@
+"""What `build` would do next, without doing any of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vralphy.calls.pool import EngineSlot
+from vralphy.calls.prompts import PromptBuilder
+from vralphy.calls.sandbox import SandboxChoice
+from vralphy.engines.protocol import ExecuteOptions
+from vralphy.files import read_exact, read_text
+from vralphy.project import config as configuration
+from vralphy.project.guide import commands_in
+from vralphy.project.layout import GUIDE, PLAN, Project
+from vralphy.project.plan import Plan
+from vralphy.run.build import assignment_for
+
+
+@dataclass(frozen=True)
+class Preview:
+    phase: str | None  # None if there is nothing to do
+    task: str | None
+    argv: list[str]
+    gate: list[str]
+    sandbox: bool
+    prompt: str
+
+
+def preview(project: Project, flags: Mapping[str, str]) -> Preview:
+    config = configuration.load(project.root, flags)
+    plan = Plan(read_exact(project.root / PLAN)).validate()
+    slot, prompts = EngineSlot.first(config, project.root), PromptBuilder(project)
+    confinement = SandboxChoice.choose(project, config)
+    options = ExecuteOptions(
+        cwd=project.root,
+        env={},
+        model=slot.model,
+        executor=slot.executor,
+        max_cost=config.limits.cost,
+        confine=bool(confinement.obstacle),
+    )
+    argv = [slot.engine.command(), *slot.engine.flags(options)]
+    gate = [*(config.gate.commands or commands_in(read_text(project.root / GUIDE))).values()]
+    phase, title, prompt = None, None, ""
+    if not plan.tasks:
+        phase, prompt = "plan", prompts.general("plan.md", slot, gate, pass_number=1, error=None)
+    elif task := plan.next_task():
+        assignment = assignment_for(project, [slot], plan, task)
+        gate += assignment.checks if gate else ()
+        phase, title = "build", task.title
+        prompt = assignment.agent.introduction if assignment.agent else ""
+        prompt += prompts.for_task("build.md", slot, gate, task, assignment.source)
+    return Preview(phase, title, argv, gate, bool(confinement.sandbox), prompt)

@@ -1,0 +1,43 @@
+"""`vralphy retry`: reopening blocked tasks."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+
+from vralphy.attempt.attempt import SET_ASIDE
+from vralphy.files import read_exact, write_file
+from vralphy.journal import runs
+from vralphy.journal.store import Journal
+from vralphy.project.layout import PLAN, Project
+from vralphy.project.plan import BLOCKED, OPEN, Plan
+from vralphy.repo.saves import Saves
+from vralphy.run.lifecycle import hold
+from vralphy.workspace.checkpoint import Checkpoints, Unfinished
+
+
+def retry(project: Project, name: str | None, from_saved: bool) -> dict[str, int | None]:
+    """Reopen one blocked task, or all. Gives each one's label, and the save that it starts from."""
+    with _access(project) as journal:
+        plan = Plan(read_exact(project.root / PLAN)).validate()
+        blocked = plan.having(BLOCKED)
+        tasks = blocked if name is None else [plan.named(name, blocked, "blocked")]
+        parked = {s.task: s.id for s in Saves(project.git).all() if s.reason.startswith(SET_ASIDE)}
+        starts = {task.label: parked.get(task.label) if from_saved else None for task in tasks}
+        checkpoints = Checkpoints(journal, project.git)
+        checkpoints.unfinished |= {label: Unfinished(n, 1) for label, n in starts.items() if n}
+        checkpoints.store_unfinished()
+        for task in reversed(tasks):  # from the end, so that line numbers hold
+            for index, _ in reversed(task.fields.get("blocked", [])):
+                plan = plan.replacing(index, index + 1, "")
+            plan = plan.with_state(task, OPEN)
+        if tasks:
+            write_file(project.root / PLAN, plan.text)
+    return starts
+
+
+@contextmanager
+def _access(project: Project) -> Iterator[Journal]:
+    """A paused run keeps its lock, but has handed the tree to the user."""
+    with closing(Journal(project.git.state, project.key)) as journal:
+        run = runs.running(journal)
+        with nullcontext() if run and run.state == "paused" else hold(project, "retry"):
+            yield journal

@@ -1,0 +1,97 @@
+"""`vralphy spec`: writing a spec with the engine's help."""
+
+import re
+import signal
+import subprocess
+from collections.abc import Mapping
+from functools import partial
+
+import anyio
+
+from vralphy.calls.caller import Progress, Request
+from vralphy.calls.pool import EngineSlot
+from vralphy.calls.prompts import PromptBuilder
+from vralphy.engines.base import CliEngine
+from vralphy.engines.protocol import ExecuteOptions
+from vralphy.errors import Exit, Stop
+from vralphy.files import write_file
+from vralphy.project import config as configuration
+from vralphy.project.layout import SPECS, Project
+from vralphy.project.specs import Spec, read_specs
+from vralphy.repo.git import environment
+from vralphy.repo.saves import Saves
+from vralphy.repo.status import scan
+from vralphy.run.context import Run
+from vralphy.text import listing, slug
+
+LONGEST_DESCRIPTION = 200_000
+
+
+def _path_for(topic: str) -> str:
+    name = topic.lower().removeprefix(f"{SPECS}/").removesuffix(".md")
+    return f"{SPECS}/{slug(name) or '<topic>'}.md"
+
+
+def _save_existing(project: Project, specs: list[Spec]) -> None:
+    """The engine may rewrite a spec of which git has no copy yet."""
+    status = scan(project.git)
+    paths = [project.prefix + spec.path for spec in specs]
+    if uncommitted := [path for path in paths if path in status.changes]:
+        Saves(project.git).save_files(None, uncommitted, "specs, before `vralphy spec`")
+
+
+def _written(project: Project, before: list[Spec]) -> list[str]:
+    return [spec.path for spec in read_specs(project.root) if spec not in before]
+
+
+def _outcome(written: list[str]) -> str:
+    if not written:
+        raise Stop(f"the engine wrote no spec under {SPECS}/")
+    return f"wrote {listing(written)}\nNext: read it, then run `vralphy plan`"
+
+
+async def from_description(run: Run, topic: str, description: str) -> str:
+    project, path = run.project, _path_for(topic)
+    before = run.prompts.specs.all
+    _save_existing(project, before)
+    await run.open()
+    run.workspace.tree.freezes_specs = False
+    (project.root / SPECS).mkdir(exist_ok=True)
+
+    def settle() -> Progress:
+        run.workspace.collect(notes_only=True)
+        return Progress.SOME if _written(project, before) else Progress.NONE
+
+    prompt = partial(run.prompts.general, "spec.md", gate=[], topic=topic, path=path, description=description)
+    run.checkpoint(work=None)
+    reply = await run.caller.call(Request("spec", prompt), settle)
+    if not _written(project, before):
+        if reply.failure:
+            raise Stop(f"the engine wrote no spec: {reply.failure.message}")
+        if heading := re.match(r"\s*# +(.+)", reply.text):  # it answered with the spec instead
+            write_file(project.root / _path_for(topic or heading[1]), reply.text.strip() + "\n")
+    return _outcome(_written(project, before))
+
+
+def interview(project: Project, flags: Mapping[str, str], topic: str) -> str:
+    """Hand the terminal to the engine's own interactive mode."""
+    slot = EngineSlot.first(configuration.load(project.root, flags), project.root)
+    engine, prompts = slot.engine, PromptBuilder(project)
+    if not anyio.run(engine.is_available):
+        raise Stop(slot.not_installed, Exit.NO_ENGINE)
+    if not engine.supports_interactive():
+        raise Stop(f"{slot.name} has no interactive mode; use `vralphy spec --from FILE`")
+    _save_existing(project, prompts.specs.all)
+    (project.root / SPECS).mkdir(exist_ok=True)
+    opening = prompts.general("spec.md", slot, [], topic=topic, path=_path_for(topic), description="")
+    env = environment() | {"PWD": str(project.root), "VRALPHY_PHASE": "spec", "VRALPHY_RUN": "interactive"}
+    options = ExecuteOptions(
+        cwd=project.root, env=env, mode="interactive", model=slot.model, executor=slot.executor, opening=opening
+    )
+    env |= engine.environment(options) if isinstance(engine, CliEngine) else {}
+    previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the engine's to handle
+    try:
+        subprocess.run([engine.command(), *engine.flags(options)], cwd=project.root, env=env)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return _outcome(_written(project, prompts.specs.all))

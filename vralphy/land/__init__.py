@@ -1,0 +1,1 @@
+"""Putting green candidates on the user's branch, in order."""

@@ -1,1 +1,0 @@
-"""The step, and the loops made of it. Nothing here prints: it emits events."""

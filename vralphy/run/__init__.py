@@ -1,0 +1,1 @@
+"""A run: its life cycle, and the scheduler that takes each task through attempt, judge and land."""

@@ -1,0 +1,26 @@
+"""The user's own reasons to stop a run, checked at an interval."""
+
+from typing import NoReturn
+
+from vralphy.errors import Exit, Stop
+from vralphy.process import supervisor
+from vralphy.repo.git import environment
+from vralphy.run.context import Run
+from vralphy.text import one_line
+from vralphy.units import show_duration
+
+
+async def watch(run: Run) -> NoReturn:
+    """Raises Stop once a hook fails."""
+    settings, timeout = run.config.threads, run.config.gate.timeout
+    root, env = (run.project.home or run.project).root, environment() | {"VRALPHY_RUN": run.recorder.run}
+    while True:
+        for hook in settings.stop_hooks:
+            ending, output = await supervisor.run(supervisor.Command(["/bin/sh", "-c", hook], root, env, timeout))
+            if not ending.ok:
+                silence = (
+                    f"no answer in {show_duration(timeout)}" if ending.reason == "timeout" else f"exit {ending.code}"
+                )
+                reason = one_line(output[-1000:], 1000) or silence
+                raise Stop(f"{reason} (from the stop hook `{one_line(hook)}`)", Exit.LIMIT)
+        await run.clock.sleep(settings.stop_interval)

@@ -1,1 +1,0 @@
-"""Steps in worktrees of their own, and getting their work onto the branch."""
