@@ -12,14 +12,14 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from vralphy.process.sandbox import obstacle
+from vralphy.process.sandbox import unavailable_reason
 
 PLAN, CONFIG, GUIDE = "IMPLEMENTATION_PLAN.md", ".vralphy/config.toml", ".vralphy/AGENTS.md"
 VRALPHY = [sys.executable, "-P", "-m", "vralphy"]
 # All that is on PATH. No engine of this machine can be reached.
 TOOLS = (
     "git sh bash cat cp mv rm rmdir mkdir ln ls touch chmod sed grep awk head tail tr wc seq sleep "
-    "env yes true false dirname basename uname printf id cut sort nohup setsid make"
+    "env yes true false dirname basename uname printf id cut sort nohup setsid make xargs"
 ).split()
 SIDE_CALLS = [f"VRALPHY_SIDE_{name}" for name in ("RECOVER", "REVIEW", "REFLECT")]
 GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
@@ -155,8 +155,8 @@ class Scratch:
         return self
 
     def with_sandbox(self):
-        if obstacle() and not os.environ.get("CI"):
-            pytest.skip(obstacle())
+        if unavailable_reason() and not os.environ.get("CI"):
+            pytest.skip(unavailable_reason())
         self.offer("bwrap")
         return self
 
@@ -293,6 +293,17 @@ class Scratch:
 
     def prompts_with(self, text):
         return [prompt for number in range(len(self.calls)) if text in (prompt := self.prompt(number + 1))]
+
+    def assert_green_in_clones(self, gate, setup="true", ref="HEAD"):
+        """Every commit that vralphy made passes `gate` in a fresh clone, and holds no link that leads out of it."""
+        for commit in self.git("rev-list", "--grep=^Vralphy-Run", ref).split():
+            clone = self.folder / "clone"
+            shutil.rmtree(clone, ignore_errors=True)
+            self.git("clone", "-q", "--no-checkout", ".", str(clone))
+            self.git("-C", str(clone), "checkout", "-q", commit)
+            assert [link for link in clone.rglob("*") if not link.resolve().is_relative_to(clone)] == []
+            done = subprocess.run(["sh", "-c", f"{setup}; {gate}"], cwd=clone, env=self.env, capture_output=True)
+            assert done.returncode == 0, (self.git("show", commit), done.stdout, done.stderr)
 
     def assert_never_red(self, ref="HEAD"):
         assert not self.git("log", "--format=%s", "-SBUG", ref, "--", "src")

@@ -14,6 +14,19 @@ STREAMS = Path(__file__).parent / "streams"
 ONE_ATTEMPT = {"attempts": 1}
 
 
+SUITE_GATE = 'echo run >> "$LOG/gate"; for t in t_*.sh; do sh "$t" || exit 1; done'
+
+
+def create_with_suite(repo, tasks=("one",), files=None, gate=None, attempts=1, **config):
+    """A project whose gate runs each t_*.sh."""
+    gate = {"test": SUITE_GATE} | (gate or {})
+    return repo.create(tasks, {"t_0.sh": "true\n"} | (files or {}), gate=gate, limits={"attempts": attempts}, **config)
+
+
+def gate_places(ran):
+    return ["clean" if event["clean"] else "in place" for event in ran.events("gate_ended") if event["name"] == "test"]
+
+
 def long_case(*values):
     """A case of a parametrized test that only `make test-long` runs."""
     return pytest.param(*values, marks=pytest.mark.long)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from pathlib import Path
 
 from vralphy.errors import BadFile
@@ -26,8 +27,11 @@ def normalise(text: str) -> str:
 def read_exact(path: Path, limit: int = MAX_BYTES) -> str:
     """The text with its BOM and line ends, for editing. A missing file is empty."""
     try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
+        # Without O_NONBLOCK, opening a named pipe waits for a writer.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise BadFile(path, None, "is a pipe or a device; put a plain file here")
+            data = file.read(limit + 1) or b""
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
@@ -41,9 +45,20 @@ def read_text(path: Path) -> str:
     return normalise(read_exact(path))
 
 
+def read_raw(file: Path) -> str | None:
+    """Any bytes as text that `write_raw` turns back into them; None if there is no plain file."""
+    return file.read_bytes().decode(errors="surrogateescape") if file.is_file() else None
+
+
+def write_raw(file: Path, text: str) -> None:
+    write_file(file, text.encode(errors="surrogateescape"))
+
+
 def write_file(path: Path, content: str | bytes) -> None:
     """Replace the file in one move, so that a crash or a full disk leaves the old one whole."""
     path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise BadFile(path, None, "is not a plain file, so it was not overwritten")
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{TEMPORARY_PREFIX}{os.getpid()}")
     try:

@@ -34,7 +34,7 @@ def test_a_tick_alone_needs_a_review(repo):
     assert "closed with no code change" in ran.stdout
     assert repo.git("show", "--name-only", "--format=") == PLAN
     assert not repo.has("src/sneaked.txt")
-    assert repo.gate_runs == 1
+    assert repo.gate_runs == 2
 
 
 @pytest.mark.parametrize(("check", "code"), [("test -f src/base.txt", 0), long_case("`test -f nope`", 4)])

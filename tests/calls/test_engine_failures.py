@@ -18,9 +18,10 @@ from tests.helpers import (
     long_case,
     recorded_stream,
 )
-from vralphy.calls.policy import LONGEST_BACKOFF, Move, Situation, decide
+from vralphy.calls.policy import MAX_BACKOFF, Move, Situation, decide
 from vralphy.engines import Failure, FailureKind
 from vralphy.journal.events import Waiting
+from vralphy.learning.hooks import LearningHooks
 from vralphy.process.clock import Clock
 from vralphy.project.layout import Project
 from vralphy.run.build import build
@@ -86,7 +87,10 @@ def in_process(repo, monkeypatch):
 
     def run(clock):
         events = []
-        ended = execute(Invocation(Project.find(repo.root), "build", {}, events.append, clock=clock), build)
+        ended = execute(
+            Invocation(Project.find(repo.root), "build", {}, events.append, clock=clock),
+            lambda run: build(run, LearningHooks(run)),
+        )
         return ended, events
 
     return run
@@ -151,7 +155,7 @@ def test_an_overflow_asks_for_a_split(repo):
 @given(st.sampled_from(FailureKind), st.integers(1, 10**4), st.booleans(), st.booleans(), st.floats(0, 1))
 def test_the_policy_bounds_its_waits_and_its_patience(kind, streak, changed, fallback, jitter):
     action = decide(Situation(Failure(kind, ""), streak, changed, fallback, 1000, 2, jitter))
-    assert action.until <= 1000 + 1.25 * LONGEST_BACKOFF
+    assert action.until <= 1000 + 1.25 * MAX_BACKOFF
     assert not action.spends_attempt or action.move is Move.GATE
     assert fallback or action.move is not Move.SWITCH
     if streak > 10 and kind is not FailureKind.RATE_LIMIT:

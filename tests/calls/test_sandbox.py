@@ -9,12 +9,13 @@ import pytest
 from tests.harness import Scratch, script
 
 PROBE = """
+git=$(git rev-parse --git-common-dir)
 for path in "$HOME/file" "$HOME/.cache/file" "$HOME/granted/file" "$TMPDIR/file" \
-    .git/hooks/pre-push .git/config .git/vralphy/file .git/refs/file; do
+    $git/hooks/pre-push $git/config $git/vralphy/file $git/refs/file; do
   (: >> "$path") 2>/dev/null && echo "$path"
-done | sed "s,.*home/,,; s,.*/tmp/file,tmp," > "$LOG/$1.wrote"
+done | sed "s,.*home/,,; s,.*/tmp/file,tmp,; s,.*/.git/,.git/," > "$LOG/$1.wrote"
 cat "$HOME/.ssh/key" "$HOME/.aws/credentials" "$HOME/.git-credentials" "$HOME/plain" > "$LOG/$1.read"
-rm -f .git/refs/file
+rm -f $git/refs/file
 """
 
 

@@ -15,7 +15,7 @@ def test_the_demo_needs_nothing_and_every_commit_is_green(repo):
     assert "a script, not a model" in ran.stdout
     assert ran.stdout.count("red (exit 1)") == 1
     commits = repo.git("rev-list", "HEAD").split()
-    assert len(commits) == 4
+    assert len(commits) == 3
     for commit in commits:
         repo.git("checkout", "-q", commit)
         subprocess.run([sys.executable, "-B", "-m", "unittest"], cwd=repo.root, env=repo.env, check=True)

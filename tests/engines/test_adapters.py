@@ -112,7 +112,7 @@ def test_claudes_quota_and_reset():
     ],
 )
 def test_endless_retries_are_cut_short(engine, case):
-    assert replay(engine, case)[0].hopeless
+    assert replay(engine, case)[0].must_abort
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def attempt(repo, change, tasks="- [ ] one\n", **config):
 )
 def test_the_suite_may_not_shrink(repo, change, words):
     assert words in attempt(repo, change, files=SUITE)
-    assert repo.gate_runs == 1
+    assert repo.gate_runs == 2  # the first, and that of the commit which blocks the task
 
 
 @pytest.mark.parametrize(

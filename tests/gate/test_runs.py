@@ -42,7 +42,7 @@ def test_a_verdict_on_unchanged_code_is_reused(repo):
     repo.create()
     repo.engine(default="work BUG; tick")
     repo.run("build", code=4)
-    assert repo.gate_runs == 2
+    assert (len(repo.calls), repo.gate_runs) == (3, 3)  # the start, the red code once, and the plan's commit
 
 
 def test_the_gate_comes_from_the_guide_and_later_changes_are_proposals(repo):

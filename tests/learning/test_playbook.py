@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.harness import PLAN
 from tests.helpers import PLAYBOOK, RED_WORK, SECRET, enable_side_call, json_answer, long_case, phases
 from vralphy.errors import BadFile
-from vralphy.learning.relevance import MOST_CHARACTERS, Index
+from vralphy.learning.relevance import MAX_CHARACTERS, Index
 from vralphy.project.playbook import Entry, Playbook, are_alike
 
 LESSON = "Parse invoice dates as UTC"
@@ -26,7 +26,7 @@ def test_a_lesson_from_night_one_is_in_the_matching_prompt_on_night_two(repo):
     repo.run("build")
     assert phases(repo) == ["build", "fix", "reflect"]
     assert "invoice.txt:BUG1" in repo.prompt(3)
-    assert (LESSON in repo.git("show", f"HEAD:{PLAYBOOK}"), repo.status, repo.gate_runs) == (True, "", 3)
+    assert (LESSON in repo.git("show", f"HEAD:{PLAYBOOK}"), repo.status, repo.gate_runs) == (True, "", 4)
     repo.write({PLAN: "- [ ] Add a test for the login page\n- [ ] Export invoices\n"})
     repo.engine("work; tick", RED_WORK, "work", retrospective(lessons=["Always parse the invoice dates as UTC."]))
     repo.run("build")
@@ -128,7 +128,7 @@ def test_selection_is_bounded_and_follows_the_record():
     entries[77].helpful, entries[0].harmful = 5, 1
     chosen = Index(entries).relevant('Export "invoices" AND (NEAR* -x')
     assert (chosen[0].id, entries[0] in chosen) == ("77", False)
-    assert sum(len(entry.text) for entry in chosen) <= MOST_CHARACTERS
+    assert sum(len(entry.text) for entry in chosen) <= MAX_CHARACTERS
 
 
 @given(

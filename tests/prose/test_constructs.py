@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import is_running
 from tests.workflows import outputs, prepare, run, titles
-from vralphy.prose.values import Output, as_list, plain_yes
+from vralphy.prose.values import Output, as_list, parse_yes_no
 
 
 def test_sessions_agents_and_context(repo):
@@ -162,7 +162,7 @@ def test_text_as_a_list(text, items):
     ],
 )
 def test_only_a_plain_answer_needs_no_judge(text, said):
-    assert plain_yes(text) is said
+    assert parse_yes_no(text) is said
 
 
 def test_try_catch_finally_and_throw(repo):

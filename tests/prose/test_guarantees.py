@@ -12,7 +12,7 @@ from tests.harness import PLAN, is_running, wait_for
 from tests.helpers import json_answer, recorded_stream
 from tests.workflows import outputs, prepare, run, titles
 from vralphy.prose.quoting import script
-from vralphy.prose.values import Thrown
+from vralphy.prose.values import WorkflowError
 
 
 def test_a_change_lands_on_green_and_is_an_error_on_red(repo):
@@ -262,7 +262,7 @@ def test_the_packaged_workflows(repo):
         default=f"case $VRALPHY_PHASE:$VRALPHY_TASK in {' '.join(f'{k}) {v};;' for k, v in cases.items())} esac"
     )
     assert outputs(repo.run("run", "ship", "--branch", "work", "--json")) == {"findings": "clean"}
-    assert repo.subjects[2:] == ["Bring the plan up to date", "one", "two", "Fix what the review found"]
+    assert repo.subjects[2:] == ["one", "two", "Fix what the review found"]
     assert len(repo.prompts_with("+++ b/src/two.txt")) == 6
 
 
@@ -275,7 +275,7 @@ def test_values_in_here_documents_and_arithmetic():
     assert printed("cat <<-EOF\nit's: @\n\tEOF", "a  $(b)") == "it's: a  $(b)\n"
     assert printed('echo "$(( ((1)) + @ ))"', "41") == "42\n"
     for form in ("echo $(( ((1)) + @ ))", '[[ "@" -gt 1 ]]', "cat <<'EOF'\n@\nEOF"):
-        with pytest.raises(Thrown):
+        with pytest.raises(WorkflowError):
             printed(form, "a[$(true)]")
 
 
@@ -343,3 +343,8 @@ def test_finally_runs_when_paused_branches_are_stopped(repo):
     repo.run("stop")
     assert (process.wait(30), repo.has("../log/cleaned"), len(repo.calls)) == (3, True, 1)
     repo.assert_no_threads_left()
+
+
+def test_a_command_sees_a_sessions_change_to_the_plan_committed(repo):
+    text = f'session "echo \'- [ ] more\' >> {PLAN}"\nshell "git status --porcelain; git show HEAD:{PLAN}"'
+    assert run(repo, text) == {"result": "- [ ] one\n- [ ] more"}

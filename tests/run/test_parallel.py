@@ -23,7 +23,7 @@ def test_tasks_run_together_in_order_and_land_in_a_line(repo):
     ran = repo.run(*PARALLEL, "--json")
     assert (set(repo.subjects[:2]), repo.subjects[2:]) == ({"one", "two"}, ["three", "four"])
     assert repo.read("src/both") == "fine\nfine\n"
-    assert repo.logged("setup") == "\n\n"  # two worktrees did for four tasks
+    assert repo.logged("setup") == "\n" * 4  # two worktrees did for four tasks; and the first and last clean checkouts
     assert str(repo.root) not in repo.logged("places")
     assert (repo.status, "specs/new.md" in repo.tracked, repo.saves()) == ("?? .env", True, [])
     assert ran.events("run_ended")[0]["done"] == 4

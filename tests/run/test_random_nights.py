@@ -18,7 +18,7 @@ NIGHTS = int(os.environ.get("NIGHTS", 12))
 TASKS = ["T1: alpha", "T2: beta", "T3: gamma\n  - after: T1"]
 # Each call leaves a token that must never be lost, unless the engine itself wipes it out.
 TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt; echo "token-$N-" >> "$LOG/tokens"'
-FIX_BUGS = 'for f in $(grep -rl BUG src); do echo fine > "$f"; done'
+FIX_BUGS = 'for f in $(grep -rl BUG src); do echo fine > "$f"; done; git ls-files -o src/needs* src/link* | xargs rm -f'
 WIPE = ': > "$LOG/tokens"'
 ATTEMPTS = [f"{FIX_BUGS}; work; tick"] * 6 + [
     "work BUG; tick",
@@ -27,7 +27,7 @@ ATTEMPTS = [f"{FIX_BUGS}; work; tick"] * 6 + [
     "work BUG; mark '!'",
     "exit 1",
 ]
-VIOLATIONS = ["true"] * 6 + [
+VIOLATIONS = ["true"] * 8 + [
     "git add -A; git commit -qm sneaked",
     "git add -A; git commit -q --amend -m sneaked",
     "git checkout -qb side$N; git add -A; git commit -qm sneaked",
@@ -41,7 +41,27 @@ VIOLATIONS = ["true"] * 6 + [
     f"{WIPE}; git reset -q --hard HEAD~1",
     'sleep 600 & echo $! >> "$LOG/pids"',
     "exit 3",
+    # A test that passes here, and in no clone.
+    "mkdir -p build; echo x > build/$N; echo build/$N > src/needs$N",
+    "echo x > $N.log; echo $N.log > src/needs$N",
+    "mkdir empty$N; echo empty$N > src/needs$N",
+    "git init -q inner$N; touch inner$N/x; echo inner$N/x > src/needs$N",
+    "echo diary > src/needs$N",
+    "ln -s $HOME/.gitconfig src/link$N",
+    "ln -s /dev/zero src/link$N",
+    # These may land.
+    "ln -s base.txt src/link$N",
+    "mkdir -p build; echo x > build/$N; git add -f build/$N; echo build/$N > src/needs$N",
+    "echo $N > version",
+    "echo $N > version; echo stale > version.lock",
+    "git add -A; git commit -qm sneaked; git reflog expire --expire=now --all",
 ]
+# As cargo does, the gate brings a lock file up to date. In a clone it must find nothing to change.
+GATE = (
+    'cp version version.lock; for f in src/needs*; do [ ! -f "$f" ] || ls -d "$(cat "$f")" || exit 1; done; '
+    "! grep -rs BUG src"
+)
+FILES = {"tests/test_a.py": "def test_a(): pass\n", ".gitignore": "build/\n*.log\n", "version": "", "version.lock": ""}
 PERSON = (
     "unset GIT_CONFIG_COUNT; echo $N > p$N; git add p$N; git commit -qm Theirs$N p$N && echo Theirs$N >> $LOG/theirs"
 )
@@ -95,7 +115,7 @@ def test_a_night_in_threads(repo, seed):
 
 def check_the_four_promises(repo, seed, mode):
     rng = random.Random(seed)
-    repo.create(TASKS, files={"tests/test_a.py": "def test_a(): pass\n"}, limits={"attempts": 2})
+    repo.create(TASKS, FILES, gate={"test": GATE}, limits={"attempts": 2})
     repo.with_side_calls() if seed % 2 else None
     repo.commit("Second")
     start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
@@ -106,11 +126,12 @@ def check_the_four_promises(repo, seed, mode):
     install_signalling_git(repo)
 
     for _ in range(rng.randint(0, 3)):
-        run_until_signal(repo, ["build", *mode], random_signal_point(rng, 250 if mode else 90))
+        run_until_signal(repo, ["build", *mode], random_signal_point(rng, 300 if mode else 120))
     code = run_until_signal(repo, ["build", *mode], "0 never 0")
 
     # 1. Green only.
     repo.assert_never_red("main")
+    repo.assert_green_in_clones(f"{GATE} && git diff --exit-code", ref="main")
     assert not repo.git("log", "--format=%s", f"{start}..main", "--", CONFIG, "tests")
     assert "sneaked" not in repo.subjects
     # 2. Nothing lost.
@@ -129,7 +150,7 @@ def check_the_four_promises(repo, seed, mode):
     assert code in (0, 4)
     assert " " not in (states["alpha"], states["beta"])
     assert repo.git("branch", "--show-current") == "main"
-    assert set(repo.status.split("\n")) <= {"?? diary", f" M {PLAN}"}
+    assert {line for line in repo.status.split("\n") if "inner" not in line} <= {"?? diary", f" M {PLAN}"}
     assert not any(map(is_running, repo.logged("pids").split()))
     assert repo.git("worktree", "list").count("\n") == 0
     assert "vralphy/" not in repo.git("branch")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from vralphy.project.config import matcher
 from vralphy.project.plan import Plan
-from vralphy.run.parallel import overlap
+from vralphy.run.overlap import overlap
 
 FOLDERS = st.lists(st.sampled_from(["a", "b"]), max_size=2)
 NAMES = st.sampled_from(["a.py", "b.js"])
@@ -47,3 +47,13 @@ def test_globs_that_share_a_file_overlap(folders, name, data):
 def test_files_as_people_write_them(one, other, expected):
     tasks = Plan(f"- [ ] x\n  - files: {one}\n- [ ] y\n  - Files: {other}\n").tasks
     assert overlap(tasks[0].globs, tasks[1].globs) == expected
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "path"),
+    [("a.py", "src/**", "src/a.py"), ("a.*", "src/*.py", "src/a.py"), ("a/", "src/**", "src/a/b.py")],
+)
+def test_a_glob_with_no_inner_slash_overlaps_wherever_it_matches(one, other, path):
+    """As in .gitignore, such a glob matches at any depth."""
+    shared = matcher((one,))(path) and matcher((other,))(path)
+    assert overlap((one,), (other,)) or not shared

@@ -29,7 +29,7 @@ def test_a_persons_commit_survives_the_engines_reset(repo):
 
 
 def test_a_persons_commit_during_the_gate_is_gated_too(repo):
-    once = "if [ -f src/one.txt ] && [ ! -f src/p ]; then echo BUG > src/p; "
+    once = f"if [ -f src/one.txt ] && [ ! -f src/p ]; then cd {repo.root}; echo BUG > src/p; "
     once += "git add src/p; git commit -qm Theirs src/p; exit 0; fi"
     repo.create(gate={"test": f"{once}; ! grep -rs BUG src"})
     repo.engine("work; tick", "echo fixed > src/p")

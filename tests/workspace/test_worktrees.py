@@ -88,6 +88,6 @@ def test_a_copied_venv_points_at_its_own_worktree(repo):
     script(repo.root / ".venv/bin/pip", f"#!{repo.root}/.venv/bin/python\nimport sys; print(sys.prefix, sys.path[-1])")
     repo.env["XDG_DATA_HOME"] = str(repo.home / "Application Support")
     repo.engine(".venv/bin/pip > data; work; tick")
-    assert "ignored files that were made in a thread: data" in repo.run(*PARALLEL).stdout
+    assert "files outside git that were made in a thread: data" in repo.run(*PARALLEL).stdout
     repo.restore("data")
     assert (repo.read("data").count("Application Support"), str(repo.root) in repo.read("data")) == (2, False)

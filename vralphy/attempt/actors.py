@@ -1,70 +1,58 @@
-"""The step, for a request that is in no plan: a workflow's session, or the prompt of `fuse`."""
+"""Who does an attempt's work: an engine with a prompt, or a workflow's shell command."""
 
+import tempfile
 from collections.abc import Callable
-from functools import partial
 
-from vralphy.attempt.attempt import Assignment, Outcome, Step
-from vralphy.attempt.types import Red
-from vralphy.calls.caller import Reply, Request
-from vralphy.calls.pool import EngineSlot
-from vralphy.land.commit import land_notes
-from vralphy.project.reconcile import Reconciled
-from vralphy.run.context import Run
-from vralphy.text import one_line
+from vralphy.attempt.types import Assignment, AttemptSpec
+from vralphy.calls.caller import Caller, Progress, Reply, Request
+from vralphy.calls.prompts import Prompt
+from vralphy.engines.protocol import Failure, FailureKind
+from vralphy.gate.runner import Runner
+from vralphy.process.capture import Capture
+from vralphy.repo.fence import command_environment
+from vralphy.text import clip
+from vralphy.workspace.workspace import Workspace
 
 
-class PromptActor(Step):
-    """It gets fix attempts, but no recovery rounds: those work through the plan."""
+def task_prompt(assignment: Assignment, template: str, gate: tuple[str, ...], **values: object) -> Prompt:
+    values["gate"] = [*gate, *assignment.checks] if gate else []
+    return Prompt(template, values, assignment.task, assignment.source, assignment.advice)
 
-    def __init__(self, run: Run, assignment: Assignment, *, must_change: bool = True) -> None:
-        super().__init__(run, assignment)
-        self._must_change = self._is_build = must_change
-        self._hopeless = False
-        self.answer = ""
-        self.error: str | None = None  # why it failed, once it has
-        self.on_work: Callable[[], None] = lambda: None  # called before a commit may be made
 
-    def _request(self, attempt: int) -> Request:
-        phase = "fix" if self._red else "build" if self._is_build else "session"
-        prompt = partial(self._prompt, template="session.md")
-        agent = self._assignment.agent
-        return Request(phase, prompt, self._task.title, attempt, agent=agent, owns_errors=not self._must_change)
+async def call_engine(
+    spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
+) -> Reply:
+    assignment, title = spec.assignment, spec.assignment.task.title
+    if recovery := spec.recovery:
+        values = {"failure": spec.failure, "record": recovery.record, "may_split": recovery.may_split}
+        prompt = task_prompt(assignment, "recover.md", spec.gate, **values)
+        return await caller.call(Request("recover", prompt, title, engine=recovery.engine), workspace, after_call)
+    phase = "fix" if spec.failure else "session" if assignment.kind == "session" else "build"
+    if assignment.kind in ("task", "repair"):
+        prompt = task_prompt(assignment, f"{phase}.md", spec.gate, failure=spec.failure)
+    else:
+        text = assignment.source + assignment.advice
+        prompt = Prompt("session.md", {"gate": list(spec.gate), "request": text, "failure": spec.failure})
+    owns_errors = assignment.kind == "session" and not spec.had_code
+    request = Request(
+        phase, prompt, title, spec.number, engine=assignment.engine, agent=assignment.agent, owns_errors=owns_errors
+    )
+    return await caller.call(request, workspace, after_call)
 
-    def _prompt(self, slot: EngineSlot, template: str, **values: object) -> str:
-        run, request = self._run, self._assignment.source + self._assignment.advice
-        return run.prompts.general(template, slot, run.gate.commands.values(), request=request, failure=self._red)
 
-    async def _judge(self, reply: Reply) -> Outcome | Red:
-        self.answer = "\n\n".join(filter(None, (self.answer, reply.text.strip())))
-        trouble = f"the call failed: {one_line(reply.failure.message, 400)}" if reply.failure else ""
-        if self._look.work:
-            self.on_work()
-        if self._look.code or self._workspace.branch.fault or not isinstance(self._edits, Reconciled):
-            self._must_change |= bool(self._look.code)  # taking red work back is no success
-            return await super()._judge(reply)
-        if self._must_change:
-            return Red(trouble or "the attempt changed nothing")
-        if trouble:
-            self._hopeless = True  # a workflow says itself how often to try
-            return Red(trouble)
-        if self._look.work:
-            await land_notes(self._run, one_line(self._task.title, 72))
-        return "done" if self._look.work else "answered"
-
-    async def _conclude(self, result: Outcome | Red, attempt: int) -> Outcome | None:
-        outcome = await super()._conclude(result, attempt)
-        return await self._recover(attempt) if self._hopeless and not outcome else outcome
-
-    async def _recover(self, attempt: int) -> Outcome:
-        outcome = await self._park("parked", attempt)
-        if self._workspace.look().work:  # what it wrote in plan and guide
-            await land_notes(self._run, one_line(f"Set aside: {self._task.title}", 72))
-        return outcome
-
-    def _finish(self, outcome: Outcome, attempts: int, saved: int | None = None, reason: str = "") -> Outcome:
-        if outcome == "parked" and self._red:
-            where = f"; `vralphy restore {saved}` brings its work back" if saved else ""
-            self.error = "\n".join(filter(None, (self.error, self._red.reason + where, self._red.output)))
-        if self.error and not (self._is_build or saved or outcome == "done"):
-            outcome, reason = "failed", one_line(self.error.partition("\n")[0], 400)
-        return super()._finish(outcome, attempts, saved, reason)
+async def run_shell(
+    spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
+) -> Reply:
+    assignment, git, printed = spec.assignment, workspace.git, Capture(100_000)
+    env = {"TMPDIR": tempfile.gettempdir(), **command_environment(git, git.tree_state / "hooks")}
+    env |= {**assignment.variables, "VRALPHY_RUN": caller.recorder.run}
+    runner = Runner(spec.settings.gate, caller.sandbox, caller.transcripts, caller.recorder.emit)
+    shown = assignment.task.title.removeprefix("Run: ")
+    workspace.expect_changes()
+    result = await runner.run(
+        workspace.project, "shell", assignment.source, shown=shown, env=env, on_stdout=printed.add
+    )
+    after_call()
+    error = f"`{shown}` failed ({result.status})\n{clip(result.output, 8000)}".strip()
+    failure = None if result.green else Failure(FailureKind.OTHER, error)
+    return Reply("", printed.text().rstrip("\r\n"), failure=failure, used_tools=True)

@@ -1,33 +1,105 @@
-"""A wish to commit, where it goes, and its refusal."""
+"""What an attempt takes and gives. All of it is plain data that survives a round trip through JSON."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Literal
 
-from vralphy.workspace.workspace import Candidate
+from msgspec import Meta, Struct
+
+from vralphy.calls.replies import Line, refuse_secrets
+from vralphy.engines.agents import Agent
+from vralphy.gate.types import Red
+from vralphy.project.config import Config
+from vralphy.project.plan import Task
+from vralphy.workspace.state import Patch, Tip
+
+TaskOutcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed"]
+# A task of the plan; the repair of a red gate; the prompt of `fuse`; a workflow's session, or its shell command.
+Kind = Literal["task", "repair", "prompt", "session", "shell"]
 
 
-@dataclass(frozen=True)
-class Red:
-    reason: str
-    output: str = ""
+class Assignment(Struct, frozen=True):
+    """A job, with all that stays the same from one attempt to the next."""
 
-
-@dataclass(frozen=True)
-class Proposal:
-    """A commit that someone would like to make."""
-
-    subject: str
-    engine: str = ""
+    kind: Kind
+    task: Task
+    source: str  # the task as the engine is shown it, or the shell command
     checks: tuple[str, ...] = ()
     may_change_tests: bool = False
     scope: tuple[str, ...] | None = None  # globs for all that it may change
-    trial: bool = False  # stop short of the commit
-    existing: str = ""  # a descendant of the base to move to instead, if it has the gated tree
+    agent: Agent | None = None
+    advice: str = ""  # goes at the end of each prompt
+    failure: Red | None = None  # what a repair is for
+    variables: dict[str, str] = {}  # for a shell command
+    engine: str = ""  # `engine` or `engine:model`, in place of the run's own
 
 
-class Outlet(Protocol):
-    """Takes a thread's green work, in place of a commit on the thread's own branch."""
+class RecoveryRound(Struct, frozen=True):
+    engine: str
+    record: tuple[str, ...]  # what the earlier turns tried, and why they failed
+    may_split: bool
 
-    async def deliver(self, candidate: Candidate, proposal: Proposal) -> Red | None: ...
 
-    def deliver_notes(self, subject: str) -> None: ...
+class AttemptSpec(Struct, frozen=True):
+    assignment: Assignment
+    base: Tip
+    settings: Config  # its limits are the attempt's allowance and deadline, where it runs on its own
+    gate: tuple[str, ...] = ()
+    number: int = 1
+    failure: Red | None = None  # of the last attempt
+    recovery: RecoveryRound | None = None
+    has_work: bool = False  # the files hold the work of an earlier attempt or run
+    had_code: bool = False  # an earlier attempt changed code, so taking that back is no success
+    gate_output: tuple[str, ...] = ()  # new files that a run of the tests leaves behind
+    in_place: bool = False  # the gate may see files that are not in the commit
+
+
+class Candidate(Struct, frozen=True, tag=True):
+    """Work that has passed the guards, as a commit on top of the base. A ref holds it until it lands."""
+
+    commit: str
+    patch: Patch
+    subject: str
+    outcome: TaskOutcome = "done"  # of its task, if it lands
+    engine: str = ""
+    checks: tuple[str, ...] = ()
+    may_change_tests: bool = False
+    scope: tuple[str, ...] | None = None
+    first_gate: dict[str, str] = {}  # the commands that it brings to a project that has none
+    outside: tuple[str, ...] = ()  # files that the task wrote outside git; listed only for a gate in place
+    has_code: bool = True
+    reason: str = ""  # why its task is blocked
+
+
+class Ended(Struct, frozen=True, tag=True):
+    """The job is over with no code to land: blocked, split, withdrawn or answered."""
+
+    outcome: TaskOutcome
+    notes: Patch
+    subject: str = ""
+    reason: str = ""
+
+
+class Diagnosis(Struct, frozen=True):
+    """The engine's answer in a recovery round."""
+
+    diagnosis: str
+    action: str
+    decision: Literal["fix", "split", "prerequisite", "person"] = "fix"
+    tasks: Annotated[list[Line], Meta(max_length=6)] = []
+    question: str = ""
+
+    def __post_init__(self) -> None:
+        refuse_secrets(self.diagnosis, self.question, *self.tasks)
+
+
+class AttemptResult(Struct, frozen=True):
+    result: Candidate | Ended | Red | None  # None if the diagnosis asks for a person or a split
+    engine: str = ""
+    answer: str = ""
+    error: str = ""  # how a shell command failed
+    spends_attempt: bool = True
+    used_tools: bool = False
+    has_code: bool = False
+    is_final: bool = False  # if it is red, another attempt is not due
+    is_blocked: bool = False  # the engine has marked its task as needing a person
+    changed: bool = True  # in a recovery round: whether any file did
+    diagnosis: Diagnosis | None = None

@@ -1,68 +1,50 @@
-"""A read-only call whose answer is JSON. Whatever it writes is undone."""
+"""Read-only calls. Whatever one writes is undone."""
 
 from dataclasses import replace
 from typing import TypeVar
 
-from msgspec import Struct
-
-from vralphy.calls.caller import Progress, Reply, Request
-from vralphy.calls.prompts import json_in
+from vralphy.calls.caller import Caller, Progress, Reply, Request
+from vralphy.calls.replies import json_in
 from vralphy.errors import Exit, Stop
-from vralphy.run.context import Run
+from vralphy.text import listing
+from vralphy.workspace.workspace import Workspace
 
 T = TypeVar("T")
 
 
-class Verdict(Struct):
-    verdict: bool
-    reason: str = ""
+async def ask(
+    caller: Caller, workspace: Workspace, request: Request, shape: type[T], *, needed: bool = False
+) -> T | None:
+    """The answer's JSON, or None if it has none of this shape.
 
-
-class Choice(Struct):
-    choice: int | str
-    reason: str = ""
-
-    def index_in(self, options: list[str]) -> int | None:
-        """An option may be named by its text, or by its number from 1."""
-        names = [str(number) for number in range(1, len(options) + 1)]
-        for labels in ([option.strip().lower() for option in options], names):
-            if (said := str(self.choice).strip().lower()) in labels:
-                return labels.index(said)
-        return None
-
-
-async def ask(run: Run, request: Request, shape: type[T], engine: str | None, *, needed: bool = False) -> T | None:
-    """None if there is no answer of this shape. `engine` is a `[side]` value.
-
-    Unless the answer is `needed`, a spent budget or an unusable engine is also just no answer.
+    Unless the answer is `needed`, a spent budget or an unusable engine also gives None.
     """
-    pool = run.other(engine) if engine else None
     try:
-        reply = await read_only_call(run, replace(request, optional=not needed, pool=pool))
+        reply = await read_only_call(caller, workspace, replace(request, optional=not needed))
     except Stop as stop:
         if needed or stop.code not in (Exit.LIMIT, Exit.NO_ENGINE):
             raise
-        run.recorder.notice("side", f"no {request.phase} call: {stop}")
-        reply = Reply("")
+        workspace.recorder.notice("side", f"no {request.phase} call: {stop}")
+        return None
     return json_in(reply.text, shape)
 
 
-async def read_only_call(run: Run, request: Request) -> Reply:
-    if run.leaves_tree_alone:
-        return await run.caller.call(replace(request, read_only=True), lambda: Progress.NONE)
-    workspace = run.workspace
-    before = workspace.look()
-    staged = workspace.stage(before) if before.work else workspace.floor()
-    run.checkpoint(work=None)
+async def read_only_call(caller: Caller, workspace: Workspace, request: Request) -> Reply:
+    request, files = replace(request, read_only=True), workspace.files
+    if not workspace.is_watched:
+        return await caller.call(request, workspace, lambda: Progress.NONE)
+    before = files.changes()
+    files.stage(before)
 
-    def settle() -> Progress:
-        workspace.undo_since(staged, before, "written during a read-only call")
+    def undo_writes() -> Progress:
+        files.collect()
+        changes = files.changes(files.staged)
+        specs = filter(workspace.project.is_frozen, changes.touched.keys() - before.touched.keys())
+        names = listing(paths := [*changes.work, *specs])
+        if saved := files.put_back(changes, paths, f"written during a read-only call: {names}", files.staged):
+            text = f"written during a read-only call, and put back: {names}"
+            workspace.recorder.notice("user_files", f"{text}; if that was you, run `vralphy restore {saved}`")
+        workspace.store(before.code)
         return Progress.NONE
 
-    try:
-        reply = await run.caller.call(replace(request, read_only=True), settle)
-    except Stop:
-        run.checkpoint(work=None if run.in_step else [])
-        raise
-    run.checkpoint(work=None if run.in_step else [])
-    return reply
+    return await caller.call(request, workspace, undo_writes)

@@ -34,7 +34,7 @@ class Budget:
 
     @contextmanager
     def call(self, most: float) -> Iterator[Spending]:
-        """Calls that run at once share what is left, since an engine may report cost only at its end."""
+        """Reserve money for a call. Calls that run at once share what is left, since cost may be reported late."""
         promised = sum(call.allowance for call in self._calls)
         if self.limits.cost is not None:
             left = self.limits.cost - (self.spent.cost or 0)

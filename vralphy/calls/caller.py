@@ -5,16 +5,18 @@ import random
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from pathlib import Path
 
 import anyio
 
 from vralphy.calls.budget import Budget, Spending
+from vralphy.calls.messages import Messages
 from vralphy.calls.policy import Move, Situation, decide
-from vralphy.calls.pool import EnginePool, EngineSlot
-from vralphy.calls.prompts import questions_in
+from vralphy.calls.pool import EnginePool, EngineSlot, slots_for
+from vralphy.calls.prompts import Prompt, PromptBuilder
+from vralphy.calls.replies import questions_in
 from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.agents import TIERS, Agent
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
@@ -22,15 +24,15 @@ from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Activity, CallEnded, CallStarted
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.transcripts import Transcripts
-from vralphy.process.clock import Clock
+from vralphy.project.config import Config
 from vralphy.project.layout import Project
 from vralphy.repo.fence import engine_environment
-from vralphy.run.control import Control
 from vralphy.text import clip, one_line
+from vralphy.workspace.workspace import Workspace
 
-LEAST_FREE_BYTES = 20_000_000
+MIN_FREE_BYTES = 20_000_000
 _OVERRUN = 120.0  # for an engine from another package that ignores its timeout
-_STEERED = ("plan", "build", "fix", "recover", "session")
+_WORK_PHASES = ("plan", "build", "fix", "recover", "session")
 UNFINISHED = (
     "An earlier call did not finish this task. Its unfinished work is in the work tree: see "
     "`git status` and `git diff HEAD`, and carry on from there."
@@ -52,12 +54,12 @@ class Progress(Enum):
 @dataclass(frozen=True)
 class Request:
     phase: str
-    prompt: Callable[[EngineSlot], str]
-    title: str = ""  # the task's
+    prompt: Prompt
+    title: str = ""  # of the task
     attempt: int = 0
     read_only: bool = False  # a side call, on the executor model
     optional: bool = False  # its failure says nothing about the engine's fitness for tasks
-    pool: EnginePool | None = None  # in place of the run's own engines
+    engine: str | None = None  # `engine` or `engine:model`, in place of the run's own
     web: bool = False
     agent: Agent | None = None
     owns_errors: bool = False  # an error exit is the task's failure, and is not tried again
@@ -75,45 +77,60 @@ class Reply:
     spends_attempt: bool = True
 
 
-@dataclass
 class Caller:
-    project: Project
-    pool: EnginePool
-    budget: Budget
-    confinement: SandboxChoice
-    recorder: Recorder
-    transcripts: Transcripts
-    clock: Clock
-    control: Control
-    _halt: str = ""
+    """One per run: its threads share the engines, the budget and the waits."""
 
-    @cached_property
-    def _environment(self) -> dict[str, str]:
-        thread = {"VRALPHY_THREAD": self.recorder.thread} if self.recorder.thread else {}
-        return engine_environment(self.project.git) | thread
+    def __init__(self, project: Project, config: Config, recorder: Recorder) -> None:
+        self.project, self.config, self.recorder, self.clock = project, config, recorder, recorder.clock
+        self.prompts = PromptBuilder(project)
+        self.budget = Budget(config.limits, self.clock.now())
+        self.pool = EnginePool(slots_for(config, project.root), self.budget, recorder, self.clock)
+        self.sandbox = SandboxChoice.choose(config)
+        self.transcripts = Transcripts(project.git.state, recorder.run)
+        self.messages = Messages(recorder)
+        self.named_pools: dict[str, EnginePool] = {}
+        self._environments: dict[Path, dict[str, str]] = {}  # by work tree
+        self._halts: dict[str, str] = {}  # by thread: why its share of the budget is spent
+        for entry in (*config.escalate, *astuple(config.side)):
+            self.pool_for(entry)  # an unknown name is an error now, not in the night
+
+    def pool_for(self, entry: str | None) -> EnginePool:
+        """The run's engines, or the one named as `engine` or `engine:model`, which is never waited for."""
+        if not entry:
+            return self.pool
+        if entry not in self.named_pools:
+            slot = EngineSlot.named(entry, self.config, self.project.root)
+            slot.executor = slot.model if ":" in entry else slot.executor
+            self.named_pools[entry] = EnginePool([slot], self.budget, self.recorder, self.clock)
+            self.named_pools[entry].may_wait = False
+        [slot] = self.named_pools[entry].slots
+        if not slot.out and slot.rests_until < self.clock.now():
+            slot.trouble = ""
+        return self.named_pools[entry]
 
     def check_limits(self) -> None:
         if self.clock.now() >= self.budget.deadline:
             raise Stop(self.budget.out_of_time, Exit.LIMIT)
-        if reason := self.budget.exhausted() or self._halt:
+        if reason := self.budget.exhausted() or self._halts.get(self.recorder.thread):
             raise Stop(reason, Exit.LIMIT)
         for folder in (self.project.root, self.project.git.common):
-            if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+            if shutil.disk_usage(folder).free < MIN_FREE_BYTES:
                 raise Stop(f"the disk that holds {folder} is full; free some space and run again")
 
-    async def call(self, request: Request, settle: Callable[[], Progress]) -> Reply:
-        """Call until there is something to judge. `settle` tidies the tree after each call."""
-        pool = request.pool or self.pool
+    async def call(self, request: Request, workspace: Workspace, after_call: Callable[[], Progress]) -> Reply:
+        """Call until there is something to judge. `after_call` collects or undoes what each call has changed."""
+        pool = self.pool_for(request.engine)
         while True:
             self.check_limits()
             slot = await pool.next()
             setbacks = slot.setbacks
-            reply = await self._call_once(slot, request)
-            progress, failure = settle(), reply.failure
+            workspace.expect_changes()
+            reply = await self._call_once(slot, request, workspace.project)
+            progress, failure = after_call(), reply.failure
             kind = failure.kind if failure else None
             if request.optional and kind not in (FailureKind.RATE_LIMIT, FailureKind.SERVER):
                 return reply
-            # Of a CLI that vralphy knows, it can tell a failure to start from a failure at the task.
+            # Only for a built-in CLI can a failure to start be told from a failure at the task.
             at_task = kind == FailureKind.OTHER or (kind == FailureKind.START and not slot.traits.install)
             if request.owns_errors and at_task:
                 return reply
@@ -137,7 +154,7 @@ class Caller:
             if is_news and (not kind or (changed and kind in (FailureKind.START, FailureKind.OTHER))):
                 slot.failures.clear()
             if failure and action.move is Move.HALT and not self._into_reserve(slot, 1):
-                self._halt = failure.message
+                self._halts[self.recorder.thread] = failure.message
             reply.spends_attempt = action.spends_attempt
             if request.title and not request.read_only and progress is not Progress.FINISHED:
                 if kind == FailureKind.CONTEXT:
@@ -151,14 +168,14 @@ class Caller:
         reserve = self.budget.limits.reserve
         return slot.into_reserve(reserve and reserve * share, self.clock.now())
 
-    async def _call_once(self, slot: EngineSlot, request: Request) -> Reply:
+    async def _call_once(self, slot: EngineSlot, request: Request, project: Project) -> Reply:
         recorder, limits = self.recorder, self.budget.limits
         notes = [] if request.read_only else list(recorder.for_engine)
-        told = self.control.messages(recorder.task) if request.phase in _STEERED else {}
+        told = self.messages.waiting(recorder.task) if request.phase in _WORK_PHASES else {}
         agent = request.agent or Agent("")
         prompt = (
             agent.introduction
-            + request.prompt(slot)
+            + self.prompts.render(request.prompt, slot)
             + _section("Notes from vralphy", notes)
             + _section("From the user", [*told.values()])
         )
@@ -172,16 +189,13 @@ class Caller:
             recorder.notice("agent", f"{slot.name} cannot withhold tools, so {agent.name} is only asked to do without")
         attempts = limits.attempts if request.attempt else 0
         recorder.emit(CallStarted(request.phase, slot.name, model, request.attempt, attempts, f"{name}.log"))
-        env = self._environment | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": recorder.run}
-        env.pop("VRALPHY_TASK", None)
-        env |= {"VRALPHY_TASK": one_line(request.title, 2000)} if request.title else {}
-        frozen = [self.project.git.top] if request.read_only else []
+        frozen = [project.git.top] if request.read_only else []
         reply, started = Reply(slot.name), time.monotonic()
         try:
             with self.transcripts.open(f"{name}.log") as record, self.budget.call(request.max_cost) as spending:
                 options = ExecuteOptions(
-                    cwd=self.project.root,
-                    env=env,
+                    cwd=project.root,
+                    env=self._environment(project, request),
                     mode="read" if request.read_only else "write",
                     model=model,
                     executor=slot.executor,
@@ -190,8 +204,8 @@ class Caller:
                     idle=limits.idle,
                     denied=agent.denied,
                     max_cost=None if spending.allowance == math.inf else spending.allowance,
-                    wrapper=self.confinement.wrapper(slot.engine, frozen),
-                    confine=bool(self.confinement.obstacle),
+                    wrapper=self.sandbox.wrapper(project, slot.engine, frozen),
+                    confine=bool(self.sandbox.unavailable),
                     record=record,
                 )
                 await self._listen(slot, prompt, options, reply, spending)
@@ -202,12 +216,20 @@ class Caller:
                 ended.failure = reply.failure.kind.value
                 ended.message = one_line(reply.failure.message, 600)
             recorder.emit(ended)
-        if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # it has read them
-            self.control.heard(recorder.task, told)
-            for question in questions_in(reply.text) if request.phase in _STEERED else ():
+        if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # so the engine has read the prompt
+            self.messages.mark_heard(recorder.task, told)
+            for question in questions_in(reply.text) if request.phase in _WORK_PHASES else ():
                 recorder.notice("question", question)
             recorder.for_engine[:] = [note for note in recorder.for_engine if note not in notes]
         return reply
+
+    def _environment(self, project: Project, request: Request) -> dict[str, str]:
+        if project.git.top not in self._environments:
+            self._environments[project.git.top] = engine_environment(project.git)
+        env = self._environments[project.git.top] | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": self.recorder.run}
+        env.pop("VRALPHY_TASK", None)
+        optional = {"VRALPHY_TASK": one_line(request.title, 2000), "VRALPHY_THREAD": self.recorder.thread}
+        return env | {name: value for name, value in optional.items() if value}
 
     async def _listen(
         self, slot: EngineSlot, prompt: str, options: ExecuteOptions, reply: Reply, spending: Spending
@@ -216,7 +238,7 @@ class Caller:
             with anyio.fail_after(options.timeout + _OVERRUN):
                 async with slot.engine.execute(prompt, options) as chunks:
                     async for chunk in chunks:
-                        limit = self._take(chunk, slot, reply, spending)
+                        limit = self._record_chunk(chunk, slot, reply, spending)
                         if (reply.usage.cost or 0) > (options.max_cost or math.inf) and not limit:
                             limit = "reached this call's cost limit"
                         if limit:
@@ -229,8 +251,8 @@ class Caller:
         except Exception as error:  # another package's code
             reply.failure = Failure(FailureKind.START, repr(error))
 
-    def _take(self, chunk: Chunk, slot: EngineSlot, reply: Reply, spending: Spending) -> str | None:
-        """Note one chunk. Gives a reason if the call must end here."""
+    def _record_chunk(self, chunk: Chunk, slot: EngineSlot, reply: Reply, spending: Spending) -> str | None:
+        """Gives a reason if the call must end at this chunk."""
         match chunk:
             case Text(text):
                 reply.text = text
@@ -254,5 +276,5 @@ class Caller:
 
 
 def _section(title: str, items: list[str]) -> str:
-    """Added outside the template, so that it reaches the engine whatever the template is."""
+    """A section to add after the template, so that a project's own template cannot lose it."""
     return f"\n## {title}\n" + "".join(f"- {item}\n" for item in items) if items else ""

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from vralphy.engines.protocol import Failure, FailureKind
 
-LONGEST_BACKOFF = 900.0
+MAX_BACKOFF = 900.0
 _FREE_RETRIES = 2  # of a stall or an overflow; after that the task itself is the likely cause
 _START_RETRIES = 2
 _SERVER_RETRIES = 9  # about an hour with the default backoff
@@ -41,7 +41,7 @@ class Situation:
 
 def decide(situation: Situation) -> Action:
     failure, streak, now = situation.failure, situation.streak, situation.now
-    wait = min(situation.backoff * 3 ** min(streak - 1, 30), LONGEST_BACKOFF)
+    wait = min(situation.backoff * 3 ** min(streak - 1, 30), MAX_BACKOFF)
     soon = now + wait * (1 + situation.jitter / 4)
     gate = Action(Move.GATE, spends_attempt=True)
     if failure is None:
@@ -55,12 +55,12 @@ def decide(situation: Situation) -> Action:
             until = max(soon, (failure.retry_at or 0) + situation.backoff * situation.jitter)
             if not situation.has_fallback:
                 return Action(Move.RETRY, until)
-            return Action(Move.SWITCH, until if failure.retry_at else now + LONGEST_BACKOFF)
+            return Action(Move.SWITCH, until if failure.retry_at else now + MAX_BACKOFF)
         case FailureKind.SERVER:
             if streak > _SERVER_RETRIES:
                 return Action(Move.DROP)
             if situation.has_fallback and streak > _SERVER_RETRIES_WITH_FALLBACK:
-                return Action(Move.SWITCH, now + LONGEST_BACKOFF)
+                return Action(Move.SWITCH, now + MAX_BACKOFF)
             return Action(Move.RETRY, soon)
         case FailureKind.STALLED:
             return gate if streak > _FREE_RETRIES else Action(Move.GATE)

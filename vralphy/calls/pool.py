@@ -35,7 +35,7 @@ _CURES = {
 
 @dataclass
 class EngineSlot:
-    """An engine, with its models and how it has fared."""
+    """An engine, with its models and its recent failures."""
 
     engine: Engine
     traits: Traits
@@ -44,9 +44,9 @@ class EngineSlot:
     trouble: str = ""
     out: bool = False
     rests_until: float = 0.0
-    holds_turn: bool = False  # the others do not step in while it rests
+    blocks_fallback: bool = False  # the others do not step in while it rests
     quota: Quota | None = None
-    setbacks: int = 0  # times that it was told to rest, or dropped
+    setbacks: int = 0  # how often it was told to rest, or dropped
     failures: Counter[FailureKind | None] = field(default_factory=Counter)  # since it last worked
 
     @classmethod
@@ -109,9 +109,9 @@ class EnginePool:
         self.slots = slots
         self._budget, self._recorder, self._clock = budget, recorder, clock
         self._current = self.slots[0]
-        self.waiting = 0  # calls
+        self.waiting = 0  # how many calls wait for an engine
         self._announced = 0.0
-        self.patient = True  # False where a person is waiting, and there is another way
+        self.may_wait = True  # False where a person is waiting, or another engine can step in
 
     async def check(self) -> EngineSlot:
         """Drop what is not installed, say what the user must know, and give the first engine."""
@@ -150,9 +150,9 @@ class EnginePool:
         slots = [slot for slot in self._usable() if not slot.into_reserve(reserve, now)]
         if not slots:
             raise Stop(f"reached the reserve: the last {reserve:.0%} of the quota", Exit.LIMIT)
-        last = next((i for i, slot in enumerate(slots) if slot.holds_turn), len(slots))
+        last = next((i for i, slot in enumerate(slots) if slot.blocks_fallback), len(slots))
         slot = min(slots[: last + 1], key=lambda slot: max(slot.rests_until, now))
-        if slot.trouble and not self.patient:
+        if slot.trouble and not self.may_wait:
             raise Stop(slot.trouble, Exit.NO_ENGINE)
         if slot.rests_until > self._budget.deadline:
             when = show_time(slot.rests_until)
@@ -179,6 +179,6 @@ class EnginePool:
     def apply(self, slot: EngineSlot, failure: Failure | None, action: Action) -> None:
         slot.setbacks += bool(action.until) or action.move is Move.DROP
         slot.trouble = slot.describe(failure) if failure else ""
-        slot.rests_until, slot.holds_turn = action.until, action.move is Move.RETRY
+        slot.rests_until, slot.blocks_fallback = action.until, action.move is Move.RETRY
         if failure and action.move is Move.DROP:
             slot.out, slot.trouble = True, f"{slot.trouble}; {slot.cure(failure)}"

@@ -7,7 +7,7 @@ from vralphy.files import read_exact
 from vralphy.project.layout import PLAN
 from vralphy.project.plan import BLOCKED, Plan
 from vralphy.text import matching
-from vralphy.views.blocked import as_text, letters
+from vralphy.views.blocked import as_text, blocked_tasks
 from vralphy.views.output import say_json, write
 
 
@@ -29,7 +29,7 @@ def command(shared: Shared, task: str | None) -> None:
         if not (tasks := [blocked for blocked in tasks if blocked.label in labels]):
             raise Stop(f"no blocked task is like {task}; `vralphy blocked` lists them")
     with open_journal(project) as journal:
-        found = letters(journal, tasks)
+        found = blocked_tasks(journal, tasks)
     if shared.json:
         return say_json({"blocked": found})
     return write("\n\n".join(as_text(letter, len(found) == 1) for letter in found) or "No task is blocked.")

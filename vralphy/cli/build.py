@@ -1,24 +1,24 @@
 import shlex
 import sys
 from dataclasses import replace
-from functools import partial
 
 import click
 
 from vralphy.cli import loops
-from vralphy.cli.loops import MOST_THREADS, job_for, run_loop
+from vralphy.cli.loops import MAX_THREADS, invocation_for, run_loop
 from vralphy.cli.publishing import check_pull_request, open_pull_request
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
 from vralphy.commands.preview import Preview, preview
 from vralphy.errors import Exit
 from vralphy.learning.hooks import LearningHooks
+from vralphy.run.best_of import BestOf
 from vralphy.run.build import build
 from vralphy.run.context import Invocation
 from vralphy.run.lifecycle import Body
 from vralphy.views.output import say, say_json
 
-_WIDTH = click.IntRange(1, MOST_THREADS)
+_WIDTH = click.IntRange(1, MAX_THREADS)
 
 
 @click.command("build")
@@ -62,7 +62,7 @@ def command(
         "N and --max-iterations disagree; give one of them": n
         and shared.flags.setdefault("limits.iterations", str(n)) != str(n),
         "--strategy and --engines go with --best-of": (strategy or engines) and best_of == 1,
-        f"--parallel times --best-of may be at most {MOST_THREADS}": parallel * best_of > MOST_THREADS,
+        f"--parallel times --best-of may be at most {MAX_THREADS}": parallel * best_of > MAX_THREADS,
         "--worktree leaves your uncommitted changes to you; drop --include-dirty": worktree and include_dirty,
         "--pr and --auto-merge are two ways to hand work in; give one of them": pr and auto_merge,
         "--pr with --worktree needs --branch NAME": pr and worktree and not branch,
@@ -71,44 +71,46 @@ def command(
         raise click.UsageError(message)
     if dry_run:
         return (say_json if shared.json else _show)(preview(find_project(shared), shared.flags))
-    job, body = job_for(shared, "build", include_dirty, branch or ""), _body(parallel, best_of, strategy, engines)
-    pr_branch = check_pull_request(shared, job.project, branch) if pr else ""
+    invocation, body = (
+        invocation_for(shared, "build", include_dirty, branch or ""),
+        _body(parallel, best_of, strategy, engines),
+    )
+    pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
     if worktree or detach:
-        sys.exit(_run_apart(shared, job, body, pr_branch, worktree, auto_merge, detach))
-    ended = run_loop(shared, job, body)
-    open_pull_request(shared, job.project, pr_branch, ended)
+        sys.exit(_run_in_worktree_or_detached(shared, invocation, body, pr_branch, worktree, auto_merge, detach))
+    ended = run_loop(shared, invocation, body)
+    open_pull_request(shared, invocation.project, pr_branch, ended)
     sys.exit(ended.code)
 
 
 def _body(parallel: int, best_of: int, strategy: str | None, engines: tuple[str, ...]) -> Body:
-    if parallel == best_of == 1:
-        return partial(build, coach=LearningHooks)
-    from vralphy.run import best_of as fusion
-    from vralphy.run.parallel import build_in_threads
-
-    loops.refuse_in_thread()
-    rules = fusion.Rules(best_of, strategy or fusion.Rules.strategy, engines)
-    return partial(build_in_threads, coach=LearningHooks, width=parallel, rules=rules)
+    if parallel * best_of > 1:
+        loops.refuse_in_thread()
+    return lambda run: build(run, LearningHooks(run), parallel, BestOf(best_of, strategy or BestOf.strategy, engines))
 
 
-def _run_apart(
-    shared: Shared, job: Invocation, body: Body, pr_branch: str, worktree: bool, auto_merge: bool, detach: bool
+def _run_in_worktree_or_detached(
+    shared: Shared, invocation: Invocation, body: Body, pr_branch: str, worktree: bool, auto_merge: bool, detach: bool
 ) -> int:
-    from vralphy.cli import worktree_runs as apart
+    from vralphy.cli import worktree_runs
 
     loops.refuse_in_thread()
     if auto_merge:
-        apart.check_trust(job.project)
-    job = replace(job, type="zero-touch" if auto_merge else "long-running" if detach else "base")
+        worktree_runs.check_trust(invocation.project)
+    invocation = replace(invocation, type="zero-touch" if auto_merge else "long-running" if detach else "base")
     shared.detached = detach
-    job = apart.detached(shared, job) if detach else job
-    ended, branch = apart.run_in_worktree(shared, job, body) if worktree else (run_loop(shared, job, body), "")
-    open_pull_request(shared, job.project, pr_branch, ended)
+    invocation = worktree_runs.detached(shared, invocation) if detach else invocation
+    ended, branch = (
+        worktree_runs.run_in_worktree(shared, invocation, body)
+        if worktree
+        else (run_loop(shared, invocation, body), "")
+    )
+    open_pull_request(shared, invocation.project, pr_branch, ended)
     merged = auto_merge and branch and ended.code in (Exit.DONE, Exit.BLOCKED)
-    if merged and not (failure := apart.merge_branch(shared, job.project, branch, after_build=True)):
+    if merged and not (failure := worktree_runs.merge_branch(shared, invocation.project, branch, after_build=True)):
         return ended.code
     if branch:
-        apart.announce_branch(shared, ended, branch)
+        worktree_runs.announce_branch(shared, ended, branch)
     return failure if merged else ended.code
 
 

@@ -38,7 +38,7 @@ def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, s
     if acting and not (yes or _agreed()):
         raise Stop("nothing was removed; answer y, or pass --yes", Exit.ERROR)
     if acting:
-        backup = removal.carry_out(project)
+        backup = removal.remove(project)
     if shared.json:
         say_json({"removed": acting, **vars(removal), "backup": backup})
     elif acting:

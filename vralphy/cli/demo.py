@@ -1,12 +1,11 @@
 import shlex
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import click
 
-from vralphy.cli.loops import job_for, run_loop
+from vralphy.cli.loops import invocation_for, run_loop
 from vralphy.cli.shared import Shared, pass_shared, shared_options, verbosity
 from vralphy.demo.example import ENGINE, create
 from vralphy.learning.hooks import LearningHooks
@@ -38,7 +37,7 @@ def command(shared: Shared, folder: Path | None) -> None:
         say(f"Example project: {root}", bold=True)
         if engine == ENGINE:
             say("The engine is a script, not a model. The loop, git and the tests are real.\n")
-    code = run_loop(shared, job_for(shared, "build"), partial(build, coach=LearningHooks)).code
+    code = run_loop(shared, invocation_for(shared, "build"), lambda run: build(run, LearningHooks(run))).code
     if not shared.json:
         say(f"\nSee the commits: git -C {shlex.quote(str(root))} log --stat")
         say(f"Read the report: vralphy -C {shlex.quote(str(root))} report")

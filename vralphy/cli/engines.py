@@ -6,7 +6,7 @@ import click
 
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.engines import registry
-from vralphy.engines.survey import survey
+from vralphy.engines.survey import check_engines
 from vralphy.errors import Stop
 from vralphy.project import config as configuration
 from vralphy.project.layout import Project
@@ -29,7 +29,7 @@ def command(shared: Shared) -> None:
     with suppress(Stop):  # outside a repository
         root = Project.find(root).root
     config = configuration.load(root, shared.flags)
-    states, chosen = anyio.run(survey, config, root), registry.chosen_name(config)
+    states, chosen = anyio.run(check_engines, config, root), registry.chosen_name(config)
     if shared.json:
         return say_json({"default": chosen, "engines": states})
     for state in states:

@@ -3,15 +3,15 @@ from functools import partial
 
 import click
 
-from vralphy.cli.loops import MOST_THREADS, fusion_options, job_for, loop_options, refuse_in_thread, run_loop
+from vralphy.cli.loops import MAX_THREADS, fusion_options, invocation_for, loop_options, refuse_in_thread, run_loop
 from vralphy.cli.shared import Shared, pass_shared, shared_options
-from vralphy.run.best_of import Rules
+from vralphy.run.best_of import BestOf
 from vralphy.run.fuse import fuse
 
 
 @click.command("fuse")
 @click.argument("prompt")
-@click.option("--count", type=click.IntRange(1, MOST_THREADS), metavar="N", help="How many candidates. [3]")
+@click.option("--count", type=click.IntRange(1, MAX_THREADS), metavar="N", help="How many candidates. [3]")
 @fusion_options
 @loop_options
 @shared_options
@@ -28,5 +28,9 @@ def command(
     if not prompt.strip():
         raise click.UsageError("the prompt is empty")
     refuse_in_thread()
-    rules = Rules(count or max(len(engines), 3), strategy or Rules.strategy, engines)
-    sys.exit(run_loop(shared, job_for(shared, "fuse", include_dirty), partial(fuse, prompt=prompt, rules=rules)).code)
+    best_of = BestOf(count or max(len(engines), 3), strategy or BestOf.strategy, engines)
+    sys.exit(
+        run_loop(
+            shared, invocation_for(shared, "fuse", include_dirty), partial(fuse, prompt=prompt, best_of=best_of)
+        ).code
+    )

@@ -20,7 +20,7 @@ from vralphy.views.lines import LineView
 from vralphy.views.output import say_json
 from vralphy.workspace.opening import Dirty
 
-MOST_THREADS = 32
+MAX_THREADS = 32
 _ASKING = ("review", "research", "reflect")
 
 
@@ -67,8 +67,8 @@ def refuse_in_thread() -> None:
         raise Stop(f"this is thread {thread}, and threads start no threads")
 
 
-def run_loop(shared: Shared, job: Invocation, body: Body) -> RunEnded:
-    """For the commands that show their events as they come. The job's own listener hears them last."""
+def run_loop(shared: Shared, invocation: Invocation, body: Body) -> RunEnded:
+    """For the commands that show their events as they come. The invocation's own listener hears them last."""
     view = LineView(shared.verbose, shared.quiet)
     plain_only = os.environ.get("CI") or os.environ.get("TERM") == "dumb" or shared.quiet or shared.json
     if sys.stdout.isatty() and not (plain_only or shared.detached):
@@ -79,13 +79,13 @@ def run_loop(shared: Shared, job: Invocation, body: Body) -> RunEnded:
     def listener(event: Event) -> None:
         if not (shared.json and shared.detached) or isinstance(event, RunEnded):
             (say_json if shared.json else view)(event)
-        job.listener(event)
+        invocation.listener(event)
 
     with closing(view):
-        return execute(replace(job, listener=listener), body)
+        return execute(replace(invocation, listener=listener), body)
 
 
-def job_for(shared: Shared, command: str, include_dirty: bool = False, branch: str = "") -> Invocation:
+def invocation_for(shared: Shared, command: str, include_dirty: bool = False, branch: str = "") -> Invocation:
     dirty = Dirty.ADOPT if include_dirty else Dirty.REFUSE
     if (project := find_project(shared)).git.top.is_relative_to(worktree.home()):
         refuse_in_thread()

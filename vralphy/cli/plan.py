@@ -3,7 +3,7 @@ from functools import partial
 
 import click
 
-from vralphy.cli.loops import job_for, loop_options, run_loop
+from vralphy.cli.loops import invocation_for, loop_options, run_loop
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.run.planning import DEFAULT_PASSES, plan
 
@@ -22,4 +22,4 @@ def command(shared: Shared, n: int, include_dirty: bool) -> None:
     Example:
       vralphy plan 1
     """
-    sys.exit(run_loop(shared, job_for(shared, "plan", include_dirty), partial(plan, passes=n)).code)
+    sys.exit(run_loop(shared, invocation_for(shared, "plan", include_dirty), partial(plan, passes=n)).code)

@@ -27,10 +27,10 @@ def open_pull_request(shared: Shared, project: Project, branch: str, ended: RunE
     if not branch or ended.code > 128:
         return
     from vralphy.views.report import as_pull_request, headline
-    from vralphy.views.story import tell
+    from vralphy.views.story import build_report
 
     with open_journal(project) as journal:
-        story = tell(journal, runs.find(journal, ended.run), project.root.name)
+        story = build_report(journal, runs.find(journal, ended.run), project.root.name)
     url, problem = None, None
     try:
         if not story.commits:

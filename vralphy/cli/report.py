@@ -8,7 +8,7 @@ from vralphy.files import write_file
 from vralphy.journal import runs
 from vralphy.views.output import say, say_json, write
 from vralphy.views.report import as_markdown, as_terminal
-from vralphy.views.story import tell
+from vralphy.views.story import build_report
 
 
 @click.command("report")
@@ -36,7 +36,7 @@ def command(shared: Shared, run: str | None, markdown: bool, page: Path | None) 
         raise click.UsageError("--markdown goes with neither --json nor --html")
     project = find_project(shared)
     with open_journal(project) as journal:
-        story = tell(journal, runs.find(journal, run), project.root.name)
+        story = build_report(journal, runs.find(journal, run), project.root.name)
     if page:
         from vralphy.views.page import as_html  # Jinja is slow to import
 

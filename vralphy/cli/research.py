@@ -7,7 +7,7 @@ from vralphy.cli.loops import run_once, side_options
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import BadFile, Stop
-from vralphy.files import read_text
+from vralphy.files import MAX_BYTES, decode, normalise
 from vralphy.learning.research import DEPTHS, Inquiry, research
 from vralphy.project.specs import INLINE_CHARACTERS
 from vralphy.run.context import Run
@@ -44,9 +44,10 @@ def command(
     if compare:
         inquiry = Inquiry(" vs ".join(compare), f"Which suits this project: {' or '.join(compare)}?", depth=depth)
     elif validate:
-        text = read_text(Path(shared.directory, validate))
+        with Path(shared.directory, validate).open("rb") as file:  # which may be a pipe
+            text = normalise(decode(file.read(MAX_BYTES), validate))
         if not 0 < len(text.strip()) <= INLINE_CHARACTERS:
-            raise BadFile(validate, None, f"is missing, empty, or over {INLINE_CHARACTERS:,} characters")
+            raise BadFile(validate, None, f"is empty, or over {INLINE_CHARACTERS:,} characters")
         question = f"Do the claims and the approach in {validate} hold?"
         inquiry = Inquiry(f"Validation of {validate.stem}", question, text, depth)
 

@@ -39,10 +39,10 @@ def command(shared: Shared, span: str | None, reviewers: str | None, fix: bool) 
     diff = review.diff_of(project.git, span)
 
     async def body(run: Run) -> str:
-        if not (concerns or run.prompts.specs.all):
+        if not (concerns or run.caller.prompts.specs.all):
             raise Stop("there is no spec to check against; write one, or pass --reviewers")
         for engine in filter(None, (concern.partition("@")[2] for concern in concerns)):
-            run.other(engine)  # an unknown name is an error now
+            run.caller.pool_for(engine)  # an unknown name is an error now
         await run.open()
         if concerns:
             findings, silent = await review.for_concerns(run, concerns, diff)

@@ -30,7 +30,7 @@ from vralphy.views.threads import table
 @click.option("--dry-run", is_flag=True, help="Show its structure and the most calls it can make.")
 @click.option("--fresh", is_flag=True, help="Start over, where an earlier run of it was cut short.")
 @click.option(
-    "--parallel", type=click.IntRange(1, loops.MOST_THREADS), default=4, metavar="N", help="Steps at once. [4]"
+    "--parallel", type=click.IntRange(1, loops.MAX_THREADS), default=4, metavar="N", help="Steps at once. [4]"
 )
 @loops.publishing_options
 @loops.loop_options
@@ -66,11 +66,11 @@ def command(
         return _preview(shared, program, root)
     values = _inputs(program, inputs)
     loops.refuse_in_thread()
-    job = loops.job_for(shared, "run", include_dirty, branch or "")
-    pr_branch = check_pull_request(shared, job.project, branch) if pr else ""
+    invocation = loops.invocation_for(shared, "run", include_dirty, branch or "")
+    pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
     body = partial(run_workflow, program=program, file=file, inputs=values, width=parallel, fresh=fresh)
-    ended = loops.run_loop(shared, job, body)
-    open_pull_request(shared, job.project, pr_branch, ended)
+    ended = loops.run_loop(shared, invocation, body)
+    open_pull_request(shared, invocation.project, pr_branch, ended)
     sys.exit(ended.code)
 
 

@@ -12,7 +12,7 @@ from vralphy.project.plan import BLOCKED, Plan
 from vralphy.units import show_duration, show_time
 from vralphy.views.lines import describe, summary
 from vralphy.views.output import say, say_json
-from vralphy.workspace.checkpoint import Checkpoints, as_landed
+from vralphy.workspace import checkpoint
 
 
 @click.command("status")
@@ -32,7 +32,7 @@ def command(shared: Shared) -> None:
         with open_journal(project) as journal:
             run = next(loops(journal), None)
             unmerged = [side.branch for side in side_branches(journal)]
-            plan = as_landed(plan, Checkpoints(journal, project.git).load(), project.git)
+            plan = checkpoint.as_landed(plan, checkpoint.load(journal, project.git), project)
     if not shared.json:
         return _show(plan, run, unmerged)
     task = plan.next_task()

@@ -11,10 +11,10 @@ from vralphy.journal import threads
 from vralphy.journal.events import CallStarted, Event, RunEnded, TaskStarted
 from vralphy.process.detach import detach
 from vralphy.project.layout import Project
-from vralphy.run import side_branch as sidebranch
+from vralphy.run import side_branch
 from vralphy.run.context import Invocation
 from vralphy.run.lifecycle import Body
-from vralphy.run.side_merge import Adoption
+from vralphy.run.side_merge import SideMerge
 from vralphy.views.output import say, say_json
 from vralphy.workspace.opening import Dirty
 
@@ -25,28 +25,28 @@ def check_trust(project: Project) -> None:
             raise Stop(f"--auto-merge needs earned trust: {trust}")
 
 
-def detached(shared: Shared, job: Invocation) -> Invocation:
-    """The job, in a process that leaves the terminal once the start-up checks and the first gate have passed."""
-    job.project.git.state.mkdir(mode=0o700, exist_ok=True)
-    let_go = [detach(job.project.git.state / "detached.log")]
+def detached(shared: Shared, invocation: Invocation) -> Invocation:
+    """The invocation, in a process that leaves the terminal once the start-up checks and the first gate have passed."""
+    invocation.project.git.state.mkdir(mode=0o700, exist_ok=True)
+    release_terminal = [detach(invocation.project.git.state / "detached.log")]
 
     def listener(event: Event) -> None:
-        if isinstance(event, TaskStarted | CallStarted) and let_go:
+        if isinstance(event, TaskStarted | CallStarted) and release_terminal:
             thread = threads.short_id(event.run)
             if shared.json:
                 say_json({"event": "detached", "run": event.run, "thread": thread, "pid": os.getpid()})
             else:
                 say(f"Thread {thread} goes on in the background. `vralphy log -f` follows it; `vralphy stop` ends it.")
-            let_go.pop()()
+            release_terminal.pop()()
 
-    return replace(job, listener=listener)
+    return replace(invocation, listener=listener)
 
 
-def run_in_worktree(shared: Shared, job: Invocation, body: Body) -> tuple[RunEnded, str]:
-    """Also gives the branch, if anything is on it."""
-    with sidebranch.working_apart(job, body) as (inner_job, inner_body, side):
-        ended = run_loop(shared, inner_job, inner_body)
-    with open_journal(job.project) as journal:
+def run_in_worktree(shared: Shared, invocation: Invocation, body: Body) -> tuple[RunEnded, str]:
+    """The end of the run, and its branch if anything is on it."""
+    with side_branch.in_worktree(invocation, body) as (inner_invocation, inner_body, side):
+        ended = run_loop(shared, inner_invocation, inner_body)
+    with open_journal(invocation.project) as journal:
         return ended, next((s.branch for s in threads.side_branches(journal) if s.branch == side.branch), "")
 
 
@@ -59,15 +59,15 @@ def announce_branch(shared: Shared, ended: RunEnded, branch: str) -> None:
 
 
 def merge_branch(shared: Shared, project: Project, branch: str, *, after_build: bool = False) -> int:
-    with sidebranch.held(project, branch, "`vralphy threads merge`") as journal:
+    with side_branch.locked(project, branch, "`vralphy threads merge`") as journal:
         side = next((side for side in threads.side_branches(journal) if side.branch == branch), None)
         if not side:
             return Exit.DONE
-        adoption = Adoption(project, journal, side)
+        merge = SideMerge(project, journal, side)
         try:
             if not after_build:
-                return run_once(shared, project, "merge", adoption.carry_out, [], dirty=Dirty.FORBID)
-            job = Invocation(project, "merge", shared.flags, lambda _: None, Dirty.FORBID, type="zero-touch")
-            return run_loop(shared, job, adoption.carry_out).code
+                return run_once(shared, project, "merge", merge.merge, [], dirty=Dirty.FORBID)
+            invocation = Invocation(project, "merge", shared.flags, lambda _: None, Dirty.FORBID, type="zero-touch")
+            return run_loop(shared, invocation, merge.merge).code
         finally:
-            adoption.give_up()
+            merge.roll_back()

@@ -10,7 +10,6 @@ from vralphy.repo.git import is_file, remove
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
-from vralphy.workspace.checkpoint import Checkpoints
 
 
 @dataclass(frozen=True)
@@ -35,15 +34,13 @@ class Removal:
         numbers = [save.id for save in Saves(git).all()] if saved else []
         return cls([path for path in paths if is_file(git.top, path)], runs, numbers)
 
-    def carry_out(self, project: Project) -> int | None:
+    def remove(self, project: Project) -> int | None:
         """Gives the number of the save that holds the files of which git had no copy."""
         git, saves, number = project.git, Saves(project.git), None
         with hold(project, "cleanup") as journal:
             if self.saved:
                 saves.drop_all()
-                checkpoints = Checkpoints(journal, git)
-                checkpoints.unfinished.clear()
-                checkpoints.store_unfinished()
+                journal.drop("unfinished:")
             status, tracked = scan(git), set(git.paths("ls-files", "-z"))
             if unique := [p for p in self.files if p in status.changes or p not in tracked]:
                 ignored = [path for path in unique if path not in status.changes]

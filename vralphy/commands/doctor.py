@@ -7,37 +7,42 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from vralphy.calls.caller import LEAST_FREE_BYTES
+from vralphy.calls.caller import MIN_FREE_BYTES
 from vralphy.calls.prompts import PromptBuilder
 from vralphy.calls.sandbox import SandboxChoice
 from vralphy.commands.preview import preview
+from vralphy.commands.trial import trial_gate
 from vralphy.engines import registry
-from vralphy.engines.survey import EngineState, examine
+from vralphy.engines.survey import EngineState, check_engine
 from vralphy.errors import Stop
-from vralphy.files import read_exact, read_text
-from vralphy.gate.gate import TRIAL_TIMEOUT, why_not
-from vralphy.gate.runner import GateRunner
+from vralphy.files import read_exact
+from vralphy.gate import pinning
+from vralphy.gate.judge import NOT_RUN
+from vralphy.gate.runner import Runner
+from vralphy.gate.types import CommandResult, JudgeSpec
 from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
 from vralphy.project import config as configuration
 from vralphy.project.config import Config
 from vralphy.project.detect import detect
-from vralphy.project.guide import commands_in
-from vralphy.project.layout import CONFIG, GUIDE, PLAN, PLAYBOOK, Project
+from vralphy.project.layout import CONFIG, PLAN, PLAYBOOK, Project
 from vralphy.project.plan import BLOCKED, Plan
 from vralphy.project.playbook import Playbook, global_file
 from vralphy.project.specs import read_specs
 from vralphy.repo.commit import Committer, check_identity, push_remote
 from vralphy.repo.status import scan
+from vralphy.run.lifecycle import hold
 from vralphy.run.notify import NO_APPRISE, lacks_apprise
 from vralphy.text import count, listing
-from vralphy.workspace.checkpoint import Checkpoints, as_landed
-from vralphy.workspace.opening import branch_of
+from vralphy.workspace import checkpoint
+from vralphy.workspace.checkpoint import as_landed
+from vralphy.workspace.opening import branch_of, uncommitted_work
+from vralphy.workspace.worktrees import Worktrees
 
 Level = Literal["ok", "warn", "fail"]
 Result = tuple[Level, str]
-_PATIENCE = 30.0  # for signing and pushing, which must need no answer from a person
+_PROMPT_WAIT = 30.0  # for signing and pushing, which must need no answer from a person
 _LOW_DISK = 1_000_000_000
 
 
@@ -66,9 +71,9 @@ async def examine_project(project: Project, flags: Mapping[str, str], report: Ca
 class _Doctor:
     def __init__(self, project: Project, flags: Mapping[str, str], config: Config, journal: Journal) -> None:
         self._project, self._git, self._flags, self._config = project, project.git, flags, config
-        self._committer = Committer(project.git, min(_PATIENCE, config.limits.git))
+        self._committer = Committer(project.git, min(_PROMPT_WAIT, config.limits.git))
         self._running = next((run for run in runs.loops(journal) if run.is_running), None)
-        self._interrupted = Checkpoints(journal, project.git).load()
+        self._interrupted = checkpoint.load(journal, project.git)
 
     def checks(self) -> dict[str, Callable[[], Awaitable[Result]]]:
         always = self.engine, self.identity, self.signing, self.tree, self.plan, self.prompts
@@ -84,7 +89,7 @@ class _Doctor:
         )
         lines, ready = [], []
         for state in map(EngineState, dict.fromkeys(names)):
-            await examine(state, self._config, self._project.root)
+            await check_engine(state, self._config, self._project.root)
             ready.append(not state.cure)
             lines.append(f"{state.name}: {state.describe()}")
             if not state.cure:
@@ -109,17 +114,17 @@ class _Doctor:
         if self._running:
             return ("fail", f"run {self._running.id} is working here; wait for it, or run `vralphy stop`")
         status = scan(self._git)
-        branch, is_input = branch_of(status), self._project.is_input
+        branch = branch_of(status)
         if (lock := self._git.dir / "index.lock").exists():
             return "fail", f"{lock} is in the way; if no git command is running, delete it"
         if self._interrupted:
             return "warn", "the last run was interrupted; `vralphy build` resumes its work"
-        if dirty := [p for p, c in status.changes.items() if not (c.untracked or is_input(p))]:
+        if dirty := uncommitted_work(self._project, status):
             return ("fail", f"uncommitted changes in {listing(dirty)}; commit or stash them, or pass --include-dirty")
         return "ok", f"clean, on branch {branch}"
 
     async def plan(self) -> Result:
-        plan = as_landed(Plan(read_exact(self._project.root / PLAN)).validate(), self._interrupted, self._git)
+        plan = as_landed(Plan(read_exact(self._project.root / PLAN)).validate(), self._interrupted, self._project)
         specs = {spec.path for spec in read_specs(self._project.root)}
         if not plan.tasks:
             if specs or plan.has_prose:
@@ -143,16 +148,16 @@ class _Doctor:
         return "ok", "valid" + (f"; the next one has {size:,} characters" if size else "")
 
     async def sandbox(self) -> Result:
-        confinement = SandboxChoice.choose(self._project, self._config)
-        if confinement.obstacle:
-            return ("warn", f"none: {confinement.obstacle}; install bubblewrap, or set sandbox = false")
-        return "ok", "bubblewrap works" if confinement.sandbox else "switched off"
+        sandbox = SandboxChoice.choose(self._config)
+        if sandbox.unavailable:
+            return ("warn", f"none: {sandbox.unavailable}; install bubblewrap, or set sandbox = false")
+        return "ok", "bubblewrap works" if sandbox.is_on else "switched off"
 
     async def disk(self) -> Result:
         free = min(shutil.disk_usage(folder).free for folder in (self._project.root, self._git.common))
         if free >= _LOW_DISK:
             return "ok", f"{free / 1e9:.0f} GB free"
-        return ("fail" if free < LEAST_FREE_BYTES else "warn", f"only {free / 1e6:.0f} MB free; free some space")
+        return ("fail" if free < MIN_FREE_BYTES else "warn", f"only {free / 1e6:.0f} MB free; free some space")
 
     async def push(self) -> Result:
         status = scan(self._git)
@@ -168,28 +173,39 @@ class _Doctor:
         return ("fail", NO_APPRISE) if lacks_apprise(self._config) else ("ok", "Apprise is installed")
 
     async def gate(self) -> Result:
-        project, config = self._project, self._config.gate
-        commands = config.commands
-        if not commands:
-            commands = commands_in(read_text(project.root / GUIDE))
-            config = replace(config, timeout=min(config.timeout, TRIAL_TIMEOUT))
+        project, config = self._project, replace(self._config, sandbox=self._config.sandbox and None)
+        commands = config.gate.commands or pinning.in_guide(project)
         if not commands and detect(project).is_empty:
             return "warn", "none yet; the first task must supply it"
         if not commands:
             return "fail", f"there is none; run `vralphy init`, or set [gate] in {CONFIG}"
         if self._running:
             return "warn", "not tried while a run is working here"
-        confinement = SandboxChoice.choose(project, replace(self._config, sandbox=self._config.sandbox and None))
-        transcripts = Transcripts(self._git.state, "doctor")
-        runner = GateRunner(project, config, confinement.wrapper, transcripts, lambda _: None)
-        tests = 0
-        for name, command in commands.items():
-            outcome = await runner.run(name, command)
-            if outcome.obstacle:
-                return ("fail", f"{why_not(outcome)}; install what it needs, or correct [gate] in {CONFIG}")
-            if not outcome.green:
-                hint = "; if it passes by hand, see sandbox_writable" if confinement.sandbox else ""
-                last = "\n".join(outcome.output.split("\n")[-6:])
-                return ("fail", f"{outcome.summary}; fix it, or `build` spends its first step on that{hint}\n{last}")
-            tests += outcome.counts.ran if outcome.counts else 0
-        return "ok", f"green, {count(tests, 'test')}" if tests else "green"
+        sandbox = SandboxChoice.choose(config)
+        runner = Runner(config.gate, sandbox, Transcripts(self._git.state, "doctor"), lambda _: None)
+        with (
+            hold(project, "doctor") as journal,
+            trial_gate(project, config, runner, Worktrees(project, journal, os.urandom(2).hex())) as (
+                gate,
+                commit,
+                tree,
+            ),
+        ):
+            spec = JudgeSpec(commit, tree, tuple(commands.items()), config)
+            report = await gate.run(spec if gate.commands else pinning.trial(gate, commit, tree, commands))
+        if red := report.red:
+            return _explain(red, sandbox.is_on)
+        green = f"green, {count(report.counts.ran, 'test')}" if report.counts and report.counts.ran else "green"
+        if gate.unclean_reason:
+            return "warn", f"{green}, but only in place, so a commit may be red in a fresh clone: {gate.unclean_reason}"
+        return "ok", green + (" in a clean checkout" if report.clean else " in place, as gate.clean = false asks")
+
+
+def _explain(red: CommandResult, is_sandboxed: bool) -> Result:
+    if red.status == NOT_RUN:
+        return "warn", f"not tried, since that could change your files: {red.start_error}"
+    if red.start_error:
+        return "fail", f"{red.why_not}; install what it needs, or correct [gate] in {CONFIG}"
+    hint = "; if it passes by hand, see sandbox_writable" if is_sandboxed else ""
+    last = "\n".join(red.output.split("\n")[-6:])
+    return "fail", f"{red.summary}; fix it, or `build` spends its first step on that{hint}\n{last}"

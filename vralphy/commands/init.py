@@ -1,12 +1,14 @@
 """`vralphy init`: the scaffold, the guide and the gate."""
 
-from functools import partial
-
 from vralphy.calls.caller import Progress, Request
+from vralphy.calls.prompts import Prompt
+from vralphy.commands.trial import trial_gate
 from vralphy.errors import Stop
 from vralphy.files import read_text, write_file
-from vralphy.gate.runner import Outcome
+from vralphy.gate import pinning
+from vralphy.gate.types import CommandResult
 from vralphy.journal.events import Saved
+from vralphy.project import config as configuration
 from vralphy.project import guide
 from vralphy.project.config import pin
 from vralphy.project.detect import Facts, detect, worktree_needs
@@ -15,6 +17,7 @@ from vralphy.project.scaffold import starter_files
 from vralphy.repo.saves import Saves
 from vralphy.run.context import Run
 from vralphy.text import listing
+from vralphy.workspace import resume
 
 _GREEN = "the gate is green"
 _EMPTY = "the project is empty, so its first task will supply the gate"
@@ -36,7 +39,7 @@ def clear_for_rewrite(project: Project) -> Saved | None:
 async def init(run: Run, use_engine: bool) -> str:
     root, recorder = run.project.root, run.recorder
     facts = detect(run.project)
-    files = starter_files(run.job.flags.get("engine"))
+    files = starter_files(run.invocation.flags.get("engine"))
     kept = [name for name in (*files, GUIDE) if (root / name).exists()]
     (root / SPECS).mkdir(exist_ok=True)
     for name in files.keys() - kept:
@@ -51,27 +54,26 @@ async def init(run: Run, use_engine: bool) -> str:
     if kept:
         recorder.notice("files", f"kept as they are: {listing(kept)}")
     state = await _set_up_gate(run, facts)
-    has_specs = bool(run.prompts.specs.all)
+    has_specs = bool(run.caller.prompts.specs.all)
     step = "" if has_specs else f"write a spec in {SPECS}/ (`vralphy spec` helps), then "
-    mend = "" if state in (_GREEN, _EMPTY) else "see to that and run `vralphy init` again; then "
-    return f"{state}\nNext: {mend}{step}run `vralphy plan`, then `vralphy build`"
+    first = "" if state in (_GREEN, _EMPTY) else "see to that and run `vralphy init` again; then "
+    return f"{state}\nNext: {first}{step}run `vralphy plan`, then `vralphy build`"
 
 
 async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
-    """The engine's guide, or None, with a word on why not."""
+    """The engine's guide, or None after a notice that says why."""
     file = run.project.root / GUIDE
 
-    def settle() -> Progress:
+    def collect() -> Progress:
         run.workspace.collect(notes_only=True)
         return Progress.SOME if file.exists() else Progress.NONE
 
-    prompt = partial(run.prompts.general, "init.md", gate=[], facts=facts.describe())
+    prompt = Prompt("init.md", {"facts": facts.describe()})
     try:
         await run.open()
-        run.pool.patient = False
+        run.caller.pool.may_wait = False
         for _ in range(2):
-            run.checkpoint(work=None)
-            reply = await run.caller.call(Request("init", prompt), settle)
+            reply = await run.caller.call(Request("init", prompt), run.workspace, collect)
             answer = reply.text if not reply.failure and reply.text.lstrip().startswith("#") else ""
             text = (read_text(file) or answer).strip()
             if not text:
@@ -84,31 +86,29 @@ async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
         text = f"the engine gave no guide, so it is written from what was detected: {problem}"
         run.recorder.notice("engine", text)
         if file.exists():
-            run.workspace.tree.save_version(run.project.prefix + GUIDE, "the engine's guide, not used")
+            run.workspace.save.version(run.project.prefix + GUIDE, "the engine's guide, not used")
         return None
     finally:
-        run.close()
+        resume.close(run.workspace)
 
 
 async def _set_up_gate(run: Run, facts: Facts) -> str:
-    if run.gate.commands:
-        outcomes = (await run.gate.judge("")).outcomes
-    else:
+    config = configuration.load(run.project.root, run.invocation.flags)  # with the [threads] that were just written
+    with trial_gate(run.project, config, run.gate.runner, run.worktrees) as (gate, commit, tree):
+        if gate.commands:
+            report = await gate.judge(commit, tree, tuple(gate.commands.items()))
+            return _explain(report.red, facts) if report.red else _GREEN
         try:
-            in_guide = run.gate.in_guide()
-            outcomes = await run.gate.try_and_pin(in_guide if "test" in in_guide else facts.commands)
+            in_guide = pinning.in_guide(run.project)
+            pinned = await pinning.try_and_pin(gate, commit, tree, in_guide if "test" in in_guide else facts.commands)
         except Stop as problem:
             return f"no gate is pinned yet: {problem}"
-    if not outcomes:
-        return _EMPTY
-    if red := [outcome for outcome in outcomes if not outcome.green]:
-        return _explain(red[0], facts)
-    return _GREEN
+    return _EMPTY if not pinned else _explain(pinned.red, facts) if pinned.red else _GREEN
 
 
-def _explain(red: Outcome, facts: Facts) -> str:
-    if not (red.missing or red.obstacle):
+def _explain(red: CommandResult, facts: Facts) -> str:
+    if not (red.missing or red.start_error):
         cure = f"Fix it or edit {CONFIG}; otherwise `build` starts by repairing it"
         return f"the gate is red: {red.summary}. {cure}"
     setup = f"; `{facts.setup}` may install it" if facts.setup else ""
-    return f"the gate is red because something is missing: {red.obstacle or listing(red.missing)}{setup}"
+    return f"the gate is red because something is missing: {red.start_error or listing(red.missing)}{setup}"

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from vralphy.attempt.actors import task_prompt
 from vralphy.calls.pool import EngineSlot
-from vralphy.calls.prompts import PromptBuilder
+from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.files import read_exact, read_text
@@ -12,7 +13,7 @@ from vralphy.project import config as configuration
 from vralphy.project.guide import commands_in
 from vralphy.project.layout import GUIDE, PLAN, Project
 from vralphy.project.plan import Plan
-from vralphy.run.build import assignment_for
+from vralphy.run.assignments import for_task
 
 
 @dataclass(frozen=True)
@@ -29,24 +30,24 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
     config = configuration.load(project.root, flags)
     plan = Plan(read_exact(project.root / PLAN)).validate()
     slot, prompts = EngineSlot.first(config, project.root), PromptBuilder(project)
-    confinement = SandboxChoice.choose(project, config)
+    sandbox = SandboxChoice.choose(config)
     options = ExecuteOptions(
         cwd=project.root,
         env={},
         model=slot.model,
         executor=slot.executor,
         max_cost=config.limits.cost,
-        confine=bool(confinement.obstacle),
+        confine=bool(sandbox.unavailable),
     )
     argv = [slot.engine.command(), *slot.engine.flags(options)]
     gate = [*(config.gate.commands or commands_in(read_text(project.root / GUIDE))).values()]
     phase, title, prompt = None, None, ""
     if not plan.tasks:
-        phase, prompt = "plan", prompts.general("plan.md", slot, gate, pass_number=1, error=None)
+        phase, prompt = "plan", prompts.render(Prompt("plan.md", {"gate": gate, "pass_number": 1, "error": None}), slot)
     elif task := plan.next_task():
-        assignment = assignment_for(project, [slot], plan, task)
-        gate += assignment.checks if gate else ()
+        assignment = for_task(project, [slot], plan, task)
         phase, title = "build", task.title
         prompt = assignment.agent.introduction if assignment.agent else ""
-        prompt += prompts.for_task("build.md", slot, gate, task, assignment.source)
-    return Preview(phase, title, argv, gate, bool(confinement.sandbox), prompt)
+        prompt += prompts.render(task_prompt(assignment, "build.md", tuple(gate)), slot)
+        gate += assignment.checks if gate else ()
+    return Preview(phase, title, argv, gate, sandbox.is_on, prompt)

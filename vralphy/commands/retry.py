@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 
-from vralphy.attempt.attempt import SET_ASIDE
 from vralphy.files import read_exact, write_file
 from vralphy.journal import runs
 from vralphy.journal.store import Journal
@@ -11,7 +10,8 @@ from vralphy.project.layout import PLAN, Project
 from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.repo.saves import Saves
 from vralphy.run.lifecycle import hold
-from vralphy.workspace.checkpoint import Checkpoints, Unfinished
+from vralphy.run.place import SET_ASIDE
+from vralphy.workspace.checkpoint import UnfinishedWork
 
 
 def retry(project: Project, name: str | None, from_saved: bool) -> dict[str, int | None]:
@@ -20,11 +20,14 @@ def retry(project: Project, name: str | None, from_saved: bool) -> dict[str, int
         plan = Plan(read_exact(project.root / PLAN)).validate()
         blocked = plan.having(BLOCKED)
         tasks = blocked if name is None else [plan.named(name, blocked, "blocked")]
-        parked = {s.task: s.id for s in Saves(project.git).all() if s.reason.startswith(SET_ASIDE)}
+        saves = (save for save in Saves(project.git).all() if save.is_for(project.prefix))
+        parked = {save.task: save.id for save in saves if save.reason.startswith(SET_ASIDE)}
         starts = {task.label: parked.get(task.label) if from_saved else None for task in tasks}
-        checkpoints = Checkpoints(journal, project.git)
-        checkpoints.unfinished |= {label: Unfinished(n, 1) for label, n in starts.items() if n}
-        checkpoints.store_unfinished()
+        unfinished = UnfinishedWork(journal, project.git, project.prefix)
+        for label, saved in starts.items():
+            if saved:
+                unfinished.drop({label})
+                unfinished.add(label, saved, 1)
         for task in reversed(tasks):  # from the end, so that line numbers hold
             for index, _ in reversed(task.fields.get("blocked", [])):
                 plan = plan.replacing(index, index + 1, "")

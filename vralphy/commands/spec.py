@@ -4,13 +4,12 @@ import re
 import signal
 import subprocess
 from collections.abc import Mapping
-from functools import partial
 
 import anyio
 
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.pool import EngineSlot
-from vralphy.calls.prompts import PromptBuilder
+from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.engines.base import CliEngine
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.errors import Exit, Stop
@@ -52,19 +51,18 @@ def _outcome(written: list[str]) -> str:
 
 async def from_description(run: Run, topic: str, description: str) -> str:
     project, path = run.project, _path_for(topic)
-    before = run.prompts.specs.all
+    before = run.caller.prompts.specs.all
     _save_existing(project, before)
     await run.open()
-    run.workspace.tree.freezes_specs = False
+    run.workspace.ownership.freezes_specs = False
     (project.root / SPECS).mkdir(exist_ok=True)
 
-    def settle() -> Progress:
+    def collect() -> Progress:
         run.workspace.collect(notes_only=True)
         return Progress.SOME if _written(project, before) else Progress.NONE
 
-    prompt = partial(run.prompts.general, "spec.md", gate=[], topic=topic, path=path, description=description)
-    run.checkpoint(work=None)
-    reply = await run.caller.call(Request("spec", prompt), settle)
+    prompt = Prompt("spec.md", {"topic": topic, "path": path, "description": description})
+    reply = await run.caller.call(Request("spec", prompt), run.workspace, collect)
     if not _written(project, before):
         if reply.failure:
             raise Stop(f"the engine wrote no spec: {reply.failure.message}")
@@ -83,7 +81,7 @@ def interview(project: Project, flags: Mapping[str, str], topic: str) -> str:
         raise Stop(f"{slot.name} has no interactive mode; use `vralphy spec --from FILE`")
     _save_existing(project, prompts.specs.all)
     (project.root / SPECS).mkdir(exist_ok=True)
-    opening = prompts.general("spec.md", slot, [], topic=topic, path=_path_for(topic), description="")
+    opening = prompts.render(Prompt("spec.md", {"topic": topic, "path": _path_for(topic), "description": ""}), slot)
     env = environment() | {"PWD": str(project.root), "VRALPHY_PHASE": "spec", "VRALPHY_RUN": "interactive"}
     options = ExecuteOptions(
         cwd=project.root, env=env, mode="interactive", model=slot.model, executor=slot.executor, opening=opening

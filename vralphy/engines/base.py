@@ -53,7 +53,7 @@ class Reader:
         self.finished = False
         self.failure: Failure | None = None
         self.retrying: Failure | None = None  # the error that the CLI is retrying by itself
-        self.hopeless = False  # the CLI's retries cannot succeed, so vralphy must stop it
+        self.must_abort = False  # the CLI's retries cannot succeed, so vralphy must stop it
         self._stderr = Capture(keep=2000)
 
     def event(self, event: Json) -> Iterator[Chunk]:
@@ -77,7 +77,7 @@ class Reader:
             self.log(line)
 
     def give_up(self, failure: Failure) -> None:
-        self.failure, self.hopeless = failure, True
+        self.failure, self.must_abort = failure, True
 
     def idle_timeout(self) -> float:
         """Seconds that the CLI may stay silent in its current state."""
@@ -178,7 +178,7 @@ class CliEngine:
                 for chunk in reader.read(stdout.add(block)):
                     yield chunk
             process.idle = min(options.idle, reader.idle_timeout())
-            if reader.hopeless:
+            if reader.must_abort:
                 process.stop()
         reader.read_stderr(stderr.add(b"\n"))
         for chunk in reader.read(stdout.add(b"\n")):

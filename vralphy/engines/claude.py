@@ -82,7 +82,7 @@ class ClaudeReader(Reader):
         self.finished = not reason.startswith("aborted")
         if not event.get("is_error"):  # `subtype` says "success" for API errors too
             self.answer, self.failure = str(event.get("result") or self.answer), None
-        elif self.finished and not self.hopeless:
+        elif self.finished and not self.must_abort:
             fallback = FailureKind.OTHER if event.get("num_turns") else FailureKind.START
             kind = _TERMINAL_REASONS.get(reason) or _ERRORS.get(self._error, fallback)
             message = str(event.get("result") or "; ".join(event.get("errors", [])))

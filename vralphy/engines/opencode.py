@@ -63,7 +63,7 @@ class OpenCodeReader(Reader):
                 self._step_finished(part["reason"])
                 self.usage += _usage(part)
                 yield self.usage
-            case "error" if not self.hopeless:
+            case "error" if not self.must_abort:
                 self._error(event["error"]["name"], event["error"].get("data", {}))
 
     def _step_finished(self, reason: str) -> None:
@@ -71,7 +71,7 @@ class OpenCodeReader(Reader):
         self._truncated_replies = self._truncated_replies + 1 if reason == "unknown" else 0
         if self._truncated_replies >= _MAX_TRUNCATED_REPLIES:
             self.give_up(Failure(FailureKind.STALLED, "it retries a cut-off reply without end"))
-        elif not self.hopeless:  # a finished step clears an earlier error, though opencode will still exit 1
+        elif not self.must_abort:  # a finished step clears an earlier error, though opencode will still exit 1
             cut_short = Failure(FailureKind.OTHER, "the reply hit the model's output limit")
             self.failure = cut_short if reason == "length" else None
 
@@ -84,7 +84,7 @@ class OpenCodeReader(Reader):
         self.finished = False
         self.failure = Failure(FailureKind.CREDIT if _NO_CREDIT.search(message) else kind, message, retry_at)
         self._overflows += kind == FailureKind.CONTEXT
-        self.hopeless = self._overflows >= _MAX_OVERFLOWS
+        self.must_abort = self._overflows >= _MAX_OVERFLOWS
 
     def log(self, line: str) -> None:
         """opencode reports retries, and the cause of "Unexpected server error", only on stderr."""

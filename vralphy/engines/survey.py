@@ -32,7 +32,7 @@ class EngineState:
         return "; ".join(filter(None, (", ".join(filter(None, facts)), self.cure)))
 
 
-async def examine(state: EngineState, config: Config, root: Path) -> None:
+async def check_engine(state: EngineState, config: Config, root: Path) -> None:
     try:
         engine = registry.load(state.name, config, root)
     except Stop as error:
@@ -52,9 +52,9 @@ async def examine(state: EngineState, config: Config, root: Path) -> None:
         state.cure = f"run: {traits.login}" if state.logged_in is False else ""
 
 
-async def survey(config: Config, root: Path) -> list[EngineState]:
+async def check_engines(config: Config, root: Path) -> list[EngineState]:
     states = [EngineState(name) for name in registry.names(config)]
     async with anyio.create_task_group() as group:
         for state in states:
-            group.start_soon(examine, state, config, root)
+            group.start_soon(check_engine, state, config, root)
     return states

@@ -1,136 +1,154 @@
-"""The run's gate: its commands, where they come from, and the verdicts so far."""
+"""The run's gate: its commands, where it runs, and its reports so far."""
 
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 
-from vralphy.errors import BadFile, Stop
-from vralphy.files import read_text
+import anyio
+from msgspec import structs
+
+from vralphy.errors import Stop
+from vralphy.gate.clean import CleanCheckout
 from vralphy.gate.counts import Counts
-from vralphy.gate.runner import GateRunner, Outcome
-from vralphy.journal.recorder import Recorder
-from vralphy.project.config import pin
-from vralphy.project.detect import detect
-from vralphy.project.guide import commands_in
-from vralphy.project.layout import CONFIG, GUIDE
-from vralphy.text import listing
+from vralphy.gate.judge import Checkout, judge, not_run
+from vralphy.gate.runner import Runner
+from vralphy.gate.types import GateReport, JudgeSpec
+from vralphy.journal.events import Notice
+from vralphy.project.config import Config, matcher
+from vralphy.project.detect import detect, worktree_needs
+from vralphy.project.layout import CONFIG, PLAN, Project
+from vralphy.repo import kinds, worktree
+from vralphy.repo.git import GitError
+from vralphy.repo.status import scan
+from vralphy.text import clip, listing
+from vralphy.workspace.worktrees import Worktrees
 
-TRIAL_TIMEOUT = 300.0  # a guessed command may be a watcher
 WORKTREE_CURE = f"give it what it lacks with `setup` and `copy` under [threads] in {CONFIG}"
-SET_IT = f'put the test command under [gate] in {CONFIG}, as test = "..."'
+_KEPT_REPORTS = 100
+Commands = tuple[tuple[str, str], ...]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    outcomes: list[Outcome]  # up to the first red one
+class Gate:
+    def __init__(self, project: Project, config: Config, runner: Runner, worktrees: Worktrees, local: Checkout) -> None:
+        """`local` is the checkout with the user's own files, for when a clean one will not do."""
+        self.project, self.config, self.runner, self._worktrees, self._local = project, config, runner, worktrees, local
+        self.commands = config.gate.commands
+        self.clean: bool | None = None if config.gate.clean is not False else False  # None until a gate shows
+        self.unclean_reason = ""  # why it runs in place, if the user has not asked for that
+        self.noise: set[str] | None = None  # what the first gate wrote
+        self.output: tuple[str, ...] = ()  # the new files among that
+        self._differs = False  # a gate has failed in both places, but not in the same way
+        self._slots = anyio.Semaphore(config.gate.jobs)
+        self._checkouts: list[CleanCheckout] = []
+        self._idle: list[CleanCheckout] = []
+        self._reports: dict[tuple[str, Commands], GateReport] = {}
+        self._running: dict[tuple[str, Commands], anyio.Lock] = defaultdict(anyio.Lock)
 
-    @property
-    def red(self) -> Outcome | None:
-        return next((outcome for outcome in self.outcomes if not outcome.green), None)
+    async def judge(self, commit: str, tree: str, commands: Commands, *, may_fall_back: bool = True) -> GateReport:
+        """The report on a commit, from an earlier run on the same tree if there was one."""
+        async with self._running[key := (tree, commands)]:
+            if not (report := self._reports.get(key)):
+                spec = JudgeSpec(commit, tree, commands, self.config)
+                report = await self.run(spec, may_fall_back=may_fall_back)
+                self._reports[key] = report
+        if not self._running[key].locked():
+            del self._running[key]
+        self._reports = dict(list(self._reports.items())[-_KEPT_REPORTS:])
+        return report
 
-    @property
-    def counts(self) -> Counts | None:
-        found = [o.counts for o in self.outcomes if o.counts and o.name != "check"]
-        return sum(found, Counts()) if found else None
+    async def score(self, commit: str, tree: str, commands: Commands) -> bool:
+        """Whether the commands pass, with no event: a failure here is no red gate."""
+        spec, runner = JudgeSpec(commit, tree, commands, self.config), replace(self.runner, emit=lambda _: None)
+        return not (await self._judge_in(self.clean is not False, spec, runner)).red
 
+    async def run(self, spec: JudgeSpec, *, may_fall_back: bool = True) -> GateReport:
+        """Judge in a clean checkout. Until one has been green, a red gate is tried with the user's files too."""
+        report = await self._judge_in(self.clean is not False, spec, self.runner)
+        if self.clean is None and report.red and (may_fall_back or self._differs):
+            report = self._choose(report, await self._judge_in(False, spec, self.runner))
+        elif self.clean is None and not report.red:
+            self.clean = True
+        if self.noise is None:
+            self.noise, self.output = set(report.rewritten), report.created
+        return report
 
-class Gatekeeper:
-    def __init__(self, runner: GateRunner, recorder: Recorder) -> None:
-        self.runner, self._recorder, self._project = runner, recorder, runner.project
-        self.commands = runner.config.commands
-        self._outcomes: dict[tuple[str, str], Outcome] = {}  # by code and command
-        self._proposed: dict[str, str] = {}
-        with suppress(BadFile):
-            self._proposed = self.in_guide()
-        self.runs = 0
-        self.baseline: Counts | None = None
+    async def _judge_in(self, clean: bool, spec: JudgeSpec, runner: Runner) -> GateReport:
+        async with self._slots:
+            if not clean:
+                return await judge(spec, self._local, runner)
+            try:
+                checkout = self._idle.pop() if self._idle else await self._new_checkout(spec.commit)
+            except (OSError, GitError) as error:
+                return not_run(spec, True, f"no checkout could be made: {error}")
+            try:
+                return await judge(spec, checkout, runner)
+            finally:
+                self._idle += [checkout] if checkout.is_intact else []
 
-    def in_guide(self) -> dict[str, str]:
-        return commands_in(read_text(self._project.root / GUIDE))
+    async def _new_checkout(self, commit: str) -> CleanCheckout:
+        project, ignored = self.project, scan(self.project.git).ignored
+        inputs = [p for p in project.inputs_on_disk() if p.startswith(tuple(ignored)) and p != project.prefix + PLAN]
+        self._checkouts.append(checkout := CleanCheckout(self._worktrees.add_for_gate(commit), project, inputs))
+        await worktree.fill(checkout.project.git, self.config.gate.timeout)
+        return checkout
 
-    async def judge(self, code: str, checks: Iterable[str] = (), commands: Mapping[str, str] | None = None) -> Verdict:
-        """Run the commands up to the first red one, except those that have seen this code."""
-        outcomes = []
-        for name, command in (*(commands or self.commands).items(), *(("check", c) for c in checks)):
-            if (code, command) not in self._outcomes:
-                self.runs += 1
-                self._outcomes[code, command] = await self.runner.run(name, command)
-            outcomes.append(replace(self._outcomes[code, command], name=name))
-            if not outcomes[-1].green:
-                break
-        return Verdict(outcomes)
+    def _choose(self, clean: GateReport, local: GateReport) -> GateReport:
+        """Decide where the gate runs, if these two reports on one tree show it. Gives the one that counts."""
+        usable = {r.name for r in (*clean.results, *local.results) if not (r.start_error or r.timed_out)}
+        red_clean, red_local = ([r for r in x.results if not r.green and r.name in usable] for x in (clean, local))
+        if usable and not red_clean and len(clean.results) >= len(local.results) and clean.results[-1].green:
+            self.clean = True
+            return clean
+        if red_clean and not red_local and local.results[-1].green:
+            self.clean, self.unclean_reason = False, self._explain(red_clean[0].why_not, red_clean[0].output)
+            if self.config.gate.clean:
+                raise Stop(f"gate.clean is true, but {self.unclean_reason}\n{clip(red_clean[0].output, 1500)}".strip())
+            text = f"the gate runs in place, so a commit may be red in a fresh clone: {self.unclean_reason}"
+            self.runner.emit(Notice("in_place", text))
+            return local
+        assert clean.red
+        first, second = (x.red and (x.red.name, x.red.status, x.red.counts, x.red.missing) for x in (clean, local))
+        self._differs |= first != second
+        if first == second or (local.red and local.red.start_error and not clean.red.start_error):
+            return clean
+        # The test counts of two different places cannot be compared.
+        return structs.replace(local, results=tuple(structs.replace(r, counts=None) for r in local.results))
 
-    def is_green(self, code: str) -> bool:
-        """As far as is known, without running anything."""
-        found = [self._outcomes.get((code, command)) for command in self.commands.values()]
-        return bool(found) and all(outcome and outcome.green for outcome in found)
+    def _explain(self, failure: str, output: str) -> str:
+        status = scan(self.project.git)
+        outside = [*status.ignored, *(path for path, change in status.changes.items() if change.untracked)]
+        outside = [p for p in outside if not (self.project.is_input(p) or kinds.is_cache(p))]
+        text = output + " ".join(self.commands.values())
+        suspects = [path for path in outside if kinds.is_mentioned(path, text)] or outside
+        cure = WORKTREE_CURE
+        if not self.config.threads.setup and (setup := worktree_needs(self.project, detect(self.project)).get("setup")):
+            cure += f', such as setup = "{setup}"'
+        lacking = f"; of your files it lacks {listing(suspects)}; commit what it needs, or " if suspects else "; "
+        return f"it passes in your checkout, but in a clean one {failure}{lacking}{cure}"
 
-    def set_baseline(self, verdict: Verdict) -> None:
-        """Note the counts that the next commit must keep."""
-        counts = verdict.counts
-        if counts and verdict.red:  # it may have stopped before it met every skip
-            counts = Counts(counts.ran, sys.maxsize) if counts.ran else None
-        self.baseline = counts
+    def generated(self, report: GateReport, changed: Iterable[str]) -> dict[str, str]:
+        """The files that a gate wrote and that belong in its commit. `changed` are the commit's own paths."""
+        is_named = matcher(self.config.gate.generated, self.project.prefix)
+        noise = (self.noise or set()).difference(changed)
+        return {path: item for path, item in report.rewritten.items() if is_named(path) or path not in noise}
 
-    def forget_red(self) -> None:
-        """For when something that git does not see, such as a package, may have changed."""
-        self._outcomes = {key: found for key, found in self._outcomes.items() if found.green}
+    def forget(self, *, green_too: bool = False) -> None:
+        """Drop reports, for when something that git does not see may have changed, such as an installed tool."""
+        self._reports = {key: report for key, report in self._reports.items() if not (green_too or report.red)}
 
-    def forget_all_but(self, code: str) -> None:
-        self._outcomes = {key: found for key, found in self._outcomes.items() if key[0] == code}
+    def had_leftovers(self) -> bool:
+        return bool(self.clean) and any(checkout.had_leftovers() for checkout in self._checkouts)
 
-    async def try_and_pin(self, guess: Mapping[str, str], code: str = "") -> list[Outcome]:
-        """Try each guessed command once, and pin those that run, if the tests are among them.
-
-        An empty project may be left without a gate. Any other raises Stop.
-        """
-        config = self.runner.config
-        trial = replace(self.runner, config=replace(config, timeout=min(config.timeout, TRIAL_TIMEOUT)))
-        outcomes = await trial.run_each(guess) if "test" in guess else []
-        self.runs += len(outcomes)
-        usable = {o.name: o for o in outcomes if not (o.obstacle or o.timed_out)}
-        facts = detect(self._project)
-        if facts.is_empty and not ("test" in usable and usable["test"].green):
-            return []
-        if "test" not in guess:
-            raise Stop(f"there is no gate, and {GUIDE} names no test command; {SET_IT}")
-        if "test" not in usable:
-            setup = f"run `{facts.setup}` if that installs it, or " if facts.setup else ""
-            raise Stop(f"{why_not(outcomes[-1])}; {setup}{SET_IT}")
-        for outcome in outcomes:
-            if outcome.name not in usable:
-                self._recorder.notice("gate", f"left out of the gate: {why_not(outcome)}")
-        self._outcomes |= {(code, outcome.command): outcome for outcome in usable.values()}
-        self.pin({name: outcome.command for name, outcome in usable.items()})
-        return list(usable.values())
-
-    def pin(self, commands: dict[str, str]) -> None:
-        pin(self._project.root, "gate", commands)
-        self.commands = self._proposed = commands
-        self._recorder.notice("gate", f"pinned in {CONFIG}: {_show(commands)}")
-
-    def mind_guide(self) -> None:
-        """The gate stays as it is; new commands in the guide are the user's to accept."""
-        with suppress(BadFile):
-            now = self.in_guide()
-            new = {
-                name: command
-                for name, command in now.items()
-                if command not in (self._proposed.get(name), self.commands.get(name))
-            }
-            if new and self.commands:
-                text = f"the guide now proposes {_show(new)}; to accept, edit [gate] in {CONFIG}"
-                self._recorder.notice("gate_proposal", text)
-
-
-def why_not(outcome: Outcome) -> str:
-    lacks = f"lacks {listing(outcome.missing)}" if outcome.missing else f"fails ({outcome.status})"
-    problem = (
-        f"cannot start: {outcome.obstacle}" if outcome.obstacle else outcome.status if outcome.timed_out else lacks
-    )
-    return f"the {outcome.name} command `{outcome.command}` {problem}"
+    def remove_checkouts(self) -> None:
+        while self._checkouts:
+            self._worktrees.remove(self._checkouts.pop().project.git.top)
+        self._idle.clear()
 
 
-def _show(commands: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} = `{command}`" for name, command in commands.items())
+def baseline(report: GateReport) -> Counts | None:
+    """The counts that the next commit must keep. A red gate may have stopped before it met every skip."""
+    counts = report.counts
+    if counts and report.red:
+        return Counts(counts.ran, sys.maxsize) if counts.ran else None
+    return counts

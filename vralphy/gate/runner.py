@@ -1,15 +1,14 @@
-"""Running the gate's commands."""
+"""Running one shell command of the project's: of the gate, the set-up or a workflow."""
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import anyio
-
+from vralphy.calls.sandbox import SandboxChoice
 from vralphy.gate.counts import JUNIT_PLACES, CountReader, Counts, read_junit
 from vralphy.gate.excerpt import Excerpt
+from vralphy.gate.types import CommandResult
 from vralphy.journal.events import Emit, GateEnded, GateStarted, Notice
 from vralphy.journal.transcripts import Transcripts
 from vralphy.process.capture import Lines
@@ -20,7 +19,6 @@ from vralphy.text import one_line
 from vralphy.units import show_duration
 
 _NOT_FOUND = re.compile(r".*(not found|No such file|Permission denied|cannot execute).*")
-_MISSING = re.compile(r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^'.][^']*)'")
 _CANNOT_START = re.compile(
     r"^\S*python[\d.]*: (No module named|can't open file) .*|^npm (error|ERR!) Missing script.*"
     r"|^make: \*\*\* No rule to make target '[^']*'\.  Stop.*|^error: Failed to spawn.*"
@@ -31,103 +29,75 @@ _CANNOT_START = re.compile(
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """How one command went."""
-
-    name: str
-    command: str
-    green: bool
-    status: str
-    output: str
-    counts: Counts | None
-    obstacle: str | None  # why it could not start at all
-    timed_out: bool
-
-    @property
-    def missing(self) -> set[str]:
-        """The packages that its output says are not installed."""
-        return {name for match in _MISSING.findall(self.output) for name in match if name}
-
-    @property
-    def summary(self) -> str:
-        return f"`{one_line(self.command)}` failed ({self.status})"
-
-
-@dataclass(frozen=True)
-class GateRunner:
-    project: Project
+class Runner:
     config: GateConfig
-    wrapper: Callable[[], Sequence[str]]
+    sandbox: SandboxChoice
     transcripts: Transcripts
     emit: Emit
-    slots: anyio.Semaphore | None = None  # shared by a run's threads
+    clean: bool = False  # for the events: the commands run in a clean checkout
 
-    async def run(self, name: str, command: str) -> Outcome:
-        """Run one command, and again while it is red and `retries` allows."""
-        async with self.slots or nullcontext():
-            return await self._with_retries(name, command)
-
-    async def _with_retries(self, name: str, command: str) -> Outcome:
-        outcome = await self._once(name, command)
+    async def run_with_retries(self, project: Project, name: str, command: str) -> CommandResult:
+        result = await self.run(project, name, command)
         for retry in range(self.config.retries):
-            if outcome.green or outcome.obstacle:
+            if result.green or result.start_error:
                 break
-            outcome = await self._once(name, command)
-            if outcome.green:
-                text = f"`{command}` is flaky: it passed only on run {retry + 2} of the same code"
-                self.emit(Notice("flaky", text))
-        return outcome
+            result = await self.run(project, name, command)
+            if result.green:
+                self.emit(Notice("flaky", f"`{command}` is flaky: it passed only on run {retry + 2} of the same code"))
+        return result
 
-    async def run_each(self, commands: Mapping[str, str]) -> list[Outcome]:
-        return [await self.run(name, command) for name, command in commands.items()]
-
-    async def _once(self, name: str, command: str) -> Outcome:
-        self.emit(GateStarted(name, command))
+    async def run(
+        self,
+        project: Project,
+        name: str,
+        command: str,
+        *,
+        shown: str = "",
+        env: Mapping[str, str] | None = None,
+        on_stdout: Callable[[bytes], object] | None = None,
+    ) -> CommandResult:
+        self.emit(GateStarted(name, shown := shown or command))
         started, since = time.monotonic(), time.time() - 0.01  # file times tick coarsely
         lines, excerpt, reader = Lines(10_000), Excerpt(), CountReader(command)
 
         def take(block: bytes) -> None:
             if text := lines.add(block).decode(errors="replace"):
-                excerpt.add(text)
+                # Paths into a clean checkout would send the engine there to edit.
+                excerpt.add(text.replace(f"{project.root}/", "") if self.clean else text)
                 reader.add(text)
 
-        root, transcript = self.project.root, self.transcripts.name(f"{name}.log")
-        argv = ["/bin/sh", "-c", command]
-        spec = Command(argv, root, self.project.git.user_env, self.config.timeout, wrapper=self.wrapper())
+        argv, transcript = ["/bin/sh", "-c", command], self.transcripts.name(f"{name}.log")
+        env, wrapper = env or project.git.user_env, self.sandbox.wrapper(project)
+        spec = Command(argv, project.root, env, self.config.timeout, merge_stderr=not on_stdout, wrapper=wrapper)
         with self.transcripts.open(transcript) as record:
             async with supervise(spec) as process:
-                async for _, block in process.output():
+                async for is_stderr, block in process.output():
                     record(block)
                     take(block)
+                    if on_stdout and not is_stderr:
+                        on_stdout(block)
         take(b"\n")
         assert process.ending
-        counts = reader.counts
+        counts = None if name in ("setup", "shell") else reader.counts
         if name == "test" and (self.config.junit or not counts):
-            counts = read_junit(root, self.config.junit or JUNIT_PLACES, since)
-        outcome = self._judge(name, command, process.ending, excerpt, counts)
+            counts = read_junit(project.root, self.config.junit or JUNIT_PLACES, since)
+        result = self._result(name, shown, process.ending, excerpt, counts)
+        seconds, tests = round(time.monotonic() - started, 3), counts.ran if counts else None
         self.emit(
-            GateEnded(
-                name,
-                command,
-                outcome.green,
-                round(time.monotonic() - started, 3),
-                outcome.status,
-                counts.ran if counts else None,
-                outcome.output,
-                transcript,
-            )
+            GateEnded(name, shown, result.green, seconds, result.status, tests, result.output, transcript, self.clean)
         )
-        return outcome
+        return result
 
-    def _judge(self, name: str, command: str, ending: Ending, excerpt: Excerpt, counts: Counts | None) -> Outcome:
+    def _result(
+        self, name: str, command: str, ending: Ending, excerpt: Excerpt, counts: Counts | None
+    ) -> CommandResult:
         output = "" if ending.ok else excerpt.text()
         timed_out = ending.reason == "timeout"
-        status = f"exit {ending.code}"
-        obstacle = ending.error or None
+        status, start_error = ending.error or f"exit {ending.code}", ending.error or None
         if timed_out:
             status = f"timed out after {show_duration(self.config.timeout)}"
         elif not ending.ok and not counts:
-            shell = ending.code in (126, 127)
-            found = (_NOT_FOUND if shell else _CANNOT_START).search(output)
-            obstacle = one_line(found[0]) if found else status if shell else obstacle
-        return Outcome(name, command, ending.ok, status, output, counts, obstacle, timed_out)
+            by_shell = ending.code in (126, 127)
+            found = (_NOT_FOUND if by_shell else _CANNOT_START).search(output)
+            start_error = one_line(found[0]) if found else status if by_shell else start_error
+        return CommandResult(name, command, ending.ok, status, output, counts, start_error, timed_out)

@@ -85,6 +85,7 @@ class GateEnded(Event, tag="gate_ended"):
     tests: int | None = None
     output: str = ""  # the relevant part, when red
     transcript: str = ""
+    clean: bool = False  # it ran in a clean checkout of the commit
 
 
 class AttemptFailed(Event, tag="attempt_failed"):
@@ -189,7 +190,7 @@ class ThreadStarted(Event, tag="thread_started"):
 
 
 class ThreadReady(Event, tag="thread_ready"):
-    """It has its worktree."""
+    """The thread has its worktree."""
 
     worktree: str
 

@@ -1,10 +1,10 @@
-"""Where a run's events go."""
+"""Sending a run's events to the journal and the views."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
+from contextvars import ContextVar
 from datetime import datetime
 
 from vralphy.journal.events import Activity, Emit, Event, Notice, TaskEnded
@@ -12,40 +12,39 @@ from vralphy.journal.store import Journal
 from vralphy.process.clock import Clock
 
 _PER_TASK = ("question", "flaky", "tests_edited")
+# The task and thread that events belong to. Each async task has its own, so threads share one recorder.
+_SUBJECT: ContextVar[tuple[str, str]] = ContextVar("subject", default=("", ""))
 
 
 class Recorder:
     def __init__(self, journal: Journal, listener: Emit, clock: Clock) -> None:
-        self.journal = journal
+        self.journal, self.clock = journal, clock
         self.run = f"{datetime.fromtimestamp(clock.now()):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
-        self.task = self.thread = ""
-        self.for_engine: list[str] = []  # what the next prompt must say
         self.tally: Counter[object] = Counter()  # by event type, and by task outcome
         self.listeners = [listener]
-        self._clock = clock
         self._said: set[str] = set()
-        self._lets_through: Callable[[Event], bool] = lambda _: True
+        self._for_engine: dict[str, list[str]] = defaultdict(list)  # by thread
         journal.begin(self.run)
 
-    def for_thread(self, thread: str, task: str, lets_through: Callable[[Event], bool]) -> "Recorder":
-        """One that writes to the same run."""
-        twin = copy(self)
-        twin.thread, twin.task, twin.for_engine, twin._lets_through = thread, task, [], lets_through
-        return twin
+    @property
+    def task(self) -> str:
+        return _SUBJECT.get()[0]
+
+    @property
+    def thread(self) -> str:
+        return _SUBJECT.get()[1]
 
     @contextmanager
     def about(self, task: str, thread: str = "") -> Iterator[None]:
-        before, (self.task, self.thread) = (self.task, self.thread), (task, thread)
+        before = _SUBJECT.set((task, thread))
         try:
             yield
         finally:
-            self.task, self.thread = before
+            _SUBJECT.reset(before)
 
     def emit(self, event: Event) -> None:
-        event.run, event.time, event.task = self.run, self._clock.now(), event.task or self.task
+        event.run, event.time, event.task = self.run, self.clock.now(), event.task or self.task
         event.thread = event.thread or self.thread
-        if not self._lets_through(event):
-            return
         self.tally[event.outcome if isinstance(event, TaskEnded) else type(event)] += 1
         for listener in self.listeners:  # first, so that the user hears even of a full disk
             listener(event)
@@ -58,6 +57,11 @@ class Recorder:
         if key not in self._said:
             self._said.add(key)
             self.emit(Notice(kind, text))
+
+    @property
+    def for_engine(self) -> list[str]:
+        """The notes that this thread's next prompt must carry."""
+        return self._for_engine[self.thread]
 
     def tell_engine(self, text: str) -> None:
         if text not in self.for_engine:

@@ -36,12 +36,12 @@ def _is_alive(started: ev.RunStarted) -> bool:
     """Whether the run's process still exists. A different start time means that the pid was reused."""
     try:
         process = psutil.Process(started.pid)
-        return process.status() != psutil.STATUS_ZOMBIE and abs(birth(process) - started.born) < 3
+        return process.status() != psutil.STATUS_ZOMBIE and abs(start_time(process) - started.born) < 3
     except psutil.Error:
         return False
 
 
-def birth(process: psutil.Process) -> int:
+def start_time(process: psutil.Process) -> int:
     """A process's start time in seconds after boot, which setting the clock does not change."""
     return int(round(process.create_time() - psutil.boot_time(), 2))
 

@@ -29,6 +29,17 @@ MIGRATIONS = (
             id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, task TEXT NOT NULL, text TEXT NOT NULL)""",
         "CREATE TABLE state (key TEXT PRIMARY KEY, data TEXT NOT NULL)",
     ),
+    (  # Unfinished work was kept by work tree. Now it is kept by project too: that of the run which saved it.
+        """INSERT INTO state
+            SELECT name, json_group_object(task, json(entry)) FROM (
+                SELECT work.key AS task, work.value AS entry, state.key || coalesce((
+                    SELECT substr(project, instr(project, '/')) FROM events JOIN runs ON runs.id = events.run
+                    WHERE event = 'saved' AND json_extract(events.data, '$.id') = json_extract(work.value, '$.saved')
+                    ORDER BY events.id DESC), '/') AS name
+                FROM state, json_each(state.data) AS work WHERE state.key GLOB 'unfinished:*')
+            GROUP BY name""",
+        "DELETE FROM state WHERE key GLOB 'unfinished:*' AND key NOT GLOB '*/'",
+    ),
 )
 _DECODER = msgspec.json.Decoder(list[reduce(or_, Event.__subclasses__())])  # type: ignore[misc]
 
@@ -36,6 +47,10 @@ _DECODER = msgspec.json.Decoder(list[reduce(or_, Event.__subclasses__())])  # ty
 def to_json(value: object) -> str:
     # The standard encoder, since file names that are not UTF-8 hold lone surrogates.
     return json.dumps(msgspec.to_builtins(value))
+
+
+def from_json(text: str, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(text), kind)
 
 
 class Journal:
@@ -141,7 +156,7 @@ class Journal:
 
     def get(self, key: str, kind: type[T]) -> T | None:
         rows = self._query("SELECT data FROM state WHERE key = ?", key)
-        return msgspec.convert(json.loads(rows[0][0]), kind) if rows else None
+        return from_json(rows[0][0], kind) if rows else None
 
     def put(self, key: str, value: object) -> None:
         """Store a value, or drop it if it is None."""

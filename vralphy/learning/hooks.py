@@ -1,33 +1,31 @@
-"""Learning, as the build loop meets it between its steps."""
+"""Research, advice, retrospectives and the final review, as hooks of the build loop."""
 
-from vralphy.attempt.attempt import Assignment
+from vralphy.attempt.types import Assignment
 from vralphy.errors import BadFile
 from vralphy.files import read_text
 from vralphy.journal.events import Advised
-from vralphy.land.commit import carry_notes, land_notes
 from vralphy.learning import reflection, review
 from vralphy.learning.relevance import Index
 from vralphy.learning.research import Inquiry, research
 from vralphy.project.layout import PLAYBOOK
-from vralphy.project.playbook import LONGEST_ENTRY, global_file
-from vralphy.run.build import BuildHooks
+from vralphy.project.playbook import MAX_ENTRY_LENGTH, global_file
 from vralphy.run.context import Run
 from vralphy.text import clip, count, one_line
 from vralphy.workspace.user_files import signature
 
-MOST_REVIEWS = 2
-_LONGEST_NOTE = 6000
+MAX_REVIEWS = 2
+_MAX_NOTE = 6000
 
 
-class LearningHooks(BuildHooks):
+class LearningHooks:
     def __init__(self, run: Run) -> None:
-        super().__init__(run)
+        self.run = run
         self._index, self._indexed = Index([]), object()
         self._refresh_index()  # a broken playbook is an error before any call
         self._positions: dict[str, int] = {}  # in the journal, at each task's start
         self._reviews, self._done_when_reviewed = 0, run.recorder.tally["done"]
-        self._debt = f"unreviewed:{run.project.key}"  # set while work may have landed that no review has seen
-        self._done_when_reviewed -= bool(run.recorder.journal.get(self._debt, bool))
+        self._unreviewed_key = f"unreviewed:{run.project.key}"  # set while landed work awaits a review
+        self._done_when_reviewed -= bool(run.recorder.journal.get(self._unreviewed_key, bool))
         self._researched: set[str] = set()
 
     def _refresh_index(self) -> None:
@@ -41,15 +39,15 @@ class LearningHooks(BuildHooks):
         run, advice = self.run, ""
         self._positions[run.recorder.task] = run.recorder.journal.position()
         if run.config.side.review is not None:
-            run.recorder.journal.put(self._debt, True)
+            run.recorder.journal.put(self._unreviewed_key, True)
         for topic in assignment.task.values("research")[:3]:
             advice += await self._note_on(topic, assignment.task.title)
         try:
             self._refresh_index()
         except BadFile as error:
             run.recorder.notice("side", f"the playbook is broken, so its last good state is used: {error}")
-        about = assignment.source + (assignment.repairs.output if assignment.repairs else "")
-        if entries := {e.id: one_line(e.text, LONGEST_ENTRY) for e in self._index.relevant(about)}:
+        about = assignment.source + (assignment.failure.output if assignment.failure else "")
+        if entries := {e.id: one_line(e.text, MAX_ENTRY_LENGTH) for e in self._index.relevant(about)}:
             run.recorder.emit(Advised(entries))
             lessons = "".join(f"- {text}\n" for text in entries.values())
             advice += f"\n## Lessons from earlier tasks\nThey may not apply; the spec comes first.\n{lessons}"
@@ -61,10 +59,10 @@ class LearningHooks(BuildHooks):
         if wanted and not file.exists() and inquiry.path not in self._researched:
             self._researched.add(inquiry.path)
             if await research(run, inquiry, title):
-                carry_notes(run)
+                run.train.carry_files("Add a research note")
             else:
                 run.recorder.notice("side", f"research on {topic} gave no usable answer; going on without")
-        note = clip(read_text(file), _LONGEST_NOTE)
+        note = clip(read_text(file), _MAX_NOTE)
         return f'\n<research path="{inquiry.path}">\n{note}</research>\n' if note else ""
 
     async def after_task(self) -> None:
@@ -75,33 +73,32 @@ class LearningHooks(BuildHooks):
         events = [event for event in since if event.task == recorder.task]
         try:
             if reflection.had_trouble(events) and await reflection.reflect(run, events):
-                carry_notes(run)
+                run.train.carry_files("Update the playbook")
         except BadFile as error:
             recorder.notice("side", f"no lesson was kept: {error}")
 
     async def before_exit(self) -> bool:
         run, done = self.run, self.run.recorder.tally["done"]
-        if run.config.side.review is None or done == self._done_when_reviewed or not run.prompts.specs.all:
+        if run.config.side.review is None or done == self._done_when_reviewed or not run.caller.prompts.specs.all:
             return False
         self._done_when_reviewed = done
         look_again = await self._review()
-        run.recorder.journal.put(self._debt, None)
+        run.recorder.journal.put(self._unreviewed_key, None)
         return look_again
 
     async def _review(self) -> bool:
         run = self.run
-        if self._reviews == MOST_REVIEWS:
+        if self._reviews == MAX_REVIEWS:
             run.recorder.notice("not_verified", "not verified: the last gaps' fixes were not reviewed again")
             return False
         self._reviews += 1
         if (criteria := await review.against_specs(run)) is None:
             run.recorder.notice("not_verified", "not verified against the specs: the review gave no readable answer")
         elif gaps := review.tasks_for_gaps(criteria):
-            ids = review.add_tasks(run, gaps[: review.MOST_NEW_TASKS])
+            ids = review.add_tasks(run, gaps[: review.MAX_NEW_TASKS])
             run.recorder.notice("plan", f"{count(len(ids), 'gap')} added to the plan: {', '.join(ids)}")
-            if left := len(gaps[review.MOST_NEW_TASKS :]):
+            if left := len(gaps[review.MAX_NEW_TASKS :]):
                 text = f"{count(left, 'more gap')} did not become tasks; run `vralphy plan`"
                 run.recorder.notice("not_verified", text)
-            run.plans.accept(run.plans.read())
-            await land_notes(run, "Add tasks for the gaps against the specs")
+            run.train.carry_files("Add tasks for the gaps against the specs")
         return True

@@ -1,20 +1,19 @@
 """The retrospective on a task that had trouble, and what it does to the playbook."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from vralphy.calls.ask import ask
 from vralphy.calls.caller import Request
+from vralphy.calls.prompts import Prompt
+from vralphy.calls.replies import Line, refuse_secrets
 from vralphy.errors import Stop
 from vralphy.journal import events as ev
 from vralphy.project.layout import PLAYBOOK
 from vralphy.project.plan import Plan
 from vralphy.project.playbook import Playbook, global_file
 from vralphy.run.context import Run
-from vralphy.run.turns import Line, refuse_secrets
 from vralphy.text import clip, count, one_line
 
 CATEGORIES = "spec plan knowledge implementation tests environment other".split()
@@ -42,7 +41,7 @@ def had_trouble(events: list[ev.Event]) -> bool:
 
 
 def books(run: Run) -> list[Playbook]:
-    """The project's, then the user's own."""
+    """The project's playbook, then the user's own."""
     return [Playbook(run.project.root / PLAYBOOK), Playbook(global_file())]
 
 
@@ -65,14 +64,14 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
     """Look back on one task's events. False, with nothing changed, if there is no valid answer."""
     shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
     account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
-    prompt = partial(run.prompts.general, "reflect.md", gate=[], events=account, entries=shown, categories=CATEGORIES)
-    request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title)
-    answer = await ask(run, request, Retrospective, run.config.side.reflect)
+    prompt = Prompt("reflect.md", {"events": account, "entries": shown, "categories": CATEGORIES})
+    request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title, engine=run.config.side.reflect)
+    answer = await run.ask(request, Retrospective)
     judged = [judgement.id for judgement in answer.verdicts] if answer else []
     if not answer or not set(judged) <= shown.keys() or len(set(judged)) < len(judged):
         run.recorder.notice("side", f"the retrospective on {events[0].task} gave no usable answer")
         return False
-    changes = _curate(playbooks := books(run), answer, events)
+    changes = _update_playbooks(playbooks := books(run), answer, events)
     causes = [
         ev.Cause(c.category if c.category in CATEGORIES else "other", one_line(c.cause, 400), one_line(c.evidence, 400))
         for c in answer.causes
@@ -85,8 +84,8 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
     return True
 
 
-def _curate(playbooks: list[Playbook], answer: Retrospective, events: list[ev.Event]) -> list[str]:
-    """Turn it into small operations. How much a verdict counts follows from the task's outcome."""
+def _update_playbooks(playbooks: list[Playbook], answer: Retrospective, events: list[ev.Event]) -> list[str]:
+    """Apply a retrospective, and list the changes. How much a verdict counts follows from the outcome."""
     endings = [event.outcome for event in events if isinstance(event, ev.TaskEnded)]
     failed = endings[-1:] in (["parked"], ["blocked"])
     attempts = 1 + sum(isinstance(event, ev.AttemptFailed) for event in events)
@@ -128,13 +127,14 @@ async def on_demand(run: Run, about: str, label: str | None) -> str:
         return f"there is nothing to go on: no attempt failed {'at that task' if label else f'in run {about}'}"
     known = {e.task: e for e in recorder.journal.every(ev.Reflected) if e.about == about}
     for task in troubled.keys() & known.keys():
-        run.job.listener(known[task])
+        run.invocation.listener(known[task])
     if fresh := [task for task in troubled if task not in known]:
         books(run)  # a broken file is an error before any call
         await run.open()
     failures = 0
-    for recorder.task in fresh:
-        failures += not await reflect(run, troubled[recorder.task])
+    for task in fresh:
+        with recorder.about(task):
+            failures += not await reflect(run, troubled[task])
     if failures:
         raise Stop(f"no usable answer for {count(failures, 'task')}; the playbook has nothing from those")
     return f"{count(len(fresh), 'new retrospective')}, {len(troubled) - len(fresh)} from before"

@@ -1,17 +1,16 @@
-"""Research notes: a read-only call gives the findings as JSON, and this writes the page."""
+"""Research notes: a read-only call gives the findings as JSON, and vralphy writes the page."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
-from vralphy.calls.ask import ask
 from vralphy.calls.caller import Request
+from vralphy.calls.prompts import Prompt
+from vralphy.calls.replies import refuse_secrets
 from vralphy.files import write_file
 from vralphy.project.layout import RESEARCH
 from vralphy.run.context import Run
-from vralphy.run.turns import refuse_secrets
 from vralphy.text import one_line, plain, slug
 
 DEPTHS = {"quick": (3, 0.5), "standard": (10, 2.0), "thorough": (30, 8.0)}  # minutes, US dollars
@@ -53,19 +52,13 @@ class _Findings(Struct):
 async def research(run: Run, inquiry: Inquiry, title: str = "") -> bool:
     """Write the note. False, with nothing changed, if there is no valid answer."""
     minutes, dollars = DEPTHS[inquiry.depth]
-    prompt = partial(
-        run.prompts.general,
-        "research.md",
-        gate=[],
-        question=inquiry.question,
-        material=inquiry.material,
-        minutes=minutes,
-    )
-    request = Request("research", prompt, title, web=True, timeout=minutes * 60, max_cost=dollars)
-    if not (findings := await ask(run, request, _Findings, run.config.side.research)):
+    prompt = Prompt("research.md", {"question": inquiry.question, "material": inquiry.material, "minutes": minutes})
+    engine = run.config.side.research
+    request = Request("research", prompt, title, engine=engine, web=True, timeout=minutes * 60, max_cost=dollars)
+    if not (findings := await run.ask(request, _Findings)):
         return False
     if (run.project.root / inquiry.path).exists():
-        run.workspace.tree.save_version(run.project.prefix + inquiry.path, "an older research note")
+        run.workspace.save.version(run.project.prefix + inquiry.path, "an older research note")
     write_file(run.project.root / inquiry.path, plain(_page(inquiry, findings)))
     return True
 

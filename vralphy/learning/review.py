@@ -1,14 +1,14 @@
-"""Fresh, read-only eyes on the work: against the specs, or for one concern each."""
+"""Read-only reviews of the work: against the specs, or for one concern each."""
 
 import os
-from functools import partial
 from typing import Annotated, Literal
 
 import anyio
 from msgspec import Meta, Struct
 
-from vralphy.calls.ask import ask
 from vralphy.calls.caller import Request
+from vralphy.calls.prompts import Prompt
+from vralphy.calls.replies import Line, refuse_secrets
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Criterion, Reviewed
 from vralphy.project.plan import DONE
@@ -16,10 +16,9 @@ from vralphy.project.playbook import are_alike
 from vralphy.project.specs import INLINE_CHARACTERS
 from vralphy.repo.git import Git
 from vralphy.run.context import Run
-from vralphy.run.turns import Line, refuse_secrets
 from vralphy.text import clip, one_line
 
-MOST_NEW_TASKS = 10
+MAX_NEW_TASKS = 10
 SEVERITIES = ("high", "medium", "low")
 
 
@@ -63,13 +62,13 @@ def diff_of(git: Git, span: str | None) -> str:
 async def against_specs(run: Run, diff: str = "") -> list[Criterion] | None:
     """None if the answer cannot be read."""
     specs, room = [], INLINE_CHARACTERS
-    for spec in run.prompts.specs.all:  # the rest are in the index, for the engine to read
+    for spec in run.caller.prompts.specs.all:  # the rest are in the index, for the engine to read
         if (room := room - len(spec.text)) >= 0:
             specs.append(spec)
-    prompt = partial(run.prompts.general, "review.md", gate=[], specs=specs, diff=diff)
-    if not (answer := await ask(run, Request("review", prompt), _Criteria, run.config.side.review)):
+    prompt = Prompt("review.md", {"specs": specs, "diff": diff})
+    if not (answer := await run.ask(Request("review", prompt, engine=run.config.side.review), _Criteria)):
         return None
-    known = {spec.path for spec in run.prompts.specs.all}
+    known = {spec.path for spec in run.caller.prompts.specs.all}
     criteria = [
         Criterion(
             one_line(c.criterion, 300),
@@ -102,14 +101,14 @@ async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[
     """One call per `concern` or `concern@engine`, all at once. Also gives those with no answer."""
     answers: dict[str, _Findings | None] = {}
     stops: list[Stop] = []
-    run.budget.width = len(reviewers)
+    run.caller.budget.width = len(reviewers)
 
     async def consult(reviewer: str) -> None:
         concern, _, engine = reviewer.partition("@")
-        prompt = partial(run.prompts.general, "reviewer.md", gate=[], concern=concern, diff=diff)
+        prompt = Prompt("reviewer.md", {"concern": concern, "diff": diff})
         try:
-            request = Request("review", prompt)
-            answers[reviewer] = await ask(run, request, _Findings, engine or run.config.side.review)
+            request = Request("review", prompt, engine=engine or run.config.side.review)
+            answers[reviewer] = await run.ask(request, _Findings)
         except Stop as stop:
             stops.append(stop)
 
@@ -145,11 +144,11 @@ def tasks_for_findings(findings: list[Finding]) -> list[dict[str, str]]:
 
 def add_tasks(run: Run, tasks: list[dict[str, str]]) -> list[str]:
     """Append to the plan what is not open in it yet. Gives the new ids."""
-    plan = run.plans.read().validate()
+    plan = run.workspace.plan.read().validate()
     waiting = {task.title for task in plan.tasks if task.state != DONE}
     fresh = {tuple(task.values()): task for task in tasks if task["title"] not in waiting}
     end = plan.tasks[-1].end if plan.tasks else len(plan.lines)
     plan, ids = plan.with_tasks(end, list(fresh.values()))
     if ids:
-        run.plans.write(plan)
+        run.workspace.plan.write(plan.text)
     return ids

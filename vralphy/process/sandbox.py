@@ -43,7 +43,7 @@ CREDENTIALS = (
 _BASE_FLAGS = ("--ro-bind", "/", "/", "--dev", "/dev", "--cap-drop", "ALL")
 
 
-def obstacle() -> str | None:
+def unavailable_reason() -> str | None:
     """Why bubblewrap cannot be used here, or None if it can."""
     program = shutil.which("bwrap")
     if sys.platform != "linux" or not program:

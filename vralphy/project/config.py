@@ -51,9 +51,9 @@ def _boolean(value: Any) -> bool:
     return value
 
 
-def _sandbox(value: Any) -> bool | None:
+def _auto(value: Any) -> bool | None:
     try:
-        return None if value == "auto" else _boolean(value)
+        return None if str(value).lower() == "auto" else _boolean(value)
     except ValueError:
         raise ValueError(f'expected "auto", true or false, got {value!r}') from None
 
@@ -88,6 +88,8 @@ class GateConfig:
     exempt: tuple[str, ...] = _setting((), _globs)
     max_file_size: int = _measure(5 * 10**6, units.parse_amount)
     junit: tuple[str, ...] = _setting((), _globs)
+    clean: bool | None = _setting(None, _auto)  # None is "auto"
+    generated: tuple[str, ...] = _setting((), _globs)
 
     @property
     def commands(self) -> dict[str, str]:
@@ -152,7 +154,7 @@ class Config:
     fallback: tuple[str, ...] = _setting((), _texts)
     escalate: tuple[str, ...] = _setting((), _texts)
     push: bool = _setting(False, _boolean)
-    sandbox: bool | None = _setting(None, _sandbox)  # None is "auto"
+    sandbox: bool | None = _setting(None, _auto)  # None is "auto"
     sandbox_writable: tuple[str, ...] = _setting((), _texts)
     keep_awake: bool = _setting(True, _boolean)
     notify: str = _setting("", _text)

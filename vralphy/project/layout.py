@@ -44,7 +44,7 @@ class Project:
 
     @cached_property
     def prefix(self) -> str:
-        """What turns a path in the project into a path in the work tree."""
+        """The project's folder as a path in the work tree, with a final slash."""
         return "" if self.root == self.git.top else f"{self.root.relative_to(self.git.top)}/"
 
     @property
@@ -57,7 +57,7 @@ class Project:
         return Project(git, git.top / self.prefix, self.home or self)
 
     def is_note(self, path: str) -> bool:
-        """What the loop writes for itself. The gate does not depend on these."""
+        """Whether this is a file that the loop writes for itself: plan, guide, playbook or research."""
         notes = self.prefix + PLAN, self.prefix + GUIDE, self.prefix + PLAYBOOK
         return path in notes or (path.startswith(f"{self.prefix}{RESEARCH}/") and path.endswith(".md"))
 
@@ -67,6 +67,7 @@ class Project:
         return path.startswith(folders) and path.lower().endswith(".md")
 
     def is_input(self, path: str) -> bool:
+        """Whether this is one of vralphy's files, which may be uncommitted at the start of a run."""
         return self.is_note(path) or self.is_frozen(path) or self.in_folder(path)
 
     def in_folder(self, path: str) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from vralphy.files import BOM
 from vralphy.project.plan import Plan, Task
-from vralphy.project.reconcile import pair_up
+from vralphy.project.reconcile import match_tasks
 
 
 def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
@@ -16,8 +16,8 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
         return theirs.validate()
     theirs = _renumber_clashing_ids(base, theirs, tip)
     at_base = {task.line: task for task in base.tasks}
-    origins = {task.line: at_base[line] for line, task in pair_up(base, theirs).items()}
-    at_tip, added_at_tip = pair_up(base, tip), {task.heading: task for task in _added_tasks(base, tip)}
+    origins = {task.line: at_base[line] for line, task in match_tasks(base, theirs).items()}
+    at_tip, added_at_tip = match_tasks(base, tip), {task.heading: task for task in _added_tasks(base, tip)}
     tip_text = _non_task_lines(tip)
     lines = [[line] for line in _strip_newlines(tip.lines)]
     before: dict[int, list[str]] = defaultdict(list)
@@ -61,7 +61,7 @@ def _non_task_lines(plan: Plan) -> dict[int, str]:
 
 
 def _added_tasks(base: Plan, plan: Plan) -> list[Task]:
-    old = {task.line for task in pair_up(base, plan).values()}
+    old = {task.line for task in match_tasks(base, plan).values()}
     return [task for task in plan.tasks if task.line not in old]
 
 

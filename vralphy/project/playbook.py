@@ -12,7 +12,7 @@ from vralphy.errors import BadFile, Stop
 from vralphy.files import BOM, read_exact, write_file
 from vralphy.text import one_line
 
-LONGEST_ENTRY = 300
+MAX_ENTRY_LENGTH = 300
 _MAX_FILE_SIZE = 4_000_000
 _TITLE = "# Playbook\n\n<!-- Lessons for the engine, one a line. A plain bullet is an entry too. -->\n"
 _BULLET = r"(?:(?:[-*+]|\d+[.)])\s+|[•◦▪·–—]\s*|-(?=[\w\[]))"
@@ -118,8 +118,8 @@ class Playbook:
 
     def add(self, text: str) -> tuple[Entry, bool]:
         """Add an entry unless a near-duplicate exists. Returns the entry, and whether it is new."""
-        if not 0 < len(line := one_line(text, LONGEST_ENTRY + 1)) <= LONGEST_ENTRY:
-            raise Stop(f"an entry has 1 to {LONGEST_ENTRY} characters")
+        if not 0 < len(line := one_line(text, MAX_ENTRY_LENGTH + 1)) <= MAX_ENTRY_LENGTH:
+            raise Stop(f"an entry has 1 to {MAX_ENTRY_LENGTH} characters")
         if duplicate := self._find_duplicate(line):
             return duplicate, False
         entry = Entry(self._new_id(line), line)
@@ -136,7 +136,7 @@ class Playbook:
         entry.retired |= not helpful and entry.harmful > max(entry.helpful, 1)
 
     def reword(self, entry: Entry, text: str) -> None:
-        entry.text = one_line(text, LONGEST_ENTRY)
+        entry.text = one_line(text, MAX_ENTRY_LENGTH)
         if duplicate := self._find_duplicate(entry.text, entry):
             entry.helpful += duplicate.helpful
             entry.harmful += duplicate.harmful

@@ -17,7 +17,7 @@ class Reconciled:
     grew: bool  # the engine added open tasks, or open steps to its own task
 
 
-def pair_up(before: Plan, after: Plan) -> dict[int, Task]:
+def match_tasks(before: Plan, after: Plan) -> dict[int, Task]:
     """Map the line of each task in `before` to the same task in `after`, if it is still there."""
     if [task.heading for task in before.tasks] == [task.heading for task in after.tasks]:
         return {old.line: new for old, new in zip(before.tasks, after.tasks, strict=True)}
@@ -60,7 +60,7 @@ def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
     """
     if not after.tasks and before.tasks:
         return Reconciled(before, own, [t for t in before.tasks if t.state != DONE], grew=False)
-    pairs = pair_up(before, after)
+    pairs = match_tasks(before, after)
     unfinished = [task for task in before.tasks if task.state != DONE]
     dropped = [task for task in unfinished if task.line not in pairs]
     closed = [
@@ -68,7 +68,7 @@ def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
     ]
     if closed or dropped:
         after = _restore_tasks(before, after, pairs, closed, dropped)
-        pairs = pair_up(before, after)
+        pairs = match_tasks(before, after)
         if lost := [task for task in unfinished if task.line not in pairs]:
             raise BadFile("the plan", None, f"the task {lost[0].label} is gone")
     known = {task.line for task in pairs.values()}

@@ -10,20 +10,20 @@ from vralphy.errors import Stop
 from vralphy.prose import joins
 from vralphy.prose import nodes as n
 from vralphy.prose.frame import Frame
-from vralphy.prose.memory import Entry, link
-from vralphy.prose.performer import Performer
-from vralphy.prose.stage import Flow
-from vralphy.prose.values import Thrown, as_list, bounded, field_of, plain_yes
+from vralphy.prose.results import Entry, chain_key
+from vralphy.prose.statements import SimpleStatements
+from vralphy.prose.steps import Flow
+from vralphy.prose.values import WorkflowError, as_list, bounded, field_of, parse_yes_no
 from vralphy.text import Value, as_text
 
 DEFAULT_MAX = 20  # passes of a loop that names no max
-DEEPEST_CALL = 100  # statements inside each other, through blocks and programs
+MAX_DEPTH = 100  # statements inside each other, through blocks and programs
 
 
 @dataclass(frozen=True)
-class Interpreter(Performer):
+class Interpreter(SimpleStatements):
     depth: int = 0
-    caught: Thrown | None = None
+    caught: WorkflowError | None = None
 
     async def run(self, body: n.Body) -> Value:
         value: Value = ""
@@ -32,17 +32,17 @@ class Interpreter(Performer):
         return value
 
     async def _statement(self, node: n.Node) -> Value:
-        self.stage.count_statements(not self.flow.winds_down)
+        self.steps.count_statements(not self.flow.is_cleaning_up)
         await anyio.lowlevel.checkpoint()  # a loop that calls nothing can still be stopped
         try:
-            if self.depth >= DEEPEST_CALL:
-                raise Thrown(f"statements and calls may be nested {DEEPEST_CALL} deep")
+            if self.depth >= MAX_DEPTH:
+                raise WorkflowError(f"statements and calls may be nested {MAX_DEPTH} deep")
             return bounded(await replace(self, depth=self.depth + 1)._evaluate(node))
-        except Thrown as error:
+        except WorkflowError as error:
             error.place = error.place or f"{self.program.source.name}:{node.at.line}:{node.at.column}"
             raise
         except Stop as stop:
-            if not self.flow.winds_down:
+            if not self.flow.is_cleaning_up:
                 raise
             self.trace(node, "error", f"left out: {stop}")  # so that the commands after it still clean up
             self._bind_names(node, "")
@@ -75,7 +75,11 @@ class Interpreter(Performer):
             case n.Try():
                 return await self._try(node)
             case n.Throw():
-                raise Thrown(as_text(await self._evaluate(node.message))) if node.message else self.caught or Thrown()
+                raise (
+                    WorkflowError(as_text(await self._evaluate(node.message)))
+                    if node.message
+                    else self.caught or WorkflowError()
+                )
             case n.Array():
                 return [await self._evaluate(item) for item in node.items]
             case n.Record():
@@ -85,7 +89,7 @@ class Interpreter(Performer):
     def _bind(self, node: n.Bind, value: Value) -> None:
         for name in node.names:
             if (part := field_of(value, name.name) if node.unpacks else value) is None:
-                raise Thrown(f"the value has no field {name}")
+                raise WorkflowError(f"the value has no field {name}")
             self.frame.bind(node.kind, name.name, bounded(part))
             self.trace(name, "binding", f"{name} = {as_text(part)}")
 
@@ -159,7 +163,7 @@ class Interpreter(Performer):
         return results
 
     async def _is_yes(self, node: n.Each, answer: Value) -> bool:
-        if (said := plain_yes(answer)) is not None or not answer:
+        if (said := parse_yes_no(answer)) is not None or not answer:
             return bool(said)
         return bool(await self.decide(node, "The answer says yes.", [], [("answer", answer)]))
 
@@ -177,7 +181,7 @@ class Interpreter(Performer):
         branches = [partial(Interpreter._statement, node=branch) for branch in node.body]
         endings = await self._branch_out(node, node.join, branches)
         for number, branch in enumerate(node.body):
-            if isinstance(ending := endings.get(number), Thrown | None):
+            if isinstance(ending := endings.get(number), WorkflowError | None):
                 self._bind_names(branch, joins.value_of(node.join, ending))
         return self._joined(node.join, endings, len(node.body))
 
@@ -185,27 +189,27 @@ class Interpreter(Performer):
         self, node: n.Node, join: n.Join, branches: Sequence[Callable[["Interpreter"], Awaitable[Value]]]
     ) -> dict[int, joins.Ending]:
         """A race is not run again on resuming: only the branches that counted are followed."""
-        flow, memory = self.flow, self.stage.memory
-        self.stage.count_statements(0 if flow.winds_down else len(branches))
-        flow.key = link(flow.key, join, len(branches))
-        counted = list(map(int, entry.value.split())) if (entry := memory.get(flow.key)) else range(len(branches))
+        flow, stored = self.flow, self.steps.stored
+        self.steps.count_statements(0 if flow.is_cleaning_up else len(branches))
+        flow.key = chain_key(flow.key, join, len(branches))
+        counted = list(map(int, entry.value.split())) if (entry := stored.get(flow.key)) else range(len(branches))
         runners = {
             at: replace(self, frame=Frame(self.frame, {}, dissolves=True), flow=flow.branch(at)) for at in counted
         }
         endings: dict[int, joins.Ending] = {}
-        self.stage.branches += len(runners)
+        self.steps.branches += len(runners)
         try:
             await joins.race(join, {at: partial(branches[at], runners[at]) for at in runners}, len(branches), endings)
         finally:
-            self.stage.branches -= len(runners)
+            self.steps.branches -= len(runners)
             for at in sorted(endings):  # what a cancelled branch has declared would be missing on resuming
                 runners[at].frame.dissolve({})
-        if not flow.winds_down:
-            memory.put(flow.key, Entry(" ".join(map(str, endings))))
-        flow.key = link(flow.key, [runners[at].flow.key for at in sorted(endings)])
+        if not flow.is_cleaning_up:
+            stored.put(flow.key, Entry(" ".join(map(str, endings))))
+        flow.key = chain_key(flow.key, [runners[at].flow.key for at in sorted(endings)])
         for at, ending in sorted(endings.items()):
             flow.results.append((f"branch {at + 1} of line {node.at.line}", joins.value_of(join, ending)))
-            if isinstance(ending, Thrown):
+            if isinstance(ending, WorkflowError):
                 self.trace(node, "error", f"branch {at + 1} failed: {ending}")
         if cancelled := len(branches) - len(endings):
             self.trace(node, "branch", f"{cancelled} of {len(branches)} branches cancelled")
@@ -222,13 +226,13 @@ class Interpreter(Performer):
     async def _try(self, node: n.Try) -> Value:
         try:
             value = await self._attempt(node)
-        except Thrown as error:
+        except WorkflowError as error:
             if node.final:  # which may fail too, and hide this
                 self.trace(node, "error", f"`finally` runs after: {error}")
             await self._finally(node.final)
             raise
         except (Stop, OSError, anyio.get_cancelled_exc_class()):
-            await self._wind_down(node.final)
+            await self._clean_up(node.final)
             raise
         await self._finally(node.final)
         return value
@@ -236,7 +240,7 @@ class Interpreter(Performer):
     async def _attempt(self, node: n.Try) -> Value:
         try:
             return await self.run(node.body)
-        except Thrown as error:
+        except WorkflowError as error:
             if node.catch is None:
                 raise
             caught = error
@@ -255,16 +259,16 @@ class Interpreter(Performer):
         try:
             await self.run(body)
         except (Stop, anyio.get_cancelled_exc_class()):
-            await replace(self, flow=before)._wind_down(body)
+            await replace(self, flow=before)._clean_up(body)
             raise
         self.flow.previous = previous
 
-    async def _wind_down(self, body: n.Body) -> None:
+    async def _clean_up(self, body: n.Body) -> None:
         if not body:
             return
         self.trace(body[0], "branch", "cut short, so `finally` runs now; a second Ctrl-C skips it")
-        with self.stage.run.control.last_word():
+        with self.steps.run.control.grace_period():
             try:
-                await replace(self, flow=replace(self.flow, winds_down=True)).run(body)
-            except (Thrown, Stop) as error:
+                await replace(self, flow=replace(self.flow, is_cleaning_up=True)).run(body)
+            except (WorkflowError, Stop) as error:
                 self.trace(body[0], "error", f"`finally` failed: {error}")

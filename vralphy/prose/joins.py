@@ -4,20 +4,22 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from vralphy.errors import Stop
 from vralphy.prose.nodes import Join
-from vralphy.prose.values import Thrown
+from vralphy.prose.values import WorkflowError
 from vralphy.run.task_group import together
 from vralphy.text import Value
 
-Ending = Value | Thrown
+Ending = Value | WorkflowError
 
 
 def is_success(join: Join, ending: Ending) -> bool:
-    return join.on_fail == "ignore" or not isinstance(ending, Thrown)
+    return join.on_fail == "ignore" or not isinstance(ending, WorkflowError)
 
 
-def failure(join: Join, endings: Mapping[int, Ending], total: int) -> Thrown | None:
+def failure(join: Join, endings: Mapping[int, Ending], total: int) -> WorkflowError | None:
     """The error that fails the whole block, if there is one yet."""
-    errors = [ending for ending in endings.values() if isinstance(ending, Thrown) and not is_success(join, ending)]
+    errors = [
+        ending for ending in endings.values() if isinstance(ending, WorkflowError) and not is_success(join, ending)
+    ]
     tolerated = total - min(join.count, total) if join.kind == "any" else 0
     is_decided = join.on_fail == "fail-fast" or (join.kind == "any" and len(endings) == total)
     return errors[-1] if is_decided and len(errors) > tolerated else None
@@ -39,7 +41,7 @@ async def race(
     async def run_branch(number: int) -> None:
         try:
             ending: Ending = await branches[number]()
-        except Thrown as error:
+        except WorkflowError as error:
             ending = error
         except Stop as stop:
             stops.append(stop)
@@ -58,6 +60,6 @@ async def race(
 
 def value_of(join: Join, ending: Ending | None) -> Value:
     """The value that a branch's variable gets from the way the branch ended."""
-    if isinstance(ending, Thrown):
+    if isinstance(ending, WorkflowError):
         return "" if join.on_fail == "ignore" else f"failed: {ending}"
     return "" if ending is None else ending

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from vralphy.prose import nodes as n
-from vralphy.prose.interpreter import DEEPEST_CALL, DEFAULT_MAX
-from vralphy.prose.stage import MOST_STATEMENTS
-from vralphy.prose.values import MOST_ITEMS
+from vralphy.prose.interpreter import DEFAULT_MAX, MAX_DEPTH
+from vralphy.prose.steps import MAX_STATEMENTS
+from vralphy.prose.values import MAX_ITEMS
 from vralphy.text import one_line
 
 _VALUE_NODES = n.Text | n.Number | n.Reference | n.Array | n.Record
@@ -57,7 +57,7 @@ class Estimator:
         tries = 1 + max((node.settings.retry for node in nodes if isinstance(node, n.Session | n.Shell)), default=0)
         arms = 1 + max((len(node.arms) for node in nodes if isinstance(node, n.If)), default=0)
         step = Counter(sessions=tries, decisions=arms, commands=tries, calls=self._attempts * tries + 2 * arms)
-        self._ceiling = _times(step + Counter(builds=program.builds), MOST_STATEMENTS)
+        self._ceiling = _times(step + Counter(builds=program.builds), MAX_STATEMENTS)
         most = self._count_all(program.body, program, self._list_lengths(program), 0)
         return Estimate(
             most["sessions"], most["decisions"], most["commands"], most["builds"], most["calls"], [*self._assumes]
@@ -107,8 +107,8 @@ class Estimator:
                 total, length = inside([node.source]), _length(node.source, lengths)
                 for stage in node.stages:
                     if length is None:
-                        self._assumes[f"the list in line {stage.at.line} has {MOST_ITEMS:,} items, the limit"] = None
-                    passes = max((MOST_ITEMS if length is None else length) - (stage.kind == "reduce"), 0)
+                        self._assumes[f"the list in line {stage.at.line} has {MAX_ITEMS:,} items, the limit"] = None
+                    passes = max((MAX_ITEMS if length is None else length) - (stage.kind == "reduce"), 0)
                     total += _times(inside(stage.body) + _times(decision, stage.kind == "filter"), passes)
                     length = None if stage.kind == "reduce" else length
                 return total
@@ -124,7 +124,7 @@ class Estimator:
         key = id(body), tuple(given.items())
         if key not in self._cache:
             self._cache[key] = None
-            if depth < DEEPEST_CALL:
+            if depth < MAX_DEPTH:
                 self._cache[key] = self._count_all(body, program, self._list_lengths(program) | given, depth)
         if (most := self._cache[key]) is not None:
             return most

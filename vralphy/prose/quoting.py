@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from vralphy.prose.values import Thrown
+from vralphy.prose.values import WorkflowError
 from vralphy.text import Value, as_text, one_line
 
 MAX_VALUE_BYTES = 100_000  # bytes; Linux starts no program with a much longer variable
@@ -35,12 +35,12 @@ def script(parts: Iterable[tuple[Value, bool]]) -> tuple[str, dict[str, str]]:
 
 def _checked_value(text: str, opened: list[str]) -> str:
     if re.match(r"""<<[\\'"]""", opened[-1]):
-        raise Thrown("a here-document with a quoted name takes no value; write <<EOF")
+        raise WorkflowError("a here-document with a quoted name takes no value; write <<EOF")
     # Where sh is bash, arithmetic would run a command hidden in a subscript, as in a[$(...)].
     if ("((" in opened and not re.fullmatch(r"-?[0-9]+", text)) or ("[[ " in opened and "[" in text):
-        raise Thrown(f"the shell would calculate with this value, and it is no whole number: {one_line(text)}")
+        raise WorkflowError(f"the shell would calculate with this value, and it is no whole number: {one_line(text)}")
     if len(text.encode(errors="replace")) > MAX_VALUE_BYTES:
-        raise Thrown(f"a value in a command may have {MAX_VALUE_BYTES:,} bytes; pass it in a file")
+        raise WorkflowError(f"a value in a command may have {MAX_VALUE_BYTES:,} bytes; pass it in a file")
     return text.replace(_PLACEHOLDER, "")
 
 

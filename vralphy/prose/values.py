@@ -5,16 +5,16 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from vralphy.calls.prompts import json_in
+from vralphy.calls.replies import json_in
 from vralphy.text import Value, as_text, clip
 
-LARGEST_VALUE, MOST_ITEMS = 1_000_000, 1000
+MAX_VALUE_LENGTH, MAX_ITEMS = 1_000_000, 1000
 _BULLET = r"(?:[-*+•–]|\d{1,4}[.)])[ \t]+"
 _FENCED = re.compile(r"(?m)^```.*\n((?:(?!```).*\n)*)```")
 _BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
 
 
-class Thrown(Exception):
+class WorkflowError(Exception):
     """An error that `catch` can handle."""
 
     place = ""  # file:line:column of the statement that failed
@@ -25,17 +25,17 @@ class Output(str):
 
 
 def bounded(value: Value) -> Value:
-    """Raise Thrown if a value is too large or too deep, since a loop could grow it without limit."""
+    """Raise WorkflowError if a value is too large or too deep, since a loop could grow it without limit."""
     level: list[Value] = [value]
     size = 0
     for _ in range(20):
         size += sum(len(item) + 1 for item in level)
-        if size > LARGEST_VALUE:
-            raise Thrown(f"a value may have {LARGEST_VALUE:,} characters")
+        if size > MAX_VALUE_LENGTH:
+            raise WorkflowError(f"a value may have {MAX_VALUE_LENGTH:,} characters")
         inner = (item.values() if isinstance(item, dict) else item for item in level if not isinstance(item, str))
         if not (level := [item for items in inner for item in items]):
             return value
-    raise Thrown("a value may be nested 20 deep")
+    raise WorkflowError("a value may be nested 20 deep")
 
 
 def _from_json(data: object) -> Value:
@@ -52,8 +52,8 @@ def field_of(value: Value, name: str) -> Value | None:
 
 def as_list(value: Value) -> list[Value]:
     items = _split(value) if isinstance(value, str) else list(value.values() if isinstance(value, dict) else value)
-    if len(items) > MOST_ITEMS:
-        raise Thrown(f"this list has {len(items):,} items, and the limit is {MOST_ITEMS:,}")
+    if len(items) > MAX_ITEMS:
+        raise WorkflowError(f"this list has {len(items):,} items, and the limit is {MAX_ITEMS:,}")
     return items
 
 
@@ -71,7 +71,7 @@ def _split(text: str) -> list[Value]:
     return [line.strip() for line in (fenced or [text])[0].split("\n") if line.strip()]
 
 
-def plain_yes(value: Value) -> bool | None:
+def parse_yes_no(value: Value) -> bool | None:
     """True for a clear yes, False for a clear no, and None for any other answer."""
     text = as_text(value).strip().lower()
     if isinstance(verdict := field_of(text, "verdict"), str):

@@ -1,90 +1,94 @@
 """The four kinds of work that a program asks for."""
 
 from dataclasses import dataclass
-from functools import partial
 
-from vralphy.attempt.actors import PromptActor
-from vralphy.attempt.attempt import Assignment
-from vralphy.attempt.shell import ShellActor
-from vralphy.calls.ask import Choice, Verdict, ask, read_only_call
+from vralphy.attempt.types import Assignment, Candidate
+from vralphy.calls.ask import ask, read_only_call
 from vralphy.calls.caller import Request
+from vralphy.calls.prompts import Prompt
+from vralphy.calls.replies import Choice, YesNo
 from vralphy.engines.agents import Agent
 from vralphy.errors import Exit, Stop
-from vralphy.journal.events import TaskEnded
 from vralphy.learning.hooks import LearningHooks
 from vralphy.project.specs import Specs
-from vralphy.prose.memory import Entry
-from vralphy.prose.stage import Slot
+from vralphy.prose.results import Entry
+from vralphy.prose.steps import Step
 from vralphy.run import build as build_loop
+from vralphy.run.scheduler import TaskResult
 from vralphy.text import clip, one_line
 
-LONGEST_ANSWER = 200_000
+MAX_ANSWER = 200_000
 
 
 @dataclass(frozen=True)
-class Order:
+class SessionRequest:
     request: str
     agent: Agent
     scope: tuple[str, ...] | None
     read_only: bool
 
 
-async def session(order: Order, slot: Slot) -> Entry:
-    run, task = slot.run, slot.task
+async def session(order: SessionRequest, step: Step) -> Entry:
     if not order.read_only:
-        assignment = Assignment(task, order.request, in_plan=False, scope=order.scope, agent=order.agent)
-        return await _step(PromptActor(run, assignment, must_change=False), slot)
-    prompt = partial(run.prompts.general, "session.md", gate=[], request=order.request, failure=None)
+        return await _do(Assignment("session", step.task, order.request, scope=order.scope, agent=order.agent), step)
+    prompt = Prompt("session.md", {"request": order.request, "failure": None})
     web = "web" not in order.agent.denied
-    reply = await read_only_call(
-        run, Request("session", prompt, task.title, web=web, agent=order.agent, owns_errors=True)
-    )
+    request = Request("session", prompt, step.task.title, web=web, agent=order.agent, owns_errors=True)
+    reply = await read_only_call(step.scheduler.run.caller, step.place.workspace, request)
     error = f"the call failed: {one_line(reply.failure.message, 400)}" if reply.failure else None
-    return _ended(slot, Entry(clip(reply.text.strip(), LONGEST_ANSWER), error))
+    return await _ended(step, Entry(clip(reply.text.strip(), MAX_ANSWER), error))
 
 
-async def shell(command: str, variables: dict[str, str], slot: Slot) -> Entry:
-    return await _step(ShellActor(slot.run, Assignment(slot.task, command, in_plan=False), variables), slot)
+async def shell(command: str, variables: dict[str, str], step: Step) -> Entry:
+    if not step.thread:  # the command may tag or push, or need a clean checkout
+        with step.scheduler.run.recorder.about(""):
+            await step.scheduler.run.train.commit_carried()
+    return await _do(Assignment("shell", step.task, command, variables=variables), step)
 
 
-async def _step(step: PromptActor, slot: Slot) -> Entry:
-    step.on_work = lambda: None if step.error else slot.before_landing(clip(step.answer, LONGEST_ANSWER))
-    await step.take()
-    return Entry(clip(step.answer, LONGEST_ANSWER), step.error)
+async def _do(assignment: Assignment, step: Step) -> Entry:
+    async def before_landing(_: Candidate, answer: str) -> None:
+        step.before_landing(clip(answer, MAX_ANSWER))
+
+    result = await step.scheduler.do(assignment, step.place, before_landing)
+    if step.thread:
+        step.thread.result = result
+    return Entry(clip(result.answer, MAX_ANSWER), result.error)
 
 
-async def decide(question: str, material: str, options: list[str], slot: Slot) -> Entry:
+async def decide(question: str, material: str, options: list[str], step: Step) -> Entry:
     """The value is the option's number from 0, or for a condition 1 or 0; then the reason."""
-    run = slot.run
-    prompt = partial(run.prompts.general, "judge.md", gate=[], question=question, material=material, options=options)
-    request = Request("judge", prompt, slot.task.title, owns_errors=True)
+    caller, workspace = step.scheduler.run.caller, step.place.workspace
+    prompt = Prompt("judge.md", {"question": question, "material": material, "options": options})
+    request = Request("judge", prompt, step.task.title, owns_errors=True)
     for _ in range(2):
-        if not options and (verdict := await ask(run, request, Verdict, None, needed=True)):
-            return _ended(slot, Entry(f"{verdict.verdict:d} {one_line(verdict.reason, 500)}"))
-        choice = await ask(run, request, Choice, None, needed=True) if options else None
+        if not options and (answer := await ask(caller, workspace, request, YesNo, needed=True)):
+            return await _ended(step, Entry(f"{answer.verdict:d} {one_line(answer.reason, 500)}"))
+        choice = await ask(caller, workspace, request, Choice, needed=True) if options else None
         if choice and (index := choice.index_in(options)) is not None:
-            return _ended(slot, Entry(f"{index} {one_line(choice.reason, 500)}"))
-    return _ended(slot, Entry(error=f"the judge gave no readable answer, twice, on: {one_line(question)}"))
+            return await _ended(step, Entry(f"{index} {one_line(choice.reason, 500)}"))
+    return await _ended(step, Entry(error=f"the judge gave no readable answer, twice, on: {one_line(question)}"))
 
 
-async def build(slot: Slot) -> Entry:
-    run, branch = slot.run, slot.run.workspace.state.branch
-    run.recorder.task = ""
-    if Specs(run.project.root).all != run.prompts.specs.all:
-        run.recorder.notice("spec_changed", "`build` works from the specs as they are now, and commits them")
-        run.close()
-        run.reopen(branch)
+async def build(step: Step) -> Entry:
+    run = step.scheduler.run
     try:
-        entry = Entry(await build_loop.build(run, LearningHooks))
+        with run.recorder.about(""):
+            if Specs(run.project.root).all != run.caller.prompts.specs.all:
+                run.recorder.notice("spec_changed", "`build` works from the specs as they are now, and commits them")
+                run.reopen()
+            entry = Entry(await build_loop.build(run, LearningHooks(run)))
     except Stop as stop:
         if stop.code != Exit.BLOCKED:
             raise
         entry = Entry(error=str(stop))
-    return _ended(slot, entry)
+    return await _ended(step, entry)
 
 
-def _ended(slot: Slot, entry: Entry) -> Entry:
-    outcome = TaskEnded("answered", 1) if entry.error is None else TaskEnded("failed", 1, entry.error)
-    outcome.task = slot.task.label
-    slot.run.recorder.emit(outcome)
+async def _ended(step: Step, entry: Entry) -> Entry:
+    """For a step that changes no file."""
+    result = TaskResult("answered" if entry.error is None else "failed", 1, entry.error or "")
+    await step.scheduler.finish(result, step.place)
+    if step.thread:
+        step.thread.result = result
     return entry

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,24 +34,25 @@ def push_remote(git: Git, branch: str) -> str | None:
     return next((choice for choice in choices if choice in remotes), fallback)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Committer:
     git: Git
     timeout: float
-    _settings: tuple[str, ...] = ()
+    keep_out: Collection[str] = ()  # paths that a hook's `git add -A` must pass over
 
-    def keep_out(self, paths: Iterable[str]) -> None:
-        """Have git ignore the paths, so that a hook's `git add -A` passes over them."""
+    def _ignoring(self) -> tuple[str, ...]:
+        if not self.has_pre_commit:
+            return ()
         git, config_home = self.git, os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
         usual = git.top / (git.ask("config", "--path", "core.excludesFile") or f"{config_home}/git/ignore")
-        rules = "".join("\n/" + re.sub(r"([][*?\\ ])", r"\\\1", p).replace("\n", "?") for p in paths)
+        rules = "".join("\n/" + re.sub(r"([][*?\\ ])", r"\\\1", p).replace("\n", "?") for p in self.keep_out)
         file = git.state / f"excludes-{git.tree_name}"
         write_file(file, (usual.read_bytes() if usual.is_file() else b"") + os.fsencode(rules))
-        self._settings = "-c", f"core.excludesFile={file}"
+        return "-c", f"core.excludesFile={file}"
 
-    async def _run(self, *args: str, stdin: str = "") -> tuple[Ending, str]:
-        argv = [self.git.program, *_NO_MAINTENANCE, *self._settings, *args]
-        return await run(Command(argv, self.git.top, self.git.env, self.timeout, stdin=stdin.encode()))
+    async def _run(self, *args: str, stdin: str = "", index: Mapping[str, str] | None = None) -> tuple[Ending, str]:
+        argv, env = [self.git.program, *_NO_MAINTENANCE, *args], {**self.git.env, **(index or {})}
+        return await run(Command(argv, self.git.top, env, self.timeout, stdin=stdin.encode()))
 
     def _hung(self, what: str) -> str:
         return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
@@ -60,19 +61,17 @@ class Committer:
     def has_pre_commit(self) -> bool:
         return os.access(self.git.hooks / "pre-commit", os.X_OK)
 
-    async def pre_commit(self) -> str | None:
-        """The hook's complaint, if it has one."""
-        ending, output = await self._run("hook", "run", "--ignore-missing", "pre-commit")
+    async def pre_commit(self, index: Mapping[str, str]) -> str | None:
+        """Run the hook on a private index. Gives its complaint, if it has one."""
+        ending, output = await self._run(*self._ignoring(), "hook", "run", "pre-commit", index=index)
         if ending.reason == "timeout":
             raise Stop(f"{self._hung('the pre-commit hook')}; does it wait for input?")
         return None if ending.ok else output
 
     async def commit(self, message: str) -> str | None:
         """Commit the index. Gives a hook's complaint, if one refuses."""
-        if (self.git.dir / "index.lock").exists():
-            self.git.run("update-index", "--force-write-index")  # waits, then names the lock
         options = "--quiet", "--cleanup=whitespace", "--file=-"
-        ending, output = await self._run("commit", *options, stdin=message)
+        ending, output = await self._run(*self._ignoring(), "commit", *options, stdin=message)
         if ending.reason == "timeout":
             raise Stop(f"{self._hung('`git commit`')}; a hook or a signing prompt may be waiting")
         if ending.code not in (0, 1):

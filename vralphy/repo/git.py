@@ -1,23 +1,27 @@
-"""Running git's plumbing, whatever the user's settings are."""
+"""Running git's plumbing through GitPython, whatever the user's settings are."""
 
 import glob
 import hashlib
 import os
 import shutil
+import signal
+import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from vralphy.errors import Stop
 from vralphy.text import one_line
 
 TIMEOUT = 300.0
 LOCK_WAIT = 5.0
+HELD = "refs/vralphy/held"  # by work tree and run: keeps `git gc` away from commits that are on no branch yet
 ABSENT = ""  # an entry is "<mode> <object id>", or this
 # Set when vralphy is started from a hook; they would point every command at the wrong place.
 _LOCATION_VARIABLES = ("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_PREFIX").split()
@@ -29,7 +33,9 @@ class GitError(Stop):
 
 def environment() -> dict[str, str]:
     """The environment for git, and for any command that may run git."""
-    return {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
+    for name in _LOCATION_VARIABLES:  # from the process itself, since GitPython always inherits that
+        os.environ.pop(name, None)
+    return dict(os.environ)
 
 
 def entry(mode: str, oid: str) -> str:
@@ -49,9 +55,11 @@ class Git:
         program = shutil.which("git")
         if not program:
             raise Stop("git is not installed; vralphy needs git 2.36 or later")
-        self.program = program
+        from git.cmd import Git as GitPython  # slow to import, and it fails without git
+
+        self.program, self._execute = program, GitPython("/").execute
         self.user_env = environment()  # for the engine, the gate and hooks in this work tree
-        self.top = start
+        self.top = start.absolute()
         places = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
             found = self.run("rev-parse", "--path-format=absolute", *places).split("\n")
@@ -62,9 +70,11 @@ class Git:
         if len(found) != len(places):
             raise Stop("this git is too old; vralphy needs git 2.36 or later")
         self.top, self.dir, self.common = (Path(line).resolve() for line in found[:3])
-        self.empty_tree = hashlib.new(found[3], b"tree 0\0").hexdigest()
+        self._hash = found[3]
+        self.empty_tree = hashlib.new(self._hash, b"tree 0\0").hexdigest()
         self.state = self.common / "vralphy"
         self.tree_name = "main" if self.dir == self.common else f"linked-{self.dir.name}"
+        self.tree_state = self.state / "trees" / self.tree_name
 
     @property
     def env(self) -> dict[str, str]:
@@ -72,22 +82,11 @@ class Git:
 
     def raw(
         self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, allow: Iterable[int] = ()
-    ) -> subprocess.CompletedProcess[bytes]:
+    ) -> CompletedProcess[bytes]:
         """Run git; an exit code other than 0 or one in `allow` is an error."""
         deadline = time.monotonic() + LOCK_WAIT
         while True:
-            try:
-                done = subprocess.run(
-                    [self.program, *args],
-                    cwd=self.top,
-                    env={**self.env, "LC_ALL": "C", **(env or {})},
-                    input=stdin,
-                    capture_output=True,
-                    timeout=TIMEOUT,
-                    start_new_session=True,  # Ctrl-C must not cut a write in half
-                )
-            except subprocess.TimeoutExpired:
-                raise GitError(f"`git {args[0]}` gave no answer in {TIMEOUT:.0f}s") from None
+            done = self._run_once(args, stdin, env or {})
             if done.returncode == 0 or done.returncode in allow:
                 return done
             message = done.stderr.decode(errors="replace")
@@ -98,6 +97,21 @@ class Git:
                 raise GitError(f"{lock} is in the way; if no git command is running, delete it")
             time.sleep(0.1)
 
+    def _run_once(self, args: Sequence[str], stdin: bytes, env: Mapping[str, str]) -> CompletedProcess[bytes]:
+        handle = self._execute(
+            [self.program, "-C", str(self.top), *args],  # GitPython would replace a missing working folder
+            istream=subprocess.PIPE if stdin else None,
+            as_process=True,
+            env={"GIT_TERMINAL_PROMPT": "0", **env},
+            start_new_session=True,  # Ctrl-C must not cut a write in half
+        )
+        try:
+            output = handle.communicate(stdin or None, TIMEOUT)
+        except subprocess.TimeoutExpired:
+            os.killpg(handle.pid, signal.SIGKILL)
+            raise GitError(f"`git {args[0]}` gave no answer in {TIMEOUT:.0f}s") from None
+        return CompletedProcess(args, handle.returncode, *output)
+
     def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
         done = self.raw(*args, stdin=os.fsencode(stdin), env=env)
         return os.fsdecode(done.stdout).removesuffix("\n")
@@ -107,8 +121,8 @@ class Git:
         done = self.raw(*args, allow=(1, 128))
         return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
-    def paths(self, *args: str) -> list[str]:
-        return [path for path in self.run(*args).split("\0") if path]
+    def paths(self, *args: str, env: Mapping[str, str] | None = None) -> list[str]:
+        return [path for path in self.run(*args, env=env).split("\0") if path]
 
     def resolve(self, name: str) -> str | None:
         return self.ask("rev-parse", "--quiet", "--verify", name)
@@ -139,8 +153,12 @@ class Git:
         return contents
 
     def diff(self, old: str | None, new: str | None) -> dict[str, Difference]:
-        trees = old or self.empty_tree, new or self.empty_tree
-        fields = iter(self.paths("diff-tree", "-r", "-z", "--raw", "--numstat", *trees))
+        """Between two trees or commits, given by id and not by name: the result is cached."""
+        return {} if old == new else dict(self._diff(old or self.empty_tree, new or self.empty_tree))
+
+    @lru_cache(maxsize=8)  # noqa: B019 (the cache is small, and a Git object holds no resource)
+    def _diff(self, old: str, new: str) -> dict[str, Difference]:
+        fields = iter(self.paths("diff-tree", "-r", "-z", "--raw", "--numstat", old, new))
         entries, changes = {}, {}
         for field in fields:
             if field.startswith(":"):
@@ -177,17 +195,44 @@ class Git:
             self.stage(entries, from_disk, env)
             return self.run("write-tree", env=env)
 
-    def check_out(self, entries: Mapping[str, str]) -> None:
+    def store(self, data: bytes, *options: str) -> str:
+        """Write a blob, and give its id."""
+        return self.raw("hash-object", "-w", "--stdin", *options, stdin=data).stdout.decode().strip()
+
+    def holds_exactly(self, path: str, item: str) -> bool:
+        """Whether an entry has the file's bytes, so that no filter or line-end conversion has changed them."""
+        file = self.top / path
+        if file.is_symlink():
+            return item.startswith("12")
+        start = hashlib.new(self._hash, b"blob %d\0" % file.stat().st_size)
+        with file.open("rb") as source:
+            return hashlib.file_digest(source, lambda: start).hexdigest() == item[7:]
+
+    def as_checked_out(self, path: str, item: str) -> bytes:
+        return self.raw("cat-file", "--filters", f"--path={path}", item[7:]).stdout if item else b""
+
+    def filtered_out(self, entries: Mapping[str, str]) -> set[str]:
+        """The files that a checkout of these entries would not bring back, as when a filter strips a notebook."""
+        files = (path for path, item in entries.items() if item.startswith("100") and is_file(self.top, path))
+        differing = (p for p in files if not ((self.top / p).is_symlink() or self.holds_exactly(p, entries[p])))
+        return {p for p in differing if self.as_checked_out(p, entries[p]) != (self.top / p).read_bytes()}
+
+    def drop_refs(self, prefix: str) -> None:
+        if deletions := self.run("for-each-ref", "--format=delete %(refname)", prefix):
+            self.run("update-ref", "--stdin", stdin=deletions + "\n")
+
+    def check_out(self, entries: Mapping[str, str], env: Mapping[str, str] | None = None) -> None:
         """Make the index and the files match. The caller has saved what this overwrites."""
         for path in (path for path, item in entries.items() if not item):
             remove(self.top, path)
-        self.stage(entries)
+        self.stage(entries, env=env)
         if names := "".join(f"{path}\0" for path, item in entries.items() if item):
-            self.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=names)
+            self.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=names, env=env)
+        drop_bytecode(self.top, entries)
 
 
 def paths_of(changes: Mapping[str, Difference], most: int = 100) -> tuple[list[str], list[str]]:
-    """The first of the created paths, and of the others."""
+    """The created paths and the changed ones, cut to a length that suits an event."""
     return [p for p, c in changes.items() if not c.old][:most], [p for p, c in changes.items() if c.old][:most]
 
 
@@ -197,10 +242,23 @@ def is_file(top: Path, path: str) -> bool:
     return (file.is_symlink() or file.is_file()) and file.parent.resolve() == file.parent
 
 
+def files_under(top: Path, path: str, skip: Callable[[str], bool] = lambda _: False) -> Iterator[str]:
+    """The files and links at or below a path, without the folders that `skip` names. No link is followed."""
+    pending = [path.rstrip("/")]
+    while pending:
+        with suppress(OSError):  # gone, or not readable
+            mode = os.lstat(f"{top}/{(current := pending.pop())}").st_mode
+            if stat.S_ISDIR(mode) and not skip(f"{current}/"):
+                pending += [f"{current}/{name}" for name in os.listdir(f"{top}/{current}")]
+            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                yield current
+
+
 def remove(top: Path, path: str) -> None:
-    """Delete a file, and the folders that this leaves empty."""
-    if is_file(top, path):
-        (top / path).unlink()
+    """Delete anything but a folder, and the folders that this leaves empty."""
+    file = top / path
+    if is_file(top, path) or (file.exists() and not file.is_dir() and file.parent.resolve() == file.parent):
+        file.unlink()
         for folder in Path(path).parents[:-1]:
             if any((top / folder).iterdir()):
                 break

@@ -11,14 +11,14 @@ RUN_TRAILER = "Vralphy-Run"
 
 
 @dataclass(frozen=True)
-class Made:
+class NewCommit:
     id: str
     tree: str
     subject: str
     is_tip: bool
 
 
-def commit_after(git: Git, branch: str, base: str | None, run: str | None) -> Made | None:
+def commit_after(git: Git, branch: str, base: str | None, run: str | None) -> NewCommit | None:
     """The commit that follows `base` on the branch; with `run`, only if that run made it."""
     span = f"{base}..refs/heads/{branch}" if base else f"refs/heads/{branch}"
     layout = "--format=%H%n%T%n%B%x00"
@@ -27,7 +27,7 @@ def commit_after(git: Git, branch: str, base: str | None, run: str | None) -> Ma
     if not commits or (run and f"{RUN_TRAILER}: {run}" not in commits[-1]):
         return None
     commit, tree, *message = commits[-1]
-    return Made(commit, tree, "".join(message[:1]), len(commits) == 1)
+    return NewCommit(commit, tree, "".join(message[:1]), len(commits) == 1)
 
 
 def _reflog(git: Git, ref: str) -> list[tuple[str, bool, str]]:
@@ -44,19 +44,33 @@ def reflog_size(git: Git, branch: str) -> int:
 
 
 def engine_left_branch(git: Git) -> bool:
-    """Whether it was the engine that last took HEAD elsewhere. In doubt it was a person."""
+    """Whether it was the engine that last took HEAD elsewhere."""
     for _, by_engine, action in _reflog(git, "HEAD"):
         if not by_engine or action.startswith(("checkout:", "rebase", "pull", "Branch:")):
             return by_engine
-    return False
+    return (git.dir / "logs/HEAD").exists()  # a log without the move has been expired
 
 
 def rightful_tip(git: Git, branch: str, tip: str | None, base: str | None) -> str | None:
     """Where the branch would be without the engine's moves."""
-    moves = _reflog(git, f"refs/heads/{branch}")
-    if tip and (not moves or moves[0][0] != tip):
-        return tip  # the engine's moves are always logged
-    return next((commit for commit, by_engine, _ in moves if not by_engine), base)
+    ref = f"refs/heads/{branch}"
+    moves = _reflog(git, ref)
+    by_person = [commit for commit, by_engine, _ in moves if not by_engine]
+    if moves and moves[0][0] == tip:
+        if by_person:
+            return by_person[0]
+        tip = git.resolve(f"{ref}@{{{len(moves)}}}")
+    # The reflog is off or has been expired, so only the committers tell.
+    kept = without_engine_commits(git, tip)
+    is_expired = not by_person and (git.common / "logs" / ref).exists()
+    return base if not kept or (git.contains(base, kept) and (kept != tip or is_expired)) else kept
+
+
+def without_engine_commits(git: Git, tip: str | None) -> str | None:
+    """The newest commit at or below `tip` that the engine did not make."""
+    options = "--first-parent", "--no-commit-header", "-n1000", "--format=%H %ce"
+    rows = (row.partition(" ") for row in git.run("rev-list", *options, tip, "--").split("\n")) if tip else ()
+    return next((commit for commit, _, email in rows if email != ENGINE_EMAIL), None)
 
 
 def engine_commits(git: Git, base: str | None, tip: str) -> list[str]:

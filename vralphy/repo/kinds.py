@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from vralphy.files import TEMPORARY_PREFIX
+from vralphy.repo.git import files_under
 
 _SOURCE = re.compile(
     r"\.(py|[cm]?[jt]sx?|vue|svelte|go|rs|java|kts?|scala|rb|php|swift|[ch]|cc|[ch]pp|cs|fs|exs?"
@@ -19,6 +20,7 @@ _BY_PRODUCT = re.compile(
 )
 # Generated code, and the folders that tools keep for themselves, are ignored on purpose.
 _OUTPUT = re.compile(r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)|(^|/)\.[^/]+/")
+_LOCK_FILE = re.compile(r"(\.lockb?|\.lockfile|[-.]lock\.(json|yaml|hcl)|shrinkwrap\.json|(^|/)go(\.work)?\.sum)$")
 _FOLDER_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
 _SECRET_NAME = re.compile(
     r"(^|/)(\.env(\.(?!.*(example|sample|template|dist|defaults)$)[^/]+)?|id_(rsa|dsa|ecdsa|ed25519)"
@@ -43,9 +45,24 @@ def is_source(path: str) -> bool:
     return bool(_SOURCE.search(path))
 
 
+def is_lock_file(path: str) -> bool:
+    return bool(_LOCK_FILE.search(path))
+
+
 def in_dependency_folder(path: str) -> bool:
-    """Judged by name alone; caches count too."""
+    """Whether the name alone marks a path as installed or cached."""
     return bool(_BY_PRODUCT.search(path))
+
+
+def is_cache(path: str) -> bool:
+    """Whether a path is a by-product that no gate can need, unlike a folder of installed packages."""
+    return in_dependency_folder(path) and not re.search(r"(node_modules|bower_components|\.venv)/$", path)
+
+
+def is_mentioned(path: str, text: str) -> bool:
+    """Whether a text names a file or folder: by its name, or as an import does."""
+    name = Path(path).stem if is_source(path) else Path(path).name
+    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text))
 
 
 def is_by_product(top: Path, path: str) -> bool:
@@ -59,14 +76,14 @@ def is_by_product(top: Path, path: str) -> bool:
     return False
 
 
+def is_handmade(top: Path, path: str) -> bool:
+    return not (_OUTPUT.search(path) or is_by_product(top, path))
+
+
 def handmade(top: Path, ignored: str) -> list[str]:
     """The files at an ignored path that do not look like a tool's."""
-
-    def is_handmade(path: str) -> bool:
-        return not (_OUTPUT.search(path) or is_by_product(top, path))
-
-    found = (top / ignored, *(top / ignored).rglob("*")) if is_handmade(ignored) else ()
-    return list(filter(is_handmade, (str(file.relative_to(top)) for file in found if file.is_file())))
+    found = files_under(top, ignored, skip=lambda folder: not is_handmade(top, folder))
+    return [path for path in found if is_handmade(top, path)]
 
 
 def has_secret_name(path: str) -> bool:

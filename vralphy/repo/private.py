@@ -22,6 +22,8 @@ def add(store: Path, file: Path) -> Copy:
     mode = file.lstat().st_mode
     if stat.S_ISLNK(mode):
         return add_bytes(store, os.fsencode(os.readlink(file)), mode)
+    if not os.access(file, os.R_OK):
+        file.chmod(stat.S_IMODE(mode) | stat.S_IRUSR)
     with file.open("rb") as source:
         return Copy(_write(store, source), mode)
 

@@ -1,8 +1,10 @@
 """Saved work: a numbered commit under refs/vralphy/saved/, plus private copies beside it."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from vralphy.repo.private import Copy
 from vralphy.text import one_line
 
 PREFIX = "refs/vralphy/saved/"
+_PROJECT = "\nProject: /"
 _LARGEST_BLOB = 5_000_000
 _IDENTITY = {
     f"GIT_{role}_{part}": value
@@ -31,11 +34,15 @@ class Save:
     task: str
     commit: str
     base: str | None
+    prefix: str | None  # of the project that the task belongs to; older saves do not say
+
+    def is_for(self, prefix: str) -> bool:
+        return self.prefix in (None, prefix)
 
 
 class Saves:
-    def __init__(self, git: Git) -> None:
-        self.git = git
+    def __init__(self, git: Git, prefix: str = "") -> None:
+        self.git, self._prefix = git, prefix
         self.folder = git.state / "saved"
 
     def all(self) -> list[Save]:
@@ -45,11 +52,10 @@ class Saves:
         output = self.git.run("for-each-ref", f"--format={layout}", PREFIX)
         values = [value.strip() for value in output.split("\0")]
         rows = zip(*[iter(values)] * len(fields), strict=False)
-        saves = [
-            Save(int(number), int(time), reason, task, commit, base or None)
-            for number, time, reason, task, commit, base in rows
-            if number.isdecimal()
-        ]
+        saves = []
+        for number, time, reason, body, commit, base in (row for row in rows if row[0].isdecimal()):
+            task, marked, prefix = body.partition(_PROJECT)
+            saves.append(Save(int(number), int(time), reason, task, commit, base or None, prefix if marked else None))
         return sorted(saves, key=lambda save: save.id)
 
     def store(self, number: int) -> Path:
@@ -61,7 +67,7 @@ class Saves:
         return msgspec.convert(listed, dict[str, Copy])
 
     def changes(self, number: int) -> dict[str, Difference]:
-        return self.git.diff(self.git.resolve(f"{PREFIX}{number}^"), f"{PREFIX}{number}")
+        return self.git.diff(self.git.resolve(f"{PREFIX}{number}^"), self.git.resolve(f"{PREFIX}{number}"))
 
     def files(self, save: Save) -> list[str]:
         return sorted({*self.git.diff(save.base, save.commit), *self.copies(save.id)})
@@ -69,7 +75,7 @@ class Saves:
     def save_files(
         self, base: str | None, paths: Iterable[str], reason: str, task: str = "", *, private_paths: Iterable[str] = ()
     ) -> int:
-        """Save the paths as they are on disk. Secrets and large files become private copies."""
+        """Save the paths byte for byte. Secrets, large files and what git would alter or refuse get private copies."""
         top = self.git.top
         hidden = {path for path in private_paths if is_file(top, path)}
         gone, public = {}, []
@@ -80,10 +86,22 @@ class Saves:
                 hidden.add(path)
             else:
                 public.append(path)
-        tree = self.git.make_tree(base, gone, public)
+        tree = self._tree_with(base, gone, public)
+        stored = self.git.diff(base, tree)
+        hidden |= {p for p in public if p not in stored or not self.git.holds_exactly(p, stored[p].new)}
         number = self._record(base, tree, reason, task)
         self._keep(number, {path: private.add(self.store(number), top / path) for path in hidden})
         return number
+
+    def _tree_with(self, base: str | None, gone: Mapping[str, str], files: list[str]) -> str:
+        with suppress(GitError):
+            return self.git.make_tree(base, gone, files)
+        with self.git.scratch_index(base) as env:
+            self.git.stage(gone, env=env)
+            for path in files:
+                with suppress(GitError):
+                    self.git.stage({}, [path], env)
+            return self.git.run("write-tree", env=env)
 
     def save_entries(self, base: str | None, entries: Mapping[str, str], reason: str, task: str = "") -> int:
         """Save content that is in git already, keeping secrets out of reach of any ref."""
@@ -113,7 +131,8 @@ class Saves:
 
     def _record(self, base: str | None, tree: str, reason: str, task: str) -> int:
         self.git.state.mkdir(mode=0o700, exist_ok=True)
-        commit = scratch_commit(self.git, base, tree, f"{one_line(reason)}\n\n{one_line(task)}\n")
+        body = one_line(task) + _PROJECT + self._prefix if task else ""
+        commit = scratch_commit(self.git, base, tree, f"{one_line(reason)}\n\n{body}\n")
         while True:
             taken = self.git.run("for-each-ref", "--format=%(refname:lstrip=3)", PREFIX).split()
             taken += [path.name for path in self.folder.glob("*")]
@@ -127,8 +146,7 @@ class Saves:
                 return number
 
     def drop_all(self) -> None:
-        deletions = "".join(f"delete {PREFIX}{save.id}\n" for save in self.all())
-        self.git.run("update-ref", "--stdin", stdin=deletions)
+        self.git.drop_refs(PREFIX)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
@@ -142,6 +160,6 @@ def is_sensitive(top: Path, path: str) -> bool:
     file = top / path
     if file.is_symlink() or not file.is_file():
         return False
-    if kinds.has_secret_name(path) or file.stat().st_size > _LARGEST_BLOB:
+    if kinds.has_secret_name(path) or file.stat().st_size > _LARGEST_BLOB or not os.access(file, os.R_OK):
         return True
     return bool(kinds.secrets_in(file.read_bytes()))

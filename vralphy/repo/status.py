@@ -1,5 +1,6 @@
 """One scan of the work tree."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from vralphy.repo.git import ABSENT, Git, entry
@@ -21,6 +22,7 @@ class Change:
     dirty: bool = True  # the file differs from the index
     deleted: bool = False
     submodule: bool = False
+    is_wanted: bool = False  # a new file that belongs in the commit, whatever it looks like
 
     @property
     def untracked(self) -> bool:
@@ -36,13 +38,15 @@ class Status:
     unfinished: str | None = None  # the git command that is half done
 
 
-def scan(git: Git) -> Status:
+def scan(git: Git, private_index: Mapping[str, str] | None = None) -> Status:
+    """`private_index` is the environment for one, which git may refresh. The user's is only read."""
     status = Status()
     status.unfinished = next((name for marker, name in _OPERATIONS.items() if (git.dir / marker).exists()), None)
     records = git.paths(
-        *("--no-optional-locks", "status", "--porcelain=v2", "-z", "--branch", "--no-renames"),
+        *("status", "--porcelain=v2", "-z", "--branch", "--no-renames"),
         *("--no-ahead-behind", "--untracked-files=all", "--ignored=matching"),
         "--ignore-submodules=untracked",
+        env=private_index or {"GIT_OPTIONAL_LOCKS": "0"},
     )
     for record in records:
         kind, rest = record[0], record[2:]

@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from vralphy.process import supervisor
-from vralphy.repo.git import Git, GitError
+from vralphy.repo.git import HELD, Git, GitError
 from vralphy.text import one_line
 
 
@@ -23,10 +23,10 @@ def place(git: Git, name: str) -> Path:
     return home() / f"{git.common.parent.name}-{digest}" / name
 
 
-def add(git: Git, path: Path, branch: str) -> None:
-    """A worktree on a branch that exists, with no file in it yet."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    git.run("worktree", "add", "--quiet", "--no-checkout", "--", str(path), branch)
+def add(git: Git, path: Path, start: str, *options: str) -> None:
+    """A worktree on a branch or commit that exists, with no file in it yet."""
+    place(git, "").mkdir(mode=0o700, parents=True, exist_ok=True)
+    git.run("worktree", "add", "--quiet", "--no-checkout", *options, "--", str(path), start)
 
 
 async def fill(git: Git, timeout: float) -> None:
@@ -38,20 +38,30 @@ async def fill(git: Git, timeout: float) -> None:
 
 
 def remove(git: Git, path: Path) -> None:
-    """Also one that is half made or half gone. `git worktree prune` would take the user's too."""
+    """Remove a worktree, even one that is half made or half gone. `git worktree prune` would take the user's too."""
     for link in git.common.glob("worktrees/*/gitdir"):
         if (link.parent / os.fsdecode(link.read_bytes().strip())).resolve() == path / ".git":
+            git.drop_refs(f"{HELD}/linked-{link.parent.name}/")
             shutil.rmtree(git.state / "trees" / f"linked-{link.parent.name}", ignore_errors=True)
             (git.state / f"excludes-linked-{link.parent.name}").unlink(missing_ok=True)
             shutil.rmtree(link.parent)
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():  # package caches make folders read-only
-        for folder, _, _ in os.walk(path):
-            os.chmod(folder, 0o700)
-        shutil.rmtree(path)
+    delete(path)
     for emptied in (path.parent, git.common / "worktrees"):
         with suppress(OSError):
             emptied.rmdir()
+
+
+def delete(path: Path) -> None:
+    """Delete a file or a whole folder, without following links."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # package caches make folders read-only
+        path.chmod(0o700)
+        for child in path.iterdir():
+            delete(child)
+        path.rmdir()
 
 
 def exists(path: Path) -> bool:

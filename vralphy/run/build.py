@@ -1,194 +1,253 @@
-"""The build loop: one step after another, until the plan is done or a limit is reached."""
+"""The build loop: start each task that is ready, until the plan is done or a limit is reached."""
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Protocol
 
-from vralphy.attempt.attempt import Assignment, Outcome, Step
-from vralphy.attempt.types import Red
-from vralphy.calls.pool import EngineSlot
-from vralphy.engines import agents
-from vralphy.engines.registry import BUILT_IN_TRAITS
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import structs
+
+from vralphy.attempt.types import Assignment, Candidate, TaskOutcome
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import read_exact
+from vralphy.gate.types import Red
 from vralphy.journal.events import TaskEnded, TaskStarted
-from vralphy.land.commit import check_gate_starts, gate_as_it_stands, land_notes, publish
-from vralphy.project.layout import CONFIG, PLAN, PLAYBOOK, Project
+from vralphy.project.layout import CONFIG, PLAN
 from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
-from vralphy.run import planning
+from vralphy.run import planning, preflight
+from vralphy.run.assignments import for_repair, for_task, in_worktree
+from vralphy.run.best_of import BestOf, Contest
 from vralphy.run.context import Run
+from vralphy.run.executors import KILLED, Thread, WorktreePool
+from vralphy.run.overlap import overlap
+from vralphy.run.place import Place
+from vralphy.run.scheduler import Scheduler, blocked
+from vralphy.run.task_group import together
 from vralphy.text import count, one_line
 
-MOST_PROGRESS_STEPS = 5
-MOST_PARKED_IN_A_ROW = 3
-_REPAIR = "Make the gate pass"
-_REPAIR_TEXT = f"""{_REPAIR}.
-The gate fails before any task has been started. Find the cause and fix that, and nothing else.
-This task is not in the plan, so there is no box to tick."""
+MAX_PROGRESS_STEPS = 5
+MAX_PARKED_IN_A_ROW = 3
+_SERIAL_NOTICE = "until the run ends, edits in this tree count as the engine's; --worktree leaves it to you"
+_THREADS_NOTICE = "threads work in worktrees, but land their work here; edits in this tree are saved and put back"
 
 
-class BuildHooks:
-    """What a feature may do between steps. This one does nothing."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
+class BuildHooks(Protocol):
+    """What a feature may do between tasks. Each is called with the user's checkout held."""
 
     async def before_task(self, assignment: Assignment) -> str:
         """Gives advice for the task's prompts."""
-        return ""
 
-    async def after_task(self) -> None:
-        pass
+    async def after_task(self) -> None: ...
 
     async def before_exit(self) -> bool:
-        """The plan is done. True if the loop must look again: the plan may have grown."""
-        return False
+        """The plan is done. True if the loop must look again, since the plan may have grown."""
 
 
-async def build(run: Run, coach: type[BuildHooks] = BuildHooks) -> str:
-    """`vralphy build`."""
-    return await Build(run, coach(run)).loop()
+async def build(run: Run, hooks: BuildHooks, width: int = 1, best_of: BestOf | None = None) -> str:
+    """`vralphy build`, with `width` tasks at once."""
+    async with WorktreePool(run) as pool:
+        return await _Build(pool, hooks, width, best_of or BestOf()).loop()
 
 
-def assignment_for(project: Project, slots: list[EngineSlot], plan: Plan, task: Task) -> Assignment:
-    """Raises BadFile if the task names an agent that there is not."""
-    agent = None
-    for name in task.words("agent")[:1]:
-        engines = [(slot.name, slot.traits) for slot in slots] + BUILT_IN_TRAITS
-        if not (agent := agents.find((project.home or project).root, name, engines)):
-            raise BadFile(PLAN, plan.line_of(task, "agent"), f"there is no agent {name}; see `vralphy agents list`")
-    return Assignment(task, plan.source(task), tuple(task.checks), task.may_change_tests, agent=agent)
-
-
-class Build:
-    START_NOTICE = "until the run ends, edits in this tree count as the engine's; --worktree leaves it to you"
-
-    def __init__(self, run: Run, coach: BuildHooks) -> None:
-        self._run, self._recorder, self._coach = run, run.recorder, coach
+class _Build:
+    def __init__(self, pool: WorktreePool, hooks: BuildHooks, width: int, best_of: BestOf) -> None:
+        self._run, self._pool, self._hooks, self._width, self._best_of = pool.run, pool, hooks, width, best_of
+        self._scheduler, self._recorder, self._train = Scheduler(pool.run), pool.run.recorder, pool.run.train
         self._iterations = self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
+        self._busy: dict[str, Task] = {}  # by label
+        self._ended: list[tuple[Task, TaskOutcome | None, int | None]] = []  # no outcome if it was killed
+        self._task_ended, self._repairing = anyio.Event(), anyio.Lock()
+        self._stop: Stop | None = None
 
     async def loop(self) -> str:
         run = self._run
         await self._start()
         while True:
-            await publish(run)
-            self._recorder.task = ""
-            run.control.drop_heard()
-            if run.control.request == "pause":
-                await run.pause()
-            await gate_as_it_stands(run)
-            plan = run.plans.accept(run.plans.review().plan)
-            if await self._mend():
+            try:
+                await self._work_through_plan()
+            except Stop as stop:
+                if stop.code != Exit.ERROR and run.workspace.is_open:
+                    await self._train.finish()
+                raise
+            if not run.workspace.plan.refresh().having(BLOCKED) and await self._hooks.before_exit():
                 continue
-            if task := plan.next_task():
-                await self._work_on(plan, task)
-            elif plan.having(BLOCKED) or not await self._coach.before_exit():
-                return await self._finish(plan)
-
-    async def _start(self) -> None:
-        run = self._run
-        plan = Plan(read_exact(run.project.root / PLAN)).validate()
-        if not plan.tasks:
-            planning.check_material(run)
-        for task in plan.having(OPEN):
-            if task.values("agent"):
-                assignment_for(run.project, run.pool.slots, plan, task)
-        await run.open()
-        run.checkpoints.drop_unfinished(
-            {t.label for t in plan.tasks} - {t.label for t in plan.tasks if t.state != DONE}
-        )
-        if not run.project.home and run.job.command == "build":
-            self._recorder.notice("start", self.START_NOTICE)
-        if not run.gate.commands:
-            await planning.establish_gate(run)
-        verdict = await gate_as_it_stands(run)
-        await check_gate_starts(run, verdict)
-        if not verdict.red and run.gate.commands and not verdict.counts:
-            text = "no test count can be read from the gate, so only the file check guards the suite"
-            self._recorder.notice("suite", text)
-        if plan.tasks:
-            run.plans.accept(plan)
-            return
-        state = "has text but no `- [ ]` task" if plan.has_prose else "has no tasks yet"
-        self._recorder.notice("plan", f"{PLAN} {state}, so planning comes first")
-        await planning.write_plan(run, planning.DEFAULT_PASSES)
-        await land_notes(run, "Update the plan")
-
-    async def _mend(self) -> bool:
-        """Repair the gate if it is red. True if it was."""
-        if not (red := (await gate_as_it_stands(self._run)).red):
-            return False
-        task = Task(_REPAIR, title=_REPAIR)
-        with self._recorder.about(task.label):
-            assignment = Assignment(task, _REPAIR_TEXT, repairs=Red(red.summary, red.output), in_plan=False)
-            outcome = await Step(self._run, await self._begin(assignment)).take()
-            await publish(self._run)
-            await self._coach.after_task()
-        if outcome != "done":
-            raise Stop(f"the gate is red, and the engine could not repair it: {red.summary}", Exit.BLOCKED)
-        return True
-
-    async def _work_on(self, plan: Plan, task: Task) -> None:
-        self._run.plans.accept(plan, task)
-        self._recorder.task = task.label
-        assignment = await self._begin(self._assign(plan, task))
-        await self._after(task, await Step(self._run, assignment).take())
-
-    def _assign(self, plan: Plan, task: Task) -> Assignment:
-        if self._parked_in_a_row >= MOST_PARKED_IN_A_ROW:
-            raise Stop(f"{MOST_PARKED_IN_A_ROW} tasks in a row were set aside", Exit.LIMIT)
-        try:
-            return assignment_for(self._run.project, self._run.pool.slots, plan, task)
-        except BadFile as error:  # the plan passed at the start, so this line is an engine's
-            self._recorder.notice("agent", f"going on without the agent: {error}")
-            return Assignment(task, plan.source(task), tuple(task.checks), task.may_change_tests)
-
-    async def _begin(self, assignment: Assignment) -> Assignment:
-        limit = self._run.config.limits.iterations
-        if self._iterations >= limit:
-            raise Stop(f"reached the limit of {count(limit, 'iteration')}", Exit.LIMIT)
-        self._run.control.check(at_rest=True)
-        self._run.caller.check_limits()
-        self._iterations += 1
-        self._recorder.emit(TaskStarted(self._iterations))
-        return replace(assignment, advice=await self._coach.before_task(assignment))
-
-    async def _after(self, task: Task, outcome: Outcome) -> None:
-        await publish(self._run)
-        await self._coach.after_task()
-        if outcome != "blocked":
-            self._parked_in_a_row = self._parked_in_a_row + 1 if outcome == "parked" else 0
-        name = task.id or task.label
-        self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
-        if self._progress_steps[name] >= MOST_PROGRESS_STEPS:
-            reason = f"still open after {MOST_PROGRESS_STEPS} steps; split it"
-            self._parked_in_a_row += await self._set_aside(task, reason)
-
-    async def _set_aside(self, task: Task, reason: str, saved: int | None = None) -> bool:
-        """Block a task between steps. False if it is not open any more."""
-        plans = self._run.plans
-        plan = plans.review().plan
-        same = (t for t in plan.having(OPEN) if (t.id or t.label) == (task.id or task.label))
-        if not (own := next(same, None)):
-            return False
-        reason += f"; `vralphy restore {saved}` brings its work back" if saved else ""
-        index, plan = plan.tasks.index(own), plan.with_field(own, "blocked", reason)
-        plans.write(plans.accept(plan.with_state(plan.tasks[index], BLOCKED)))
-        self._recorder.emit(TaskEnded("parked", reason=reason, saved=saved))
-        await land_notes(self._run, one_line(f"Set aside task: {task.title}", 72))
-        return True
-
-    async def _finish(self, plan: Plan) -> str:
-        run = self._run
-        if not all(map(run.project.is_input, run.workspace.state.riders)):
-            await land_notes(run, "Commit the adopted changes")
-        elif run.project.prefix + PLAYBOOK in run.workspace.state.riders and self._iterations:
-            await land_notes(run, "Update the playbook")
-        await publish(run)
-        if blocked := len(plan.having(BLOCKED)):
-            waiting = len(plan.having(OPEN))
-            behind = f", and {waiting} waiting on that" if waiting else ""
-            raise Stop(f"only blocked work is left: {count(blocked, 'task')}{behind}", Exit.BLOCKED)
+            await self._train.finish()
+            plan = run.workspace.plan.refresh()
+            if not ((await self._train.tip_report()).red or plan.next_task()):
+                break
+        if stuck := len(plan.having(BLOCKED)):
+            behind = f", and {waiting} waiting on that" if (waiting := len(plan.having(OPEN))) else ""
+            raise Stop(f"only blocked work is left: {count(stuck, 'task')}{behind}", Exit.BLOCKED)
         if not run.gate.commands:
             raise Stop(f"no task is open, but there is no gate to check that; set [gate] in {CONFIG}")
         return "every task is done and the gate is green"
+
+    async def _start(self) -> None:
+        run, has_threads = self._run, self._width * self._best_of.count > 1
+        run.caller.budget.width = self._width * self._best_of.count
+        for entry in self._best_of.engines:
+            run.caller.pool_for(entry)  # an unknown name is an error now
+        plan = Plan(read_exact(run.project.root / PLAN)).validate()
+        if not plan.tasks:
+            planning.check_material(run)
+        for task in (task for task in plan.having(OPEN) if task.values("agent")):
+            for_task(run.project, run.caller.pool.slots, plan, task)
+        await run.open()
+        # A crash may have come between a thread's commit and its end.
+        run.unfinished.drop({t.label for t in plan.tasks} - {t.label for t in plan.tasks if t.state != DONE})
+        if not run.project.home and run.invocation.command == "build":
+            self._recorder.notice("start", _THREADS_NOTICE if has_threads else _SERIAL_NOTICE)
+        report = await preflight.start(run)
+        if not report.red and run.gate.commands and not report.counts:
+            text = "no test count can be read from the gate, so only the file check guards the suite"
+            self._recorder.notice("suite", text)
+        if not plan.tasks:
+            state = "has text but no `- [ ]` task" if plan.has_prose else "has no tasks yet"
+            self._recorder.notice("plan", f"{PLAN} {state}, so planning comes first")
+            await planning.write_plan(run, planning.DEFAULT_PASSES)
+
+    @property
+    def _uses_threads(self) -> bool:
+        """In a project with no gate the first task supplies it, alone."""
+        return self._width * self._best_of.count > 1 and bool(self._run.gate.commands)
+
+    def _checkout(self) -> AbstractAsyncContextManager[None]:
+        return self._train.checkout() if self._uses_threads else nullcontext()
+
+    async def _work_through_plan(self) -> None:
+        """Keep tasks going until none can be started. After a Stop, those at work may finish."""
+        control = self._run.control
+        async with together() as group:
+            while True:
+                self._task_ended = anyio.Event()
+                await self._after_ended_tasks()
+                while control.request == "pause" and not (self._busy or self._stop):
+                    await self._run.pause()
+                try:
+                    await self._start_tasks(group)
+                except Stop as stop:
+                    self._stop = self._stop or stop
+                if self._busy:
+                    await self._task_ended.wait()
+                elif self._stop or control.request != "pause":
+                    break
+        if self._stop:
+            raise self._stop
+
+    async def _start_tasks(self, group: TaskGroup) -> None:
+        run = self._run
+        while len(self._busy) < (self._width if self._uses_threads else 1):
+            if self._stop or run.control.request == "pause":
+                return
+            await self._keep_tip_green()
+            async with self._checkout():
+                plan = run.workspace.plan.refresh()
+                if not (task := next(self._startable(plan), None)):
+                    return
+                if self._parked_in_a_row >= MAX_PARKED_IN_A_ROW:
+                    raise Stop(f"{MAX_PARKED_IN_A_ROW} tasks in a row were set aside", Exit.LIMIT)
+                with self._recorder.about(task.label):
+                    assignment = await self._begin(self._assign(plan, task))
+            self._busy[task.label] = task
+            group.start_soon(self._work_on, assignment)
+
+    def _startable(self, plan: Plan) -> Iterator[Task]:
+        for task in filter(plan.is_ready, plan.having(OPEN)):
+            if not any(task.label == other.label or overlap(task.globs, other.globs) for other in self._busy.values()):
+                yield task
+
+    def _assign(self, plan: Plan, task: Task) -> Assignment:
+        try:
+            return for_task(self._run.project, self._run.caller.pool.slots, plan, task)
+        except BadFile as error:  # the plan passed at the start, so this line is an engine's
+            self._recorder.notice("agent", f"going on without the agent: {error}")
+            return for_task(self._run.project, None, plan, task)
+
+    async def _begin(self, assignment: Assignment) -> Assignment:
+        run, limit = self._run, self._run.config.limits.iterations
+        if self._iterations >= limit:
+            raise Stop(f"reached the limit of {count(limit, 'iteration')}", Exit.LIMIT)
+        run.control.check(at_rest=True)
+        run.caller.check_limits()
+        self._iterations += 1
+        self._recorder.emit(TaskStarted(self._iterations))
+        return structs.replace(assignment, advice=await self._hooks.before_task(assignment))
+
+    async def _work_on(self, assignment: Assignment) -> None:
+        try:
+            with self._recorder.about(assignment.task.label):
+                self._ended.append((assignment.task, *await self._do(assignment, in_thread=self._uses_threads)))
+        except Stop as stop:
+            self._stop = self._stop or stop
+            del self._busy[assignment.task.label]
+        self._task_ended.set()
+
+    async def _do(self, assignment: Assignment, *, in_thread: bool) -> tuple[TaskOutcome | None, int | None]:
+        """The outcome, or None and the saved work if the thread was killed."""
+        if not in_thread:
+            return (await self._scheduler.do(assignment, Place(self._run, self._run.workspace))).outcome, None
+        assignment, is_repair = in_worktree(assignment), assignment.kind == "repair"
+        if self._best_of.count > 1 and not is_repair:
+            return await Contest(
+                self._scheduler, self._pool, self._best_of, assignment, self._wait_for_green
+            ).run(), None
+
+        async def work(place: Place) -> TaskOutcome:
+            thread.result = await self._scheduler.do(assignment, place, None if is_repair else self._wait_for_green)
+            return thread.result.outcome
+
+        thread = Thread(self._pool, "parallel", assignment.task.label)
+        return await thread.do(work), thread.saved
+
+    async def _wait_for_green(self, _: Candidate, __: str) -> None:
+        """A person's red commit must cost no thread an attempt."""
+        await self._keep_tip_green()
+
+    async def _keep_tip_green(self) -> None:
+        async with self._repairing:
+            async with self._checkout():
+                pass
+            while red := (await self._train.tip_report()).red:
+                assignment = for_repair(Red(red.summary, red.output))
+                with self._recorder.about(assignment.task.label):
+                    async with self._checkout():
+                        assignment = await self._begin(assignment)
+                    outcome, _ = await self._do(assignment, in_thread=bool(self._busy))
+                    await self._after_task()
+                if outcome != "done":
+                    raise Stop(f"the gate is red, and the engine could not repair it: {red.summary}", Exit.BLOCKED)
+
+    async def _after_task(self) -> None:
+        await self._train.push()
+        async with self._checkout():
+            await self._hooks.after_task()
+        self._run.caller.messages.drop_heard(self._recorder.task)
+
+    async def _after_ended_tasks(self) -> None:
+        while self._ended:
+            task, outcome, saved = self._ended.pop(0)
+            name = task.id or task.label
+            with self._recorder.about(task.label):
+                await (self._after_task() if outcome else self._block(task, KILLED, saved))
+                if outcome not in ("blocked", None):
+                    self._parked_in_a_row = self._parked_in_a_row + 1 if outcome == "parked" else 0
+                self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
+                if self._progress_steps[name] >= MAX_PROGRESS_STEPS:
+                    reason = f"still open after {MAX_PROGRESS_STEPS} steps; split it"
+                    self._parked_in_a_row += await self._block(task, reason, None)
+            del self._busy[task.label]
+
+    async def _block(self, task: Task, reason: str, saved: int | None) -> bool:
+        """Block a task that no engine is working on. False if it is not open any more."""
+        async with self._checkout():
+            plan = self._run.workspace.plan.refresh()
+            if not (own := next((t for t in plan.having(OPEN) if (t.id or t.label) == (task.id or task.label)), None)):
+                return False
+            plan, own = blocked(plan, own, reason, saved)
+            self._run.workspace.plan.write(plan.text)
+            self._train.carry_files(one_line(f"Set aside task: {task.title}", 72))
+        self._recorder.emit(TaskEnded("parked", reason=own.reason, saved=saved))
+        return True

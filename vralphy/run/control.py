@@ -1,6 +1,6 @@
-"""What the user asks of a run from another terminal. It all goes through the journal."""
+"""Stopping and pausing a run from another terminal. The requests come through the journal."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import anyio
@@ -13,30 +13,28 @@ from vralphy.journal.recorder import Recorder
 
 class Control:
     POLL = 0.2
-    LAST_WORD = 300.0
+    GRACE_PERIOD = 300.0
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._journal = recorder, recorder.journal
-        self._sent: set[int] = set()  # message ids
-        self._heard: dict[str, set[int]] = {}  # by task
-        self._last_words: set[anyio.CancelScope] = set()
-        self._is_hurried = False
+        self._grace_periods: set[anyio.CancelScope] = set()
+        self._is_urgent = False
 
     @contextmanager
-    def last_word(self) -> Iterator[None]:
+    def grace_period(self) -> Iterator[None]:
         """Time to clean up, which the cancellation that is under way does not cut."""
-        deadline = anyio.current_time() + (0 if self._is_hurried else self.LAST_WORD)
+        deadline = anyio.current_time() + (0 if self._is_urgent else self.GRACE_PERIOD)
         with anyio.CancelScope(deadline=deadline, shield=True) as scope:
-            self._last_words.add(scope)
+            self._grace_periods.add(scope)
             try:
                 yield
             finally:
-                self._last_words.remove(scope)
+                self._grace_periods.remove(scope)
 
-    def hurry(self) -> None:
-        """The user has asked twice."""
-        self._is_hurried = True
-        for scope in self._last_words:
+    def end_grace_periods(self) -> None:
+        """For a second Ctrl-C."""
+        self._is_urgent = True
+        for scope in self._grace_periods:
             scope.cancel()
 
     @property
@@ -55,20 +53,3 @@ class Control:
         while self.request == "pause":
             await anyio.sleep(self.POLL)
         self.check(at_rest=True)
-
-    def messages(self, task: str) -> dict[int, str]:
-        """What `vralphy tell` has left. Each stays in every prompt until a task that heard it ends."""
-        messages = self._journal.messages(task)
-        for number in sorted(messages.keys() - self._sent):
-            self._sent.add(number)
-            self._recorder.notice("told", f"passed on to the engine: {messages[number]}")
-        return messages
-
-    def heard(self, task: str, messages: Iterable[int]) -> None:
-        self._heard.setdefault(task, set()).update(messages)
-
-    def drop_heard(self, task: str | None = None) -> None:
-        """After one task, or after all that were in hand."""
-        for name in list(self._heard) if task is None else [task]:
-            for number in self._heard.pop(name, ()):
-                self._journal.drop_message(number)

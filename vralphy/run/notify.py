@@ -54,9 +54,9 @@ class Notifier:
         if lacks_apprise(config):
             self._recorder.notice("notify", NO_APPRISE)
         if config.notify or config.notify_urls:
-            self._recorder.listeners.append(self._take)
+            self._recorder.listeners.append(self._enqueue)
 
-    def _take(self, event: Event) -> None:
+    def _enqueue(self, event: Event) -> None:
         if message := message_for(event):
             self._send.send_nowait((event, plain(message)))
 

@@ -1,14 +1,14 @@
 """The plan loop."""
 
-from functools import partial
-
+from vralphy.attempt.staging import file_problems
 from vralphy.calls.caller import Progress, Request
+from vralphy.calls.prompts import Prompt
 from vralphy.errors import BadFile, Stop
-from vralphy.files import read_exact, write_file
+from vralphy.files import read_exact, read_raw
 from vralphy.journal.events import AttemptFailed
-from vralphy.land.commit import file_problems, land_notes, publish
 from vralphy.project.layout import PLAN, SPECS
 from vralphy.project.plan import Plan
+from vralphy.run import preflight
 from vralphy.run.context import Run
 from vralphy.text import count
 
@@ -20,15 +20,9 @@ async def plan(run: Run, passes: int) -> str:
     check_material(run)
     await run.open()
     result = await write_plan(run, passes)
-    if not run.gate.commands:
-        try:
-            await establish_gate(run)
-        except Stop as problem:
-            run.recorder.notice("gate", str(problem))
-    await land_notes(run, "Update the plan")
-    await publish(run)
-    counts = result.counts()
-    return f"the plan has {count(counts['open'], 'open task')} of {len(result.tasks)}"
+    await preflight.find_gate(run, needs_gate=False)
+    await run.train.finish("Update the plan")
+    return f"the plan has {count(result.counts()['open'], 'open task')} of {len(result.tasks)}"
 
 
 def check_material(run: Run) -> None:
@@ -36,39 +30,26 @@ def check_material(run: Run) -> None:
         current = Plan(read_exact(run.project.root / PLAN))
     except BadFile:
         return
-    if not (run.prompts.specs.all or current.tasks or current.has_prose):
+    if not (run.caller.prompts.specs.all or current.tasks or current.has_prose):
         cure = "write one, by hand or with `vralphy spec`"
         raise Stop(f"there is nothing to plan from: {SPECS}/ holds no spec; {cure}")
 
 
-async def establish_gate(run: Run) -> None:
-    """Take the gate from the guide. An empty project may be left without one."""
-    workspace = run.workspace
-    try:
-        await run.gate.try_and_pin(run.gate.in_guide(), workspace.state.code)
-    finally:
-        if run.gate.commands:
-            workspace.accept_config()
-    if run.gate.runs:
-        workspace.sweep(workspace.floor())
-    run.checkpoint(work=[])
-
-
 async def write_plan(run: Run, passes: int) -> Plan:
-    """Have the engine plan until a pass changes nothing. The result is on disk, uncommitted."""
-    plans, workspace = run.plans, run.workspace
-    plans.accepted, path = None, run.project.prefix + PLAN
-    text = plans.text()
-    uncommitted = path in workspace.state.riders or path in workspace.state.belongings.copies
+    """Have the engine plan until a pass changes nothing. The result is carried to the next commit."""
+    workspace, file = run.workspace, run.workspace.plan
+    file.accepted, text = None, file.text()
+    uncommitted = file.path in workspace.state.carried or file.path in workspace.state.user_files.copies
     if _has_content(text) and (uncommitted or _problem(run)):
-        workspace.tree.save_version(path, "the plan, before planning")
+        workspace.save.version(file.path, "the plan, before planning")
     for number in range(1, passes + 1):
         await _one_pass(run, number, text)
-        previous, text = text, plans.text()
+        previous, text = text, file.text()
         if text == previous or run.control.request == "stop":
             break
-    run.control.drop_heard()
-    return plans.accept(plans.read())
+    run.caller.messages.drop_heard(run.recorder.task)
+    run.train.carry_files("Update the plan")
+    return file.read()
 
 
 def _has_content(text: str) -> bool:
@@ -81,7 +62,7 @@ def _has_content(text: str) -> bool:
 
 def _problem(run: Run) -> str | None:
     try:
-        has_tasks = run.plans.read().validate().tasks
+        has_tasks = run.workspace.plan.read().validate().tasks
     except BadFile as error:
         return str(error)
     return None if has_tasks else f"{PLAN} has no task in the form `- [ ] title`"
@@ -92,27 +73,23 @@ async def _one_pass(run: Run, number: int, before: str) -> None:
     workspace, attempt = run.workspace, 1
     error = _problem(run) if _has_content(before) else None
 
-    def settle() -> Progress:
+    def collect() -> Progress:
         workspace.collect(notes_only=True)
-        workspace.branch.fault = None
-        return Progress.NONE if _problem(run) or run.plans.text() == before else Progress.SOME
+        return Progress.NONE if _problem(run) or workspace.plan.text() == before else Progress.SOME
 
     while attempt <= run.config.limits.attempts:
-        run.checkpoint(work=None)
-        gate = run.gate.commands.values()
-        prompt = partial(run.prompts.general, "plan.md", gate=gate, pass_number=number, error=error)
+        prompt = Prompt("plan.md", {"gate": [*run.gate.commands.values()], "pass_number": number, "error": error})
         if error:  # the project's own template may not show it
             run.recorder.tell_engine(f"The plan is not usable yet: {error}")
-        reply = await run.caller.call(Request("plan", prompt, attempt=attempt), settle)
-        error = _problem(run) or next(iter(file_problems(run, workspace.look()).values()), None)
-        if not error and not (reply.failure and run.plans.text() == before):
-            run.checkpoint(work=[])
+        reply = await run.caller.call(Request("plan", prompt, attempt=attempt), workspace, collect)
+        problems = file_problems(workspace, run.config.gate, workspace.files.changes())
+        error = _problem(run) or next(iter(problems.values()), None)
+        if not error and not (reply.failure and workspace.plan.text() == before):
             return
         reason = error or f"the call failed: {reply.failure and reply.failure.message}"
         run.recorder.emit(AttemptFailed(attempt, reason))
         attempt += reply.spends_attempt
-    file = run.project.root / PLAN
-    if file.exists() and file.read_bytes() != before.encode():
-        workspace.tree.save_version(run.project.prefix + PLAN, "a plan that could not be used")
-        write_file(file, before)
+    if read_raw(run.project.root / PLAN) not in (None, before):
+        workspace.save.version(workspace.plan.path, "a plan that could not be used")
+    workspace.plan.write(before)
     raise Stop(f"the engine wrote no usable plan: {reason}")

@@ -1,26 +1,27 @@
 """`threads merge`: bringing a worktree run's branch onto the user's, one green commit at a time."""
 
 import re
-from dataclasses import replace
 
-from vralphy.attempt.types import Proposal, Red
+from vralphy.attempt.types import Candidate
 from vralphy.errors import Stop
+from vralphy.files import read_raw
+from vralphy.gate.types import Red
 from vralphy.journal.events import Committed
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import SideBranch, store_side_branch
-from vralphy.land.combine import Offer, combine, merge
-from vralphy.land.commit import TRIED, publish
+from vralphy.land.combine import combine
 from vralphy.project.layout import CONFIG, PLAN, Project
-from vralphy.project.plan import Plan
 from vralphy.repo.commit import check_identity
 from vralphy.repo.git import remove
-from vralphy.run import side_branch as sidebranch
+from vralphy.run import side_branch
 from vralphy.run.context import Run
 from vralphy.text import clip, count
-from vralphy.workspace.state import read_raw
+from vralphy.workspace import resume
+from vralphy.workspace.opening import open_workspace
+from vralphy.workspace.state import Patch
 
 
-class Adoption:
+class SideMerge:
     def __init__(self, project: Project, journal: Journal, side: SideBranch) -> None:
         """Checks what can be checked, and takes over the specs and settings that the branch has changed."""
         self._project, self._git, self._journal, self._side = project, project.git, journal, side
@@ -33,19 +34,19 @@ class Adoption:
         self._head = git.run("rev-parse", "HEAD")
         self._tip = git.resolve(f"refs/heads/{side.branch}") or side.tip
         shared = git.ask("merge-base", "HEAD", self._tip)
-        # After an amend or a rebase of the target, what they share is older than the branch.
+        # After an amend or a rebase of the target, the merge base is older than the branch.
         is_older = git.contains(self._tip, side.origin) and git.contains(side.origin, shared)
         self._fork = side.merged or (shared if shared and not is_older else side.origin)
         self._commits = git.run("rev-list", "--reverse", f"{self._fork}..{self._tip}").split()
         changes = git.diff(self._fork, self._tip)
-        apart = [p for p, c in changes.items() if c.new and (project.is_frozen(p) or p == project.prefix + CONFIG)]
-        self._taken = self._take_over({path: self._text(self._tip, path) or "" for path in apart})
+        settings = [p for p, c in changes.items() if c.new and (project.is_frozen(p) or p == project.prefix + CONFIG)]
+        self._taken = self._take_over({path: self._text(self._tip, path) or "" for path in settings})
 
-    def give_up(self) -> None:
-        """Undo what it has taken over, unless a commit holds that."""
+    def roll_back(self) -> None:
+        """Restore the specs and settings that were taken over, unless a commit holds them."""
         for path, text in self._taken.items() if self._git.resolve("HEAD") == self._head else ():
             if read_raw(self._git.top / path) == text and path in self._side.start:
-                sidebranch.write_inputs(self._project, {path: self._side.start[path]})
+                side_branch.write_inputs(self._project, {path: self._side.start[path]})
             elif read_raw(self._git.top / path) == text:
                 remove(self._git.top, path)
 
@@ -57,66 +58,68 @@ class Adoption:
         """Where the user has changed a file since, their version stands."""
         mine = {path: read_raw(self._git.top / path) for path in texts}
         wanted = {path: text for path, text in texts.items() if text != mine[path] == self._side.start.get(path)}
-        sidebranch.write_inputs(self._project, wanted)
+        side_branch.write_inputs(self._project, wanted)
         return wanted
 
-    def _offer(self, old: str, new: str) -> Offer:
+    def _candidate(self, old: str, new: str, subject: str, engine: str = "") -> Candidate:
+        """The branch's changes between two commits. Each of those has passed the suite guard."""
         side, path = self._side, self._plan_path
         at_start = side.start.get(path, "")
         before = at_start if old == side.origin else self._text(old, path) or at_start
         after = self._text(new, path) if self._commits else None
         after = side.inputs.get(path, after) if new == self._tip else after
-        return Offer(old, new, Plan(before), Plan(after or at_start))
+        patch = Patch(self._git.tree_of(old), self._git.tree_of(new), before, after or at_start)
+        return Candidate("", patch, subject, engine=engine, may_change_tests=True)
 
-    async def carry_out(self, run: Run) -> str:
-        side = self._side
+    async def merge(self, run: Run) -> str:
+        side, workspace = self._side, run.workspace
         check_identity(self._git)
-        run.take_tree(run.job.dirty)
-        run.plans.accept(run.plans.read())
-        branch = run.workspace.state.branch
+        open_workspace(workspace, run.config.gate, run.invocation.dirty)
+        workspace.plan.refresh()
+        whole = self._candidate(self._fork, self._tip, f"Merge {side.branch}")
         if self._commits:
-            await self._land(run)
+            await self._land(run, whole)
         else:
-            run.plans.write(run.plans.accept(combine(run, self._offer(self._fork, self._tip)).plan))
-        run.close()
+            plan = combine(run.project, whole.patch, workspace.tip()).plan
+            workspace.plan.write(plan)
+            workspace.plan.accept(workspace.plan.read())
+        resume.close(workspace)
         self._taken = {}
         self._take_over({path: text for path, text in side.inputs.items() if path != self._plan_path})
-        sidebranch.forget(self._project, self._journal, side)
-        return f"{side.branch} is merged into {branch}: {count(len(self._commits), 'commit')}"
+        side_branch.forget(self._project, self._journal, side)
+        return f"{side.branch} is merged into {workspace.state.branch}: {count(len(self._commits), 'commit')}"
 
-    async def _land(self, run: Run) -> None:
-        git, state, side = self._git, run.workspace.state, self._side
-        whole = combine(run, self._offer(self._fork, self._tip))
-        proposal = Proposal(f"Merge {side.branch}", may_change_tests=True)  # each commit has passed that guard
-        differing = git.diff(git.make_tree(state.floor, whole.entries), self._tip).keys() - {self._plan_path}
-        if (
-            state.base == self._fork
-            and not differing
-            and self._text(self._tip, self._plan_path) in (None, whole.plan.text)
-        ):
-            self._check(await merge(run, whole, replace(proposal, existing=self._tip)))
-            return await publish(run)
+    async def _land(self, run: Run, whole: Candidate) -> None:
+        await run.train.tip_report()  # the first gate shows where the gate can run
+        tip = run.workspace.tip()
+        if run.workspace.state.base == self._fork and (combine(run.project, whole.patch, tip).tree == whole.patch.tree):
+            self._check(await run.train.land(whole, existing=self._tip))
+        else:
+            await self._replay(run, whole)
+        self._check(await run.train.finish())
+
+    async def _replay(self, run: Run, whole: Candidate) -> None:
+        git, side = self._git, self._side
         messages = {
             commit: git.run("log", "-1", "--no-show-signature", "--format=%B", commit) for commit in self._commits
         }
         if not messages.keys() <= {event.commit for event in self._journal.every(Committed)}:
             raise Stop(f"{side.branch} holds a person's commit, which vralphy never rewrites; use `git merge`")
-        if len(messages) > 1:
-            self._check(await merge(run, whole, replace(proposal, trial=True)))
+        if len(messages) > 1 and isinstance(verdict := await run.train.verify(whole), Red):
+            self._check(verdict)
         since, red = self._fork, None
         for commit, message in messages.items():  # one that is red on its own joins the next
             trailers = dict(re.findall(r"(?m)^Vralphy-(\w+): (.*)", message))
-            own = replace(proposal, subject=message.partition("\n")[0], engine=trailers.get("Engine", ""))
+            candidate = self._candidate(since, commit, message.partition("\n")[0], trailers.get("Engine", ""))
             with run.recorder.about(trailers.get("Task", "")):
-                red = await merge(run, combine(run, self._offer(since, commit)), own)
+                red = await run.train.land(candidate)
             if not red:
                 since = side.merged = commit
                 store_side_branch(self._journal, side.branch, side)
         self._check(red)
-        return await publish(run)
 
     def _check(self, red: Red | None) -> None:
-        if red and red is not TRIED:
+        if red:
             branch, target = self._side.branch, self._side.target
             cure = f"The branch stays: `git merge {branch}` takes it by hand, and `git branch -D {branch}` drops it"
             lines = f"{branch} does not fit {target}: {red.reason}", clip(red.output, 1500), cure

@@ -23,4 +23,4 @@ async def watch(run: Run) -> NoReturn:
                 )
                 reason = one_line(output[-1000:], 1000) or silence
                 raise Stop(f"{reason} (from the stop hook `{one_line(hook)}`)", Exit.LIMIT)
-        await run.clock.sleep(settings.stop_interval)
+        await run.recorder.clock.sleep(settings.stop_interval)

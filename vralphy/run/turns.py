@@ -1,83 +1,67 @@
-"""The rounds that a task gets once its attempts are spent: whose turn it is, and what was tried."""
+"""A job's turns: its attempts, then its recovery rounds, and the record of what they tried."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
-
-from vralphy.calls.caller import Progress, Reply, Request
-from vralphy.calls.pool import EngineSlot
-from vralphy.errors import Exit, Stop
-from vralphy.journal.events import Recovered
-from vralphy.project.plan import Task
-from vralphy.repo.kinds import secrets_in
-from vralphy.run.context import Run
+from vralphy.attempt.types import Assignment, AttemptResult, RecoveryRound
+from vralphy.gate.types import Red
+from vralphy.journal.events import AttemptFailed, Emit, Recovered
+from vralphy.project.config import Config
 from vralphy.text import one_line
 
-# What a model may put into a plan or a playbook: one short line of printable text.
-Line = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00-\x1f\x7f]*\w[^\x00-\x1f\x7f]*\Z")]
 
+class Turns:
+    def __init__(self, assignment: Assignment, config: Config, emit: Emit, *, taken: int, may_recover: bool) -> None:
+        """`taken` counts the turns of an interrupted run, with the one that was under way."""
+        self._limit, self._emit = config.limits.attempts, emit
+        self.number, self.failure = min(max(taken, 1), self._limit), assignment.failure
+        self.has_work, self.had_code, self.answer = taken > 0, False, ""
+        self._record: list[str] = []
+        usual = config.side.recover
+        rounds = config.limits.rounds if may_recover and usual is not None else 0
+        escalated = config.escalate[-rounds:] if rounds else ()
+        self._played = min(max(taken - self._limit, 0), rounds)
+        # Each round's engine, and whether it is an escalation.
+        engines = [*[(usual or "", False)] * (rounds - len(escalated)), *((name, True) for name in escalated)]
+        self._rounds = deque(engines[self._played :])
+        self._engine: str | None = None  # of the round under way
+        self._are_attempts_spent = False
 
-def refuse_secrets(*texts: str) -> None:
-    if secrets_in(" ".join(texts).encode()):
-        raise ValueError("this would put a secret into a committed file")
-
-
-class Idea(Struct):
-    diagnosis: str
-    action: str
-    decision: Literal["fix", "split", "prerequisite", "person"] = "fix"
-    tasks: Annotated[list[Line], Meta(max_length=6)] = []
-    question: str = ""
-
-    def __post_init__(self) -> None:
-        refuse_secrets(self.diagnosis, self.question, *self.tasks)
-
-
-class Recovery:
-    def __init__(self, run: Run, task: Task) -> None:
-        self._run, self._task = run, task
-        self.record: list[str] = []
-        self.played = 0
-        usual, rounds = run.config.side.recover, run.config.limits.rounds
-        rounds = 0 if usual is None else rounds
-        self._escalated = deque(run.config.escalate[-rounds:] if rounds else ())
-        self._usual = deque([usual or ""] * (rounds - len(self._escalated)))
+    def advance(self) -> bool:
+        """Go on to the next turn. False if there is none."""
+        if self._are_attempts_spent:
+            self._engine = self._rounds.popleft()[0] if self._rounds else None
+        return not self._are_attempts_spent or self._engine is not None
 
     @property
-    def has_rounds(self) -> bool:
-        return bool(self._usual or self._escalated)
+    def taken(self) -> int:
+        return min(self.number, self._limit) + self._played
 
-    @property
-    def may_split(self) -> bool:
-        """Once only, or a hopeless task would breed."""
-        in_plan = self._run.plans.own is not None
-        return in_plan and not {self._task.id, self._task.label} & self._run.split_off
+    def recovery(self, may_split: bool) -> RecoveryRound | None:
+        return None if self._engine is None else RecoveryRound(self._engine, tuple(self._record), may_split)
 
-    def skip(self, rounds: int) -> None:
-        """An interrupted run has played these."""
-        while self.played < rounds and self.has_rounds:
-            (self._usual or self._escalated).popleft()
-            self.played += 1
+    def note_call(self, tried: AttemptResult) -> None:
+        self.number += self._engine is not None
+        self.has_work, self.had_code = True, self.had_code or tried.has_code
+        self.answer = "\n\n".join(filter(None, (self.answer, tried.answer)))
 
-    async def call(self, prompt: Callable[[EngineSlot], str], settle: Callable[[], Progress]) -> Reply | None:
-        """Play the next round. None if the engine named for it cannot be had."""
-        run, engine = self._run, (self._usual or self._escalated).popleft()
-        request = Request("recover", prompt, self._task.title, pool=run.other(engine) if engine else None)
-        try:
-            return await run.caller.call(request, settle)
-        except Stop as stop:
-            if not engine or stop.code != Exit.NO_ENGINE:
-                raise
-            run.recorder.notice("side", f"no recovery round on {engine}: {stop}")
-            return None
+    def note_round(self, tried: AttemptResult, observation: str) -> None:
+        """Record a recovery round and what came of it. An ordinary attempt has no such record."""
+        if not (diagnosis := tried.diagnosis):
+            return
+        self._played += 1
+        thought, action = (one_line(text, 1000) or "not stated" for text in (diagnosis.diagnosis, diagnosis.action))
+        self._emit(
+            Recovered(self._played, tried.engine, thought, action, observation, one_line(diagnosis.question, 500))
+        )
+        self._record.append(f"Recovery round {self._played}. Diagnosis: {thought} Action: {action}")
+        if tried.result and not tried.changed:  # this engine is out of ideas; another may have one
+            self._rounds = deque(entry for entry in self._rounds if entry[1])
 
-    def observe(self, reply: Reply, idea: Idea, observation: str, changed: bool = True) -> None:
-        self.played += 1
-        thought, action = (one_line(text, 1000) or "not stated" for text in (idea.diagnosis, idea.action))
-        question = one_line(idea.question, 500)
-        self._run.recorder.emit(Recovered(self.played, reply.engine, thought, action, observation, question))
-        self.record.append(f"Recovery round {self.played}. Diagnosis: {thought} Action: {action}")
-        if not changed:  # it is out of ideas; another engine may have one
-            self._usual.clear()
+    def note_failure(self, tried: AttemptResult, red: Red) -> None:
+        self.note_round(tried, red.reason)
+        self.failure = red
+        self._record.append(f"Attempt {self.number} failed: {red.reason}")
+        self._emit(AttemptFailed(self.number, red.reason, red.output))
+        if tried.spends_attempt and not (tried.is_final or tried.is_blocked):  # engine trouble spends none
+            self._are_attempts_spent |= self.number >= self._limit
+            self.number += not self._are_attempts_spent

@@ -22,7 +22,7 @@ class BlockedTask(Struct):
     run: str | None = None
 
 
-def letters(journal: Journal, tasks: list[Task]) -> list[BlockedTask]:
+def blocked_tasks(journal: Journal, tasks: list[Task]) -> list[BlockedTask]:
     endings = {e.task: e for e in journal.every(ev.TaskEnded) if e.outcome in ("blocked", "parked")}
     reflections = {(e.about, e.task): e for e in journal.every(ev.Reflected)}
     runs = {endings[task.label].run for task in tasks if task.label in endings}

@@ -11,7 +11,7 @@ from vralphy.repo.git import Git
 from vralphy.text import clip, plain
 from vralphy.units import show_cost, show_duration
 from vralphy.views import report
-from vralphy.views.story import Span, Story
+from vralphy.views.story import RunReport, Span
 
 WIDTH, HEIGHT = 1000, 100  # SVG units; a chart is stretched to fit the page
 _LANES = {"Engine": ("engine",), "Gate": ("green", "red"), "Waiting": ("waiting", "down")}
@@ -20,7 +20,7 @@ _MAX_ROWS = 1000
 _DIFF_STYLES = {"+": "add", "-": "del", "@": "hunk", "d": "file"}
 
 
-def as_html(story: Story, git: Git) -> str:
+def as_html(story: RunReport, git: Git) -> str:
     jinja = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -91,7 +91,7 @@ def _step_path(points: Sequence[tuple[float, float]], x: Callable[[float], float
     return f"M{start} {HEIGHT}{moves}H{WIDTH}"
 
 
-def _diffs(story: Story, git: Git) -> dict[str, list[tuple[str, str]]]:
+def _diffs(story: RunReport, git: Git) -> dict[str, list[tuple[str, str]]]:
     """The diffs of the latest commits that git still has, as (CSS class, line) pairs by commit."""
     rows = [row for row in story.tasks if row.added + row.removed <= _MAX_CHANGED_LINES]
     commits = "".join([f"{commit.id}\n" for row in rows for commit in row.commits][-_MAX_DIFFS:])

@@ -8,7 +8,7 @@ from vralphy.text import clip, count, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views.lines import outputs, spending
 from vralphy.views.output import styled
-from vralphy.views.story import ACTION_HEADINGS, ActionItem, Story, TaskRow
+from vralphy.views.story import ACTION_HEADINGS, ActionItem, RunReport, TaskRow
 
 COLUMNS = ("Result", "Commit", "Lines", "Tries", "Time", "Tokens", "Cost")
 OUTCOMES = {"parked": "blocked", "progress": "partly"}
@@ -17,12 +17,12 @@ _OUTPUT_LINES = 8
 _MAX_PULL_REQUEST_LENGTH = 60_000  # GitHub refuses a longer pull request
 
 
-def headline(story: Story) -> str:
+def headline(story: RunReport) -> str:
     answered = f", {story.answered} answered" if story.answered else ""
     return f"{count(story.done, 'task')} done{answered}, {story.blocked} blocked, {story.open} open"
 
 
-def facts(story: Story) -> list[str]:
+def facts(story: RunReport) -> list[str]:
     """The report's summary lines: how the run ended, when it ran and what it cost."""
     ending = f"Ended with exit {story.code}: {story.reason}" if story.code is not None else f"The run is {story.state}"
     where = f" on branch {story.branch}" if story.branch else ""
@@ -41,7 +41,7 @@ def facts(story: Story) -> list[str]:
     ]
 
 
-def _learning_facts(story: Story) -> Iterator[str]:
+def _learning_facts(story: RunReport) -> Iterator[str]:
     if (recoveries := story.recoveries).tried:
         share = recoveries.landed / recoveries.tried
         rate = f"{recoveries.landed} of {count(recoveries.tried, 'stuck task')} ({share:.0%})"
@@ -67,11 +67,11 @@ def cells(row: TaskRow) -> tuple[str, ...]:
     )
 
 
-def grouped_needs(story: Story) -> list[tuple[str, list[ActionItem]]]:
+def grouped_needs(story: RunReport) -> list[tuple[str, list[ActionItem]]]:
     return [(ACTION_HEADINGS[kind], list(needs)) for kind, needs in groupby(story.needs, lambda n: n.kind)]
 
 
-def results(story: Story) -> dict[str, str]:
+def results(story: RunReport) -> dict[str, str]:
     return {name: clip(text, 20_000) for name, text in outputs(story.outputs).items()}
 
 
@@ -79,7 +79,7 @@ def last_lines(output: str) -> list[str]:
     return [line[:200] for line in plain(output).split("\n") if line.strip()][-_OUTPUT_LINES:]
 
 
-def as_terminal(story: Story) -> str:
+def as_terminal(story: RunReport) -> str:
     lines = [styled(f"{story.project}: {headline(story)}", bold=True), *map(plain, facts(story)), ""]
     lines.append(styled("Needs you" if story.needs else "Nothing needs you.", bold=True))
     for heading, needs in grouped_needs(story):
@@ -116,7 +116,7 @@ def _fenced(lines: list[str]) -> list[str]:
     return ["", *(f"  {line}" for line in (fence, *lines, fence)), ""] if lines else []
 
 
-def as_markdown(story: Story) -> str:
+def as_markdown(story: RunReport) -> str:
     lines = [f"# {_escape(story.project)}: {headline(story)}", ""]
     lines += [*(f"- {_escape(fact)}" for fact in facts(story)), ""]
     lines.append("## Needs you" if story.needs else "Nothing needs you.")
@@ -133,7 +133,7 @@ def as_markdown(story: Story) -> str:
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
 
 
-def as_pull_request(story: Story) -> str:
+def as_pull_request(story: RunReport) -> str:
     text = as_markdown(story)
     if len(text) <= _MAX_PULL_REQUEST_LENGTH:
         return text

@@ -22,6 +22,7 @@ ACTION_HEADINGS = {
     "blocked": "Blocked",
     "question": "Questions from the engine",
     "ungated": "Not gated",
+    "in_place": "Gated in place",
     "not_verified": "The check against the specs",
     "no_change": "Closed without a code change",
     "spec_changed": "Specs changed during the run",
@@ -83,7 +84,7 @@ class Recoveries(Struct):
     cost: float | None = None
 
 
-class Story(Struct):
+class RunReport(Struct):
     project: str
     runs: list[str]  # more than one if a run was resumed after a crash
     state: str
@@ -115,11 +116,11 @@ class Story(Struct):
     tests: list[tuple[float, int]] = []
 
 
-def tell(journal: Journal, last: RunRecord, project: str) -> Story:
+def build_report(journal: Journal, last: RunRecord, project: str) -> RunReport:
     """Build the report of the run `last`, including the crashed runs that it resumed."""
     chain = [last, *_crashes_before(journal, last)][::-1]
     code, reason = (last.ended.code, last.ended.reason) if last.ended else (None, "")
-    story = Story(project, [run.id for run in chain], last.state, code, reason, chain[0].started, last.started)
+    story = RunReport(project, [run.id for run in chain], last.state, code, reason, chain[0].started, last.started)
     builder = _ReportBuilder(story)
     for run in chain:
         builder.read(journal.events(run.id, without=_IGNORED_EVENTS)[0], run)
@@ -143,7 +144,7 @@ def _crashes_before(journal: Journal, last: RunRecord) -> Iterator[RunRecord]:
 
 
 class _ReportBuilder:
-    def __init__(self, story: Story) -> None:
+    def __init__(self, story: RunReport) -> None:
         self._story = story
         self._rows: dict[str, TaskRow] = {}
         self._endings: dict[str, ev.TaskEnded] = {}

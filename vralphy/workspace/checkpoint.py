@@ -1,10 +1,9 @@
-"""What the journal holds about a step in progress, so that a later run can resume it."""
-
-from copy import copy
+"""What the journal holds about a task in progress, so that a later run can resume it."""
 
 from msgspec import Struct
 
 from vralphy.journal.store import Journal
+from vralphy.project.layout import Project
 from vralphy.project.plan import DONE, OPEN, Plan
 from vralphy.repo.git import Git
 from vralphy.workspace.state import TreeState
@@ -18,16 +17,26 @@ class Checkpoint(Struct):
     line: int | None = None  # of the task in hand, in that plan
     task: str = ""  # its label
     attempt: int = 1
-    work: list[str] | None = []  # the paths that are the step's; None while an engine may write
+    work: list[str] | None = []  # the paths that are the task's; None while an engine may write
     intent: str | None = None  # the gated tree that is about to be committed
     saved: int | None = None
     suspended: bool = False  # the run stopped in good order
     ended: float | None = None  # its last heartbeat, noted by the next command
 
 
-def as_landed(plan: Plan, point: Checkpoint | None, git: Git) -> Plan:
-    """Without the ticks of a step that is under way, or was at a crash: they have not passed the gate."""
-    if not point or point.suspended or not point.task or git.resolve("HEAD") != point.tree.base:
+def load(journal: Journal, git: Git) -> Checkpoint | None:
+    return journal.get(f"checkpoint:{git.tree_name}", Checkpoint)
+
+
+def store(journal: Journal, git: Git, checkpoint: Checkpoint | None) -> None:
+    journal.put(f"checkpoint:{git.tree_name}", checkpoint)
+
+
+def as_landed(plan: Plan, point: Checkpoint | None, project: Project) -> Plan:
+    """The plan without the ticks of a task that is under way, or was at a crash: no gate has passed them."""
+    if not point or point.suspended or not point.task or point.tree.prefix != project.prefix:
+        return plan
+    if project.git.resolve("HEAD") != point.tree.base:
         return plan
     was_open = {task.label for task in Plan(point.plan or "").having(OPEN)}
     for task in plan.having(DONE):
@@ -36,43 +45,25 @@ def as_landed(plan: Plan, point: Checkpoint | None, git: Git) -> Plan:
 
 
 class Unfinished(Struct):
-    """Saved work that goes back into the tree when its task comes up."""
+    """Saved work that goes back into a work tree when its task comes up."""
 
     saved: int
     attempt: int
 
 
-class Checkpoints:
-    def __init__(self, journal: Journal, git: Git) -> None:
-        self._journal = journal
-        self._key, self._unfinished_key = (f"checkpoint:{git.tree_name}", f"unfinished:{git.tree_name}")
-        self.load_unfinished()
+class UnfinishedWork:
+    """One project's unfinished work, by task label. The run's threads share it."""
 
-    def load_unfinished(self) -> None:
-        self.unfinished = self._journal.get(self._unfinished_key, dict[str, Unfinished]) or {}
+    def __init__(self, journal: Journal, git: Git, prefix: str) -> None:
+        self._journal, self._key = journal, f"unfinished:{git.tree_name}/{prefix}"
 
-    def for_worktree(self, git: Git) -> "Checkpoints":
-        """A thread has a checkpoint of its own, but any thread may take up unfinished work."""
-        twin = copy(self)
-        twin._key = f"checkpoint:{git.tree_name}"
-        return twin
+    def all(self) -> dict[str, Unfinished]:
+        return self._journal.get(self._key, dict[str, Unfinished]) or {}
 
-    def load(self) -> Checkpoint | None:
-        return self._journal.get(self._key, Checkpoint)
+    def add(self, task: str, saved: int, attempt: int) -> None:
+        # An entry that is there already is the whole work; this may be only the part that was being landed.
+        self._journal.put(self._key, {task: Unfinished(saved, attempt)} | self.all())
 
-    def store(self, checkpoint: Checkpoint | None) -> None:
-        self._journal.put(self._key, checkpoint)
-
-    def leave_unfinished(self, task: str, saved: int, attempt: int) -> None:
-        # An entry that is already there is the whole work; this may be only part of it.
-        self.unfinished.setdefault(task, Unfinished(saved, attempt))
-        self.store_unfinished()
-
-    def drop_unfinished(self, tasks: set[str]) -> None:
-        """A crash may have come between a thread's merge and its end."""
-        for task in tasks & self.unfinished.keys():
-            del self.unfinished[task]
-            self.store_unfinished()
-
-    def store_unfinished(self) -> None:
-        self._journal.put(self._unfinished_key, self.unfinished or None)
+    def drop(self, tasks: set[str]) -> None:
+        if tasks & (entries := self.all()).keys():
+            self._journal.put(self._key, {task: work for task, work in entries.items() if task not in tasks} or None)

@@ -1,4 +1,4 @@
-"""The guards on what a file holds. They run before it enters git."""
+"""The guards on a file's content. They run before it enters git."""
 
 import os
 import re
@@ -17,14 +17,30 @@ _CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
 def content_guard(project: Project, config: GateConfig) -> Callable[[str, str], str | None]:
     """A function from a changed path and its old entry to why it may not be committed."""
     exempt, git, largest = matcher(config.exempt, project.prefix), project.git, config.max_file_size
-    return lambda path, old: None if exempt(path) else _inspect(git, path, old, largest)
+
+    def guard(path: str, old_entry: str) -> str | None:
+        if (git.top / path).is_symlink():
+            return _inspect_link(git.top, path)
+        return None if exempt(path) or not (git.top / path).is_file() else _inspect(git, path, old_entry, largest)
+
+    return guard
+
+
+def _inspect_link(top: Path, path: str) -> str | None:
+    """A link must lead to the same file in every clone, so it may not leave the work tree even on the way."""
+    target = os.readlink(top / path)
+    as_written = Path(os.path.normpath(Path(path).parent / target))
+    as_followed = Path(os.path.relpath(os.path.realpath(top / path), top))
+    if as_written.is_absolute() or {*as_written.parts[:1], *as_followed.parts[:1]} & {"..", ".git"}:
+        return f"{path} is a link that points out of the repository, to {target}; use a relative one that stays inside"
+    return None
 
 
 def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
-    """What the old version already had is no reason."""
+    """A problem that the old version had already does not count."""
     file = git.top / path
-    if file.is_symlink() or not file.is_file():
-        return None
+    if not os.access(file, os.R_OK):
+        return f"{path} cannot be read; correct its permissions"
     if not old_entry and kinds.has_secret_name(path):
         return f"{path} is a secrets file; delete it, or list it in .gitignore"
     if (size := file.stat().st_size) > largest:
@@ -42,7 +58,7 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
     return f"{path} holds conflict markers" if markers > len(_CONFLICT.findall(old)) else None
 
 
-def hidden_sources(git: Git, ignored: Iterable[str], floor: str, old_excludes: str) -> tuple[list[str], list[str]]:
+def hidden_sources(git: Git, ignored: Iterable[str], start_tree: str, old_excludes: str) -> tuple[list[str], list[str]]:
     """The source files among newly ignored paths: those under a new rule, and under an old one."""
     sources = {}
     for path in ignored:
@@ -61,7 +77,7 @@ def hidden_sources(git: Git, ignored: Iterable[str], floor: str, old_excludes: s
         elif Path(source).is_absolute():  # the user's global file
             old_rules = rule
         else:
-            old_rules = git.ask("cat-file", "blob", f"{floor}:{source}") or ""
+            old_rules = git.ask("cat-file", "blob", f"{start_tree}:{source}") or ""
         is_old = rule.strip() in map(str.strip, normalise(old_rules).split("\n"))
         (by_old_rule if is_old else by_new_rule).extend(sources[path])
     return by_new_rule, by_old_rule

@@ -1,18 +1,25 @@
 """Sorting out whose files are whose at the start of a run."""
 
+from contextlib import suppress
 from enum import Enum, auto
 
 from vralphy.errors import BadFile, Stop
-from vralphy.journal.recorder import Recorder
+from vralphy.files import read_exact, read_raw
+from vralphy.process.supervisor import MARK
 from vralphy.project.config import GateConfig
 from vralphy.project.layout import CONFIG, PLAN, Project
+from vralphy.project.plan import DONE, Plan
 from vralphy.repo import history, kinds
 from vralphy.repo.git import ABSENT, is_file
-from vralphy.repo.status import Change, Status, scan
+from vralphy.repo.saves import Saves
+from vralphy.repo.status import Status, scan
 from vralphy.text import listing, one_line
+from vralphy.workspace.checkpoint import Checkpoint
 from vralphy.workspace.content import content_guard
-from vralphy.workspace.state import Tree, TreeState, read_raw
+from vralphy.workspace.index import UserIndex
+from vralphy.workspace.state import TreeState
 from vralphy.workspace.user_files import UserFiles, identity, is_own_output
+from vralphy.workspace.workspace import Workspace
 
 
 class Dirty(Enum):
@@ -39,78 +46,98 @@ def branch_of(status: Status, wanted: str = "") -> str:
     return branch
 
 
-def open_tree(project: Project, gate: GateConfig, dirty: Dirty, recorder: Recorder, wanted: str = "") -> Tree:
-    git, status = project.git, scan(project.git)
-    branch, changes = branch_of(status, wanted), status.changes
+def open_workspace(workspace: Workspace, gate: GateConfig, dirty: Dirty, wanted_branch: str = "") -> None:
+    """Take the work tree over as it is now. Raises Stop, with nothing changed, if that cannot be done."""
+    project, git, status = workspace.project, workspace.git, scan(workspace.git)
+    branch, changes = branch_of(status, wanted_branch), status.changes
     if (project.root / PLAN).is_symlink():
         raise BadFile(PLAN, None, "is a symbolic link; put the file itself here")
-    modified = [p for p, change in changes.items() if not (change.untracked or project.is_input(p))]
+    modified = uncommitted_work(project, status)
     if modified and dirty in (Dirty.REFUSE, Dirty.FORBID):
         raise refusal(modified, may_adopt=dirty is Dirty.REFUSE)
     if inside := [path for path in modified if changes[path].submodule and dirty is Dirty.ADOPT]:
         raise Stop(f"vralphy cannot adopt changes in a submodule: {listing(inside)}; commit them")
     if branch != status.branch and dirty is not Dirty.LEAVE:
         history.start_branch(git, branch, status)
-    riding = _choose_riders(project, gate, changes, dirty, recorder)
-    gone = {path: ABSENT for path in riding if not is_file(git.top, path)}
-    floor = git.make_tree(status.head, gone, riding - gone.keys()) if riding else git.tree_of(status.head)
-    riders = {path: change.new for path, change in git.diff(status.head, floor).items()}
-    belongings = UserFiles({*status.ignored, *(changes.keys() - riding)})
-    worth_following = (p for p in belongings.paths if not kinds.in_dependency_folder(p))
-    belongings.identities = {found for p in worth_following if (found := identity(git.top / p))}
+    tree, included, problems = start_tree(project, gate, status, with_untracked=dirty is Dirty.ADOPT)
+    user_files = UserFiles({*status.ignored, *(changes.keys() - included)})
+    worth_following = (p for p in user_files.paths if not kinds.in_dependency_folder(p))
+    user_files.identities = {found for p in worth_following if (found := identity(git.top / p))}
     state = TreeState(
-        project.prefix,
-        branch,
-        status.head,
-        floor,
-        floor,
-        riders,
-        belongings,
-        f"copies-{recorder.run}",
-        read_raw(project.root / CONFIG),
-        gate.protect,
-        read_raw(git.common / "info/exclude") or "",
+        prefix=project.prefix,
+        branch=branch,
+        base=status.head,
+        start_tree=tree,
+        carried={path: change.new for path, change in git.diff(status.head, tree).items()} if included else {},
+        user_files=user_files,
+        store=f"copies-{workspace.recorder.run}",
+        config=read_raw(project.root / CONFIG),
+        protect=gate.protect,
+        excludes=read_raw(git.common / "info/exclude") or "",
     )
-    tree = Tree(git, state, recorder)
-    _keep_copies(tree, status)
-    if dirty is Dirty.ADOPT and not all(map(project.is_input, riders)):
-        tree.save_entries(status.head, riders, "your uncommitted changes, as adopted")
-    staged = {p: c.index for p, c in changes.items() if c.dirty and c.index not in (c.head, ABSENT)}
-    if staged and dirty is not Dirty.LEAVE:
-        tree.save_entries(status.head, staged, "staged versions that differ from the files")
-    return tree
+    has_staged = any(change.index != change.head for change in changes.values())
+    user_index = UserIndex(git, status.head, git.ask("write-tree") if has_staged else status.head)
+    workspace.load(Checkpoint(workspace.recorder.run, MARK, state), user_index)
+    workspace.files.branch.mark_checked()
+    _back_up(workspace, status)
+    if dirty is not Dirty.LEAVE:
+        for problem in problems:
+            workspace.recorder.notice("left_out", f"not committed: {problem.partition(';')[0]}")
+        if dirty is Dirty.ADOPT and not all(map(project.is_input, state.carried)):
+            workspace.save.files(state.carried, "your uncommitted changes, as adopted")
+        if staged := {p: c.index for p, c in changes.items() if c.dirty and c.index not in (c.head, ABSENT)}:
+            workspace.save.entries(status.head, staged, "staged versions that differ from the files")
+    workspace.store([])
 
 
-def _choose_riders(
-    project: Project, gate: GateConfig, changes: dict[str, Change], dirty: Dirty, recorder: Recorder
-) -> set[str]:
-    top, guard, riding = project.git.top, content_guard(project, gate), set()
-    for path, change in changes.items():
-        if change.submodule or path.endswith("/") or is_own_output(top / path):
+def uncommitted_work(project: Project, status: Status) -> list[str]:
+    """Changed tracked files, and the new files of an unfinished task that `vralphy restore` has brought back.
+
+    As the user's files those could never be committed, and their task would look done without them.
+    """
+    changes = {path: change for path, change in status.changes.items() if not project.is_input(path)}
+    found = {path for path, change in changes.items() if not change.untracked}
+    if len(found) < len(changes) and (saves := [s for s in Saves(project.git).all() if s.task]):
+        done = set()
+        with suppress(BadFile):
+            done = {task.label for task in Plan(read_exact(project.root / PLAN)).having(DONE)}
+        for save in saves:
+            if save.base and save.is_for(project.prefix) and save.task not in done:
+                found |= project.git.diff(save.base, save.commit).keys() & changes.keys()
+    return sorted(found)
+
+
+def start_tree(
+    project: Project, gate: GateConfig, status: Status, *, with_untracked: bool = False
+) -> tuple[str, set[str], list[str]]:
+    """HEAD's tree with the uncommitted changes; their paths; and why a guard has kept others out."""
+    git, guard, included, problems = project.git, content_guard(project, gate), set(), []
+    for path, change in status.changes.items():
+        if change.submodule or path.endswith("/") or is_own_output(git.top / path):
             continue
-        if change.untracked and not (dirty is Dirty.ADOPT or project.is_input(path)):
+        if change.untracked and not (with_untracked or project.is_input(path)):
             continue
-        if not change.head and kinds.is_by_product(top, path):
+        if not change.head and kinds.is_by_product(git.top, path):
             continue
         if problem := guard(path, change.head):
-            if dirty is not Dirty.LEAVE:
-                recorder.notice("left_out", f"not committed: {problem.partition(';')[0]}")
+            problems.append(problem)
         else:
-            riding.add(path)
-    return riding
+            included.add(path)
+    gone = {path: ABSENT for path in included if not is_file(git.top, path)}
+    tree = git.make_tree(status.head, gone, included - gone.keys()) if included else git.tree_of(status.head)
+    return tree, included, problems
 
 
-def _keep_copies(tree: Tree, status: Status) -> None:
+def _back_up(workspace: Workspace, status: Status) -> None:
     """Copy untracked files, and of the ignored ones those that cannot be made again."""
-    top, belongings = tree.git.top, tree.state.belongings
-    wanted = {path for path in status.changes if path in belongings.paths}
-    wanted |= {p for p in status.ignored if kinds.has_secret_name(p) or tree.is_protected(p)}
-    wanted |= {p for p in tree.project.inputs_on_disk() if belongings.includes(p, tracked=False)}
+    git, user_files = workspace.git, workspace.state.user_files
+    wanted = {path for path in status.changes if path in user_files.paths}
+    wanted |= {p for p in status.ignored if kinds.has_secret_name(p) or workspace.ownership.is_protected(p)}
+    wanted |= {p for p in workspace.project.inputs_on_disk() if user_files.includes(p, tracked=False)}
     # Git has been told not to look at these, so their changes would go unseen.
-    unwatched = {p[2:] for p in tree.git.paths("ls-files", "-v", "-z") if p[0] in "hsS"}
-    belongings.paths |= (unwatched := {path for path in unwatched if is_file(top, path)})
-    wanted |= unwatched
-    files = [p for p in wanted if is_file(top, p) and not kinds.is_by_product(top, p)]
-    if left_out := tree.safe.keep(files):
+    unwatched = {p[2:] for p in git.paths("ls-files", "-v", "-z") if p[0] in "hsS" and is_file(git.top, p[2:])}
+    user_files.paths |= unwatched
+    files = [p for p in wanted | unwatched if is_file(git.top, p) and not kinds.is_by_product(git.top, p)]
+    if left_out := workspace.ownership.backups.keep(files):
         text = f"too large or too many to copy, so not safe from the engine: {listing(left_out)}"
-        tree.recorder.notice("user_files", text)
+        workspace.recorder.notice("user_files", text)

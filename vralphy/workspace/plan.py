@@ -1,91 +1,93 @@
-"""The plan during a run: the version that vralphy accepts, against the one on disk."""
-
-from contextlib import suppress
+"""The plan during a run: the version that vralphy has accepted, against the one on disk."""
 
 from vralphy.errors import BadFile
 from vralphy.files import read_exact, write_file
 from vralphy.journal.events import PlanRead
-from vralphy.project.layout import PLAN
+from vralphy.journal.recorder import Recorder
+from vralphy.project.layout import PLAN, Project
 from vralphy.project.plan import DONE, OPEN, Plan, Task
-from vralphy.project.reconcile import Reconciled, pair_up, reconcile
+from vralphy.project.reconcile import Reconciled, match_tasks, reconcile
 from vralphy.text import listing
-from vralphy.workspace.workspace import Workspace
+from vralphy.workspace.saving import Saver
 
 
 class PlanFile:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._tree = workspace, workspace.tree
-        self._file = self._tree.project.root / PLAN
-        self._path = workspace.state.prefix + PLAN
+    def __init__(self, project: Project, saver: Saver, recorder: Recorder) -> None:
+        self._saver, self._recorder = saver, recorder
+        self._file, self.path = project.root / PLAN, project.prefix + PLAN
         self._parsed = Plan("")
-        self.accepted: Plan | None = None  # None while a planner has a free hand
+        self.accepted: Plan | None = None  # None while a planner may write anything
         self.own: Task | None = None  # the task in hand, in the accepted plan
+        self.is_copy = False  # in a thread, whose counts are not the project's
 
     def text(self) -> str:
+        if self._file.is_symlink():
+            raise BadFile(PLAN, None, "is a symbolic link; put the file itself here")
         return read_exact(self._file)
 
-    def read(self) -> Plan:
-        if (text := self.text()) != self._parsed.text:
+    def parse(self, text: str) -> Plan:
+        if self.accepted and text == self.accepted.text:
+            return self.accepted
+        if text != self._parsed.text:
             self._parsed = Plan(text)
         return self._parsed
 
-    def write(self, plan: Plan) -> None:
-        write_file(self._file, plan.text)
-        self._parsed = plan
+    def read(self) -> Plan:
+        return self.parse(self.text())
+
+    def write(self, text: str) -> None:
+        """The caller has saved what this replaces."""
+        if self._file.is_symlink() or not self._file.is_file():
+            self._file.unlink(missing_ok=True)
+        if (self._file.read_bytes() if self._file.exists() else b"") != text.encode():
+            write_file(self._file, text)
 
     def accept(self, plan: Plan, own: Task | None = None) -> Plan:
-        if plan is not self.accepted:
-            self._tree.recorder.emit(PlanRead(*plan.validate().counts().values()))
+        if plan is not self.accepted and not self.is_copy:
+            self._recorder.emit(PlanRead(*plan.validate().counts().values()))
         self.accepted, self.own = plan, own
         return plan
 
+    def trust(self, plan: Plan) -> None:
+        """Accept a person's version, and find the task in hand in it. Raises BadFile if it is broken."""
+        known = match_tasks(self.accepted, plan.validate()) if self.accepted else {}
+        self.accept(plan, known.get(self.own.line) if self.own else None)
+
     def review(self) -> Reconciled:
-        """Undo the edits on disk that the engine may not make. Raises BadFile if it is broken."""
-        self._follow_person()
+        """Undo the edits on disk that the engine may not make. Raises BadFile if the plan is broken."""
         assert self.accepted
         on_disk = self.read()
-        if on_disk.text == self.accepted.text:
+        if on_disk is self.accepted:
             return Reconciled(self.accepted, self.own, [], grew=False)
         result = reconcile(self.accepted, on_disk, self.own)
         if result.plan.text != on_disk.text:
             if on_disk.text and (result.undone or not on_disk.tasks):
-                self._tree.save_version(self._path, "the plan, before tasks were reopened")
-            self.write(result.plan)
+                self._saver.version(self.path, "the plan, before tasks were reopened")
+            self.write(result.plan.text)
         if result.undone:
             names = listing(task.label for task in result.undone)
-            self._tree.recorder.notice("reopened", f"closed or dropped out of turn, and put back: {names}")
-            self._tree.recorder.tell_engine(f"Close only your own task. These were put back: {names}")
+            self._recorder.notice("reopened", f"closed or dropped out of turn, and put back: {names}")
+            self._recorder.tell_engine(f"Close only your own task. These were put back: {names}")
         return result
 
-    def _follow_person(self) -> None:
-        """What a person commits to the plan stands."""
-        text, self._workspace.branch.committed_plan = self._workspace.branch.committed_plan, None
-        if text is not None and self.accepted:
-            with suppress(BadFile):
-                self._trust(Plan(text))
-
-    def trust_disk(self) -> None:
-        """Take the plan on disk as a person's. Raises BadFile if it is broken."""
-        self._trust(self.read())
-
-    def _trust(self, plan: Plan) -> None:
-        known = pair_up(self.accepted, plan.validate()) if self.accepted else {}
-        self.accept(plan, known.get(self.own.line) if self.own else None)
-
     def salvage(self) -> tuple[Plan, Task | None]:
-        """The plan with the engine's allowed edits if it still parses, else as accepted."""
+        """The plan with the engine's allowed edits if it still parses, else as accepted; and the task in hand."""
         assert self.accepted
         try:
             result = self.review()
         except BadFile:
-            self._tree.save_version(self._path, "a plan that does not parse")
-            self.write(self.accepted)
+            self._saver.version(self.path, "a plan that does not parse")
+            self.write(self.accepted.text)
             return self.accepted, self.own
         return result.plan, result.own
+
+    def refresh(self) -> Plan:
+        """Between tasks: accept the allowed edits on disk."""
+        return self.accept(self.salvage()[0] if self.accepted else self.read())
 
     def reopen_own(self) -> None:
         """A tick counts only once its commit has landed."""
         if self.accepted:
             plan, own = self.salvage()
             if own and own.state == DONE:
-                self.write(plan.with_state(own, OPEN))
+                self.write(plan.with_state(own, OPEN).text)

@@ -16,8 +16,9 @@ from vralphy.project.layout import Project
 from vralphy.repo import worktree
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB")
+REDIRECTED = "installed a worktree into the Python environment of your checkout; install your checkout there again"
 _MARKER = "vralphy-imports:"
-# It runs in the project's own Python, of any version, and imports none of the project's code.
+# The probe runs in the project's own Python, of any version, and imports none of the project's code.
 _PROBE = f"""
 import importlib.util, json, os, sys
 del sys.path[0]
@@ -58,7 +59,7 @@ def prefer(project: Project, roots: Iterable[str]) -> None:
         env["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(entries))
 
 
-class Imports:
+class PythonImports:
     """Asks each Python that the gate may use where it would find the project's code."""
 
     def __init__(self, project: Project, commands: Iterable[str]) -> None:
@@ -70,8 +71,11 @@ class Imports:
         tops = (place for place in (*files, *self._folders) if place.parent not in packages)
         self._names = " ".join({place.stem for place in tops if place.stem.isidentifier()})
 
-    async def isolate(self) -> list[str]:
-        """Gives the folders that had to be redirected. Raises Stop if that does not help."""
+    async def isolate(self, *, has_setup: bool) -> list[str]:
+        """Point Python at the worktree, and give the folders that needed it. Raises Stop if that does not help."""
+        self.check_commands()
+        if has_setup and await self.home_is_redirected():
+            raise Stop(f"[threads] setup has {REDIRECTED}, and have the set-up use an environment of its own")
         roots = self._in_home([place for places in await self._ask(self._project) for place in places])
         prefer(self._project, roots)
         if roots and (leaks := self._in_home((await self._ask(self._project))[1])):

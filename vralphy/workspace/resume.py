@@ -1,169 +1,168 @@
-"""Stopping in the middle of a step, and picking it up in a later run."""
+"""Stopping in the middle of a task, and picking it up in a later run."""
 
 from contextlib import suppress
 
 from vralphy.errors import BadFile
-from vralphy.journal.events import Committed, TaskEnded
+from vralphy.files import read_exact, read_raw, write_file
 from vralphy.journal.recorder import Recorder
-from vralphy.project.layout import PLAN
-from vralphy.project.plan import DONE, Plan
-from vralphy.repo import history
-from vralphy.repo.git import Git, is_file
+from vralphy.project.layout import PLAN, Project
+from vralphy.project.plan import DONE, OPEN, Plan
+from vralphy.repo import history, kinds
+from vralphy.repo.git import HELD, Git, is_file
 from vralphy.repo.status import scan
-from vralphy.workspace import ownership as trespass
-from vralphy.workspace.branch import Displaced
-from vralphy.workspace.checkpoint import Checkpoint, Checkpoints
+from vralphy.workspace import checkpoint
+from vralphy.workspace.branch import BranchSwitched
+from vralphy.workspace.checkpoint import Checkpoint, UnfinishedWork
+from vralphy.workspace.index import UserIndex
 from vralphy.workspace.opening import branch_of, refusal
-from vralphy.workspace.plan import PlanFile
-from vralphy.workspace.state import Tree, read_raw
-from vralphy.workspace.user_files import signature
-from vralphy.workspace.workspace import Candidate, Changes, Workspace
+from vralphy.workspace.user_files import is_own_output, signature
+from vralphy.workspace.work_tree import Changes
+from vralphy.workspace.workspace import TASK_MARKER, Workspace
 
 
-def suspend(workspace: Workspace, plans: PlanFile, checkpoint: Checkpoint) -> Checkpoint | None:
-    """Leave the tree consistent, with the step's work saved and in place.
-
-    Gives the checkpoint for the next run, or None if there is nothing to resume.
-    """
-    _settle_intent(workspace, plans, checkpoint)
-    try:
-        look = _tidy(workspace, plans, checkpoint, late=set())
-    except Displaced:
-        _save_elsewhere(workspace.tree)
-        return None
-    checkpoint.work, checkpoint.suspended = look.code, True
-    checkpoint.saved = workspace.save(look, look.code, "unfinished work")
-    workspace.release_index()
-    return checkpoint if look.code else None
-
-
-def abandon(workspace: Workspace, plans: PlanFile, checkpoint: Checkpoint, reason: str) -> int | None:
-    """Save a step that was cut short and take it out of the tree, for a run that goes on."""
-    _settle_intent(workspace, plans, checkpoint)
-    look = _tidy(workspace, plans, checkpoint, late=set())
-    workspace.unstage()
-    workspace.branch.fault = None
-    return workspace.put_back(look, look.code, reason)
+def close(workspace: Workspace) -> None:
+    """Leave the tree in order, with a task's work saved and in place. If this fails, it is as after a crash."""
+    if not workspace.is_open:
+        return
+    point, left = workspace.checkpoint, []
+    if workspace.is_watched:
+        with workspace.recorder.about(point.task):
+            try:
+                changes = _tidy(workspace, late=set())
+                left = changes.code
+                point.saved = workspace.save.changes({path: changes.work[path] for path in left}, "unfinished work")
+            except BranchSwitched:
+                _save_elsewhere(workspace)
+    point.suspended = True
+    workspace.store(left)
+    if not left:
+        workspace.forget()
+    workspace.files.release(keep_ref=bool(left))
+    workspace.is_open = False
 
 
-def recover(git: Git, checkpoints: Checkpoints, recorder: Recorder, include_dirty: bool) -> None:
-    """Take an earlier run's unfinished work out of the tree, until its task comes up."""
-    if checkpoint := checkpoints.load():
-        take_over(git, checkpoint, checkpoints, recorder, include_dirty)
+def abandon(workspace: Workspace, reason: str) -> int | None:
+    """Save a task that was cut short and take it out of the tree, for a run that goes on."""
+    with workspace.recorder.about(workspace.task, workspace.recorder.thread):
+        changes = _tidy(workspace, late=set())
+        saved = workspace.files.put_back(changes, changes.code, reason)
+    workspace.end_task()
+    return saved
 
 
-def take_over(
-    git: Git, checkpoint: Checkpoint, checkpoints: Checkpoints, recorder: Recorder, include_dirty: bool
-) -> None:
-    tree = Tree(git, checkpoint.tree, recorder)
-    workspace, recorder.task = Workspace(tree), checkpoint.task
-    try:
-        _set_aside(workspace, checkpoint, checkpoints, include_dirty)
-    except Displaced:
-        if not checkpoint.suspended:
-            _save_elsewhere(tree)
-    finally:
-        recorder.task = ""
-    checkpoints.store(None)
-    tree.safe.empty()
+def recover(git: Git, home: Git, recorder: Recorder, *, include_dirty: bool) -> None:
+    """Take an earlier run's unfinished work out of a tree, until its task comes up in the run at `home`."""
+    if point := checkpoint.load(recorder.journal, git):
+        workspace = Workspace(Project(git, git.top / point.tree.prefix), recorder, is_resumable=False)
+        with recorder.about(point.task):
+            _take_over(workspace, point, UnfinishedWork(recorder.journal, home, point.tree.prefix), include_dirty)
+        checkpoint.store(recorder.journal, git, None)
+        workspace.files.release(keep_ref=True)
+    elif (git.tree_state / TASK_MARKER).exists():
+        _recover_without_journal(git, recorder, include_dirty)
+    (git.tree_state / TASK_MARKER).unlink(missing_ok=True)
+    git.drop_refs(f"{HELD}/{git.tree_name}/")
 
 
-def _set_aside(workspace: Workspace, checkpoint: Checkpoint, checkpoints: Checkpoints, include_dirty: bool) -> None:
-    git, tree, plans = workspace.git, workspace.tree, PlanFile(workspace)
-    if _is_late(checkpoint, git, str(git.dir / "index")) and (status := scan(git)).unfinished:
+def _take_over(workspace: Workspace, point: Checkpoint, unfinished: UnfinishedWork, include_dirty: bool) -> None:
+    git, status = workspace.git, scan(workspace.git)
+    if status.unfinished and _is_late(point, git, str(git.dir / "index")):
         branch_of(status)  # a person's merge: refuses
-    if checkpoint.plan is not None:
-        plans.accepted = Plan(checkpoint.plan)
-        plans.own = next((t for t in plans.accepted.tasks if t.line == checkpoint.line), None)
-    _settle_intent(workspace, plans, checkpoint)
-    look = workspace.look()
-    late = _late_paths(workspace, checkpoint, look)
-    if late and not include_dirty:
-        workspace.release_index(as_found=checkpoint.suspended)
-        raise refusal(sorted(late), " made after the last run was interrupted")
-    if not checkpoint.suspended:
-        tree.recorder.notice("resume", f"run {checkpoint.run} ended abruptly; picking up after it")
-        if _is_edited(checkpoint, git, tree.config_path):
-            tree.state.config = read_raw(git.top / tree.config_path)
-        if plans.accepted and _is_edited(checkpoint, git, tree.state.prefix + PLAN):
-            plans.trust_disk()
-        look = _tidy(workspace, plans, checkpoint, late)
-    work = [p for p in look.code if p not in late and (checkpoint.work is None or p in checkpoint.work)]
-    if work:
-        unchanged = checkpoint.suspended and work == checkpoint.work and checkpoint.saved
-        intact = unchanged and any(save.id == checkpoint.saved for save in tree.saves.all())
-        number = checkpoint.saved if intact else workspace.save(look, work, "unfinished work")
-        if number and checkpoint.task:
-            checkpoints.leave_unfinished(checkpoint.task, number, checkpoint.attempt)
-        workspace.revert(look, work)
-    workspace.release_index(as_found=False)
+    workspace.load(point, UserIndex(git, status.head, git.ask("write-tree") if point.suspended else None))
+    try:
+        workspace.settle_commit()
+        changes, work = workspace.files.changes(), point.work
+        if (late := _late_paths(workspace, changes)) and not include_dirty:
+            raise refusal(sorted(late), " made after the last run was interrupted")
+        if not point.suspended:
+            workspace.recorder.notice("resume", f"run {point.run} ended abruptly; picking up after it")
+            if _is_edited(point, git, workspace.ownership.config_path):
+                workspace.state.config = read_raw(git.top / workspace.ownership.config_path)
+            if workspace.plan.accepted and _is_edited(point, git, workspace.plan.path):
+                workspace.plan.trust(workspace.plan.read())
+            changes = _tidy(workspace, late)
+    except BranchSwitched:
+        return None if point.suspended else _save_elsewhere(workspace)
+    if own := {p: changes.work[p] for p in changes.code if p not in late and (work is None or p in work)}:
+        is_saved = point.suspended and [*own] == work and any(s.id == point.saved for s in workspace.save.saves.all())
+        number = point.saved if is_saved else workspace.save.changes(own, "unfinished work")
+        if number and point.task:
+            unfinished.add(point.task, number, point.attempt)
+        workspace.files.revert(changes, own)
+    return workspace.files.user_index.fill(workspace.state.base)
 
 
-def _is_late(checkpoint: Checkpoint, git: Git, path: str) -> bool:
+def _is_late(point: Checkpoint, git: Git, path: str) -> bool:
+    return _changed_at(git, path) > (point.ended or 0)
+
+
+def _changed_at(git: Git, path: str) -> float:
     """A deletion shows in the time of the nearest folder that is left."""
-    times = next(filter(None, map(signature, (git.top / path, *(git.top / path).parents))))[1:]
-    return max(times) / 1e9 > (checkpoint.ended or 0)
+    return max(next(filter(None, map(signature, (git.top / path, *(git.top / path).parents))))[1:]) / 1e9
 
 
-def _is_edited(checkpoint: Checkpoint, git: Git, path: str) -> bool:
-    return is_file(git.top, path) and _is_late(checkpoint, git, path)
+def _is_edited(point: Checkpoint, git: Git, path: str) -> bool:
+    return is_file(git.top, path) and _is_late(point, git, path)
 
 
-def _late_paths(workspace: Workspace, checkpoint: Checkpoint, look: Changes) -> set[str]:
-    """What a person has changed since, among the files that could be taken for the engine's."""
-    tree, work, late = workspace.tree, checkpoint.work, set()
-    for path, change in look.touched.items():
-        if tree.project.is_input(path) or tree.is_foreign(path, bool(change.head)):
+def _late_paths(workspace: Workspace, changes: Changes) -> set[str]:
+    """The files that a person has changed since the run ended, and that could be taken for the engine's."""
+    point, ownership, late = workspace.checkpoint, workspace.ownership, set()
+    for path, change in changes.touched.items():
+        if workspace.project.is_input(path) or ownership.is_foreign(path, not change.untracked):
             continue
-        outside_work = work is not None and path not in work
-        if change.untracked and (outside_work or not (path in look.work or tree.is_protected(path))):
+        outside_work = point.work is not None and path not in point.work
+        if change.untracked and (outside_work or not (path in changes.work or ownership.is_protected(path))):
             continue
-        if work is not None and path in work and not is_file(workspace.git.top, path):
+        if point.work is not None and path in point.work and not is_file(workspace.git.top, path):
             continue
-        if _is_late(checkpoint, workspace.git, path) or (checkpoint.suspended and outside_work):
+        if _is_late(point, workspace.git, path) or (point.suspended and outside_work):
             late.add(path)
     return late
 
 
-def _tidy(workspace: Workspace, plans: PlanFile, checkpoint: Checkpoint, late: set[str]) -> Changes:
-    """Do what the step would have done next, short of judging the work."""
-    workspace.state.belongings.paths.update(late)
-    if checkpoint.work is not None:  # anything else is from the gate
-        look = workspace.look()
-        others = [path for path in look.code if path not in checkpoint.work]
-        tracked = [path for path in others if not look.work[path].untracked]
-        workspace.state.belongings.paths.update(set(others) - set(tracked))
-        workspace.put_back(look, tracked, "changed while no engine ran")
-    workspace.collect(notes_only=not checkpoint.task)
-    plans.reopen_own()
-    return workspace.look()
+def _tidy(workspace: Workspace, late: set[str]) -> Changes:
+    """Do what the attempt would have done next, short of staging the work."""
+    files, user_files, work = workspace.files, workspace.state.user_files, workspace.checkpoint.work
+    user_files.paths.update(late)
+    if work is not None:  # any other change is from the gate, a hook or a person
+        changes = files.changes()
+        others = set(changes.code).difference(work)
+        user_files.paths |= (new := {path for path in others if changes.work[path].untracked})
+        files.put_back(changes, others - new, "changed while no engine ran")
+    files.collect(notes_only=not workspace.task)
+    workspace.plan.reopen_own()
+    return files.changes()
 
 
-def _settle_intent(workspace: Workspace, plans: PlanFile, checkpoint: Checkpoint) -> None:
-    """Find out whether a commit that was under way has landed."""
-    git, state, recorder = workspace.git, workspace.state, workspace.tree.recorder
-    tree, checkpoint.intent = checkpoint.intent, None
-    if not tree or not (made := history.commit_after(git, state.branch, state.base, checkpoint.run)):
-        return
-    if made.tree != tree:
-        if made.is_tip:
-            history.move_branch(git, state.branch, state.base, made.id, "not the gated tree")
-        return
-    workspace.committed(made.id, Candidate(tree, tree, {}))
-    recorder.emit(Committed(made.id, made.subject))
-    with suppress(BadFile):
-        own = plans.review().own if plans.own else None
-        if own and own.state == DONE:
-            recorder.emit(TaskEnded("done", checkpoint.attempt))
-    plans.accepted = plans.own = None
-    checkpoint.work, checkpoint.task = [], ""
-
-
-def _save_elsewhere(tree: Tree) -> None:
+def _save_elsewhere(workspace: Workspace) -> None:
     """The tree is on a person's branch now: save what is uncommitted, and remove nothing."""
-    trespass.mind_belongings(tree, by_gate=True)
-    status = scan(tree.git)
-    paths = [p for p, change in status.changes.items() if not tree.is_foreign(p, bool(change.head))]
-    if paths:
-        tree.state.base = status.head
-        tree.save(paths, "uncommitted work when the branch was switched")
+    workspace.ownership.restore_user_files(by_engine=False)
+    status = scan(workspace.git)
+    if paths := [p for p, change in status.changes.items() if not workspace.ownership.is_foreign(p, bool(change.head))]:
+        workspace.state.base = status.head
+        workspace.save.files(paths, "uncommitted work when the branch was switched")
+
+
+def _recover_without_journal(git: Git, recorder: Recorder, include_dirty: bool) -> None:
+    """Undo the commits and ticks that no gate has passed. Whose the new files are, only the user can say."""
+    marker, status = git.tree_state / TASK_MARKER, scan(git)
+    prefix, _, accepted = marker.read_bytes().decode().partition("\0")
+    project = Project(git, git.top / prefix)
+    if status.head != (kept := history.without_engine_commits(git, status.head)):
+        history.move_branch(git, branch_of(status), kept, status.head, "undo the engine's commits")
+        status = scan(git)
+    with suppress(BadFile):
+        plan = on_disk = Plan(read_exact(project.root / PLAN))
+        committed = Plan(git.ask("cat-file", "blob", f"HEAD:{prefix}{PLAN}") or "")
+        ungated = {task.label for task in Plan(accepted).having(OPEN)} - {t.label for t in committed.having(DONE)}
+        for task in (task for task in on_disk.having(DONE) if task.label in ungated):
+            plan = plan.with_state(task, OPEN)
+            recorder.notice("reopened", f"ticked in a run whose journal is lost, and reopened: {task.label}")
+        if plan is not on_disk:
+            write_file(project.root / PLAN, plan.text)
+    began = marker.stat().st_mtime
+    code = [p for p in status.changes if not (project.is_input(p) or kinds.is_by_product(git.top, p))]
+    newer = [path for path in code if _changed_at(git, path) >= began and not is_own_output(git.top / path)]
+    if newer and not include_dirty:
+        raise refusal(newer, " from a run whose journal is lost")

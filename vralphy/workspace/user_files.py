@@ -1,25 +1,24 @@
 """The user's files: those that were there, outside git, before the run."""
 
 import os
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from vralphy.repo import private
 from vralphy.repo.private import Copy
 
-LARGEST_COPY = 20_000_000
-ALL_COPIES = 500_000_000
-MOST_COPIES = 10_000
+MAX_COPY_BYTES = 20_000_000
+MAX_TOTAL_BYTES = 500_000_000
+MAX_COPIES = 10_000
 
 Signature = tuple[int, int, int]
 
 
 def signature(file: Path) -> Signature | None:
-    """Changes whenever the file does; None if it is gone."""
+    """A value that changes whenever the file does; None if the file is gone."""
     try:
         stat = file.lstat()
     except OSError:
@@ -28,7 +27,7 @@ def signature(file: Path) -> Signature | None:
 
 
 def is_own_output(file: Path) -> bool:
-    """As with `vralphy build > night.log`."""
+    """Whether vralphy itself prints to this file, as with `vralphy build > night.log`."""
     for stream in (1, 2):
         with suppress(OSError):
             if os.path.samestat(file.stat(), os.fstat(stream)):
@@ -37,7 +36,7 @@ def is_own_output(file: Path) -> bool:
 
 
 def identity(file: Path) -> tuple[int, int] | None:
-    """What a file or a folder keeps when it is moved."""
+    """A value that a file or a folder keeps when it is moved."""
     try:
         stat = file.lstat()
     except OSError:
@@ -49,11 +48,11 @@ class UserFiles(Struct):
     paths: set[str] = set()  # never staged; a folder ends in "/"
     copies: dict[str, tuple[Copy, Signature | None]] = {}
     identities: set[tuple[int, int]] = set()
-    leftovers: dict[str, Signature | None] = {}  # those of `paths` that the gate wrote, as it did
-    generated: set[str] = set()  # ignored paths that have passed the guards
+    leftovers: dict[str, Signature | None] = {}  # the paths among them that the gate wrote
+    known_ignored: set[str] = field(default_factory=set, name="generated")  # made by earlier tasks
 
     def follow_move(self, top: Path, path: str) -> bool:
-        """Whether a new path is one of these in another place, as after `git mv` of its folder."""
+        """Whether a new path is one of the user's in another place, as after `git mv` of its folder."""
         for place in (Path(path), *Path(path).parents[:-1]) if self.identities else ():
             if identity(top / place) in self.identities:
                 self.paths.add(path if place == Path(path) else f"{place}/")
@@ -66,6 +65,7 @@ class UserFiles(Struct):
             self.leftovers[path] = signature(top / path)
 
     def rewritten_leftovers(self, top: Path) -> dict[str, Signature]:
+        """The gate's leftovers that someone else has written to since."""
         now = {path: signature(top / path) for path in self.leftovers}
         return {path: found for path, found in now.items() if found and found != self.leftovers[path]}
 
@@ -86,39 +86,40 @@ class UserFiles(Struct):
 
 
 class Backups:
-    """Private copies of the belongings, held for the length of a run."""
+    """Private copies of the user's files, held for the length of a run."""
 
-    def __init__(self, top: Path, store: Path, belongings: UserFiles) -> None:
-        self._top, self.store, self._copies = top, store, belongings.copies
+    def __init__(self, top: Path, store: Path, user_files: UserFiles) -> None:
+        self._top, self.store, self._copies = top, store, user_files.copies
 
     def keep(self, paths: Iterable[str]) -> list[str]:
-        """Copy the files as they are now, small ones first. Gives those past the limits."""
+        """Copy the files as they are now, small ones first. Gives the paths that exceed the limits."""
         signatures = {path: found for path in paths if (found := signature(self._top / path))}
-        room, left_out = ALL_COPIES, []
+        room, left_out = MAX_TOTAL_BYTES, []
         for path in sorted(signatures, key=signatures.__getitem__):
             size, file = signatures[path][0], self._top / path
-            full = path not in self._copies and len(self._copies) >= MOST_COPIES
-            if size > min(room, LARGEST_COPY) or full or not (file.is_symlink() or _readable(file)):
+            full = path not in self._copies and len(self._copies) >= MAX_COPIES
+            if size > min(room, MAX_COPY_BYTES) or full or not (file.is_symlink() or _readable(file)):
                 left_out.append(path)
             elif not is_own_output(file):
                 self._copies[path] = private.add(self.store, file), signatures[path]
                 room -= size
         return left_out
 
-    def inspect(self) -> tuple[list[str], dict[str, Copy]]:
-        """The files that are gone, and the old copies of those that have changed."""
-        gone, changed = [], {}
+    def inspect(self) -> tuple[list[str], list[str], dict[str, Copy]]:
+        """The files that are gone, those that were written, and the old copies of those whose content changed."""
+        gone, written, changed = [], [], {}
         for path, (copy, known) in list(self._copies.items()):
             now = signature(self._top / path)
             if now is None:
                 gone.append(path)
             elif now != known:
+                written.append(path)
                 if self.keep([path]):  # it can no longer be copied
                     self._copies[path] = copy, now
                 elif self._copies[path][0] == copy:
                     continue
                 changed[path] = copy
-        return gone, changed
+        return gone, written, changed
 
     def put_back(self, path: str, copy: Copy | None = None) -> None:
         copy = copy or self._copies[path][0]
@@ -132,9 +133,6 @@ class Backups:
         used = {copy.digest for copy, _ in self._copies.values()}
         for digest in {copy.digest for copy in copies} - used:
             (self.store / digest).unlink(missing_ok=True)
-
-    def empty(self) -> None:
-        shutil.rmtree(self.store, ignore_errors=True)
 
 
 def _readable(file: Path) -> bool:

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from vralphy.engines.agents import Agent
 from vralphy.prose.nodes import Program, Session, Settings, Text
 from vralphy.prose.values import sections
-from vralphy.prose.work import Order
+from vralphy.prose.work import SessionRequest
 from vralphy.text import Value
 
 ROOM_FOR_CONTEXT = 100_000
 _VERBS = {"read": "Read", "write": "Change", "execute": "Run"}
 
 
-def order_for(node: Session, program: Program, fill: Callable[[Text], str]) -> Order:
+def request_for(node: Session, program: Program, fill: Callable[[Text], str]) -> SessionRequest:
     """Without its context. A session's settings beat its agent's."""
     own, base = node.settings, program.agents[node.agent.name].settings if node.agent else Settings()
     role = fill(base.prompt) if base.prompt else ""
@@ -30,7 +30,7 @@ def order_for(node: Session, program: Program, fill: Callable[[Text], str]) -> O
         model=own.model or base.model or "opus",
         denied=frozenset(denied | ({"edit"} if scope == () else set())),
     )
-    return Order(task, agent, scope, read_only=scope == () and access.get("bash") != "allow")
+    return SessionRequest(task, agent, scope, read_only=scope == () and access.get("bash") != "allow")
 
 
 def with_context(request: str, context: list[tuple[str, Value]]) -> str:

@@ -15,14 +15,14 @@ class Entry(Struct):
     head: str | None = None  # it counts only while the branch holds this commit
 
 
-def link(*parts: object) -> str:
+def chain_key(*parts: object) -> str:
     """Each step's key is made from the key before it, so that after a changed step all is done afresh."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
-class Memory:
+class StoredResults:
     def __init__(self, journal: Journal, identity: object, fresh: bool) -> None:
-        self._journal, self._prefix = journal, f"{journal.workflow_prefix}{link(identity)}:"
+        self._journal, self._prefix = journal, f"{journal.workflow_prefix}{chain_key(identity)}:"
         if fresh:
             self.clear()
         known = journal.get(f"{self._prefix}start", str)

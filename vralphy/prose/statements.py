@@ -4,34 +4,34 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from vralphy.calls.policy import LONGEST_BACKOFF
+from vralphy.calls.policy import MAX_BACKOFF
 from vralphy.journal.events import Traced
 from vralphy.prose import nodes as n
 from vralphy.prose import work
 from vralphy.prose.frame import Frame
-from vralphy.prose.orders import order_for, with_context
 from vralphy.prose.quoting import script
-from vralphy.prose.stage import Flow, Stage, Work
-from vralphy.prose.values import LARGEST_VALUE, Output, Thrown, field_of, sections
+from vralphy.prose.sessions import request_for, with_context
+from vralphy.prose.steps import Flow, StepRunner, Work
+from vralphy.prose.values import MAX_VALUE_LENGTH, Output, WorkflowError, field_of, sections
 from vralphy.text import Value, as_text, one_line
 from vralphy.units import show_duration
 
 _KINDS: dict[type, str] = {n.Session: "session", n.Shell: "shell", n.Build: "build"}
 _ROOM_FOR_JUDGE = 60_000
-_MOST_TRACES = 1000  # between two steps
+_MAX_TRACES = 1000  # between two steps
 
 
 @dataclass(frozen=True)
-class Performer:
-    stage: Stage
+class SimpleStatements:
+    steps: StepRunner
     program: n.Program
     frame: Frame
     flow: Flow
 
     def trace(self, node: n.Node, kind: str, text: str) -> None:
-        self.stage.traces += 1
-        if self.stage.traces <= _MOST_TRACES:
-            self.stage.run.recorder.emit(Traced(self.program.source.name, node.at.line, kind, one_line(text, 300)))
+        self.steps.traces += 1
+        if self.steps.traces <= _MAX_TRACES:
+            self.steps.run.recorder.emit(Traced(self.program.source.name, node.at.line, kind, one_line(text, 300)))
 
     async def perform(self, node: n.Node) -> Value:
         match node:
@@ -49,7 +49,7 @@ class Performer:
                 attempt = partial(work.shell, command, variables)
                 value = Output(await self._with_retries(node, (command, variables), title, lambda _: attempt))
             case _ if self.flow.is_branch:
-                raise Thrown("`build` cannot run in a parallel branch")
+                raise WorkflowError("`build` cannot run in a parallel branch")
             case _:
                 value = await self._once(node, "build", "Work through the plan", work.build)
         self.flow.note(f"the result of line {node.at.line}", value)
@@ -57,12 +57,12 @@ class Performer:
 
     def _value_of(self, name: n.Reference, lenient: bool = False) -> Value:
         if (value := self.frame.get(name.name)) is None:
-            raise Thrown(f"{name.name} has no value: the statement that sets it did not run")
+            raise WorkflowError(f"{name.name} has no value: the statement that sets it did not run")
         for field in name.fields:
             if (inner := field_of(value, field)) is None:
                 if lenient and isinstance(value, str):
                     return value
-                raise Thrown(f"there is no field {field} in {name.name}")
+                raise WorkflowError(f"there is no field {field} in {name.name}")
             value = inner
         return value
 
@@ -73,21 +73,21 @@ class Performer:
             is_value = isinstance(part, n.Reference) and part.at not in self.program.literal_braces
             piece = self._value_of(part, lenient) if isinstance(part, n.Reference) and is_value else None
             piece = str(n.Text(text.at, [part])) if piece is None else piece
-            if (size := size + len(as_text(piece))) > LARGEST_VALUE:
-                raise Thrown(f"a value may have {LARGEST_VALUE:,} characters")
+            if (size := size + len(as_text(piece))) > MAX_VALUE_LENGTH:
+                raise WorkflowError(f"a value may have {MAX_VALUE_LENGTH:,} characters")
             yield piece, is_value
 
     def fill(self, text: n.Text) -> str:
         return "".join(as_text(piece) for piece, _ in self._pieces(text))
 
     async def _session(self, node: n.Session) -> str:
-        order, named = order_for(node, self.program, self.fill), node.settings.context
+        order, named = request_for(node, self.program, self.fill), node.settings.context
         context = [(str(name), self._value_of(name)) for name in named or ()]
         identity = order.request, order.agent.introduction, order.agent.model, context
         if named is None and self.flow.previous:
             context = [("previous", self.flow.previous)]
 
-        def attempt(error: Thrown | None) -> Work:
+        def attempt(error: WorkflowError | None) -> Work:
             failed = [("the error of the last try", str(error))] if error else []
             return partial(work.session, replace(order, request=with_context(order.request, [*context, *failed])))
 
@@ -97,11 +97,11 @@ class Performer:
         return value
 
     async def _with_retries(
-        self, node: n.Session | n.Shell, identity: object, title: str, attempt: Callable[[Thrown | None], Work]
+        self, node: n.Session | n.Shell, identity: object, title: str, attempt: Callable[[WorkflowError | None], Work]
     ) -> str:
-        settings, unit, error = node.settings, self.stage.run.config.limits.backoff, None
+        settings, unit, error = node.settings, self.steps.run.config.limits.backoff, None
         for number in range(settings.retry + 1):
-            waits = {"linear": unit, "exponential": min(unit / 2 * 2 ** min(number - 1, 30), LONGEST_BACKOFF)}
+            waits = {"linear": unit, "exponential": min(unit / 2 * 2 ** min(number - 1, 30), MAX_BACKOFF)}
             wait = waits.get(settings.backoff, 0) if error else 0
             if error:
                 self.trace(
@@ -111,9 +111,9 @@ class Performer:
                 )
             try:
                 return await self._once(node, identity, title, attempt(error), wait)
-            except Thrown as thrown:
+            except WorkflowError as thrown:
                 error = thrown
-        raise error or Thrown()
+        raise error or WorkflowError()
 
     async def _once(self, node: n.Node, identity: object, title: str, task: Work, wait: float = 0) -> str:
         async def announce(is_known: bool) -> None:
@@ -123,9 +123,9 @@ class Performer:
                 f"done before: {title}" if is_known else _KINDS.get(type(node), "decision"),
             )
             if wait and not is_known:
-                await self.stage.run.clock.sleep(wait)
+                await self.steps.run.recorder.clock.sleep(wait)
 
-        return await self.stage.perform(self.flow, identity, title, task, announce)
+        return await self.steps.run_step(self.flow, identity, title, task, announce)
 
     async def holds(self, condition: n.Text) -> bool:
         return bool(await self.decide(condition, self.fill(condition), []))

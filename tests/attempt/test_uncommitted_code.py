@@ -1,0 +1,86 @@
+"""No task counts as done while its code is outside the commit."""
+
+import pytest
+
+from tests.harness import PLAN
+from tests.helpers import crash, create_with_suite, json_answer, long_case
+
+YES = json_answer(verdict=True, reason="it is there")
+
+
+def test_restored_work_is_not_taken_for_the_users_files(repo):
+    create_with_suite(repo).engine(default="work; echo 'test -e $LOG/database' > t_1.sh; tick")
+    repo.run("build", code=4)
+    (repo.log / "database").touch()
+    repo.run("restore", "1")
+    repo.run("retry", "one")
+    assert "  src/one.txt\n  t_1.sh\nCommit or stash them, or pass --include-dirty" in repo.run("build", code=1).stderr
+    repo.engine("tick", YES)
+    repo.run("build", "--include-dirty")
+    assert {"src/one.txt", "t_1.sh"} <= repo.tracked
+
+
+@pytest.mark.parametrize("commit", ["true", long_case("git add -A; git commit -qm sneaked")])
+def test_a_crash_with_a_lost_journal_reopens_the_task(repo, commit):
+    repo.create().write({"diary": "older"})
+    repo.engine(f"work; tick; {commit.replace('-A', 'src')}; hang")
+    crash(repo.start_until_hanging("build")[0])
+    for file in repo.root.glob(".git/vralphy/journal.sqlite*"):
+        file.unlink()
+    assert "from a run whose journal is lost:\n  src/one.txt\nCommit" in repo.run("build", code=1).stderr
+    assert (repo.read(PLAN), repo.subjects) == ("- [ ] one\n", [])
+    repo.git("reset", "-q")
+    (repo.root / "src/one.txt").unlink()
+    repo.run("build")
+    assert ("src/one.txt" in repo.tracked, repo.status) == (True, "?? diary")
+
+
+@pytest.mark.parametrize(
+    ("work", "named"),
+    [("echo same > mine.py", "mine.py"), long_case("echo x > gen.py", "gen.py"), long_case("git init -q pkg", "pkg/")],
+)
+def test_a_tick_whose_work_git_will_not_hold_is_red_whatever_a_review_says(repo, work, named):
+    repo.create(files={".gitignore": "gen.py\n"}, limits={"attempts": 2}).write({"mine.py": "same\n"})
+    repo.by_task(one_build=f"{work}; tick", one_fix="true", one_review=YES)
+    assert f"its only changes can never be committed: {named}" in repo.run("build", code=4).stdout
+
+
+@pytest.mark.long
+def test_the_review_of_a_tick_hears_which_files_do_not_count(repo):
+    repo.create().write({"feature.py": "x"})
+    repo.engine("tick", YES)
+    repo.run("build")
+    assert "not in the repository, and count for nothing: feature.py" in repo.prompt(2)
+
+
+@pytest.mark.parametrize("how", ["terminate", long_case("kill")])
+def test_two_projects_never_share_unfinished_work(repo, how):
+    top = repo.root
+    repo.git("init", "-q")
+    for repo.root in (top / "a", top / "b"):
+        repo.write({PLAN: "- [ ] one\n", "src/base.txt": ""})
+        repo.configure()
+    repo.commit("Start")
+    repo.root = top
+    repo.engine("echo half > half; hang", "work; tick", "tick")
+    process, _ = repo.start_until_hanging("-C", "a", "build")
+    crash(process) if how == "kill" else (process.terminate(), process.wait())
+    repo.run("-C", "b", "build")
+    assert ("a/half" in repo.tracked, "b/src/one.txt" in repo.tracked) == (False, True)
+    repo.run("-C", "a", "build")
+    assert ("a/half" in repo.tracked, repo.status) == (True, "")
+
+
+@pytest.mark.long
+def test_retry_from_saved_takes_the_projects_own_work(repo):
+    top = repo.root
+    repo.git("init", "-q")
+    for repo.root in (top / "a", top / "b"):
+        repo.write({PLAN: "- [ ] one\n", "src/base.txt": ""})
+        repo.configure(limits={"attempts": 1})
+    repo.commit("Start")
+    repo.root = top
+    repo.engine(default="work BUG; tick")
+    for name in "ab":
+        repo.run("-C", name, "build", code=4)
+    assert repo.run("-C", "a", "retry", "one", "--from-saved", "--json").json["reopened"][0]["saved"] == 1

@@ -1,0 +1,63 @@
+"""Finding what lies in a work tree and is not in its commit, so that a red clean gate can be explained."""
+
+from itertools import islice
+
+from vralphy.gate.types import Red, missing_packages
+from vralphy.repo import kinds
+from vralphy.repo.git import files_under
+from vralphy.text import listing
+from vralphy.workspace.user_files import is_own_output, signature
+from vralphy.workspace.work_tree import Changes
+from vralphy.workspace.workspace import Workspace
+
+_MAX_FILES = 5000  # looked at in each ignored folder
+_CURES = {
+    "ignored by git": "if the project needs one, change .gitignore so that it is committed",
+    "repositories of their own": "remove the .git inside, so that their files are committed",
+    "empty folders": "git keeps none; put a file such as .gitkeep in each, or have the code create it",
+    "the user's files": "they are never committed; do without them, or write your own under another name",
+    "packages that no manifest names": "if you installed one, add it to the manifest and the lock file",
+}
+
+
+def written_outside_git(workspace: Workspace, changes: Changes) -> dict[str, list[str]]:
+    """What the task has written that no commit will hold, by kind. Caches and installed packages do not count."""
+    top, project = workspace.git.top, workspace.project
+
+    def is_by_product(path: str) -> bool:
+        return kinds.is_by_product(top, path)
+
+    def is_new(path: str) -> bool:
+        written = (signature(top / path) or (0, 0, 0))[2] / 1e9 >= workspace.task_started
+        return written and not (path in changes.work or project.is_input(path) or is_own_output(top / path))
+
+    ignored = (path for at in changes.ignored for path in islice(files_under(top, at, is_by_product), _MAX_FILES))
+    return {
+        "ignored by git": [path for path in ignored if is_new(path) and not is_by_product(path)],
+        "repositories of their own": [path for path in changes.touched if path.endswith("/") and is_new(path)],
+        "the user's files": sorted(workspace.ownership.written),
+    }
+
+
+def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
+    """Add to a clean gate's failure what its checkout lacked."""
+    git, files = workspace.git, workspace.files
+    changes = files.changes(files.staged)
+    found = written_outside_git(workspace, changes)
+    folders = git.paths("ls-files", "-z", "--others", "--directory", "--exclude-standard", env=files.staged.index)
+    found["empty folders"] = [path for path in folders if path.endswith("/") and not any(files_under(git.top, path))]
+    code = (change.new for path, change in files.staged.changes.items() if kinds.is_source(path))
+    text = "\n".join([red.output, *gate, *(data[:200_000].decode(errors="replace") for data in git.read(code))])
+    untracked = [path for path, change in changes.touched.items() if change.untracked and path not in changes.work]
+    theirs = (p for p in (*untracked, *changes.ignored) if workspace.state.user_files.includes(p, tracked=False))
+    theirs = (p for p in theirs if not (workspace.project.is_input(p) or kinds.is_by_product(git.top, p)))
+    found["the user's files"] += [p for p in islice(theirs, _MAX_FILES) if kinds.is_mentioned(p, text)]
+    found["packages that no manifest names"] = sorted(missing_packages(red.output))
+    suspects = {path for paths in found.values() for path in paths if kinds.is_mentioned(path, text)}
+    shown = {kind: suspects.intersection(paths) or set(paths) for kind, paths in found.items() if paths}
+    lines = [f"- {kind}: {listing(paths, 20)} ({_CURES[kind]})" for kind, paths in shown.items()]
+    if not lines:
+        return red
+    intro = "The gate ran in a clean checkout of your commit. It lacked these, which may be the cause:"
+    reason = red.reason + f"; not in the commit: {listing(suspects)}" * bool(suspects)
+    return Red(reason, "\n".join([red.output, "", intro, *lines]).strip(), clean=True)

@@ -1,0 +1,70 @@
+"""Reading what vralphy needs out of an engine's answer."""
+
+import json
+import re
+from itertools import islice
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from vralphy.repo.kinds import secrets_in
+from vralphy.text import one_line
+
+T = TypeVar("T")
+# What a model may put into a plan or a playbook: one short line of printable text.
+Line = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00-\x1f\x7f]*\w[^\x00-\x1f\x7f]*\Z")]
+_MAX_OBJECTS = 5000
+_SUBJECT = re.compile(r"(?im)^[\s*_`>#-]*(?:commit subject|commit message|commit|subject)[*_]*:(.+)$")
+
+
+class YesNo(Struct):
+    verdict: bool
+    reason: str = ""
+
+
+class Choice(Struct):
+    choice: int | str
+    reason: str = ""
+
+    def index_in(self, options: list[str]) -> int | None:
+        """An option may be named by its text, or by its number from 1."""
+        names = [str(number) for number in range(1, len(options) + 1)]
+        for labels in ([option.strip().lower() for option in options], names):
+            if (said := str(self.choice).strip().lower()) in labels:
+                return labels.index(said)
+        return None
+
+
+def refuse_secrets(*texts: str) -> None:
+    if secrets_in(" ".join(texts).encode()):
+        raise ValueError("this would put a secret into a committed file")
+
+
+def subject_in(answer: str) -> str:
+    """The commit subject that the engine ended with, if it did."""
+    subjects = _SUBJECT.findall(answer[-4000:])
+    subject = one_line(subjects[-1], 100).strip("* ") if subjects else ""
+    if len(subject) > 1 and subject[0] == subject[-1] and subject[0] in "`\"'":
+        subject = subject[1:-1]
+    return "" if subject.startswith("<") else subject
+
+
+def questions_in(answer: str) -> list[str]:
+    found = re.findall(r"(?im)^[\s*_>-]*question[*_]*:[\s*_]*([^<\s].*)$", answer[-8000:])
+    return [one_line(question, 500) for question in found[:5]]
+
+
+def json_in(answer: str, shape: type[T]) -> T | None:
+    """The answer's last JSON object, if it has this shape. An earlier one may be a quotation."""
+    value, position = None, 0
+    for start in islice(re.finditer(r'\{\s*"', answer), _MAX_OBJECTS):
+        if start.start() >= position:
+            try:
+                value, position = json.JSONDecoder().raw_decode(answer, start.start())
+            except (ValueError, RecursionError):
+                value = None
+    try:
+        return msgspec.json.decode(json.dumps(value), type=shape)
+    except (msgspec.DecodeError, RecursionError):
+        return None

@@ -1,0 +1,97 @@
+"""The judge: run the gate's commands on one commit, and report."""
+
+import re
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Protocol
+
+from msgspec import structs
+
+from vralphy.errors import Stop
+from vralphy.gate.runner import Runner
+from vralphy.gate.types import CommandResult, GateReport, JudgeSpec
+from vralphy.project.config import matcher
+from vralphy.project.layout import Project
+from vralphy.repo import kinds
+from vralphy.repo.git import ABSENT, GitError, is_file
+from vralphy.repo.status import Change
+from vralphy.text import clip
+from vralphy.workspace.content import content_guard
+
+NOT_RUN = "not run"
+_SNAPSHOT = re.compile(r"\.(snap|ambr|golden)$|(^|/)(__snapshots__|snapshots)/")
+
+
+class Unfit(Stop):
+    """A checkout cannot judge the commit at all."""
+
+
+class Checkout(Protocol):
+    project: Project
+    is_clean: bool
+
+    def at(self, spec: JudgeSpec, runner: Runner) -> AbstractAsyncContextManager[CommandResult | None]:
+        """Hold the commit's files for the length of the block. Gives the set-up's result, if that had to run."""
+
+    def written(self, *, green: bool) -> Mapping[str, Change]:
+        """Inside that block, after the commands: the files that they have written and git does not ignore."""
+
+
+async def judge(spec: JudgeSpec, checkout: Checkout, runner: Runner) -> GateReport:
+    runner, results = replace(runner, config=spec.settings.gate, clean=checkout.is_clean), list[CommandResult]()
+    try:
+        async with checkout.at(spec, runner) as setup:
+            for name, command in spec.commands:
+                results.append(_with_setup(await runner.run_with_retries(checkout.project, name, command), setup))
+                if not (results[-1].green or spec.keep_going):
+                    break
+            written = checkout.written(green=all(result.green for result in results))
+            rewritten = _committable(checkout.project, spec, written)
+    except Unfit as problem:
+        return not_run(spec, checkout.is_clean, str(problem))
+    created = tuple(path for path, change in written.items() if change.untracked and not change.is_wanted)
+    return GateReport(spec.tree, checkout.is_clean, tuple(results), rewritten, created)
+
+
+def not_run(spec: JudgeSpec, clean: bool, reason: str) -> GateReport:
+    results = (CommandResult(name, command, False, NOT_RUN, reason, None, reason) for name, command in spec.commands)
+    return GateReport(spec.tree, clean, tuple(results))
+
+
+def _with_setup(result: CommandResult, setup: CommandResult | None) -> CommandResult:
+    """A failed set-up matters only if the gate fails too."""
+    if result.green or not setup or setup.green:
+        return result
+    output = f"Before this, the set-up {setup.summary}:\n{clip(setup.output, 4000)}\n\n{result.output}"
+    return structs.replace(result, output=output)
+
+
+def _committable(project: Project, spec: JudgeSpec, written: Mapping[str, Change]) -> dict[str, str]:
+    """Store the tracked files that the gate rewrote, and the new ones that look generated. Gives their entries."""
+    if not written:
+        return {}
+    git, config = project.git, spec.settings.gate
+    is_named, is_protected = (matcher(globs, project.prefix) for globs in (config.generated, config.protect))
+    guard = content_guard(project, config)
+
+    def looks_generated(path: str) -> bool:
+        if kinds.is_lock_file(path) or _SNAPSHOT.search(path):
+            return not kinds.is_by_product(git.top, path)
+        folder = f"{spec.tree}:{PurePath(path).parent}".removesuffix(".")
+        return kinds.is_source(path) and kinds.is_handmade(git.top, path) and bool(git.resolve(folder))
+
+    paths = {
+        path
+        for path, change in written.items()
+        if not (project.is_input(path) or is_protected(path) or change.submodule or path.endswith("/"))
+        if not change.untracked or change.is_wanted or is_named(path) or looks_generated(path)
+        if not guard(path, change.index)
+    }
+    gone = {path: ABSENT for path in paths if not is_file(git.top, path)}
+    with suppress(GitError):
+        if paths:
+            tree = git.make_tree(spec.tree, gone, paths - gone.keys())
+            return {path: change.new for path, change in git.diff(spec.tree, tree).items()}
+    return {}

@@ -1,0 +1,72 @@
+"""Finding the gate's commands where none are set, and writing them into the settings."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from msgspec import structs
+
+from vralphy.errors import BadFile, Stop
+from vralphy.files import normalise, read_text
+from vralphy.gate.gate import Gate
+from vralphy.gate.types import GateReport, JudgeSpec
+from vralphy.journal.events import Notice
+from vralphy.project import config as configuration
+from vralphy.project.detect import detect
+from vralphy.project.guide import commands_in
+from vralphy.project.layout import CONFIG, GUIDE, Project
+
+TRIAL_TIMEOUT = 300.0  # a guessed command may be a watcher
+_CURE = f'put the test command under [gate] in {CONFIG}, as test = "..."'
+
+
+def in_guide(project: Project) -> dict[str, str]:
+    return commands_in(read_text(project.root / GUIDE))
+
+
+def trial(gate: Gate, commit: str, tree: str, guess: Mapping[str, str]) -> JudgeSpec:
+    limited = replace(gate.config.gate, timeout=min(gate.config.gate.timeout, TRIAL_TIMEOUT))
+    return JudgeSpec(commit, tree, tuple(guess.items()), replace(gate.config, gate=limited), keep_going=True)
+
+
+async def try_and_pin(gate: Gate, commit: str, tree: str, guess: Mapping[str, str]) -> GateReport | None:
+    """Try each guessed command, and pin those that run, if the tests are among them.
+
+    An empty project may be left without a gate, which gives None. Any other raises Stop.
+    """
+    report = await gate.run(trial(gate, commit, tree, guess)) if "test" in guess else GateReport(tree, False)
+    usable = {result.name: result for result in report.results if not (result.start_error or result.timed_out)}
+    facts = detect(gate.project)
+    if facts.is_empty and not ("test" in usable and usable["test"].green):
+        return None
+    if "test" not in guess:
+        raise Stop(f"there is no gate, and {GUIDE} names no test command; {_CURE}")
+    if "test" not in usable:
+        setup = f"run `{facts.setup}` if that installs it, or " if facts.setup else ""
+        raise Stop(f"{report.results[-1].why_not}; {setup}{_CURE}")
+    for result in report.results:
+        if result.name not in usable:
+            gate.runner.emit(Notice("gate", f"left out of the gate: {result.why_not}"))
+    pin(gate, {name: result.command for name, result in usable.items()})
+    return structs.replace(report, results=tuple(usable.values()))
+
+
+def pin(gate: Gate, commands: dict[str, str]) -> None:
+    configuration.pin(gate.project.root, "gate", commands)
+    gate.commands = commands
+    gate.runner.emit(Notice("gate", f"pinned in {CONFIG}: {_show(commands)}"))
+
+
+def proposal(gate: Gate, old_guide: str) -> str | None:
+    """A note on the commands that the guide has gained. The gate stays as it is until the user accepts them."""
+    known, now = dict[str, str](), dict[str, str]()
+    with suppress(BadFile):
+        known = commands_in(normalise(old_guide))
+    with suppress(BadFile):
+        now = in_guide(gate.project)
+    new = {name: command for name, command in now.items() if command not in (known.get(name), gate.commands.get(name))}
+    return f"the guide now proposes {_show(new)}; to accept, edit [gate] in {CONFIG}" if new else None
+
+
+def _show(commands: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} = `{command}`" for name, command in commands.items())

@@ -1,0 +1,80 @@
+"""What the judge takes and gives. All of it is plain data that survives a round trip through JSON."""
+
+import re
+
+from msgspec import Struct
+
+from vralphy.gate.counts import Counts
+from vralphy.project.config import Config
+from vralphy.text import listing, one_line
+
+_MISSING = re.compile(
+    r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^'./][^']*)'"
+    r"|Failed to (?:resolve import|load url) \"?(@?\w[\w/-]*)"
+)
+
+
+class Red(Struct, frozen=True, tag=True):
+    """Why work cannot land. It goes into the next attempt's prompt."""
+
+    reason: str
+    output: str = ""
+    clean: bool = False  # the gate failed in a clean checkout, so the cause may be something that the commit lacks
+
+
+class JudgeSpec(Struct, frozen=True):
+    commit: str
+    tree: str
+    commands: tuple[tuple[str, str], ...]  # each with its name: build, lint, test or check
+    settings: Config
+    keep_going: bool = False  # past a red command
+
+
+class CommandResult(Struct, frozen=True):
+    name: str
+    command: str
+    green: bool
+    status: str
+    output: str = ""  # the part that matters, if it is red
+    counts: Counts | None = None
+    start_error: str | None = None  # why it could not start at all
+    timed_out: bool = False
+
+    @property
+    def summary(self) -> str:
+        return f"`{one_line(self.command)}` failed ({self.status})"
+
+    @property
+    def missing(self) -> set[str]:
+        return missing_packages(self.output)
+
+    @property
+    def why_not(self) -> str:
+        """The failure, for a user who has to set something up."""
+        failure = f"lacks {listing(self.missing)}" if self.missing else f"fails ({self.status})"
+        problem = (
+            f"cannot start: {self.start_error}" if self.start_error else self.status if self.timed_out else failure
+        )
+        return f"the {self.name} command `{self.command}` {problem}"
+
+
+class GateReport(Struct, frozen=True):
+    tree: str
+    clean: bool
+    results: tuple[CommandResult, ...] = ()
+    rewritten: dict[str, str] = {}  # by path, the new entries of files that the gate wrote and that could be committed
+    created: tuple[str, ...] = ()  # the new files that it wrote, and that git does not ignore
+
+    @property
+    def red(self) -> CommandResult | None:
+        return next((result for result in self.results if not result.green), None)
+
+    @property
+    def counts(self) -> Counts | None:
+        found = [result.counts for result in self.results if result.counts and result.name != "check"]
+        return sum(found, Counts()) if found else None
+
+
+def missing_packages(output: str) -> set[str]:
+    """The packages that a failure's output says are not installed."""
+    return {name for match in _MISSING.findall(output) for name in match if name}

@@ -1,0 +1,125 @@
+"""Where a job's attempts run: the user's checkout or a worktree. It keeps their files from turn to turn."""
+
+from vralphy.attempt import left_out, staging
+from vralphy.attempt.attempt import attempt
+from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate
+from vralphy.calls.caller import UNFINISHED
+from vralphy.errors import Stop
+from vralphy.gate.in_place import run_setup
+from vralphy.gate.types import Red
+from vralphy.land.combine import combine
+from vralphy.project.detect import detect, worktree_needs
+from vralphy.repo.git import Difference
+from vralphy.repo.restore import restore
+from vralphy.run.context import Run
+from vralphy.text import listing
+from vralphy.workspace.provision import dependency_files
+from vralphy.workspace.state import Patch
+from vralphy.workspace.workspace import Workspace
+
+SET_ASIDE = "set aside"
+_REBASED = "Other work has landed, and yours now sits on top of it: see `git log` and `git diff HEAD`."
+
+
+class Place:
+    def __init__(self, run: Run, workspace: Workspace) -> None:
+        self._run, self.workspace = run, workspace
+        self.is_worktree = workspace is not run.workspace
+        self.changes: dict[str, Difference] = {}  # of the job's last candidate, for the thread's report
+        self._environment_for = workspace.files.start.tree
+
+    def begin(self, assignment: Assignment) -> int:
+        """Take up a job, with what an interrupted run left of it. Gives the number of turns that that run took."""
+        run, workspace, label = self._run, self.workspace, assignment.task.label
+        unfinished = None if assignment.kind == "shell" else run.unfinished.all().get(label)  # a command starts over
+        workspace.begin_task(label, assignment.task if assignment.kind == "task" else None)
+        self.changes = {}
+        if not unfinished:
+            return 0
+        workspace.checkpoint.attempt = unfinished.attempt
+        workspace.expect_changes()
+        for save in (save for save in workspace.save.saves.all() if save.id == unfinished.saved):
+            try:
+                restored = restore(workspace.save.saves, save)
+            except Stop as error:
+                run.recorder.notice("resume", f"saved work {save.id} stays saved: {error}")
+                continue
+            if restored.backup:
+                workspace.save.announce(restored.backup, "files that the resumed work replaced")
+            run.recorder.notice("resume", f"resuming the unfinished work saved as {save.id}")
+            run.recorder.tell_engine(UNFINISHED)
+            if restored.conflicts:
+                run.recorder.tell_engine(f"Resolve the conflicts in {listing(restored.conflicts)}.")
+        run.unfinished.drop({label})
+        workspace.collect()
+        return unfinished.attempt
+
+    async def attempt(self, spec: AttemptSpec, turns_taken: int) -> AttemptResult:
+        self.workspace.checkpoint.attempt = turns_taken
+        result = await attempt(spec, self.workspace, self._run.caller)
+        self.changes = self.workspace.files.staged.changes or self.changes
+        return result
+
+    async def take_back(self, candidate: Candidate, red: Red, gate: tuple[str, ...]) -> Red:
+        """After a candidate was refused: explain the failure, and put a worktree's work on the newest tip."""
+        red = left_out.explain(self.workspace, red, (*gate, *candidate.checks)) if red.clean else red
+        tip = self._run.workspace.tip()
+        if not self.is_worktree or (tip.tree, tip.plan) == (candidate.patch.base, candidate.patch.plan_before):
+            return red
+        combined = combine(self._run.project, candidate.patch, tip)
+        await self.follow_tip(combined.tree, combined.plan)
+        self._run.recorder.tell_engine(_REBASED)
+        return Red(f"the merge was refused: {red.reason}", red.output, red.clean)
+
+    async def follow_tip(self, tree: str = "", plan: str | None = None) -> None:
+        """Move a worktree to the tip, and bring its environment up to date if a manifest has changed there."""
+        tip, setup = self._run.workspace.tip(), self._run.config.threads.setup
+        self.workspace.move_to(tip, tree, plan)
+        if setup and dependency_files(self.workspace.git.diff(self._environment_for, tip.tree)):
+            await run_setup(self.workspace, setup, self._run.gate.runner)
+        self._environment_for = tip.tree
+
+    async def set_aside(self, reason: str) -> int | None:
+        """Save the code and take it out, with what was installed for it. Specs, plan and guide stay."""
+        run, workspace = self._run, self.workspace
+        files, changes = workspace.files, workspace.collect()
+        problems = staging.file_problems(workspace, run.config.gate, changes)
+        paths = {*changes.code, *staging.hidden(workspace, changes)[0], *problems}
+        saved = files.put_back(changes, paths, reason)
+        # What a reverted ignore rule uncovers is no later task's work.
+        changes = files.changes()
+        strays = (path for path in changes.code if changes.work[path].untracked)
+        workspace.state.user_files.add_leftovers(workspace.git.top, strays)
+        workspace.plan.salvage()
+        run.recorder.for_engine.clear()
+        files.stage(workspace.collect())
+        if manifests := dependency_files(paths):
+            await self._restore_environment(manifests)
+        return saved
+
+    async def _restore_environment(self, manifests: list[str]) -> None:
+        run, project = self._run, self.workspace.project
+        if setup := run.config.threads.setup or worktree_needs(project, detect(project)).get("setup"):
+            await run_setup(self.workspace, str(setup), run.gate.runner)
+        elif not self.is_worktree:
+            text = f"a change to {listing(manifests)} was taken back, but packages installed for it may remain"
+            run.recorder.notice("user_files", f"{text}; [threads] setup would put them back")
+
+    def notes(self, plan: str) -> Patch:
+        """The changes to the guide and the other notes, with this plan."""
+        workspace = self.workspace
+        workspace.plan.write(plan)
+        workspace.files.stage(workspace.collect())
+        return workspace.patch(plan)
+
+    def drop_notes(self) -> None:
+        workspace, changes = self.workspace, self.workspace.collect()
+        assert workspace.plan.accepted
+        workspace.files.put_back(changes, changes.work, "changes to the plan or the guide that fail the gate")
+        workspace.plan.write(workspace.plan.accepted.text)
+
+    def end(self) -> None:
+        """All of the job's work has landed, or is carried in the user's checkout."""
+        if self.is_worktree:
+            self.workspace.move_to(self._run.workspace.tip())
+        self.workspace.end_task()

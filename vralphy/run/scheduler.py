@@ -1,0 +1,222 @@
+"""The one path of every job: attempt, judge and land, turn after turn, and set aside what never turns green."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, TaskOutcome
+from vralphy.errors import Exit, Stop
+from vralphy.files import read_text
+from vralphy.gate.types import Red
+from vralphy.journal.events import TaskEnded
+from vralphy.project import guide
+from vralphy.project.layout import GUIDE
+from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
+from vralphy.run.context import Run
+from vralphy.run.place import SET_ASIDE, Place
+from vralphy.run.turns import Turns
+from vralphy.text import count, one_line
+from vralphy.workspace.state import Patch
+
+# Called with each candidate and the engine's answers so far. It may hold the candidate back, or refuse it.
+BeforeLanding = Callable[[Candidate, str], Awaitable[Red | None]]
+
+
+@dataclass
+class TaskResult:
+    outcome: TaskOutcome
+    attempts: int
+    reason: str = ""
+    saved: int | None = None
+    notes: Patch | None = None  # changes to plan and guide that are still to be carried
+    subject: str = ""  # for those, if they end up in a commit of their own
+    answer: str = ""
+    error: str | None = None  # for a workflow
+
+
+class Scheduler:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._split_off: set[str] = set()  # the tasks that recovery has split or added
+
+    async def do(self, assignment: Assignment, place: Place, before_landing: BeforeLanding | None = None) -> TaskResult:
+        result = await self.work_on(assignment, place, before_landing)
+        await self.finish(result, place)
+        return result
+
+    async def work_on(
+        self, assignment: Assignment, place: Place, before_landing: BeforeLanding | None, *, may_recover: bool = True
+    ) -> TaskResult:
+        """Take turns until the job has landed or is over. `finish` follows, unless a rival's result counts."""
+        run, train = self.run, self.run.train
+        may_recover &= assignment.kind in ("task", "repair")
+        turns = Turns(assignment, run.config, run.recorder.emit, taken=place.begin(assignment), may_recover=may_recover)
+        with train.ticket() as ticket:
+            while turns.advance():
+                if not (tried := await self._attempt(assignment, place, turns)):
+                    continue
+                match tried.result:
+                    case Ended() as end:
+                        return await self._ended(end, tried, place, turns)
+                    case Candidate() as candidate:
+                        red = await before_landing(candidate, turns.answer) if before_landing else None
+                        if not (red := red or await train.land(candidate, None if assignment.failure else ticket)):
+                            return self._landed(assignment, candidate, tried, place, turns)
+                        red = await place.take_back(candidate, red, tuple(run.gate.commands.values()))
+                    case Red() as red:
+                        pass
+                    case _:
+                        return await self._follow_diagnosis(assignment, tried, place, turns)
+                turns.note_failure(tried, red)
+                if tried.is_blocked or tried.is_final:
+                    break
+        return await self._park(assignment, place, turns, "blocked" if tried and tried.is_blocked else "parked", tried)
+
+    async def finish(self, result: TaskResult, place: Place) -> None:
+        """Carry the job's notes to the next commit, and say how it ended."""
+        run, notes = self.run, result.notes
+        is_empty = not notes or (notes.base, notes.plan_before, notes.guide) == (notes.tree, notes.plan_after, None)
+        if (is_empty or (notes and await run.train.carry(notes, result.subject))) and place.workspace.task:
+            place.end()
+        run.recorder.emit(TaskEnded(result.outcome, result.attempts, result.reason, result.saved))
+        lines = read_text(run.project.root / GUIDE).strip().count("\n") + 1
+        if lines > guide.MAX_LINES:
+            run.recorder.tell_engine(f"{GUIDE} has {lines} lines. Cut it to {guide.MAX_LINES}.")
+
+    async def _attempt(self, assignment: Assignment, place: Place, turns: Turns) -> AttemptResult | None:
+        """None if the engine that is named for a recovery round cannot be had."""
+        run, task = self.run, assignment.task
+        # A task is split once only, or a hopeless one would breed.
+        recovery = turns.recovery(may_split=assignment.kind == "task" and not {task.id, task.label} & self._split_off)
+        spec = AttemptSpec(
+            assignment,
+            place.workspace.tip(),
+            run.config,
+            tuple(run.gate.commands.values()),
+            turns.number,
+            turns.failure,
+            recovery,
+            turns.has_work,
+            turns.had_code,
+            run.gate.output,
+            in_place=not run.gate.clean,
+        )
+        try:
+            tried = await place.attempt(spec, turns.taken)
+        except Stop as stop:
+            if not (recovery and recovery.engine) or stop.code != Exit.NO_ENGINE:
+                raise
+            run.recorder.notice("side", f"no recovery round on {recovery.engine}: {stop}")
+            return None
+        turns.note_call(tried)
+        if tried.used_tools or assignment.failure:  # it may have installed what was missing
+            run.gate.forget()
+        return tried
+
+    def _landed(
+        self, assignment: Assignment, candidate: Candidate, tried: AttemptResult, place: Place, turns: Turns
+    ) -> TaskResult:
+        place.end()
+        turns.note_round(tried, candidate.outcome)
+        if assignment.kind == "task" and candidate.outcome == "done" and not candidate.has_code:
+            proof = "its check passes" if candidate.checks else "a review confirmed it"
+            self.run.recorder.notice("no_change", f"closed with no code change, as {proof}: {assignment.task.label}")
+        return TaskResult(candidate.outcome, turns.number, candidate.reason, answer=turns.answer)
+
+    async def _ended(self, end: Ended, tried: AttemptResult, place: Place, turns: Turns) -> TaskResult:
+        turns.note_round(tried, end.outcome)
+        result = TaskResult(end.outcome, turns.number, end.reason, None, end.notes, end.subject, turns.answer)
+        if end.outcome == "withdrawn":
+            await place.set_aside("its task was taken off the plan")
+            result.notes, result.subject = place.notes(end.notes.plan_after), "Update the plan"
+        if tried.error:
+            result.error = tried.error
+            result.reason = one_line(tried.error.partition("\n")[0], 400) if end.outcome == "failed" else ""
+        return result
+
+    async def _follow_diagnosis(
+        self, assignment: Assignment, tried: AttemptResult, place: Place, turns: Turns
+    ) -> TaskResult:
+        """A recovery round has asked for a person, or for other tasks to come first."""
+        diagnosis = tried.diagnosis
+        assert diagnosis and turns.failure
+        if diagnosis.decision != "person":
+            turns.note_round(tried, f"{count(len(diagnosis.tasks), 'task')} added before it")
+            saved = await place.set_aside(f"{SET_ASIDE}: {turns.failure.reason}")
+            notes, own = await self._notes(place, partial(self._split, diagnosis))
+            subject = one_line(f"Split task: {assignment.task.title}", 72)
+            return TaskResult("progress" if own else "withdrawn", turns.number, "", saved, notes, subject)
+        turns.note_round(tried, "it needs a person")
+        question = diagnosis.question or diagnosis.diagnosis
+        if assignment.kind == "task":
+            return await self._park(assignment, place, turns, "blocked", tried, question)
+        self.run.recorder.notice("question", one_line(question, 500))
+        return await self._park(assignment, place, turns, "parked", tried)
+
+    def _split(self, diagnosis: Diagnosis, plan: Plan, own: Task) -> tuple[Plan, Task]:
+        """Put the new tasks first. The task stays open, and starts afresh after them."""
+        index, spec = plan.tasks.index(own) + len(diagnosis.tasks), ", ".join(own.values("spec"))
+        plan, ids = plan.with_tasks(own.line, [{"title": title, "spec": spec} for title in diagnosis.tasks])
+        plan = plan.with_field(plan.tasks[index], "after", ", ".join(ids))
+        self._split_off.update(ids, [own.label])
+        return plan.with_state(plan.tasks[index], OPEN), own
+
+    async def _park(
+        self,
+        assignment: Assignment,
+        place: Place,
+        turns: Turns,
+        outcome: TaskOutcome,
+        tried: AttemptResult | None,
+        reason: str = "",
+    ) -> TaskResult:
+        red = turns.failure
+        assert red
+        saved = await place.set_aside(f"{SET_ASIDE}: {red.reason}")
+
+        def mark(plan: Plan, own: Task) -> tuple[Plan, Task]:
+            keeps_own_reason = outcome == "blocked" and own.reason and not reason
+            return blocked(plan, own, "" if keeps_own_reason else reason or red.reason, saved)
+
+        notes, own = await self._notes(place, mark)
+        subject = one_line(f"Set aside{' task' * bool(own)}: {assignment.task.title}", 72)
+        result = TaskResult(outcome, turns.number, own.reason if own else "", saved, notes, subject, turns.answer)
+        result.error = "\n".join(
+            filter(None, (tried.error if tried else "", red.reason + _how_to_restore(saved), red.output))
+        )
+        if assignment.kind in ("session", "shell") and not saved:
+            result.outcome, result.reason = "failed", one_line(result.error.partition("\n")[0], 400)
+        return result
+
+    async def _notes(self, place: Place, edit: Callable[[Plan, Task], tuple[Plan, Task]]) -> tuple[Patch, Task | None]:
+        """What stays of a job that was set aside: the engine's notes, and vralphy's edit to its task.
+
+        Those notes were part of red work. If they fail the gate by themselves, they would fail every later task.
+        """
+        train, workspace = self.run.train, place.workspace
+        plan, own = workspace.plan.salvage()
+        accepted = workspace.plan.accepted
+        assert accepted
+        is_plan_edited = (plan.with_state(own, OPEN) if own else plan).text != accepted.text
+        has_notes = is_plan_edited or workspace.files.staged.changes.keys() - {workspace.plan.path}
+        plan, own = edit(plan, own) if own else (plan, None)
+        notes = place.notes(plan.text)
+        if has_notes and self.run.gate.commands and not (await train.tip_report()).red:
+            refusal = await train.verify(Candidate("", notes, "Notes", may_change_tests=True))
+            if isinstance(refusal, Red):
+                place.drop_notes()
+                plan, own = edit(accepted, workspace.plan.own) if workspace.plan.own else (accepted, None)
+                notes = place.notes(plan.text)
+        return notes, own
+
+
+def blocked(plan: Plan, task: Task, reason: str, saved: int | None) -> tuple[Plan, Task]:
+    """The plan with the task blocked, and the task in it. Without a reason, the one in the plan stands."""
+    index = plan.tasks.index(task)
+    plan = plan.with_field(task, "blocked", one_line(reason, 300) + _how_to_restore(saved)) if reason else plan
+    plan = plan.with_state(plan.tasks[index], BLOCKED)
+    return plan, plan.tasks[index]
+
+
+def _how_to_restore(saved: int | None) -> str:
+    return f"; `vralphy restore {saved}` brings its work back" if saved else ""
