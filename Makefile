@@ -1,4 +1,5 @@
 PYTHON ?= python3
+NIGHTS ?= 1000
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
@@ -26,7 +27,7 @@ bench: .venv/dev-ready
 	$(BIN)/python -m tests.bench
 
 soak: .venv/dev-ready
-	NIGHTS=1000 $(PYTEST) -q -n auto tests/run/test_random_nights.py
+	NIGHTS=$(NIGHTS) $(PYTEST) -q -n auto tests/run/test_random_nights.py
 
 docs: .venv/dev-ready
 	$(BIN)/python -m tests.reference > docs/commands.md

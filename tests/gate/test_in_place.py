@@ -99,3 +99,13 @@ def test_doctor_does_not_try_a_gate_that_names_the_users_checkout(repo):
 def test_without_room_for_a_checkout_the_gate_runs_in_place(repo):
     ran = repo.create().run("build", env={"XDG_DATA_HOME": str(repo.home / ".gitconfig")})
     assert ("no checkout could be made" in ran.stdout, repo.subjects) == (True, ["one"])
+
+
+@pytest.mark.long
+def test_a_red_start_is_judged_in_the_clean_checkout_if_the_users_lacks_the_packages(repo):
+    files, gate = {".gitignore": "tool\n", "t_0.sh": "false"}, {"lint": "test -e tool"}
+    create_with_suite(repo, files=files, gate=gate, threads={"setup": "touch tool"}, attempts=2)
+    repo.engine("work", "echo true > t_0.sh")
+    ran = repo.run("build", "--json")
+    assert "## What went wrong\n`echo run" in repo.prompt(1)
+    assert sum(not event["clean"] for event in ran.events("gate_ended")) == 1

@@ -35,7 +35,7 @@ class CleanCheckout:
         redirect_variables(project, source)
         self._is_swept, self._setup_builds, self._had_leftovers = True, False, False
         self._setup: CommandResult | None = None
-        self._environment_for: str | None = None  # the tree whose manifests it follows
+        self._environment_for: str | None = None  # the last tree, whose manifests it follows
         self._environment: set[str] = set()
         self._fingerprint = self._take_fingerprint()
         self._found: tuple[set[str], bool] | None = None  # what the last gate left outside git, and if it was green
@@ -43,7 +43,9 @@ class CleanCheckout:
     @asynccontextmanager
     async def at(self, spec: JudgeSpec, runner: Runner) -> AsyncIterator[CommandResult | None]:
         git = self._git
-        if self._environment_for and provision.dependency_files(git.diff(self._environment_for, spec.tree)):
+        if self._environment_for and provision.dependency_files(
+            self._source.git.diff(self._environment_for, spec.tree)
+        ):
             self._drop_environment()
         if not self._is_swept:  # the last gate was cut short, or the environment has just been dropped
             self._sweep(self._outside_git(), green=False)
@@ -55,6 +57,7 @@ class CleanCheckout:
             await self._provide(spec, runner)
         elif self._setup_builds:
             self._setup = await runner.run(self.project, "setup", spec.settings.threads.setup)
+        self._environment_for = spec.tree
         yield self._setup
         if self._found:
             self._sweep(*self._found)
@@ -75,7 +78,7 @@ class CleanCheckout:
         self._environment = (copied - caches) | {path for path in made if not _BUILD_OUTPUT.search(path)}
         unknown = (path for path in made & self._environment if not kinds.is_by_product(self._git.top, path))
         self._had_leftovers |= not all(map(kinds.is_lock_file, unknown))  # they may be built from the code
-        self._environment_for, self._fingerprint = spec.tree, self._take_fingerprint()
+        self._fingerprint = self._take_fingerprint()
 
     def written(self, *, green: bool) -> dict[str, Change]:
         if not self.is_intact:

@@ -95,25 +95,24 @@ class Gate:
 
     def _choose(self, clean: GateReport, local: GateReport) -> GateReport:
         """Decide where the gate runs, if these two reports on one tree show it. Gives the one that counts."""
-        usable = {r.name for r in (*clean.results, *local.results) if not (r.start_error or r.timed_out)}
-        red_clean, red_local = ([r for r in x.results if not r.green and r.name in usable] for x in (clean, local))
-        if usable and not red_clean and len(clean.results) >= len(local.results) and clean.results[-1].green:
+        assert clean.red
+        if _progress(clean) > _progress(local) or (_progress(clean) == _progress(local) and _passes(clean)):
             self.clean = True
             return clean
-        if red_clean and not red_local and local.results[-1].green:
-            self.clean, self.unclean_reason = False, self._explain(red_clean[0].why_not, red_clean[0].output)
+        if _passes(local):
+            pairs = zip(clean.results, local.results, strict=False)
+            lacking = next((one for one, other in pairs if other.green and not one.green), clean.red)
+            self.clean, self.unclean_reason = False, self._explain(lacking.why_not, lacking.output)
             if self.config.gate.clean:
-                raise Stop(f"gate.clean is true, but {self.unclean_reason}\n{clip(red_clean[0].output, 1500)}".strip())
+                raise Stop(f"gate.clean is true, but {self.unclean_reason}\n{clip(lacking.output, 1500)}".strip())
             text = f"the gate runs in place, so a commit may be red in a fresh clone: {self.unclean_reason}"
             self.runner.emit(Notice("in_place", text))
             return local
-        assert clean.red
         first, second = (x.red and (x.red.name, x.red.status, x.red.counts, x.red.missing) for x in (clean, local))
         self._differs |= first != second
-        if first == second or (local.red and local.red.start_error and not clean.red.start_error):
-            return clean
         # The test counts of two different places cannot be compared.
-        return structs.replace(local, results=tuple(structs.replace(r, counts=None) for r in local.results))
+        uncounted = tuple(structs.replace(result, counts=None) for result in local.results)
+        return clean if first == second else structs.replace(local, results=uncounted)
 
     def _explain(self, failure: str, output: str) -> str:
         status = scan(self.project.git)
@@ -144,6 +143,17 @@ class Gate:
         while self._checkouts:
             self._worktrees.remove(self._checkouts.pop().project.git.top)
         self._idle.clear()
+
+
+def _progress(report: GateReport) -> tuple[int, int]:
+    """How far a gate came: its green commands, then those that had all that they need."""
+    results = report.results
+    return sum(r.green for r in results), sum(not (r.start_error or r.missing) for r in results)
+
+
+def _passes(report: GateReport) -> bool:
+    """In a trial, a build or lint command that cannot start is left out, so it is no failure."""
+    return report.results[-1].green and all(r.green or r.start_error or r.timed_out for r in report.results)
 
 
 def baseline(report: GateReport) -> Counts | None:
