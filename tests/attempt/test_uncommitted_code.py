@@ -37,12 +37,16 @@ def test_a_crash_with_a_lost_journal_reopens_the_task(repo, commit):
 
 @pytest.mark.parametrize(
     ("work", "named"),
-    [("echo same > mine.py", "mine.py"), long_case("echo x > gen.py", "gen.py"), long_case("git init -q pkg", "pkg/")],
+    [
+        ("echo same > mine.py", "mine.py"),
+        long_case("echo x > gen.py", "gen.py"),
+        long_case("git init -q pkg; touch pkg/a.py", "pkg/a.py"),
+    ],
 )
 def test_a_tick_whose_work_git_will_not_hold_is_red_whatever_a_review_says(repo, work, named):
     repo.create(files={".gitignore": "gen.py\n"}, limits={"attempts": 2}).write({"mine.py": "same\n"})
     repo.by_task(one_build=f"{work}; tick", one_fix="true", one_review=YES)
-    assert f"its only changes can never be committed: {named}" in repo.run("build", code=4).stdout
+    assert f"its code is in no commit: {named}" in repo.run("build", code=4).stdout
 
 
 @pytest.mark.long
@@ -84,3 +88,14 @@ def test_retry_from_saved_takes_the_projects_own_work(repo):
     for name in "ab":
         repo.run("-C", name, "build", code=4)
     assert repo.run("-C", "a", "retry", "one", "--from-saved", "--json").json["reopened"][0]["saved"] == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("work", ["mkdir lib; echo x > lib/mod.py", "git init -q pkg; echo x > pkg/mod.py"])
+def test_code_that_a_parked_task_left_outside_git_does_not_count_after_a_retry(repo, work):
+    create_with_suite(repo, files={".gitignore": "lib/\n"}).engine(f"{work}; tick")
+    repo.run("build", code=4)
+    repo.run("retry", "one")
+    repo.by_task(one_build="tick", one_review=YES)
+    repo.run("build", code=4)
+    assert not repo.read(PLAN).startswith("- [x]")

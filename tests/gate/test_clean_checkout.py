@@ -189,3 +189,31 @@ def test_the_fix_prompt_names_files_as_the_engine_finds_them(repo):
     repo.create(gate={"test": "! grep -rs BUG $PWD/src"}).engine("work BUG; tick", "work")
     repo.run("build")
     assert "<output>\nsrc/one.txt:BUG" in repo.prompt(2)
+
+
+@pytest.mark.long
+def test_a_gate_that_looks_only_at_uncommitted_changes_sees_the_commits(repo):
+    repo.create(gate={"test": "! git diff HEAD | grep BUG"}, limits={"attempts": 1}).engine("work BUG; tick")
+    repo.run("build", code=4)
+    assert "src/one.txt" not in repo.tracked
+
+
+@pytest.mark.long
+def test_new_attributes_apply_to_files_that_did_not_change(repo):
+    create_with_suite(repo).engine("echo '*.sh text eol=crlf' > .gitattributes; work; tick")
+    repo.run("build", code=4)
+    repo.assert_green_in_clones(SUITE_GATE)
+
+
+@pytest.mark.long
+def test_an_ignored_file_of_an_earlier_task_is_named_too(repo):
+    create_with_suite(repo, ["one", "two"], {".gitignore": "data/\n"}, attempts=2)
+    repo.engine("work; mkdir data; touch data/schema; tick", "echo 'ls data/schema' > t_2.sh; tick", "true")
+    repo.run("build", code=4)
+    assert "ignored by git: data/" in repo.prompt(3)
+
+
+@pytest.mark.long
+def test_the_user_hears_that_a_sparse_checkout_limits_the_gate(repo):
+    create_with_suite(repo, files={"far/file": ""}).git("sparse-checkout", "set", "src", "specs", ".vralphy")
+    assert "your checkout is sparse" in repo.run("build").stdout

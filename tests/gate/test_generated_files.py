@@ -80,3 +80,12 @@ def test_generated_files_must_pass_gate_and_guards_themselves(repo, test, reason
     repo.engine(f"echo '{test}' > t_1.sh; {BUMP}")
     [failed] = repo.run("build", "--json", code=4).events("attempt_failed")
     assert reason in failed["reason"]
+
+
+@pytest.mark.long
+def test_a_generated_file_never_joins_where_the_user_has_an_untracked_one(repo):
+    gate = {"lint": "test ! -e bad", "test": "cp version Cargo.lock"}
+    create_with_suite(repo, files={"version": "1\n", "bad": ""}, gate=gate).write({"Cargo.lock": "1\n"})
+    repo.engine("rm bad")
+    repo.run("build")
+    assert (repo.status, repo.subjects[-1]) == ("?? Cargo.lock", "one")

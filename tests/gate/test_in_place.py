@@ -109,3 +109,19 @@ def test_a_red_start_is_judged_in_the_clean_checkout_if_the_users_lacks_the_pack
     ran = repo.run("build", "--json")
     assert "## What went wrong\n`echo run" in repo.prompt(1)
     assert sum(not event["clean"] for event in ran.events("gate_ended")) == 1
+
+
+@pytest.mark.long
+def test_a_check_that_reads_an_ignored_file_runs_in_place_and_says_so(repo):
+    files = {".gitignore": "data/\n", "data/big.csv": "1\n"}
+    create_with_suite(repo, ["one\n  - check: test -s data/big.csv && test -e src/one.txt"], files)
+    assert "a task's check ran in place" in repo.run("build").stdout
+
+
+@pytest.mark.long
+def test_doctor_does_not_follow_a_gate_into_the_users_checkout(repo):
+    create_with_suite(repo, gate={"test": "cd ~/app && sed -i /unused/d src/base.txt"})
+    (repo.home / "app").symlink_to(repo.root)
+    repo.write({"src/base.txt": "unused\n"})
+    repo.run("doctor", code=None)
+    assert repo.read("src/base.txt") == "unused\n"

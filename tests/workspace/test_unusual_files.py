@@ -117,3 +117,21 @@ def test_pruning_objects_and_reflogs_stops_nothing_and_hides_no_commit(repo, mis
     repo.by_task(one=f"{PRUNE}; work; tick", two=f"work BUG; tick; {misuse}")
     repo.run("build", code=4)
     assert (repo.subjects, "specs/new.md" in repo.tracked, repo.status) == (["one", "three"], True, "")
+
+
+@pytest.mark.long
+def test_a_pipe_in_place_of_an_ignore_file_does_not_hold_git_up(repo):
+    repo.create(["one", "two"], limits={"attempts": 1}).offer("mkfifo")
+    repo.by_task(one="work BUG; mkdir d; touch d/x; mkfifo d/.gitignore; tick")
+    repo.run("build", code=4)
+    assert "src/two.txt" in repo.tracked
+
+
+@pytest.mark.long
+def test_what_a_filter_keeps_out_of_a_threads_commit_is_saved(repo):
+    repo.create(files={".gitattributes": "*.ipynb filter=strip\n"})
+    repo.git("config", "filter.strip.clean", "sed /^OUTPUT/d")
+    repo.engine("printf 'code\\nOUTPUT\\n' > n.ipynb; tick")
+    repo.run("build", "--parallel=2")
+    repo.run("restore", "1")
+    assert repo.read("n.ipynb") == "code\nOUTPUT\n"

@@ -1,7 +1,9 @@
 """A person commits, or switches branch, during a run."""
 
+import pytest
+
 from tests.harness import PLAN, script
-from tests.helpers import COMMIT_ALL
+from tests.helpers import COMMIT_ALL, release_held_run, start_held_run
 
 
 def as_person(repo, commands):
@@ -60,3 +62,14 @@ def test_a_person_may_withdraw_the_task_in_hand(repo):
     repo.run("build")
     assert repo.subjects == ["Theirs", "new"]
     assert "src/one.txt" in repo.saves()[0]["files"]
+
+
+@pytest.mark.long
+def test_a_version_that_a_person_only_staged_during_the_run_is_saved(repo):
+    process = start_held_run(repo, "--parallel=2")
+    repo.write({"notes": "only staged\n"})
+    repo.git("add", "notes")
+    repo.write({"notes": "later\n"})
+    release_held_run(repo)
+    assert (process.wait(), repo.read("notes")) == (0, "later\n")
+    assert repo.reachable("only staged")

@@ -18,6 +18,7 @@ from vralphy.project.plan import BLOCKED, DONE
 from vralphy.project.playbook import Playbook
 from vralphy.project.reconcile import Reconciled
 from vralphy.repo import kinds
+from vralphy.repo.git import is_file
 from vralphy.text import listing, one_line
 from vralphy.workspace.user_files import signature
 from vralphy.workspace.work_tree import Changes
@@ -154,7 +155,8 @@ class _Attempt:
             return Red(f"the pre-commit hook has broken the plan: {error}")
         title = assignment.task.title if outcome == "done" else f"Work on: {assignment.task.title}"
         subject = subject_in(reply.text) or one_line(title, 72)
-        outside = left_out.written_outside_git(workspace, self._changes).values() if spec.in_place else ()
+        is_needed = spec.in_place or assignment.checks
+        outside = left_out.written_outside_git(workspace, self._changes).values() if is_needed else ()
         return Candidate(
             workspace.files.commit_staged(subject),
             patch,
@@ -185,13 +187,17 @@ class _Attempt:
     async def _confirm(self) -> Red | None:
         """A tick with no code in the commit needs the task's check or a second opinion."""
         workspace, assignment = self._workspace, self._assignment
-        ignored, *others = left_out.written_outside_git(workspace, self._changes).values()
-        sources = [path for path in ignored if kinds.is_source(path) and kinds.is_handmade(workspace.git.top, path)]
-        if outside := [*sources, *(path for paths in others for path in paths)]:
-            return Red(f"the task was ticked, but its only changes can never be committed: {listing(outside)}")
+        saves = workspace.save.saves
+        earlier = (s for s in saves.all() if s.task == assignment.task.label and s.is_for(workspace.state.prefix))
+        present = {path for save in earlier for path in saves.files(save) if is_file(workspace.git.top, path)}
+        if present := {p for p in present if not (workspace.project.is_input(p) or p in self._spec.gate_output)}:
+            present -= set(workspace.git.paths("ls-files", "-z", env=workspace.files.staged.index))
+        if outside := {*left_out.uncommittable_code(workspace, self._changes), *present}:
+            return Red(f"the task was ticked, but its code is in no commit: {listing(outside)}")
         if assignment.checks:
             return None
         loose = [p for p, change in self._changes.touched.items() if change.untracked and p not in self._changes.work]
+        ignored = [path for path in self._changes.ignored if workspace.is_new(path) or kinds.is_source(path)]
         if loose := [p for p in (*ignored, *loose) if not kinds.is_by_product(workspace.git.top, p)]:
             advice = f"\nThese files are not in the repository, and count for nothing: {listing(loose, 50)}\n"
             assignment = structs.replace(assignment, advice=advice)

@@ -6,7 +6,7 @@ from vralphy.gate.types import Red, missing_packages
 from vralphy.repo import kinds
 from vralphy.repo.git import files_under
 from vralphy.text import listing
-from vralphy.workspace.user_files import is_own_output, signature
+from vralphy.workspace.user_files import is_own_output
 from vralphy.workspace.work_tree import Changes
 from vralphy.workspace.workspace import Workspace
 
@@ -28,8 +28,9 @@ def written_outside_git(workspace: Workspace, changes: Changes) -> dict[str, lis
         return kinds.is_by_product(top, path)
 
     def is_new(path: str) -> bool:
-        written = (signature(top / path) or (0, 0, 0))[2] / 1e9 >= workspace.task_started
-        return written and not (path in changes.work or project.is_input(path) or is_own_output(top / path))
+        return workspace.is_new(path) and not (
+            path in changes.work or project.is_input(path) or is_own_output(top / path)
+        )
 
     ignored = (path for at in changes.ignored for path in islice(files_under(top, at, is_by_product), _MAX_FILES))
     return {
@@ -37,6 +38,13 @@ def written_outside_git(workspace: Workspace, changes: Changes) -> dict[str, lis
         "repositories of their own": [path for path in changes.touched if path.endswith("/") and is_new(path)],
         "the user's files": sorted(workspace.ownership.written),
     }
+
+
+def uncommittable_code(workspace: Workspace, changes: Changes) -> list[str]:
+    """The source files that the task has written where git will not take them."""
+    top, (ignored, nested, own) = workspace.git.top, written_outside_git(workspace, changes).values()
+    inside = (file for path in nested for file in kinds.handmade(top, path))
+    return [*(path for path in ignored if kinds.is_source(path) and kinds.is_handmade(top, path)), *inside, *own]
 
 
 def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
@@ -49,9 +57,16 @@ def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
     code = (change.new for path, change in files.staged.changes.items() if kinds.is_source(path))
     text = "\n".join([red.output, *gate, *(data[:200_000].decode(errors="replace") for data in git.read(code))])
     untracked = [path for path, change in changes.touched.items() if change.untracked and path not in changes.work]
-    theirs = (p for p in (*untracked, *changes.ignored) if workspace.state.user_files.includes(p, tracked=False))
-    theirs = (p for p in theirs if not (workspace.project.is_input(p) or kinds.is_by_product(git.top, p)))
-    found["the user's files"] += [p for p in islice(theirs, _MAX_FILES) if kinds.is_mentioned(p, text)]
+    older = (
+        p
+        for p in (*untracked, *changes.ignored)
+        if not (workspace.project.is_input(p) or kinds.is_by_product(git.top, p))
+    )
+    for path in (path for path in islice(older, _MAX_FILES) if kinds.is_mentioned(path, text)):
+        if workspace.state.user_files.includes(path, tracked=False):
+            found["the user's files"].append(path)
+        elif not any(new.startswith(path) for paths in found.values() for new in paths):  # of an earlier task
+            found["repositories of their own" if path in untracked else "ignored by git"].append(path)
     found["packages that no manifest names"] = sorted(missing_packages(red.output))
     suspects = {path for paths in found.values() for path in paths if kinds.is_mentioned(path, text)}
     shown = {kind: suspects.intersection(paths) or set(paths) for kind, paths in found.items() if paths}

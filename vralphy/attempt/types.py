@@ -64,7 +64,7 @@ class Candidate(Struct, frozen=True, tag=True):
     may_change_tests: bool = False
     scope: tuple[str, ...] | None = None
     first_gate: dict[str, str] = {}  # the commands that it brings to a project that has none
-    outside: tuple[str, ...] = ()  # files that the task wrote outside git; listed only for a gate in place
+    outside: tuple[str, ...] = ()  # files that the task wrote outside git; listed only if a command may run in place
     has_code: bool = True
     reason: str = ""  # why its task is blocked
 

@@ -22,6 +22,7 @@ def trial_gate(
     status = scan(project.git)
     tree = start_tree(project, config.gate, status)[0]
     gate = Gate(project, config, runner, worktrees, FullCopy(project, worktrees))
+    gate.landed.add(tree)
     try:
         yield gate, scratch_commit(project.git, status.head, tree, "A trial of the gate"), tree
     finally:

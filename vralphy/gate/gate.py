@@ -1,5 +1,6 @@
 """The run's gate: its commands, where it runs, and its reports so far."""
 
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,7 +17,6 @@ from vralphy.gate.runner import Runner
 from vralphy.gate.types import GateReport, JudgeSpec
 from vralphy.journal.events import Notice
 from vralphy.project.config import Config, matcher
-from vralphy.project.detect import detect, worktree_needs
 from vralphy.project.layout import CONFIG, PLAN, Project
 from vralphy.repo import kinds, worktree
 from vralphy.repo.git import GitError
@@ -38,6 +38,7 @@ class Gate:
         self.unclean_reason = ""  # why it runs in place, if the user has not asked for that
         self.noise: set[str] | None = None  # what the first gate wrote
         self.output: tuple[str, ...] = ()  # the new files among that
+        self.landed: set[str] = set()  # the trees that are or were the tip
         self._differs = False  # a gate has failed in both places, but not in the same way
         self._slots = anyio.Semaphore(config.gate.jobs)
         self._checkouts: list[CleanCheckout] = []
@@ -69,9 +70,31 @@ class Gate:
             report = self._choose(report, await self._judge_in(False, spec, self.runner))
         elif self.clean is None and not report.red:
             self.clean = True
+        elif (
+            report.red
+            and report.red.name == "check"
+            and report.clean
+            and self.config.gate.clean is None
+            and may_fall_back
+        ):
+            report = await self._check_in_place(spec, report)
         if self.noise is None:
             self.noise, self.output = set(report.rewritten), report.created
         return report
+
+    async def _check_in_place(self, spec: JudgeSpec, clean: GateReport) -> GateReport:
+        """A task's check may read files of the user's that the gate itself does without."""
+        assert clean.red
+        if not self._suspects(clean.red.command + clean.red.output)[0]:
+            return clean
+        commands = tuple(named for named in spec.commands if named[0] in ("build", "check"))
+        local = await self._judge_in(False, structs.replace(spec, commands=commands), self.runner)
+        if local.red:
+            return clean
+        text = self._explain(clean.red.why_not, clean.red.command + clean.red.output)
+        self.runner.emit(Notice("in_place", f"a task's check ran in place: {text}"))
+        results = *(r for r in clean.results if r.name != "check"), *(r for r in local.results if r.name == "check")
+        return structs.replace(clean, results=results)
 
     async def _judge_in(self, clean: bool, spec: JudgeSpec, runner: Runner) -> GateReport:
         async with self._slots:
@@ -89,7 +112,11 @@ class Gate:
     async def _new_checkout(self, commit: str) -> CleanCheckout:
         project, ignored = self.project, scan(self.project.git).ignored
         inputs = [p for p in project.inputs_on_disk() if p.startswith(tuple(ignored)) and p != project.prefix + PLAN]
-        self._checkouts.append(checkout := CleanCheckout(self._worktrees.add_for_gate(commit), project, inputs))
+        if project.git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
+            self.runner.emit(Notice("ungated", "your checkout is sparse, so the gate sees no file outside it either"))
+        self._checkouts.append(
+            checkout := CleanCheckout(self._worktrees.add_for_gate(commit), project, inputs, self.landed)
+        )
         await worktree.fill(checkout.project.git, self.config.gate.timeout)
         return checkout
 
@@ -114,30 +141,33 @@ class Gate:
         uncounted = tuple(structs.replace(result, counts=None) for result in local.results)
         return clean if first == second else structs.replace(local, results=uncounted)
 
-    def _explain(self, failure: str, output: str) -> str:
+    def _suspects(self, output: str) -> tuple[list[str], list[str]]:
+        """Of the user's files outside git, those that a failure or the gate names; and all of them."""
         status = scan(self.project.git)
         outside = [*status.ignored, *(path for path, change in status.changes.items() if change.untracked)]
         outside = [p for p in outside if not (self.project.is_input(p) or kinds.is_cache(p))]
         text = output + " ".join(self.commands.values())
-        suspects = [path for path in outside if kinds.is_mentioned(path, text)] or outside
-        cure = WORKTREE_CURE
-        if not self.config.threads.setup and (setup := worktree_needs(self.project, detect(self.project)).get("setup")):
-            cure += f', such as setup = "{setup}"'
+        return [path for path in outside if kinds.is_mentioned(path, text)], outside
+
+    def _explain(self, failure: str, output: str) -> str:
+        named, outside = self._suspects(output)
+        suspects = named or outside
         lacking = f"; of your files it lacks {listing(suspects)}; commit what it needs, or " if suspects else "; "
-        return f"it passes in your checkout, but in a clean one {failure}{lacking}{cure}"
+        return f"it passes in your checkout, but in a clean one {failure}{lacking}{WORKTREE_CURE}"
 
     def generated(self, report: GateReport, changed: Iterable[str]) -> dict[str, str]:
         """The files that a gate wrote and that belong in its commit. `changed` are the commit's own paths."""
         is_named = matcher(self.config.gate.generated, self.project.prefix)
         noise = (self.noise or set()).difference(changed)
-        return {path: item for path, item in report.rewritten.items() if is_named(path) or path not in noise}
+        taken = {path for path in report.created if report.clean and os.path.lexists(self.project.git.top / path)}
+        return {p: item for p, item in report.rewritten.items() if p not in taken and (is_named(p) or p not in noise)}
 
     def forget(self, *, green_too: bool = False) -> None:
         """Drop reports, for when something that git does not see may have changed, such as an installed tool."""
         self._reports = {key: report for key, report in self._reports.items() if not (green_too or report.red)}
 
     def had_leftovers(self) -> bool:
-        return bool(self.clean) and any(checkout.had_leftovers() for checkout in self._checkouts)
+        return bool(self.clean) and any(checkout.had_leftovers for checkout in self._checkouts)
 
     def remove_checkouts(self) -> None:
         while self._checkouts:

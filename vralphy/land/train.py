@@ -52,6 +52,7 @@ class Train:
         """Hold the user's checkout, after following what a person has done there."""
         workspace = self._workspace
         async with workspace.lock:
+            workspace.save_staged()
             if not workspace.task:
                 workspace.undo_edits("changed in your checkout while no engine worked there")
             yield
@@ -62,6 +63,7 @@ class Train:
         if not self._gate.commands:
             return GateReport(tip.tree, False)
         if not self._known or self._known[:2] != state:
+            self._gate.landed.add(tip.tree)
             self._known = *state, await self._gate.judge(tip.commit, tip.tree, tuple(self._gate.commands.items()))
         return self._known[2]
 
@@ -79,6 +81,7 @@ class Train:
     async def find_gate(self) -> None:
         """Take the gate from the guide. An empty project may be left without one."""
         tip = self._workspace.tip()
+        self._gate.landed.add(tip.tree)
         if report := await pinning.try_and_pin(self._gate, tip.commit, tip.tree, pinning.in_guide(self._gate.project)):
             self._workspace.carry_config()
             self._known = *self._code_state(), report
@@ -97,8 +100,8 @@ class Train:
 
     async def verify(self, candidate: Candidate) -> Green | Red:
         """Gate a candidate on the tip, without landing it."""
-        if candidate.outside:  # a gate in place sees them, so its reports say nothing about the tree alone
-            self._gate.forget(green_too=not self._gate.clean)
+        if candidate.outside and not self._gate.clean:  # a gate in place sees them, so a tree's old report is void
+            self._gate.forget(green_too=True)
         return await verify(self._gate, candidate, self._workspace.tip(), self._baseline())
 
     async def land(self, candidate: Candidate, ticket: Ticket | None = None, *, existing: str = "") -> Red | None:
@@ -170,6 +173,7 @@ class Train:
         return Red("what git commits keeps differing from what was gated; does a hook rewrite files?")
 
     def _after_landing(self, green: Green, guide_changed: bool) -> None:
+        self._gate.landed.add(green.report.tree)
         results = tuple(result for result in green.report.results if result.name != "check")
         self._known, self._subjects = (*self._code_state(), structs.replace(green.report, results=results)), []
         if guide_changed and (text := pinning.proposal(self._gate, self._guide)):

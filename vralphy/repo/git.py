@@ -20,7 +20,7 @@ from vralphy.errors import Stop
 from vralphy.text import one_line
 
 TIMEOUT = 300.0
-LOCK_WAIT = 5.0
+LOCK_WAIT = _SLOW = 5.0
 HELD = "refs/vralphy/held"  # by work tree and run: keeps `git gc` away from commits that are on no branch yet
 ABSENT = ""  # an entry is "<mode> <object id>", or this
 # Set when vralphy is started from a hook; they would point every command at the wrong place.
@@ -106,7 +106,13 @@ class Git:
             start_new_session=True,  # Ctrl-C must not cut a write in half
         )
         try:
-            output = handle.communicate(stdin or None, TIMEOUT)
+            try:
+                output = handle.communicate(stdin or None, _SLOW if args[0] == "status" else TIMEOUT)
+            except subprocess.TimeoutExpired:
+                if args[0] != "status":
+                    raise
+                _remove_pipes(self.top)
+                output = handle.communicate(None, TIMEOUT)
         except subprocess.TimeoutExpired:
             os.killpg(handle.pid, signal.SIGKILL)
             raise GitError(f"`git {args[0]}` gave no answer in {TIMEOUT:.0f}s") from None
@@ -229,6 +235,17 @@ class Git:
         if names := "".join(f"{path}\0" for path, item in entries.items() if item):
             self.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=names, env=env)
         drop_bytecode(self.top, entries)
+
+
+def _remove_pipes(top: Path) -> None:
+    """A named pipe in the place of one of git's own files makes git wait for a writer. It holds no data."""
+    for folder, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if name not in (".git", "node_modules")]
+        for file in (Path(folder, name) for name in {".gitignore", ".gitattributes"}.intersection(names)):
+            if stat.S_ISFIFO(file.lstat().st_mode):
+                writer = os.open(file, os.O_RDWR)
+                file.unlink()
+                os.close(writer)
 
 
 def paths_of(changes: Mapping[str, Difference], most: int = 100) -> tuple[list[str], list[str]]:

@@ -39,7 +39,8 @@ async def provide(run: Run, project: Project, source: Project, inputs: list[str]
     await provision.copy_into(project, source, patterns, run.config.gate.timeout)
     if threads.setup:
         before = scan(git).changes
-        await run.gate.runner.run(project, "setup", threads.setup)
+        with provision.keeping_hooks(git):
+            await run.gate.runner.run(project, "setup", threads.setup)
         # An installer may rewrite its lock file.
         git.check_out({path: c.head for path, c in scan(git).changes.items() if c.head and path not in before})
     return await PythonImports(project, run.gate.commands.values()).isolate(has_setup=bool(threads.setup))

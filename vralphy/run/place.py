@@ -1,5 +1,7 @@
 """Where a job's attempts run: the user's checkout or a worktree. It keeps their files from turn to turn."""
 
+from collections.abc import Iterable
+
 from vralphy.attempt import left_out, staging
 from vralphy.attempt.attempt import attempt
 from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate
@@ -8,12 +10,11 @@ from vralphy.errors import Stop
 from vralphy.gate.in_place import run_setup
 from vralphy.gate.types import Red
 from vralphy.land.combine import combine
-from vralphy.project.detect import detect, worktree_needs
 from vralphy.repo.git import Difference
 from vralphy.repo.restore import restore
 from vralphy.run.context import Run
 from vralphy.text import listing
-from vralphy.workspace.provision import dependency_files
+from vralphy.workspace.provision import changes_environment, dependency_files, setup_command
 from vralphy.workspace.state import Patch
 from vralphy.workspace.workspace import Workspace
 
@@ -26,9 +27,9 @@ class Place:
         self._run, self.workspace = run, workspace
         self.is_worktree = workspace is not run.workspace
         self.changes: dict[str, Difference] = {}  # of the job's last candidate, for the thread's report
-        self._environment_for = workspace.files.start.tree
+        self._is_environment_old = False
 
-    def begin(self, assignment: Assignment) -> int:
+    async def begin(self, assignment: Assignment) -> int:
         """Take up a job, with what an interrupted run left of it. Gives the number of turns that that run took."""
         run, workspace, label = self._run, self.workspace, assignment.task.label
         unfinished = None if assignment.kind == "shell" else run.unfinished.all().get(label)  # a command starts over
@@ -51,7 +52,10 @@ class Place:
             if restored.conflicts:
                 run.recorder.tell_engine(f"Resolve the conflicts in {listing(restored.conflicts)}.")
         run.unfinished.drop({label})
-        workspace.collect()
+        changes = workspace.collect()
+        setup = dependency_files(changes.code) and setup_command(workspace.project, run.config.threads)
+        if setup and not staging.stage(workspace, run.config.gate, changes, None):
+            await run_setup(workspace, setup, run.gate.runner)
         return unfinished.attempt
 
     async def attempt(self, spec: AttemptSpec, turns_taken: int) -> AttemptResult:
@@ -73,11 +77,15 @@ class Place:
 
     async def follow_tip(self, tree: str = "", plan: str | None = None) -> None:
         """Move a worktree to the tip, and bring its environment up to date if a manifest has changed there."""
-        tip, setup = self._run.workspace.tip(), self._run.config.threads.setup
-        self.workspace.move_to(tip, tree, plan)
-        if setup and dependency_files(self.workspace.git.diff(self._environment_for, tip.tree)):
+        self._move_to_tip(tree, plan)
+        if self._is_environment_old and (setup := self._run.config.threads.setup):
             await run_setup(self.workspace, setup, self._run.gate.runner)
-        self._environment_for = tip.tree
+        self._is_environment_old = False
+
+    def _move_to_tip(self, tree: str = "", plan: str | None = None) -> None:
+        workspace, tip = self.workspace, self._run.workspace.tip()
+        self._is_environment_old |= changes_environment(workspace.git.diff(workspace.files.start.tree, tip.tree))
+        workspace.move_to(tip, tree, plan)
 
     async def set_aside(self, reason: str) -> int | None:
         """Save the code and take it out, with what was installed for it. Specs, plan and guide stay."""
@@ -85,7 +93,12 @@ class Place:
         files, changes = workspace.files, workspace.collect()
         problems = staging.file_problems(workspace, run.config.gate, changes)
         paths = {*changes.code, *staging.hidden(workspace, changes)[0], *problems}
+        # A manifest that was changed and changed back may have left packages too.
+        manifests = [path for path in dependency_files(workspace.git.paths("ls-files", "-z")) if workspace.is_new(path)]
+        stranded = set(left_out.uncommittable_code(workspace, changes)) - paths
         saved = files.put_back(changes, paths, reason)
+        if stranded:
+            workspace.save.files(stranded, f"left in place, and in no commit: {listing(stranded)}", stranded)
         # What a reverted ignore rule uncovers is no later task's work.
         changes = files.changes()
         strays = (path for path in changes.code if changes.work[path].untracked)
@@ -93,14 +106,16 @@ class Place:
         workspace.plan.salvage()
         run.recorder.for_engine.clear()
         files.stage(workspace.collect())
-        if manifests := dependency_files(paths):
-            await self._restore_environment(manifests)
+        await self.restore_environment({*paths, *manifests})
         return saved
 
-    async def _restore_environment(self, manifests: list[str]) -> None:
-        run, project = self._run, self.workspace.project
-        if setup := run.config.threads.setup or worktree_needs(project, detect(project)).get("setup"):
-            await run_setup(self.workspace, str(setup), run.gate.runner)
+    async def restore_environment(self, paths: Iterable[str]) -> None:
+        """After these files were taken out: install what the manifests now name."""
+        if not (manifests := dependency_files(paths)):
+            return
+        run = self._run
+        if setup := setup_command(self.workspace.project, run.config.threads):
+            await run_setup(self.workspace, setup, run.gate.runner)
         elif not self.is_worktree:
             text = f"a change to {listing(manifests)} was taken back, but packages installed for it may remain"
             run.recorder.notice("user_files", f"{text}; [threads] setup would put them back")
@@ -120,6 +135,12 @@ class Place:
 
     def end(self) -> None:
         """All of the job's work has landed, or is carried in the user's checkout."""
+        workspace = self.workspace
         if self.is_worktree:
-            self.workspace.move_to(self._run.workspace.tip())
-        self.workspace.end_task()
+            if lost := workspace.git.filtered_out({path: c.new for path, c in workspace.files.staged.changes.items()}):
+                saved = workspace.save.files(
+                    lost, reason := f"a filter keeps part of these out of git: {listing(lost)}"
+                )
+                self._run.recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings it here")
+            self._move_to_tip()
+        workspace.end_task()

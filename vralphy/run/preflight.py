@@ -9,12 +9,18 @@ from vralphy.gate.judge import judge
 from vralphy.gate.types import CommandResult, GateReport, JudgeSpec
 from vralphy.project.layout import CONFIG
 from vralphy.run.context import Run
+from vralphy.run.place import Place
+from vralphy.workspace.provision import setup_command
 
 
 async def start(run: Run, *, needs_gate: bool = True) -> GateReport:
     """Raises Stop for what only the user can fix, so that no engine is paid to try."""
     await run.open()
     run.workspace.plan.refresh()
+    saves, waiting = run.workspace.save.saves, {work.saved for work in run.unfinished.all().values()}
+    if waiting and setup_command(run.project, run.config.threads):  # an interrupted task may have installed packages
+        taken_out = (path for save in saves.all() if save.id in waiting for path in saves.files(save))
+        await Place(run, run.workspace).restore_environment(taken_out)
     await find_gate(run, needs_gate=needs_gate)
     report = await run.train.tip_report()
     if (red := report.red) and run.project.home and (red.start_error or red.missing or await _passes_at_home(run, red)):

@@ -50,7 +50,8 @@ class Scheduler:
         """Take turns until the job has landed or is over. `finish` follows, unless a rival's result counts."""
         run, train = self.run, self.run.train
         may_recover &= assignment.kind in ("task", "repair")
-        turns = Turns(assignment, run.config, run.recorder.emit, taken=place.begin(assignment), may_recover=may_recover)
+        taken = await place.begin(assignment)
+        turns = Turns(assignment, run.config, run.recorder.emit, taken=taken, may_recover=may_recover)
         with train.ticket() as ticket:
             while turns.advance():
                 if not (tried := await self._attempt(assignment, place, turns)):

@@ -37,11 +37,15 @@ class UserIndex:
         self.file = git.dir / "index"
         self._known: Signature | None = signature(self.file) if found else None
 
+    @property
+    def is_changed(self) -> bool:
+        return not self._known or self._known != signature(self.file)
+
     def unstage(self, head: str | None) -> dict[str, str]:
         """Undo what anyone has staged. Gives git's letter for each such path: A, D or M."""
         if head != self._head:
             self._head, self._tree, self._known = head, head, None
-        if self._known and self._known == signature(self.file):
+        if not self.is_changed:
             return {}
         tree = self._tree or self._git.empty_tree
         fields = self._git.paths("diff-index", "--cached", "--name-status", "-z", tree, "--")

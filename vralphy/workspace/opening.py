@@ -85,8 +85,7 @@ def open_workspace(workspace: Workspace, gate: GateConfig, dirty: Dirty, wanted_
             workspace.recorder.notice("left_out", f"not committed: {problem.partition(';')[0]}")
         if dirty is Dirty.ADOPT and not all(map(project.is_input, state.carried)):
             workspace.save.files(state.carried, "your uncommitted changes, as adopted")
-        if staged := {p: c.index for p, c in changes.items() if c.dirty and c.index not in (c.head, ABSENT)}:
-            workspace.save.entries(status.head, staged, "staged versions that differ from the files")
+        workspace.save_staged(status)
     workspace.store([])
 
 

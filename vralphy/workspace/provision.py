@@ -5,19 +5,24 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from vralphy.errors import Stop
+from vralphy.errors import BadFile, Stop
+from vralphy.files import write_file
 from vralphy.process import supervisor
+from vralphy.project.config import Threads
+from vralphy.project.detect import detect, worktree_needs
 from vralphy.project.layout import MANIFESTS, Project
 from vralphy.repo import kinds
+from vralphy.repo.git import Difference, Git
 from vralphy.text import one_line
 from vralphy.workspace import venv
 
 _MORE_MANIFESTS = re.compile(
     r".*requirements[\w.-]*\.(txt|in)|Pipfile|Gemfile|composer\.json|mix\.exs|go\.work|pnpm-workspace\.yaml"
-    r"|\.npmrc|\.yarnrc\.yml|\.python-version|\.gitmodules"
+    r"|\.npmrc|\.yarnrc\.yml|\.python-version|\.gitmodules|.*\.prisma"
 )
 _COPY = ["cp", "-RPp", *(["--reflink=auto"] if sys.platform == "linux" else []), "--"]
 
@@ -30,6 +35,37 @@ def dependency_files(paths: Iterable[str]) -> list[str]:
         return in_folder or path.name in MANIFESTS or bool(_MORE_MANIFESTS.fullmatch(path.name))
 
     return [path for path in paths if kinds.is_lock_file(path) or is_manifest(Path(path))]
+
+
+def changes_environment(changes: Mapping[str, Difference]) -> bool:
+    """Whether a manifest, a lock file or a submodule is among the changes."""
+    return bool(dependency_files(changes)) or any(change.new.startswith("16") for change in changes.values())
+
+
+def setup_command(project: Project, threads: Threads) -> str:
+    """The user's, or where [threads] says nothing the one that `init` would write, if its program is installed."""
+    if threads.setup or threads.copy:
+        return threads.setup
+    with suppress(BadFile):
+        command = str(worktree_needs(project, detect(project)).get("setup", ""))
+        return command if command and shutil.which(command.split()[0]) else ""
+    return ""
+
+
+@contextmanager
+def keeping_hooks(git: Git) -> Iterator[None]:
+    """Worktrees share their hooks with the user's checkout, so one that a set-up installs would outlive its folder."""
+    folder = git.common / "hooks"
+    before = {file: file.read_bytes() for file in folder.glob("*") if file.is_file()}
+    try:
+        yield
+    finally:
+        for file in {*folder.glob("*"), *before}:
+            if file not in before and file.is_file():
+                file.unlink()
+            elif file in before and not (file.is_file() and file.read_bytes() == before[file]):
+                write_file(file, before[file])
+                file.chmod(0o755)
 
 
 async def copy_into(project: Project, source: Project, patterns: Iterable[str], timeout: float) -> None:

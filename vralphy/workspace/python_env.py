@@ -92,7 +92,9 @@ class PythonImports:
         """A program in the user's checkout may serve a worktree, but its tracked files may not."""
         top = self._home.git.top
         for command in self._commands:
-            for rest in re.findall(rf"{re.escape(str(top))}(?![\w.-])/?([^\s'\";&|:)]*)", command):
+            words = (os.path.expanduser(os.path.expandvars(word)) for word in re.findall(r"[^\s'\";&|:()=]+", command))
+            text = " ".join([command, *(os.path.realpath(word) for word in words if os.path.isabs(word))])
+            for rest in re.findall(rf"{re.escape(str(top))}(?![\w.-])/?([^\s'\";&|:)]*)", text):
                 if self._project.git.ask("ls-files", "--", f"./{rest}"):
                     raise Stop(
                         f"`{command}` names {top / rest}, so it would not test a worktree; make the path relative"

@@ -13,7 +13,8 @@ from vralphy.journal.recorder import Recorder
 from vralphy.project.layout import GUIDE, Project
 from vralphy.project.plan import DONE, OPEN, Plan, Task
 from vralphy.repo import history
-from vralphy.repo.git import Difference, is_file
+from vralphy.repo.git import ABSENT, Difference, is_file
+from vralphy.repo.status import Status, scan
 from vralphy.text import listing
 from vralphy.workspace import checkpoint
 from vralphy.workspace.checkpoint import Checkpoint
@@ -47,7 +48,7 @@ class Workspace:
         if point.plan is not None:
             self.plan.accepted = Plan(point.plan)
             self.plan.own = next((task for task in self.plan.accepted.tasks if task.line == point.line), None)
-        self.is_open, self.task_started = True, time.time()
+        self.is_open, self._task_started = True, time.time()
         self._inputs: dict[str, str] = {}  # as a thread was given them
         self.store(point.work, point.intent)
 
@@ -87,10 +88,14 @@ class Workspace:
         plan = self.plan.accepted or self.plan.refresh()
         self.plan.own = _find(plan, own) if own else None
         self.checkpoint.task, self.checkpoint.attempt = label, attempt
-        self.task_started = time.time() - 0.02  # file times tick coarsely
         self.ownership.written.clear()
         self.store([])
         write_file(self.git.tree_state / TASK_MARKER, f"{self.state.prefix}\0{plan.text}".encode(errors="replace"))
+        self._task_started = (self.git.tree_state / TASK_MARKER).stat().st_ctime  # by the clock that files get
+
+    def is_new(self, path: str) -> bool:
+        """Whether a file has been written since the task began."""
+        return (signature(self.git.top / path) or (0, 0, 0))[2] / 1e9 >= self._task_started
 
     def end_task(self) -> None:
         """The task's work has landed, or has been taken out of the tree."""
@@ -200,6 +205,13 @@ class Workspace:
         self.plan.accepted = None
         self.end_task()
         return True
+
+    def save_staged(self, status: Status | None = None) -> None:
+        """Save the versions that only the user's index holds, since vralphy resets it."""
+        if status or self.files.user_index.is_changed:
+            status = status or scan(self.git)
+            if staged := {p: c.index for p, c in status.changes.items() if c.dirty and c.index not in (c.head, ABSENT)}:
+                self.save.entries(status.head, staged, "staged versions that differ from the files")
 
     def undo_edits(self, reason: str) -> None:
         """While no task is in this tree, changed code is a person's: new files stay theirs, edits are put back."""
