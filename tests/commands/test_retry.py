@@ -19,3 +19,12 @@ def test_retry_reopens_and_may_start_from_the_saved_work(repo, from_saved):
     repo.run("retry", "--all")
     repo.run("build")
     assert repo.read(PLAN) == "- [x] T1: one\n- [x] T2: two\n"
+
+
+@pytest.mark.long
+def test_a_task_that_is_set_aside_again_in_the_same_words_stays_blocked(repo):
+    repo.create(limits={"attempts": 1}).engine(default="true")
+    repo.run("build", code=4)
+    repo.run("retry", "one")
+    repo.run("build", code=4)
+    assert (len(repo.calls), repo.status) == (2, "")

@@ -86,8 +86,8 @@ def test_what_a_red_gate_writes_into_the_environment_is_gone_for_the_next(repo):
 def test_the_environment_is_made_once_and_again_when_a_manifest_changes(repo):
     create_with_dependency(repo, ["one", "two", "three"])
     repo.by_task(two="echo 2 >> package.json; echo 'grep -qx 2 node_modules/dep' > t_2.sh; tick")
-    assert gate_places(repo.run("build", "--json")) == ["clean"] * 4
-    assert repo.logged("installs") == "\n\n"
+    assert gate_places(repo.run("build", "--json")) == ["clean"] * 5
+    assert repo.logged("installs") == "\n" * 3  # at the start, for the manifest, and for the run's last gate
 
 
 @pytest.mark.parametrize("mode", [[], long_case(["--parallel=2"]), long_case(["--best-of=2"])])
@@ -110,7 +110,7 @@ def test_without_a_setup_command_the_user_hears_that_packages_may_remain(repo):
 def test_a_setup_that_builds_the_project_runs_for_every_commit(repo):
     create_with_suite(repo, files={".gitignore": "dist\n"}, threads={"setup": "cp -R src dist"})
     repo.engine("work; echo 'test -e dist/one.txt' > t_1.sh; tick")
-    assert gate_places(repo.run("build", "--json")) == ["clean"] * 2
+    assert gate_places(repo.run("build", "--json")) == ["clean"] * 3
 
 
 CACHING_GATE = f"mkdir -p target; touch target/.rustc_info.json; cp src/* target; {SUITE_GATE}"

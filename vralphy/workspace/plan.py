@@ -19,6 +19,7 @@ class PlanFile:
         self.accepted: Plan | None = None  # None while a planner may write anything
         self.own: Task | None = None  # the task in hand, in the accepted plan
         self.is_copy = False  # in a thread, whose counts are not the project's
+        self.is_own_write = False  # no engine has run since vralphy wrote the file
 
     def text(self) -> str:
         if self._file.is_symlink():
@@ -37,6 +38,7 @@ class PlanFile:
 
     def write(self, text: str) -> None:
         """The caller has saved what this replaces."""
+        self.is_own_write = True
         if self._file.is_symlink() or not self._file.is_file():
             self._file.unlink(missing_ok=True)
         if (self._file.read_bytes() if self._file.exists() else b"") != text.encode():

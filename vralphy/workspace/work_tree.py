@@ -78,22 +78,25 @@ class WorkTree:
         listed = self.git.run("--literal-pathspecs", "ls-tree", self.start.tree, "--", path).split()
         return f"{listed[0]} {listed[2]}" if listed else ABSENT
 
-    def collect(self, *, notes_only: bool = False) -> Changes:
-        """After an engine call: take back what it had no right to change, and give the rest."""
+    def collect(self, *, notes_only: bool = False, keep: Iterable[str] = ()) -> Changes:
+        """After an engine call: take back what it had no right to change, and give the rest.
+
+        vralphy itself has written the files in `keep`, so they were not wiped even if they equal the committed ones.
+        """
         changes = self.changes()
         fault, self._fault = self._fault, ""
         if fault:
             own = [p for p, c in changes.touched.items() if not self.ownership.is_foreign(p, not c.untracked)]
             self.put_back(changes, own, fault)
             changes = self.changes()
-        if self._restore_protected(changes):
+        if self._restore_protected(changes, set(keep)):
             changes = self.changes()
         if notes_only and changes.code:
             self.put_back(changes, changes.code, f"changes outside plan and guide: {listing(changes.code)}")
             changes = self.changes()
         return replace(changes, fault=fault)
 
-    def _restore_protected(self, changes: Changes) -> bool:
+    def _restore_protected(self, changes: Changes, keep: set[str]) -> bool:
         """Restore settings, protected paths, the user's files and wiped inputs. True if any file changed."""
         ownership, touched = self.ownership, changes.touched
         acted = ownership.restore_config() | ownership.restore_user_files(by_engine=True)
@@ -101,7 +104,7 @@ class WorkTree:
         if protected := [p for p in protected if not ownership.is_foreign(p, not touched[p].untracked)]:
             self.put_back(changes, protected, f"changes to protected files: {listing(protected)}")
             self._recorder.tell_engine(protected_note(protected))
-        wiped = [p for p, change in touched.items() if self.state.carried.get(p) and self._is_wiped_input(p, change)]
+        wiped = [p for p in touched.keys() - keep if self.state.carried.get(p) and self._is_wiped_input(p, touched[p])]
         self.revert(changes, wiped)
         ownership.warn_left_in_place(touched.keys() - wiped)
         return acted or bool(protected or wiped)

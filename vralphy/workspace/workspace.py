@@ -105,10 +105,11 @@ class Workspace:
 
     def expect_changes(self) -> None:
         """An engine or a command is about to run here, so after a crash any file may be its work."""
+        self.plan.is_own_write = False
         self.store(None)
 
     def collect(self, *, notes_only: bool = False) -> Changes:
-        changes = self.files.collect(notes_only=notes_only)
+        changes = self.files.collect(notes_only=notes_only, keep=[self.plan.path] * self.plan.is_own_write)
         self.store(changes.code)
         return changes
 
