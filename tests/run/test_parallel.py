@@ -11,9 +11,9 @@ from tests.helpers import PARALLEL, WAIT_FOR_BOTH, create_with_claude, limited_u
 
 def test_tasks_run_together_in_order_and_land_in_a_line(repo):
     plan = ["T1: one", "T2: two", "T3: three\n  - after: T1, T2", "T4: four\n  - after: T3"]
-    repo.create(plan, threads={"setup": 'echo >> "$LOG/setup"; echo made > made', "copy": [".env"]})
+    repo.create(plan, threads={"setup": 'echo >> "$LOG/setup"; echo made > .made', "copy": [".env"]})
     repo.write({".env": "KEY=1", "specs/new.md": "Uncommitted"})
-    checks = "grep -q KEY .env && [ -f made -a -f specs/new.md ] && pwd >> $LOG/places"
+    checks = "grep -q KEY .env && [ -f .made -a -f specs/new.md ] && pwd >> $LOG/places"
     repo.by_task(
         f"{checks} && work; tick",
         one=f"{WAIT_FOR_BOTH}; work; tick",
