@@ -9,7 +9,7 @@ demo: .venv/run-ready
 	$(BIN)/vralphy demo
 
 test: .venv/dev-ready
-	$(PYTEST) -q -n 4 --dist loadgroup -m 'not long and not engines'
+	$(PYTEST) -q -n 4 --dist loadgroup -m 'not long and not engines and not runners'
 
 test-long: .venv/dev-ready
 	$(PYTEST) -q -n 4 --dist loadgroup -m long

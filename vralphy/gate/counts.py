@@ -1,15 +1,17 @@
 """Reading how many tests ran, from a runner's output or from JUnit XML."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _COUNT_AND_WORD = re.compile(r"(\d{1,12}) (expected fail|[a-z]+)")
 _RAN = {"passed", "failed", "xpassed"}
-_SKIPPED = {"skipped", "xfailed", "deselected", "todo", "ignored", "filtered", "expected fail"}
+_SKIPPED = {"skipped", "xfailed", "todo", "ignored", "expected fail"}
 JUNIT_PLACES = (
     "*junit*.xml",
     "report*.xml",
@@ -31,6 +33,14 @@ class Counts:
         return Counts(self.ran + other.ran, self.skipped + other.skipped)
 
 
+def _ran(number: str) -> Counts:
+    return Counts(int(number))
+
+
+def _skipped(number: str) -> Counts:
+    return Counts(0, int(number))
+
+
 def _tally(summary: str) -> Counts:
     numbers = [(int(number), word) for number, word in _COUNT_AND_WORD.findall(summary)]
     return Counts(*(sum(n for n, word in numbers if word in kind) for kind in (_RAN, _SKIPPED)))
@@ -42,23 +52,25 @@ def _unittest_result(details: str) -> Counts:
 
 
 # Each pattern matches a whole line and has one group, which is passed to its parser.
-_SUMMARY_PARSERS: dict[str, Callable[[str], Counts]] = {
-    # pytest
-    r"(?:=+ )?((?:\d+ [a-z ]+,? )+|no tests ran )in [\d.]+s(?: \([\d:]+\))?(?: =+)?": _tally,
-    r"Ran (\d{1,12}) tests? in [\d.]+s": lambda n: Counts(int(n)),  # unittest
-    r"(?:OK|FAILED) \(([\w=, ]+)\)": _unittest_result,
-    r"Tests: +(\d.*), \d+ total": _tally,  # jest
-    r" +Tests +(\d.*) \(\d+\)": _tally,  # vitest
-    r"[#ℹ] (?:pass|fail) +(\d{1,12})": lambda n: Counts(int(n)),  # node:test, tape
-    r"[#ℹ] (?:skipped|todo) (\d{1,12})": lambda n: Counts(0, int(n)),
-    r" +(\d{1,12}) (?:passing \(\w+\)|failing)": lambda n: Counts(int(n)),  # mocha
-    r" +(\d{1,12}) pending": lambda n: Counts(0, int(n)),
-    r" *--- (PASS|FAIL|SKIP): .*": lambda w: Counts(0, 1) if w == "SKIP" else Counts(1),  # go -v
-    r"test result: \w+\. (\d.*)": _tally,  # cargo
+# A runner's first pattern matches once in each of its runs.
+_SUMMARY_PARSERS: dict[str, dict[str, Callable[[str], Counts]]] = {
+    "pytest": {r"(?:=+ )?((?:\d+ [a-z ]+,? )+|no tests ran )in [\d.]+s(?: \([\d:]+\))?(?: =+)?": _tally},
+    "unittest": {r"Ran (\d{1,12}) tests? in [\d.]+s": _ran, r"(?:OK|FAILED) \(([\w=, ]+)\)": _unittest_result},
+    "jest": {r"Tests: +(\d.*), \d+ total": _tally},
+    "vitest": {r" +Tests +(\d.*) \(\d+\)": _tally},
+    "node:test": {
+        r"[#ℹ] pass (\d{1,12})": _ran,
+        r"[#ℹ] fail (\d{1,12})": _ran,
+        r"[#ℹ] (?:skipped|todo) (\d{1,12})": _skipped,
+    },
+    "tape": {r"# (?:pass|fail)  +(\d{1,12})": _ran},
+    "mocha": {r" +(\d{1,12}) passing \(\w+\)": _ran, r" +(\d{1,12}) failing": _ran, r" +(\d{1,12}) pending": _skipped},
+    "go": {r" *--- (PASS|FAIL|SKIP): .*": lambda word: Counts(0, 1) if word == "SKIP" else Counts(1)},
+    "cargo": {r"test result: \w+\. (\d.*)": _tally},
 }
+_PATTERNS = [(runner, pattern) for runner, parsers in _SUMMARY_PARSERS.items() for pattern in parsers]
 # Starting at a newline lets the search skip quickly through megabytes of noise.
-_SUMMARY = re.compile(r"\n(?:" + "|".join(_SUMMARY_PARSERS) + r")[ \r]*(?=\n)")
-_PARSERS_BY_GROUP = list(_SUMMARY_PARSERS.values())
+_SUMMARY = re.compile(r"\n(?:" + "|".join(pattern for _, pattern in _PATTERNS) + r")[ \r]*(?=\n)")
 
 
 class CountReader:
@@ -67,27 +79,68 @@ class CountReader:
     def __init__(self, command: str = "") -> None:
         # Tests that the user's own command filters out do not count as skipped.
         self._filters_tests = bool(re.search(r"pytest\b.* -[mk]|cargo test.* (--skip|[a-z])", command))
-        self.counts: Counts | None = None
+        self._by_runner: dict[str, Counts] = {}
+        self._summaries = Counter[str]()
+        self._filtered = 0
 
     def add(self, lines: str) -> None:
-        for found in _SUMMARY.finditer("\n" + _COLOUR.sub("", lines)):
+        for found in _SUMMARY.finditer("\n" + without_colour(lines)):
             group = found.lastindex or 1
-            summary = re.sub("deselected|filtered", "", found[group]) if self._filters_tests else found[group]
-            self.counts = (self.counts or Counts()) + _PARSERS_BY_GROUP[group - 1](summary)
+            runner, pattern = _PATTERNS[group - 1]
+            parsers = _SUMMARY_PARSERS[runner]
+            self._by_runner[runner] = self._by_runner.get(runner, Counts()) + parsers[pattern](found[group])
+            self._summaries[runner] += pattern == next(iter(parsers))
+            if not self._filters_tests:
+                self._filtered += sum(map(int, re.findall(r"(\d{1,12}) (?:deselected|filtered)", found[group])))
+
+    @property
+    def counts(self) -> Counts | None:
+        return self.combined_with([])
+
+    def combined_with(self, recorded: Sequence[tuple[str, Counts]]) -> Counts | None:
+        """The total, where the counts of `recorded` runs, each with its runner, replace that runner's summaries."""
+        totals = dict(self._by_runner)
+        for runner in {runner for runner, _ in recorded}:
+            runs = [counts for name, counts in recorded if name == runner]
+            total = sum(runs, Counts())
+            has_unrecorded_run = self._summaries[runner] > len(runs) and totals[runner].ran > total.ran
+            if not has_unrecorded_run:
+                totals[runner] = total
+        return sum(totals.values(), Counts(0, self._filtered)) if totals else None
 
 
-def read_junit(root: Path, globs: Iterable[str], since: float) -> Counts | None:
-    """Count the cases in reports newer than `since`, or of any age for Gradle, which skips unchanged tests."""
-    total = None
-    for file in {file for glob in globs for file in root.glob(glob.lstrip("/")) if file.is_file()}:
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+class JunitCase(NamedTuple):
+    group: str
+    name: str
+    file: str
+    outcome: Literal["passed", "failed", "skipped"]
+
+
+def junit_cases(root: Path, globs: Iterable[str], since: float) -> list[JunitCase]:
+    """The cases in reports newer than `since`, or of any age for Gradle, which skips unchanged tests."""
+    cases = []
+    for file in sorted({file for glob in globs for file in root.glob(glob.lstrip("/")) if file.is_file()}):
         if file.stat().st_mtime < since and "build/test-results/" not in str(file):
             continue
         try:
             for _, element in ElementTree.iterparse(file):
                 if element.tag == "testcase":
-                    skipped = element.find("skipped") is not None
-                    total = (total or Counts()) + (Counts(0, 1) if skipped else Counts(1))
+                    tags = {child.tag for child in element}
+                    group, name, path = (element.get(key, "") for key in ("classname", "name", "file"))
+                    failed, skipped = tags & {"failure", "error"}, "skipped" in tags
+                    cases.append(
+                        JunitCase(group, name, path, "failed" if failed else "skipped" if skipped else "passed")
+                    )
                     element.clear()
         except (ElementTree.ParseError, ValueError, LookupError):  # malformed, or in an unsupported encoding
-            return None
-    return total
+            return []
+    return cases
+
+
+def read_junit(root: Path, globs: Iterable[str], since: float) -> Counts | None:
+    outcomes = [case.outcome for case in junit_cases(root, globs, since)]
+    return Counts(len(outcomes) - outcomes.count("skipped"), outcomes.count("skipped")) if outcomes else None

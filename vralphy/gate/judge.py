@@ -10,6 +10,7 @@ from typing import Protocol
 from msgspec import structs
 
 from vralphy.errors import Stop
+from vralphy.gate.results.collector import Request
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import CommandResult, GateReport, JudgeSpec
 from vralphy.project.config import matcher
@@ -41,11 +42,13 @@ class Checkout(Protocol):
 
 async def judge(spec: JudgeSpec, checkout: Checkout, runner: Runner) -> GateReport:
     runner, results = replace(runner, config=spec.settings.gate, clean=checkout.is_clean), list[CommandResult]()
+    request = Request(spec.only_files, spec.known_failures, spec.changed)
     try:
         async with checkout.at(spec, runner) as setup:
             for name, command in spec.commands:
-                results.append(_with_setup(await runner.run_with_retries(checkout.project, name, command), setup))
-                if not (results[-1].green or spec.keep_going):
+                result = await runner.run_with_retries(checkout.project, name, command, request)
+                results.append(_with_setup(result, setup))
+                if not (results[-1].green or spec.keep_going or spec.only_files):
                     break
             written = checkout.written(green=all(result.green for result in results))
             rewritten = _committable(checkout.project, spec, written)

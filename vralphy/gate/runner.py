@@ -3,12 +3,18 @@
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from vralphy.calls.sandbox import SandboxChoice
-from vralphy.gate.counts import JUNIT_PLACES, CountReader, Counts, read_junit
+from vralphy.gate.counts import JUNIT_PLACES, CountReader, Counts
 from vralphy.gate.excerpt import Excerpt
-from vralphy.gate.types import CommandResult
+from vralphy.gate.results.collector import Request, collecting
+from vralphy.gate.results.junit import read_reports
+from vralphy.gate.results.records import Run
+from vralphy.gate.types import CommandResult, worst_results
 from vralphy.journal.events import Emit, GateEnded, GateStarted, Notice
 from vralphy.journal.transcripts import Transcripts
 from vralphy.process.capture import Lines
@@ -18,6 +24,7 @@ from vralphy.project.layout import Project
 from vralphy.text import one_line
 from vralphy.units import show_duration
 
+_WHOLE_SUITE = Request()
 _NOT_FOUND = re.compile(r".*(not found|No such file|Permission denied|cannot execute).*")
 _CANNOT_START = re.compile(
     r"^\S*python[\d.]*: (No module named|can't open file) .*|^npm (error|ERR!) Missing script.*"
@@ -36,12 +43,14 @@ class Runner:
     emit: Emit
     clean: bool = False  # for the events: the commands run in a clean checkout
 
-    async def run_with_retries(self, project: Project, name: str, command: str) -> CommandResult:
-        result = await self.run(project, name, command)
-        for retry in range(self.config.retries):
+    async def run_with_retries(
+        self, project: Project, name: str, command: str, request: Request = _WHOLE_SUITE
+    ) -> CommandResult:
+        result = await self.run(project, name, command, request=request)
+        for retry in range(0 if request.only_files else self.config.retries):
             if result.green or result.start_error:
                 break
-            result = await self.run(project, name, command)
+            result = await self.run(project, name, command, request=request)
             if result.green:
                 self.emit(Notice("flaky", f"`{command}` is flaky: it passed only on run {retry + 2} of the same code"))
         return result
@@ -55,6 +64,7 @@ class Runner:
         shown: str = "",
         env: Mapping[str, str] | None = None,
         on_stdout: Callable[[bytes], object] | None = None,
+        request: Request = _WHOLE_SUITE,
     ) -> CommandResult:
         self.emit(GateStarted(name, shown := shown or command))
         started, since = time.monotonic(), time.time() - 0.01  # file times tick coarsely
@@ -68,20 +78,26 @@ class Runner:
 
         argv, transcript = ["/bin/sh", "-c", command], self.transcripts.name(f"{name}.log")
         env, wrapper = env or project.git.user_env, self.sandbox.wrapper(project)
-        spec = Command(argv, project.root, env, self.config.timeout, merge_stderr=not on_stdout, wrapper=wrapper)
-        with self.transcripts.open(transcript) as record:
+        results = nullcontext() if name in ("setup", "shell") else collecting(project.root, command, env, request)
+        with results as collector, self.transcripts.open(transcript) as record:
+            env = collector.env if collector else env
+            spec = Command(argv, project.root, env, self.config.timeout, merge_stderr=not on_stdout, wrapper=wrapper)
             async with supervise(spec) as process:
                 async for is_stderr, block in process.output():
                     record(block)
                     take(block)
                     if on_stdout and not is_stderr:
                         on_stdout(block)
-        take(b"\n")
+            take(b"\n")
+            runs = collector.runs() if collector else []
         assert process.ending
-        counts = None if name in ("setup", "shell") else reader.counts
-        if name == "test" and (self.config.junit or not counts):
-            counts = read_junit(project.root, self.config.junit or JUNIT_PLACES, since)
-        result = self._result(name, shown, process.ending, excerpt, counts)
+        if name == "test" and (self.config.junit or not reader.counts):
+            recorded = (test for run in runs for test, _ in run.results)
+            report = read_reports(project.root, self.config.junit or JUNIT_PLACES, since, recorded)
+            runs += [report] if report else []
+            reader = CountReader()  # reports that the user has named take the place of summaries
+        counts = reader.combined_with([(run.runner, run.counts) for run in runs if run.results]) if collector else None
+        result = _with_runs(self._result(name, shown, process.ending, excerpt, counts), runs, excerpt)
         seconds, tests = round(time.monotonic() - started, 3), counts.ran if counts else None
         self.emit(
             GateEnded(name, shown, result.green, seconds, result.status, tests, result.output, transcript, self.clean)
@@ -101,3 +117,13 @@ class Runner:
             found = (_NOT_FOUND if by_shell else _CANNOT_START).search(output)
             start_error = one_line(found[0]) if found else status if by_shell else start_error
         return CommandResult(name, command, ending.ok, status, output, counts, start_error, timed_out)
+
+
+def _with_runs(result: CommandResult, runs: list[Run], excerpt: Excerpt) -> CommandResult:
+    """Add each test's result. A runner that stopped in mid-run makes the command red, whatever its exit status."""
+    result = structs.replace(result, tests=worst_results(item for run in runs for item in run.results))
+    unfinished = next((run.runner for run in runs if not run.ended), None)
+    if not unfinished or result.timed_out:
+        return result
+    status = f"{result.status}, but {unfinished} stopped before the end of its tests"
+    return structs.replace(result, green=False, status=status, output=excerpt.text())

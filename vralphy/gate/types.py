@@ -1,6 +1,8 @@
 """What the judge takes and gives. All of it is plain data that survives a round trip through JSON."""
 
 import re
+from collections.abc import Iterable
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -12,6 +14,7 @@ _MISSING = re.compile(
     r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^'./][^']*)'"
     r"|Failed to (?:resolve import|load url) \"?(@?\w[\w/-]*)"
 )
+Outcome = Literal["passed", "skipped", "failed", "unloadable"]  # from best to worst
 
 
 class Red(Struct, frozen=True, tag=True):
@@ -28,6 +31,17 @@ class JudgeSpec(Struct, frozen=True):
     commands: tuple[tuple[str, str], ...]  # each with its name: build, lint, test or check
     settings: Config
     keep_going: bool = False  # past a red command
+    only_files: tuple[str, ...] = ()  # run at least these files' tests; only the report's `tests` mean anything then
+    known_failures: frozenset[str] = frozenset()  # ids of tests whose failure leaves a command green
+    changed: tuple[str, ...] = ()  # the paths to list in $VRALPHY_CHANGED_FILES
+
+
+class TestResult(Struct, frozen=True, array_like=True):
+    __test__ = False  # keeps pytest from collecting this class
+
+    outcome: Outcome  # "unloadable" is for a file, package or target that could not be imported or compiled
+    runner: str
+    file: str = ""  # from the project's root, if known
 
 
 class CommandResult(Struct, frozen=True):
@@ -39,6 +53,7 @@ class CommandResult(Struct, frozen=True):
     counts: Counts | None = None
     start_error: str | None = None  # why it could not start at all
     timed_out: bool = False
+    tests: dict[str, TestResult] = {}  # by id; a test that is missing here is unknown
 
     @property
     def summary(self) -> str:
@@ -73,6 +88,19 @@ class GateReport(Struct, frozen=True):
     def counts(self) -> Counts | None:
         found = [result.counts for result in self.results if result.counts and result.name != "check"]
         return sum(found, Counts()) if found else None
+
+    @property
+    def tests(self) -> dict[str, TestResult]:
+        return worst_results(item for result in self.results if result.name != "check" for item in result.tests.items())
+
+
+def worst_results(results: Iterable[tuple[str, TestResult]]) -> dict[str, TestResult]:
+    worst: dict[str, TestResult] = {}
+    rank = get_args(Outcome).index
+    for test, result in results:
+        if test not in worst or rank(result.outcome) > rank(worst[test].outcome):
+            worst[test] = result
+    return worst
 
 
 def missing_packages(output: str) -> set[str]:

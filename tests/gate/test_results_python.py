@@ -1,0 +1,128 @@
+"""Per-test results from the real pytest and unittest, and from JUnit XML."""
+
+import pytest
+
+from tests.runners.projects import assert_planted_test_fails, failures, gate, outcomes
+from vralphy.gate.counts import Counts
+from vralphy.gate.types import CommandResult, GateReport, TestResult
+from vralphy.journal.store import from_json, to_json
+
+PYTEST = "python -m pytest -qq -p no:cacheprovider -p no:hypothesispytest"
+UNITTEST = "python -m unittest"
+BOTH = pytest.mark.parametrize("command", [pytest.param(PYTEST, marks=pytest.mark.long), UNITTEST])
+HEAD = "import os, subprocess, sys, unittest\nclass T(unittest.TestCase):\n"
+SUITE = {
+    "test_a.py": HEAD
+    + """
+    def test_bad(self):
+        for n in (1, 2, 3):
+            with self.subTest(n): self.assertEqual(n, 1)
+    def test_good(self): pass
+    @unittest.skip("later")
+    def test_skip(self): pass
+    @unittest.expectedFailure
+    def test_xfail(self): self.fail()
+""",
+    "test_b.py": HEAD + "    def test_other(self): pass\n",
+}
+BAD, OTHER = "test_a.py::T::test_bad", "test_b.py::T::test_other"
+EXPECTED = {BAD: "failed", OTHER: "passed", "test_a.py::T::test_good": "passed"}
+EXPECTED |= {"test_a.py::T::test_skip": "skipped", "test_a.py::T::test_xfail": "skipped"}
+BROKEN = {"test_0.py": "import nowhere\n"}
+
+
+def one_test(body):
+    return {"test_a.py": f"{HEAD}    def test_it(self): {body}\n"}
+
+
+@pytest.mark.parametrize("command", [PYTEST, UNITTEST, pytest.param(f"{PYTEST} -n 2", marks=pytest.mark.long)])
+def test_ids_outcomes_and_counts(repo, command):
+    result = gate(repo, "make", SUITE | {"Makefile": f"test:\n\t{command}\n"})
+    assert (outcomes(result), result.counts, result.green) == (EXPECTED, Counts(3, 2), False)
+    assert result.tests[OTHER] == TestResult("passed", command.split()[2], "test_b.py")
+    assert from_json(to_json(result), CommandResult) == result
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("command", [f"{PYTEST} -x", f"{PYTEST} -x -n 2", f"{UNITTEST} -f"])
+def test_known_failures_and_selection_let_the_next_command_run(repo, command):
+    result = gate(repo, f"{command} && touch next", SUITE | BROKEN, known=[BAD, "test_0.py"])
+    assert result.green and repo.has("next")
+    assert outcomes(result) == EXPECTED | {"test_0.py": "unloadable"}
+    assert not gate(repo, command, known=[BAD]).green
+    assert not gate(repo, command, known=["test_0.py"]).green
+    result = gate(repo, f"{command} && touch last", only=("test_b.py",))
+    assert outcomes(result).items() - {("test_0.py", "unloadable")} == {(OTHER, "passed")} and repo.has("last")
+
+
+@pytest.mark.long
+def test_a_coverage_threshold_is_no_known_failure(repo):
+    like_pytest_cov = "import pytest\n@pytest.hookimpl(hookwrapper=True)\ndef pytest_runtestloop(session):\n"
+    files = SUITE | {"conftest.py": like_pytest_cov + "    yield\n    session.testsfailed += 1\n"}
+    assert not gate(repo, PYTEST, files, known=[BAD]).green
+
+
+@pytest.mark.long
+def test_a_broken_conftest_is_unloadable(repo):
+    assert outcomes(gate(repo, PYTEST, SUITE | {"conftest.py": "import nowhere"})) == {"conftest.py": "unloadable"}
+
+
+@BOTH
+@pytest.mark.parametrize("files", [one_test("os._exit(0)"), {"test_a.py": "import os; os._exit(0)"}])
+def test_leaving_in_mid_run_is_red(repo, command, files):
+    result = gate(repo, command, files)
+    assert not result.green and "stopped before the end" in result.status
+
+
+@BOTH
+def test_a_runner_that_a_test_starts_records_nothing(repo, command):
+    body = f"assert 'PYTHONPATH' not in os.environ and subprocess.call('cd inner; {command}', shell=True) == 1"
+    files = one_test(body) | {"inner/test_b.py": HEAD + "    def test_inner(self): self.fail()\n"}
+    result = gate(repo, f"{command} test_a.py", files)
+    assert result.green and outcomes(result) == {"test_a.py::T::test_it": "passed"}
+
+
+@BOTH
+def test_a_planted_test_fails(repo, command):
+    assert_planted_test_fails(repo, command, gate(repo, command, SUITE))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "PYTHONPATH=$PYTHONPATH:lib python -P -c 'import sys, here; sys.customised'",
+        "PYTHONPATH=lib python -c 'import sys; sys.customised'",
+        "PYTHONPATH=${PYTHONPATH:-lib} python -c 'import sys; sys.customised'",
+    ],
+)
+def test_the_gates_own_python_path_and_sitecustomize_still_work(repo, command):
+    result = gate(repo, command, {"lib/sitecustomize.py": "import sys; sys.customised = 1", "here.py": ""})
+    assert result.green, result.output
+
+
+def test_an_unrecorded_run_keeps_its_count(repo):
+    result = gate(repo, f"{UNITTEST} test_b && PYTHONPATH= {UNITTEST} test_b && echo '  4 passing (1ms)'", SUITE)
+    assert (outcomes(result), result.counts) == ({OTHER: "passed"}, Counts(6))
+
+
+def test_ids_are_relative_to_the_project_in_the_sandbox_too(repo):
+    files = {f"sub/{name}": text for name, text in SUITE.items()}
+    assert failures(gate(repo.with_sandbox(), f"cd sub && {UNITTEST}", files, sandbox=True)) == {f"sub/{BAD}"}
+
+
+def test_junit_reports_add_the_tests_that_no_hook_recorded(repo):
+    cases = '<testcase classname="A" name="x"><error/></testcase><testcase classname="T" name="test_other"/>'
+    result = gate(repo, f"{UNITTEST} test_b; cp in r.xml", SUITE | {"in": f"<s>{cases}</s>"}, junit=("r.xml",))
+    assert (outcomes(result), result.counts) == ({OTHER: "passed", "A::x": "failed"}, Counts(2))
+
+
+def test_changed_files_are_listed_for_the_gate_but_not_for_the_set_up(repo):
+    gate(repo, 'cp "$VRALPHY_CHANGED_FILES" seen', changed=("a b", "c/d"))
+    assert repo.read("seen") == "a b\nc/d\n"
+    assert gate(repo, 'test -z "$VRALPHY_CHANGED_FILES$PYTHONPATH"', name="setup").green
+
+
+def test_a_report_has_the_worst_outcome_of_all_commands_but_checks():
+    runs = {"lint": "failed", "test": "passed", "check": "unloadable"}
+    results = (CommandResult(name, "", True, "", tests={"x": TestResult(found, "go")}) for name, found in runs.items())
+    assert outcomes(GateReport("", True, tuple(results))) == {"x": "failed"}

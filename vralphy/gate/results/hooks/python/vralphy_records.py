@@ -1,0 +1,64 @@
+"""Writes the records that `results/records.py` reads. `node/records.cjs` is its twin."""
+
+import json
+import os
+from contextlib import suppress
+
+
+def open_run(runner):
+    """A new run, or None in a process that a test has started."""
+    if "PYTEST_CURRENT_TEST" in os.environ:
+        return None
+    try:
+        with open(os.environ["VRALPHY_RESULTS"], encoding="utf-8") as file:
+            return Run(runner, json.load(file))
+    except (KeyError, OSError, ValueError):
+        return None
+
+
+class Run:
+    def __init__(self, runner, settings):
+        self.runner, self.settings, self.root, self.pid = runner, settings, settings["root"], os.getpid()
+        self.only, self.known = set(settings["only_files"]), set(settings["known_failures"])
+        self.keeps_going = bool(self.only or self.known)
+        self.failed, self.hidden, self.files = set(), {}, {}
+        self.real = os.open, os.write, os.close, os.getpid, json.dumps  # tests replace these with mocks
+
+    def write(self, event, test="", file=""):
+        open_file, write, close, getpid, dumps = self.real
+        if getpid() == self.pid:  # not in a test's fork
+            with suppress(OSError):
+                descriptor = open_file(self.settings["records"], os.O_WRONLY | os.O_APPEND)
+                write(descriptor, (dumps([self.pid, self.runner, event, test, file]) + "\n").encode())
+                close(descriptor)
+
+    def record(self, outcome, file, *names):
+        test = "::".join(filter(None, (file, *names))).replace(self.root + "/", "").replace(self.root, ".")
+        test = test.replace("\r", " ").replace("\n", " ").encode(errors="replace").decode()
+        if outcome in ("failed", "unloadable"):
+            self.failed.add(test)
+        self.write(outcome, test, file)
+
+    def relative(self, path):
+        """The path from the project's root, or "" for a file outside it."""
+        if path not in self.files:
+            real = os.path.realpath(path) if path else ""
+            self.files[path] = real[len(self.root) + 1 :] if real.startswith(self.root + "/") else ""
+        return self.files[path]
+
+    def selects(self, file):
+        return not self.only or not file or file in self.only
+
+    def has_only_known_failures(self):
+        return bool(self.failed) and self.failed <= self.known
+
+    def hide(self):
+        """Take vralphy's additions out of the environment, so that programs which tests start record nothing."""
+        for name, added in self.settings["added"].items():
+            if added in os.environ.get(name, ""):
+                self.hidden[name] = os.environ.pop(name)
+                if rest := self.hidden[name].replace(added, ""):
+                    os.environ[name] = rest
+
+    def unhide(self):
+        os.environ.update(self.hidden)

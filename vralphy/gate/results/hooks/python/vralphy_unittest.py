@@ -1,0 +1,101 @@
+"""Patches unittest's text runner to record outcomes, select files and tolerate known failures."""
+
+import os
+import sys
+import unittest
+from contextlib import contextmanager
+
+from vralphy_records import open_run
+
+OUTCOMES = {
+    "addSuccess": "passed",
+    "addFailure": "failed",
+    "addError": "failed",
+    "addUnexpectedSuccess": "failed",
+    "addSubTest": "failed",
+    "addSkip": "skipped",
+    "addExpectedFailure": "skipped",
+}
+
+
+def install(module):
+    if not hasattr(module, "TextTestRunner"):  # a project's own module of that name
+        return
+    real_load, real_run = module.TestProgram.createTests, module.TextTestRunner.run
+
+    def load(*args, **options):
+        with recording():  # importing a test file can end the process too
+            return real_load(*args, **options)
+
+    def run_tests(runner, test, *args, **options):
+        with recording() as run:
+            if not run:
+                return real_run(runner, test, *args, **options)
+            make_result = runner._makeResult
+            runner._makeResult = lambda: observe(run, make_result())
+            runner.failfast = runner.failfast and not run.keeps_going
+            try:
+                result = real_run(runner, select(run, test), *args, **options)
+            finally:
+                del runner._makeResult
+            if run.only or (run.has_only_known_failures() and not result.shouldStop):
+                result.failures, result.errors, result.unexpectedSuccesses = [], [], []
+                result.testsRun = result.testsRun or 1  # since Python 3.12, a run without tests exits with 5
+            return result
+
+    module.TestProgram.createTests, module.TextTestRunner.run = load, run_tests
+
+
+@contextmanager
+def recording():
+    run, left_early = open_run("unittest"), False
+    if not run:
+        yield None
+        return
+    run.write("begin")
+    run.hide()
+    try:
+        yield run
+    except SystemExit:
+        left_early = True
+        raise
+    finally:
+        run.unhide()
+        if not left_early:
+            run.write("end")
+
+
+def locate(run, test):
+    """A test's file, and its names within that file."""
+    module = type(test).__module__
+    if module == "unittest.loader":  # stands for a module that failed to import, or skipped itself
+        stem = test._testMethodName.replace(".", "/")
+        paths = (os.path.join(folder, stem + end) for folder in sys.path for end in (".py", "/__init__.py"))
+        file = run.relative(next(filter(os.path.isfile, paths), ""))
+        return file, [] if file else [test._testMethodName]
+    file = run.relative(getattr(sys.modules.get(module), "__file__", ""))
+    return file, test.id().replace(module + ".", "", 1).split(".", 1) if file else [test.id()]
+
+
+def select(run, suite):
+    if run.only and type(suite) is unittest.TestSuite:
+        kept = (t for t in suite if not isinstance(t, unittest.TestCase) or run.selects(locate(run, t)[0]))
+        return unittest.TestSuite(select(run, test) for test in kept)
+    return suite
+
+
+def observe(run, result):
+    def wrap(method, outcome, real):
+        def add(test, *args, **options):
+            if method != "addSubTest" or args[-1]:  # its last argument is the error
+                case = test.test_case if type(test).__name__ == "_SubTest" else test
+                file, names = locate(run, case)
+                run.record("unloadable" if type(case).__name__ == "_FailedTest" else outcome, file, *names)
+            return real(test, *args, **options)
+
+        return add
+
+    for method, outcome in OUTCOMES.items():
+        if hasattr(result, method):
+            setattr(result, method, wrap(method, outcome, getattr(result, method)))
+    return result
