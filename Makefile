@@ -3,7 +3,7 @@ NIGHTS ?= 1000
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-long test-engines lint bench soak docs pictures
+.PHONY: demo test test-long test-engines test-runners lint bench soak docs pictures
 
 demo: .venv/run-ready
 	$(BIN)/vralphy demo
@@ -12,10 +12,13 @@ test: .venv/dev-ready
 	$(PYTEST) -q -n 4 --dist loadgroup -m 'not long and not engines and not runners'
 
 test-long: .venv/dev-ready
-	$(PYTEST) -q -n 4 --dist loadgroup -m long
+	$(PYTEST) -q -n 4 --dist loadgroup -m 'long and not runners'
 
 test-engines: .venv/dev-ready .engines/ready
 	tests/real/isolated $(PYTEST) -q -n 2 -m engines tests/real
+
+test-runners: .venv/dev-ready .runners/ready
+	$(PYTEST) -q -n 4 -m runners tests/gate
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .
@@ -42,6 +45,12 @@ pictures: .venv/dev-ready
 
 .venv/dev-ready: .venv/run-ready
 	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@
+
+.runners/ready: tests/runners/package.json
+	mkdir -p .runners
+	cp tests/runners/package.json .runners/
+	cd .runners && npm install --ignore-scripts --no-package-lock
 	touch $@
 
 # The two install scripts put the native binaries in place; newer npm versions skip them.

@@ -75,6 +75,8 @@ class Runner:
                 # Paths into a clean checkout would send the engine there to edit.
                 excerpt.add(text.replace(f"{project.root}/", "") if self.clean else text)
                 reader.add(text)
+                if collector:
+                    collector.output.add(text)
 
         argv, transcript = ["/bin/sh", "-c", command], self.transcripts.name(f"{name}.log")
         env, wrapper = env or project.git.user_env, self.sandbox.wrapper(project)
@@ -96,7 +98,8 @@ class Runner:
             report = read_reports(project.root, self.config.junit or JUNIT_PLACES, since, recorded)
             runs += [report] if report else []
             reader = CountReader()  # reports that the user has named take the place of summaries
-        counts = reader.combined_with([(run.runner, run.counts) for run in runs if run.results]) if collector else None
+        counted = [(run.runner, run.counts) for run in runs if run.counts != Counts()]
+        counts = reader.combined_with(counted) if collector else None
         result = _with_runs(self._result(name, shown, process.ending, excerpt, counts), runs, excerpt)
         seconds, tests = round(time.monotonic() - started, 3), counts.ran if counts else None
         self.emit(

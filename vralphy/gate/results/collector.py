@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import shlex
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from vralphy.gate.results import compiled
 from vralphy.gate.results.records import Run, read_records
 
 HOOKS = Path(__file__).resolve().parent / "hooks"
@@ -24,30 +27,35 @@ class Request:
 
 
 class Collector:
-    def __init__(self, folder: Path, root: Path, command: str, env: Mapping[str, str], request: Request) -> None:
-        self._folder, self._root, self._command, self._request = folder, root, command, request
-        self.env = dict(env)
+    def __init__(self, root: Path, command: str, env: Mapping[str, str], request: Request, cleanup: ExitStack) -> None:
+        self._root, self._cleanup, self.env = root, cleanup, dict(env)
         self._added: dict[str, str] = {}  # by variable, the text that a hook takes out before tests run
-        self._recipes = command + _read(root / "Makefile")
-        self._inject()
-
-    def _inject(self) -> None:
-        folder, request = self._folder, self._request
-        self._set("VRALPHY_RESULTS", str(folder / "settings"))
-        if not self.env.get("PYTHONPATH"):
+        self._recipes = f"{command}\n{_read(root / 'Makefile')}"
+        self._records, settings = self._temporary_file(), self._temporary_file()
+        self.output = compiled.OutputReader()
+        self.env["VRALPHY_CHANGED_FILES"] = self._temporary_file("".join(f"{path}\n" for path in request.changed))
+        self._set("VRALPHY_RESULTS", settings)
+        if not env.get("PYTHONPATH"):
             self._set("VRALPHY_PYTHONPATH_WAS_EMPTY", "1")
         self._prepend("PYTHONPATH", f"{HOOKS}/python", os.pathsep)
-        self.env["VRALPHY_CHANGED_FILES"] = str(folder / "changed")
-        settings = {
-            "root": str(self._root),
-            "records": str(folder / "records"),
-            "only_files": request.only_files,
-            "known_failures": list(request.known_failures),
-            "added": self._added,
-        }
-        (folder / "settings").write_bytes(json.dumps(settings).encode())
-        (folder / "changed").write_bytes(os.fsencode("".join(f"{path}\n" for path in request.changed)))
-        (folder / "records").write_bytes(b"")
+        self._prepend("NODE_OPTIONS", "--require " + json.dumps(f"{HOOKS}/node/preload.cjs", ensure_ascii=False), " ")
+        self._add_launcher()
+        told = {"only_files": request.only_files, "known_failures": list(request.known_failures)}
+        with open(settings, "ab") as file:
+            file.write(json.dumps({"root": str(root), "records": self._records, "added": self._added, **told}).encode())
+
+    def runs(self) -> list[Run]:
+        with suppress(OSError), open(self._records, "rb") as records:
+            return [*read_records(records), *self.output.runs]
+        return []
+
+    def _temporary_file(self, text: str = "") -> str:
+        """Single files, since removing a folder can take longer than a quick gate does."""
+        descriptor, path = tempfile.mkstemp(prefix="vralphy-results-")
+        self._cleanup.callback(Path(path).unlink, missing_ok=True)
+        with open(descriptor, "wb") as file:
+            file.write(os.fsencode(text))
+        return path
 
     def _set(self, name: str, value: str) -> None:
         self.env[name] = self._added[name] = value
@@ -56,19 +64,45 @@ class Collector:
         if old := self.env.get(name):
             self.env[name], self._added[name] = value + separator + old, value + separator
         # A default, as in `PYTHONPATH ?= src`, applies only while the variable is unset.
-        elif not re.search(rf"{name}\s*\?=|\{{{name}:?[-=]|ifndef {name}", self._recipes):
+        elif name not in self._recipes or not re.search(rf"{name}\s*\?=|\{{{name}:?[-=]|ifndef {name}", self._recipes):
             self._set(name, value)
 
-    def runs(self) -> list[Run]:
-        with suppress(OSError), (self._folder / "records").open("rb") as records:
-            return read_records(records)
-        return []
+    def _add_launcher(self) -> None:
+        folders = [str(self._root)]
+        with suppress(OSError):  # a root that is missing shows when the command starts
+            folders += [entry.path for entry in os.scandir(self._root) if entry.is_dir()]
+        uses_go, uses_cargo = (
+            command in self._recipes or any(os.access(f"{folder}/{manifest}", os.F_OK) for folder in folders)
+            for command, manifest in (("go test", "go.mod"), ("cargo test", "Cargo.toml"))
+        )
+        if not (uses_go or uses_cargo):
+            return
+        python, hook = shlex.quote(sys.executable), shlex.quote(f"{HOOKS}/python/vralphy_binary.py")
+        launcher = self._temporary_file(compiled.LAUNCHER.format(python=python, hook=hook))
+        os.chmod(launcher, 0o700)
+        if re.search(r"\s", launcher) or not os.access(launcher, os.X_OK):  # neither tool could start it
+            return
+        if uses_go and "wasm" not in self._recipes + self.env.get("GOARCH", ""):  # go has its own launcher for wasm
+            self._add_go_flags(f"-exec={launcher} -count=1")  # a cached result would not reach the hook
+        if uses_cargo and not compiled.has_cargo_runner(self._root, self.env):
+            for name in compiled.cargo_runner_variables():
+                self._set(name, launcher)
+
+    def _add_go_flags(self, flags: str) -> None:
+        """Prefer a copy of go's settings file, since Makefiles pass $(GOFLAGS) to `go build`, which rejects these."""
+        settings = _read(compiled.go_settings_file(self.env))
+        if not self.env.get("GOFLAGS"):  # else go ignores the stored flags
+            flags = " ".join([flags, *re.findall(r"^GOFLAGS=(.*)", settings, re.MULTILINE)[-1:]])
+        if not (self.env.get("GOFLAGS") or self.env.get("GOENV")):
+            self._set("GOENV", self._temporary_file(f"{settings}\nGOFLAGS={flags}\n"))
+        elif "GOFLAGS" not in self._recipes:
+            self._prepend("GOFLAGS", flags, " ")
 
 
 @contextmanager
 def collecting(root: Path, command: str, env: Mapping[str, str], request: Request) -> Iterator[Collector]:
-    with tempfile.TemporaryDirectory(prefix="vralphy-results-", ignore_cleanup_errors=True) as folder:
-        yield Collector(Path(folder), root.resolve(), command, env, request)
+    with ExitStack() as cleanup:
+        yield Collector(root.resolve(), command, env, request, cleanup)
 
 
 def _read(path: Path) -> str:

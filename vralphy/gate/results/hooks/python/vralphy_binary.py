@@ -1,0 +1,102 @@
+"""Runs one test binary in place of `go test` or `cargo test`, and records the results that it prints."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from vralphy_records import open_run
+
+OUTCOMES = {"PASS": "passed", "ok": "passed", "FAIL": "failed", "FAILED": "failed"}
+GO_RESULT = re.compile(r"--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)")
+GO_VERBOSE = re.compile(r"=== (RUN|PAUSE|CONT|NAME) | *--- (PASS|SKIP): ")
+RUST_START = re.compile(r"test (\S+)(?: - should panic)? \.\.\. ")
+RUST_RESULT = re.compile(r"(?:^|\.\.\. )(ok|FAILED|ignored)(, .*)?$")
+
+
+def output_lines(argv, status, merge_stderr):
+    """Run a program and yield its lines. They go through a file, since a daemon could hold a pipe open for ever."""
+    with tempfile.NamedTemporaryFile("ab") as sink, open(sink.name, "rb") as source:
+        process = subprocess.Popen(argv, stdout=sink, stderr=sink if merge_stderr else None, close_fds=False)
+        rest = b""
+        while not status:
+            with suppress(subprocess.TimeoutExpired):
+                status.append(process.wait(0.1))
+            *lines, rest = (rest + source.read()).split(b"\n")
+            yield from (line.decode(errors="surrogateescape") + "\n" for line in lines)
+            sys.stdout.flush()
+        yield rest.decode(errors="surrogateescape")
+
+
+def run_go(run, binary, args, status):
+    """Returns whether the binary reached its end, and whether nothing but tests failed it."""
+    files = {}
+    for path in Path().glob("*_test.go"):
+        names = re.findall(r"^func (\w+)\(", path.read_text(errors="replace"), re.MULTILINE)
+        files.update(dict.fromkeys(names, run.relative(str(path))))
+    if run.only and os.path.dirname(run.relative("any")) not in map(os.path.dirname, run.only):
+        sys.exit(0)
+    is_verbose = any(arg.startswith("-test.v") and arg != "-test.v=false" for arg in args)
+    args = [arg for arg in args if not (run.keeps_going and arg.startswith("-test.failfast"))]
+    started, ended = False, False
+    run.write("begin")
+    for line in output_lines([binary, *([] if is_verbose else ["-test.v"]), *args], status, True):
+        started |= "=== RUN " in line
+        ended |= line.strip("\x16\n") in ("PASS", "FAIL")
+        if (found := GO_RESULT.search(line)) and (file := files.get(found[2].split("/")[0])) is not None:
+            run.record(OUTCOMES.get(found[1], "skipped"), file, found[2])
+        if is_verbose or not GO_VERBOSE.match(line):
+            sys.stdout.write(line)
+    return ended or not started, status == [1]
+
+
+def run_cargo(run, binary, args, status):
+    """Returns whether the binary reached its end, and whether nothing but tests failed it."""
+    file = ""
+    with suppress(OSError, TypeError, StopIteration):  # cargo lists the sources from the workspace's root
+        source = re.search(r": ((?:\\ |\S)+)", Path(binary + ".d").read_text())[1].replace("\\ ", " ")
+        paths = (folder / source for folder in (Path.cwd(), *Path.cwd().parents))
+        file = run.relative(str(next(filter(Path.is_file, paths))))
+    args = [arg for arg in args if arg not in ("-q", "--quiet")]  # which would name only the failures
+    results, name, started, summary = {}, None, False, None
+    run.write("begin")
+    for line in output_lines([binary, *args], status, False):
+        sys.stdout.write(line)
+        started |= bool(re.match(r"running \d+ tests?$", line))
+        summary = re.match(r"test result: .* (\d+) failed;", line) or summary
+        if found := RUST_START.match(line):
+            name = found[1]
+        if name and (found := RUST_RESULT.search(line)):  # with --nocapture, the test's output comes in between
+            results[name] = OUTCOMES.get(found[1], "skipped")
+    for name, outcome in results.items():
+        run.record(outcome, file, name)
+    return summary or not started, summary and int(summary[1]) == len(run.failed) and status == [101]
+
+
+def main(locale, binary, *args):
+    os.environ["LC_CTYPE"] = locale  # Python changes this at start-up if the locale is C
+    if not locale:
+        del os.environ["LC_CTYPE"]
+    is_go = binary.endswith(".test")
+    run = open_run("go" if is_go else "cargo")
+    if run:
+        run.hide()
+    if not run or "NEXTEST" in os.environ or any(re.match(r"--list|--bench|-test\.(list|fuzz)\b", a) for a in args):
+        os.execv(binary, [binary, *args])
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    status = []
+    ended, only_tests_failed = (run_go if is_go else run_cargo)(run, binary, args, status)
+    if ended:
+        run.write("end")
+    if run.only or (ended and only_tests_failed and run.has_only_known_failures()):
+        return 0
+    if status[0] < 0:
+        print(f"the test binary was ended by signal {-status[0]}")
+    return status[0] if status[0] >= 0 else 128 - status[0]
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
