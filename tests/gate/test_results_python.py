@@ -1,11 +1,16 @@
 """Per-test results from the real pytest and unittest, and from JUnit XML."""
 
+import subprocess
+import sys
+
 import pytest
 
+from tests.attempt import standalone
 from tests.runners.projects import assert_planted_test_fails, failures, gate, outcomes
 from vralphy.gate.counts import Counts
-from vralphy.gate.types import CommandResult, GateReport, TestResult
+from vralphy.gate.types import CommandResult, GateReport, JudgeSpec, TestResult
 from vralphy.journal.store import from_json, to_json
+from vralphy.project.config import Config
 
 PYTEST = "python -m pytest -qq -p no:cacheprovider -p no:hypothesispytest"
 UNITTEST = "python -m unittest"
@@ -126,3 +131,20 @@ def test_a_report_has_the_worst_outcome_of_all_commands_but_checks():
     runs = {"lint": "failed", "test": "passed", "check": "unloadable"}
     results = (CommandResult(name, "", True, "", tests={"x": TestResult(found, "go")}) for name, found in runs.items())
     assert outcomes(GateReport("", True, tuple(results))) == {"x": "failed"}
+
+
+def test_the_judge_passes_its_spec_on(repo):
+    repo.create(files=SUITE)
+    commands = (("lint", 'cp "$VRALPHY_CHANGED_FILES" "$LOG/changed"; exit 1'), ("test", UNITTEST))
+    commit, tree = repo.git("rev-parse", "HEAD", "HEAD^{tree}").split()
+    spec = JudgeSpec(commit, tree, commands, Config(), only_files=("test_b.py",), changed=("x",))
+    argv = [sys.executable, standalone.__file__, "judge"]
+    done = subprocess.run(argv, cwd=repo.root, env=repo.env, input=to_json(spec), capture_output=True, text=True)
+    assert outcomes(from_json(done.stdout, GateReport)) == {OTHER: "passed"}
+    assert repo.logged("changed") == "x\n" and not list((repo.folder / "tmp").glob("vralphy-results-*"))
+
+
+@pytest.mark.long
+def test_pytest_exit_with_success_is_red(repo):
+    result = gate(repo, PYTEST, {"test_a.py": "import pytest\ndef test_a(): pytest.exit('enough', returncode=0)"})
+    assert (result.green, result.status) == (False, "exit 0, but pytest stopped before the end of its tests")

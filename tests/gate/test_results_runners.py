@@ -197,3 +197,8 @@ def test_cargo(repo):
     assert_planted_test_fails(repo, "cargo test --tests --no-fail-fast", result)
     result = gate(repo, "cargo test", {"m/tests/it.rs": "use m::nowhere;"}, known=[bad])
     assert (list(outcomes(result).values()), result.green) == (["unloadable"], False)
+
+
+def test_mocha_in_parallel(node):
+    result = gate(node, "mocha '*.test.js' --parallel --jobs 2", js("mocha"), known=[BAD])
+    assert (outcomes(result), result.green) == (EXPECTED, True), result.output
