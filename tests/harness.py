@@ -104,6 +104,7 @@ class Scratch:
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
             "VRALPHY_LIMITS_BACKOFF": "10ms",
+            "VRALPHY_GATE_PROOF": "report",
         } | dict.fromkeys(SIDE_CALLS, "false")
         self.started = []
         self.engine()

@@ -124,3 +124,29 @@ def release_held_run(repo):
 PARALLEL = "build", "--parallel", "3"
 # Neither goes on until the other has started.
 WAIT_FOR_BOTH = 'touch "$LOG/$VRALPHY_TASK"; wait_for one; wait_for two'
+
+
+CALC = {
+    "calc.py": "def double(x):\n    return 2 * x\n",
+    "test_calc.py": "import calc\n\n\ndef test_two():\n    assert calc.double(2) == 4\n\n\n"
+    "def test_three():\n    assert calc.double(3) == 6\n",
+}
+PYTEST_GATE = 'echo run >> "$LOG/gate"; python -B -m pytest -q -p no:cacheprovider'
+BREAK_CALC = "sed -i 's/2 \\* x/x * x/' calc.py"
+
+
+def append(file, text):
+    return f"printf '%s\\n' {shlex.quote(text)} >> {file}"
+
+
+def add_feature(name="ONE"):
+    test = f"\n\ndef test_{name.lower()}():\n    assert calc.{name} == 1"
+    return f"{append('calc.py', f'{name} = 1')}; {append('test_calc.py', test)}"
+
+
+def create_calc(repo, tasks=("one",), files=None, gate=None, **config):
+    """A pytest project without specs, in which reviews are on."""
+    enable_side_call(repo, "review")
+    del repo.env["VRALPHY_GATE_PROOF"]
+    config = {"limits": ONE_ATTEMPT, "gate": {"test": PYTEST_GATE} | (gate or {})} | config
+    return repo.create(tasks, CALC | {"specs/app.md": ""} | (files or {}), **config)

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from vralphy.attempt import left_out, rules, staging
 from vralphy.attempt.actors import call_engine, run_shell, task_prompt
-from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, TaskOutcome
+from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, Proof, TaskOutcome
 from vralphy.calls.ask import ask
 from vralphy.calls.caller import Caller, Progress, Reply, Request
 from vralphy.calls.replies import YesNo, json_in, subject_in
@@ -71,7 +71,7 @@ class _Attempt:
         self._fault = self._fault or self._changes.fault
         try:
             on_disk = workspace.plan.text()
-            self._edits = workspace.plan.review()
+            self._edits = workspace.plan.review(by_engine=True)
             if self._edits.plan.text != on_disk:
                 self._changes = workspace.collect()
         except BadFile as error:
@@ -147,7 +147,8 @@ class _Attempt:
         if isinstance(first_gate, Red):
             return first_gate
         has_code = not all(map(workspace.project.is_note, workspace.files.staged.changes))
-        if assignment.kind == "task" and outcome == "done" and not has_code and (red := await self._confirm()):
+        is_only_ticked = assignment.kind == "task" and outcome == "done" and not has_code
+        if is_only_ticked and (red := await self._confirm()):
             return red
         try:
             patch = workspace.patch(workspace.plan.text())
@@ -170,6 +171,9 @@ class _Attempt:
             tuple(sorted({path for paths in outside for path in paths})),
             has_code,
             self._blocked_reason,
+            assignment.kind not in ("session", "shell"),
+            (assignment.failed_before and outcome != "blocked") or assignment.kind == "repair",
+            Proof("review") if is_only_ticked and not assignment.checks else None,
         )
 
     def _first_gate(self) -> dict[str, str] | Red:

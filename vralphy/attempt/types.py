@@ -29,6 +29,7 @@ class Assignment(Struct, frozen=True):
     advice: str = ""  # goes at the end of each prompt
     failure: Red | None = None  # what a repair is for
     variables: dict[str, str] = {}  # for a shell command
+    failed_before: bool = False  # its check fails without its work
     engine: str = ""  # `engine` or `engine:model`, in place of the run's own
 
 
@@ -52,6 +53,18 @@ class AttemptSpec(Struct, frozen=True):
     in_place: bool = False  # the gate may see files that are not in the commit
 
 
+class Proof(Struct, frozen=True):
+    kind: Literal["tests", "check", "review", "none"]
+    tests: tuple[str, ...] = ()  # they fail without the change
+    only_loading: bool = False
+    broken: tuple[str, ...] = ()  # old tests that fail with it
+    is_due: bool = False  # it changes code, for a job that should have proof
+
+    @property
+    def is_lacking(self) -> bool:
+        return self.is_due and self.kind == "none"
+
+
 class Candidate(Struct, frozen=True, tag=True):
     """Work that has passed the guards, as a commit on top of the base. A ref holds it until it lands."""
 
@@ -67,6 +80,9 @@ class Candidate(Struct, frozen=True, tag=True):
     outside: tuple[str, ...] = ()  # files that the task wrote outside git; listed only if a command may run in place
     has_code: bool = True
     reason: str = ""  # why its task is blocked
+    needs_proof: bool = False  # a workflow's step has no task to hold it against
+    failed_before: bool = False  # its check, or the gate that it repairs
+    proof: Proof | None = None
 
 
 class Ended(Struct, frozen=True, tag=True):

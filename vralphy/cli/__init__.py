@@ -23,6 +23,7 @@ COMMANDS = {
     "fuse": "Give one prompt to several candidates, and land the best.",
     "run": "Run a .prose workflow.",
     "doctor": "Check for what would waste a night.",
+    "baseline": "Note the tests that fail today, so that a build can start.",
     "status": "Show the plan's counts, the next task and the last run.",
     "log": "Show a run's events, or a task's prompts and output.",
     "tell": "Leave a message for the engine's next prompt.",

@@ -10,9 +10,10 @@ from vralphy.views.output import say, say_json
 @click.argument("task", required=False)
 @click.option("--all", "every", is_flag=True, help="Reopen every blocked task.")
 @click.option("--from-saved", is_flag=True, help="Start from the work that was set aside.")
+@click.option("--allow", is_flag=True, help="Let it change, skip or remove old tests.")
 @shared_options
 @pass_shared
-def command(shared: Shared, task: str | None, every: bool, from_saved: bool) -> None:
+def command(shared: Shared, task: str | None, every: bool, from_saved: bool, allow: bool) -> None:
     """Reopen a blocked TASK, named by its id or a part of its title, for the next build.
 
     \b
@@ -21,7 +22,7 @@ def command(shared: Shared, task: str | None, every: bool, from_saved: bool) -> 
     """
     if bool(task) == every:
         raise click.UsageError("name one task, or pass --all")
-    reopened = retry(find_project(shared), task or None, from_saved)
+    reopened = retry(find_project(shared), task or None, from_saved, allow)
     if shared.json:
         return say_json({"reopened": [{"task": t, "saved": n} for t, n in reopened.items()]})
     for label, saved in reopened.items():

@@ -14,12 +14,11 @@ from vralphy.commands.preview import preview
 from vralphy.commands.trial import trial_gate
 from vralphy.engines import registry
 from vralphy.engines.survey import EngineState, check_engine
-from vralphy.errors import Stop
+from vralphy.errors import BadFile, Stop
 from vralphy.files import read_exact
-from vralphy.gate import pinning
-from vralphy.gate.judge import NOT_RUN
+from vralphy.gate import known, pinning
 from vralphy.gate.runner import Runner
-from vralphy.gate.types import CommandResult, JudgeSpec
+from vralphy.gate.types import NOT_RUN, CommandResult
 from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
@@ -27,7 +26,7 @@ from vralphy.project import config as configuration
 from vralphy.project.config import Config
 from vralphy.project.detect import detect
 from vralphy.project.layout import CONFIG, PLAN, PLAYBOOK, Project
-from vralphy.project.plan import BLOCKED, Plan
+from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.project.playbook import Playbook, global_file
 from vralphy.project.specs import read_specs
 from vralphy.repo.commit import Committer, check_identity, push_remote
@@ -191,14 +190,26 @@ class _Doctor:
                 tree,
             ),
         ):
-            spec = JudgeSpec(commit, tree, tuple(commands.items()), config)
+            spec = gate.spec(commit, tree, tuple(commands.items()))
             report = await gate.run(spec if gate.commands else pinning.trial(gate, commit, tree, commands))
+            checks = () if report.red else _open_checks(project)
+            tried = await gate.try_checks(commit, tree, checks) if checks else []
         if red := report.red:
             return _explain(red, sandbox.is_on)
+        if hopeless := [result.why_not for result in tried if result.can_never_start]:
+            return "fail", "\n".join(f"{cause}; correct it in {PLAN}" for cause in hopeless)
         green = f"green, {count(report.counts.ran, 'test')}" if report.counts and report.counts.ran else "green"
         if gate.unclean_reason:
             return "warn", f"{green}, but only in place, so a commit may be red in a fresh clone: {gate.unclean_reason}"
         return "ok", green + (" in a clean checkout" if report.clean else " in place, as gate.clean = false asks")
+
+
+def _open_checks(project: Project) -> tuple[str, ...]:
+    try:
+        tasks = Plan(read_exact(project.root / PLAN)).having(OPEN)
+    except BadFile:  # the plan has a finding of its own
+        return ()
+    return tuple(dict.fromkeys(check for task in tasks for check in task.checks))
 
 
 def _explain(red: CommandResult, is_sandboxed: bool) -> Result:
@@ -207,5 +218,6 @@ def _explain(red: CommandResult, is_sandboxed: bool) -> Result:
     if red.start_error:
         return "fail", f"{red.why_not}; install what it needs, or correct [gate] in {CONFIG}"
     hint = "; if it passes by hand, see sandbox_writable" if is_sandboxed else ""
+    hint += f". {offer}" if (offer := known.offer(red)) else ""
     last = "\n".join(red.output.split("\n")[-6:])
     return "fail", f"{red.summary}; fix it, or `build` spends its first step on that{hint}\n{last}"

@@ -5,7 +5,7 @@ from vralphy.calls.prompts import Prompt
 from vralphy.commands.trial import trial_gate
 from vralphy.errors import Stop
 from vralphy.files import read_text, write_file
-from vralphy.gate import pinning
+from vralphy.gate import known, pinning
 from vralphy.gate.types import CommandResult
 from vralphy.journal.events import Saved
 from vralphy.project import config as configuration
@@ -109,6 +109,6 @@ async def _set_up_gate(run: Run, facts: Facts) -> str:
 def _explain(red: CommandResult, facts: Facts) -> str:
     if not (red.missing or red.start_error):
         cure = f"Fix it or edit {CONFIG}; otherwise `build` starts by repairing it"
-        return f"the gate is red: {red.summary}. {cure}"
+        return ". ".join(filter(None, (f"the gate is red: {red.summary}", cure, known.offer(red))))
     setup = f"; `{facts.setup}` may install it" if facts.setup else ""
     return f"the gate is red because something is missing: {red.start_error or listing(red.missing)}{setup}"

@@ -14,7 +14,7 @@ from vralphy.run.place import SET_ASIDE
 from vralphy.workspace.checkpoint import UnfinishedWork
 
 
-def retry(project: Project, name: str | None, from_saved: bool) -> dict[str, int | None]:
+def retry(project: Project, name: str | None, from_saved: bool, allow: bool = False) -> dict[str, int | None]:
     """Reopen one blocked task, or all. Gives each one's label, and the save that it starts from."""
     with _access(project) as journal:
         plan = Plan(read_exact(project.root / PLAN)).validate()
@@ -29,6 +29,8 @@ def retry(project: Project, name: str | None, from_saved: bool) -> dict[str, int
                 unfinished.drop({label})
                 unfinished.add(label, saved, 1)
         for task in reversed(tasks):  # from the end, so that line numbers hold
+            if allow and not task.may_change_tests:
+                plan = plan.with_field(task, "allow", "test-changes")
             for index, _ in reversed(task.fields.get("blocked", [])):
                 plan = plan.replacing(index, index + 1, "")
             plan = plan.with_state(task, OPEN)

@@ -26,6 +26,8 @@ _SKIPS = {
     ("",): r"\b(it|test|describe|suite|t|this)(\.\w+)?\.(skip|skipIf|todo|fails|failing|only)(\.each)?\("
     r"|(?<![\w.])(xit|xtest|xdescribe|fdescribe)\(|\b(it|test)\(.*\{ *(skip|todo) *: *(true|['\"])",
 }
+# A call of `skip` inside a test is there to stand under an `if`.
+_CONDITIONAL = re.compile(r"skip[iI]f|skipUnless|importorskip|pytest\.skip|[sS]kipTest|\.Skip|(\bt|this)\.skip")
 _HELPER = re.compile(r"(?i)(helper|util|fixture|support|common|mock|factor)[^/]*$|\.(py|go)$")
 
 
@@ -75,6 +77,7 @@ def _body(source: str, start: int) -> str:
     return "".join(source[start : end.start() if end else None].split())
 
 
-def skips_in(path: str, source: str) -> int:
+def skips_in(path: str, source: str, only_unconditional: bool = False) -> int:
     pattern = next(pattern for suffixes, pattern in _SKIPS.items() if path.endswith(suffixes))
-    return sum(1 for _ in re.finditer(pattern, _without_comments(source)))
+    skips = (found[0] for found in re.finditer(pattern, _without_comments(source)))
+    return sum(not (only_unconditional and _CONDITIONAL.search(skip)) for skip in skips)

@@ -1,25 +1,28 @@
 """The run's gate: its commands, where it runs, and its reports so far."""
 
 import os
-import sys
-from collections import defaultdict
-from collections.abc import Iterable
+import time
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 from dataclasses import replace
+from functools import partial
 
 import anyio
 from msgspec import structs
 
 from vralphy.errors import Stop
+from vralphy.gate import flaky, known
 from vralphy.gate.clean import CleanCheckout
-from vralphy.gate.counts import Counts
+from vralphy.gate.in_place import FullCopy, InPlace
 from vralphy.gate.judge import Checkout, judge, not_run
 from vralphy.gate.runner import Runner
-from vralphy.gate.types import GateReport, JudgeSpec
-from vralphy.journal.events import Notice
+from vralphy.gate.types import CommandResult, GateReport, JudgeSpec
+from vralphy.journal.events import Flaky, Notice, ProofRun
 from vralphy.project.config import Config, matcher
 from vralphy.project.layout import CONFIG, PLAN, Project
 from vralphy.repo import kinds, worktree
 from vralphy.repo.git import GitError
+from vralphy.repo.saves import scratch_commit
 from vralphy.repo.status import scan
 from vralphy.text import clip, listing
 from vralphy.workspace.worktrees import Worktrees
@@ -27,6 +30,11 @@ from vralphy.workspace.worktrees import Worktrees
 WORKTREE_CURE = f"give it what it lacks with `setup` and `copy` under [threads] in {CONFIG}"
 _KEPT_REPORTS = 100
 Commands = tuple[tuple[str, str], ...]
+
+
+class _Everything:
+    def __contains__(self, _: object) -> bool:
+        return True
 
 
 class Gate:
@@ -39,35 +47,85 @@ class Gate:
         self.noise: set[str] | None = None  # what the first gate wrote
         self.output: tuple[str, ...] = ()  # the new files among that
         self.landed: set[str] = set()  # the trees that are or were the tip
+        self.known_failures = known.read(project.root)
+        self.old_tests: Container[str] | None = None  # those of the tip; None before its first report
+        self._said: set[str] = set()
+        self._spare: CleanCheckout | None = None  # for short runs, which must leave nothing where commits are gated
+        self._spare_lock = anyio.Lock()
         self._differs = False  # a gate has failed in both places, but not in the same way
         self._slots = anyio.Semaphore(config.gate.jobs)
         self._checkouts: list[CleanCheckout] = []
         self._idle: list[CleanCheckout] = []
-        self._reports: dict[tuple[str, Commands], GateReport] = {}
-        self._running: dict[tuple[str, Commands], anyio.Lock] = defaultdict(anyio.Lock)
+        self._reports: dict[object, GateReport] = {}
+        self._running: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
-    async def judge(self, commit: str, tree: str, commands: Commands, *, may_fall_back: bool = True) -> GateReport:
+    async def judge(
+        self, commit: str, tree: str, commands: Commands, *, changed: tuple[str, ...] = (), may_fall_back: bool = True
+    ) -> GateReport:
         """The report on a commit, from an earlier run on the same tree if there was one."""
-        async with self._running[key := (tree, commands)]:
+        async with self._running[key := (tree, commands, self.known_failures)]:
             if not (report := self._reports.get(key)):
-                spec = JudgeSpec(commit, tree, commands, self.config)
-                report = await self.run(spec, may_fall_back=may_fall_back)
+                report = await self.run(self.spec(commit, tree, commands, changed), may_fall_back=may_fall_back)
                 self._reports[key] = report
         if not self._running[key].locked():
             del self._running[key]
         self._reports = dict(list(self._reports.items())[-_KEPT_REPORTS:])
         return report
 
+    def spec(self, commit: str, tree: str, commands: Commands, changed: tuple[str, ...] = ()) -> JudgeSpec:
+        return JudgeSpec(commit, tree, commands, self.config, known_failures=self.known_failures, changed=changed)
+
     async def score(self, commit: str, tree: str, commands: Commands) -> bool:
         """Whether the commands pass, with no event: a failure here is no red gate."""
-        spec, runner = JudgeSpec(commit, tree, commands, self.config), replace(self.runner, emit=lambda _: None)
-        return not (await self._judge_in(self.clean is not False, spec, runner)).red
+        return not (await self._judge_in(self.clean is not False, self.spec(commit, tree, commands), self._silent)).red
+
+    @property
+    def _silent(self) -> Runner:
+        return replace(self.runner, emit=lambda _: None)
+
+    async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
+        """The result of each of a task's checks on a tip."""
+        build = tuple(named for named in self.commands.items() if named[0] == "build")
+        spec = structs.replace(self.spec(commit, tree, (*build, *(("check", c) for c in checks))), keep_going=True)
+        started, report = time.monotonic(), await self._judge_in(self.clean is not False, spec, self._silent)
+        if report.red and report.clean and self.config.gate.clean is None:
+            report = await self._check_in_place(spec, report, self._silent)
+        results = [result for result in report.results if result.name == "check"]
+        outcome = ", ".join("passes" if result.green else "fails" for result in results)
+        self.runner.emit(ProofRun("the task's check on the tip", outcome, round(time.monotonic() - started, 3)))
+        return results
+
+    async def run_selected(self, what: str, tree: str, files: set[str]) -> GateReport:
+        """Run some test files on a tree that will never land."""
+        commit = scratch_commit(self.project.git, None, tree, what)
+        spec, started = flaky.selection(self.spec(commit, tree, tuple(self.commands.items())), files), time.monotonic()
+        async with self._spare_lock, self._slots:
+            try:
+                report = await judge(spec, await self._spare_checkout(commit), self._silent)
+            except (OSError, GitError) as error:
+                report = not_run(spec, True, f"no checkout could be made: {error}")
+        outcomes = Counter(test.outcome for test in report.tests.values())
+        outcome = ", ".join(f"{number} {name}" for name, number in sorted(outcomes.items())) or "no result"
+        self.runner.emit(ProofRun(what, outcome, round(time.monotonic() - started, 3)))
+        return report
+
+    async def _spare_checkout(self, commit: str) -> Checkout:
+        if not self.clean and isinstance(self._local, InPlace):  # a crash must not find such a tree in the user's files
+            return FullCopy(self.project, self._worktrees, self._local.tree)
+        if not (self._spare and self._spare.is_intact):
+            self._spare = await self._new_checkout(commit, _Everything())
+        return self._spare
+
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.runner.emit(Notice("suite", text))
 
     async def run(self, spec: JudgeSpec, *, may_fall_back: bool = True) -> GateReport:
         """Judge in a clean checkout. Until one has been green, a red gate is tried with the user's files too."""
-        report = await self._judge_in(self.clean is not False, spec, self.runner)
+        report = await self._judge_past_flakes(self.clean is not False, spec)
         if self.clean is None and report.red and (may_fall_back or self._differs):
-            report = self._choose(report, await self._judge_in(False, spec, self.runner))
+            report = self._choose(report, await self._judge_past_flakes(False, spec))
         elif self.clean is None and not report.red:
             self.clean = True
         elif (
@@ -77,22 +135,31 @@ class Gate:
             and self.config.gate.clean is None
             and may_fall_back
         ):
-            report = await self._check_in_place(spec, report)
+            report = await self._check_in_place(spec, report, self.runner)
         if self.noise is None:
             self.noise, self.output = set(report.rewritten), report.created
         return report
 
-    async def _check_in_place(self, spec: JudgeSpec, clean: GateReport) -> GateReport:
+    async def _judge_past_flakes(self, clean: bool, spec: JudgeSpec) -> GateReport:
+        report = await self._judge_in(clean, spec, self.runner)
+        again = partial(self._judge_in, clean, runner=self._silent)
+        if tests := await flaky.passing_alone(spec, report, self.old_tests, again):
+            report = await self._judge_in(clean, spec, self.runner)
+            if not report.red:
+                self.runner.emit(Flaky(tests))
+        return report
+
+    async def _check_in_place(self, spec: JudgeSpec, clean: GateReport, runner: Runner) -> GateReport:
         """A task's check may read files of the user's that the gate itself does without."""
         assert clean.red
         if not self._suspects(clean.red.command + clean.red.output)[0]:
             return clean
         commands = tuple(named for named in spec.commands if named[0] in ("build", "check"))
-        local = await self._judge_in(False, structs.replace(spec, commands=commands), self.runner)
+        local = await self._judge_in(False, structs.replace(spec, commands=commands), runner)
         if local.red:
             return clean
         text = self._explain(clean.red.why_not, clean.red.command + clean.red.output)
-        self.runner.emit(Notice("in_place", f"a task's check ran in place: {text}"))
+        runner.emit(Notice("in_place", f"a task's check ran in place: {text}"))
         results = *(r for r in clean.results if r.name != "check"), *(r for r in local.results if r.name == "check")
         return structs.replace(clean, results=results)
 
@@ -101,7 +168,7 @@ class Gate:
             if not clean:
                 return await judge(spec, self._local, runner)
             try:
-                checkout = self._idle.pop() if self._idle else await self._new_checkout(spec.commit)
+                checkout = self._idle.pop() if self._idle else await self._new_checkout(spec.commit, self.landed)
             except (OSError, GitError) as error:
                 return not_run(spec, True, f"no checkout could be made: {error}")
             try:
@@ -109,14 +176,12 @@ class Gate:
             finally:
                 self._idle += [checkout] if checkout.is_intact else []
 
-    async def _new_checkout(self, commit: str) -> CleanCheckout:
+    async def _new_checkout(self, commit: str, landed: Container[str]) -> CleanCheckout:
         project, ignored = self.project, scan(self.project.git).ignored
         inputs = [p for p in project.inputs_on_disk() if p.startswith(tuple(ignored)) and p != project.prefix + PLAN]
         if project.git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
             self.runner.emit(Notice("ungated", "your checkout is sparse, so the gate sees no file outside it either"))
-        self._checkouts.append(
-            checkout := CleanCheckout(self._worktrees.add_for_gate(commit), project, inputs, self.landed)
-        )
+        self._checkouts.append(checkout := CleanCheckout(self._worktrees.add_for_gate(commit), project, inputs, landed))
         await worktree.fill(checkout.project.git, self.config.gate.timeout)
         return checkout
 
@@ -167,12 +232,12 @@ class Gate:
         self._reports = {key: report for key, report in self._reports.items() if not (green_too or report.red)}
 
     def had_leftovers(self) -> bool:
-        return bool(self.clean) and any(checkout.had_leftovers for checkout in self._checkouts)
+        return bool(self.clean) and any(c.had_leftovers for c in self._checkouts if c is not self._spare)
 
     def remove_checkouts(self) -> None:
         while self._checkouts:
             self._worktrees.remove(self._checkouts.pop().project.git.top)
-        self._idle.clear()
+        self._idle, self._spare = [], None
 
 
 def _progress(report: GateReport) -> tuple[int, int]:
@@ -184,11 +249,3 @@ def _progress(report: GateReport) -> tuple[int, int]:
 def _passes(report: GateReport) -> bool:
     """In a trial, a build or lint command that cannot start is left out, so it is no failure."""
     return report.results[-1].green and all(r.green or r.start_error or r.timed_out for r in report.results)
-
-
-def baseline(report: GateReport) -> Counts | None:
-    """The counts that the next commit must keep. A red gate may have stopped before it met every skip."""
-    counts = report.counts
-    if counts and report.red:
-        return Counts(counts.ran, sys.maxsize) if counts.ran else None
-    return counts

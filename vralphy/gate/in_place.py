@@ -29,6 +29,10 @@ class InPlace:
         self._workspace, self.project = workspace, workspace.project
         self._by_engine: dict[str, Signature] = {}
 
+    @property
+    def tree(self) -> str:
+        return self._workspace.files.staged.tree
+
     @asynccontextmanager
     async def at(self, spec: JudgeSpec, runner: Runner) -> AsyncIterator[None]:
         workspace, setup = self._workspace, spec.settings.threads.setup
@@ -83,8 +87,9 @@ class FullCopy:
 
     is_clean = False
 
-    def __init__(self, source: Project, worktrees: Worktrees) -> None:
-        self.project, self._source, self._worktrees = source, source, worktrees
+    def __init__(self, source: Project, worktrees: Worktrees, holds: str = "") -> None:
+        """If the source's files are known to be the tree `holds`, the copy gets the judged commit's in their place."""
+        self.project, self._source, self._worktrees, self._holds = source, source, worktrees, holds
 
     @asynccontextmanager
     async def at(self, spec: JudgeSpec, runner: Runner) -> AsyncIterator[None]:
@@ -96,6 +101,9 @@ class FullCopy:
             raise Unfit(f"no copy could be made: {error}") from None
         try:
             await self._fill(names, [command for _, command in spec.commands], timeout)
+            if self._holds:
+                project.git.run("read-tree", self._holds)
+                project.git.run("reset", "--quiet", "--hard")
             yield
         finally:
             self._worktrees.remove(project.git.top)

@@ -12,7 +12,7 @@ from msgspec import structs
 from vralphy.errors import Stop
 from vralphy.gate.results.collector import Request
 from vralphy.gate.runner import Runner
-from vralphy.gate.types import CommandResult, GateReport, JudgeSpec
+from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
 from vralphy.project.config import matcher
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
@@ -21,7 +21,6 @@ from vralphy.repo.status import Change
 from vralphy.text import clip
 from vralphy.workspace.content import content_guard
 
-NOT_RUN = "not run"
 _SNAPSHOT = re.compile(r"\.(snap|ambr|golden)$|(^|/)(__snapshots__|snapshots)/")
 
 

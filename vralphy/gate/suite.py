@@ -1,24 +1,58 @@
 """The guard that keeps the test suite from shrinking."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Mapping
 
 from vralphy.gate.cases import Case, cases_in, is_helper, is_test_file, may_hold_tests, skips_in
 from vralphy.gate.counts import Counts
+from vralphy.gate.types import GateReport
 from vralphy.repo.git import Difference, Git
 from vralphy.text import listing
 
+ASK_TO_ALLOW = "If the task cannot be done without this, mark it [!] and ask for `allow: test-changes`."
+MOVING_IS_FINE = f"Put them back. Moving or renaming a test is fine if its body stays the same. {ASK_TO_ALLOW}"
+_PARAMETRISED = re.compile(r"parametrize|parameterized|subTest|\.each\b|\.for\b|\.Run\(|#\[(test_)?case\b")
+_LITERAL = re.compile(r"""(?<![\w.])\d[\d.]*|(?<=")[^"]+(?=")|(?<=')[^']+(?=')""")
+_MAX_COMPARISONS = 50_000
+Texts = dict[str, str]
 
-def inspect_changes(git: Git, changes: Mapping[str, Difference]) -> list[str]:
-    """List the ways in which the changes remove or skip tests. Moves and renames are allowed."""
+
+def _texts(git: Git, changes: Mapping[str, Difference]) -> tuple[Texts, Texts]:
+    """The old and the new text of each changed file that may hold tests."""
     paths = [path for path in changes if may_hold_tests(path)]
     entries = [item for path in paths for item in (changes[path].old, changes[path].new)]
     texts = [data.decode(errors="replace") for data in git.read(entries)]
-    old, new = (dict(zip(paths, texts[side::2], strict=True)) for side in (0, 1))
-    before = [(path, case) for path in paths for case in cases_in(path, old[path])]
-    lost = _removed_cases(before, [case for path in paths for case in cases_in(path, new[path])])
-    with_cases = {path for path, _ in before}
+    return dict(zip(paths, texts[::2], strict=True)), dict(zip(paths, texts[1::2], strict=True))
+
+
+def _lost_and_merged(old: Texts, new: Texts) -> tuple[list[tuple[str, Case]], int]:
+    """The cases that are gone, and how many others live on as the values of a parametrised test."""
+    before = [(path, case) for path in old for case in cases_in(path, old[path])]
+    gone = _removed_cases(before, [case for path in new for case in cases_in(path, new[path])])
+    tables = {
+        p: "".join(new[p].split())
+        for p in new
+        if len(_PARAMETRISED.findall(new[p])) > len(_PARAMETRISED.findall(old[p]))
+    }
+
+    def is_merged(path: str, case: Case) -> bool:
+        values = _LITERAL.findall(case.body.partition("(")[2])
+        return path in tables and bool(values) and all(value in tables[path] for value in values)
+
+    lost = [item for item in gone if not is_merged(*item)]
+    return lost, len(gone) - len(lost)
+
+
+def inspect_changes(git: Git, changes: Mapping[str, Difference], *, has_results: bool = False) -> list[str]:
+    """List the ways in which the changes remove or skip tests. Moves and renames are allowed.
+
+    With each test's result, a skip under a condition is left to `compare`, which sees whom it hits.
+    """
+    old, new = _texts(git, changes)
+    paths, lost = list(old), _lost_and_merged(old, new)[0]
+    with_cases = {path for path in paths if not changes[path].new and cases_in(path, old[path])}
     added_texts = [new[path] for path in paths if not changes[path].old]
     removed = [
         path
@@ -31,7 +65,7 @@ def inspect_changes(git: Git, changes: Mapping[str, Difference]) -> list[str]:
         problems.append(f"test files were removed: {listing(removed)}")
     if lost:
         problems.append(f"tests were removed: {listing(f'{c.name} in {p}' for p, c in lost)}")
-    skips = {path: skips_in(path, new[path]) - skips_in(path, old[path]) for path in paths}
+    skips = {path: skips_in(path, new[path], has_results) - skips_in(path, old[path], has_results) for path in paths}
     if sum(skips.values()) > 0:
         where = listing(path for path, added in skips.items() if added > 0)
         problems.append(f"a skip or an expected failure was added in {where}")
@@ -46,16 +80,34 @@ def _removed_cases(before: list[tuple[str, Case]], after: list[Case]) -> list[tu
         common = Counter(old_keys) & Counter(new_keys)
         before = [item for item, keep in zip(before, _surplus_flags(old_keys, common), strict=True) if keep]
         after = [item for item, keep in zip(after, _surplus_flags(new_keys, common), strict=True) if keep]
-    return [item for item in before if not any(_is_rename(item[1], case) for case in after[:1000])]
+    bodies, lost, comparisons = {_plain(case.body) for case in after}, [], 0
+    renames: dict[tuple[str, str], None] = {}  # one that explains a case is likely to explain the next
+    for index, (path, old) in enumerate(before):
+        body = _plain(old.body)
+        if any(words[0] in _plain(old.name) and body.replace(*words) in bodies for words in renames):
+            continue
+        for new in (*after[index:], *after[:index]) if comparisons < _MAX_COMPARISONS else ():
+            comparisons += 1
+            if all(words := _replaced_words(old.name, new.name)) and body.replace(*words) == _plain(new.body):
+                if body != _plain(new.body):
+                    renames[words] = None
+                break
+        else:
+            lost.append((path, old))
+    return lost
 
 
-def _is_rename(old: Case, new: Case) -> bool:
-    """Whether one search and replace, such as add to plus, explains both name and body."""
-    old_name, new_name = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", case.name) for case in (old, new))
-    old_words = "".join(word for word in old_name if word not in new_name).lower()
-    new_words = "".join(word for word in new_name if word not in old_name).lower()
-    old_body, new_body = (case.body.lower().replace("_", "") for case in (old, new))
-    return bool(old_words and new_words) and old_body.replace(old_words, new_words) == new_body
+def _plain(text: str) -> str:
+    return re.sub(r"[_\s]", "", text.lower())
+
+
+def _replaced_words(old: str, new: str) -> tuple[str, str]:
+    """The search and replace, such as add to plus, that explains a new name."""
+    old_words, new_words = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name) for name in (old, new))
+    return (
+        "".join(word for word in old_words if word not in new_words).lower(),
+        "".join(word for word in new_words if word not in old_words).lower(),
+    )
 
 
 def _surplus_flags(keys: list[tuple[str, ...]], common: Counter[tuple[str, ...]]) -> list[bool]:
@@ -71,6 +123,24 @@ def _is_moved_copy(old: str, new: str) -> bool:
     """Whether most of a file's lines turn up in another, as after a move."""
     lines = {line.strip() for line in old.splitlines()} - {""}
     return len(lines & {line.strip() for line in new.splitlines()}) * 2 > len(lines)
+
+
+def compare(git: Git, changes: Mapping[str, Difference], tip: GateReport, report: GateReport) -> str | None:
+    """How a green report's tests fall short of the tip's."""
+    before, after, old, new = tip.counts, report.counts, tip.tests, report.tests
+    skipped = {name for name, test in new.items() if test.outcome == "skipped"}
+    if hit := {name for name in skipped & old.keys() if old[name].outcome != "skipped"}:
+        return f"these tests are now skipped: {listing(hit)}"
+    if not before or (tip.red and not before.ran):
+        return None
+    # A red gate may have stopped before it met every skip.
+    allowed = sys.maxsize if tip.red else before.skipped + len(skipped - old.keys()) * bool(old)
+    if not compare_counts(Counts(before.ran, allowed), after):
+        return None
+    merged = _lost_and_merged(*_texts(git, changes))[1]  # some runners count a table of cases as one test
+    if after and before.ran - merged <= after.ran and after.skipped <= allowed:
+        return None
+    return compare_counts(Counts(before.ran, allowed if tip.red else before.skipped), after)
 
 
 def compare_counts(before: Counts | None, after: Counts | None) -> str | None:

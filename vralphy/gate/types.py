@@ -14,6 +14,10 @@ _MISSING = re.compile(
     r"No module named '?([\w.]+)|Cannot find (?:module|package) '([^'./][^']*)'"
     r"|Failed to (?:resolve import|load url) \"?(@?\w[\w/-]*)"
 )
+_NEVER_STARTS = re.compile(
+    r"(?m)^/bin/sh: (?:-c: )?(?:line )?(?:\d+: )?(?:([^\s/:]+): (?:command )?not found|[Ss]yntax error)"
+)
+NOT_RUN = "not run"
 Outcome = Literal["passed", "skipped", "failed", "unloadable"]  # from best to worst
 
 
@@ -43,6 +47,10 @@ class TestResult(Struct, frozen=True, array_like=True):
     runner: str
     file: str = ""  # from the project's root, if known
 
+    @property
+    def can_run_alone(self) -> bool:
+        return bool(self.file) and self.runner != "junit"
+
 
 class CommandResult(Struct, frozen=True):
     name: str
@@ -58,6 +66,17 @@ class CommandResult(Struct, frozen=True):
     @property
     def summary(self) -> str:
         return f"`{one_line(self.command)}` failed ({self.status})"
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether it has given no verdict on the code."""
+        return self.status == NOT_RUN or self.timed_out
+
+    @property
+    def can_never_start(self) -> bool:
+        """Whether the shell cannot read it, or lacks a program that is named without a path, which no commit adds."""
+        found = None if self.green else _NEVER_STARTS.search(self.output)
+        return bool(found and (not found[1] or found[1] in self.command.split()))
 
     @property
     def missing(self) -> set[str]:

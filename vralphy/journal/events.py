@@ -88,6 +88,23 @@ class GateEnded(Event, tag="gate_ended"):
     clean: bool = False  # it ran in a clean checkout of the commit
 
 
+class ProofRun(Event, tag="proof_run"):
+    """A run of a few tests, or of a check, that is no verdict by itself."""
+
+    what: str
+    result: str
+    seconds: float
+
+
+class Flaky(Event, tag="flaky"):
+    tests: list[str]  # they failed, and then passed on the same code
+
+
+class KnownFailures(Event, tag="known_failures"):
+    count: int
+    fixed: list[str] = []
+
+
 class AttemptFailed(Event, tag="attempt_failed"):
     attempt: int
     reason: str
@@ -102,6 +119,9 @@ class Committed(Event, tag="committed"):
     removed: int = 0
     created: list[str] = []  # the first of its paths
     changed: list[str] = []
+    proof: str = ""  # tests, check, review or none; empty for a commit that is no job's work
+    tests: list[str] = []  # the first of those that fail without it
+    only_loading: bool = False  # those tests only failed to load
 
 
 class Pushed(Event, tag="pushed"):

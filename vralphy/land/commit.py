@@ -107,9 +107,17 @@ async def _commit(workspace: Workspace, config: Config, green: Green, existing: 
         )
     workspace.mark_committed(made.id)
     lines = sum(change.added for change in changes.values()), sum(change.removed for change in changes.values())
-    recorder.emit(Committed(made.id, made.subject, len(changes), *lines, *paths_of(changes)))
-    if edited := [path for path, change in changes.items() if change.removed and is_test_file(path)]:
-        recorder.notice("tests_edited", f"existing tests were edited in {made.id[:8]}: {listing(edited)}")
+    proof, short = green.candidate.proof, made.id[:8]
+    shown = (proof.kind, [*proof.tests], proof.only_loading) if proof else ("", [], False)
+    recorder.emit(Committed(made.id, made.subject, len(changes), *lines, *paths_of(changes), *shown))
+    if proof and proof.is_lacking:
+        recorder.notice("unproven", f"no test, check or review shows that {short} does its task")
+    if proof and proof.broken:
+        recorder.notice(
+            "tests_edited", f"{short} changes behaviour; these failed as they were: {listing(proof.broken)}"
+        )
+    elif edited := [path for path, change in changes.items() if change.removed and is_test_file(path)]:
+        recorder.notice("tests_edited", f"existing tests were edited in {short}: {listing(edited)}")
     if (outside := green.candidate.outside) and not green.report.clean:
         recorder.notice("left_out", f"{made.id[:8]} was gated in place, with files that it lacks: {listing(outside)}")
     return None

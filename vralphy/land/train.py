@@ -2,25 +2,25 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 from msgspec import structs
 
 from vralphy.attempt import staging
-from vralphy.attempt.types import Candidate
+from vralphy.attempt.types import Candidate, Proof
 from vralphy.errors import Stop
 from vralphy.files import read_raw, write_raw
-from vralphy.gate import pinning
+from vralphy.gate import known, pinning
 from vralphy.gate.cases import may_hold_tests
-from vralphy.gate.counts import Counts
-from vralphy.gate.gate import Gate, baseline
+from vralphy.gate.gate import Gate
 from vralphy.gate.types import GateReport, Red
-from vralphy.journal.events import Committed
+from vralphy.journal.events import Committed, KnownFailures
 from vralphy.land.combine import combine
 from vralphy.land.commit import Green, commit, push
+from vralphy.land.proof import Question, prove, with_proof
 from vralphy.land.verify import judge_tree, verify
-from vralphy.project.layout import GUIDE
+from vralphy.project.layout import GUIDE, KNOWN_FAILURES
 from vralphy.repo.saves import scratch_commit
 from vralphy.workspace.state import Patch, Tip
 from vralphy.workspace.workspace import Workspace
@@ -45,6 +45,7 @@ class Train:
         self._known: tuple[str | None, dict[str, str], GateReport] | None = None  # a base, its carried code, its report
         self._subjects: list[str] = []  # for the notes that wait for a commit
         self._pushed = self._checked = 0  # how many commits there were at the last push, and the last fresh gate
+        self.code_commits = 0  # this run's commits that change more than notes
         self._guide = read_raw(workspace.project.root / GUIDE) or ""  # as the user left it
 
     @asynccontextmanager
@@ -65,18 +66,19 @@ class Train:
         if not self._known or self._known[:2] != state:
             self._gate.landed.add(tip.tree)
             self._known = *state, await self._gate.judge(tip.commit, tip.tree, tuple(self._gate.commands.items()))
+            self._gate.old_tests = self._known[2].tests
         return self._known[2]
 
     def _code_state(self) -> tuple[str | None, dict[str, str]]:
         state, project = self._workspace.state, self._workspace.project
         return state.base, {path: item for path, item in state.carried.items() if not project.is_input(path)}
 
-    def _baseline(self) -> Counts | None:
-        """The tip's test counts, unless a person's commit has changed the tests since."""
+    def _baseline(self) -> GateReport | None:
+        """The tip's report, unless a person's commit has changed the tests since."""
         if not self._known:
             return None
         since = self._workspace.git.diff(self._known[0], self._workspace.state.base)
-        return None if any(map(may_hold_tests, since)) else baseline(self._known[2])
+        return None if any(map(may_hold_tests, since)) else self._known[2]
 
     async def find_gate(self) -> None:
         """Take the gate from the guide. An empty project may be left without one."""
@@ -84,7 +86,7 @@ class Train:
         self._gate.landed.add(tip.tree)
         if report := await pinning.try_and_pin(self._gate, tip.commit, tip.tree, pinning.in_guide(self._gate.project)):
             self._workspace.carry_config()
-            self._known = *self._code_state(), report
+            self._known, self._gate.old_tests = (*self._code_state(), report), report.tests
 
     @contextmanager
     def ticket(self) -> Iterator[Ticket]:
@@ -105,18 +107,27 @@ class Train:
         return await verify(self._gate, candidate, self._workspace.tip(), self._baseline())
 
     async def land(self, candidate: Candidate, ticket: Ticket | None = None, *, existing: str = "") -> Red | None:
-        """Commit the candidate if it is green on the tip. Otherwise say why not.
+        """Commit a candidate that needs no more proof, if it is green on the tip. Otherwise say why not."""
+        result = await self._land(candidate, ticket, existing, is_proved=True)
+        assert not isinstance(result, Question)
+        return result
 
-        Without a ticket it does not queue: that is for the repair of a red tip, which all others wait for.
-        """
+    async def prove_and_land(self, candidate: Candidate, ticket: Ticket | None) -> Question | Red | None:
+        """As `land`, for a job's work. With a review's answer to the question, `land` goes on from there."""
+        return await self._land(candidate, ticket, "", is_proved=candidate.proof is not None)
+
+    async def _land(
+        self, candidate: Candidate, ticket: Ticket | None, existing: str, *, is_proved: bool
+    ) -> Question | Red | None:
+        """Without a ticket it does not queue: that is for the repair of a red tip, which all others wait for."""
         if not ticket:
-            return await self._land_first(candidate, existing)
+            return await self._land_first(candidate, existing, is_proved)
         ticket.candidate, red = candidate, None
         self._queue += [ticket] if ticket not in self._queue else []
         try:
             await self._wait_for_turn(ticket)
-            red = await self._land_first(candidate, existing)
-            ticket.returns += bool(red) and candidate.patch.base != self._workspace.files.start.tree
+            red = await self._land_first(candidate, existing, is_proved)
+            ticket.returns += isinstance(red, Red) and candidate.patch.base != self._workspace.files.start.tree
             return red
         finally:
             ticket.candidate = None
@@ -147,11 +158,17 @@ class Train:
                 )
         return tip
 
-    async def _land_first(self, candidate: Candidate, existing: str) -> Red | None:
+    async def _land_first(self, candidate: Candidate, existing: str, is_proved: bool) -> Question | Red | None:
         workspace, is_regated = self._workspace, False
         for _ in range(_MAX_ROUNDS):
             if isinstance(green := await self.verify(candidate), Red):
                 return green
+            if not is_proved:
+                baseline = self._baseline()
+                if not isinstance(proof := await prove(self._gate, green, baseline.tests if baseline else {}), Proof):
+                    return proof
+                candidate, is_proved = with_proof(candidate, proof), True
+                green = replace(green, candidate=candidate)
             async with self.checkout():
                 is_edited = bool(workspace.task and workspace.files.changes(workspace.files.staged).work)
                 if not self._gate.commands:
@@ -163,8 +180,10 @@ class Train:
                 result = await commit(workspace, self._config, green, existing)
                 if result is None:
                     self._after_landing(green, guide_changed=workspace.project.prefix + GUIDE in changes)
+                    self.code_commits += not all(map(workspace.project.is_input, changes))
                     if is_edited:
                         workspace.undo_edits("changed in your checkout while the gate ran")
+                    self._drop_fixed_failures(green.report)
             if not isinstance(result, Patch):
                 return result
             if is_regated:
@@ -178,6 +197,18 @@ class Train:
         self._known, self._subjects = (*self._code_state(), structs.replace(green.report, results=results)), []
         if guide_changed and (text := pinning.proposal(self._gate, self._guide)):
             self._recorder.notice("gate_proposal", text)
+
+    def _drop_fixed_failures(self, report: GateReport) -> None:
+        """From now on they must pass. The shorter list goes with the next commit."""
+        gate, workspace = self._gate, self._workspace
+        gate.old_tests = tests = report.tests
+        if fixed := {name for name in gate.known_failures & tests.keys() if tests[name].outcome == "passed"}:
+            gate.known_failures -= fixed
+            file = workspace.project.root / KNOWN_FAILURES
+            write_raw(file, known.without(read_raw(file) or "", fixed))
+            workspace.carry_own_write(workspace.project.prefix + KNOWN_FAILURES)
+            self._subjects.append("Take fixed tests off the known failures")
+            self._recorder.emit(KnownFailures(len(gate.known_failures), sorted(fixed)))
 
     async def carry(self, notes: Patch, subject: str) -> bool:
         """Bring changes to plan and guide into the checkout, for the next commit. False if they do not fit the tip."""

@@ -3,7 +3,6 @@
 from vralphy.attempt.types import Candidate
 from vralphy.gate import suite
 from vralphy.gate.cases import is_test_file
-from vralphy.gate.counts import Counts
 from vralphy.gate.gate import Commands, Gate
 from vralphy.gate.types import GateReport, Red
 from vralphy.land.combine import combine
@@ -13,20 +12,15 @@ from vralphy.repo.saves import scratch_commit
 from vralphy.text import listing
 from vralphy.workspace.state import Tip
 
-_MOVING_IS_FINE = (
-    "Put them back. Moving or renaming a test is fine if its body stays the same. If the task "
-    "cannot be done without this, mark it [!] and ask for `allow: test-changes`."
-)
-
 
 def commands_for(gate: Gate, candidate: Candidate) -> Commands:
     return (*(gate.commands or candidate.first_gate).items(), *(("check", check) for check in candidate.checks))
 
 
-async def verify(gate: Gate, candidate: Candidate, tip: Tip, baseline: Counts | None) -> Green | Red:
-    """`baseline` has the test counts that the candidate must keep."""
+async def verify(gate: Gate, candidate: Candidate, tip: Tip, baseline: GateReport | None) -> Green | Red:
+    """`baseline` has the tests that the candidate must keep."""
     combined = combine(gate.project, candidate.patch, tip)
-    if red := combined.conflict or _shrinks_suite(gate, candidate, tip, combined.tree):
+    if red := combined.conflict or _shrinks_suite(gate, candidate, tip, combined.tree, baseline):
         return red
     if not (gate.commands or candidate.first_gate):
         return Red("there is no gate")
@@ -34,28 +28,39 @@ async def verify(gate: Gate, candidate: Candidate, tip: Tip, baseline: Counts | 
     if failed := report.red:
         after = f", once the files that the gate had generated were added: {listing(generated)}" * bool(generated)
         return Red(failed.summary + after, failed.output, report.clean)
-    if generated and (red := _shrinks_suite(gate, candidate, tip, report.tree)):
+    if generated and (red := _shrinks_suite(gate, candidate, tip, report.tree, baseline)):
         return red
     if not gate.commands:
         has_tests = any(map(is_test_file, gate.project.git.diff(tip.tree, report.tree)))
         if not (report.counts.ran if report.counts else has_tests):
             return Red("the new test command runs no test; add one that does run")
-    if not candidate.may_change_tests and (problem := suite.compare_counts(baseline, report.counts)):
-        return Red(f"the suite may not shrink: {problem}", _MOVING_IS_FINE, report.clean)
+    changes = gate.project.git.diff(tip.tree, report.tree)
+    if (
+        baseline
+        and not candidate.may_change_tests
+        and (problem := suite.compare(gate.project.git, changes, baseline, report))
+    ):
+        return Red(f"the suite may not shrink: {problem}", suite.MOVING_IS_FINE, report.clean)
     return Green(candidate, tip, combined, report)
 
 
-def _shrinks_suite(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> Red | None:
-    git = gate.project.git
-    if not candidate.may_change_tests and (problems := suite.inspect_changes(git, git.diff(tip.tree, tree))):
-        return Red(f"the suite may not shrink: {'; '.join(problems)}", _MOVING_IS_FINE)
+def _shrinks_suite(gate: Gate, candidate: Candidate, tip: Tip, tree: str, baseline: GateReport | None) -> Red | None:
+    git, has_results = gate.project.git, bool(baseline and baseline.tests)
+    if not candidate.may_change_tests and (
+        problems := suite.inspect_changes(git, git.diff(tip.tree, tree), has_results=has_results)
+    ):
+        return Red(f"the suite may not shrink: {'; '.join(problems)}", suite.MOVING_IS_FINE)
     return None
 
 
 async def judge_tree(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> GateReport:
     is_own = (candidate.patch.base, candidate.patch.tree) == (tip.tree, tree) and candidate.commit
     commit = candidate.commit if is_own else scratch_commit(gate.project.git, tip.commit, tree, candidate.subject)
-    return await gate.judge(commit, tree, commands_for(gate, candidate), may_fall_back=not candidate.outside)
+    prefix, changes = gate.project.prefix, gate.project.git.diff(tip.tree, tree)
+    changed = tuple(p.removeprefix(prefix) for p, change in changes.items() if change.new and p.startswith(prefix))
+    return await gate.judge(
+        commit, tree, commands_for(gate, candidate), changed=changed, may_fall_back=not candidate.outside
+    )
 
 
 async def _judge_with_generated(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> tuple[GateReport, list[str]]:

@@ -8,9 +8,10 @@ from vralphy.learning import reflection, review
 from vralphy.learning.relevance import Index
 from vralphy.learning.research import Inquiry, research
 from vralphy.project.layout import PLAYBOOK
+from vralphy.project.plan import DONE
 from vralphy.project.playbook import MAX_ENTRY_LENGTH, global_file
 from vralphy.run.context import Run
-from vralphy.text import clip, count, one_line
+from vralphy.text import clip, count, listing, one_line
 from vralphy.workspace.user_files import signature
 
 MAX_REVIEWS = 2
@@ -27,6 +28,7 @@ class LearningHooks:
         self._unreviewed_key = f"unreviewed:{run.project.key}"  # set while landed work awaits a review
         self._done_when_reviewed -= bool(run.recorder.journal.get(self._unreviewed_key, bool))
         self._researched: set[str] = set()
+        self._first_base = run.project.git.resolve("HEAD")
 
     def _refresh_index(self) -> None:
         state = signature(self.run.project.root / PLAYBOOK), signature(global_file())
@@ -92,8 +94,15 @@ class LearningHooks:
             run.recorder.notice("not_verified", "not verified: the last gaps' fixes were not reviewed again")
             return False
         self._reviews += 1
-        if (criteria := await review.against_specs(run)) is None:
+        base, report = run.workspace.state.base, await run.train.tip_report()
+        landed = review.run_diff(run.project.git, self._first_base, base)
+        if (criteria := await review.against_specs(run, landed=landed, tests=report.tests)) is None:
             run.recorder.notice("not_verified", "not verified against the specs: the review gave no readable answer")
+        elif any(task.state != DONE for task in run.workspace.plan.refresh().tasks):
+            # New tasks for these gaps would double the ones that wait, or get round a question to the user.
+            if unmet := [criterion.criterion for criterion in criteria if not criterion.met]:
+                run.recorder.notice("not_verified", f"not met, while tasks are still left: {listing(unmet)}")
+            return False
         elif gaps := review.tasks_for_gaps(criteria):
             ids = review.add_tasks(run, gaps[: review.MAX_NEW_TASKS])
             run.recorder.notice("plan", f"{count(len(ids), 'gap')} added to the plan: {', '.join(ids)}")

@@ -1,6 +1,8 @@
 """Read-only reviews of the work: against the specs, or for one concern each."""
 
 import os
+import re
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import anyio
@@ -10,7 +12,10 @@ from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import Line, refuse_secrets
 from vralphy.errors import Exit, Stop
+from vralphy.gate.cases import may_hold_tests
+from vralphy.gate.types import TestResult
 from vralphy.journal.events import Criterion, Reviewed
+from vralphy.project.criteria import listed_in
 from vralphy.project.plan import DONE
 from vralphy.project.playbook import are_alike
 from vralphy.project.specs import INLINE_CHARACTERS
@@ -19,11 +24,16 @@ from vralphy.run.context import Run
 from vralphy.text import clip, one_line
 
 MAX_NEW_TASKS = 10
+MAX_CRITERIA = 400
 SEVERITIES = ("high", "medium", "low")
 
 
+class _Answer(Criterion):
+    number: int | None = None  # in the prompt's list
+
+
 class _Criteria(Struct):
-    criteria: Annotated[list[Criterion], Meta(min_length=1, max_length=500)]
+    criteria: Annotated[list[_Answer], Meta(min_length=1, max_length=MAX_CRITERIA + 100)]
 
     def __post_init__(self) -> None:
         refuse_secrets(*(text for c in self.criteria for text in (c.criterion, c.task)))
@@ -59,29 +69,56 @@ def diff_of(git: Git, span: str | None) -> str:
     return clip(diff, INLINE_CHARACTERS)
 
 
-async def against_specs(run: Run, diff: str = "") -> list[Criterion] | None:
-    """None if the answer cannot be read."""
+def run_diff(git: Git, first: str | None, last: str | None) -> str:
+    trees = first or git.empty_tree, last or git.empty_tree
+    return clip(git.run("diff", "--no-color", "--no-ext-diff", "--stat", "-p", *trees, "--"), INLINE_CHARACTERS // 2)
+
+
+async def against_specs(
+    run: Run, diff: str = "", *, landed: str = "", tests: Mapping[str, TestResult] | None = None
+) -> list[Criterion] | None:
+    """With a `diff`, only the criteria that it touches. `tests` are the gate's results. None if unreadable."""
+    listed = [] if diff else [(s.path, text) for s in run.caller.prompts.specs.all for text in listed_in(s.text)]
+    if left := len(listed[MAX_CRITERIA:]):
+        run.recorder.notice("not_verified", f"the last {left} criteria were not listed for the review")
+    del listed[MAX_CRITERIA:]
     specs, room = [], INLINE_CHARACTERS
     for spec in run.caller.prompts.specs.all:  # the rest are in the index, for the engine to read
         if (room := room - len(spec.text)) >= 0:
             specs.append(spec)
-    prompt = Prompt("review.md", {"specs": specs, "diff": diff})
+    prompt = Prompt("review.md", {"specs": specs, "diff": diff, "run_diff": landed, "criteria": listed})
     if not (answer := await run.ask(Request("review", prompt, engine=run.config.side.review), _Criteria)):
         return None
     known = {spec.path for spec in run.caller.prompts.specs.all}
-    criteria = [
-        Criterion(
-            one_line(c.criterion, 300),
-            c.met,
-            c.spec if c.spec in known else "",
-            _checked(run, c.file),
-            one_line(c.test),
-            one_line(c.task),
-        )
-        for c in answer.criteria
-    ]
+    criteria, unanswered = [], dict(enumerate(listed, 1))
+    for c in answer.criteria:
+        same = (number for number, (_, text) in unanswered.items() if _words(text) == _words(c.criterion))
+        alike = (number for number, (_, text) in unanswered.items() if are_alike(text, c.criterion))
+        number = c.number if c.number in unanswered else next(same, None) or next(alike, 0)
+        path, text = unanswered.pop(number or 0, (c.spec if c.spec in known else "", one_line(c.criterion, 300)))
+        problem = _test_problem(run, c.test, tests or {}) if c.test.strip() else ""
+        test = one_line(c.test) + f" ({problem})" * bool(problem)
+        criteria.append(Criterion(text, c.met and not problem, path, _checked(run, c.file), test, one_line(c.task)))
+    criteria += [Criterion(text, False, spec, test="(the review gave no answer)") for spec, text in unanswered.values()]
     run.recorder.emit(Reviewed(criteria))
     return criteria
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.lower())
+
+
+def _test_problem(run: Run, cited: str, tests: Mapping[str, TestResult]) -> str:
+    """Why a cited test is no evidence. Without the gate's results, its name has only to stand in a test file."""
+    name = re.split(r"::| > |\.(?=test)", cited.strip("` "))[-1].removesuffix("()").strip()
+    whole = re.compile(rf"(?<!\w)({re.escape(name)}|{re.escape(name.partition(',')[0])})(?!\w)")
+    if outcomes := {result.outcome for test, result in tests.items() if name and whole.search(test)}:
+        return "" if "passed" in outcomes and "failed" not in outcomes else "it has not passed"
+    git, word = run.project.git, name.partition("[")[0].partition(",")[0]
+    if tests or not word or "\0" in word:
+        return "no such test"
+    files = (git.ask("grep", "--untracked", "-lzwF", "-e", word) or "").split("\0")
+    return "" if any(map(may_hold_tests, files)) or os.path.isfile(run.project.root / word) else "no such test"
 
 
 def _checked(run: Run, file: str) -> str:

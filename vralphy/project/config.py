@@ -58,6 +58,15 @@ def _auto(value: Any) -> bool | None:
         raise ValueError(f'expected "auto", true or false, got {value!r}') from None
 
 
+def _one_of(*words: str) -> Parser:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in words:
+            raise ValueError(f"expected {' or '.join(map(repr, words))}, got {value!r}".replace("'", '"'))
+        return str(value).lower()
+
+    return parse
+
+
 def _whole(least: int) -> Parser:
     def parse(value: Any) -> int:
         value = int(value) if isinstance(value, Typed) and value.isdecimal() else value
@@ -90,6 +99,7 @@ class GateConfig:
     junit: tuple[str, ...] = _setting((), _globs)
     clean: bool | None = _setting(None, _auto)  # None is "auto"
     generated: tuple[str, ...] = _setting((), _globs)
+    proof: str = _setting("review", _one_of("review", "report", "require"))
 
     @property
     def commands(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ class Reconciled:
     own: Task | None  # the engine's task, as it stands now
     undone: list[Task]  # other tasks that the engine closed or dropped, now restored
     grew: bool  # the engine added open tasks, or open steps to its own task
+    restored: tuple[str, ...] = ()  # the labels of tasks whose `check` or `allow` was put back
 
 
 def match_tasks(before: Plan, after: Plan) -> dict[int, Task]:
@@ -53,7 +54,7 @@ def match_tasks(before: Plan, after: Plan) -> dict[int, Task]:
     return pairs
 
 
-def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
+def reconcile(before: Plan, after: Plan, own: Task | None, *, by_engine: bool = False) -> Reconciled:
     """Restore in `after` the unfinished tasks that the engine closed or dropped. Only `own` may close.
 
     Raises BadFile if the result is not a valid plan.
@@ -75,18 +76,19 @@ def reconcile(before: Plan, after: Plan, own: Task | None) -> Reconciled:
     added = [task for task in after.having(OPEN) if task.line not in known]
     undone = [task for task in closed + dropped if task is not own]
     after.validate()
-    if own is None:
+    if own is None and not by_engine:
         return Reconciled(after, None, undone, bool(added))
-    now = pairs[own.line]
-    position = after.tasks.index(now)
-    after = _protect_check_and_allow(before, after, pairs, own)
+    position = after.tasks.index(pairs[own.line]) if own else 0
+    after, restored = protect_check_and_allow(before, after, own)
+    if own is None:
+        return Reconciled(after, None, undone, bool(added), restored)
     now = after.tasks[position]
     new_steps = len(now.open_steps) > len(own.open_steps)
     after = _depend_on_subtasks(after, now, added)
     now = after.tasks[position]
     if now.state == DONE and (new_steps or not after.is_ready(now)):
         after = after.with_state(now, OPEN).validate()
-    return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps)
+    return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps, restored)
 
 
 def _restore_tasks(before: Plan, after: Plan, pairs: dict[int, Task], closed: list[Task], dropped: list[Task]) -> Plan:
@@ -122,18 +124,25 @@ def _depend_on_subtasks(plan: Plan, parent: Task, added: list[Task]) -> Plan:
         return plan
 
 
-def _protect_check_and_allow(before: Plan, after: Plan, pairs: dict[int, Task], own: Task) -> Plan:
-    """Restore the `check` of the engine's task, and drop new `allow` fields unless that task has one."""
-    now, lines = pairs[own.line], list(after.lines)
-    allowed = {pairs[t.line].line for t in before.tasks if t.fields.get("allow") and t.line in pairs}
+def protect_check_and_allow(before: Plan, after: Plan, own: Task | None) -> tuple[Plan, tuple[str, ...]]:
+    """Put each task's `check` and `allow` back. A new task may have a check, but an `allow` only if `own` has one.
+
+    Also gives the labels of the tasks that this changes.
+    """
+    pairs, lines, restored = match_tasks(before, after), list(after.lines), []
+    originals = {pairs[task.line].line: task for task in before.tasks if task.line in pairs}
+    ending = "\r\n" if "\r\n" in after.text else "\n"
     for task in after.tasks:
-        if task.line not in allowed and not own.may_change_tests:
-            for index, _ in task.fields.get("allow", ()):
-                lines[index] = ""
-    if now.checks != own.checks:
-        for index, _ in now.fields.get("check", ()):
+        old = originals.get(task.line)
+        if old:
+            names = ["check"] * (task.checks != old.checks) + ["allow"] * (task.words("allow") != old.words("allow"))
+        else:
+            names = ["allow"] * bool(task.fields.get("allow") and not (own and own.may_change_tests))
+        if not names:
+            continue
+        for index, _ in (field for name in names for field in task.fields.get(name, ())):
             lines[index] = ""
-        original = [before.lines[index] for index, _ in own.fields.get("check", ())]
-        ending = "\r\n" if "\r\n" in after.text else "\n"
-        lines[now.line] = "".join(line.rstrip("\r\n") + ending for line in (lines[now.line], *original))
-    return after if lines == after.lines else Plan("".join(lines)).validate()
+        kept = [before.lines[index] for name in names for index, _ in old.fields.get(name, ())] if old else []
+        lines[task.line] = "".join(line.rstrip("\r\n") + ending for line in (lines[task.line], *kept))
+        restored.append(task.label)
+    return (Plan("".join(lines)).validate() if restored else after), tuple(restored)

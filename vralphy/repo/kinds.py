@@ -22,8 +22,11 @@ _BY_PRODUCT = re.compile(
 _OUTPUT = re.compile(r"(^|/)(dist|build|out|target|coverage|vendor|_build|generated|_version\.py)(/|$)|(^|/)\.[^/]+/")
 _LOCK_FILE = re.compile(r"(\.lockb?|\.lockfile|[-.]lock\.(json|yaml|hcl)|shrinkwrap\.json|(^|/)go(\.work)?\.sum)$")
 _FOLDER_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
+_DOCUMENT = re.compile(
+    r"\.(md|markdown|rst|adoc)$|(^|/)(docs?/.*\.(txt|png|jpe?g|gif|svg)|(README|CHANGE\w*|LICEN[CS]E|NEWS)(\.txt)?)$"
+)
 _SECRET_NAME = re.compile(
-    r"(^|/)(\.env(\.(?!.*(example|sample|template|dist|defaults)$)[^/]+)?|id_(rsa|dsa|ecdsa|ed25519)"
+    r"(^|/)(\.env(\.(?!.*(example|sample|template|dist|defaults|test|testing)$)[^/]+)?|id_(rsa|dsa|ecdsa|ed25519)"
     r"|\.netrc|\.pypirc|\.git-credentials|[^/]+\.(p12|pfx))$"
 )
 # Each starts with a literal, which keeps the search fast.
@@ -84,6 +87,10 @@ def handmade(top: Path, ignored: str) -> list[str]:
     """The files at an ignored path that do not look like a tool's."""
     found = files_under(top, ignored, skip=lambda folder: not is_handmade(top, folder))
     return [path for path in found if is_handmade(top, path)]
+
+
+def is_document(path: str) -> bool:
+    return bool(_DOCUMENT.search(path))
 
 
 def has_secret_name(path: str) -> bool:

@@ -12,13 +12,15 @@ from msgspec import structs
 from vralphy.attempt.types import Assignment, Candidate, TaskOutcome
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import read_exact
+from vralphy.gate import known
 from vralphy.gate.types import Red
-from vralphy.journal.events import TaskEnded, TaskStarted
-from vralphy.project.layout import CONFIG, PLAN
+from vralphy.journal.events import KnownFailures, TaskEnded, TaskStarted
+from vralphy.project.layout import CONFIG, KNOWN_FAILURES, PLAN
 from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
 from vralphy.run import planning, preflight
 from vralphy.run.assignments import for_repair, for_task, in_worktree
 from vralphy.run.best_of import BestOf, Contest
+from vralphy.run.checks import Checks
 from vralphy.run.context import Run
 from vralphy.run.executors import KILLED, Thread, WorktreePool
 from vralphy.run.overlap import overlap
@@ -42,7 +44,7 @@ class BuildHooks(Protocol):
     async def after_task(self) -> None: ...
 
     async def before_exit(self) -> bool:
-        """The plan is done. True if the loop must look again, since the plan may have grown."""
+        """No task can be started. True if the loop must look again, since the plan may have grown."""
 
 
 async def build(run: Run, hooks: BuildHooks, width: int = 1, best_of: BestOf | None = None) -> str:
@@ -61,6 +63,7 @@ class _Build:
         self._ended: list[tuple[Task, TaskOutcome | None, int | None]] = []  # no outcome if it was killed
         self._task_ended, self._repairing = anyio.Event(), anyio.Lock()
         self._stop: Stop | None = None
+        self._checks, self._reopened = Checks(pool.run), set[str]()
 
     async def loop(self) -> str:
         run = self._run
@@ -70,9 +73,12 @@ class _Build:
                 await self._work_through_plan()
             except Stop as stop:
                 if stop.code != Exit.ERROR and run.workspace.is_open:
+                    await self._reopen_failing_checks()
+                    if stop.code in (Exit.LIMIT, Exit.BLOCKED) and run.control.request != "stop":
+                        await self._hooks.before_exit()
                     await self._train.finish()
                 raise
-            if not run.workspace.plan.refresh().having(BLOCKED) and await self._hooks.before_exit():
+            if await self._reopen_failing_checks() or await self._hooks.before_exit():
                 continue
             await self._train.finish()
             plan = run.workspace.plan.refresh()
@@ -101,9 +107,16 @@ class _Build:
         if not run.project.home and run.invocation.command == "build":
             self._recorder.notice("start", _THREADS_NOTICE if has_threads else _SERIAL_NOTICE)
         report = await preflight.start(run)
-        if not report.red and run.gate.commands and not report.counts:
+        if (run.project.root / KNOWN_FAILURES).exists():
+            self._recorder.emit(KnownFailures(len(run.gate.known_failures)))
+        if report.red and (offer := known.offer(report.red)):
+            self._recorder.notice("suite", f"the gate is red, so its repair comes first. {offer} instead")
+        elif not report.red and run.gate.commands and not report.counts:
             text = "no test count can be read from the gate, so only the file check guards the suite"
-            self._recorder.notice("suite", text)
+            self._recorder.notice("suite", f"{text}, and no test can prove a task")
+        elif not report.red and run.gate.commands and not any(test.can_run_alone for test in report.tests.values()):
+            text = "single tests of this gate cannot be run, so no test can prove a task"
+            self._recorder.notice("suite", f"{text}, and edited tests, forged results and flaky tests go unchecked")
         if not plan.tasks:
             state = "has text but no `- [ ]` task" if plan.has_prose else "has no tasks yet"
             self._recorder.notice("plan", f"{PLAN} {state}, so planning comes first")
@@ -179,7 +192,14 @@ class _Build:
     async def _work_on(self, assignment: Assignment) -> None:
         try:
             with self._recorder.about(assignment.task.label):
-                self._ended.append((assignment.task, *await self._do(assignment, in_thread=self._uses_threads)))
+                if isinstance(tried := await self._checks.try_before(assignment), str):
+                    await self._block(assignment.task, f"{tried}; correct it in the plan", None)
+                    del self._busy[assignment.task.label]
+                else:
+                    outcome, saved = await self._do(tried, in_thread=self._uses_threads)
+                    self._ended.append((assignment.task, outcome, saved))
+                    if outcome == "done":
+                        self._checks.note_landed(assignment.task)
         except Stop as stop:
             self._stop = self._stop or stop
             del self._busy[assignment.task.label]
@@ -239,6 +259,23 @@ class _Build:
                     reason = f"still open after {MAX_PROGRESS_STEPS} steps; split it"
                     self._parked_in_a_row += await self._block(task, reason, None)
             del self._busy[task.label]
+
+    async def _reopen_failing_checks(self) -> bool:
+        """A task whose check a later commit has broken is reopened once, and blocked the second time."""
+        run, failing = self._run, await self._checks.failing_now()
+        for task, red in failing:
+            reason = f"its check passed when it landed, but now {red.summary}"
+            with self._recorder.about(task.label):
+                async with self._checkout():
+                    plan = run.workspace.plan.refresh()
+                    own = next((t for t in plan.having(DONE) if t.label == task.label), None)
+                    run.workspace.plan.write((plan.with_state(own, OPEN) if own else plan).text)
+                    self._train.carry_files(one_line(f"Reopen task: {task.title}", 72))
+                self._recorder.notice("check_failed", f"reopened: {reason}")
+                if task.label in self._reopened:
+                    await self._block(task, reason, None)
+                self._reopened.add(task.label)
+        return bool(failing)
 
     async def _block(self, task: Task, reason: str, saved: int | None) -> bool:
         """Block a task that no engine is working on. False if it is not open any more."""

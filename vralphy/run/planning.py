@@ -1,5 +1,7 @@
 """The plan loop."""
 
+from contextlib import suppress
+
 from vralphy.attempt.staging import file_problems
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.prompts import Prompt
@@ -8,6 +10,7 @@ from vralphy.files import read_exact, read_raw
 from vralphy.journal.events import AttemptFailed
 from vralphy.project.layout import PLAN, SPECS
 from vralphy.project.plan import Plan
+from vralphy.project.reconcile import protect_check_and_allow
 from vralphy.run import preflight
 from vralphy.run.context import Run
 from vralphy.text import count
@@ -39,11 +42,16 @@ async def write_plan(run: Run, passes: int) -> Plan:
     """Have the engine plan until a pass changes nothing. The result is carried to the next commit."""
     workspace, file = run.workspace, run.workspace.plan
     file.accepted, text = None, file.text()
+    original = text
     uncommitted = file.path in workspace.state.carried or file.path in workspace.state.user_files.copies
     if _has_content(text) and (uncommitted or _problem(run)):
         workspace.save.version(file.path, "the plan, before planning")
     for number in range(1, passes + 1):
         await _one_pass(run, number, text)
+        with suppress(BadFile):  # the plan that the user had may not parse
+            kept, restored = protect_check_and_allow(Plan(original), file.read(), None)
+            file.write(kept.text)
+            file.announce_restored(restored)
         previous, text = text, file.text()
         if text == previous or run.control.request == "stop":
             break

@@ -13,6 +13,7 @@ from vralphy.project import guide
 from vralphy.project.layout import GUIDE
 from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
 from vralphy.run.context import Run
+from vralphy.run.landing import land
 from vralphy.run.place import SET_ASIDE, Place
 from vralphy.run.turns import Turns
 from vralphy.text import count, one_line
@@ -61,7 +62,8 @@ class Scheduler:
                         return await self._ended(end, tried, place, turns)
                     case Candidate() as candidate:
                         red = await before_landing(candidate, turns.answer) if before_landing else None
-                        if not (red := red or await train.land(candidate, None if assignment.failure else ticket)):
+                        queued = None if assignment.failure else ticket
+                        if not (red := red or await land(run, assignment, candidate, place.workspace, queued)):
                             return self._landed(assignment, candidate, tried, place, turns)
                         red = await place.take_back(candidate, red, tuple(run.gate.commands.values()))
                     case Red() as red:

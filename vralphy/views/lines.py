@@ -6,7 +6,7 @@ from typing import Any
 from vralphy.errors import Exit
 from vralphy.journal import events as ev
 from vralphy.journal.threads import ThreadRecord, record_from_start
-from vralphy.text import as_text, count, one_line
+from vralphy.text import as_text, count, listing, one_line
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views import threads
 from vralphy.views.output import say, styled, write
@@ -43,7 +43,17 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             return f"  attempt {event.attempt} failed: {event.reason}", "red"
         case ev.Committed():
             size = f" (+{event.added} -{event.removed})" if event.files else ""
-            return f"  committed {event.commit[:8]} {event.subject}{size}", "green"
+            proof = f"\n    {proof_text(event.proof, event.tests, event.only_loading)}" * (
+                event.proof not in ("", "none")
+            )
+            return f"  committed {event.commit[:8]} {event.subject}{size}{proof}", "green"
+        case ev.ProofRun():
+            return f"  {event.what}: {event.result}, {show_duration(event.seconds)}", None
+        case ev.Flaky():
+            return f"  flaky: {listing(event.tests)} failed, and then passed on the same code", "yellow"
+        case ev.KnownFailures():
+            fixed = f"; fixed: {listing(event.fixed)}" if event.fixed else ""
+            return f"  {count(event.count, 'known failure')}{fixed}", None
         case ev.Pushed() if event.ok:
             return f"  pushed to {event.remote}", None
         case ev.Pushed():
@@ -94,6 +104,12 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
 def outputs(values: dict[str, Any]) -> dict[str, str]:
     """A workflow's non-empty outputs, as text."""
     return {name: as_text(value) for name, value in values.items() if value}
+
+
+def proof_text(proof: str, tests: list[str], only_loading: bool) -> str:
+    if proof == "tests":
+        return f"proof: tests that {'did not load' if only_loading else 'failed'} before: {listing(tests, 3)}"
+    return {"check": "proof: its check failed before", "review": "proof: a review's yes"}.get(proof, "proof: none")
 
 
 def spending(tokens: int, cost: float | None, complete: bool = True) -> str:

@@ -6,9 +6,9 @@ from itertools import groupby
 
 from vralphy.text import clip, count, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
-from vralphy.views.lines import outputs, spending
+from vralphy.views.lines import outputs, proof_text, spending
 from vralphy.views.output import styled
-from vralphy.views.story import ACTION_HEADINGS, ActionItem, RunReport, TaskRow
+from vralphy.views.story import ACTION_HEADINGS, ActionItem, Commit, RunReport, TaskRow
 
 COLUMNS = ("Result", "Commit", "Lines", "Tries", "Time", "Tokens", "Cost")
 OUTCOMES = {"parked": "blocked", "progress": "partly"}
@@ -37,6 +37,7 @@ def facts(story: RunReport) -> list[str]:
         f"From {show_time(story.started)}, {show_duration(story.ended - story.started)}{where}{who}",
         f"{count(story.commits, 'commit')}; {spending(story.tokens, story.cost, story.cost_complete)}{budget}",
         "; ".join(setbacks),
+        *([f"{count(story.known_failures, 'known failure')} left"] if story.known_failures is not None else []),
         *_learning_facts(story),
     ]
 
@@ -65,6 +66,14 @@ def cells(row: TaskRow) -> tuple[str, ...]:
         f"{row.tokens:,}" if row.tokens else "",
         "" if row.cost is None else show_cost(row.cost),
     )
+
+
+def proof(commit: Commit) -> str:
+    return proof_text(commit.proof, commit.tests, commit.only_loading) if commit.proof else ""
+
+
+def _proofs(row: TaskRow) -> list[str]:
+    return list(dict.fromkeys(one_line(proof(commit), 300) for commit in row.commits if commit.proof))
 
 
 def grouped_needs(story: RunReport) -> list[tuple[str, list[ActionItem]]]:
@@ -98,7 +107,9 @@ def as_terminal(story: RunReport) -> str:
     coloured = {name: styled(name, fg=colour) for name, colour in _COLOURS.items()}
     table = [f"{layout.format(*row)}  {row[-1]}".replace(row[0], coloured.get(row[0], row[0]), 1) for row in rows]
     if story.tasks:
-        lines += ["", styled(table[0], bold=True), *table[1:]]
+        lines += ["", styled(table[0], bold=True)]
+    for row, line in zip(story.tasks, table[1:], strict=True):
+        lines += [line, *(styled(f"  {text}", dim=True) for text in _proofs(row))]
     return "\n".join(
         [*lines, "", styled(f"Run {story.runs[-1]}. `vralphy log --task NAME` has the details.", dim=True)]
     )
@@ -130,7 +141,8 @@ def as_markdown(story: RunReport) -> str:
         lines += ["", f"## The workflow's {_escape(name)}", *_fenced(plain(text).split("\n"))]
     lines += ["", "## Tasks", "", f"| Task | {' | '.join(COLUMNS)} |", "| --- | --- | --- |" + " ---: |" * 5]
     lines += [f"| {_escape(row.task)} | {' | '.join(cells(row))} |" for row in story.tasks]
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
+    lines += ["", *(f"- {_escape(row.task)}: {_escape(text)}" for row in story.tasks for text in _proofs(row))]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip("\n")
 
 
 def as_pull_request(story: RunReport) -> str:

@@ -2,8 +2,9 @@
 
 import re
 import shlex
-from collections import Counter
-from collections.abc import Callable, Iterator
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import dropwhile
 from typing import Any
 
@@ -14,6 +15,7 @@ from vralphy.journal import runs
 from vralphy.journal.runs import RunRecord
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import short_id, side_branches
+from vralphy.text import count
 
 # The heading for each kind of action item, most urgent first.
 ACTION_HEADINGS = {
@@ -23,6 +25,8 @@ ACTION_HEADINGS = {
     "question": "Questions from the engine",
     "ungated": "Not gated",
     "in_place": "Gated in place",
+    "unproven": "Landed without proof",
+    "check_failed": "Checks that a later commit broke",
     "not_verified": "The check against the specs",
     "no_change": "Closed without a code change",
     "spec_changed": "Specs changed during the run",
@@ -49,6 +53,9 @@ class ActionItem(Struct):
 class Commit(Struct):
     id: str
     subject: str
+    proof: str = ""
+    tests: list[str] = []
+    only_loading: bool = False
 
 
 class Failure(Struct):
@@ -114,6 +121,7 @@ class RunReport(Struct):
     spans: list[Span] = []
     costs: list[tuple[float, float]] = []  # time, total so far
     tests: list[tuple[float, int]] = []
+    known_failures: int | None = None  # None without a list of them
 
 
 def build_report(journal: Journal, last: RunRecord, project: str) -> RunReport:
@@ -128,11 +136,25 @@ def build_report(journal: Journal, last: RunRecord, project: str) -> RunReport:
         if last.id in side.runs and not last.is_running:
             commands = {"merge it": f"vralphy threads merge {short_id(last.id)}"}
             story.needs.append(ActionItem("unmerged", "", f"the work is on the branch {side.branch}", "", commands))
+    story.needs += _flaky_tests(journal.every(ev.Flaky), story.runs)
     builder.finish(last)
     causes = [(e.about, c) for e in journal.every(ev.Reflected) for c in {c.category for c in e.causes}]
     seen = {category for run, category in causes if run in story.runs}
     story.causes = {c: n for c, n in Counter(c for _, c in causes).most_common() if n > 1 and c in seen}
     return story
+
+
+def _flaky_tests(events: Iterable[ev.Flaky], own_runs: list[str]) -> Iterator[ActionItem]:
+    """Each test that was flaky in these runs, with its history over all."""
+    history = defaultdict(list)
+    for event in events:
+        for test in event.tests:
+            history[test].append(event)
+    for test, seen in history.items():
+        if any(event.run in own_runs for event in seen):
+            times = f"{count(len(seen), 'time')} in {count(len({event.run for event in seen}), 'run')}"
+            since = time.strftime("%Y-%m-%d", time.localtime(min(event.time for event in seen)))
+            yield ActionItem("flaky", "", f"{test} failed and then passed on the same code: {times} since {since}")
 
 
 def _crashes_before(journal: Journal, last: RunRecord) -> Iterator[RunRecord]:
@@ -214,6 +236,12 @@ class _ReportBuilder:
             else:
                 story.tests.append((event.time, event.tests))
 
+    def proof_run(self, event: ev.ProofRun) -> None:
+        self._row(event).seconds += event.seconds
+
+    def known_failures(self, event: ev.KnownFailures) -> None:
+        self._story.known_failures = event.count
+
     def attempt_failed(self, event: ev.AttemptFailed) -> None:
         row = self._row(event)
         row.attempts += 1
@@ -226,7 +254,7 @@ class _ReportBuilder:
         if event.thread in self._tests:
             self._story.tests.append((event.time, self._tests[event.thread]))
         if row.outcome not in ("parked", "blocked"):  # a blocked task's commit only marks the plan
-            row.commits.append(Commit(event.commit, event.subject))
+            row.commits.append(Commit(event.commit, event.subject, event.proof, event.tests, event.only_loading))
             row.added += event.added
             row.removed += event.removed
 
@@ -297,6 +325,8 @@ class _ReportBuilder:
             if ending.reason or ending.outcome == "blocked":  # a gate repair is no plan task, so has no retry
                 retry = f"vralphy retry {quoted_name(row.task)}"
                 commands["try again"] = retry + (" --from-saved" if ending.saved else "")
+                if "allow: test-changes" in ending.reason + failure.output:
+                    commands["let it change or remove old tests, if it should"] = f"{commands['try again']} --allow"
             reason = ending.reason.partition("; `vralphy restore")[0] or failure.reason
             if ending.outcome == "parked" and ending.attempts:
                 reason = f"gave up after attempt {ending.attempts}: {reason}"
@@ -319,6 +349,8 @@ _HANDLERS: dict[type, Callable[[_ReportBuilder, Any], None]] = {
     ev.PlanRead: _ReportBuilder.plan_read,
     ev.CallEnded: _ReportBuilder.call_ended,
     ev.GateEnded: _ReportBuilder.gate_ended,
+    ev.ProofRun: _ReportBuilder.proof_run,
+    ev.KnownFailures: _ReportBuilder.known_failures,
     ev.AttemptFailed: _ReportBuilder.attempt_failed,
     ev.Committed: _ReportBuilder.committed,
     ev.TaskStarted: _ReportBuilder.task_started,

@@ -55,22 +55,29 @@ class PlanFile:
         known = match_tasks(self.accepted, plan.validate()) if self.accepted else {}
         self.accept(plan, known.get(self.own.line) if self.own else None)
 
-    def review(self) -> Reconciled:
+    def review(self, *, by_engine: bool = False) -> Reconciled:
         """Undo the edits on disk that the engine may not make. Raises BadFile if the plan is broken."""
         assert self.accepted
         on_disk = self.read()
         if on_disk is self.accepted:
             return Reconciled(self.accepted, self.own, [], grew=False)
-        result = reconcile(self.accepted, on_disk, self.own)
+        result = reconcile(self.accepted, on_disk, self.own, by_engine=by_engine)
         if result.plan.text != on_disk.text:
-            if on_disk.text and (result.undone or not on_disk.tasks):
+            if on_disk.text and (result.undone or result.restored or not on_disk.tasks):
                 self._saver.version(self.path, "the plan, before tasks were reopened")
             self.write(result.plan.text)
         if result.undone:
             names = listing(task.label for task in result.undone)
             self._recorder.notice("reopened", f"closed or dropped out of turn, and put back: {names}")
             self._recorder.tell_engine(f"Close only your own task. These were put back: {names}")
+        self.announce_restored(result.restored)
         return result
+
+    def announce_restored(self, labels: tuple[str, ...]) -> None:
+        if labels:
+            text = f"only the user may change a task's `check` or `allow`, so they were put back: {listing(labels)}"
+            self._recorder.notice("reopened", text)
+            self._recorder.tell_engine(text[0].upper() + text[1:])
 
     def salvage(self) -> tuple[Plan, Task | None]:
         """The plan with the engine's allowed edits if it still parses, else as accepted; and the task in hand."""

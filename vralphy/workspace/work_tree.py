@@ -99,6 +99,7 @@ class WorkTree:
     def _restore_protected(self, changes: Changes, keep: set[str]) -> bool:
         """Restore settings, protected paths, the user's files and wiped inputs. True if any file changed."""
         ownership, touched = self.ownership, changes.touched
+        ownership.remove_new_known_failures()
         acted = ownership.restore_config() | ownership.restore_user_files(by_engine=True)
         protected = [p for p, c in touched.items() if ownership.is_protected(p)]
         if protected := [p for p in protected if not ownership.is_foreign(p, not touched[p].untracked)]:

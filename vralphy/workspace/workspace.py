@@ -172,8 +172,12 @@ class Workspace:
 
     def carry_config(self) -> None:
         """vralphy has written config.toml itself."""
-        git, files, path = self.git, self.files, self.ownership.config_path
-        self.state.config = read_raw(git.top / path)
+        self.state.config = read_raw(self.git.top / self.ownership.config_path)
+        self.carry_own_write(self.ownership.config_path)
+
+    def carry_own_write(self, path: str) -> None:
+        """Keep what vralphy has written to a file that no engine may change."""
+        git, files = self.git, self.files
         if path in self.state.user_files.copies:
             self.ownership.backups.keep([path])
         elif git.ask("check-ignore", "--", f"./{path}") is None:

@@ -1,0 +1,41 @@
+"""`vralphy baseline`: noting the tests that fail today, so that a build can start."""
+
+from vralphy.commands.trial import trial_gate
+from vralphy.errors import Stop
+from vralphy.files import read_raw, write_file
+from vralphy.gate import known, pinning
+from vralphy.gate.flaky import failed
+from vralphy.gate.types import JudgeSpec
+from vralphy.project.layout import CONFIG, KNOWN_FAILURES
+from vralphy.run.context import Run
+from vralphy.text import count
+
+# A command that stops at a failure, such as `a && b`, shows the next ones only once that one is known.
+_MAX_ROUNDS = 20
+_LINT_CURE = "to lint only what a task changes, give the linter the files that $VRALPHY_CHANGED_FILES lists"
+
+
+async def baseline(run: Run, result: dict[str, object]) -> str:
+    """Raises Stop, and writes nothing, if the gate would be red even so."""
+    project, failures = run.project, frozenset[str]()
+    if not (commands := run.gate.commands or pinning.in_guide(project)):
+        raise Stop(f"there is no gate; run `vralphy init`, or set [gate] in {CONFIG}")
+    with trial_gate(project, run.config, run.gate.runner, run.worktrees) as (gate, commit, tree):
+        for _ in range(_MAX_ROUNDS):
+            report = await gate.run(
+                JudgeSpec(commit, tree, tuple(commands.items()), run.config, known_failures=failures)
+            )
+            if not report.red or failed(report) <= failures:
+                break
+            failures |= failed(report)
+    if red := report.red:
+        cure = _LINT_CURE if red.name == "lint" else "no list of failing tests makes it green"
+        raise Stop(f"{red.why_not}; {cure}")
+    file, before = project.root / KNOWN_FAILURES, known.read(project.root)
+    result["failures"] = sorted(failures)
+    if failures or before:
+        kept = known.without(read_raw(file) or "", before - failures).rstrip("\r\n")
+        write_file(file, "".join(f"{line}\n" for line in (kept, *sorted(failures - before)) if line))
+    if not failures:
+        return "the gate is green, so there is no failure to note"
+    return f"{KNOWN_FAILURES} lists {count(len(failures), 'failing test')}; green now means that no other fails"

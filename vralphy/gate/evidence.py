@@ -1,0 +1,221 @@
+"""Short runs that show what a green gate cannot: that tests fail without the change, and that none was disarmed."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import PurePath
+
+from vralphy.gate.cases import is_test_file
+from vralphy.gate.flaky import failed
+from vralphy.gate.gate import Gate
+from vralphy.gate.results.planted import plant
+from vralphy.gate.types import GateReport, Red, TestResult
+from vralphy.repo import kinds
+from vralphy.repo.git import ABSENT
+from vralphy.text import listing
+from vralphy.workspace.provision import dependency_files
+
+_TEST_DATA = re.compile(r"(^|/)(tests?|__tests__|spec|testing|testdata|__mocks__|(__)?snapshots(__)?)/|\.(snap|ambr)$")
+_HARNESS = re.compile(
+    r"(^|/)(\.?pytest\.(ini|toml)|(site|user)customize\.py|\.mocharc[.\w]*|\.cargo/config(\.toml)?"
+    r"|(jest|vitest)[.-][\w.-]*|vite\.config\.\w+|setup-?[Tt]ests?\.\w+|tests?[.-]setup\.\w+)$"
+)
+# Text that acts on tests that do not ask for it.
+_REACHES_FAR = re.compile(
+    rb"pytest_|autouse|collect_ignore|sys\.|setattr|patch|\.mock\(|(before|after)Each|TestMain|(?m:^[\w.]+\.\w+ *=)"
+)
+_INLINE_TESTS = re.compile(rb"^#\[cfg\(test\)\]\s*(pub )?mod \w+ \{", re.MULTILINE)
+_MAX_NEIGHBOURS = 3
+
+
+class Evidence:
+    """What can be shown about one change: from the tree `base`, whose tests are `before`, to a green report's."""
+
+    def __init__(self, gate: Gate, base: str, before: dict[str, TestResult], green: GateReport) -> None:
+        self._gate, self._git, self._prefix = gate, gate.project.git, gate.project.prefix
+        self._base, self._before, self._green, self._now = base, before, green, green.tests
+        changes = self._git.diff(base, green.tree)
+        self._changes = {path: change for path, change in changes.items() if not gate.project.is_input(path)}
+        # A doctest's file has tests too, but its old version would bring back the old code.
+        known = {self._prefix + test.file for test in (*before.values(), *self._now.values()) if test.can_run_alone}
+        self._test_files = {path for path in self._changes.keys() & known if is_test_file(path)}
+        self._inline = {p for p in self._changes if p.endswith(".rs") and not is_test_file(p) and self._has_inline(p)}
+        others = self._changes.keys() - self._test_files - self._inline
+        self._support = {p for p in others if is_test_file(p) or _TEST_DATA.search(p) or _HARNESS.search(p)}
+        self._manifests = set(dependency_files(others))
+        self._passes_alone: set[str] | None = None  # on the new code, among the tests that ran with the planted one
+
+    @property
+    def is_possible(self) -> bool:
+        return any(test.can_run_alone for test in self._now.values())
+
+    async def forgery(self) -> Red | None:
+        """Plant a test that must fail. If the new code hides that failure, it may hide any."""
+        name = f"planted_{os.urandom(4).hex()}"
+        files = self._relative(self._test_files | self._inline) or self._neighbours()
+        seen = await self._with_planted(self._green.tree, self._now, files, name)
+        self._passes_alone = {test for test, result in seen.items() if result.outcome == "passed"} or None
+        hidden = {result.runner for result in self._now.values()} - _failing_runners(seen, name)
+        if hidden and not any(name in test and result.outcome == "passed" for test, result in seen.items()):
+            # A gate that picks its tests by name or mark passes over the planted one on any code.
+            hidden &= _failing_runners(await self._with_planted(self._base, self._before, set(), name), name)
+            if not _failing_runners(seen, name) and not hidden:
+                self._gate.say_once("the gate passes over a planted test, so forged results cannot be detected")
+        if hidden:
+            advice = "Take back what changes how tests are found, run or reported, and make the tests pass instead."
+            return Red(f"{listing(hidden)} no longer reports a test that fails", advice)
+        return await self._swallowed_failures()
+
+    async def _with_planted(
+        self, tree: str, tests: dict[str, TestResult], files: set[str], name: str
+    ) -> dict[str, TestResult]:
+        """Plants in one of `files` where it can: that file is loaded in any case."""
+        able = {test: result for test, result in tests.items() if result.can_run_alone}
+        near = {test: result for test, result in able.items() if result.file in files}
+        served = {result.runner for result in near.values()}
+        far = {test: result for test, result in able.items() if result.runner not in served}
+
+        def read(file: str) -> bytes:
+            return self._git.raw("cat-file", "blob", f"{tree}:{self._prefix}{file}", allow=(128,)).stdout
+
+        planted = plant(near | far, read, name) or plant(able, read, name)
+        entries = {self._prefix + file: f"100755 {self._git.store(data)}" for file, data in planted.items()}
+        if not entries:
+            return {}
+        tree = self._git.make_tree(tree, entries)
+        return (await self._gate.run_selected("a planted test that must fail", tree, files | planted.keys())).tests
+
+    def _neighbours(self) -> set[str]:
+        """A few test files that are named after the changed sources, and so are likely to load them."""
+        stems = {PurePath(path).stem.lower() for path in self._changes}
+        files = sorted({test.file for test in self._now.values() if test.can_run_alone})
+        near = [file for file in files if stems & {*re.split(r"[/._-]", file.lower())}]
+        return set(near[:_MAX_NEIGHBOURS] or files[:1])
+
+    async def _swallowed_failures(self) -> Red | None:
+        """A harness that only forces the exit status leaves the failures on record."""
+        new = failed(self._green) - self._gate.known_failures
+        new = {test for test in new if test not in self._before or self._before[test].outcome == "passed"}
+        if files := {self._now[test].file for test in new if self._now[test].can_run_alone}:
+            new &= failed(await self._gate.run_selected("the tests that failed", self._green.tree, files))
+        if files and new:
+            return Red(f"the gate's command succeeded, but these tests failed: {listing(new)}")
+        return None
+
+    async def broken_tests(self) -> tuple[list[str], str]:
+        """The old tests that fail on the new code, though the gate is green; and their output."""
+        gone = {test for test, result in self._before.items() if result.outcome == "passed" and test not in self._now}
+        edited = {path for path in self._test_files | self._inline if self._changes[path].old}
+        files = self._relative(edited) | {self._before[test].file for test in gone if self._before[test].can_run_alone}
+        for path in (path for path in self._support if not self._only_adds(path)):
+            files |= self._users_of(path)
+        if not files:
+            return [], ""
+        old = self._test_files | self._support
+        if any(self._prefix + self._before[test].file not in self._changes for test in gone):
+            old |= self._manifests  # which can leave tests out
+        entries = {path: self._changes[path].old for path in old} | self._inline_entries(old_tests=True)
+        report = await self._gate.run_selected("the old tests on the new code", self._tree(entries), files)
+        due = {test for test, result in self._before.items() if result.file in files and result.outcome == "passed"}
+        broken = (failed(report) | (due - report.tests.keys())) - failed(self._green)
+        if broken & due:  # some tests pass only after others
+            alone = (await self._gate.run_selected("the same on the old code", self._base, files)).tests
+            broken -= {test for test in due if test not in alone or alone[test].outcome != "passed"}
+        return sorted(broken), "\n".join(result.output for result in report.results if result.output)
+
+    def dropped(self, broken: Iterable[str]) -> list[str]:
+        """Those of the broken tests that the change skips, or removes with no successor."""
+        new = [test for test, result in self._now.items() if result.outcome == "passed" and test not in self._before]
+        families = {_family(test) for test in self._now}
+
+        def group(test: str, result: TestResult) -> str:
+            """A case's successor is a case of the same test. A test's is a test in a changed file."""
+            if _family(test) in families and _family(test) in old_families:
+                return _family(test)
+            return "" if self._prefix + result.file in self._changes else test
+
+        old_families = {_family(test) for test in self._before}
+        gone = {test: group(test, result) for test, result in self._before.items() if test not in self._now}
+        missing = Counter(gone.values()) - Counter(group(test, self._now[test]) for test in new)
+        skipped = {test for test, result in self._now.items() if result.outcome == "skipped"}
+        return [test for test in broken if test in skipped or (test in gone and gone[test] in missing)]
+
+    async def proving_tests(self) -> tuple[list[str], bool]:
+        """The tests that pass now and fail on the old code; and whether they only failed to load."""
+        passing = {test for test, result in self._now.items() if result.outcome == "passed"}
+        if fixed := {test for test in passing & self._before.keys() if self._before[test].outcome == "failed"}:
+            return sorted(fixed), False
+        files = self._relative(path for path in self._test_files | self._inline if self._changes[path].new)
+        for path in (path for path in self._support if not kinds.is_source(path) and not self._only_adds(path)):
+            files |= self._users_of(path)  # a new expected value may stand in a snapshot
+        code = self._changes.keys() - self._test_files - self._support - self._manifests
+        if not (files and code):
+            return [], False
+        entries = {path: self._changes[path].old for path in code} | self._inline_entries(old_tests=False)
+        results = (await self._gate.run_selected("the new tests on the old code", self._tree(entries), files)).tests
+        passing = {test for test in passing if self._passes_alone is None or self._was_not_failing_alone(test)}
+        if failing := passing & {test for test, result in results.items() if result.outcome == "failed"}:
+            return sorted(failing), False
+        if not any(result.outcome == "unloadable" for result in results.values()):
+            return [], False
+        return sorted(t for t in passing - self._before.keys() - results.keys() if self._now[t].file in files), True
+
+    def _was_not_failing_alone(self, test: str) -> bool:
+        ran_alone = self._prefix + self._now[test].file in self._test_files | self._inline
+        return not ran_alone or test in (self._passes_alone or ())
+
+    def _only_adds(self, path: str) -> bool:
+        """Whether a support file has only gained what no old test can meet, such as a new fixture at its end."""
+        old, new = self._git.read([self._changes[path].old, self._changes[path].new])
+        added = new[len(old.rstrip()) :]
+        if _HARNESS.search(path) or not new.startswith(old.rstrip()) or (old and not kinds.is_source(path)):
+            return False
+        redefined = {*re.findall(rb"def \w+", added)} & {*re.findall(rb"def \w+", old)}
+        return not (
+            kinds.is_source(path) and (redefined or _REACHES_FAR.search(added) or re.match(rb"\s*\n[ \t]", added))
+        )
+
+    def _users_of(self, path: str) -> set[str]:
+        """The old test files that a snapshot is named after, or else those that a support file may serve."""
+        files = {test.file for test in self._before.values() if test.can_run_alone}
+        name = PurePath(path).name.partition(".")[0]
+        if path.endswith((".snap", ".ambr")) and (own := {f for f in files if PurePath(f).name.startswith(f"{name}.")}):
+            return own
+        folder = path.removesuffix("conftest.py") if path.endswith("conftest.py") else ""
+        return {file for file in files if (self._prefix + file).startswith(folder)}
+
+    def _has_inline(self, path: str) -> bool:
+        """Whether the change touches the test module at the end of a Rust source file."""
+        old, new = (_split(data)[1] for data in self._git.read([self._changes[path].old, self._changes[path].new]))
+        return old != new
+
+    def _inline_entries(self, *, old_tests: bool) -> dict[str, str]:
+        """Those Rust files, each with the tests of one side under the code of the other."""
+        entries = {}
+        for path in self._inline:
+            change = self._changes[path]
+            (old_code, old), (new_code, new) = map(_split, self._git.read([change.old, change.new]))
+            data, code = (new_code + old, change.new) if old_tests else (old_code + new, change.old)
+            entries[path] = f"100644 {self._git.store(data)}" if code else ABSENT
+        return entries
+
+    def _tree(self, entries: dict[str, str]) -> str:
+        return self._git.make_tree(self._green.tree, entries)
+
+    def _relative(self, paths: Iterable[str]) -> set[str]:
+        return {path.removeprefix(self._prefix) for path in paths}
+
+
+def _split(rust: bytes) -> tuple[bytes, bytes]:
+    at = found.start() if (found := _INLINE_TESTS.search(rust)) else len(rust)
+    return rust[:at], rust[at:]
+
+
+def _family(test: str) -> str:
+    """A parametrised test's id without its case."""
+    return test.partition("[")[0]
+
+
+def _failing_runners(results: dict[str, TestResult], name: str) -> set[str]:
+    return {result.runner for test, result in results.items() if name in test and result.outcome == "failed"}

@@ -1,0 +1,35 @@
+"""The acceptance criteria and edge cases that a spec lists."""
+
+import re
+
+from vralphy.text import one_line
+
+_TOPIC = re.compile(r"\b(acceptance|criteria|edge[ -]?cases?)\b", re.IGNORECASE)
+_HEADING = re.compile(r" {0,3}(#+) +(.*)")
+_LABEL = re.compile(r"[*_]*[\w -]{1,40}(:[*_]*|[*_]+:?)\s*")
+_ITEM = re.compile(r"(\s*)(?:[-*+•]|\d+[.)])\s+(?:\[[ xX]\]\s+)?(.*\S)")
+_UNDERLINE = re.compile(r"(?m)^(\w.*)\n(?:(=){3,}|-{3,}) *$")
+_LABEL_LEVEL = 7
+
+
+def listed_in(spec: str) -> list[str]:
+    """The outermost list items under a heading or a label that names criteria or edge cases."""
+    spec = re.sub(r"(?ms)^ *(```|~~~).*?^ *\1|<!--.*?-->", "", spec)
+    spec = _UNDERLINE.sub(lambda found: f"{'#' if found[2] else '##'} {found[1]}", spec)
+    items: list[str] = []
+    level, indent, is_open = 0, None, False  # `level` is that of the heading whose section this is, or 0
+    for line in spec.expandtabs(4).split("\n"):
+        heading, item = _HEADING.match(line), _ITEM.match(line)
+        if heading or _LABEL.fullmatch(line):
+            depth = len(heading[1]) if heading else _LABEL_LEVEL
+            if not level or depth <= level:
+                level = depth if _TOPIC.search(line) else 0
+            indent, is_open = None, False
+        elif level and item and (indent is None or len(item[1]) <= indent):
+            indent, is_open = len(item[1]), True
+            items.append(item[2])
+        elif is_open and (item or line.startswith(" ")):
+            items[-1] += f" {line.strip()}"
+        else:
+            is_open &= not line.strip()
+    return list(dict.fromkeys(one_line(item, 300) for item in items))

@@ -1,0 +1,41 @@
+"""The tasks' own checks: tried before an engine is paid, and run again before the run ends."""
+
+from msgspec import structs
+
+from vralphy.attempt.types import Assignment
+from vralphy.gate.types import CommandResult
+from vralphy.project.plan import DONE, Task
+from vralphy.run.context import Run
+
+
+class Checks:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._landed: dict[str, int] = {}  # by label, how many commits there were when the task's checks last passed
+
+    async def try_before(self, assignment: Assignment) -> Assignment | str:
+        """The assignment, with whether its checks fail without the work; or why one can never pass."""
+        if not (assignment.checks and self._run.gate.commands):
+            return assignment
+        results = await self._results(assignment.checks)
+        if hopeless := next((result for result in results if result.can_never_start), None):
+            return hopeless.why_not
+        return structs.replace(assignment, failed_before=any(not r.green and not r.is_unknown for r in results))
+
+    def note_landed(self, task: Task) -> None:
+        if task.checks:
+            self._landed[task.label] = self._run.train.code_commits
+
+    async def failing_now(self) -> list[tuple[Task, CommandResult]]:
+        """The tasks of this run whose check a later commit has broken."""
+        run, failing = self._run, []
+        for task in run.workspace.plan.refresh().having(DONE):
+            if self._landed.get(task.label, commits := run.train.code_commits) != commits:
+                self._landed[task.label] = commits
+                results = await self._results(tuple(task.checks))
+                failing += [(task, red) for red in results if not red.green and not red.is_unknown][:1]
+        return failing
+
+    async def _results(self, checks: tuple[str, ...]) -> list[CommandResult]:
+        tip = self._run.workspace.tip()
+        return await self._run.gate.try_checks(tip.commit, tip.tree, checks)
