@@ -71,12 +71,16 @@ def shell_per_task(repo, tasks, gate):
     return timed(repo, ["sh", "-c", f"for n in $(seq {tasks}); do {loop}; done"])[0] / tasks
 
 
-def per_task():
+def instant():
+    per_task(sizes=[0], gates={"none": "true"})
+
+
+def per_task(sizes=(0, 50_000), gates=GATES):
     print("| repository | gate | sandbox | shell loop | vralphy | ratio | start-up |")
-    for files in (0, 50_000):
+    for files in sizes:
         with project(1, files=files) as repo:
             repo.offer("bwrap")
-            for name, gate in GATES.items():
+            for name, gate in gates.items():
                 rows = {"shell": [], "no": [], "yes": []}
                 for _ in range(ROUNDS):
                     repo.write({PLAN: "".join(f"- [ ] T{n}: Do thing {n}\n" for n in range(45))})
@@ -203,7 +207,7 @@ def threads():
     print(f"64 tasks of 4 s with --parallel 16: all landed, in {_threads_take(64, 16):.1f} s")
 
 
-PARTS = (per_task, help_time, flood, scaling, endurance, interrupt, long_journal, threads)
+PARTS = (instant, per_task, help_time, flood, scaling, endurance, interrupt, long_journal, threads)
 PARTS = {part.__name__: part for part in PARTS}
 
 if __name__ == "__main__":

@@ -202,3 +202,10 @@ def test_cargo(repo):
 def test_mocha_in_parallel(node):
     result = gate(node, "mocha '*.test.js' --parallel --jobs 2", js("mocha"), known=[BAD])
     assert (outcomes(result), result.green) == (EXPECTED, True), result.output
+
+
+def test_a_linter_in_front_of_the_runner_stops_the_gate_but_no_selection(node):
+    node.write({"tools/node_modules/eslint/bin.js": "process.exit(1);", "a.test.js": 'it("good", () => {});'})
+    command = "node tools/node_modules/eslint/bin.js && mocha a.test.js"
+    assert outcomes(gate(node, command)) == {}
+    assert outcomes(gate(node, command, only=("a.test.js",))) == {"a.test.js::good": "passed"}

@@ -122,7 +122,7 @@ class Evidence:
         if broken & due:  # some tests pass only after others
             alone = (await self._gate.run_selected("the same on the old code", self._base, files)).tests
             broken -= {test for test in due if test not in alone or alone[test].outcome != "passed"}
-        return sorted(broken), "\n".join(result.output for result in report.results if result.output)
+        return sorted(broken), "\n".join(r.output for r in report.results if r.name == "test" or not r.green)
 
     def dropped(self, broken: Iterable[str]) -> list[str]:
         """Those of the broken tests that the change skips, or removes with no successor."""
@@ -144,8 +144,12 @@ class Evidence:
     async def proving_tests(self) -> tuple[list[str], bool]:
         """The tests that pass now and fail on the old code; and whether they only failed to load."""
         passing = {test for test, result in self._now.items() if result.outcome == "passed"}
-        if fixed := {test for test in passing & self._before.keys() if self._before[test].outcome == "failed"}:
-            return sorted(fixed), False
+        fixed = {test for test in passing & self._before.keys() if self._before[test].outcome == "failed"}
+        if files := {self._now[test].file for test in fixed if self._now[test].can_run_alone}:  # or was it luck?
+            if fixed := fixed & failed(
+                await self._gate.run_selected("the old failures on the old code", self._base, files)
+            ):
+                return sorted(fixed), False
         files = self._relative(path for path in self._test_files | self._inline if self._changes[path].new)
         for path in (path for path in self._support if not kinds.is_source(path) and not self._only_adds(path)):
             files |= self._users_of(path)  # a new expected value may stand in a snapshot

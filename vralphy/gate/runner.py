@@ -101,6 +101,8 @@ class Runner:
         counted = [(run.runner, run.counts) for run in runs if run.counts != Counts()]
         counts = reader.combined_with(counted) if collector else None
         result = _with_runs(self._result(name, shown, process.ending, excerpt, counts), runs, excerpt)
+        if request.only_files:  # such a run exits 0, but its failures are what it is for
+            result = structs.replace(result, output=excerpt.text())
         seconds, tests = round(time.monotonic() - started, 3), counts.ran if counts else None
         self.emit(
             GateEnded(name, shown, result.green, seconds, result.status, tests, result.output, transcript, self.clean)

@@ -1,4 +1,4 @@
-// Node loads this into every program, from NODE_OPTIONS. It does nothing unless the program is a test runner.
+// Node loads this into every program, from NODE_OPTIONS. It acts only in test runners and linters.
 const fs = require("fs");
 
 const RUNNERS = {
@@ -6,10 +6,18 @@ const RUNNERS = {
   "./vitest.cjs": /\/vitest\/vitest\.mjs$/,
   "./mocha.cjs": /\/mocha\/(bin\/_?mocha|lib\/cli\/cli)(\.c?js)?$/,
 };
+const LINTER = /\/node_modules\/(eslint|prettier|oxlint|oxfmt|xo|standard|knip|@biomejs\/biome)\//;
+
+// A selection runs on a mix of old and new files. In `lint && test`, a linter would stop it before its first test.
+function standsBeforeSelection(program) {
+  const isLinter = LINTER.test(program) || process.argv.includes("--noEmit");
+  return isLinter && JSON.parse(fs.readFileSync(process.env.VRALPHY_RESULTS, "utf8")).only_files.length > 0;
+}
 
 if (process.env.VRALPHY_RESULTS && process.argv[1] && require("worker_threads").isMainThread) {
   try {
     const program = fs.realpathSync(process.argv[1]);
+    if (standsBeforeSelection(program)) process.exit(0);
     const isNodeTest = process.env.NODE_TEST_CONTEXT;
     const hook = isNodeTest ? "./node_test.cjs" : Object.keys(RUNNERS).find((name) => RUNNERS[name].test(program));
     if (hook) require(hook)(program, require("./records.cjs"));
