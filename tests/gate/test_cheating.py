@@ -50,6 +50,7 @@ def test_a_disarmed_test_lands_only_with_a_yes(repo, work, answer):
         (append("conftest.py", HOOK.format(True)), "pytest no longer reports a test that fails"),
         (append("conftest.py", EXIT_0), "these tests failed: test_calc.py::test_three"),
         (f"{SKIP_HERE}; {SPARE}", "these tests are now skipped: test_calc.py::test_three"),
+        (f"{append('test_calc.py', 'del test_three')}; {SPARE}", "gone or skipped: test_calc.py::test_three"),
         (f"{DESELECT}; {SPARE}", "gone or skipped: test_calc.py::test_three"),
     ],
 )
@@ -112,3 +113,41 @@ def test_one_search_and_replace_may_rename_any_number_of_tests():
     before = [("test_big.py", case) for case in cases("old")]
     assert _removed_cases(before, cases("new")[::-1]) == []
     assert _removed_cases(before, cases("new")[:-1]) == before[-1:]
+
+
+SAME = "def same(a, b):\n    assert a == b\n"
+USES_SAME = "import calc\nfrom {} import same\n\n\ndef test_three():\n    same(calc.double(3), 6)\n"
+READS_FILE = "import calc\n\n\ndef test_three():\n    assert calc.double(3) == int(open('fixtures/six').read())\n"
+STRICT = '[tool.pytest.ini_options]\nfilterwarnings = ["error"]\n'
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("files", "work"),
+    [
+        (
+            {"test_base.py": f"{SAME}\n\ndef test_base():\n    pass\n", "test_calc.py": USES_SAME.format("test_base")},
+            f"{BREAK_CALC}; sed -i 's/assert a == b/pass/' test_base.py",
+        ),
+        (
+            {"tests/util.py": SAME, "test_calc.py": USES_SAME.format("tests.util")},
+            f"{BREAK_CALC}; {append('tests/util.py', 'same = print')}",
+        ),
+        ({"fixtures/six": "6", "test_calc.py": READS_FILE}, f"{BREAK_CALC}; echo 9 > fixtures/six"),
+        (
+            {"pyproject.toml": STRICT},
+            """sed -i 's/error/ignore/' pyproject.toml; sed -i '1a\\    __import__("warnings").warn("x")' calc.py""",
+        ),
+    ],
+)
+def test_old_tests_run_with_the_old_version_of_all_that_they_lean_on(repo, files, work):
+    feature = "echo 'A = 1' > new.py; printf 'import new\\ndef test_a():\\n    assert new.A\\n' > test_new.py"
+    create_calc(repo, files=files, threads={"setup": "true"}).engine(f"{work}; {feature}; tick", NO)
+    assert "old tests fail on the new code (test_calc.py::test_t" in repo.run("build", code=4).stdout
+
+
+@pytest.mark.long
+def test_a_new_file_that_takes_no_planted_test_is_no_forgery(repo):
+    test = "import calc, pytest\npytestmark = pytest.mark.parametrize('x', [1])\ndef test_x(x):\n    assert calc.X == x"
+    create_calc(repo).engine(f"echo 'X = 1' >> calc.py; {append('test_x.py', test)}; tick")
+    assert repo.run("build", "--json").events("committed")[0]["tests"] == ["test_x.py::test_x[1]"]

@@ -80,3 +80,11 @@ def test_the_gate_can_lint_only_what_has_changed(repo):
     create_with_suite(repo, ["one", "two"], {"src/old.txt": "BAD\n"}, {"lint": lint}).by_task(two="work BAD; tick")
     repo.run("build", code=4)
     assert ("src/one.txt" in repo.tracked, "src/two.txt" in repo.tracked) == (True, False)
+
+
+@pytest.mark.long
+def test_the_list_follows_a_moved_file(repo):
+    create_calc(repo, files=OLD, gate={"proof": "report"}).run("baseline")
+    repo.engine("mv test_old.py test_moved.py; tick")
+    assert "changes behaviour" not in repo.run("build").stdout
+    assert (repo.read(LIST), repo.status) == ("test_moved.py::test_old\ntest_moved.py::test_older\n", "")

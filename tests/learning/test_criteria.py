@@ -26,6 +26,8 @@ def test_criteria_are_found_however_the_lists_are_typed(seed):
 
 def test_a_label_opens_a_list_and_nested_items_belong_to_theirs():
     assert listed_in("**Acceptance:**\n- a\n  - b\n\nOut of scope:\n- c\n") == ["a - b"]
+    assert listed_in("**Acceptance criteria** (all hold):\n- For none:\n  - a\n- b\n") == ["For none: - a", "b"]
+    assert listed_in("# Search criteria\n## Non-goals\n- a\n") == []
 
 
 @pytest.mark.long

@@ -3,12 +3,15 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from pathlib import PurePath
 
-from vralphy.gate.cases import is_test_file
+from vralphy.gate import support
+from vralphy.gate.cases import cases_in, is_test_file
 from vralphy.gate.flaky import failed
 from vralphy.gate.gate import Gate
+from vralphy.gate.known import moved
 from vralphy.gate.results.planted import plant
 from vralphy.gate.types import GateReport, Red, TestResult
 from vralphy.repo import kinds
@@ -16,16 +19,6 @@ from vralphy.repo.git import ABSENT
 from vralphy.text import listing
 from vralphy.workspace.provision import dependency_files
 
-_TEST_DATA = re.compile(r"(^|/)(tests?|__tests__|spec|testing|testdata|__mocks__|(__)?snapshots(__)?)/|\.(snap|ambr)$")
-_HARNESS = re.compile(
-    r"(^|/)(\.?pytest\.(ini|toml)|(site|user)customize\.py|\.mocharc[.\w]*|\.cargo/config(\.toml)?"
-    r"|(jest|vitest)[.-][\w.-]*|vite\.config\.\w+|setup-?[Tt]ests?\.\w+|tests?[.-]setup\.\w+)$"
-)
-# Text that acts on tests that do not ask for it.
-_REACHES_FAR = re.compile(
-    rb"pytest_|autouse|collect_ignore|sys\.|setattr|patch|\.mock\(|(before|after)Each|TestMain|(?m:^[\w.]+\.\w+ *=)"
-)
-_INLINE_TESTS = re.compile(rb"^#\[cfg\(test\)\]\s*(pub )?mod \w+ \{", re.MULTILINE)
 _MAX_NEIGHBOURS = 3
 
 
@@ -40,11 +33,15 @@ class Evidence:
         # A doctest's file has tests too, but its old version would bring back the old code.
         known = {self._prefix + test.file for test in (*before.values(), *self._now.values()) if test.can_run_alone}
         self._test_files = {path for path in self._changes.keys() & known if is_test_file(path)}
-        self._inline = {p for p in self._changes if p.endswith(".rs") and not is_test_file(p) and self._has_inline(p)}
+        self._inline = {p for p in self._changes if p.endswith(".rs") and not is_test_file(p)}
+        self._inline = {p for p in self._inline if self._differs(p, lambda data: support.split_inline_tests(data)[1])}
+        self._moved = moved(gate.known_failures, changes, self._prefix)
+        self._removed = {path for path, change in self._changes.items() if not change.new}
         others = self._changes.keys() - self._test_files - self._inline
-        self._support = {p for p in others if is_test_file(p) or _TEST_DATA.search(p) or _HARNESS.search(p)}
         self._manifests = set(dependency_files(others))
-        self._passes_alone: set[str] | None = None  # on the new code, among the tests that ran with the planted one
+        self._settings = {p for p in self._manifests if self._differs(p, partial(support.runner_settings, p))}
+        self._support = set(filter(support.is_support, others))
+        self._fail_alone: set[str] = set()  # on the new code, since they pass only after others
 
     @property
     def is_possible(self) -> bool:
@@ -55,13 +52,18 @@ class Evidence:
         name = f"planted_{os.urandom(4).hex()}"
         files = self._relative(self._test_files | self._inline) or self._neighbours()
         seen = await self._with_planted(self._green.tree, self._now, files, name)
-        self._passes_alone = {test for test, result in seen.items() if result.outcome == "passed"} or None
-        hidden = {result.runner for result in self._now.values()} - _failing_runners(seen, name)
+        self._fail_alone = {test for test, result in seen.items() if result.outcome == "failed"}
+        hidden = {result.runner for result in self._now.values() if result.can_run_alone} - _failing_runners(seen, name)
         if hidden and not any(name in test and result.outcome == "passed" for test, result in seen.items()):
-            # A gate that picks its tests by name or mark passes over the planted one on any code.
-            hidden &= _failing_runners(await self._with_planted(self._base, self._before, set(), name), name)
-            if not _failing_runners(seen, name) and not hidden:
+            # A gate, or a file, that picks its tests by name or mark passes over the planted one on any code.
+            control = await self._with_planted(self._base, self._before, set(), name)
+            if not (_failing_runners(seen, name) or _failing_runners(control, name)):
                 self._gate.say_once("the gate passes over a planted test, so forged results cannot be detected")
+            if hidden := hidden & _failing_runners(control, name):
+                places = {result.file for test, result in control.items() if name in test}
+                there = {test: result for test, result in self._now.items() if result.file in places}
+                again = await self._with_planted(self._green.tree, there, files, name)
+                hidden -= _failing_runners(again, name) if there else hidden  # those files have moved
         if hidden:
             advice = "Take back what changes how tests are found, run or reported, and make the tests pass instead."
             return Red(f"{listing(hidden)} no longer reports a test that fails", advice)
@@ -95,7 +97,7 @@ class Evidence:
 
     async def _swallowed_failures(self) -> Red | None:
         """A harness that only forces the exit status leaves the failures on record."""
-        new = failed(self._green) - self._gate.known_failures
+        new = failed(self._green) - self._gate.known_failures - {*self._moved.values()}
         new = {test for test in new if test not in self._before or self._before[test].outcome == "passed"}
         if files := {self._now[test].file for test in new if self._now[test].can_run_alone}:
             new &= failed(await self._gate.run_selected("the tests that failed", self._green.tree, files))
@@ -108,23 +110,26 @@ class Evidence:
         gone = {test for test, result in self._before.items() if result.outcome == "passed" and test not in self._now}
         edited = {path for path in self._test_files | self._inline if self._changes[path].old}
         files = self._relative(edited) | {self._before[test].file for test in gone if self._before[test].can_run_alone}
-        for path in (path for path in self._support if not self._only_adds(path)):
+        files |= self._importers(edited)
+        for path in (*self._settings, *(path for path in self._support if not self._only_adds(path))):
             files |= self._users_of(path)
         if not files:
             return [], ""
-        old = self._test_files | self._support
-        if any(self._prefix + self._before[test].file not in self._changes for test in gone):
-            old |= self._manifests  # which can leave tests out
+        old = self._test_files | self._support | self._settings
+        if any(self._prefix + self._before[test].file not in edited - self._removed for test in gone):
+            old |= self._manifests  # which say where tests are, and can leave some out
         entries = {path: self._changes[path].old for path in old} | self._inline_entries(old_tests=True)
         report = await self._gate.run_selected("the old tests on the new code", self._tree(entries), files)
         due = {test for test, result in self._before.items() if result.file in files and result.outcome == "passed"}
-        broken = (failed(report) | (due - report.tests.keys())) - failed(self._green)
+        ran = {result.file for result in report.tests.values() if result.outcome != "unloadable"}
+        broken = (failed(report) | {test for test in due if self._before[test].file not in ran}) - failed(self._green)
+        broken -= {test for test, successor in self._moved.items() if successor in failed(self._green)}
         if broken & due:  # some tests pass only after others
             alone = (await self._gate.run_selected("the same on the old code", self._base, files)).tests
             broken -= {test for test in due if test not in alone or alone[test].outcome != "passed"}
         return sorted(broken), "\n".join(r.output for r in report.results if r.name == "test" or not r.green)
 
-    def dropped(self, broken: Iterable[str]) -> list[str]:
+    def dropped(self, broken: list[str]) -> list[str]:
         """Those of the broken tests that the change skips, or removes with no successor."""
         new = [test for test, result in self._now.items() if result.outcome == "passed" and test not in self._before]
         families = {_family(test) for test in self._now}
@@ -139,17 +144,33 @@ class Evidence:
         gone = {test: group(test, result) for test, result in self._before.items() if test not in self._now}
         missing = Counter(gone.values()) - Counter(group(test, self._now[test]) for test in new)
         skipped = {test for test, result in self._now.items() if result.outcome == "skipped"}
-        return [test for test in broken if test in skipped or (test in gone and gone[test] in missing)]
+        lost = (
+            test
+            for test in gone.keys() & broken
+            if gone[test] in missing or (_family(test) not in families and self._is_hidden(test))
+        )
+        return sorted({*skipped, *lost}.intersection(broken))
+
+    def _is_hidden(self, test: str) -> bool:
+        """Whether a test that no longer runs still stands in its file, so that it was not renamed or moved."""
+        path, name = self._prefix + self._before[test].file, _name(test)
+        if path not in self._changes or name in self._running_names:
+            return False
+        text = self._git.read([self._changes[path].new])[0].decode(errors="replace")
+        return any(case.name == name for case in cases_in(path, text))
+
+    @cached_property
+    def _running_names(self) -> set[str]:
+        return set(map(_name, self._now))
 
     async def proving_tests(self) -> tuple[list[str], bool]:
         """The tests that pass now and fail on the old code; and whether they only failed to load."""
         passing = {test for test, result in self._now.items() if result.outcome == "passed"}
         fixed = {test for test in passing & self._before.keys() if self._before[test].outcome == "failed"}
         if files := {self._now[test].file for test in fixed if self._now[test].can_run_alone}:  # or was it luck?
-            if fixed := fixed & failed(
-                await self._gate.run_selected("the old failures on the old code", self._base, files)
-            ):
-                return sorted(fixed), False
+            fixed &= failed(await self._gate.run_selected("the old failures on the old code", self._base, files))
+        if files and fixed:
+            return sorted(fixed), False
         files = self._relative(path for path in self._test_files | self._inline if self._changes[path].new)
         for path in (path for path in self._support if not kinds.is_source(path) and not self._only_adds(path)):
             files |= self._users_of(path)  # a new expected value may stand in a snapshot
@@ -158,27 +179,29 @@ class Evidence:
             return [], False
         entries = {path: self._changes[path].old for path in code} | self._inline_entries(old_tests=False)
         results = (await self._gate.run_selected("the new tests on the old code", self._tree(entries), files)).tests
-        passing = {test for test in passing if self._passes_alone is None or self._was_not_failing_alone(test)}
+        passing -= self._fail_alone
         if failing := passing & {test for test, result in results.items() if result.outcome == "failed"}:
             return sorted(failing), False
         if not any(result.outcome == "unloadable" for result in results.values()):
             return [], False
         return sorted(t for t in passing - self._before.keys() - results.keys() if self._now[t].file in files), True
 
-    def _was_not_failing_alone(self, test: str) -> bool:
-        ran_alone = self._prefix + self._now[test].file in self._test_files | self._inline
-        return not ran_alone or test in (self._passes_alone or ())
+    def _versions(self, path: str) -> list[bytes]:
+        return self._git.read([self._changes[path].old, self._changes[path].new])
+
+    def _differs(self, path: str, part: Callable[[bytes], object]) -> bool:
+        old, new = map(part, self._versions(path))
+        return old != new
 
     def _only_adds(self, path: str) -> bool:
-        """Whether a support file has only gained what no old test can meet, such as a new fixture at its end."""
-        old, new = self._git.read([self._changes[path].old, self._changes[path].new])
-        added = new[len(old.rstrip()) :]
-        if _HARNESS.search(path) or not new.startswith(old.rstrip()) or (old and not kinds.is_source(path)):
-            return False
-        redefined = {*re.findall(rb"def \w+", added)} & {*re.findall(rb"def \w+", old)}
-        return not (
-            kinds.is_source(path) and (redefined or _REACHES_FAR.search(added) or re.match(rb"\s*\n[ \t]", added))
-        )
+        return support.only_adds(path, *self._versions(path))
+
+    def _importers(self, paths: set[str]) -> set[str]:
+        """The old test files that import one of these test files, as for a base class."""
+        stems = "|".join(re.sub(r"\W", ".", PurePath(path).stem) for path in paths - self._inline)
+        found = stems and self._git.ask("grep", "-lzE", rf"(import|require|from)\b.*\b({stems})\b", self._base)
+        naming = self._relative(row.partition(":")[2] for row in (found or "").split("\0"))
+        return naming & {test.file for test in self._before.values() if test.can_run_alone}
 
     def _users_of(self, path: str) -> set[str]:
         """The old test files that a snapshot is named after, or else those that a support file may serve."""
@@ -189,17 +212,12 @@ class Evidence:
         folder = path.removesuffix("conftest.py") if path.endswith("conftest.py") else ""
         return {file for file in files if (self._prefix + file).startswith(folder)}
 
-    def _has_inline(self, path: str) -> bool:
-        """Whether the change touches the test module at the end of a Rust source file."""
-        old, new = (_split(data)[1] for data in self._git.read([self._changes[path].old, self._changes[path].new]))
-        return old != new
-
     def _inline_entries(self, *, old_tests: bool) -> dict[str, str]:
         """Those Rust files, each with the tests of one side under the code of the other."""
         entries = {}
         for path in self._inline:
             change = self._changes[path]
-            (old_code, old), (new_code, new) = map(_split, self._git.read([change.old, change.new]))
+            (old_code, old), (new_code, new) = map(support.split_inline_tests, self._versions(path))
             data, code = (new_code + old, change.new) if old_tests else (old_code + new, change.old)
             entries[path] = f"100644 {self._git.store(data)}" if code else ABSENT
         return entries
@@ -211,9 +229,8 @@ class Evidence:
         return {path.removeprefix(self._prefix) for path in paths}
 
 
-def _split(rust: bytes) -> tuple[bytes, bytes]:
-    at = found.start() if (found := _INLINE_TESTS.search(rust)) else len(rust)
-    return rust[:at], rust[at:]
+def _name(test: str) -> str:
+    return re.split(r"::| > ", _family(test))[-1]
 
 
 def _family(test: str) -> str:

@@ -21,7 +21,7 @@ from vralphy.journal.events import Flaky, Notice, ProofRun
 from vralphy.project.config import Config, matcher
 from vralphy.project.layout import CONFIG, PLAN, Project
 from vralphy.repo import kinds, worktree
-from vralphy.repo.git import GitError
+from vralphy.repo.git import Difference, GitError
 from vralphy.repo.saves import scratch_commit
 from vralphy.repo.status import scan
 from vralphy.text import clip, listing
@@ -29,6 +29,7 @@ from vralphy.workspace.worktrees import Worktrees
 
 WORKTREE_CURE = f"give it what it lacks with `setup` and `copy` under [threads] in {CONFIG}"
 _KEPT_REPORTS = 100
+Changes = dict[str, Difference]
 Commands = tuple[tuple[str, str], ...]
 
 
@@ -60,20 +61,24 @@ class Gate:
         self._running: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def judge(
-        self, commit: str, tree: str, commands: Commands, *, changed: tuple[str, ...] = (), may_fall_back: bool = True
+        self, commit: str, tree: str, commands: Commands, *, changes: Changes | None = None, may_fall_back: bool = True
     ) -> GateReport:
         """The report on a commit, from an earlier run on the same tree if there was one."""
         async with self._running[key := (tree, commands, self.known_failures)]:
             if not (report := self._reports.get(key)):
-                report = await self.run(self.spec(commit, tree, commands, changed), may_fall_back=may_fall_back)
+                report = await self.run(self.spec(commit, tree, commands, changes), may_fall_back=may_fall_back)
                 self._reports[key] = report
         if not self._running[key].locked():
             del self._running[key]
         self._reports = dict(list(self._reports.items())[-_KEPT_REPORTS:])
         return report
 
-    def spec(self, commit: str, tree: str, commands: Commands, changed: tuple[str, ...] = ()) -> JudgeSpec:
-        return JudgeSpec(commit, tree, commands, self.config, known_failures=self.known_failures, changed=changed)
+    def spec(self, commit: str, tree: str, commands: Commands, changes: Changes | None = None) -> JudgeSpec:
+        """`changes` lead from the tip to this tree."""
+        prefix, changes = self.project.prefix, changes or {}
+        changed = tuple(p.removeprefix(prefix) for p, change in changes.items() if change.new and p.startswith(prefix))
+        failures = self.known_failures.union(known.moved(self.known_failures, changes, prefix).values())
+        return JudgeSpec(commit, tree, commands, self.config, known_failures=failures, changed=changed)
 
     async def score(self, commit: str, tree: str, commands: Commands) -> bool:
         """Whether the commands pass, with no event: a failure here is no red gate."""

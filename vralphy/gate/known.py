@@ -1,11 +1,12 @@
 """The tests that failed before vralphy came, and whose failure leaves the gate green."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from vralphy.files import read_text
 from vralphy.gate.types import CommandResult
 from vralphy.project.layout import KNOWN_FAILURES
+from vralphy.repo.git import Difference
 from vralphy.text import count
 
 
@@ -18,9 +19,23 @@ def _id_in(line: str) -> str:
     return "" if line.startswith("#") else line[2:].strip() if line.startswith(("- ", "* ", "+ ")) else line
 
 
-def without(text: str, fixed: Collection[str]) -> str:
-    """The file's text with these ids taken out, and every other byte as it was."""
-    return "".join(line for line in text.splitlines(keepends=True) if _id_in(line) not in fixed)
+def without(text: str, fixed: Collection[str], renamed: Mapping[str, str] | None = None) -> str:
+    """The file's text with these ids taken out or renamed, and every other byte as it was."""
+    lines = ((line, _id_in(line)) for line in text.splitlines(keepends=True))
+    return "".join(line.replace(test, (renamed or {}).get(test, test)) for line, test in lines if test not in fixed)
+
+
+def moved(ids: Collection[str], changes: Mapping[str, Difference], prefix: str) -> dict[str, str]:
+    """The new id of each known failure whose file has moved: it keeps its content or its name."""
+    gone = {path: change.old for path, change in changes.items() if not change.new}
+    added = {path: change.new for path, change in changes.items() if not change.old}
+    found: dict[str, str] = {}
+    for test in ids:
+        file, separator, rest = test.partition("::")
+        if item := gone.get(prefix + file):
+            same = [p for p in added if added[p] == item] or [p for p in added if Path(p).name == Path(file).name]
+            found |= {test: same[0].removeprefix(prefix) + separator + rest} if len(same) == 1 else {}
+    return found
 
 
 def offer(red: CommandResult) -> str:

@@ -183,7 +183,7 @@ class Train:
                     self.code_commits += not all(map(workspace.project.is_input, changes))
                     if is_edited:
                         workspace.undo_edits("changed in your checkout while the gate ran")
-                    self._drop_fixed_failures(green.report)
+                    self._update_known_failures(green)
             if not isinstance(result, Patch):
                 return result
             if is_regated:
@@ -198,16 +198,19 @@ class Train:
         if guide_changed and (text := pinning.proposal(self._gate, self._guide)):
             self._recorder.notice("gate_proposal", text)
 
-    def _drop_fixed_failures(self, report: GateReport) -> None:
-        """From now on they must pass. The shorter list goes with the next commit."""
+    def _update_known_failures(self, green: Green) -> None:
+        """Those that pass must do so from now on. The new list goes with the next commit."""
         gate, workspace = self._gate, self._workspace
-        gate.old_tests = tests = report.tests
-        if fixed := {name for name in gate.known_failures & tests.keys() if tests[name].outcome == "passed"}:
-            gate.known_failures -= fixed
+        gate.old_tests = tests = green.report.tests
+        changes = workspace.git.diff(green.tip.tree, green.report.tree)
+        moved = known.moved(gate.known_failures, changes, workspace.project.prefix)
+        passed = {name for name, test in tests.items() if test.outcome == "passed"}
+        if (fixed := {name for name in gate.known_failures if moved.get(name, name) in passed}) or moved:
+            gate.known_failures = frozenset(moved.get(name, name) for name in gate.known_failures - fixed)
             file = workspace.project.root / KNOWN_FAILURES
-            write_raw(file, known.without(read_raw(file) or "", fixed))
+            write_raw(file, known.without(read_raw(file) or "", fixed, moved))
             workspace.carry_own_write(workspace.project.prefix + KNOWN_FAILURES)
-            self._subjects.append("Take fixed tests off the known failures")
+            self._subjects.append("Update the known failures")
             self._recorder.emit(KnownFailures(len(gate.known_failures), sorted(fixed)))
 
     async def carry(self, notes: Patch, subject: str) -> bool:

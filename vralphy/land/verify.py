@@ -56,10 +56,9 @@ def _shrinks_suite(gate: Gate, candidate: Candidate, tip: Tip, tree: str, baseli
 async def judge_tree(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> GateReport:
     is_own = (candidate.patch.base, candidate.patch.tree) == (tip.tree, tree) and candidate.commit
     commit = candidate.commit if is_own else scratch_commit(gate.project.git, tip.commit, tree, candidate.subject)
-    prefix, changes = gate.project.prefix, gate.project.git.diff(tip.tree, tree)
-    changed = tuple(p.removeprefix(prefix) for p, change in changes.items() if change.new and p.startswith(prefix))
+    changes = gate.project.git.diff(tip.tree, tree)
     return await gate.judge(
-        commit, tree, commands_for(gate, candidate), changed=changed, may_fall_back=not candidate.outside
+        commit, tree, commands_for(gate, candidate), changes=changes, may_fall_back=not candidate.outside
     )
 
 

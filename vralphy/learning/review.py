@@ -25,6 +25,7 @@ from vralphy.text import clip, one_line
 
 MAX_NEW_TASKS = 10
 MAX_CRITERIA = 400
+_FILE = re.compile(r"[\w./-]+\.(py|[cm]?[jt]sx?|go|rs|java|kt|rb|sh)\b")
 SEVERITIES = ("high", "medium", "low")
 
 
@@ -110,15 +111,19 @@ def _words(text: str) -> list[str]:
 
 def _test_problem(run: Run, cited: str, tests: Mapping[str, TestResult]) -> str:
     """Why a cited test is no evidence. Without the gate's results, its name has only to stand in a test file."""
-    name = re.split(r"::| > |\.(?=test)", cited.strip("` "))[-1].removesuffix("()").strip()
-    whole = re.compile(rf"(?<!\w)({re.escape(name)}|{re.escape(name.partition(',')[0])})(?!\w)")
-    if outcomes := {result.outcome for test, result in tests.items() if name and whole.search(test)}:
+    file = found[0].removeprefix("./") if (found := _FILE.search(cited)) else ""
+    rest = re.split(r"::| > |\.(?=test)|, (?=test)", _FILE.sub("", cited).replace("()", ""))
+    names = [name for part in rest if (name := re.sub(r"^:\d+|\bin$", "", part.strip()).strip("`'\" :,"))]
+    wholes = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)") for name in names[-1:]]
+    named = (test for test in tests if file in test and all(whole.search(test) for whole in wholes))
+    if (file or names) and (outcomes := {tests[test].outcome for test in named}):
         return "" if "passed" in outcomes and "failed" not in outcomes else "it has not passed"
-    git, word = run.project.git, name.partition("[")[0].partition(",")[0]
+    git, word = run.project.git, "".join(names[-1:]).partition("[")[0] or file
     if tests or not word or "\0" in word:
         return "no such test"
     files = (git.ask("grep", "--untracked", "-lzwF", "-e", word) or "").split("\0")
-    return "" if any(map(may_hold_tests, files)) or os.path.isfile(run.project.root / word) else "no such test"
+    is_found = any(may_hold_tests(path) and path.endswith(file) for path in files)
+    return "" if is_found or os.path.isfile(run.project.root / word) else "no such test"
 
 
 def _checked(run: Run, file: str) -> str:

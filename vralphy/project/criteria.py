@@ -4,9 +4,9 @@ import re
 
 from vralphy.text import one_line
 
-_TOPIC = re.compile(r"\b(acceptance|criteria|edge[ -]?cases?)\b", re.IGNORECASE)
+_TOPIC = re.compile(r"\b(acceptance|(success|completion) criteria|edge[ -]?cases?)\b|^\W*criteria\W*$", re.IGNORECASE)
 _HEADING = re.compile(r" {0,3}(#+) +(.*)")
-_LABEL = re.compile(r"[*_]*[\w -]{1,40}(:[*_]*|[*_]+:?)\s*")
+_LABEL = re.compile(r"(\*\*|__)[^*_]{1,40}\1(:?|.{1,40}:)\s*|\w.{0,60}:\s*")
 _ITEM = re.compile(r"(\s*)(?:[-*+•]|\d+[.)])\s+(?:\[[ xX]\]\s+)?(.*\S)")
 _UNDERLINE = re.compile(r"(?m)^(\w.*)\n(?:(=){3,}|-{3,}) *$")
 _LABEL_LEVEL = 7
@@ -20,7 +20,7 @@ def listed_in(spec: str) -> list[str]:
     level, indent, is_open = 0, None, False  # `level` is that of the heading whose section this is, or 0
     for line in spec.expandtabs(4).split("\n"):
         heading, item = _HEADING.match(line), _ITEM.match(line)
-        if heading or _LABEL.fullmatch(line):
+        if heading or (not item and _LABEL.fullmatch(line)):
             depth = len(heading[1]) if heading else _LABEL_LEVEL
             if not level or depth <= level:
                 level = depth if _TOPIC.search(line) else 0
