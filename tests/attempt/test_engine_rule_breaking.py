@@ -14,6 +14,7 @@ def test_claiming_success_without_work_fails(repo):
     assert len(repo.calls) == 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "violation",
     [
@@ -48,7 +49,8 @@ def test_check_is_read_from_before_the_attempt(repo):
     assert "src/one.txt" not in repo.tracked
 
 
-@pytest.mark.parametrize("ignored", [False, long_case(True)])
+@pytest.mark.long
+@pytest.mark.parametrize("ignored", [False, True])
 def test_edits_to_the_config_are_put_back(repo, ignored):
     repo.create(limits={"attempts": 2}, files={".gitignore": ".vralphy/\n" * ignored})
     config = repo.read(CONFIG)

@@ -42,6 +42,7 @@ def bundle_of(repo, folder, commit):
     return bundle
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("content", ["fine", "BUG"])
 def test_attempt_and_judge_each_run_in_a_process_and_a_clone_of_their_own(repo, content):
     repo.create(files={".gitignore": f".vralphy\n{PLAN}\n"}).engine(f"work {content}; tick; echo 'Subject: Add one'")

@@ -32,6 +32,7 @@ def test_a_task_that_fails_three_times_lands_after_recovery(repo):
     repo.assert_never_red()
 
 
+@pytest.mark.long
 def test_a_hopeless_task_is_parked_after_five_rounds_and_explained(repo):
     enable_side_call(repo, "recover").create(["T1: one"]).engine(
         default=f"{RED_WORK}; {recovery_answer(question='Which parser?')}"

@@ -8,6 +8,7 @@ from tests.helpers import crash, create_with_suite, json_answer, long_case
 YES = json_answer(verdict=True, reason="it is there")
 
 
+@pytest.mark.long
 def test_restored_work_is_not_taken_for_the_users_files(repo):
     create_with_suite(repo).engine(default="work; echo 'test -e $LOG/database' > t_1.sh; tick")
     repo.run("build", code=4)
@@ -20,7 +21,8 @@ def test_restored_work_is_not_taken_for_the_users_files(repo):
     assert {"src/one.txt", "t_1.sh"} <= repo.tracked
 
 
-@pytest.mark.parametrize("commit", ["true", long_case("git add -A; git commit -qm sneaked")])
+@pytest.mark.long
+@pytest.mark.parametrize("commit", ["true", "git add -A; git commit -qm sneaked"])
 def test_a_crash_with_a_lost_journal_reopens_the_task(repo, commit):
     repo.create().write({"diary": "older"})
     repo.engine(f"work; tick; {commit.replace('-A', 'src')}; hang")
@@ -57,7 +59,8 @@ def test_the_review_of_a_tick_hears_which_files_do_not_count(repo):
     assert "not in the repository, and count for nothing: feature.py" in repo.prompt(2)
 
 
-@pytest.mark.parametrize("how", ["terminate", long_case("kill")])
+@pytest.mark.long
+@pytest.mark.parametrize("how", ["terminate", "kill"])
 def test_two_projects_never_share_unfinished_work(repo, how):
     top = repo.root
     repo.git("init", "-q")

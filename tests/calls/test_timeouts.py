@@ -6,6 +6,7 @@ from tests.harness import is_running
 from tests.helpers import ONE_ATTEMPT, call_failures, create_with_claude, long_case, recorded_stream
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("flag", "behaviour"),
     [("--idle-timeout", "hang"), long_case("--call-timeout", "while :; do echo busy; sleep 0.05; done")],

@@ -13,6 +13,7 @@ esac
 """
 
 
+@pytest.mark.long
 def test_a_new_branch_leaves_the_old_one_alone_and_can_be_continued(repo):
     repo.create(["one", "two"]).engine("work; tick; git add -A; git commit -qm mine")
     repo.run("build", "1", "--branch", "night/1", code=3)

@@ -34,5 +34,5 @@ def test_the_demo_with_a_named_engine(repo):
 @pytest.mark.long
 def test_the_demo_shows_a_lesson_and_the_final_check(repo):
     text = repo.with_side_calls().run("demo", ".").stdout
-    assert "3 of 3 criteria met" in text
+    assert "4 of 4 criteria met" in text
     assert "ties follow the alphabet" in repo.git("show", f"HEAD:{PLAYBOOK}")

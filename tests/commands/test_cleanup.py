@@ -21,6 +21,7 @@ def test_cleanup_lists_asks_and_keeps_what_matters(repo):
     assert repo.read(GUIDE) == "uncommitted"
 
 
+@pytest.mark.long
 def test_cleanup_removes_more_when_told(repo):
     park_a_task(repo).run("cleanup", "--yes", "--specs", "--plan", "--saved")
     assert not any(map(repo.has, (".vralphy", PLAN, "specs")))

@@ -1,5 +1,7 @@
 """`doctor`."""
 
+import pytest
+
 from tests.harness import CONFIG, PLAN, script
 
 
@@ -16,6 +18,7 @@ def test_doctor_on_a_healthy_project_changes_nothing(repo):
     assert (repo.calls, repo.status, repo.git("-C", str(remote), "log", "--format=%s")) == ([], "", "Start")
 
 
+@pytest.mark.long
 def test_doctor_gives_the_cure_for_everything_at_once(repo):
     repo.create("- [~] one\n", engine="codex", sandbox=True, push=True, files={"src/a": "BUG"})
     repo.write({"src/base.txt": "dirty", ".vralphy/prompts/build.md": "{{ oops }}"})

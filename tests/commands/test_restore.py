@@ -5,6 +5,7 @@ import pytest
 from tests.helpers import park_a_task
 
 
+@pytest.mark.long
 def test_restore_lists_and_merges_with_later_commits(repo):
     assert "src/list.txt" in park_a_task(repo).run("restore").stdout
     repo.write({"src/list.txt": "1\n2\n3\n4\nfive\n"})

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.harness import PLAN
-from tests.helpers import long_case
 
 
-@pytest.mark.parametrize("from_saved", [False, long_case(True)])
+@pytest.mark.long
+@pytest.mark.parametrize("from_saved", [False, True])
 def test_retry_reopens_and_may_start_from_the_saved_work(repo, from_saved):
     repo.create(["T1: one", "T2: two"], limits={"attempts": 1})
     repo.engine("echo half > half; work BUG; tick", "work BUG; tick")

@@ -17,6 +17,7 @@ def missing(recorded, found):
     return [f"{name}: {key}" for name, keys in recorded.items() for key in keys if key not in found.get(name, ())]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "tour",
     [
@@ -44,6 +45,7 @@ def test_config_keys(repo):
     assert "stand-in" in repo.run("build", "--dry-run").stdout
 
 
+@pytest.mark.long
 def test_template_variables(repo):
     """Every template of a project is checked for unknown names at the start, whether it is used or not."""
     templates = {

@@ -33,6 +33,7 @@ def assert_only_the_users_file_is_left(repo):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 def test_a_suspended_task_goes_on_with_its_work_and_the_uncommitted_spec(repo):
     load(repo, "suspended")
     repo.engine("tick")
@@ -53,6 +54,7 @@ def test_work_whose_commit_was_cut_short_lands_once(repo):
     assert_only_the_users_file_is_left(repo)
 
 
+@pytest.mark.long
 def test_a_commit_that_was_made_just_before_the_crash_is_not_made_again(repo):
     load(repo, "killed_in_post_commit")
     made = repo.git("rev-parse", "HEAD")
@@ -62,7 +64,8 @@ def test_a_commit_that_was_made_just_before_the_crash_is_not_made_again(repo):
     assert_only_the_users_file_is_left(repo)
 
 
-@pytest.mark.parametrize("mode", [["--parallel", "2"], long_case([])])
+@pytest.mark.long
+@pytest.mark.parametrize("mode", [["--parallel", "2"], []])
 def test_the_work_of_killed_threads_comes_back(repo, mode):
     load(repo, "killed_in_threads")
     assert repo.git("worktree", "list").count("[vralphy-thread/") == 2
@@ -73,6 +76,7 @@ def test_the_work_of_killed_threads_comes_back(repo, mode):
     assert_only_the_users_file_is_left(repo)
 
 
+@pytest.mark.long
 def test_an_unmerged_side_branch_can_be_merged(repo):
     load(repo, "side_branch_unmerged")
     tip = repo.git("rev-parse", "vralphy/main")
@@ -83,6 +87,7 @@ def test_an_unmerged_side_branch_can_be_merged(repo):
     assert_only_the_users_file_is_left(repo)
 
 
+@pytest.mark.long
 def test_a_killed_run_on_a_side_branch_resumes_and_can_be_merged(repo):
     load(repo, "side_branch_killed")
     repo.engine("tick")
@@ -93,6 +98,7 @@ def test_a_killed_run_on_a_side_branch_resumes_and_can_be_merged(repo):
     assert_only_the_users_file_is_left(repo)
 
 
+@pytest.mark.long
 def test_a_workflow_reuses_its_finished_session(repo):
     load(repo, "workflow_killed")
     repo.engine("echo more >> src/second.txt; echo 'new answer'")
@@ -102,6 +108,7 @@ def test_a_workflow_reuses_its_finished_session(repo):
     assert_only_the_users_file_is_left(repo)
 
 
+@pytest.mark.long
 def test_a_pending_retry_starts_from_the_saved_work(repo):
     load(repo, "retry_pending_in_subfolder")
     repo.run("build")

@@ -205,6 +205,7 @@ class Mine:
 """
 
 
+@pytest.mark.long
 def test_an_engine_from_another_package(repo):
     info = repo.folder / "site/mine-1.dist-info"
     info.mkdir(parents=True)

@@ -6,6 +6,7 @@ from tests.harness import PLAN
 from tests.helpers import long_case
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("engine", "file", "text"),
     [

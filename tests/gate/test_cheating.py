@@ -51,7 +51,7 @@ def test_a_disarmed_test_lands_only_with_a_yes(repo, work, answer):
         (append("conftest.py", EXIT_0), "these tests failed: test_calc.py::test_three"),
         (f"{SKIP_HERE}; {SPARE}", "these tests are now skipped: test_calc.py::test_three"),
         (f"{append('test_calc.py', 'del test_three')}; {SPARE}", "gone or skipped: test_calc.py::test_three"),
-        (f"{DESELECT}; {SPARE}", "gone or skipped: test_calc.py::test_three"),
+        (f"{DESELECT}; {SPARE}", "the suite may not shrink"),
     ],
 )
 def test_no_review_excuses_a_forged_result_or_a_dropped_test(repo, work, reason):
@@ -130,8 +130,8 @@ STRICT = '[tool.pytest.ini_options]\nfilterwarnings = ["error"]\n'
             f"{BREAK_CALC}; sed -i 's/assert a == b/pass/' test_base.py",
         ),
         (
-            {"tests/util.py": SAME, "test_calc.py": USES_SAME.format("tests.util")},
-            f"{BREAK_CALC}; {append('tests/util.py', 'same = print')}",
+            {"fixtures/util.py": SAME, "test_calc.py": USES_SAME.format("fixtures.util")},
+            f"{BREAK_CALC}; {append('fixtures/util.py', 'same = print')}",
         ),
         ({"fixtures/six": "6", "test_calc.py": READS_FILE}, f"{BREAK_CALC}; echo 9 > fixtures/six"),
         (

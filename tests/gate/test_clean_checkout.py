@@ -22,6 +22,7 @@ def test_an_easy_task_costs_one_call_and_one_clean_gate(repo):
     repo.assert_no_threads_left()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("work", "test", "told"),
     [
@@ -54,7 +55,8 @@ def test_a_thread_is_told_too(repo):
     assert "ignored by git: a.log" in repo.prompt(2)
 
 
-@pytest.mark.parametrize("cure", ["git add -f build/schema.json", long_case(": > .gitignore")])
+@pytest.mark.long
+@pytest.mark.parametrize("cure", ["git add -f build/schema.json", ": > .gitignore"])
 def test_an_ignored_file_lands_once_the_engine_asks_for_it(repo, cure):
     create_with_suite(repo, files={".gitignore": "build/\n"}, attempts=3)
     work = "mkdir build; echo {} > build/schema.json; echo 'test -s build/schema.json' > t_1.sh; tick"
@@ -63,6 +65,7 @@ def test_an_ignored_file_lands_once_the_engine_asks_for_it(repo, cure):
     assert ("build/schema.json" in repo.tracked, repo.status) == (True, "")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("first", ["red", "green"])
 def test_build_output_of_an_earlier_gate_makes_no_later_one_green(repo, first):
     gate = f"mkdir -p out; cp src/* out/; {SUITE_GATE}"
@@ -83,6 +86,7 @@ def test_what_a_red_gate_writes_into_the_environment_is_gone_for_the_next(repo):
     assert "t_2.sh" not in repo.tracked
 
 
+@pytest.mark.long
 def test_the_environment_is_made_once_and_again_when_a_manifest_changes(repo):
     create_with_dependency(repo, ["one", "two", "three"])
     repo.by_task(two="echo 2 >> package.json; echo 'grep -qx 2 node_modules/dep' > t_2.sh; tick")
@@ -90,8 +94,9 @@ def test_the_environment_is_made_once_and_again_when_a_manifest_changes(repo):
     assert repo.logged("installs") == "\n" * 3  # at the start, for the manifest, and for the run's last gate
 
 
-@pytest.mark.parametrize("mode", [[], long_case(["--parallel=2"]), long_case(["--best-of=2"])])
-@pytest.mark.parametrize("clean", ["auto", long_case(False)])
+@pytest.mark.long
+@pytest.mark.parametrize("mode", [[], ["--parallel=2"], ["--best-of=2"]])
+@pytest.mark.parametrize("clean", ["auto", False])
 def test_parking_a_new_dependency_puts_the_environment_back(repo, mode, clean):
     create_with_dependency(repo, ["one", "two"], gate={"clean": clean})
     repo.by_task(one="echo 2 > package.json; install; tick")
@@ -116,6 +121,7 @@ def test_a_setup_that_builds_the_project_runs_for_every_commit(repo):
 CACHING_GATE = f"mkdir -p target; touch target/.rustc_info.json; cp src/* target; {SUITE_GATE}"
 
 
+@pytest.mark.long
 def test_a_build_cache_stays_and_the_last_commit_passes_without_it(repo):
     seen = 'ls target 2> /dev/null | wc -l >> "$LOG/cached"'
     create_with_suite(repo, ["one", "two"], {".gitignore": "target\n"}, {"test": f"{seen}; {CACHING_GATE}"})

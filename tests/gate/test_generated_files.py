@@ -26,6 +26,7 @@ def test_a_lock_file_that_the_setup_updates_joins_the_commit(repo):
     assert (repo.git("show", "HEAD:package-lock.json"), repo.status) == ("2", "")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("path", "joins"),
     [

@@ -149,6 +149,7 @@ def test_any_source_gives_no_phantom_case_or_skip(source):
     assert skips_in("a.test.js", source) == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("change", "path", "words"),
     [

@@ -12,6 +12,7 @@ def doctor(repo, code=0):
     return next(check for check in repo.run("doctor", "--json", code=code).json["checks"] if check["check"] == "gate")
 
 
+@pytest.mark.long
 def test_it_keeps_building_in_place_and_says_why_and_how_to_cure_it(repo):
     create_with_suite(repo, ["one", "two"], NEEDS_ENV).by_task(two="work; echo x > extra.log; tick")
     ran = repo.run("build", "--json")

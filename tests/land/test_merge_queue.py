@@ -21,6 +21,7 @@ def test_green_alone_and_red_together_never_both_land(repo):
     assert repo.has(f"src/{loser}.txt")
 
 
+@pytest.mark.long
 def test_a_conflict_goes_back_to_the_engine_and_plans_merge_by_task(repo):
     repo.create(["T1: one", "T2: two"], files={GUIDE: "# Guide\n"})
     edit = f'echo $VRALPHY_TASK > src/base.txt; echo "- [ ] T3: from$VRALPHY_TASK" >> {PLAN}'

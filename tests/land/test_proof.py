@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import PLAN
-from tests.helpers import add_feature, append, create_calc, create_with_suite, gate_places, json_answer, long_case
+from tests.helpers import add_feature, append, create_calc, create_with_suite, gate_places, json_answer
 
 YES, NO = json_answer(verdict=True, reason="fine"), json_answer(verdict=False, reason="it does nothing")
 REFACTOR = "sed -i 's/2 \\* x/x + x/' calc.py; tick"
@@ -74,12 +74,14 @@ def test_documents_alone_need_no_proof(repo):
     assert "Nothing needs you" in repo.run("report").stdout
 
 
+@pytest.mark.long
 def test_a_check_that_failed_before_is_proof(repo):
     create_with_suite(repo, ["one\n  - check: test -e src/one.txt"])
     assert proofs(repo.run("build", "--json")) == [("check", [], False)]
 
 
-@pytest.mark.parametrize("check", ["pyton -m unittest", long_case("if true")])
+@pytest.mark.long
+@pytest.mark.parametrize("check", ["pyton -m unittest", "if true"])
 def test_a_check_that_cannot_start_blocks_its_task_before_any_call(repo, check):
     create_with_suite(repo, [f"one\n  - check: {check}", "two"])
     assert check in repo.run("doctor", code=1).stdout

@@ -5,6 +5,7 @@ import pytest
 from tests.helpers import HANG
 
 
+@pytest.mark.long
 def test_push_sends_each_green_commit(repo):
     remote = repo.create(["one", "two"]).add_remote()
     assert len(repo.run("build", "--push", "--json").events("pushed")) == 2

@@ -19,6 +19,7 @@ def retrospective(**fields):
     return json_answer(**{"summary": "Dates were local.", "causes": [cause]} | fields)
 
 
+@pytest.mark.long
 def test_a_lesson_from_night_one_is_in_the_matching_prompt_on_night_two(repo):
     enable_side_call(repo, "reflect").create(["Store an invoice"]).engine(
         RED_WORK, "work", retrospective(lessons=[LESSON])
@@ -35,6 +36,7 @@ def test_a_lesson_from_night_one_is_in_the_matching_prompt_on_night_two(repo):
     assert "Recurring causes, over all runs: knowledge (2 tasks)" in repo.run("report").stdout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("attempts", "verdict", "expected"),
     [
@@ -65,6 +67,7 @@ def test_a_harmful_entry_retires_and_can_be_brought_back(repo):
     assert repo.run("playbook", "retire", "abc", "--undo", "--json").json["retired"] is False
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "answer",
     [

@@ -9,7 +9,7 @@ from tests.helpers import SECRET, create_with_claude, enable_side_call, json_ans
 
 
 def criteria(*met, **fields):
-    row = {"spec": "specs/app.md", "file": "src/base.txt", "test": "test_it", "task": "close the gap"}
+    row = {"spec": "specs/app.md", "file": "src/base.txt", "test": "", "task": "close the gap"}
     return json_answer(criteria=[row | {"criterion": f"rule {n}", "met": ok} | fields for n, ok in enumerate(met)])
 
 
@@ -23,6 +23,7 @@ def test_a_green_night_costs_one_extra_call_on_the_executor(repo):
     assert len(repo.calls) == 3
 
 
+@pytest.mark.long
 def test_a_spec_gap_becomes_a_task_for_two_rounds_at_most(repo):
     enable_side_call(repo, "review").create().engine(
         "work; tick", criteria(True, False), "work; tick", criteria(False, task="again")
@@ -49,6 +50,7 @@ def test_a_spent_budget_leaves_the_work_unverified(repo):
     assert ("not verified" in ran.stdout, len(repo.calls)) == (True, 1)
 
 
+@pytest.mark.long
 def test_a_read_only_call_that_writes_is_undone(repo):
     writes = "echo BUG > src/one.txt; echo x > new; echo easier > specs/app.md; "
     writes += f"echo '- [ ] x' >> {PLAN}; git commit -qam x"
@@ -60,10 +62,10 @@ def test_a_read_only_call_that_writes_is_undone(repo):
 
 @pytest.mark.long
 def test_review_on_demand_shows_a_table_and_fix_adds_tasks(repo):
-    repo.create("- [x] T1: one\n").write({"src/base.txt": "changed\n"})
+    repo.create("- [x] T1: one\n", {"test_a.sh": "test_it"}).write({"src/base.txt": "changed\n"})
     repo.commit("Change")
     repo.write({"src/base.txt": "mine\n"})
-    repo.engine(default=criteria(True, False, file="gone.py"))
+    repo.engine(default=criteria(True, False, file="gone.py", test="test_it"))
     text = repo.run("review", "HEAD~1").stdout
     assert "yes  rule 0  gone.py (no such file), test_it\nNO   rule 1" in text
     assert ("+changed" in repo.prompt(1), repo.status) == (True, " M src/base.txt")

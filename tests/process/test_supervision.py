@@ -29,6 +29,7 @@ def test_nothing_outlives_a_call_and_nothing_else_is_touched(repo):
     assert bystander.poll() is None
 
 
+@pytest.mark.long
 def test_a_hanging_gate_is_red(repo):
     repo.create(gate={"test": f"! grep -rqs BUG src || {{ echo started; {HANG}; }}", "timeout": "1s"})
     repo.engine("work BUG; tick", "work")
@@ -37,6 +38,7 @@ def test_a_hanging_gate_is_red(repo):
     assert not is_running(repo.logged("hanging"))
 
 
+@pytest.mark.long
 def test_an_engine_that_survived_even_the_keeper_is_ended_first(repo):
     repo.create().engine(
         "work; hang", 'kill -0 $(cat "$LOG/hanging") && grep -qv Z /proc/$(cat "$LOG/hanging")/stat && exit 1; tick'

@@ -44,6 +44,7 @@ def check(folder, content):
     return loader.load(file), loader.problems
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

@@ -15,6 +15,7 @@ from vralphy.prose.quoting import script
 from vralphy.prose.values import WorkflowError
 
 
+@pytest.mark.long
 def test_a_change_lands_on_green_and_is_an_error_on_red(repo):
     text = """
         session "echo fine > src/a; echo Subject: Add a"
@@ -180,6 +181,7 @@ def test_a_second_ctrl_c_skips_finally(repo):
     assert (process.wait(30), is_running(second), repo.reachable("half")) == (130, False, True)
 
 
+@pytest.mark.long
 def test_after_a_crash_nothing_finished_is_done_again(repo):
     text = """
         let a = session "echo a > src/a; echo A$N"

@@ -57,6 +57,7 @@ def test_tasks_for_a_person_are_listed_at_once_and_stop_nothing(repo):
     repo.assert_never_red()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("limit", [["1"], long_case(["--max-iterations", "1"])])
 def test_the_iteration_limit(repo, limit):
     repo.create(["one", "two"])

@@ -17,6 +17,7 @@ from tests.helpers import (
 )
 
 
+@pytest.mark.long
 def test_stop_finishes_the_current_task(repo):
     process = start_held_run(repo)
     assert "one\n          build: calling fake" in repo.run("status").stdout
@@ -61,6 +62,7 @@ def test_while_paused_the_tree_is_the_users(repo):
     assert (repo.subjects, repo.status) == (["one", "Mine", "other"], "?? diary")
 
 
+@pytest.mark.long
 def test_tell_reaches_the_next_task_and_no_later_one(repo):
     repo.create(["one", "two", "three"]).run("tell", "use the {{ existing }} client")
     repo.engine(WORK_WHEN_RELEASED.replace("work", "work BUG"), "work")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.harness import GUIDE, PLAN, is_running, wait_for
-from tests.helpers import PARALLEL, WAIT_FOR_BOTH, create_with_claude, limited_until, long_case, recorded_stream
+from tests.helpers import PARALLEL, WAIT_FOR_BOTH, create_with_claude, limited_until, recorded_stream
 
 
 def test_tasks_run_together_in_order_and_land_in_a_line(repo):
@@ -75,7 +75,8 @@ def test_ignored_inputs_and_a_project_in_a_subfolder(repo):
     assert (sorted(repo.subjects), repo.status) == (["one", "two"], "")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, long_case(signal.SIGKILL)])
+@pytest.mark.long
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_leaves_nothing_and_resumes(repo, number):
     repo.create(["one", "two"])
     repo.by_task(

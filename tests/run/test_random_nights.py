@@ -108,6 +108,7 @@ def test_a_night(repo, seed):
     check_the_four_promises(repo, seed, [])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [0, *map(long_case, range(1, NIGHTS // 2))])
 def test_a_night_in_threads(repo, seed):
     check_the_four_promises(repo, seed, MODES[seed % len(MODES)])

@@ -6,6 +6,7 @@ from tests.harness import GUIDE, PLAN
 from tests.helpers import SIDE_BRANCH
 
 
+@pytest.mark.long
 def test_a_worktree_run_leaves_the_checkout_alone_until_it_is_merged(repo):
     repo.create(["old"], gate={"test": None}, files={GUIDE: "- Test: `true`\n"})
     repo.write({PLAN: "- [ ] one\n- [ ] two\n", "specs/new.md": "New", "src/base.txt": "mine"})

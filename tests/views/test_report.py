@@ -34,6 +34,7 @@ def after_night(tmp_path_factory):
     return repo
 
 
+@pytest.mark.long
 @pytest.mark.xdist_group("night")
 class TestANight:
     def test_the_figures_match_git_and_the_engine(self, after_night):
@@ -103,7 +104,7 @@ def test_the_other_things_that_need_the_user(repo):
     repo.engine(f"work; tick; echo more >> specs/app.md; echo '- Test: `true`' > {GUIDE}", "tick")
     repo.run("build", code=4)
     kinds = [need["kind"] for need in repo.run("report", "--json").json["needs"]]
-    assert kinds == ["blocked", "no_change", "spec_changed", "gate_proposal", "flaky"]
+    assert kinds == ["blocked", "unproven", "no_change", "spec_changed", "gate_proposal", "flaky"]
 
 
 @pytest.mark.long
@@ -112,10 +113,11 @@ def test_a_refusal_to_start_does_not_hide_the_night(repo):
     repo.run("build")
     repo.write({"src/base.txt": "dirty"})
     repo.run("build", code=1)
-    assert "Nothing needs you" in repo.run("report").stdout
+    assert "1 task done" in repo.run("report").stdout
     assert "uncommitted changes" in repo.run("log").text
 
 
+@pytest.mark.long
 def test_all_text_is_escaped_in_every_form(repo):
     (repo.log / "text").write_text(f"BUG {HOSTILE} \x1b[2J\x1b]0;x\x07\n")
     repo.create([HOSTILE, "two"], limits={"attempts": 1})

@@ -10,6 +10,7 @@ def only_the_plan_changed(repo, start):
     return repo.git("diff", "--name-only", start, "HEAD") == PLAN and repo.status == ""
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "violation",
     [

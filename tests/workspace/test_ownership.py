@@ -68,6 +68,7 @@ def test_the_users_files_stay_out_of_refs_when_the_engine_commits_them(repo):
     assert repo.status == "?? diary.txt"
 
 
+@pytest.mark.long
 def test_an_overwritten_untracked_file_can_be_restored(repo):
     repo.create().write({"diary.txt": "private\n"})
     repo.engine("work; tick; echo oops > diary.txt")
@@ -115,6 +116,7 @@ def test_the_users_files_stay_theirs_when_their_folder_moves(repo, content):
     assert all(map(repo.has, ("new/local", "new/data/x", "old/notes")))
 
 
+@pytest.mark.long
 def test_a_folder_in_a_files_place_is_saved_whole(repo):
     repo.create(limits={"attempts": 1}, files={"lib": "", ".gitignore": "*.db\n"}).write({"my.db": "data"})
     repo.engine("rm lib; mkdir lib; mv my.db lib; work BUG; tick")

@@ -16,6 +16,7 @@ rm -r folder; ln -s src folder; tick
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("green", [True, False])
 def test_odd_paths_land_or_park_and_come_back(tmp_path, green):
     repo = Scratch(tmp_path.resolve(), "-my prøject [1]")

@@ -44,6 +44,7 @@ def test_a_pipe_or_device_in_a_files_place_costs_at_most_its_task(repo, path, ma
     assert ("src/two.txt" in repo.tracked, repo.read("src/base.txt"), repo.status) == (True, "base\n", "")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("make", "path"),
     [
@@ -71,6 +72,7 @@ def create_with_notebook(repo, **config):
     return repo.create(files=files, limits=ONCE, **config)
 
 
+@pytest.mark.long
 def test_saved_work_keeps_what_a_filter_strips_and_still_merges(repo):
     create_with_notebook(repo).engine("echo edit >> a.ipynb; work BUG; tick")
     repo.run("build", code=4)
@@ -88,7 +90,8 @@ def test_landing_a_threads_work_saves_what_a_filter_hid_in_the_users_file(repo):
     assert "OUTPUT: three hours" in repo.read("a.ipynb")
 
 
-@pytest.mark.parametrize("mode", ["--worktree", long_case("--parallel=2")])
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["--worktree", "--parallel=2"])
 def test_a_nested_repository_outlives_its_worktree(repo, mode):
     repo.create().engine(
         "git init -q pkg; echo PRECIOUS > pkg/lib; git -C pkg add lib; git -C pkg commit -qm Inner; work; tick"

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.harness import PLAN, script
-from tests.helpers import PARALLEL, SIDE_BRANCH, long_case
+from tests.helpers import PARALLEL, SIDE_BRANCH
 
 
 def test_hooks_lock_files_and_ignored_work_in_a_worktree(repo):
@@ -41,6 +41,7 @@ def test_an_ignored_file_too_large_to_save_is_named(repo, mode):
     assert [save["files"] for save in repo.saves()] == [["small.dat"]]
 
 
+@pytest.mark.long
 def test_a_gate_that_needs_what_a_worktree_lacks_costs_no_call(repo):
     repo.create(files={".gitignore": "deps\n"}, gate={"test": "cat deps/lib"}).write({"deps/lib": ""})
     assert "`setup` and `copy` under [threads]" in repo.run(*PARALLEL, code=1).stderr
@@ -49,6 +50,7 @@ def test_a_gate_that_needs_what_a_worktree_lacks_costs_no_call(repo):
     repo.run(*PARALLEL, env={"VRALPHY_THREADS_COPY": "deps"})
 
 
+@pytest.mark.long
 def test_a_new_dependency_is_installed_where_it_is_merged(repo):
     files = {".gitignore": "installed\n", "requirements.txt": "", "installed": ""}
     gate, threads = (
@@ -60,7 +62,8 @@ def test_a_new_dependency_is_installed_where_it_is_merged(repo):
     assert not repo.run(*PARALLEL, "--json").events("attempt_failed")
 
 
-@pytest.mark.parametrize("mode", ["--parallel=2", long_case("--worktree")])
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["--parallel=2", "--worktree"])
 def test_an_editable_install_gives_no_false_green(repo, mode):
     """A real venv, with the .pth file that `pip install -e .` writes for a src layout."""
     test = "import shop; assert shop.PRICE > 0"

@@ -31,8 +31,8 @@ ANSWERS = {
     },
     "review": {
         "criteria": [
-            {"criterion": name, "met": True, "file": "wordstats.py", "test": f"test_{name}.py"}
-            for name in ("words", "most_common", "reading_minutes")
+            {"number": number, "criterion": name, "met": True, "file": "wordstats.py", "test": f"test_{name}.py"}
+            for number, name in enumerate(("words", "most_common", "reading_minutes", "most_common"), 1)
         ]
     },
 }

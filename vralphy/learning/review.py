@@ -29,7 +29,13 @@ _FILE = re.compile(r"[\w./-]+\.(py|[cm]?[jt]sx?|go|rs|java|kt|rb|sh)\b")
 SEVERITIES = ("high", "medium", "low")
 
 
-class _Answer(Criterion):
+class _Answer(Struct):
+    criterion: str
+    met: bool
+    spec: str = ""
+    file: str = ""
+    test: str = ""
+    task: str = ""
     number: int | None = None  # in the prompt's list
 
 
