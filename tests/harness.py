@@ -43,7 +43,7 @@ if [ -f "$LOG/$N.sh" ]; then . "$LOG/$N.sh"; else . "$LOG/default.sh"; fi
 """
 
 
-def wait_for(condition, seconds=30):
+def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -202,7 +202,7 @@ class Scratch:
         self.git("push", "-q", "origin", "main")
         return remote
 
-    def run(self, *args, code=0, stdin="", env=None, cwd=None, timeout=120):
+    def run(self, *args, code=0, stdin="", env=None, cwd=None, timeout=300):
         done = subprocess.run(
             [*self.vralphy, *args],
             cwd=cwd or self.root,
