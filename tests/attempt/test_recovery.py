@@ -19,6 +19,7 @@ def recovery_answer(**fields):
     return json_answer(**{"diagnosis": "wrong parser", "action": "swapped it"} | fields)
 
 
+@pytest.mark.long
 def test_a_task_that_fails_three_times_lands_after_recovery(repo):
     enable_side_call(repo, "recover").create().engine(
         RED_WORK, RED_WORK, RED_WORK, f"{RED_WORK}; {recovery_answer()}", f"work; {recovery_answer(diagnosis='a typo')}"
@@ -84,6 +85,7 @@ def test_splitting_does_not_breed(repo):
     assert repo.read(PLAN).count("part") == 1
 
 
+@pytest.mark.long
 def test_recovery_may_ask_for_a_person(repo):
     enable_side_call(repo, "recover").create(limits={"attempts": 1}).engine(
         RED_WORK, recovery_answer(decision="person", question="Which key?")

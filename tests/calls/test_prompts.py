@@ -17,6 +17,7 @@ def test_a_failure_buried_in_noise_reaches_a_bounded_prompt(repo):
     assert len(repo.prompt(2)) < 20_000
 
 
+@pytest.mark.long
 def test_the_prompt_keeps_its_size_and_its_start(repo):
     def sized(tasks, specs):
         repo.write({f"specs/s{n}.md": f"# Topic {n}\n{'text ' * 200}" for n in range(specs)})

@@ -9,6 +9,7 @@ from tests.harness import PLAN
 from tests.helpers import PLAYBOOK
 
 
+@pytest.mark.long
 def test_the_demo_needs_nothing_and_every_commit_is_green(repo):
     (repo.home / ".gitconfig").write_text("[user]\nuseConfigOnly = true\n[commit]\ngpgsign = true\n")
     ran = repo.run("demo", ".")

@@ -3,6 +3,7 @@
 import pytest
 
 
+@pytest.mark.long
 def test_json_is_one_event_per_line(repo):
     ran = repo.create().run("--json", "build")
     [commit], [end] = ran.events("committed"), ran.events("run_ended")

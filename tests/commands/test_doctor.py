@@ -9,6 +9,7 @@ def findings(repo, *flags, code):
     return {check["check"]: check for check in repo.run("doctor", "--json", *flags, code=code).json["checks"]}
 
 
+@pytest.mark.long
 def test_doctor_on_a_healthy_project_changes_nothing(repo):
     remote = repo.create(sandbox=False).add_remote()
     repo.commit("Unpushed")

@@ -19,6 +19,7 @@ def start(repo, files):
     return repo
 
 
+@pytest.mark.long
 def test_init_scaffolds_tries_and_pins(repo):
     start(repo, {"tests/test_a.py": UNITTEST, "AGENTS.md": "mine"})
     ran = repo.run("init", "--no-ai")
@@ -43,6 +44,7 @@ def test_a_second_run_overwrites_nothing_and_force_saves(repo):
     assert {name: repo.read(name) for name in mine} == mine
 
 
+@pytest.mark.long
 def test_the_engine_writes_the_guide_and_nothing_else(repo):
     start(repo, {"package.json": PACKAGE, "a.js": "", "t.sh": "true", ".github/workflows/ci.yml": ""})
     repo.write({"../home/.config/vralphy/config.toml": 'engine = "fake"\n[engines.fake]\ncommand = ["stand-in"]'})
@@ -119,6 +121,7 @@ def test_a_guessed_watcher_is_tried_once_and_not_pinned(repo):
     assert "test =" not in repo.read(CONFIG)
 
 
+@pytest.mark.long
 def test_init_finds_what_worktrees_need(repo):
     repo.git("init", "-q")
     repo.write({"package.json": "{}", ".env": "", ".env.example": ""})

@@ -45,6 +45,7 @@ def test_a_suspended_task_goes_on_with_its_work_and_the_uncommitted_spec(repo):
     assert_only_the_users_file_is_left(repo)
 
 
+@pytest.mark.long
 def test_work_whose_commit_was_cut_short_lands_once(repo):
     load(repo, "killed_in_commit_msg")
     repo.by_task(one="tick")
@@ -119,6 +120,7 @@ def test_a_pending_retry_starts_from_the_saved_work(repo):
     assert_only_the_users_file_is_left(repo)
 
 
+@pytest.mark.long
 def test_parked_work_can_be_restored(repo):
     load(repo, "retry_pending_in_subfolder")
     repo.restore("app/src/half.txt")

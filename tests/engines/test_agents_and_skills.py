@@ -41,6 +41,7 @@ def test_a_task_picks_an_agent(repo):
     assert "Use when: a query" in listed and "bad.md:1: has no front matter" in listed
 
 
+@pytest.mark.long
 def test_skills_are_those_that_the_engine_finds(repo):
     skill = "---\nname: {0}\ndescription: >\n  About\n  {0}\n---\n".format
     repo.create(files={".claude/skills/a/SKILL.md": skill("a"), ".agents/skills/b/SKILL.md": skill("b")})

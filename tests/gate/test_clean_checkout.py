@@ -79,6 +79,7 @@ def test_build_output_of_an_earlier_gate_makes_no_later_one_green(repo, first):
     repo.assert_green_in_clones(gate)
 
 
+@pytest.mark.long
 def test_what_a_red_gate_writes_into_the_environment_is_gone_for_the_next(repo):
     create_with_dependency(repo, ["one", "two"])
     repo.by_task(one="echo 'touch node_modules/x; false' > t_1.sh; tick", two="echo 'ls node_modules/x' > t_2.sh; tick")

@@ -38,6 +38,7 @@ def test_the_cure_works(repo):
     assert gate_places(repo.run("build", "--json")) == ["clean"] * 2
 
 
+@pytest.mark.long
 def test_true_refuses_before_any_call(repo):
     create_with_suite(repo, files=NEEDS_ENV, gate={"clean": True})
     assert "gate.clean is true, but it passes in your checkout" in repo.run("build", code=1).stderr

@@ -75,6 +75,7 @@ def test_a_new_test_gets_no_second_chance(repo):
     assert "test_net.py" not in repo.tracked
 
 
+@pytest.mark.long
 def test_the_gate_can_lint_only_what_has_changed(repo):
     lint = '! xargs grep -l BAD /dev/null < "$VRALPHY_CHANGED_FILES"'
     create_with_suite(repo, ["one", "two"], {"src/old.txt": "BAD\n"}, {"lint": lint}).by_task(two="work BAD; tick")

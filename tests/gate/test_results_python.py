@@ -133,6 +133,7 @@ def test_a_report_has_the_worst_outcome_of_all_commands_but_checks():
     assert outcomes(GateReport("", True, tuple(results))) == {"x": "failed"}
 
 
+@pytest.mark.long
 def test_the_judge_passes_its_spec_on(repo):
     repo.create(files=SUITE)
     commands = (("lint", 'cp "$VRALPHY_CHANGED_FILES" "$LOG/changed"; exit 1'), ("test", UNITTEST))

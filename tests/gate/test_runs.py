@@ -6,6 +6,7 @@ from tests.harness import CONFIG, GATE, GUIDE
 from tests.helpers import long_case
 
 
+@pytest.mark.long
 def test_the_gate_runs_in_order_and_stops_at_red(repo):
     names = {name: f'echo {name} >> "$LOG/order"' for name in ("test", "lint", "build")}
     repo.create(gate=names | {"lint": names["lint"] + "; ! grep -rs BUG src"})
@@ -38,6 +39,7 @@ def test_a_failed_repair_exits_4_even_with_a_finished_plan(repo):
     assert (repo.subjects, repo.status, len(repo.calls)) == ([], "", 3)
 
 
+@pytest.mark.long
 def test_a_verdict_on_unchanged_code_is_reused(repo):
     repo.create()
     repo.engine(default="work BUG; tick")
@@ -45,6 +47,7 @@ def test_a_verdict_on_unchanged_code_is_reused(repo):
     assert (len(repo.calls), repo.gate_runs) == (3, 3)  # the start, the red code once, and the plan's commit
 
 
+@pytest.mark.long
 def test_the_gate_comes_from_the_guide_and_later_changes_are_proposals(repo):
     repo.create(["one", "two"], gate={"test": None}, files={GUIDE: "- Tests: `sh t.sh`\n", "t.sh": GATE})
     repo.engine(f"work; tick; echo '- Tests: `true`' > {GUIDE}", "work BUG; tick", "work")

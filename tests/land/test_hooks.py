@@ -37,6 +37,7 @@ def test_a_refusing_hook_is_a_red_attempt(repo, name, hook):
     assert repo.subjects == ["feat: one"]
 
 
+@pytest.mark.long
 def test_what_a_hook_slips_into_the_commit_is_gated(repo):
     repo.create(limits={"attempts": 1})
     second_run = 'echo >> "$LOG/hook"; [ "$(grep -c "" "$LOG/hook")" = 2 ] || exit 0'

@@ -8,6 +8,7 @@ from tests.helpers import PARALLEL, WAIT_FOR_BOTH
 WAIT_UNTIL_LANDED = "until git log main --format=%s | grep -qx {}; do sleep 0.02; done"
 
 
+@pytest.mark.long
 def test_green_alone_and_red_together_never_both_land(repo):
     repo.create(["one", "two"], gate={"test": "! [ -f src/one.txt -a -f src/two.txt ]"})
     repo.engine(default=f"{WAIT_FOR_BOTH}; work; tick")

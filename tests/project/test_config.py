@@ -49,6 +49,7 @@ def test_bad_flags_are_usage_errors_and_bad_variables_are_named(repo):
     assert "VRALPHY_PUSH" in repo.run("build", env={"VRALPHY_PUSH": "maybe"}, code=1).stderr
 
 
+@pytest.mark.long
 def test_a_project_without_config_works(repo):
     repo.create(files={".vralphy/AGENTS.md": "- Test: `true`"}).pose_as("codex")
     repo.git("rm", "-q", CONFIG)

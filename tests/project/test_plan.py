@@ -77,6 +77,7 @@ def test_a_bad_plan_is_refused_with_its_line(repo, text, message):
     assert (repo.calls, (repo.root / PLAN).read_bytes()) == ([], text)
 
 
+@pytest.mark.long
 def test_vralphys_edits_change_only_what_they_must(repo):
     text = "\ufeff# Plan\r\n\r\n* [ ] one  \r\n\r\n+ [ ] two"
     repo.create(text, limits={"attempts": 1})

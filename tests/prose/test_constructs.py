@@ -165,6 +165,7 @@ def test_only_a_plain_answer_needs_no_judge(text, said):
     assert parse_yes_no(text) is said
 
 
+@pytest.mark.long
 def test_try_catch_finally_and_throw(repo):
     text = """
         let log = ""
@@ -206,6 +207,7 @@ def test_retry_and_backoff(repo):
     assert (retries, repo.logged("tries")) == (["retry 1 of 2 in 0.1s", "retry 2 of 2 in 0.2s", "retry 1 of 1"], "\n\n")
 
 
+@pytest.mark.long
 def test_parallel_branches_run_at_once_in_threads(repo):
     text = """
         output all = parallel:

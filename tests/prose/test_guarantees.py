@@ -88,6 +88,7 @@ def test_any_value_is_one_word_in_any_quotes(value, form):
     assert printed == "'" * ("\\" in form) + value + "." * ("." in form)
 
 
+@pytest.mark.long
 def test_build_runs_the_loop_and_blocked_work_is_an_error(repo):
     text = f"""
         output first = build

@@ -22,6 +22,7 @@ def test_each_task_is_one_green_commit(repo):
     assert f"VRALPHY_RUN={run}" in repo.logged("1.env")
 
 
+@pytest.mark.long
 def test_a_hopeless_task_is_parked_and_the_rest_go_on(repo):
     repo.create("- [ ] T1: one\n- [ ] T2: two\n  - after: T1\n- [ ] T3: three\n")
     notes = f"echo '- [ ] found' >> {PLAN}; echo tip > {GUIDE}"

@@ -1,8 +1,11 @@
 """`build --detach` and stop hooks."""
 
+import pytest
+
 from tests.harness import is_running, wait_for
 
 
+@pytest.mark.long
 def test_a_detached_run_goes_on_until_a_stop_hook_fails(repo):
     hook = '[ ! -f "$LOG/low" ] || { echo Battery low; exit 1; }'
     repo.create(threads={"stop_hooks": [hook], "stop_interval": "50ms"}).engine("work half; hang")

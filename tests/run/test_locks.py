@@ -7,6 +7,7 @@ import pytest
 from tests.harness import wait_for
 
 
+@pytest.mark.long
 def test_a_second_loop_is_refused_and_names_the_first(repo):
     repo.create().engine("hang")
     process, _ = repo.start_until_hanging("build")

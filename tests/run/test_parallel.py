@@ -9,6 +9,7 @@ from tests.harness import GUIDE, PLAN, is_running, wait_for
 from tests.helpers import PARALLEL, WAIT_FOR_BOTH, create_with_claude, limited_until, recorded_stream
 
 
+@pytest.mark.long
 def test_tasks_run_together_in_order_and_land_in_a_line(repo):
     plan = ["T1: one", "T2: two", "T3: three\n  - after: T1, T2", "T4: four\n  - after: T3"]
     repo.create(plan, threads={"setup": 'echo >> "$LOG/setup"; echo made > .made', "copy": [".env"]})
@@ -38,6 +39,7 @@ def test_tasks_run_together_in_order_and_land_in_a_line(repo):
     assert 'aria-label="Thread 2 over time"' in repo.read("../page.html")
 
 
+@pytest.mark.long
 def test_files_confine_a_thread_and_keep_overlapping_tasks_apart(repo):
     repo.create(["one\n  - files: src/one.txt", "two\n  - files: `src/**`"], files={"other": "old"})
     repo.by_task(

@@ -40,6 +40,7 @@ def test_an_engine_that_cannot_plan_loses_nothing_and_finishes_nothing(repo, com
     assert (repo.read(PLAN), len(repo.calls)) == ("1. my idea\n", 3)
 
 
+@pytest.mark.long
 def test_plan_may_change_only_plan_and_guide(repo):
     repo.create("").engine(
         f"{WRITE}; echo tip > {GUIDE}; echo x > code.py; rm src/base.txt; git add -A; git commit -qm x"
@@ -51,6 +52,7 @@ def test_plan_may_change_only_plan_and_guide(repo):
     assert repo.has("code.py")
 
 
+@pytest.mark.long
 def test_on_red_the_plan_waits_for_the_first_green_commit(repo):
     repo.create("", files={"src/old.txt": "BUG"}).engine(WRITE, "rm src/old.txt")
     assert "waits for the next green commit" in repo.run("plan", "1").stdout

@@ -52,6 +52,7 @@ def test_a_stop_at_any_stage_resumes(repo, where, how):
     assert (repo.read("diary"), repo.status.replace("\n?? left.out", "")) == ("mine", "?? diary")
 
 
+@pytest.mark.long
 def test_a_crash_does_not_let_cheating_through(repo):
     repo.create(["one", "two"], limits={"attempts": 1})
     repo.engine(
@@ -88,6 +89,7 @@ def test_what_changed_after_the_last_heartbeat_is_a_persons(repo, path, how):
     assert "half" in repo.tracked
 
 
+@pytest.mark.long
 def test_a_person_may_commit_and_edit_inputs_between_the_runs(repo):
     repo.create().engine("work; hang", "tick")
     crash(repo.start_until_hanging("build")[0])

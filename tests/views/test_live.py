@@ -74,6 +74,7 @@ def test_the_live_view(repo, no_colour):
     assert process.wait() == 0
 
 
+@pytest.mark.long
 def test_the_live_view_has_a_row_for_each_thread(repo):
     repo.create(["one", "two"]).engine(default="sleep 0.6; work; tick")
     text = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", read_all(on_a_terminal(repo, "build", "--parallel", "2")[1]))

@@ -9,6 +9,7 @@ from tests.harness import PLAN, script
 from tests.helpers import PARALLEL, SIDE_BRANCH
 
 
+@pytest.mark.long
 def test_hooks_lock_files_and_ignored_work_in_a_worktree(repo):
     files = {".gitignore": ".husky\ndata\n", "uv.lock": "old"}
     repo.create(files=files, threads={"setup": "echo new > uv.lock"}).git("config", "core.hooksPath", ".husky/_")
