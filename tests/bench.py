@@ -202,15 +202,14 @@ def _threads_take(tasks, width):
 
 
 def threads():
-    alone, four = (statistics.median(_threads_take(8, width) for _ in range(ROUNDS)) for width in (1, 4))
-    print(f"8 tasks of 4 s: {alone:.1f} s one at a time, {four:.1f} s with --parallel 4, x{alone / four:.2f}")
-    print(f"64 tasks of 4 s with --parallel 16: all landed, in {_threads_take(64, 16):.1f} s")
+    print(f"64 tasks of 4 s with --parallel 16 and the gate `true`: all landed, in {_threads_take(64, 16):.1f} s")
 
-
-PARTS = (instant, per_task, help_time, flood, scaling, endurance, interrupt, long_journal, threads)
-PARTS = {part.__name__: part for part in PARTS}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        print(f"\n## {part}", flush=True)
-        PARTS[part]()
+    from tests.bench_train import best_of, train
+
+    parts = instant, per_task, help_time, flood, scaling, endurance, interrupt, long_journal, threads, train, best_of
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        print(f"\n## {name}", flush=True)
+        by_name[name]()

@@ -12,8 +12,8 @@ from tests.helpers import create_with_claude, long_case, recorded_stream
 @pytest.mark.parametrize(
     ("flags", "limits", "words"),
     [
-        (["--max-cost", "0.007"], {}, "cost limit of $0.0070"),
-        long_case([], {"cost": 0.007}, "cost limit"),
+        (["--max-cost", "0.008"], {}, "cost limit of $0.0080"),
+        long_case([], {"cost": 0.008}, "cost limit"),
         long_case(["--max-tokens", "3.9k"], {}, "3,900 tokens"),
         long_case([], {"tokens": 3900}, "3,900 tokens"),
     ],
@@ -22,7 +22,7 @@ def test_budgets_stop_the_run_and_finished_work_lands(repo, flags, limits, words
     create_with_claude(repo, tasks=["one", "two", "three"], limits=limits)
     assert words in repo.run("build", *flags, code=3).stdout
     assert repo.subjects == ["one", "two"]
-    assert ("--max-budget-usd\n0.0033" in repo.logged("2.argv")) == ("cost" in words)
+    assert ("--max-budget-usd\n0.0043" in repo.logged("2.argv")) == ("cost" in words)
 
 
 @pytest.mark.long

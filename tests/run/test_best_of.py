@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import PLAN, is_running
+from tests.helpers import add_feature, create_calc
 
 GATE = {"test": 'for t in tests/test_*.sh; do sh "$t" || exit 1; done; ! grep -rs BUG src'}
 FILES = {"tests/test_base.sh": "true"}
@@ -77,3 +78,13 @@ def test_writing_a_test_is_no_handicap(repo):
     candidates(repo, "work; tick", "work; echo true > tests/test_one.sh; tick")
     repo.run("build", "--best-of", "2")
     assert "tests/test_one.sh" in repo.tracked
+
+
+@pytest.mark.long
+def test_only_the_rivals_new_tests_run_and_the_winner_is_not_gated_again(repo):
+    whole = 'import os\n\n\ndef test_whole():\n    open(os.environ["LOG"] + "/whole", "a").write(".")\n'
+    create_calc(repo, files={"test_whole.py": whole})
+    candidates(repo, f"{add_feature('A')}; tick", f"{add_feature('B')}; echo 'A = 1' >> calc.py; tick")
+    scores = repo.run("build", "--best-of", "2", "--json").events("scored")[0]["scores"]
+    assert [(score["thread"][-1], score["passes"], score["of"]) for score in scores] == [("2", 1, 1), ("1", 0, 1)]
+    assert repo.logged("whole") == "..."

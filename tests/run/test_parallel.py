@@ -114,12 +114,11 @@ def test_kill_and_wait(repo):
 
 
 @pytest.mark.long
-def test_budgets_and_limit_waits_are_shared(repo):
+def test_limit_waits_are_shared(repo):
     limit = limited_until("$(python -c 'import time; print(time.time() + 1)')")
     create_with_claude(repo, tasks=["one", "two"])
     repo.engine(
         f"{WAIT_FOR_BOTH}; {limit}", f"{WAIT_FOR_BOTH}; {limit}", default=f"work; tick; {recorded_stream('success')}"
     )
-    ran = repo.run("build", "--parallel", "2", "--max-cost", "10", "--json")
+    ran = repo.run("build", "--parallel", "2", "--json")
     assert len(ran.events("waiting")) == 1
-    assert ["5.0000" in repo.logged(f"{n}.argv") for n in (1, 2)] == [True, True]

@@ -3,6 +3,7 @@
 NIGHTS sets how many are played. A failing seed plays the same night again, but for the order of threads.
 """
 
+import itertools
 import os
 import random
 import re
@@ -16,6 +17,17 @@ from tests.workflows import prepare
 
 NIGHTS = int(os.environ.get("NIGHTS", 12))
 TASKS = ["T1: alpha", "T2: beta", "T3: gamma\n  - after: T1"]
+MORE_TASKS = ["T4: delta", "T5: epsilon"]
+# Where a candidate can be in the train: waiting, gated alone or on others, judged, committed, and gone.
+STAGES = [
+    '"state": "waiting"',
+    r'"state": "gating".*"ahead": \[\]',
+    r'"state": "gating".*"ahead": \["',
+    '"state": "green"',
+    '"state": "red"',
+    '"event": "committed"',
+    '"state": "left"',
+]
 # Each call leaves a token that must never be lost, unless the engine itself wipes it out.
 TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt; echo "token-$N-" >> "$LOG/tokens"'
 FIX_BUGS = 'for f in $(grep -rl BUG src); do echo fine > "$f"; done; git ls-files -o src/needs* src/link* | xargs rm -f'
@@ -114,9 +126,27 @@ def test_a_night_in_threads(repo, seed):
     check_the_four_promises(repo, seed, MODES[seed % len(MODES)])
 
 
-def check_the_four_promises(repo, seed, mode):
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(max(NIGHTS // 5, len(STAGES))))
+def test_a_night_whose_train_is_killed(repo, seed):
+    check_the_four_promises(repo, seed, ["--parallel=4"], STAGES[seed % len(STAGES)])
+
+
+def kill_at(repo, command, stage, skipped):
+    """Kill a run at an event, or in its next git call. Gives whether it came that far."""
+    process = repo.start(*command, "--json")
+    lines = (line for line in process.stdout if re.search(stage, line))
+    if has_come := next(itertools.islice(lines, skipped, None), None):
+        process.kill()
+    process.communicate(timeout=120)
+    return bool(has_come)
+
+
+def check_the_four_promises(repo, seed, mode, stage=""):
     rng = random.Random(seed)
-    repo.create(TASKS, FILES, gate={"test": GATE}, limits={"attempts": 2})
+    tasks = TASKS + MORE_TASKS * bool(stage)
+    gate = {"test": f"sleep 0.3; {GATE}", "jobs": 2} if stage else {"test": GATE, "jobs": 1 + seed % 4 // 2}
+    repo.create(tasks, FILES, gate=gate, limits={"attempts": 2})
     repo.with_side_calls() if seed % 2 else None
     repo.commit("Second")
     start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
@@ -126,7 +156,9 @@ def check_the_four_promises(repo, seed, mode):
     repo.engine(*calls, default=f"{FIX_BUGS}; work; tick; echo $N > src/$N.txt")
     install_signalling_git(repo)
 
-    for _ in range(rng.randint(0, 3)):
+    if stage:
+        print("killed:", kill_at(repo, ["build", *mode], stage, rng.randint(0, 1)))
+    for _ in range(rng.randint(0, 1 if stage else 3)):
         run_until_signal(repo, ["build", *mode], random_signal_point(rng, 300 if mode else 120))
     code = run_until_signal(repo, ["build", *mode], "0 never 0")
 
@@ -143,7 +175,7 @@ def check_the_four_promises(repo, seed, mode):
     assert {"Second", *repo.logged("theirs").split()} <= set(repo.subjects)
     # 3. Done is measured.
     states = {title: box for box, title in re.findall(r"\[(.)\] T\d: (\w+)", repo.read(PLAN))}
-    assert list(states) == ["alpha", "beta", "gamma"]
+    assert list(states) == [task.split()[1] for task in tasks]
     assert (code == 0) == (set(states.values()) == {"x"})
     landed = repo.git("log", "--format=%(trailers:key=Vralphy-Task)")
     assert all(title in landed for title, box in states.items() if box == "x")

@@ -75,6 +75,7 @@ class Reply:
     failure: Failure | None = None
     used_tools: bool = False
     spends_attempt: bool = True
+    used_share: bool = False  # it was ended at its share of the money, and may go on with more
 
 
 class Caller:
@@ -85,6 +86,8 @@ class Caller:
         self.prompts = PromptBuilder(project)
         self.budget = Budget(config.limits, self.clock.now())
         self.pool = EnginePool(slots_for(config, project.root), self.budget, recorder, self.clock)
+        for slot in self.pool.slots:
+            self.budget.add_engine(slot.name, reports_cost=slot.traits.reports_cost)
         self.sandbox = SandboxChoice.choose(config)
         self.transcripts = Transcripts(project.git.state, recorder.run)
         self.messages = Messages(recorder)
@@ -123,6 +126,11 @@ class Caller:
         while True:
             self.check_limits()
             slot = await pool.next()
+            if slot.traits.reports_cost:
+                if await self.budget.wait_for_money((slot.name, request.phase)):
+                    continue
+                if reason := self.budget.too_little((slot.name, request.phase)):
+                    raise Stop(reason, Exit.LIMIT)
             setbacks = slot.setbacks
             workspace.expect_changes()
             reply = await self._call_once(slot, request, workspace.project)
@@ -153,7 +161,7 @@ class Caller:
                 pool.apply(slot, failure, action)
             if is_news and (not kind or (changed and kind in (FailureKind.START, FailureKind.OTHER))):
                 slot.failures.clear()
-            if failure and action.move is Move.HALT and not self._into_reserve(slot, 1):
+            if failure and action.move is Move.HALT and not (reply.used_share or self._into_reserve(slot, 1)):
                 self._halts[self.recorder.thread] = failure.message
             reply.spends_attempt = action.spends_attempt
             if request.title and not request.read_only and progress is not Progress.FINISHED:
@@ -191,8 +199,9 @@ class Caller:
         recorder.emit(CallStarted(request.phase, slot.name, model, request.attempt, attempts, f"{name}.log"))
         frozen = [project.git.top] if request.read_only else []
         reply, started = Reply(slot.name), time.monotonic()
+        kind = (slot.name, request.phase) if slot.traits.reports_cost else None
         try:
-            with self.transcripts.open(f"{name}.log") as record, self.budget.call(request.max_cost) as spending:
+            with self.transcripts.open(f"{name}.log") as record, self.budget.call(kind, request.max_cost) as spending:
                 options = ExecuteOptions(
                     cwd=project.root,
                     env=self._environment(project, request),
@@ -216,7 +225,13 @@ class Caller:
                 ended.failure = reply.failure.kind.value
                 ended.message = one_line(reply.failure.message, 600)
             recorder.emit(ended)
+        cost = reply.usage.cost or 0
+        if kind and reply.failure and reply.failure.kind == FailureKind.BUDGET and spending.is_share and cost:
+            self.budget.note_cost(kind, 2 * cost)
+            reply.used_share = True
         if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # so the engine has read the prompt
+            if kind and (cost or not reply.failure):
+                self.budget.note_cost(kind, cost)
             self.messages.mark_heard(recorder.task, told)
             for question in questions_in(reply.text) if request.phase in _WORK_PHASES else ():
                 recorder.notice("question", question)

@@ -39,7 +39,7 @@ class CleanCheckout:
         self._inputs, self._landed = list(inputs), landed
         redirect_variables(project, source)
         self.had_leftovers = False  # whether the last gate may have seen what was built for an earlier commit
-        self._tree = ""  # of the last gate
+        self.tree = ""  # of the last gate
         self._left: set[str] | None = None  # what that gate left outside git, unless it was cut short
         self._environment: set[str] | None = None
         self._fingerprint, self._caches = 0, list[str]()
@@ -49,10 +49,10 @@ class CleanCheckout:
 
     @asynccontextmanager
     async def at(self, spec: JudgeSpec, runner: Runner) -> AsyncIterator[CommandResult | None]:
-        git, changes = self._git, self._source.git.diff(self._tree or spec.tree, spec.tree)
-        if self._tree:
+        git, changes = self._git, self._source.git.diff(self.tree or spec.tree, spec.tree)
+        if self.tree:
             self._sweep(keep_environment=not provision.changes_environment(changes))
-        self._tree, self._left = spec.tree, None
+        self.tree, self._left = spec.tree, None
         if (git.dir / "HEAD").read_bytes().startswith(b"ref:"):  # or the reset would move that branch
             git.run("update-ref", "--no-deref", "HEAD", spec.commit)
         git.run("reset", "--quiet", "--hard", spec.commit)
@@ -125,7 +125,7 @@ class CleanCheckout:
 
     def _sweep(self, *, keep_environment: bool) -> None:
         """Remove what the last gate left. If its commit did not land, the environment stays only if it is unchanged."""
-        top, has_landed, before = self._git.top, self._tree in self._landed, self._fingerprint
+        top, has_landed, before = self._git.top, self.tree in self._landed, self._fingerprint
         is_changed = self._take_fingerprint() != before
         has_failed = self._setup and not self._setup.green
         if not keep_environment or (not has_landed and (is_changed or has_failed)):

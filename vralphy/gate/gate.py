@@ -3,8 +3,8 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
-from dataclasses import replace
+from collections.abc import AsyncIterator, Container, Iterable
+from contextlib import asynccontextmanager
 from functools import partial
 
 import anyio
@@ -12,16 +12,16 @@ from msgspec import structs
 
 from vralphy.errors import Stop
 from vralphy.gate import flaky, known
-from vralphy.gate.clean import CleanCheckout
+from vralphy.gate.checkouts import AnyTree, Checkouts
 from vralphy.gate.in_place import FullCopy, InPlace
-from vralphy.gate.judge import Checkout, judge, not_run
+from vralphy.gate.judge import Checkout, judge
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import CommandResult, GateReport, JudgeSpec
-from vralphy.journal.events import Flaky, Notice, ProofRun
+from vralphy.journal.events import Flaky, Notice, ProofRun, Queued
 from vralphy.project.config import Config, matcher
-from vralphy.project.layout import CONFIG, PLAN, Project
-from vralphy.repo import kinds, worktree
-from vralphy.repo.git import Difference, GitError
+from vralphy.project.layout import CONFIG, Project
+from vralphy.repo import kinds
+from vralphy.repo.git import Difference
 from vralphy.repo.saves import scratch_commit
 from vralphy.repo.status import scan
 from vralphy.text import clip, listing
@@ -31,11 +31,6 @@ WORKTREE_CURE = f"give it what it lacks with `setup` and `copy` under [threads] 
 _KEPT_REPORTS = 100
 Changes = dict[str, Difference]
 Commands = tuple[tuple[str, str], ...]
-
-
-class _Everything:
-    def __contains__(self, _: object) -> bool:
-        return True
 
 
 class Gate:
@@ -51,12 +46,12 @@ class Gate:
         self.known_failures = known.read(project.root)
         self.old_tests: Container[str] | None = None  # those of the tip; None before its first report
         self._said: set[str] = set()
-        self._spare: CleanCheckout | None = None  # for short runs, which must leave nothing where commits are gated
-        self._spare_lock = anyio.Lock()
+        self._checkouts = Checkouts(project, worktrees, self.landed, runner.emit)
+        # Short runs must leave nothing where commits are gated.
+        self._spares = Checkouts(project, worktrees, AnyTree(), runner.emit)
+        self._checking = anyio.Lock()
         self._differs = False  # a gate has failed in both places, but not in the same way
-        self._slots = anyio.Semaphore(config.gate.jobs)
-        self._checkouts: list[CleanCheckout] = []
-        self._idle: list[CleanCheckout] = []
+        self._jobs = anyio.Semaphore(config.gate.jobs)
         self._reports: dict[object, GateReport] = {}
         self._running: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -80,21 +75,19 @@ class Gate:
         failures = self.known_failures.union(known.moved(self.known_failures, changes, prefix).values())
         return JudgeSpec(commit, tree, commands, self.config, known_failures=failures, changed=changed)
 
-    async def score(self, commit: str, tree: str, commands: Commands) -> bool:
+    async def score(self, tree: str, commands: Commands) -> bool:
         """Whether the commands pass, with no event: a failure here is no red gate."""
-        return not (await self._judge_in(self.clean is not False, self.spec(commit, tree, commands), self._silent)).red
-
-    @property
-    def _silent(self) -> Runner:
-        return replace(self.runner, emit=lambda _: None)
+        spec = self.spec(scratch_commit(self.project.git, None, tree, "Score"), tree, commands)
+        return not (await self._judge_in(self.clean is not False, spec, self.runner.silent)).red
 
     async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
         """The result of each of a task's checks on a tip."""
         build = tuple(named for named in self.commands.items() if named[0] == "build")
         spec = structs.replace(self.spec(commit, tree, (*build, *(("check", c) for c in checks))), keep_going=True)
-        started, report = time.monotonic(), await self._judge_in(self.clean is not False, spec, self._silent)
+        async with self._checking:  # beside the gate's jobs, as the engine's own test runs are: an engine waits for it
+            started, report = time.monotonic(), await self._judge_now(self.clean is not False, spec, self.runner.silent)
         if report.red and report.clean and self.config.gate.clean is None:
-            report = await self._check_in_place(spec, report, self._silent)
+            report = await self._check_in_place(spec, report, self.runner.silent)
         results = [result for result in report.results if result.name == "check"]
         outcome = ", ".join("passes" if result.green else "fails" for result in results)
         self.runner.emit(ProofRun("the task's check on the tip", outcome, round(time.monotonic() - started, 3)))
@@ -104,22 +97,16 @@ class Gate:
         """Run some test files on a tree that will never land."""
         commit = scratch_commit(self.project.git, None, tree, what)
         spec, started = flaky.selection(self.spec(commit, tree, tuple(self.commands.items())), files), time.monotonic()
-        async with self._spare_lock, self._slots:
-            try:
-                report = await judge(spec, await self._spare_checkout(commit), self._silent)
-            except (OSError, GitError) as error:
-                report = not_run(spec, True, f"no checkout could be made: {error}")
+        async with self._job():
+            if self.clean or not isinstance(self._local, InPlace):
+                report = await self._spares.judge(spec, self.runner.silent)
+            else:  # a crash must not find such a tree in the user's files
+                copy = FullCopy(self.project, self._worktrees, self._local.tree)
+                report = await judge(spec, copy, self.runner.silent)
         outcomes = Counter(test.outcome for test in report.tests.values())
         outcome = ", ".join(f"{number} {name}" for name, number in sorted(outcomes.items())) or "no result"
         self.runner.emit(ProofRun(what, outcome, round(time.monotonic() - started, 3)))
         return report
-
-    async def _spare_checkout(self, commit: str) -> Checkout:
-        if not self.clean and isinstance(self._local, InPlace):  # a crash must not find such a tree in the user's files
-            return FullCopy(self.project, self._worktrees, self._local.tree)
-        if not (self._spare and self._spare.is_intact):
-            self._spare = await self._new_checkout(commit, _Everything())
-        return self._spare
 
     def say_once(self, text: str) -> None:
         if text not in self._said:
@@ -147,7 +134,7 @@ class Gate:
 
     async def _judge_past_flakes(self, clean: bool, spec: JudgeSpec) -> GateReport:
         report = await self._judge_in(clean, spec, self.runner)
-        again = partial(self._judge_in, clean, runner=self._silent)
+        again = partial(self._judge_in, clean, runner=self.runner.silent)
         if tests := await flaky.passing_alone(spec, report, self.old_tests, again):
             report = await self._judge_in(clean, spec, self.runner)
             if not report.red:
@@ -168,27 +155,20 @@ class Gate:
         results = *(r for r in clean.results if r.name != "check"), *(r for r in local.results if r.name == "check")
         return structs.replace(clean, results=results)
 
-    async def _judge_in(self, clean: bool, spec: JudgeSpec, runner: Runner) -> GateReport:
-        async with self._slots:
-            if not clean:
-                return await judge(spec, self._local, runner)
-            try:
-                checkout = self._idle.pop() if self._idle else await self._new_checkout(spec.commit, self.landed)
-            except (OSError, GitError) as error:
-                return not_run(spec, True, f"no checkout could be made: {error}")
-            try:
-                return await judge(spec, checkout, runner)
-            finally:
-                self._idle += [checkout] if checkout.is_intact else []
+    @asynccontextmanager
+    async def _job(self) -> AsyncIterator[None]:
+        """One of the `gate.jobs` test runs that may go on at once."""
+        if not self._jobs.value:
+            self.runner.emit(Queued("waiting"))
+        async with self._jobs:
+            yield
 
-    async def _new_checkout(self, commit: str, landed: Container[str]) -> CleanCheckout:
-        project, ignored = self.project, scan(self.project.git).ignored
-        inputs = [p for p in project.inputs_on_disk() if p.startswith(tuple(ignored)) and p != project.prefix + PLAN]
-        if project.git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
-            self.runner.emit(Notice("ungated", "your checkout is sparse, so the gate sees no file outside it either"))
-        self._checkouts.append(checkout := CleanCheckout(self._worktrees.add_for_gate(commit), project, inputs, landed))
-        await worktree.fill(checkout.project.git, self.config.gate.timeout)
-        return checkout
+    async def _judge_in(self, clean: bool, spec: JudgeSpec, runner: Runner) -> GateReport:
+        async with self._job():
+            return await self._judge_now(clean, spec, runner)
+
+    async def _judge_now(self, clean: bool, spec: JudgeSpec, runner: Runner) -> GateReport:
+        return await (self._checkouts.judge(spec, runner) if clean else judge(spec, self._local, runner))
 
     def _choose(self, clean: GateReport, local: GateReport) -> GateReport:
         """Decide where the gate runs, if these two reports on one tree show it. Gives the one that counts."""
@@ -237,12 +217,11 @@ class Gate:
         self._reports = {key: report for key, report in self._reports.items() if not (green_too or report.red)}
 
     def had_leftovers(self) -> bool:
-        return bool(self.clean) and any(c.had_leftovers for c in self._checkouts if c is not self._spare)
+        return bool(self.clean) and self._checkouts.had_leftovers
 
     def remove_checkouts(self) -> None:
-        while self._checkouts:
-            self._worktrees.remove(self._checkouts.pop().project.git.top)
-        self._idle, self._spare = [], None
+        self._checkouts.remove()
+        self._spares.remove()
 
 
 def _progress(report: GateReport) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from vralphy.gate.judge import Unfit
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import JudgeSpec
 from vralphy.project.layout import Project
-from vralphy.repo.git import files_under
+from vralphy.repo.git import GitError, files_under
 from vralphy.repo.status import Change
 from vralphy.text import listing
 from vralphy.workspace import provision
@@ -97,7 +97,7 @@ class FullCopy:
         names = [name for name in os.listdir(top) if name != ".git"]
         try:
             self.project = project = self._worktrees.add_for_gate(spec.commit)
-        except OSError as error:
+        except (OSError, GitError) as error:
             raise Unfit(f"no copy could be made: {error}") from None
         try:
             await self._fill(names, [command for _, command in spec.commands], timeout)

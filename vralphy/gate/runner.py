@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from msgspec import structs
 
@@ -42,6 +42,10 @@ class Runner:
     transcripts: Transcripts
     emit: Emit
     clean: bool = False  # for the events: the commands run in a clean checkout
+
+    @property
+    def silent(self) -> "Runner":
+        return replace(self, emit=lambda _: None)
 
     async def run_with_retries(
         self, project: Project, name: str, command: str, request: Request = _WHOLE_SUITE

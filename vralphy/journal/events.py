@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+QueueState = Literal["waiting", "held", "gating", "green", "red", "left"]
+
 
 class Event(Struct, tag_field="event", kw_only=True):
     run: str = ""
@@ -33,6 +35,8 @@ class Ready(Event, tag="ready"):
     sandbox: bool
     deadline: float
     max_cost: float | None = None
+    gate_jobs: int = 1
+    inherited_cost: float | None = None  # what crashed runs have used of `max_cost`
 
 
 class PlanRead(Event, tag="plan_read"):
@@ -86,6 +90,18 @@ class GateEnded(Event, tag="gate_ended"):
     output: str = ""  # the relevant part, when red
     transcript: str = ""
     clean: bool = False  # it ran in a clean checkout of the commit
+
+
+class Queued(Event, tag="queued"):
+    """Where a thread's candidate stands in the merge train.
+
+    It is `waiting` for one of the `gate.jobs`, or `held` behind a task that may not be overtaken. It is `gating` again
+    whenever the work ahead of it changes. `green` and `red` count once that work has landed.
+    """
+
+    state: QueueState
+    position: int = 0  # from 1; 0 outside the queue, as for a rival in best-of
+    ahead: list[str] = []  # the tasks that it is gated on top of
 
 
 class ProofRun(Event, tag="proof_run"):

@@ -1,11 +1,13 @@
-"""File locks that allow only one loop per work tree."""
+"""File locks, which end with their process: one loop per work tree, and one checkout per slot."""
 
 import fcntl
+import itertools
 import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from vralphy.errors import Stop
 from vralphy.process import keeper
@@ -43,6 +45,17 @@ def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
         os.ftruncate(lock, 0)
         os.write(lock, f"{holder} (pid {os.getpid()})".encode())
         yield
+
+
+def take_slot(folder: Path) -> tuple[int, BinaryIO]:
+    """The lowest number from 1 that no process holds in this folder. Closing the file gives it back."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        file = (folder / str(number)).open("ab")
+        if _acquire(file.fileno(), 0):
+            break
+        file.close()
+    return number, file
 
 
 @contextmanager

@@ -3,11 +3,12 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Literal
 
 import psutil
 
-from vralphy.errors import Stop
+from vralphy.errors import Exit, Stop
 from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
 
@@ -62,6 +63,16 @@ def loops(journal: Journal) -> Iterator[RunRecord]:
     """The runs of the commands in LOOPS, newest first."""
     found = (record(journal, run) for run in journal.runs())
     return (run for run in found if run and run.command in LOOPS)
+
+
+def crashes_before(journal: Journal, run: str) -> Iterator[RunRecord]:
+    """The crashed runs that this one picks up after, newest first."""
+    earlier = (record(journal, other) for other in dropwhile(run.__ne__, journal.runs()) if other != run)
+    for other in (other for other in earlier if other and other.command in LOOPS):
+        if other.state == "crashed":
+            yield other
+        elif journal.last(other.id, ev.Ready) or (other.ended and other.ended.code == Exit.LIMIT):
+            return  # a run that refused to start does not count
 
 
 def running(journal: Journal) -> RunRecord | None:

@@ -1,14 +1,16 @@
 """What shows that a green candidate does its task, and what a review has to decide."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import structs
 
 from vralphy.attempt.types import Candidate, Proof
 from vralphy.calls.replies import YesNo
+from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.evidence import Evidence
 from vralphy.gate.gate import Gate
 from vralphy.gate.suite import ASK_TO_ALLOW
+from vralphy.gate.support import is_support
 from vralphy.gate.types import Red, TestResult
 from vralphy.land.commit import Green
 from vralphy.project.config import Config
@@ -22,16 +24,53 @@ _MAX_NAMES = 50
 class Question:
     """A candidate lands only if a review agrees."""
 
-    proof: Proof  # as it stands without the review
     base: str
     tree: str
-    is_about_tests: bool  # old tests fail on the new code, and the task does not allow that
+    broken: tuple[str, ...] = ()  # old tests that fail on the new code, though the task does not allow that
     output: str = ""  # of those tests
 
 
-async def prove(gate: Gate, green: Green, before: dict[str, TestResult]) -> Proof | Question | Red:
+@dataclass(frozen=True)
+class Findings:
+    """What is known about one candidate, so that no short run or review is paid for twice."""
+
+    proofs: dict[tuple[str, str], tuple[Proof, str]] = field(default_factory=dict)  # with output, by base and tree
+    answers: dict[tuple[str, ...], YesNo | None] = field(default_factory=dict)  # by the broken tests in the question
+
+
+def certain_question(gate: Gate, candidate: Candidate, tests: dict[str, TestResult]) -> Question | None:
+    """The question, if it is plain before the gate that no test or check will prove the work. `tests` are the tip's."""
+    patch, config = candidate.patch, gate.config
+    changed = [path for path in gate.project.git.diff(patch.base, patch.tree) if not gate.project.is_input(path)]
+    if candidate.proof or candidate.failed_before or not candidate.needs_proof or not _reviews_are_on(config):
+        return None
+    has_tests = any(may_hold_tests(path) or is_support(path) for path in changed) or gate.known_failures
+    if all(map(kinds.is_document, changed)) or (has_tests and any(test.can_run_alone for test in tests.values())):
+        return None
+    return Question(patch.base, patch.tree)
+
+
+def _reviews_are_on(config: Config) -> bool:
+    return config.side.review is not None and config.gate.proof != "report"
+
+
+async def prove(gate: Gate, green: Green, before: dict[str, TestResult], known: Findings) -> Proof | Question | Red:
     """`before` has the tests' results on the tip."""
-    candidate, config, base, tree = green.candidate, gate.config, green.tip.tree, green.report.tree
+    config, trees = gate.config, (green.tip.tree, green.report.tree)
+    if isinstance(found := known.proofs.get(trees) or await _measure(gate, green, before), Red):
+        return found
+    proof, output = known.proofs[trees] = found
+    question = Question(*trees, () if green.candidate.may_change_tests else proof.broken, clip(output, 8000))
+    if not (_reviews_are_on(config) and (question.broken or proof.is_lacking)):
+        return _required(proof, config, "reviews are switched off")
+    if question.broken in known.answers:
+        return _settle(proof, question, known.answers[question.broken], config)
+    return question
+
+
+async def _measure(gate: Gate, green: Green, before: dict[str, TestResult]) -> tuple[Proof, str] | Red:
+    """The proof without a review, and the output of the old tests that fail."""
+    candidate, base, tree = green.candidate, green.tip.tree, green.report.tree
     changed = (path for path in gate.project.git.diff(base, tree) if not gate.project.is_input(path))
     has_code = not all(map(kinds.is_document, changed))
     proof, output = Proof("none", is_due=has_code and candidate.needs_proof), ""
@@ -48,17 +87,14 @@ async def prove(gate: Gate, green: Green, before: dict[str, TestResult]) -> Proo
             proof = structs.replace(proof, kind="tests", tests=tuple(tests[:_MAX_NAMES]), only_loading=only_loading)
     if proof.kind == "none" and candidate.failed_before:
         proof = structs.replace(proof, kind="check")
-    is_about_tests = bool(proof.broken) and not candidate.may_change_tests
-    if config.side.review is not None and config.gate.proof != "report" and (is_about_tests or proof.is_lacking):
-        return Question(proof, base, tree, is_about_tests, clip(output, 8000))
-    return _required(proof, config, "reviews are switched off")
+    return proof, output
 
 
-def settle(question: Question, answer: YesNo | None, config: Config) -> Proof | Red:
-    proof, reason = question.proof, one_line(answer.reason, 500) if answer else "its answer could not be read"
+def _settle(proof: Proof, question: Question, answer: YesNo | None, config: Config) -> Proof | Red:
+    reason = one_line(answer.reason, 500) if answer else "its answer could not be read"
     if answer and answer.verdict:
         return structs.replace(proof, kind="review" if proof.kind == "none" else proof.kind)
-    if question.is_about_tests:
+    if question.broken:
         text = f"old tests fail on the new code ({listing(proof.broken, 3)}), and a review does not accept that"
         return Red(f"{text}: {reason}", f"{question.output}\n\n{ASK_TO_ALLOW}")
     if answer:
@@ -72,7 +108,3 @@ def _required(proof: Proof, config: Config, why: str) -> Proof | Red:
             f"no test or check shows that the task is done, and {why}", "Add a test that fails without the change."
         )
     return proof
-
-
-def with_proof(candidate: Candidate, proof: Proof) -> Candidate:
-    return structs.replace(candidate, proof=proof)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import anyio
 from msgspec import structs
@@ -14,49 +14,53 @@ from vralphy.files import read_raw, write_raw
 from vralphy.gate import known, pinning
 from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.gate import Gate
-from vralphy.gate.types import GateReport, Red
-from vralphy.journal.events import Committed, KnownFailures
+from vralphy.gate.types import GateReport, Red, TestResult
+from vralphy.journal.events import Committed, KnownFailures, Queued, QueueState
 from vralphy.land.combine import combine
 from vralphy.land.commit import Green, commit, push
-from vralphy.land.proof import Question, prove, with_proof
-from vralphy.land.verify import judge_tree, verify
+from vralphy.land.proof import Findings, Question, prove
+from vralphy.land.queue import Queue, Stacked, Ticket
+from vralphy.land.verify import keeps_suite, verify
 from vralphy.project.layout import GUIDE, KNOWN_FAILURES
-from vralphy.repo.saves import scratch_commit
-from vralphy.workspace.state import Patch, Tip
+from vralphy.project.plan import Plan
+from vralphy.workspace.state import Patch
 from vralphy.workspace.workspace import Workspace
 
 _MAX_ROUNDS = 20  # of gating again because the tip has moved
 _RETURNS_BEFORE_PRIORITY = 2
 
 
-@dataclass(eq=False)
-class Ticket:
-    """One task's place in the queue."""
-
-    candidate: Candidate | None = None
-    returns: int = 0  # how often its candidate was sent back from a tip that had moved
-
-
 class Train:
     def __init__(self, workspace: Workspace, gate: Gate) -> None:
         self._workspace, self._gate, self._config, self._recorder = workspace, gate, gate.config, workspace.recorder
-        self._queue: list[Ticket] = []
-        self._queue_changed = anyio.Event()
+        self.queue = Queue(workspace, lambda: gate.config.gate.jobs if gate.clean else 1)
         self._known: tuple[str | None, dict[str, str], GateReport] | None = None  # a base, its carried code, its report
         self._subjects: list[str] = []  # for the notes that wait for a commit
+        self._loose: list[str] = []  # the same for notes that are in the checkout, and not in the tip yet
         self._pushed = self._checked = 0  # how many commits there were at the last push, and the last fresh gate
+        self._pushing = anyio.Lock()
         self.code_commits = 0  # this run's commits that change more than notes
         self._guide = read_raw(workspace.project.root / GUIDE) or ""  # as the user left it
 
     @asynccontextmanager
     async def checkout(self) -> AsyncIterator[None]:
         """Hold the user's checkout, after following what a person has done there."""
-        workspace = self._workspace
-        async with workspace.lock:
-            workspace.save_staged()
-            if not workspace.task:
-                workspace.undo_edits("changed in your checkout while no engine worked there")
+        async with self._workspace.lock:
+            self._follow_person()
             yield
+
+    def refresh(self) -> Plan:
+        """The plan on the tip, without a wait: whoever holds the checkout has just followed the person."""
+        workspace = self._workspace
+        if not workspace.lock.locked():
+            self._follow_person()
+        return workspace.plan.accepted or workspace.plan.refresh()
+
+    def _follow_person(self) -> None:
+        self._workspace.save_staged()
+        if not self._workspace.task:
+            self._workspace.undo_edits("changed in your checkout while no engine worked there")
+        self.queue.restack()
 
     async def tip_report(self) -> GateReport:
         """The gate's report on the tip. The gate runs only if the code there is new to it."""
@@ -68,6 +72,10 @@ class Train:
             self._known = *state, await self._gate.judge(tip.commit, tip.tree, tuple(self._gate.commands.items()))
             self._gate.old_tests = self._known[2].tests
         return self._known[2]
+
+    @property
+    def tip_tests(self) -> dict[str, TestResult]:
+        return baseline.tests if (baseline := self._baseline()) else {}
 
     def _code_state(self) -> tuple[str | None, dict[str, str]]:
         state, project = self._workspace.state, self._workspace.project
@@ -89,107 +97,120 @@ class Train:
             self._known, self._gate.old_tests = (*self._code_state(), report), report.tests
 
     @contextmanager
-    def ticket(self) -> Iterator[Ticket]:
+    def ticket(self, *, is_urgent: bool = False, needs_gate: bool = True) -> Iterator[Ticket]:
         try:
-            yield (ticket := Ticket())
+            yield (ticket := Ticket(self._recorder.task, needs_gate, is_urgent))
         finally:
-            self.leave_queue(ticket)
-
-    def leave_queue(self, ticket: Ticket) -> None:
-        if ticket in self._queue:
-            self._queue.remove(ticket)
-        self._queue_changed.set()
+            self.queue.leave(ticket)
+            self.queue.restack()
 
     async def verify(self, candidate: Candidate) -> Green | Red:
         """Gate a candidate on the tip, without landing it."""
-        if candidate.outside and not self._gate.clean:  # a gate in place sees them, so a tree's old report is void
-            self._gate.forget(green_too=True)
-        return await verify(self._gate, candidate, self._workspace.tip(), self._baseline())
+        tip, baseline = self._workspace.tip(), self._baseline()
+        green = await verify(self._gate, candidate, tip, combine(self._gate.project, candidate.patch, tip), baseline)
+        return green if isinstance(green, Red) else keeps_suite(self._gate, green, baseline)
 
-    async def land(self, candidate: Candidate, ticket: Ticket | None = None, *, existing: str = "") -> Red | None:
-        """Commit a candidate that needs no more proof, if it is green on the tip. Otherwise say why not."""
-        result = await self._land(candidate, ticket, existing, is_proved=True)
+    async def land(self, candidate: Candidate, *, existing: str = "") -> Red | None:
+        """Commit a candidate that is no job's work, if it is green on the tip. Otherwise say why not."""
+        with self.ticket(is_urgent=True) as ticket:
+            self.queue.join(ticket, candidate.patch)
+            result = await self._land(candidate, ticket, None, existing)
         assert not isinstance(result, Question)
         return result
 
-    async def prove_and_land(self, candidate: Candidate, ticket: Ticket | None) -> Question | Red | None:
-        """As `land`, for a job's work. With a review's answer to the question, `land` goes on from there."""
-        return await self._land(candidate, ticket, "", is_proved=candidate.proof is not None)
+    async def prove_and_land(self, candidate: Candidate, ticket: Ticket, findings: Findings) -> Question | Red | None:
+        """As `land`, for a job's work. It leaves the queue with a question that no review has answered yet."""
+        result = None
+        try:
+            self.queue.join(ticket, candidate.patch)
+            result = await self._land(candidate, ticket, None if candidate.proof else findings)
+            ticket.returns += isinstance(result, Red) and candidate.patch.base != self._workspace.files.start.tree
+            return result
+        finally:
+            # A task that keeps losing to others stays first while its engine works.
+            self.queue.leave(ticket, keep_place=bool(result) and ticket.returns >= _RETURNS_BEFORE_PRIORITY)
+            self.queue.restack()
+            self._announce(ticket, "left")
+
+    def _announce(self, ticket: Ticket, state: QueueState) -> None:
+        if self._recorder.thread:
+            ahead = [*self.queue.ahead_of(ticket)] if ticket.stacked else []
+            self._recorder.emit(Queued(state, self.queue.position(ticket), ahead))
 
     async def _land(
-        self, candidate: Candidate, ticket: Ticket | None, existing: str, *, is_proved: bool
+        self, candidate: Candidate, ticket: Ticket, findings: Findings | None, existing: str = ""
     ) -> Question | Red | None:
-        """Without a ticket it does not queue: that is for the repair of a red tip, which all others wait for."""
-        if not ticket:
-            return await self._land_first(candidate, existing, is_proved)
-        ticket.candidate, red = candidate, None
-        self._queue += [ticket] if ticket not in self._queue else []
-        try:
-            await self._wait_for_turn(ticket)
-            red = await self._land_first(candidate, existing, is_proved)
-            ticket.returns += isinstance(red, Red) and candidate.patch.base != self._workspace.files.start.tree
-            return red
-        finally:
-            ticket.candidate = None
-            # A task that keeps losing to others stays first while its engine works.
-            if not (red and ticket.returns >= _RETURNS_BEFORE_PRIORITY):
-                self.leave_queue(ticket)
-
-    async def _wait_for_turn(self, ticket: Ticket) -> None:
-        """While waiting, gate the candidate on top of those ahead of it. If they all land, that report is its own."""
-        while place := self._queue.index(ticket):
-            if self._queue_changed.is_set():
-                self._queue_changed = anyio.Event()
-            changed = self._queue_changed
-            if self._gate.clean and place < self._config.gate.jobs and (tip := self._tip_after(self._queue[:place])):
-                assert ticket.candidate
-                if not (combined := combine(self._gate.project, ticket.candidate.patch, tip)).conflict:
-                    await judge_tree(self._gate, ticket.candidate, tip, combined.tree)
-            await changed.wait()
-
-    def _tip_after(self, tickets: list[Ticket]) -> Tip | None:
-        tip, project = self._workspace.tip(), self._gate.project
-        for ticket in tickets:
-            if not ticket.candidate:
-                return None
-            if not (combined := combine(project, ticket.candidate.patch, tip)).conflict:
-                tip = Tip(
-                    scratch_commit(project.git, tip.commit, combined.tree, "Queued"), combined.tree, combined.plan
-                )
-        return tip
-
-    async def _land_first(self, candidate: Candidate, existing: str, is_proved: bool) -> Question | Red | None:
+        """Without `findings` it needs no proof."""
         workspace, is_regated = self._workspace, False
         for _ in range(_MAX_ROUNDS):
-            if isinstance(green := await self.verify(candidate), Red):
+            if not isinstance(green := await self._verdict_at_head(candidate, ticket, findings), Green):
                 return green
-            if not is_proved:
-                baseline = self._baseline()
-                if not isinstance(proof := await prove(self._gate, green, baseline.tests if baseline else {}), Proof):
-                    return proof
-                candidate, is_proved = with_proof(candidate, proof), True
-                green = replace(green, candidate=candidate)
+            stacked = ticket.stacked
             async with self.checkout():
                 is_edited = bool(workspace.task and workspace.files.changes(workspace.files.staged).work)
                 if not self._gate.commands:
                     pinning.pin(self._gate, candidate.first_gate)
                     workspace.carry_config()
-                if (tip := workspace.tip()).commit != green.tip.commit or tip.plan != green.tip.plan:
+                    self.queue.restack()
+                if ticket.stacked is not stacked or self.queue.position(ticket) != 1:
                     continue
+                tip = workspace.tip()
                 changes = {**workspace.state.carried, **workspace.git.diff(tip.tree, green.report.tree)}
-                result = await commit(workspace, self._config, green, existing)
+                is_on_base = existing and workspace.git.contains(existing, workspace.state.base)
+                result = await commit(workspace, self._config, green, existing if is_on_base else "")
                 if result is None:
                     self._after_landing(green, guide_changed=workspace.project.prefix + GUIDE in changes)
                     self.code_commits += not all(map(workspace.project.is_input, changes))
                     if is_edited:
                         workspace.undo_edits("changed in your checkout while the gate ran")
                     self._update_known_failures(green)
+                    self.queue.leave(ticket)
+                    self._carry_loose_notes()
+                    self.queue.restack()
             if not isinstance(result, Patch):
                 return result
             if is_regated:
                 break
             candidate, is_regated = structs.replace(candidate, commit="", patch=result), True
+            self.queue.join(ticket, result)
         return Red("what git commits keeps differing from what was gated; does a hook rewrite files?")
+
+    async def _verdict_at_head(
+        self, candidate: Candidate, ticket: Ticket, findings: Findings | None
+    ) -> Green | Question | Red:
+        """Judge the candidate on top of those ahead, again whenever they change, until all of them are gone."""
+        queue = self.queue
+        while True:
+            if not ticket.stacked:
+                self._announce(ticket, "held" if ticket in queue.held else "waiting")
+                await queue.wait_until(lambda: ticket.stacked)
+            stacked = ticket.stacked
+            assert stacked
+            with stacked.scope:
+                self._announce(ticket, "gating")
+                verdict = await self._judge(candidate, ticket, stacked, findings)
+                stacked.is_red = not isinstance(verdict, Green)
+                queue.restack()
+                self._announce(ticket, "red" if stacked.is_red else "green")
+                await queue.wait_until(lambda: queue.position(ticket) == 1)
+            if ticket.stacked is stacked:
+                stacked.scope = anyio.CancelScope()  # a scope serves once, and a repair may yet go ahead
+                return verdict
+
+    async def _judge(
+        self, candidate: Candidate, ticket: Ticket, stacked: Stacked, findings: Findings | None
+    ) -> Green | Question | Red:
+        gate, queue = self._gate, self.queue
+        if isinstance(green := await verify(gate, candidate, stacked.base, stacked.combined, self._baseline()), Red):
+            return green
+        stacked.report = green.report
+        queue.restack()
+        await queue.wait_until(lambda: all(ahead.report for ahead in queue.ahead_of(ticket).values()))
+        baseline = [self._baseline(), *(ahead.report for ahead in queue.ahead_of(ticket).values())][-1]
+        if isinstance(kept := keeps_suite(gate, green, baseline), Red) or findings is None:
+            return kept
+        proof = await prove(gate, green, baseline.tests if baseline else {}, findings)
+        return replace(green, candidate=structs.replace(candidate, proof=proof)) if isinstance(proof, Proof) else proof
 
     def _after_landing(self, green: Green, guide_changed: bool) -> None:
         self._gate.landed.add(green.report.tree)
@@ -214,17 +235,35 @@ class Train:
             self._recorder.emit(KnownFailures(len(gate.known_failures), sorted(fixed)))
 
     async def carry(self, notes: Patch, subject: str) -> bool:
-        """Bring changes to plan and guide into the checkout, for the next commit. False if they do not fit the tip."""
+        """Bring changes to plan and guide into the checkout, for the next commit. False if they do not fit the tip.
+
+        They queue too, since changing the tip under the candidates would waste their gates.
+        """
         workspace = self._workspace
-        async with self.checkout():
-            if (combined := combine(workspace.project, notes, workspace.tip())).conflict:
-                return False
-            workspace.check_out(combined.tree)
-            workspace.plan.write(combined.plan)
-            if notes.guide is not None:
-                write_raw(workspace.project.root / GUIDE, notes.guide)
-            self.carry_files(subject)
+        with self.ticket(needs_gate=False) as ticket:
+            self.queue.join(ticket, notes)
+            await self.queue.wait_until(lambda: self.queue.position(ticket) == 1)
+            async with self.checkout():
+                if (combined := combine(workspace.project, notes, workspace.tip())).conflict:
+                    return False
+                workspace.check_out(combined.tree)
+                workspace.plan.write(combined.plan)
+                if notes.guide is not None:
+                    write_raw(workspace.project.root / GUIDE, notes.guide)
+                self.queue.leave(ticket)
+                self.carry_files(subject)
         return True
+
+    async def carry_when_free(self, subject: str) -> None:
+        """As `carry_files`, for a playbook or research note. It joins the tip when that wastes no gate."""
+        async with self._workspace.lock:
+            self._loose.append(subject)
+            self._carry_loose_notes()
+
+    def _carry_loose_notes(self) -> None:
+        if self._loose and not (self.queue.is_gating or self._workspace.task):
+            self._subjects += self._loose[1:]
+            self.carry_files(self._loose[0])
 
     def carry_files(self, subject: str) -> None:
         """As `carry`, for notes that are in the checkout already. The caller holds it."""
@@ -233,11 +272,13 @@ class Train:
         if problems := staging.file_problems(workspace, self._config.gate, changes):
             raise Stop(next(iter(problems.values())))
         workspace.carry(changes)
-        self._subjects += [subject] if changes.work else []
+        self._subjects, self._loose = self._subjects + [subject] * bool(changes.work), []
+        self.queue.restack()
 
     async def finish(self, subject: str = "") -> Red | None:
         """End a run: commit what is carried, and gate the tip without earlier build output. Gives its failure."""
         async with self.checkout():
+            self._carry_loose_notes()
             needs_fresh_gate = self._commits > self._checked and self._gate.had_leftovers()
         if needs_fresh_gate:
             self._gate.remove_checkouts()
@@ -279,6 +320,8 @@ class Train:
 
     async def push(self) -> None:
         """Push what has been committed since the last push, if the user wants that."""
-        if self._config.push and self._commits != self._pushed:
-            self._pushed = self._commits
-            await push(self._workspace, self._config)
+        if self._config.push:
+            async with self._pushing:
+                if self._commits != self._pushed:
+                    self._pushed = self._commits
+                    await push(self._workspace, self._config)

@@ -5,7 +5,7 @@ from vralphy.gate import suite
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.gate import Commands, Gate
 from vralphy.gate.types import GateReport, Red
-from vralphy.land.combine import combine
+from vralphy.land.combine import Combined
 from vralphy.land.commit import Green
 from vralphy.project.config import matcher
 from vralphy.repo.saves import scratch_commit
@@ -17,9 +17,12 @@ def commands_for(gate: Gate, candidate: Candidate) -> Commands:
     return (*(gate.commands or candidate.first_gate).items(), *(("check", check) for check in candidate.checks))
 
 
-async def verify(gate: Gate, candidate: Candidate, tip: Tip, baseline: GateReport | None) -> Green | Red:
-    """`baseline` has the tests that the candidate must keep."""
-    combined = combine(gate.project, candidate.patch, tip)
+async def verify(
+    gate: Gate, candidate: Candidate, tip: Tip, combined: Combined, baseline: GateReport | None
+) -> Green | Red:
+    """`combined` is the candidate on that tip. `baseline` shows whether the gate gives each test's result."""
+    if candidate.outside and not gate.clean:  # a gate in place sees them, so a tree's old report is void
+        gate.forget(green_too=True)
     if red := combined.conflict or _shrinks_suite(gate, candidate, tip, combined.tree, baseline):
         return red
     if not (gate.commands or candidate.first_gate):
@@ -34,14 +37,17 @@ async def verify(gate: Gate, candidate: Candidate, tip: Tip, baseline: GateRepor
         has_tests = any(map(is_test_file, gate.project.git.diff(tip.tree, report.tree)))
         if not (report.counts.ran if report.counts else has_tests):
             return Red("the new test command runs no test; add one that does run")
-    changes = gate.project.git.diff(tip.tree, report.tree)
-    if (
-        baseline
-        and not candidate.may_change_tests
-        and (problem := suite.compare(gate.project.git, changes, baseline, report))
-    ):
-        return Red(f"the suite may not shrink: {problem}", suite.MOVING_IS_FINE, report.clean)
     return Green(candidate, tip, combined, report)
+
+
+def keeps_suite(gate: Gate, green: Green, baseline: GateReport | None) -> Green | Red:
+    """`baseline` has the tests that the candidate must keep."""
+    git, report = gate.project.git, green.report
+    if not baseline or green.candidate.may_change_tests:
+        return green
+    if problem := suite.compare(git, git.diff(green.tip.tree, report.tree), baseline, report):
+        return Red(f"the suite may not shrink: {problem}", suite.MOVING_IS_FINE, report.clean)
+    return green
 
 
 def _shrinks_suite(gate: Gate, candidate: Candidate, tip: Tip, tree: str, baseline: GateReport | None) -> Red | None:
@@ -53,7 +59,7 @@ def _shrinks_suite(gate: Gate, candidate: Candidate, tip: Tip, tree: str, baseli
     return None
 
 
-async def judge_tree(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> GateReport:
+async def _judge_tree(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> GateReport:
     is_own = (candidate.patch.base, candidate.patch.tree) == (tip.tree, tree) and candidate.commit
     commit = candidate.commit if is_own else scratch_commit(gate.project.git, tip.commit, tree, candidate.subject)
     changes = gate.project.git.diff(tip.tree, tree)
@@ -64,11 +70,11 @@ async def judge_tree(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> G
 
 async def _judge_with_generated(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> tuple[GateReport, list[str]]:
     """Files that the gate generates join the tree, which is gated once more. Also gives their paths."""
-    git, first = gate.project.git, await judge_tree(gate, candidate, tip, tree)
+    git, first = gate.project.git, await _judge_tree(gate, candidate, tip, tree)
     is_named = matcher(gate.config.gate.generated, gate.project.prefix)
     generated = {} if first.red else gate.generated(first, git.diff(tip.tree, tree))
     while generated:
-        report = await judge_tree(gate, candidate, tip, git.make_tree(tree, generated))
+        report = await _judge_tree(gate, candidate, tip, git.make_tree(tree, generated))
         unstable = {path for path in generated.keys() & report.rewritten.keys() if not is_named(path)}
         if report.red or not unstable:
             return report, [*generated]

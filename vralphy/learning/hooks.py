@@ -1,5 +1,9 @@
 """Research, advice, retrospectives and the final review, as hooks of the build loop."""
 
+from collections import defaultdict
+
+import anyio
+
 from vralphy.attempt.types import Assignment
 from vralphy.errors import BadFile
 from vralphy.files import read_text
@@ -10,7 +14,7 @@ from vralphy.learning.research import Inquiry, research
 from vralphy.project.layout import PLAYBOOK
 from vralphy.project.plan import DONE
 from vralphy.project.playbook import MAX_ENTRY_LENGTH, global_file
-from vralphy.run.context import Run
+from vralphy.run.context import Ask, Run
 from vralphy.text import clip, count, listing, one_line
 from vralphy.workspace.user_files import signature
 
@@ -28,6 +32,7 @@ class LearningHooks:
         self._unreviewed_key = f"unreviewed:{run.project.key}"  # set while landed work awaits a review
         self._done_when_reviewed -= bool(run.recorder.journal.get(self._unreviewed_key, bool))
         self._researched: set[str] = set()
+        self._researching: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._first_base = run.project.git.resolve("HEAD")
 
     def _refresh_index(self) -> None:
@@ -37,13 +42,13 @@ class LearningHooks:
             self._index.close()
             self._index, self._indexed = Index(entries.values()), state
 
-    async def before_task(self, assignment: Assignment) -> str:
+    async def before_task(self, assignment: Assignment, ask: Ask) -> str:
         run, advice = self.run, ""
         self._positions[run.recorder.task] = run.recorder.journal.position()
         if run.config.side.review is not None:
             run.recorder.journal.put(self._unreviewed_key, True)
         for topic in assignment.task.values("research")[:3]:
-            advice += await self._note_on(topic, assignment.task.title)
+            advice += await self._note_on(topic, assignment.task.title, ask)
         try:
             self._refresh_index()
         except BadFile as error:
@@ -55,27 +60,28 @@ class LearningHooks:
             advice += f"\n## Lessons from earlier tasks\nThey may not apply; the spec comes first.\n{lessons}"
         return advice
 
-    async def _note_on(self, topic: str, title: str) -> str:
+    async def _note_on(self, topic: str, title: str, ask: Ask) -> str:
         run, inquiry = self.run, Inquiry(topic, topic)
         file, wanted = run.project.root / inquiry.path, run.config.side.research is not None
-        if wanted and not file.exists() and inquiry.path not in self._researched:
-            self._researched.add(inquiry.path)
-            if await research(run, inquiry, title):
-                run.train.carry_files("Add a research note")
-            else:
-                run.recorder.notice("side", f"research on {topic} gave no usable answer; going on without")
+        async with self._researching[inquiry.path]:  # two tasks may wait for one note
+            if wanted and not file.exists() and inquiry.path not in self._researched:
+                self._researched.add(inquiry.path)
+                if await research(run, inquiry, ask, title):
+                    await run.train.carry_when_free("Add a research note")
+                else:
+                    run.recorder.notice("side", f"research on {topic} gave no usable answer; going on without")
         note = clip(read_text(file), _MAX_NOTE)
         return f'\n<research path="{inquiry.path}">\n{note}</research>\n' if note else ""
 
-    async def after_task(self) -> None:
+    async def after_task(self, ask: Ask) -> None:
         run, recorder = self.run, self.run.recorder
         if run.config.side.reflect is None or run.control.request == "stop":
             return
         since = recorder.journal.events(recorder.run, self._positions.pop(recorder.task, 0))[0]
         events = [event for event in since if event.task == recorder.task]
         try:
-            if reflection.had_trouble(events) and await reflection.reflect(run, events):
-                run.train.carry_files("Update the playbook")
+            if reflection.had_trouble(events) and await reflection.reflect(run, events, ask):
+                await run.train.carry_when_free("Update the playbook")
         except BadFile as error:
             recorder.notice("side", f"no lesson was kept: {error}")
 

@@ -13,7 +13,7 @@ from vralphy.journal import events as ev
 from vralphy.project.layout import PLAYBOOK
 from vralphy.project.plan import Plan
 from vralphy.project.playbook import Playbook, global_file
-from vralphy.run.context import Run
+from vralphy.run.context import Ask, Run
 from vralphy.text import clip, count, one_line
 
 CATEGORIES = "spec plan knowledge implementation tests environment other".split()
@@ -60,18 +60,19 @@ def _account(events: list[ev.Event]) -> Iterator[str]:
                 yield f"The step ended as: {event.outcome} {event.reason}"
 
 
-async def reflect(run: Run, events: list[ev.Event]) -> bool:
+async def reflect(run: Run, events: list[ev.Event], ask: Ask) -> bool:
     """Look back on one task's events. False, with nothing changed, if there is no valid answer."""
     shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
     account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
     prompt = Prompt("reflect.md", {"events": account, "entries": shown, "categories": CATEGORIES})
     request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title, engine=run.config.side.reflect)
-    answer = await run.ask(request, Retrospective)
+    answer = await ask(request, Retrospective)
     judged = [judgement.id for judgement in answer.verdicts] if answer else []
     if not answer or not set(judged) <= shown.keys() or len(set(judged)) < len(judged):
         run.recorder.notice("side", f"the retrospective on {events[0].task} gave no usable answer")
         return False
-    changes = _update_playbooks(playbooks := books(run), answer, events)
+    async with run.workspace.lock:  # a hook may have put the checkout's changes away for a commit
+        changes = _update_playbooks(playbooks := books(run), answer, events)
     causes = [
         ev.Cause(c.category if c.category in CATEGORIES else "other", one_line(c.cause, 400), one_line(c.evidence, 400))
         for c in answer.causes
@@ -134,7 +135,7 @@ async def on_demand(run: Run, about: str, label: str | None) -> str:
     failures = 0
     for task in fresh:
         with recorder.about(task):
-            failures += not await reflect(run, troubled[task])
+            failures += not await reflect(run, troubled[task], run.ask)
     if failures:
         raise Stop(f"no usable answer for {count(failures, 'task')}; the playbook has nothing from those")
     return f"{count(len(fresh), 'new retrospective')}, {len(troubled) - len(fresh)} from before"

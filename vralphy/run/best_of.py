@@ -12,14 +12,13 @@ from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import Choice
 from vralphy.errors import Stop
 from vralphy.gate.cases import is_test_file
-from vralphy.gate.types import Red
+from vralphy.gate.types import Red, TestResult
 from vralphy.journal.events import Score, Scored
 from vralphy.land.commit import Green
 from vralphy.repo.git import Difference
-from vralphy.repo.saves import scratch_commit
 from vralphy.run.executors import Thread, WorktreePool
 from vralphy.run.place import Place
-from vralphy.run.scheduler import BeforeLanding, Scheduler
+from vralphy.run.scheduler import Scheduler
 from vralphy.run.task_group import together
 from vralphy.text import clip, one_line
 
@@ -40,6 +39,7 @@ class _Rival:
     engine: str
     green: Green | None = None
     tests: dict[str, Difference] = field(default_factory=dict)  # the test files that it changed
+    new_tests: dict[str, TestResult] = field(default_factory=dict)  # in those, if they can run alone
     has_ended: bool = False
     picked: anyio.Event = field(default_factory=anyio.Event)
 
@@ -55,16 +55,9 @@ class _Rival:
 
 
 class Contest:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        pool: WorktreePool,
-        best_of: BestOf,
-        assignment: Assignment,
-        before_landing: BeforeLanding | None = None,
-    ) -> None:
-        self._scheduler, self._run, self._strategy = scheduler, pool.run, best_of.strategy
-        self._assignment, self._before_landing = assignment, before_landing
+    def __init__(self, scheduler: Scheduler, pool: WorktreePool, best_of: BestOf, assignment: Assignment) -> None:
+        self._scheduler, self._pool, self._run, self._strategy = scheduler, pool, pool.run, best_of.strategy
+        self._assignment = assignment
         self._rivals: list[_Rival] = []
         for number in range(best_of.count):
             engine = best_of.engines[number % len(best_of.engines)] if best_of.engines else ""
@@ -110,17 +103,22 @@ class Contest:
             rival.has_ended = True
             self._changed.set()
 
-    async def _enter(self, rival: _Rival, place: Place, candidate: Candidate, answer: str) -> Red | None:
+    async def _enter(self, rival: _Rival, place: Place, candidate: Candidate, _: str) -> Red | None:
         """Gate the candidate and, if it is green, hold it back until it has won."""
-        red = await self._before_landing(candidate, answer) if self._before_landing else None
-        if red or rival.score.won:
-            return red
+        if rival.score.won:
+            return None
+        old_tests = self._run.train.tip_tests
         if isinstance(green := await self._run.train.verify(candidate), Red):
             return green
         project, score = self._run.project, rival.score
         changes = project.git.diff(candidate.patch.base, candidate.patch.tree)
         code = [change for path, change in changes.items() if not (project.is_note(path) or is_test_file(path))]
         rival.green, rival.tests = green, {path: change for path, change in changes.items() if is_test_file(path)}
+        own = {
+            n: t for n, t in green.report.tests.items() if project.prefix + t.file in rival.tests and t.can_run_alone
+        }
+        own = {name: test for name, test in own.items() if test.outcome == "passed"}
+        rival.new_tests = {name: test for name, test in own.items() if name not in old_tests} or own
         score.green, score.attempts = True, place.workspace.checkpoint.attempt
         score.lines = sum(change.added + change.removed for change in code)
         self._changed.set()
@@ -158,12 +156,22 @@ class Contest:
     async def _cross_test(self, rival: _Rival, other: _Rival) -> None:
         """Run the tests that the other wrote against this one's code."""
         assert rival.green
-        git, command = self._run.project.git, self._run.gate.commands.get("test")
-        if command and (tests := {path: change.new for path, change in other.tests.items() if change.new}):
-            tree = git.make_tree(rival.green.report.tree, tests)
-            commit = scratch_commit(git, rival.green.tip.commit, tree, "With a rival's tests")
-            has_passed = await self._run.gate.score(commit, tree, (("test", command),))
-            rival.score.of, rival.score.passes = rival.score.of + 1, rival.score.passes + has_passed
+        gate, own = self._run.gate, rival.green.report.tree
+        tests = {path: change.new for path, change in other.tests.items() if change.new}
+        if not (tests and "test" in gate.commands):
+            return
+        if (tree := gate.project.git.make_tree(own, tests)) == own:
+            has_passed = True
+        elif any(test.can_run_alone for test in rival.green.report.tests.values()):
+            if not (files := {test.file for test in other.new_tests.values()}):
+                return
+            results = (
+                await gate.run_selected(f"the tests of {other.thread.id} on {rival.thread.id}", tree, files)
+            ).tests
+            has_passed = all(name in results and results[name].outcome == "passed" for name in other.new_tests)
+        else:  # this runner can only run them all
+            has_passed = await gate.score(tree, (("test", gate.commands["test"]),))
+        rival.score.of, rival.score.passes = rival.score.of + 1, rival.score.passes + has_passed
 
     async def _ask_judge(self, green: list[_Rival]) -> _Rival | None:
         run, task, material = self._run, self._assignment.task, f"The task:\n{self._assignment.source}\n"
@@ -173,8 +181,7 @@ class Contest:
         question = "All of these candidates pass the tests. Which does the task best: correct, complete, then simple?"
         options = [f"Candidate {number}" for number in range(1, len(green) + 1)]
         prompt = Prompt("judge.md", {"question": question, "material": material, "options": options})
-        async with run.train.checkout():
-            answer = await run.ask(Request("judge", prompt, task.title), Choice)
+        answer = await self._pool.ask(Request("judge", prompt, task.title), Choice)
         if answer and (index := answer.index_in(options)) is not None:
             self._reason = one_line(answer.reason, 500)
             return green[index]

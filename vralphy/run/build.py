@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from typing import Protocol
 
 import anyio
 from anyio.abc import TaskGroup
 from msgspec import structs
 
-from vralphy.attempt.types import Assignment, Candidate, TaskOutcome
+from vralphy.attempt.types import Assignment, TaskOutcome
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import read_exact
 from vralphy.gate import known
@@ -21,7 +21,7 @@ from vralphy.run import planning, preflight
 from vralphy.run.assignments import for_repair, for_task, in_worktree
 from vralphy.run.best_of import BestOf, Contest
 from vralphy.run.checks import Checks
-from vralphy.run.context import Run
+from vralphy.run.context import Ask, Run
 from vralphy.run.executors import KILLED, Thread, WorktreePool
 from vralphy.run.overlap import overlap
 from vralphy.run.place import Place
@@ -36,12 +36,12 @@ _THREADS_NOTICE = "threads work in worktrees, but land their work here; edits in
 
 
 class BuildHooks(Protocol):
-    """What a feature may do between tasks. Each is called with the user's checkout held."""
+    """What a feature may do around a task. With threads, other tasks work and land meanwhile."""
 
-    async def before_task(self, assignment: Assignment) -> str:
+    async def before_task(self, assignment: Assignment, ask: Ask) -> str:
         """Gives advice for the task's prompts."""
 
-    async def after_task(self) -> None: ...
+    async def after_task(self, ask: Ask) -> None: ...
 
     async def before_exit(self) -> bool:
         """No task can be started. True if the loop must look again, since the plan may have grown."""
@@ -56,12 +56,13 @@ async def build(run: Run, hooks: BuildHooks, width: int = 1, best_of: BestOf | N
 class _Build:
     def __init__(self, pool: WorktreePool, hooks: BuildHooks, width: int, best_of: BestOf) -> None:
         self._run, self._pool, self._hooks, self._width, self._best_of = pool.run, pool, hooks, width, best_of
-        self._scheduler, self._recorder, self._train = Scheduler(pool.run), pool.run.recorder, pool.run.train
+        self._scheduler = Scheduler(pool.run, self._keep_tip_green, self._wake)
+        self._recorder, self._train = pool.run.recorder, pool.run.train
         self._iterations = self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
         self._busy: dict[str, Task] = {}  # by label
-        self._ended: list[tuple[Task, TaskOutcome | None, int | None]] = []  # no outcome if it was killed
-        self._task_ended, self._repairing = anyio.Event(), anyio.Lock()
+        self._closing = 0  # tasks that have ended, and whose push or retrospective is under way
+        self._changed, self._repairing = anyio.Event(), anyio.Lock()
         self._stop: Stop | None = None
         self._checks, self._reopened = Checks(pool.run), set[str]()
 
@@ -93,9 +94,10 @@ class _Build:
 
     async def _start(self) -> None:
         run, has_threads = self._run, self._width * self._best_of.count > 1
-        run.caller.budget.width = self._width * self._best_of.count
-        for entry in self._best_of.engines:
-            run.caller.pool_for(entry)  # an unknown name is an error now
+        run.caller.budget.width = run.engine_places.total_tokens = self._width * self._best_of.count
+        for entry in filter(None, self._best_of.engines):
+            [slot] = run.caller.pool_for(entry).slots  # an unknown name is an error now
+            run.caller.budget.add_engine(slot.name, reports_cost=slot.traits.reports_cost)
         plan = Plan(read_exact(run.project.root / PLAN)).validate()
         if not plan.tasks:
             planning.check_material(run)
@@ -127,45 +129,66 @@ class _Build:
         """In a project with no gate the first task supplies it, alone."""
         return self._width * self._best_of.count > 1 and bool(self._run.gate.commands)
 
+    @property
+    def _ask(self) -> Ask:
+        return self._pool.ask if self._uses_threads else self._run.ask
+
     def _checkout(self) -> AbstractAsyncContextManager[None]:
         return self._train.checkout() if self._uses_threads else nullcontext()
+
+    def _wake(self) -> None:
+        self._changed.set()
 
     async def _work_through_plan(self) -> None:
         """Keep tasks going until none can be started. After a Stop, those at work may finish."""
         control = self._run.control
         async with together() as group:
             while True:
-                self._task_ended = anyio.Event()
-                await self._after_ended_tasks()
-                while control.request == "pause" and not (self._busy or self._stop):
+                self._changed = anyio.Event()
+                while control.request == "pause" and not (self._busy or self._closing or self._stop):
                     await self._run.pause()
-                try:
+                with self._noting_stop():
                     await self._start_tasks(group)
-                except Stop as stop:
-                    self._stop = self._stop or stop
-                if self._busy:
-                    await self._task_ended.wait()
+                if self._busy or self._closing or self._changed.is_set():
+                    await self._changed.wait()
                 elif self._stop or control.request != "pause":
                     break
         if self._stop:
             raise self._stop
 
+    @contextmanager
+    def _noting_stop(self) -> Iterator[None]:
+        try:
+            yield
+        except Stop as stop:
+            self._stop = self._stop or stop
+
+    @property
+    def _has_room(self) -> bool:
+        """A queued task leaves its engine's place to the next, while the queue has room and the money lasts."""
+        run, in_hand = self._run, len(self._busy)
+        if not self._uses_threads:
+            return not (in_hand or self._closing)
+        working = sum(not self._scheduler.is_queued(label) for label in self._busy)
+        queue = max(self._width, run.config.gate.jobs) if self._width > 1 else 0
+        affordable = max(run.caller.budget.affordable_calls() // self._best_of.count, not in_hand)
+        return working < min(self._width, affordable) and in_hand < self._width + queue
+
     async def _start_tasks(self, group: TaskGroup) -> None:
         run = self._run
-        while len(self._busy) < (self._width if self._uses_threads else 1):
-            if self._stop or run.control.request == "pause":
-                return
+        while self._has_room and not (self._stop or run.control.request == "pause"):
             await self._keep_tip_green()
-            async with self._checkout():
-                plan = run.workspace.plan.refresh()
-                if not (task := next(self._startable(plan), None)):
-                    return
-                if self._parked_in_a_row >= MAX_PARKED_IN_A_ROW:
-                    raise Stop(f"{MAX_PARKED_IN_A_ROW} tasks in a row were set aside", Exit.LIMIT)
-                with self._recorder.about(task.label):
-                    assignment = await self._begin(self._assign(plan, task))
+            plan = self._train.refresh() if self._uses_threads else run.workspace.plan.refresh()
+            if self._stop or not (task := next(self._startable(plan), None)):
+                return
+            if self._parked_in_a_row >= MAX_PARKED_IN_A_ROW:
+                raise Stop(f"{MAX_PARKED_IN_A_ROW} tasks in a row were set aside", Exit.LIMIT)
+            with self._recorder.about(task.label):
+                assignment = self._assign(plan, task)
+                self._begin()
             self._busy[task.label] = task
             group.start_soon(self._work_on, assignment)
+            await anyio.lowlevel.checkpoint()
 
     def _startable(self, plan: Plan) -> Iterator[Task]:
         for task in filter(plan.is_ready, plan.having(OPEN)):
@@ -179,86 +202,80 @@ class _Build:
             self._recorder.notice("agent", f"going on without the agent: {error}")
             return for_task(self._run.project, None, plan, task)
 
-    async def _begin(self, assignment: Assignment) -> Assignment:
+    def _begin(self) -> None:
         run, limit = self._run, self._run.config.limits.iterations
         if self._iterations >= limit:
             raise Stop(f"reached the limit of {count(limit, 'iteration')}", Exit.LIMIT)
         run.control.check(at_rest=True)
         run.caller.check_limits()
+        if reason := run.caller.budget.too_little():
+            raise Stop(reason, Exit.LIMIT)
         self._iterations += 1
         self._recorder.emit(TaskStarted(self._iterations))
-        return structs.replace(assignment, advice=await self._hooks.before_task(assignment))
 
     async def _work_on(self, assignment: Assignment) -> None:
-        try:
-            with self._recorder.about(assignment.task.label):
+        task, outcome = assignment.task, None
+        with self._recorder.about(task.label):
+            with self._noting_stop():
                 if isinstance(tried := await self._checks.try_before(assignment), str):
-                    await self._block(assignment.task, f"{tried}; correct it in the plan", None)
-                    del self._busy[assignment.task.label]
+                    await self._block(task, f"{tried}; correct it in the plan", None)
                 else:
                     outcome, saved = await self._do(tried, in_thread=self._uses_threads)
-                    self._ended.append((assignment.task, outcome, saved))
-                    if outcome == "done":
-                        self._checks.note_landed(assignment.task)
-        except Stop as stop:
-            self._stop = self._stop or stop
-            del self._busy[assignment.task.label]
-        self._task_ended.set()
+                    await (self._count(task, outcome) if outcome else self._block(task, KILLED, saved))
+            del self._busy[task.label]
+            self._closing += 1
+            self._wake()
+            if outcome:
+                with self._noting_stop():
+                    await self._after_task()
+            self._closing -= 1
+        self._wake()
 
     async def _do(self, assignment: Assignment, *, in_thread: bool) -> tuple[TaskOutcome | None, int | None]:
         """The outcome, or None and the saved work if the thread was killed."""
+        assignment = structs.replace(assignment, advice=await self._hooks.before_task(assignment, self._ask))
         if not in_thread:
             return (await self._scheduler.do(assignment, Place(self._run, self._run.workspace))).outcome, None
-        assignment, is_repair = in_worktree(assignment), assignment.kind == "repair"
-        if self._best_of.count > 1 and not is_repair:
-            return await Contest(
-                self._scheduler, self._pool, self._best_of, assignment, self._wait_for_green
-            ).run(), None
+        assignment = in_worktree(assignment)
+        if self._best_of.count > 1 and assignment.kind != "repair":
+            return await Contest(self._scheduler, self._pool, self._best_of, assignment).run(), None
 
         async def work(place: Place) -> TaskOutcome:
-            thread.result = await self._scheduler.do(assignment, place, None if is_repair else self._wait_for_green)
+            thread.result = await self._scheduler.do(assignment, place)
             return thread.result.outcome
 
         thread = Thread(self._pool, "parallel", assignment.task.label)
         return await thread.do(work), thread.saved
 
-    async def _wait_for_green(self, _: Candidate, __: str) -> None:
-        """A person's red commit must cost no thread an attempt."""
-        await self._keep_tip_green()
-
     async def _keep_tip_green(self) -> None:
         async with self._repairing:
-            async with self._checkout():
-                pass
+            if self._uses_threads:
+                self._train.refresh()
             while red := (await self._train.tip_report()).red:
                 assignment = for_repair(Red(red.summary, red.output))
                 with self._recorder.about(assignment.task.label):
-                    async with self._checkout():
-                        assignment = await self._begin(assignment)
-                    outcome, _ = await self._do(assignment, in_thread=bool(self._busy))
+                    self._begin()
+                    outcome, _ = await self._do(assignment, in_thread=bool(self._busy or self._closing))
                     await self._after_task()
                 if outcome != "done":
                     raise Stop(f"the gate is red, and the engine could not repair it: {red.summary}", Exit.BLOCKED)
 
     async def _after_task(self) -> None:
-        await self._train.push()
-        async with self._checkout():
-            await self._hooks.after_task()
         self._run.caller.messages.drop_heard(self._recorder.task)
+        await self._train.push()
+        await self._hooks.after_task(self._ask)
 
-    async def _after_ended_tasks(self) -> None:
-        while self._ended:
-            task, outcome, saved = self._ended.pop(0)
-            name = task.id or task.label
-            with self._recorder.about(task.label):
-                await (self._after_task() if outcome else self._block(task, KILLED, saved))
-                if outcome not in ("blocked", None):
-                    self._parked_in_a_row = self._parked_in_a_row + 1 if outcome == "parked" else 0
-                self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
-                if self._progress_steps[name] >= MAX_PROGRESS_STEPS:
-                    reason = f"still open after {MAX_PROGRESS_STEPS} steps; split it"
-                    self._parked_in_a_row += await self._block(task, reason, None)
-            del self._busy[task.label]
+    async def _count(self, task: Task, outcome: TaskOutcome) -> None:
+        """Keep count of tasks that are set aside, and of steps that do not finish theirs."""
+        name = task.id or task.label
+        if outcome == "done":
+            self._checks.note_landed(task)
+        if outcome != "blocked":
+            self._parked_in_a_row = self._parked_in_a_row + 1 if outcome == "parked" else 0
+        self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
+        if self._progress_steps[name] >= MAX_PROGRESS_STEPS:
+            is_blocked = await self._block(task, f"still open after {MAX_PROGRESS_STEPS} steps; split it", None)
+            self._parked_in_a_row += is_blocked
 
     async def _reopen_failing_checks(self) -> bool:
         """A task whose check a later commit has broken is reopened once, and blocked the second time."""

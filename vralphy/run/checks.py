@@ -33,7 +33,7 @@ class Checks:
             if self._landed.get(task.label, commits := run.train.code_commits) != commits:
                 self._landed[task.label] = commits
                 results = await self._results(tuple(task.checks))
-                failing += [(task, red) for red in results if not red.green and not red.is_unknown][:1]
+                failing += [(task, red) for red in results if not red.green][:1]
         return failing
 
     async def _results(self, checks: tuple[str, ...]) -> list[CommandResult]:

@@ -1,9 +1,13 @@
 """What a command asks for, and the parts that its run works with."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
+import anyio
+
+from vralphy.calls import crash_budget
 from vralphy.calls.ask import ask
 from vralphy.calls.caller import Caller, Request
 from vralphy.calls.prompts import PromptBuilder
@@ -29,6 +33,12 @@ from vralphy.workspace.workspace import Workspace
 from vralphy.workspace.worktrees import Worktrees
 
 T = TypeVar("T")
+
+
+class Ask(Protocol):
+    """A way to make a read-only call."""
+
+    async def __call__(self, request: Request, shape: type[T]) -> T | None: ...
 
 
 @dataclass(frozen=True)
@@ -63,18 +73,21 @@ class Run:
     train: Train
     unfinished: UnfinishedWork
     threads: dict[str, Callable[[], None]]  # by id, how to kill each that is alive
+    engine_places: anyio.CapacityLimiter  # one for each attempt that may run at once
 
     @classmethod
     def create(cls, invocation: Invocation, recorder: Recorder, worktrees: Worktrees) -> "Run":
         project = invocation.project
         config = configuration.load(project.root, invocation.flags)
         caller = Caller(project, config, recorder)
+        if invocation.commits:
+            crash_budget.inherit(caller.budget, recorder, invocation.command)
         workspace = Workspace(project, recorder, is_resumable=invocation.commits)
         runner = Runner(config.gate, caller.sandbox, caller.transcripts, recorder.emit)
         gate = Gate(project, config, runner, worktrees, InPlace(workspace))
         unfinished = UnfinishedWork(recorder.journal, project.git, project.prefix)
         parts = Control(recorder), caller, workspace, worktrees, gate, Train(workspace, gate), unfinished
-        return cls(invocation, project, config, recorder, *parts, {})
+        return cls(invocation, project, config, recorder, *parts, {}, anyio.CapacityLimiter(math.inf))
 
     async def open(self) -> None:
         """Make the checks that come before any engine call, and take over the work tree."""
@@ -92,9 +105,8 @@ class Run:
         if invocation.only_asks and workspace.is_watched:
             self.recorder.notice("start", "until this ends, edits in this tree are saved and put back")
         slot, branch = await caller.pool.check(), workspace.state.branch
-        self.recorder.emit(
-            Ready(slot.name, slot.model, branch, caller.sandbox.is_on, caller.budget.deadline, self.config.limits.cost)
-        )
+        limits = caller.budget.deadline, self.config.limits.cost, self.config.gate.jobs, caller.budget.inherited.cost
+        self.recorder.emit(Ready(slot.name, slot.model, branch, caller.sandbox.is_on, *limits))
         if reason := caller.sandbox.unavailable:
             covered = "; ".join(dict.fromkeys(slot.traits.confinement for slot in caller.pool.slots))
             self.recorder.notice("sandbox", f"no sandbox: {reason}. Instead, {covered}. The gate is not confined")
@@ -129,7 +141,8 @@ class Run:
     @property
     def is_waiting(self) -> bool:
         """Whether the run waits for an engine, with nothing else to do."""
-        return self.caller.pool.waiting >= max(len(self.threads), 1)
+        behind = self.engine_places.statistics().tasks_waiting + len(self.train.queue.held)
+        return self.caller.pool.waiting >= max(len(self.threads) - behind, 1)
 
     def close(self) -> None:
         try:

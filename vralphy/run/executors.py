@@ -7,6 +7,8 @@ from typing import Literal, TypeVar
 
 import anyio
 
+from vralphy.calls.ask import ask
+from vralphy.calls.caller import Request
 from vralphy.engines.base import CliEngine
 from vralphy.errors import Stop
 from vralphy.journal.events import ThreadEnded, ThreadReady, ThreadStarted
@@ -82,6 +84,14 @@ class WorktreePool:
 
     def release(self, place: Place) -> None:
         self._idle.append(place)
+
+    async def ask(self, request: Request, shape: type[T]) -> T | None:
+        """A side call in a worktree, so that work goes on landing in the user's checkout."""
+        place = await self.reserve()
+        try:
+            return await ask(self.run.caller, place.workspace, request, shape)
+        finally:
+            self.release(place)
 
     async def _create(self) -> Place:
         run, tip = self.run, self.run.workspace.tip()

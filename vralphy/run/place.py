@@ -13,12 +13,13 @@ from vralphy.land.combine import combine
 from vralphy.repo.git import Difference
 from vralphy.repo.restore import restore
 from vralphy.run.context import Run
-from vralphy.text import listing
+from vralphy.text import listing, one_line
 from vralphy.workspace.provision import changes_environment, dependency_files, setup_command
 from vralphy.workspace.state import Patch
 from vralphy.workspace.workspace import Workspace
 
 SET_ASIDE = "set aside"
+_MAX_LANDED = 20
 _REBASED = "Other work has landed, and yours now sits on top of it: see `git log` and `git diff HEAD`."
 
 
@@ -70,10 +71,25 @@ class Place:
         tip = self._run.workspace.tip()
         if not self.is_worktree or (tip.tree, tip.plan) == (candidate.patch.base, candidate.patch.plan_before):
             return red
-        combined = combine(self._run.project, candidate.patch, tip)
+        combined, landed = combine(self._run.project, candidate.patch, tip), self._landed_since()
         await self.follow_tip(combined.tree, combined.plan)
-        self._run.recorder.tell_engine(_REBASED)
+        self._run.recorder.tell_engine(_REBASED + landed)
         return Red(f"the merge was refused: {red.reason}", red.output, red.clean)
+
+    def _landed_since(self) -> str:
+        """The commits that the engine has not seen, each with its files."""
+        run, since = self._run, self.workspace.state.base
+        if not run.workspace.state.base:
+            return ""
+        options = "--no-show-signature", "--format=%H %s", f"-{_MAX_LANDED}", f"{since}..{run.workspace.state.base}"
+        lines = []
+        for commit, _, subject in (
+            row.partition(" ") for row in run.project.git.run("log", *options).split("\n") if row
+        ):
+            files = run.project.git.paths("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", commit)
+            names = listing((path for path in files if not run.project.is_note(path)), 8)
+            lines.append(f"\n  - {commit:.8} {one_line(subject, 100)}" + f" ({names})" * bool(names))
+        return " The failure may come from how it fits with these commits:" * bool(lines) + "".join(lines)
 
     async def follow_tip(self, tree: str = "", plan: str | None = None) -> None:
         """Move a worktree to the tip, and bring its environment up to date if a manifest has changed there."""

@@ -1,7 +1,5 @@
 """The start of every run that lands work: the checkout, the gate's commands, and the first gate."""
 
-from dataclasses import replace
-
 from vralphy.errors import Stop
 from vralphy.gate.gate import WORKTREE_CURE
 from vralphy.gate.in_place import FullCopy
@@ -43,6 +41,6 @@ async def find_gate(run: Run, *, needs_gate: bool) -> None:
 async def _passes_at_home(run: Run, red: CommandResult) -> bool:
     """For a run in a worktree: whether its red command is green with the files of the user's checkout."""
     assert run.project.home
-    tip, silent = run.workspace.tip(), replace(run.gate.runner, emit=lambda _: None)
+    tip = run.workspace.tip()
     spec = JudgeSpec(tip.commit, tip.tree, ((red.name, red.command),), run.config)
-    return not (await judge(spec, FullCopy(run.project.home, run.worktrees), silent)).red
+    return not (await judge(spec, FullCopy(run.project.home, run.worktrees), run.gate.runner.silent)).red

@@ -1,6 +1,8 @@
 """The one path of every job: attempt, judge and land, turn after turn, and set aside what never turns green."""
 
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +11,7 @@ from vralphy.errors import Exit, Stop
 from vralphy.files import read_text
 from vralphy.gate.types import Red
 from vralphy.journal.events import TaskEnded
+from vralphy.land.queue import Ticket
 from vralphy.project import guide
 from vralphy.project.layout import GUIDE
 from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
@@ -36,8 +39,15 @@ class TaskResult:
 
 
 class Scheduler:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(
+        self,
+        run: Run,
+        repair_tip: Callable[[], Awaitable[None]] | None = None,
+        on_queued: Callable[[], None] | None = None,
+    ) -> None:
+        """`repair_tip` returns once the tip is green. `on_queued` is told when an engine has handed its work in."""
+        self.run, self._repair_tip, self._on_queued = run, repair_tip, on_queued
+        self._working, self._queued = Counter[str](), Counter[str]()  # threads, by task
         self._split_off: set[str] = set()  # the tasks that recovery has split or added
 
     async def do(self, assignment: Assignment, place: Place, before_landing: BeforeLanding | None = None) -> TaskResult:
@@ -53,7 +63,7 @@ class Scheduler:
         may_recover &= assignment.kind in ("task", "repair")
         taken = await place.begin(assignment)
         turns = Turns(assignment, run.config, run.recorder.emit, taken=taken, may_recover=may_recover)
-        with train.ticket() as ticket:
+        with train.ticket(is_urgent=assignment.kind == "repair") as ticket, _counted(self._working, assignment):
             while turns.advance():
                 if not (tried := await self._attempt(assignment, place, turns)):
                     continue
@@ -61,9 +71,9 @@ class Scheduler:
                     case Ended() as end:
                         return await self._ended(end, tried, place, turns)
                     case Candidate() as candidate:
-                        red = await before_landing(candidate, turns.answer) if before_landing else None
-                        queued = None if assignment.failure else ticket
-                        if not (red := red or await land(run, assignment, candidate, place.workspace, queued)):
+                        with _counted(self._queued, assignment):
+                            red = await self._land(assignment, candidate, place, ticket, before_landing, turns.answer)
+                        if not red:
                             return self._landed(assignment, candidate, tried, place, turns)
                         red = await place.take_back(candidate, red, tuple(run.gate.commands.values()))
                     case Red() as red:
@@ -74,6 +84,31 @@ class Scheduler:
                 if tried.is_blocked or tried.is_final:
                     break
         return await self._park(assignment, place, turns, "blocked" if tried and tried.is_blocked else "parked", tried)
+
+    def is_queued(self, task: str) -> bool:
+        """Whether a task needs no engine for now, since all its work waits to be gated or to land."""
+        return 0 < self._working[task] == self._queued[task]
+
+    async def _land(
+        self,
+        assignment: Assignment,
+        candidate: Candidate,
+        place: Place,
+        ticket: Ticket,
+        before_landing: BeforeLanding | None,
+        answer: str,
+    ) -> Red | None:
+        """A person's red commit must cost no thread an attempt."""
+        repair_tip = self._repair_tip if place.is_worktree and assignment.kind != "repair" else None
+        if self._on_queued:
+            self._on_queued()
+        while True:
+            if repair_tip:
+                await repair_tip()
+            red = await before_landing(candidate, answer) if before_landing else None
+            red = red or await land(self.run, assignment, candidate, place.workspace, ticket)
+            if not (red and repair_tip and (await self.run.train.tip_report()).red):
+                return red
 
     async def finish(self, result: TaskResult, place: Place) -> None:
         """Carry the job's notes to the next commit, and say how it ended."""
@@ -105,7 +140,8 @@ class Scheduler:
             in_place=not run.gate.clean,
         )
         try:
-            tried = await place.attempt(spec, turns.taken)
+            async with run.engine_places:
+                tried = await place.attempt(spec, turns.taken)
         except Stop as stop:
             if not (recovery and recovery.engine) or stop.code != Exit.NO_ENGINE:
                 raise
@@ -211,6 +247,15 @@ class Scheduler:
                 plan, own = edit(accepted, workspace.plan.own) if workspace.plan.own else (accepted, None)
                 notes = place.notes(plan.text)
         return notes, own
+
+
+@contextmanager
+def _counted(counts: Counter[str], assignment: Assignment) -> Iterator[None]:
+    counts[assignment.task.label] += 1
+    try:
+        yield
+    finally:
+        counts[assignment.task.label] -= 1
 
 
 def blocked(plan: Plan, task: Task, reason: str, saved: int | None) -> tuple[Plan, Task]:

@@ -22,7 +22,16 @@ from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views.lines import LineView
 
 _MAX_ACTIONS = 4
-_PANEL_EVENTS = ev.Activity, ev.CallStarted, ev.GateStarted
+_PANEL_EVENTS = ev.Activity, ev.CallStarted, ev.GateStarted, ev.Queued
+_QUEUE_PHASES = {
+    "waiting": "queued",
+    "held": "queued",
+    "gating": "gating",
+    "green": "green, to land",
+    "red": "red, to return",
+    "left": "checking",
+}
+_QUEUE_STYLES = {"gating": "cyan", "green": "green", "red": "red"}
 
 
 class _SafeStdout:
@@ -53,7 +62,9 @@ class _ThreadRow:
             case ev.GateStarted():
                 self.phase = event.name
             case ev.CallEnded() | ev.GateEnded():
-                self.phase = "queued"
+                self.phase = "checking"
+            case ev.Queued():
+                self.phase = _QUEUE_PHASES[event.state]
             case ev.Activity():
                 self.action = _action(event)
         if phase != self.phase:
@@ -80,6 +91,7 @@ class LiveView(LineView):
         self._gate: ev.GateEnded | None = None
         self._wait: ev.Waiting | None = None
         self._rows: dict[str, _ThreadRow] = {}  # by thread
+        self._train: dict[str, ev.Queued] = {}  # by thread, the next to land first
         self._tokens = 0
         self._cost: float | None = None
         self._max_cost: float | None = None
@@ -115,7 +127,7 @@ class LiveView(LineView):
         phase = self._phase
         match event:
             case ev.Ready():
-                self._max_cost = event.max_cost
+                self._max_cost, self._cost = event.max_cost, event.inherited_cost
             case ev.PlanRead():
                 self._plan = event
             case ev.Traced():
@@ -131,6 +143,11 @@ class LiveView(LineView):
                 self._rows[event.thread] = _ThreadRow(event.task, event.time)
             case ev.ThreadEnded():
                 del self._rows[event.thread]
+                self._train.pop(event.thread, None)
+            case ev.Queued(state="left"):
+                self._train.pop(event.thread, None)
+            case ev.Queued() if event.position:
+                self._train[event.thread] = event
             case ev.CallEnded():
                 self._tokens += event.tokens
                 self._cost = self._cost if event.cost is None else (self._cost or 0) + event.cost
@@ -168,7 +185,8 @@ class LiveView(LineView):
             }
             if self._rows:
                 waiting = {"Now": rows["Now"]} if self._wait else {}
-                rows = {**head, **self._thread_rows(now), **waiting, "Gate": rows["Gate"], "Spent": rows["Spent"]}
+                foot = {"Train": self._train_row(), "Gate": rows["Gate"], "Spent": rows["Spent"]}
+                rows = {**head, **self._thread_rows(now), **waiting, **foot}
         grid = Table.grid(padding=(0, 2), expand=True)
         grid.add_column(style="dim", no_wrap=True, width=max(map(len, rows)))
         grid.add_column(ratio=1)
@@ -178,12 +196,19 @@ class LiveView(LineView):
 
     def _thread_rows(self, now: float) -> dict[str, RenderableType]:
         rows: dict[str, RenderableType] = {}
-        for name, row in list(self._rows.items())[: max(self._console.height - 8, 1)]:
+        for name, row in list(self._rows.items())[: max(self._console.height - 9, 1)]:
             doing = f"{row.phase} ({show_duration(int(now - row.since))})"
             rows[name] = Text(f"{one_line(row.task, 30):<30}  {doing:<19} ", no_wrap=True, overflow="ellipsis")
             cast(Text, rows[name]).append(one_line(row.action), "dim")
         hidden = len(self._rows) - len(rows)
         return rows | ({"": _line(f"and {hidden} more", "dim")} if hidden else {})
+
+    def _train_row(self) -> Text:
+        row = _line("") if self._train else _line("empty", "dim")
+        for number, event in enumerate(self._train.values()):
+            name, state = one_line(event.task.partition(": ")[0], 16), event.state
+            row.append(" < " * bool(number), "dim").append(f"{name} {state}", _QUEUE_STYLES.get(state, "dim"))
+        return row
 
     def _now(self, now: float) -> Text:
         if wait := self._wait:

@@ -11,10 +11,10 @@ from vralphy.repo.git import Git
 from vralphy.text import clip, plain
 from vralphy.units import show_cost, show_duration
 from vralphy.views import report
-from vralphy.views.story import RunReport, Span
+from vralphy.views.report_types import RunReport, Span
 
 WIDTH, HEIGHT = 1000, 100  # SVG units; a chart is stretched to fit the page
-_LANES = {"Engine": ("engine",), "Gate": ("green", "red"), "Waiting": ("waiting", "down")}
+_LANES = {"Engine": ("engine",), "Gate": ("green", "red", "proof", "dropped"), "Waiting": ("waiting", "down")}
 _MAX_DIFFS, _MAX_DIFF_LENGTH, _MAX_CHANGED_LINES = 200, 40_000, 20_000
 _MAX_ROWS = 1000
 _DIFF_STYLES = {"+": "add", "-": "del", "@": "hunk", "d": "file"}
@@ -59,6 +59,8 @@ def as_html(story: RunReport, git: Git) -> str:
 
 def _lanes(spans: list[Span]) -> dict[str, list[Span]]:
     lanes = {name: [span for span in spans if span.kind in kinds] for name, kinds in _LANES.items()}
+    if queued := [span for span in spans if span.kind == "queued"]:
+        lanes = {"Engine": lanes["Engine"], "Queue": queued} | lanes
     numbers = sorted({span.lane for span in spans} - {0})
     return lanes | {f"Thread {number}": [span for span in spans if span.lane == number] for number in numbers}
 
@@ -79,7 +81,9 @@ def _bars(spans: list[Span], x: Callable[[float], float]) -> list[tuple[str, flo
         )
         for (_, left), span in distinct.items()
     ]
-    return sorted(bars, key=lambda bar: bar[0] in ("red", "down"))  # failures are drawn last, on top
+    return sorted(
+        bars, key=lambda bar: (bar[0] in ("red", "down"), bar[0] != "queued")
+    )  # failures are drawn last, on top
 
 
 def _step_path(points: Sequence[tuple[float, float]], x: Callable[[float], float]) -> str:

@@ -8,7 +8,7 @@ from vralphy.text import clip, count, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views.lines import outputs, proof_text, spending
 from vralphy.views.output import styled
-from vralphy.views.story import ACTION_HEADINGS, ActionItem, Commit, RunReport, TaskRow
+from vralphy.views.report_types import ACTION_HEADINGS, ActionItem, Commit, GateLimit, RunReport, TaskRow
 
 COLUMNS = ("Result", "Commit", "Lines", "Tries", "Time", "Tokens", "Cost")
 OUTCOMES = {"parked": "blocked", "progress": "partly"}
@@ -38,8 +38,17 @@ def facts(story: RunReport) -> list[str]:
         f"{count(story.commits, 'commit')}; {spending(story.tokens, story.cost, story.cost_complete)}{budget}",
         "; ".join(setbacks),
         *([f"{count(story.known_failures, 'known failure')} left"] if story.known_failures is not None else []),
+        *([_limited_by_gate(story.gate_limit)] if story.gate_limit else []),
         *_learning_facts(story),
     ]
+
+
+def _limited_by_gate(limit: GateLimit) -> str:
+    return (
+        f"The gate limited this run: for {show_duration(limit.waited)} finished work waited for it. "
+        f"gate.jobs = {limit.better_jobs}, in place of {limit.jobs}, would save up to {show_duration(limit.gain)}, "
+        "if there are cores for that and the tests use $VRALPHY_SLOT for ports and databases"
+    )
 
 
 def _learning_facts(story: RunReport) -> Iterator[str]:

@@ -5,10 +5,7 @@ import shlex
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import dropwhile
 from typing import Any
-
-from msgspec import Struct, field
 
 from vralphy.journal import events as ev
 from vralphy.journal import runs
@@ -16,117 +13,24 @@ from vralphy.journal.runs import RunRecord
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import short_id, side_branches
 from vralphy.text import count
+from vralphy.views.gate_limit import gate_limit
+from vralphy.views.report_types import (
+    ACTION_HEADINGS,
+    OTHER_WORK,
+    ActionItem,
+    Commit,
+    Failure,
+    RunReport,
+    Span,
+    TaskRow,
+)
 
-# The heading for each kind of action item, most urgent first.
-ACTION_HEADINGS = {
-    "stopped": "The run did not finish",
-    "unmerged": "Waiting to be merged",
-    "blocked": "Blocked",
-    "question": "Questions from the engine",
-    "ungated": "Not gated",
-    "in_place": "Gated in place",
-    "unproven": "Landed without proof",
-    "check_failed": "Checks that a later commit broke",
-    "not_verified": "The check against the specs",
-    "no_change": "Closed without a code change",
-    "spec_changed": "Specs changed during the run",
-    "gate_proposal": "Proposed changes to the gate",
-    "flaky": "Flaky passes",
-    "tests_edited": "Edits to existing tests",
-    "playbook": "Lessons that did harm",
-    "user_files": "Your own files",
-    "left_out": "Left out of the commits",
-    "push": "Not pushed",
-}
-OTHER_WORK = "Start-up, planning, review"
 _IGNORED_EVENTS = ev.GateStarted, ev.CallStarted, ev.Traced
-
-
-class ActionItem(Struct):
-    kind: str
-    task: str
-    text: str
-    output: str = ""
-    commands: dict[str, str] = {}  # by purpose
-
-
-class Commit(Struct):
-    id: str
-    subject: str
-    proof: str = ""
-    tests: list[str] = []
-    only_loading: bool = False
-
-
-class Failure(Struct):
-    reason: str
-    output: str
-
-
-class TaskRow(Struct):
-    task: str
-    outcome: str = "unfinished"  # or done, progress, blocked, parked, withdrawn, answered, failed
-    commits: list[Commit] = []
-    added: int = 0
-    removed: int = 0
-    attempts: int = 0  # engine calls that were judged
-    seconds: float = 0.0  # engine and gate
-    tokens: int = 0
-    cost: float | None = None
-    failures: list[Failure] = []
-
-
-class Span(Struct, array_like=True):
-    kind: str  # engine, green, red, waiting or down
-    start: float
-    end: float
-    label: str
-    lane: int = 0  # one per worktree, shared by the threads that use it in turn; 0 is no thread
-
-
-class Recoveries(Struct):
-    tried: int = 0  # tasks
-    landed: int = 0
-    rounds: int = 0
-    cost: float | None = None
-
-
-class RunReport(Struct):
-    project: str
-    runs: list[str]  # more than one if a run was resumed after a crash
-    state: str
-    code: int | None
-    reason: str
-    started: float
-    ended: float
-    branch: str = ""
-    engines: list[str] = []
-    done: int = 0
-    blocked: int = 0
-    open: int = 0
-    commits: int = 0
-    tokens: int = 0
-    cost: float | None = None
-    cost_complete: bool = True
-    max_cost: float | None = None
-    red_attempts: int = 0
-    waited: float = 0.0
-    recoveries: Recoveries = field(default_factory=Recoveries)
-    causes: dict[str, int] = {}  # this run's failure categories that recur, with their count over all runs
-    criteria: list[ev.Criterion] = []  # from the last check against the specs
-    answered: int = 0  # a workflow's steps that changed no file
-    outputs: dict[str, Any] = {}
-    needs: list[ActionItem] = []
-    tasks: list[TaskRow] = []
-    spans: list[Span] = []
-    costs: list[tuple[float, float]] = []  # time, total so far
-    tests: list[tuple[float, int]] = []
-    known_failures: int | None = None  # None without a list of them
 
 
 def build_report(journal: Journal, last: RunRecord, project: str) -> RunReport:
     """Build the report of the run `last`, including the crashed runs that it resumed."""
-    chain = [last, *_crashes_before(journal, last)][::-1]
+    chain = [last, *runs.crashes_before(journal, last.id)][::-1]
     code, reason = (last.ended.code, last.ended.reason) if last.ended else (None, "")
     story = RunReport(project, [run.id for run in chain], last.state, code, reason, chain[0].started, last.started)
     builder = _ReportBuilder(story)
@@ -157,14 +61,6 @@ def _flaky_tests(events: Iterable[ev.Flaky], own_runs: list[str]) -> Iterator[Ac
             yield ActionItem("flaky", "", f"{test} failed and then passed on the same code: {times} since {since}")
 
 
-def _crashes_before(journal: Journal, last: RunRecord) -> Iterator[RunRecord]:
-    for run in dropwhile(lambda run: run.id != last.id, runs.loops(journal)):
-        if run.state == "crashed" and run.id != last.id:
-            yield run
-        elif run.id != last.id and journal.last(run.id, ev.Ready):  # a run that refused to start does not count
-            return
-
-
 class _ReportBuilder:
     def __init__(self, story: RunReport) -> None:
         self._story = story
@@ -177,6 +73,9 @@ class _ReportBuilder:
         self._lanes: dict[str, int] = {}  # by thread
         self._tests: dict[str, int] = {}
         self._worktrees: dict[str, int] = {}
+        self._in_train: dict[str, tuple[str, Span]] = {}  # by thread, its candidate's state since its last gate
+        self._gate_waits: list[Span] = []
+        self._gate_jobs = 1
 
     def read(self, events: list[ev.Event], run: RunRecord) -> None:
         story = self._story
@@ -201,6 +100,7 @@ class _ReportBuilder:
 
     def ready(self, event: ev.Ready) -> None:
         self._story.branch, self._story.max_cost = event.branch, event.max_cost
+        self._gate_jobs = event.gate_jobs
 
     def plan_read(self, event: ev.PlanRead) -> None:
         self._story.open, self._story.blocked = event.open, event.blocked
@@ -227,6 +127,7 @@ class _ReportBuilder:
         story, row = self._story, self._row(event)
         row.seconds += event.seconds
         kind = "green" if event.green else "red"
+        self._end_wait(event, event.time - event.seconds)
         story.spans.append(
             Span(kind, event.time - event.seconds, event.time, row.task, self._lanes.get(event.thread, 0))
         )
@@ -237,7 +138,28 @@ class _ReportBuilder:
                 story.tests.append((event.time, event.tests))
 
     def proof_run(self, event: ev.ProofRun) -> None:
-        self._row(event).seconds += event.seconds
+        row, start = self._row(event), event.time - event.seconds
+        row.seconds += event.seconds
+        self._end_wait(event, start)
+        if lane := self._lanes.get(event.thread):
+            self._story.spans.append(Span("proof", start, event.time, f"{row.task}: {event.what}", lane))
+
+    def queued(self, event: ev.Queued) -> None:
+        state, span = self._in_train.get(event.thread, ("", None))
+        if span and state == "gating" and event.state in ("gating", "waiting", "held"):
+            span.kind, span.end, span.label = "dropped", event.time, f"{event.task}: the work ahead of it changed"
+            self._story.spans.append(span)
+        self._end_wait(event, event.time)
+        if event.state != "left" and (event.ahead or event.state not in ("green", "red")):
+            span = Span("queued", event.time, event.time, event.task, self._lanes.get(event.thread, 0))
+            self._in_train[event.thread] = event.state, span
+
+    def _end_wait(self, event: ev.Event, at: float) -> None:
+        state, span = self._in_train.pop(event.thread, ("", None))
+        if span and state != "gating":
+            span.end = max(at, span.start)
+            self._story.spans.append(span)
+            self._gate_waits += [span] if state == "waiting" else []
 
     def known_failures(self, event: ev.KnownFailures) -> None:
         self._story.known_failures = event.count
@@ -301,6 +223,7 @@ class _ReportBuilder:
         story = self._story
         story.tasks = list(self._rows.values())
         story.waited = sum(span.end - span.start for span in story.spans if span.kind == "waiting")
+        story.gate_limit = gate_limit(story.spans, self._gate_waits, self._gate_jobs, story.ended - story.started)
         story.recoveries.tried = len(self._diagnoses)
         story.recoveries.landed = sum(self._rows[task].outcome == "done" for task in self._diagnoses)
         needs = [*story.needs, *self._needs.values(), *self._blocked(last)]
@@ -350,6 +273,7 @@ _HANDLERS: dict[type, Callable[[_ReportBuilder, Any], None]] = {
     ev.CallEnded: _ReportBuilder.call_ended,
     ev.GateEnded: _ReportBuilder.gate_ended,
     ev.ProofRun: _ReportBuilder.proof_run,
+    ev.Queued: _ReportBuilder.queued,
     ev.KnownFailures: _ReportBuilder.known_failures,
     ev.AttemptFailed: _ReportBuilder.attempt_failed,
     ev.Committed: _ReportBuilder.committed,

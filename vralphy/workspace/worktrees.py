@@ -5,8 +5,10 @@ import itertools
 import math
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 from vralphy.journal.events import Saved
+from vralphy.journal.lock import take_slot
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.store import Journal
 from vralphy.project.layout import Project
@@ -59,6 +61,17 @@ class Worktrees:
         self._key = f"worktrees:{project.git.tree_name}"
         self.paths = journal.get(self._key, list[str]) or []
         self._threads, self._gates = itertools.count(1), itertools.count(1)
+        self._slots: dict[Path, BinaryIO] = {}  # by checkout
+        self._with_slot(project)
+
+    def _with_slot(self, project: Project) -> Project:
+        """All that runs in a checkout gets its number, so that what `setup` makes for it fits the tests."""
+        try:
+            number, self._slots[project.git.top] = take_slot(worktree.home().with_name("slots"))
+        except OSError:  # a run can do without the data folder, by gating in place
+            number, self._slots[project.git.top] = take_slot(self._git.state / "slots")
+        project.git.user_env["VRALPHY_SLOT"] = str(number)
+        return project
 
     def _register(self, name: str) -> Path:
         path = worktree.place(self._git, name)
@@ -71,14 +84,14 @@ class Worktrees:
         path = self._register(f"{self._run}-tree{next(self._threads)}")
         history.move_branch(self._git, _branch_of(path), commit, None, "start a thread")
         worktree.add(self._git, path, _branch_of(path))
-        return self._project.in_worktree(path)
+        return self._with_slot(self._project.in_worktree(path))
 
     def add_for_gate(self, commit: str) -> Project:
         """A detached worktree, named as the user's checkout is, and alone in its folder."""
         name = (self._project.home or self._project).git.top.name
         path = self._register(f"{self._run}-gate{next(self._gates)}/{name}")
         worktree.add(self._git, path, commit, "--detach")
-        return self._project.in_worktree(path)
+        return self._with_slot(self._project.in_worktree(path))
 
     def remove(self, path: Path) -> None:
         worktree.remove(self._git, path)
@@ -86,6 +99,8 @@ class Worktrees:
             worktree.remove(self._git, path.parent)
         else:
             self._git.run("update-ref", "-d", f"refs/heads/{_branch_of(path)}")
+        if path in self._slots:
+            self._slots.pop(path).close()
         self.paths.remove(str(path))
         self._journal.put(self._key, self.paths or None)
 

@@ -1,0 +1,114 @@
+"""The order of the merge train, and the tip that each candidate is expected to land on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import anyio
+
+from vralphy.gate.types import GateReport
+from vralphy.land.combine import Combined, combine
+from vralphy.repo.saves import scratch_commit
+from vralphy.workspace.state import Patch, Tip
+from vralphy.workspace.workspace import Workspace
+
+
+@dataclass(eq=False)
+class Stacked:
+    """A patch on top of the tip that those ahead of it will leave, and what is known of it there."""
+
+    patch: Patch
+    base: Tip
+    combined: Combined
+    is_red: bool  # so those behind it are stacked without it
+    report: GateReport | None = None  # once its gate is green
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)  # around the work on it
+    _commits: dict[str, str] = field(default_factory=dict)  # by tree
+
+    def result(self, workspace: Workspace) -> Tip:
+        tree = self.report.tree if self.report else self.combined.tree  # the gate may have generated files
+        if tree not in self._commits:
+            self._commits[tree] = scratch_commit(workspace.git, self.base.commit, tree, "Queued")
+        return Tip(self._commits[tree], tree, self.combined.plan)
+
+    def is_on(self, tip: Tip) -> bool:
+        return (self.base.tree, self.base.plan) == (tip.tree, tip.plan)
+
+
+@dataclass(eq=False)
+class Ticket:
+    """One job's place in the queue."""
+
+    task: str
+    needs_gate: bool = True  # notes need none: they go with the next commit
+    is_urgent: bool = False  # it goes first, as the repair of a red tip must
+    patch: Patch | None = None  # None while it keeps its place and its engine works
+    stacked: Stacked | None = None  # None while it waits for one of the gate's jobs
+    returns: int = 0  # how often its candidate was sent back from a tip that had moved
+
+
+class Queue:
+    def __init__(self, workspace: Workspace, jobs: Callable[[], int]) -> None:
+        self._workspace, self._jobs = workspace, jobs
+        self._tickets: list[Ticket] = []
+        self._changed = anyio.Event()
+
+    def join(self, ticket: Ticket, patch: Patch) -> None:
+        ticket.patch = patch
+        if ticket not in self._tickets:
+            self._tickets.insert(0 if ticket.is_urgent else len(self._tickets), ticket)
+        self.restack()
+
+    def leave(self, ticket: Ticket, *, keep_place: bool = False) -> None:
+        """`restack` follows, once the tip has all that the ticket brought."""
+        ticket.patch = ticket.stacked = None
+        if ticket in self._tickets and not keep_place:
+            self._tickets.remove(ticket)
+
+    def restack(self) -> None:
+        """After any change to the tip or a ticket. Work on a stack that no longer holds is cancelled."""
+        # Notes pass a ticket whose engine works: that engine may be waiting for them.
+        self._tickets[self._first_absent :] = sorted(self._tickets[self._first_absent :], key=lambda t: t.needs_gate)
+        room, last = self._jobs(), None
+        for ticket in self._tickets:
+            old, new, room = ticket.stacked, None, room if ticket.patch else 0
+            if ticket.patch and room:
+                base = last.result(self._workspace) if last else self._workspace.tip()
+                new = old if old and old.patch is ticket.patch and old.is_on(base) else self._stack(ticket.patch, base)
+            if old and old is not new:
+                old.scope.cancel()
+            ticket.stacked = new
+            if new and not new.is_red:
+                room, last = room - ticket.needs_gate, new
+        self._changed.set()
+        self._changed = anyio.Event()
+
+    def _stack(self, patch: Patch, base: Tip) -> Stacked:
+        combined = combine(self._workspace.project, patch, base)
+        return Stacked(patch, base, combined, is_red=bool(combined.conflict))
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._changed.wait()
+
+    def position(self, ticket: Ticket) -> int:
+        """From 1, or 0 if it is not in the queue."""
+        return self._tickets.index(ticket) + 1 if ticket in self._tickets else 0
+
+    def ahead_of(self, ticket: Ticket) -> dict[str, Stacked]:
+        """By task, the candidates that this one is stacked on."""
+        before = self._tickets[: self._tickets.index(ticket)]
+        return {t.task: t.stacked for t in before if t.needs_gate and t.stacked and not t.stacked.is_red}
+
+    @property
+    def held(self) -> list[Ticket]:
+        """Those behind a ticket whose engine works."""
+        return [ticket for ticket in self._tickets[self._first_absent :] if ticket.patch]
+
+    @property
+    def _first_absent(self) -> int:
+        return next((at for at, ticket in enumerate(self._tickets) if not ticket.patch), len(self._tickets))
+
+    @property
+    def is_gating(self) -> bool:
+        """Whether a change to the tip would waste a gate."""
+        return any(ticket.stacked for ticket in self._tickets)

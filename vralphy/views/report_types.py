@@ -1,0 +1,120 @@
+"""What a run's report holds. `report --json` prints it, so names and fields are public."""
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from vralphy.journal import events as ev
+
+# The heading for each kind of action item, most urgent first.
+ACTION_HEADINGS = {
+    "stopped": "The run did not finish",
+    "unmerged": "Waiting to be merged",
+    "blocked": "Blocked",
+    "question": "Questions from the engine",
+    "ungated": "Not gated",
+    "in_place": "Gated in place",
+    "unproven": "Landed without proof",
+    "check_failed": "Checks that a later commit broke",
+    "not_verified": "The check against the specs",
+    "no_change": "Closed without a code change",
+    "spec_changed": "Specs changed during the run",
+    "gate_proposal": "Proposed changes to the gate",
+    "flaky": "Flaky passes",
+    "tests_edited": "Edits to existing tests",
+    "playbook": "Lessons that did harm",
+    "user_files": "Your own files",
+    "left_out": "Left out of the commits",
+    "push": "Not pushed",
+}
+OTHER_WORK = "Start-up, planning, review"
+
+
+class ActionItem(Struct):
+    kind: str
+    task: str
+    text: str
+    output: str = ""
+    commands: dict[str, str] = {}  # by purpose
+
+
+class Commit(Struct):
+    id: str
+    subject: str
+    proof: str = ""
+    tests: list[str] = []
+    only_loading: bool = False
+
+
+class Failure(Struct):
+    reason: str
+    output: str
+
+
+class TaskRow(Struct):
+    task: str
+    outcome: str = "unfinished"  # or done, progress, blocked, parked, withdrawn, answered, failed
+    commits: list[Commit] = []
+    added: int = 0
+    removed: int = 0
+    attempts: int = 0  # engine calls that were judged
+    seconds: float = 0.0  # engine and gate
+    tokens: int = 0
+    cost: float | None = None
+    failures: list[Failure] = []
+
+
+class Span(Struct, array_like=True):
+    kind: str  # engine, green, red, proof, queued, dropped (a gate whose stack changed), waiting or down
+    start: float
+    end: float
+    label: str
+    lane: int = 0  # one per worktree, shared by the threads that use it in turn; 0 is no thread
+
+
+class Recoveries(Struct):
+    tried: int = 0  # tasks
+    landed: int = 0
+    rounds: int = 0
+    cost: float | None = None
+
+
+class GateLimit(Struct):
+    jobs: int
+    waited: float  # seconds in which at least one candidate waited for a gate
+    better_jobs: int
+    gain: float  # seconds, at best
+
+
+class RunReport(Struct):
+    project: str
+    runs: list[str]  # more than one if a run was resumed after a crash
+    state: str
+    code: int | None
+    reason: str
+    started: float
+    ended: float
+    branch: str = ""
+    engines: list[str] = []
+    done: int = 0
+    blocked: int = 0
+    open: int = 0
+    commits: int = 0
+    tokens: int = 0
+    cost: float | None = None
+    cost_complete: bool = True
+    max_cost: float | None = None
+    red_attempts: int = 0
+    waited: float = 0.0
+    recoveries: Recoveries = field(default_factory=Recoveries)
+    causes: dict[str, int] = {}  # this run's failure categories that recur, with their count over all runs
+    criteria: list[ev.Criterion] = []  # from the last check against the specs
+    answered: int = 0  # a workflow's steps that changed no file
+    outputs: dict[str, Any] = {}
+    needs: list[ActionItem] = []
+    tasks: list[TaskRow] = []
+    spans: list[Span] = []
+    costs: list[tuple[float, float]] = []  # time, total so far
+    tests: list[tuple[float, int]] = []
+    known_failures: int | None = None  # None without a list of them
+    gate_limit: GateLimit | None = None  # set if the gate was what limited the run
