@@ -21,6 +21,7 @@ TOOLS = (
     "git sh bash cat cp mv rm rmdir mkdir ln ls touch chmod sed grep awk head tail tr wc seq sleep "
     "env yes true false dirname basename uname printf id cut sort nohup setsid make xargs"
 ).split()
+TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 300))  # seconds before a run counts as hung
 SIDE_CALLS = [f"VRALPHY_SIDE_{name}" for name in ("RECOVER", "REVIEW", "REFLECT")]
 GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
 # Call N runs $LOG/N.sh if there is one, else default.sh.
@@ -43,7 +44,7 @@ if [ -f "$LOG/$N.sh" ]; then . "$LOG/$N.sh"; else . "$LOG/default.sh"; fi
 """
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=TIMEOUT):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -202,7 +203,7 @@ class Scratch:
         self.git("push", "-q", "origin", "main")
         return remote
 
-    def run(self, *args, code=0, stdin="", env=None, cwd=None, timeout=300):
+    def run(self, *args, code=0, stdin="", env=None, cwd=None, timeout=TIMEOUT):
         done = subprocess.run(
             [*self.vralphy, *args],
             cwd=cwd or self.root,

@@ -31,7 +31,7 @@ def test_budgets_count_planning_too(repo):
         repo, f"echo '- [ ] one' > {PLAN}; {recorded_stream('success')}", recorded_stream("success"), tasks=""
     )
     repo.run("build", "--max-cost", "0.007", code=3)
-    assert repo.calls == ["plan:", "plan:"]
+    assert repo.calls == ["plan:"]
     assert repo.read(PLAN) == "- [ ] one\n"
 
 

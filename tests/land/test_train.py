@@ -128,12 +128,12 @@ def test_a_review_that_is_certain_costs_no_second_gate(repo):
 
 
 def test_a_candidate_may_not_drop_a_test_that_one_ahead_of_it_adds(repo):
-    wait = '[ -f test_a.py -a ! -f conftest.py ] && { touch "$LOG/a"; until [ -f "$LOG/b" ]; do sleep 0.02; done; }'
-    gate = f'[ -f conftest.py ] && touch "$LOG/b"; {wait}; python -B -m pytest -q -p no:cacheprovider'
+    wait = '[ -f test_a.py -a ! -f pytest.ini ] && { touch "$LOG/a"; until [ -f "$LOG/b" ]; do sleep 0.02; done; }'
+    gate = f'[ -f pytest.ini ] && touch "$LOG/b"; {wait}; python -B -m pytest -q -p no:cacheprovider'
     create_calc(repo, list("ab"), gate={"test": gate, "jobs": 2, "proof": "report"})
     repo.by_task(
         a="echo 'def test_a(): pass' > test_a.py; tick",
-        b="""wait_for a; echo 'collect_ignore = ["test_a.py"]' > conftest.py; tick""",
+        b="wait_for a; printf '[pytest]\\naddopts = --ignore test_a.py\\n' > pytest.ini; tick",
     )
     assert "the suite may not shrink" in repo.run("build", "--parallel", "2", code=4).stdout
     assert "[!] b" in repo.read(PLAN)

@@ -37,7 +37,8 @@ print("{_MARKER}" + json.dumps([sys.path, found]))
 def redirect_variables(project: Project, source: Project) -> None:
     """Give a worktree the source's environment, with its own folders first on each search path."""
     home, top = (project.home or source).git.top, project.git.top
-    env = project.git.user_env = dict(source.git.user_env)
+    slot = {name: value for name, value in project.git.user_env.items() if name == "VRALPHY_SLOT"}
+    env = project.git.user_env = source.git.user_env | slot
     for name in env.keys() & _SEARCH_PATHS:
         entries = env[name].split(os.pathsep)
         inside = [(entry, base) for entry in entries for base in {home, source.git.top} if _is_in(entry, base)]
