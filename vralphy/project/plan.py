@@ -6,7 +6,7 @@ several times per task on plans of a thousand tasks.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -210,8 +210,13 @@ class Plan:
         return "".join(self.lines[task.line : task.end]).removeprefix(BOM)
 
     def with_state(self, task: Task, state: str) -> "Plan":
-        line, (start, end) = self.lines[task.line], task.mark
-        return self.replacing(task.line, task.line + 1, line[:start] + state + line[end:])
+        return self.with_states([task], state)
+
+    def with_states(self, tasks: Iterable[Task], state: str) -> "Plan":
+        lines = list(self.lines)
+        for task in tasks:
+            lines[task.line] = lines[task.line][: task.mark[0]] + state + lines[task.line][task.mark[1] :]
+        return Plan("".join(lines))
 
     def with_field(self, task: Task, name: str, value: str) -> "Plan":
         """Add a line such as `- blocked: why` right under the task's own lines."""
@@ -240,11 +245,17 @@ class Plan:
         return self.inserting(index, "".join(lines).replace("<!--", "<! --")).validate(), ids
 
     def inserting(self, index: int, text: str) -> "Plan":
-        newline = "\r\n" if "\r\n" in self.text else "\n"
-        added = "".join(line.rstrip("\r\n") + newline for line in _LINE.findall(text))
-        if index and not self.lines[index - 1].endswith(("\n", "\r")):
-            added = newline + added
-        return self.replacing(index, index, added)
+        return self.inserting_all({index: text})
+
+    def inserting_all(self, texts: Mapping[int, str]) -> "Plan":
+        """Put each text before the line with its index."""
+        newline, lines = "\r\n" if "\r\n" in self.text else "\n", [*self.lines, ""]
+        for index, text in texts.items():
+            added = "".join(line.rstrip("\r\n") + newline for line in _LINE.findall(text))
+            if index and not self.lines[index - 1].endswith(("\n", "\r")):
+                added = newline + added
+            lines[index] = added + lines[index]
+        return self.replacing(0, len(lines), "".join(lines))
 
     def replacing(self, start: int, end: int, text: str) -> "Plan":
         joined = "".join([*self.lines[:start], text, *self.lines[end:]])

@@ -1,11 +1,14 @@
 """Merging two versions of the plan, by task and not by line."""
 
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 
 from vralphy.files import BOM
 from vralphy.project.plan import Plan, Task
 from vralphy.project.reconcile import match_tasks
+
+_WORD = re.compile(r"[\w-](?:[\w.-]*[\w-])?")
 
 
 def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
@@ -18,7 +21,9 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     at_base = {task.line: task for task in base.tasks}
     origins = {task.line: at_base[line] for line, task in match_tasks(base, theirs).items()}
     at_tip, added_at_tip = match_tasks(base, tip), {task.heading: task for task in _added_tasks(base, tip)}
-    tip_text = _non_task_lines(tip)
+    tip_text, places = _non_task_lines(tip), defaultdict(list)
+    for at, line in tip_text.items():
+        places[line].append(at)
     lines = [[line] for line in _strip_newlines(tip.lines)]
     before: dict[int, list[str]] = defaultdict(list)
     known = Counter(_non_task_lines(base).values())
@@ -29,8 +34,9 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
         index += len(block)
         if not task and known[block[0]] > 0:
             known[block[0]] -= 1
-            same = (at + 1 for at, line in tip_text.items() if at >= place and line == block[0])
-            place = next(same, place) if block[0].strip() or tip_text.get(place) == block[0] else place
+            same = places[block[0]]
+            if (nearest := bisect_left(same, place)) < len(same) and (block[0].strip() or same[nearest] == place):
+                place = same[nearest] + 1
         elif task and (origin := origins.get(task.line)):
             if now := at_tip.get(origin.line):
                 merged = _merge_task(_lines_of(base, origin), block, _lines_of(tip, now))
@@ -76,11 +82,12 @@ def _merge_task(base: list[str], theirs: list[str], tip: list[str]) -> list[str]
 def _renumber_clashing_ids(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     """Renumber the new tasks in `theirs` whose id `tip` uses for a different task."""
     number, lines = max(theirs.next_number, tip.next_number), list(theirs.lines)
-    mentions = [index for task in theirs.tasks for index, _ in task.fields.get("after", ())]
+    new_ids: dict[str, str] = {}
     for task in _added_tasks(base, theirs):
         if (clash := tip.by_id.get(task.id.lower())) and clash.heading != task.heading:
-            old = re.compile(rf"(?<![\w-]){re.escape(task.id)}(?![\w-]|\.\w)", re.IGNORECASE)
-            for index in (task.line, *mentions):
-                lines[index] = old.sub(f"T{number}", lines[index], count=index == task.line)
-            number += 1
+            new_ids[task.id.lower()] = new = f"T{number + len(new_ids)}"
+            line, title = lines[task.line], task.mark[1]
+            lines[task.line] = line[:title] + line[title:].replace(task.id, new, 1)
+    for index, _ in (field for task in theirs.tasks for field in task.fields.get("after", ())):
+        lines[index] = _WORD.sub(lambda word: new_ids.get(word[0].lower(), word[0]), lines[index])
     return Plan("".join(lines))

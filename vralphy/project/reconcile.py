@@ -1,7 +1,7 @@
 """Undoing the engine's edits to the plan that it is not allowed to make."""
 
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -39,18 +39,28 @@ def match_tasks(before: Plan, after: Plan) -> dict[int, Task]:
         if not unpaired:
             return pairs
         if len(after.tasks) < len(before.tasks):
-            unpaired_keys = [key(task) for task in unpaired]
-            unpaired.sort(key=lambda t: t.state == DONE and unpaired_keys.count(key(t)) > len(free[key(t)]))
+            counts = Counter(map(key, unpaired))
+            unpaired.sort(key=lambda t: t.state == DONE and counts[key(t)] > len(free[key(t)]))
         for task in unpaired:
             if same := free.get(key(task)):
                 pairs[task.line] = same.popleft()
                 taken.add(pairs[task.line].line)
-    for task in before.tasks:  # a remark added to the title, or the title struck through
-        if task.line not in pairs and task.state != DONE:
-            longer = (t for t in after.tasks if t.heading.lstrip("~").startswith(task.heading))
-            if found := next((t for t in longer if t.line not in taken), None):
+    left = [task for task in before.tasks if task.line not in pairs and task.state != DONE]
+    return pairs | _match_longer_titles(left, [task for task in after.tasks if task.line not in taken])
+
+
+def _match_longer_titles(before: list[Task], after: list[Task]) -> dict[int, Task]:
+    """Find the tasks whose title has had a remark added, or has been struck through."""
+    longer: dict[str, deque[Task]] = {task.heading: deque() for task in before}
+    lengths, free, pairs = set(map(len, longer)), {task.line for task in after}, {}
+    for task in after:
+        for start in longer.keys() & {task.heading.lstrip("~")[:length] for length in lengths}:
+            longer[start].append(task)
+    for task in before:
+        while (same := longer[task.heading]) and task.line not in pairs:
+            if (found := same.popleft()).line in free:
+                free.remove(found.line)
                 pairs[task.line] = found
-                taken.add(found.line)
     return pairs
 
 
@@ -98,17 +108,14 @@ def _restore_tasks(before: Plan, after: Plan, pairs: dict[int, Task], closed: li
         line = lines[now.line]
         lines[now.line] = line[: now.mark[0]] + task.state + line[now.mark[1] :]
     missing = {task.line for task in dropped}
-    reinserted: dict[int, str] = defaultdict(str)
+    reinserted: dict[int, list[str]] = defaultdict(list)
     place = after.tasks[0].line
     for task in before.tasks:  # each goes back after the task that it used to follow
         if task.line in missing:
-            reinserted[place] += before.source(task).rstrip("\r\n") + "\n"
+            reinserted[place].append(before.source(task).rstrip("\r\n") + "\n")
         elif task.line in pairs:
             place = pairs[task.line].end
-    plan = Plan("".join(lines))
-    for place in sorted(reinserted, reverse=True):
-        plan = plan.inserting(place, reinserted[place])
-    return plan
+    return Plan("".join(lines)).inserting_all({place: "".join(texts) for place, texts in reinserted.items()})
 
 
 def _depend_on_subtasks(plan: Plan, parent: Task, added: list[Task]) -> Plan:
