@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
+from os.path import basename
 from pathlib import PurePath
 
 from vralphy.gate import support
@@ -116,14 +117,15 @@ class Evidence:
         if not files:
             return [], ""
         old = self._test_files | self._support | self._settings
-        if any(self._prefix + self._before[test].file not in edited - self._removed for test in gone):
+        if {self._prefix + self._before[test].file for test in gone} - (edited - self._removed):
             old |= self._manifests  # which say where tests are, and can leave some out
         entries = {path: self._changes[path].old for path in old} | self._inline_entries(old_tests=True)
         report = await self._gate.run_selected("the old tests on the new code", self._tree(entries), files)
         due = {test for test, result in self._before.items() if result.file in files and result.outcome == "passed"}
         ran = {result.file for result in report.tests.values() if result.outcome != "unloadable"}
-        broken = (failed(report) | {test for test in due if self._before[test].file not in ran}) - failed(self._green)
-        broken -= {test for test, successor in self._moved.items() if successor in failed(self._green)}
+        failing = failed(self._green)
+        broken = (failed(report) | {test for test in due if self._before[test].file not in ran}) - failing
+        broken -= {test for test, successor in self._moved.items() if successor in failing}
         if broken & due:  # some tests pass only after others
             alone = (await self._gate.run_selected("the same on the old code", self._base, files)).tests
             broken -= {test for test in due if test not in alone or alone[test].outcome != "passed"}
@@ -154,10 +156,18 @@ class Evidence:
     def _is_hidden(self, test: str) -> bool:
         """Whether a test that no longer runs still stands in its file, so that it was not renamed or moved."""
         path, name = self._prefix + self._before[test].file, _name(test)
-        if path not in self._changes or name in self._running_names:
-            return False
-        text = self._git.read([self._changes[path].new])[0].decode(errors="replace")
-        return any(case.name == name for case in cases_in(path, text))
+        return name not in self._running_names and (path, name) in self._written_cases
+
+    @cached_property
+    def _written_cases(self) -> set[tuple[str, str]]:
+        """The path and the name of each case that now stands in a changed file which had tests."""
+        paths = [*self._changes.keys() & {self._prefix + test.file for test in self._before.values()}]
+        texts = zip(paths, self._git.read([self._changes[path].new for path in paths]), strict=True)
+        return {(path, case.name) for path, data in texts for case in cases_in(path, data.decode(errors="replace"))}
+
+    @cached_property
+    def _old_files(self) -> set[str]:
+        return {test.file for test in self._before.values() if test.can_run_alone}
 
     @cached_property
     def _running_names(self) -> set[str]:
@@ -201,13 +211,12 @@ class Evidence:
         stems = "|".join(re.sub(r"\W", ".", PurePath(path).stem) for path in paths - self._inline)
         found = stems and self._git.ask("grep", "-lzE", rf"(import|require|from)\b.*\b({stems})\b", self._base)
         naming = self._relative(row.partition(":")[2] for row in (found or "").split("\0"))
-        return naming & {test.file for test in self._before.values() if test.can_run_alone}
+        return naming & self._old_files
 
     def _users_of(self, path: str) -> set[str]:
         """The old test files that a snapshot is named after, or else those that a support file may serve."""
-        files = {test.file for test in self._before.values() if test.can_run_alone}
-        name = PurePath(path).name.partition(".")[0]
-        if path.endswith((".snap", ".ambr")) and (own := {f for f in files if PurePath(f).name.startswith(f"{name}.")}):
+        files, name = self._old_files, PurePath(path).name.partition(".")[0]
+        if path.endswith((".snap", ".ambr")) and (own := {f for f in files if basename(f).startswith(f"{name}.")}):
             return own
         folder = path.removesuffix("conftest.py") if path.endswith("conftest.py") else ""
         return {file for file in files if (self._prefix + file).startswith(folder)}

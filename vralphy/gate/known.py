@@ -1,5 +1,6 @@
 """The tests that failed before vralphy came, and whose failure leaves the gate green."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -28,12 +29,15 @@ def without(text: str, fixed: Collection[str], renamed: Mapping[str, str] | None
 def moved(ids: Collection[str], changes: Mapping[str, Difference], prefix: str) -> dict[str, str]:
     """The new id of each known failure whose file has moved: it keeps its content or its name."""
     gone = {path: change.old for path, change in changes.items() if not change.new}
-    added = {path: change.new for path, change in changes.items() if not change.old}
+    by_content, by_name = defaultdict(list), defaultdict(list)
+    for path in (path for path, change in changes.items() if not change.old):
+        by_content[changes[path].new].append(path)
+        by_name[Path(path).name].append(path)
     found: dict[str, str] = {}
     for test in ids:
         file, separator, rest = test.partition("::")
         if item := gone.get(prefix + file):
-            same = [p for p in added if added[p] == item] or [p for p in added if Path(p).name == Path(file).name]
+            same = by_content[item] or by_name[Path(file).name]
             found |= {test: same[0].removeprefix(prefix) + separator + rest} if len(same) == 1 else {}
     return found
 

@@ -53,12 +53,12 @@ def inspect_changes(git: Git, changes: Mapping[str, Difference], *, has_results:
     old, new = _texts(git, changes)
     paths, lost = list(old), _lost_and_merged(old, new)[0]
     with_cases = {path for path in paths if not changes[path].new and cases_in(path, old[path])}
-    added_texts = [new[path] for path in paths if not changes[path].old]
+    added_lines = [_lines(new[path]) for path in paths if not changes[path].old]
     removed = [
         path
         for path in paths
         if not changes[path].new and is_test_file(path) and not is_helper(path) and old[path].strip()
-        if path not in with_cases and not any(_is_moved_copy(old[path], text) for text in added_texts)
+        if path not in with_cases and not _has_moved(_lines(old[path]), added_lines)
     ]
     problems = []
     if removed:
@@ -81,16 +81,20 @@ def _removed_cases(before: list[tuple[str, Case]], after: list[Case]) -> list[tu
         before = [item for item, keep in zip(before, _surplus_flags(old_keys, common), strict=True) if keep]
         after = [item for item, keep in zip(after, _surplus_flags(new_keys, common), strict=True) if keep]
     bodies, lost, comparisons = {_plain(case.body) for case in after}, [], 0
-    renames: dict[tuple[str, str], None] = {}  # one that explains a case is likely to explain the next
+    renames: dict[str, set[str]] = {}  # one that explains a case is likely to explain the next
+    lengths: set[int] = set()  # of the words that they replace
     for index, (path, old) in enumerate(before):
-        body = _plain(old.body)
-        if any(words[0] in _plain(old.name) and body.replace(*words) in bodies for words in renames):
+        name, body = _plain(old.name), _plain(old.body)
+        parts = {name[start : start + length] for length in lengths for start in range(len(name))}
+        if any(body.replace(part, word) in bodies for part in parts for word in renames.get(part, ())):
             continue
-        for new in (*after[index:], *after[:index]) if comparisons < _MAX_COMPARISONS else ():
-            comparisons += 1
+        start = index if index < len(after) else 0
+        for step in range(len(after) if comparisons < _MAX_COMPARISONS else 0):
+            new, comparisons = after[(start + step) % len(after)], comparisons + 1
             if all(words := _replaced_words(old.name, new.name)) and body.replace(*words) == _plain(new.body):
                 if body != _plain(new.body):
-                    renames[words] = None
+                    renames.setdefault(words[0], set()).add(words[1])
+                    lengths.add(len(words[0]))
                 break
         else:
             lost.append((path, old))
@@ -119,10 +123,13 @@ def _surplus_flags(keys: list[tuple[str, ...]], common: Counter[tuple[str, ...]]
     return surplus
 
 
-def _is_moved_copy(old: str, new: str) -> bool:
-    """Whether most of a file's lines turn up in another, as after a move."""
-    lines = {line.strip() for line in old.splitlines()} - {""}
-    return len(lines & {line.strip() for line in new.splitlines()}) * 2 > len(lines)
+def _lines(text: str) -> set[str]:
+    return {line.strip() for line in text.splitlines()} - {""}
+
+
+def _has_moved(lines: set[str], added: list[set[str]]) -> bool:
+    """Whether most of a file's lines turn up in one of the added files."""
+    return any(len(lines & other) * 2 > len(lines) for other in added)
 
 
 def compare(git: Git, changes: Mapping[str, Difference], tip: GateReport, report: GateReport) -> str | None:
