@@ -130,3 +130,13 @@ def test_a_deletion_after_a_crash_is_a_persons_too(repo):
     crash(repo.start_until_hanging("build")[0])
     (repo.root / "src/base.txt").unlink()
     assert "src/base.txt" in repo.run("build", code=1).stderr
+
+
+@pytest.mark.long
+def test_a_users_file_comes_back_after_a_crash_as_it_last_was(repo):
+    repo.create(["one", "two"])
+    repo.write({"diary": "first"})
+    repo.engine("printf second > diary; work; tick", "rm diary; hang")
+    crash(repo.start_until_hanging("build")[0])
+    repo.run("build")
+    assert (repo.subjects, repo.status, repo.read("diary")) == (["one", "two"], "?? diary", "second")

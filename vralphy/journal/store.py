@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
@@ -40,6 +40,7 @@ MIGRATIONS = (
             GROUP BY name""",
         "DELETE FROM state WHERE key GLOB 'unfinished:*' AND key NOT GLOB '*/'",
     ),
+    (),  # The user's files left the checkpoint's row. An older vralphy would find none, and could commit them.
 )
 _DECODER = msgspec.json.Decoder(list[reduce(or_, Event.__subclasses__())])  # type: ignore[misc]
 
@@ -94,9 +95,9 @@ class Journal:
             return self._db.execute(sql, values).fetchall()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, kind: Literal["IMMEDIATE", "DEFERRED"] = "IMMEDIATE") -> Iterator[None]:
         with self._db:
-            self._query("BEGIN IMMEDIATE")
+            self._query(f"BEGIN {kind}")
             yield
 
     def begin(self, run: str) -> None:

@@ -69,7 +69,14 @@ class Project:
 
     def is_input(self, path: str) -> bool:
         """Whether this is one of vralphy's files, which may be uncommitted at the start of a run."""
-        return self.is_note(path) or self.is_frozen(path) or self.in_folder(path)
+        return path.startswith(self._input_starts) and (
+            self.is_note(path) or self.is_frozen(path) or self.in_folder(path)
+        )
+
+    @cached_property
+    def _input_starts(self) -> tuple[str, ...]:
+        """A quick first test, since each of the user's files is asked about several times per task."""
+        return tuple(self.prefix + name for name in (PLAN, FOLDER, SPECS))
 
     def in_folder(self, path: str) -> bool:
         return path.startswith(f"{self.prefix}{FOLDER}/")

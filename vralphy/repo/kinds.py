@@ -1,5 +1,6 @@
 """Telling files apart: source, by-products and secrets."""
 
+import os
 import re
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def is_by_product(top: Path, path: str) -> bool:
         return True
     folder = path
     while folder := folder.rpartition("/")[0]:
-        if any((top / folder / marker).exists() for marker in _FOLDER_MARKERS):
+        if any(os.path.exists(f"{top}/{folder}/{marker}") for marker in _FOLDER_MARKERS):
             return True
     return False
 

@@ -1,7 +1,7 @@
 """One scan of the work tree."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vralphy.repo.git import ABSENT, Git, entry
 
@@ -15,7 +15,7 @@ _OPERATIONS = {
 }
 
 
-@dataclass
+@dataclass(frozen=True)
 class Change:
     head: str = ABSENT
     index: str = ABSENT
@@ -40,7 +40,7 @@ class Status:
 
 def scan(git: Git, private_index: Mapping[str, str] | None = None) -> Status:
     """`private_index` is the environment for one, which git may refresh. The user's is only read."""
-    status = Status()
+    status, untracked = Status(), Change()
     status.unfinished = next((name for marker, name in _OPERATIONS.items() if (git.dir / marker).exists()), None)
     records = git.paths(
         *("status", "--porcelain=v2", "-z", "--branch", "--no-renames"),
@@ -69,7 +69,7 @@ def scan(git: Git, private_index: Mapping[str, str] | None = None) -> Status:
             status.unfinished = status.unfinished or "merge"
             status.changes[rest.split(" ", 9)[9]] = Change()
         elif kind == "?":
-            status.changes.setdefault(rest, Change()).dirty = True
+            status.changes[rest] = replace(status.changes[rest], dirty=True) if rest in status.changes else untracked
         elif kind == "!":
             status.ignored.append(rest)
     return status

@@ -1,12 +1,14 @@
 """What the journal holds about a task in progress, so that a later run can resume it."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from vralphy.journal.store import Journal
 from vralphy.project.layout import Project
 from vralphy.project.plan import DONE, OPEN, Plan
 from vralphy.repo.git import Git
 from vralphy.workspace.state import TreeState
+from vralphy.workspace.user_files import UserFiles
 
 
 class Checkpoint(Struct):
@@ -25,11 +27,20 @@ class Checkpoint(Struct):
 
 
 def load(journal: Journal, git: Git) -> Checkpoint | None:
-    return journal.get(f"checkpoint:{git.tree_name}", Checkpoint)
+    with journal.transaction("DEFERRED"):
+        if point := journal.get(f"checkpoint:{git.tree_name}", Checkpoint):
+            # Before format 3 the checkpoint itself held the user's files.
+            point.tree.user_files = journal.get(f"user_files:{git.tree_name}", UserFiles) or point.tree.user_files
+    return point
 
 
-def store(journal: Journal, git: Git, checkpoint: Checkpoint | None) -> None:
-    journal.put(f"checkpoint:{git.tree_name}", checkpoint)
+def store(journal: Journal, git: Git, point: Checkpoint | None, *, with_user_files: bool = True) -> None:
+    """The user's files have a row of their own, since they may be many and seldom change."""
+    with journal.transaction():
+        rest = point and replace(point, tree=replace(point.tree, user_files=UserFiles()))
+        journal.put(f"checkpoint:{git.tree_name}", rest)
+        if with_user_files:
+            journal.put(f"user_files:{git.tree_name}", point and point.tree.user_files)
 
 
 def as_landed(plan: Plan, point: Checkpoint | None, project: Project) -> Plan:
@@ -39,9 +50,7 @@ def as_landed(plan: Plan, point: Checkpoint | None, project: Project) -> Plan:
     if project.git.resolve("HEAD") != point.tree.base:
         return plan
     was_open = {task.label for task in Plan(point.plan or "").having(OPEN)}
-    for task in plan.having(DONE):
-        plan = plan.with_state(task, OPEN) if task.label in was_open else plan
-    return plan
+    return plan.with_states((task for task in plan.having(DONE) if task.label in was_open), OPEN)
 
 
 class Unfinished(Struct):

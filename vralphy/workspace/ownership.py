@@ -112,7 +112,7 @@ class Ownership:
         return bool(gone or protected)
 
     def warn_left_in_place(self, paths: Iterable[str]) -> None:
-        for path in sorted(paths):
+        for path in sorted(p for p in paths if p.endswith("/") or self._project.is_input(p)):
             if self._project.is_frozen(path) and self.freezes_specs and not self.protects_specs:
                 text = f"{path} was changed and stays uncommitted; this run keeps the old text"
                 self._recorder.notice("spec_changed", text)

@@ -153,14 +153,14 @@ def _recover_without_journal(git: Git, recorder: Recorder, include_dirty: bool) 
         history.move_branch(git, branch_of(status), kept, status.head, "undo the engine's commits")
         status = scan(git)
     with suppress(BadFile):
-        plan = on_disk = Plan(read_exact(project.root / PLAN))
+        plan = Plan(read_exact(project.root / PLAN))
         committed = Plan(git.ask("cat-file", "blob", f"HEAD:{prefix}{PLAN}") or "")
         ungated = {task.label for task in Plan(accepted).having(OPEN)} - {t.label for t in committed.having(DONE)}
-        for task in (task for task in on_disk.having(DONE) if task.label in ungated):
-            plan = plan.with_state(task, OPEN)
+        ticked = [task for task in plan.having(DONE) if task.label in ungated]
+        for task in ticked:
             recorder.notice("reopened", f"ticked in a run whose journal is lost, and reopened: {task.label}")
-        if plan is not on_disk:
-            write_file(project.root / PLAN, plan.text)
+        if ticked:
+            write_file(project.root / PLAN, plan.with_states(ticked, OPEN).text)
     began = marker.stat().st_mtime
     code = [p for p in status.changes if not (project.is_input(p) or kinds.is_by_product(git.top, p))]
     newer = [path for path in code if _changed_at(git, path) >= began and not is_own_output(git.top / path)]

@@ -1,7 +1,7 @@
 """The user's files: those that were there, outside git, before the run."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +17,10 @@ MAX_COPIES = 10_000
 Signature = tuple[int, int, int]
 
 
-def signature(file: Path) -> Signature | None:
+def signature(file: Path | str) -> Signature | None:
     """A value that changes whenever the file does; None if the file is gone."""
     try:
-        stat = file.lstat()
+        stat = os.lstat(file)
     except OSError:
         return None
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
@@ -109,7 +109,7 @@ class Backups:
         """The files that are gone, those that were written, and the old copies of those whose content changed."""
         gone, written, changed = [], [], {}
         for path, (copy, known) in list(self._copies.items()):
-            now = signature(self._top / path)
+            now = signature(f"{self._top}/{path}")  # making a Path costs more than the lstat
             if now is None:
                 gone.append(path)
             elif now != known:
@@ -129,9 +129,9 @@ class Backups:
     def copy_of(self, path: str) -> Copy:
         return self._copies[path][0]
 
-    def drop_unused(self, copies: Iterable[Copy]) -> None:
-        used = {copy.digest for copy, _ in self._copies.values()}
-        for digest in {copy.digest for copy in copies} - used:
+    def drop_unused(self, copies: Collection[Copy]) -> None:
+        used = (copy.digest for copy, _ in self._copies.values())
+        for digest in {copy.digest for copy in copies}.difference(used if copies else ()):
             (self.store / digest).unlink(missing_ok=True)
 
 

@@ -62,7 +62,8 @@ class WorkTree:
         touched = {path: change for path, change in status.changes.items() if change.dirty}
         if since in (None, self.start):
             touched = self._staged_by_engine(status.changes) | touched
-        work = {path: change for path, change in touched.items() if self.ownership.is_work(path, change)}
+        own = self.state.user_files.paths  # asked first, since they may be thousands
+        work = {p: change for p, change in touched.items() if p not in own and self.ownership.is_work(p, change)}
         return Changes(touched, work, [path for path in work if not self.project.is_note(path)], status.ignored)
 
     def _staged_by_engine(self, seen: dict[str, Change]) -> dict[str, Change]:
@@ -101,7 +102,7 @@ class WorkTree:
         ownership, touched = self.ownership, changes.touched
         ownership.remove_new_known_failures()
         acted = ownership.restore_config() | ownership.restore_user_files(by_engine=True)
-        protected = [p for p, c in touched.items() if ownership.is_protected(p)]
+        protected = [p for p in touched if p not in self.state.user_files.paths and ownership.is_protected(p)]
         if protected := [p for p in protected if not ownership.is_foreign(p, not touched[p].untracked)]:
             self.put_back(changes, protected, f"changes to protected files: {listing(protected)}")
             self._recorder.tell_engine(protected_note(protected))

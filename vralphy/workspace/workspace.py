@@ -3,8 +3,10 @@
 import hashlib
 import time
 from contextlib import suppress
+from copy import copy
 
 import anyio
+from msgspec.structs import astuple
 
 from vralphy.errors import BadFile
 from vralphy.files import read_raw, write_file, write_raw
@@ -38,6 +40,7 @@ class Workspace:
         self.is_open = False
         self.is_watched = True  # False where no call can write, so that every change is the user's
         self._is_resumable = is_resumable
+        self._stored_files: tuple[object, ...] = ()  # the user's files, as the journal has them
 
     def load(self, point: Checkpoint, user_index: UserIndex) -> None:
         """Take the tree over in this state. `opening` and `resume` call it."""
@@ -57,12 +60,17 @@ class Workspace:
         point.plan, point.line = plan.accepted.text if plan.accepted else None, plan.own.line if plan.own else None
         point.work, point.intent = work, intent
         if self._is_resumable:
-            checkpoint.store(self.recorder.journal, self.git, point)
+            files = astuple(self.state.user_files)
+            has_changed = files != self._stored_files
+            checkpoint.store(self.recorder.journal, self.git, point, with_user_files=has_changed)
+            if has_changed:
+                self._stored_files = tuple(map(copy, files))
 
     def forget(self) -> None:
         """Nothing is left to resume."""
         if self._is_resumable:
             checkpoint.store(self.recorder.journal, self.git, None)
+            self._stored_files = ()
             (self.git.tree_state / TASK_MARKER).unlink(missing_ok=True)
 
     def _take_persons_inputs(self, committed: dict[str, Difference]) -> None:
