@@ -143,6 +143,7 @@ class LiveView(LineView):
                 self._rows[event.thread] = _ThreadRow(event.task, event.time)
             case ev.ThreadEnded():
                 del self._rows[event.thread]
+                self._actions.clear()
                 self._train.pop(event.thread, None)
             case ev.Queued(state="left"):
                 self._train.pop(event.thread, None)
