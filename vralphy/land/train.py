@@ -22,7 +22,6 @@ from vralphy.land.proof import Findings, Question, prove
 from vralphy.land.queue import Queue, Stacked, Ticket
 from vralphy.land.verify import keeps_suite, verify
 from vralphy.project.layout import GUIDE, KNOWN_FAILURES
-from vralphy.project.plan import Plan
 from vralphy.workspace.state import Patch
 from vralphy.workspace.workspace import Workspace
 
@@ -49,12 +48,10 @@ class Train:
             self._follow_person()
             yield
 
-    def refresh(self) -> Plan:
-        """The plan on the tip, without a wait: whoever holds the checkout has just followed the person."""
-        workspace = self._workspace
-        if not workspace.lock.locked():
+    def refresh(self) -> None:
+        """Follow a person's changes, without a wait: whoever holds the checkout has just done so."""
+        if not self._workspace.lock.locked():
             self._follow_person()
-        return workspace.plan.accepted or workspace.plan.refresh()
 
     def _follow_person(self) -> None:
         self._workspace.save_staged()

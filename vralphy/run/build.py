@@ -178,7 +178,7 @@ class _Build:
         run = self._run
         while self._has_room and not (self._stop or run.control.request == "pause"):
             await self._keep_tip_green()
-            plan = self._train.refresh() if self._uses_threads else run.workspace.plan.refresh()
+            plan = (self._uses_threads and run.workspace.plan.accepted) or run.workspace.plan.refresh()
             if self._stop or not (task := next(self._startable(plan), None)):
                 return
             if self._parked_in_a_row >= MAX_PARKED_IN_A_ROW:
