@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -61,9 +62,11 @@ def with_vralphy(seconds, red, jobs, *flags):
 def train():
     print("| suite | first attempts | gate.jobs | shell loop | vralphy | speed | whole suites per task |")
     for seconds, red, attempts in ((4, "none", "green"), (1, "none", "green"), (4, RED, "3 of 16 red")):
-        shell = shell_loop(seconds, red)
-        for jobs in (1, 4):
-            took, runs = with_vralphy(seconds, red, jobs)
+        with ThreadPoolExecutor() as beside:  # it mostly sleeps
+            loop = beside.submit(shell_loop, seconds, red)
+            results = {jobs: with_vralphy(seconds, red, jobs) for jobs in (1, 4)}
+        for jobs, (took, runs) in results.items():
+            shell = loop.result()
             figures = f"{shell:.0f} s | {took:.1f} s | {shell / took:.2f} | {runs:.2f}"
             print(f"| {seconds} s | {attempts} | {jobs} | {figures} |", flush=True)
 

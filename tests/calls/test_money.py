@@ -44,15 +44,15 @@ def test_the_run_widens_once_a_cost_is_known(repo):
     together = 'touch "$LOG/$VRALPHY_TASK"; wait_for t1; wait_for t2; wait_for t3'
     alone = 'sleep 0.5; cp "$LOG/calls" "$LOG/first"'
     create_with_claude(repo, alone + PRICED, tasks=TASKS[:4], default=together + PRICED)
-    repo.run("build", "--max-cost", "20", "--parallel", "3")
+    repo.run("build", "--max-cost", "100", "--parallel", "3")
     assert repo.logged("first") == "build:t0\n"
 
 
 @pytest.mark.long
 def test_a_call_that_outgrows_its_share_goes_on_with_more(repo):
-    create_with_claude(repo, tasks=TASKS[:3], default=f"[ $VRALPHY_TASK = t1 ] && price=6{PRICED}")
-    repo.run("build", "--max-cost", "20", "--parallel", "2")
-    assert (repo.calls.count("build:t1"), spent(repo) <= 20) == (2, True)
+    create_with_claude(repo, tasks=TASKS[:3], default=f"[ $VRALPHY_TASK = t1 ] && price=30{PRICED}")
+    repo.run("build", "--max-cost", "100", "--parallel", "2")
+    assert (repo.calls.count("build:t1"), spent(repo) <= 100) == (2, True)
 
 
 @pytest.mark.long
@@ -82,3 +82,32 @@ def test_a_resumed_run_keeps_the_deadline_unless_that_night_is_long_over(repo, h
     assert len(repo.calls) == 1 + (code == 0)
     if code == 0:
         assert (abs(ran.events("ready")[0]["deadline"] - first) < 0.5) == (hours_ago == 0)
+
+
+@pytest.mark.long
+def test_one_cheap_call_does_not_split_the_money(repo):
+    create_with_claude(repo, tasks=TASKS, default=f"price=2; [ $VRALPHY_TASK = t0 ] && price=0.1{PRICED}")
+    repo.run("build", "--max-cost", "7", "--parallel", "8", code=3)
+    assert (len(repo.subjects), spent(repo)) == (4, 6.1)
+
+
+@pytest.mark.long
+def test_neither_a_side_call_nor_a_free_fallback_says_what_a_task_costs(repo):
+    tasks = ["t0\n  - research: x", *TASKS[1:]]
+    research = """echo '{"type": "result", "result": "", "total_cost_usd": 0.01}'"""
+    create_with_claude(repo, tasks=tasks, fallback=["fake"])
+    repo.by_task(PRICED, t0_research=research)
+    repo.run("build", "--max-cost", "3", "--parallel", "8", code=3)
+    assert (len(repo.subjects), spent(repo)) == (2, 2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("last_words", ["""echo '{"type": "result", "result": "", "total_cost_usd": 1}'""", ":"])
+def test_a_call_that_is_ended_counts(repo, last_words):
+    (repo.log / "last.sh").write_text(last_words)
+    loser = """trap '. "$LOG/last.sh"; exit' INT; touch "$LOG/$VRALPHY_TASK"; while :; do sleep 0.05; done"""
+    winner = f"wait_for $VRALPHY_TASK{PRICED}"
+    create_with_claude(repo, PRICED, tasks=TASKS, default=f'mkdir "$LOG/w$VRALPHY_TASK" || {{ {loser}; }}; {winner}')
+    (repo.log / "wt0").mkdir()
+    repo.run("build", "--max-cost", "6", "--best-of", "2", "--strategy", "first", code=3)
+    assert len(repo.calls) == 6

@@ -170,3 +170,34 @@ def test_the_report_says_when_the_gate_was_the_limit(repo, gate, engine, is_limi
     assert ("The gate limited this run" in repo.run("report").stdout) == is_limited
     repo.run("report", "--html", "../page.html")
     assert not is_limited or 'aria-label="Queue over time"' in repo.read("../page.html")
+
+
+def test_edits_to_a_guide_that_git_ignores_are_merged(repo):
+    repo.create(list("ab"), {".gitignore": ".vralphy\n", GUIDE: "Guide\n"})
+    person = f"[ $VRALPHY_TASK = b ] || echo person >> {repo.root}/{GUIDE}"
+    together = "touch $LOG/$VRALPHY_TASK; wait_for a; wait_for b"
+    repo.engine(default=f"{together}; {person}; echo $VRALPHY_TASK >> {GUIDE}; work; tick")
+    repo.run("build", "--parallel", "2")
+    assert sorted(repo.read(GUIDE).split()) == ["Guide", "a", "b", "person"]
+
+
+def test_a_task_that_is_added_while_the_gate_runs_is_built(repo):
+    create(repo, ["a"], f'[ "$seen" != a ] || echo "- [ ] b" >> {repo.root}/{PLAN}').run("build")
+    assert (repo.subjects, repo.status) == (["a", "b"], "")
+
+
+def test_the_push_after_a_repair_holds_up_no_landing(repo):
+    repo.create(["a"], {"src/base.txt": "BUG\n"}, push=True).add_remote()
+    repo.hook("pre-push", "until git log main --format=%s | grep -qx a; do sleep 0.02; done")
+    repo.engine("echo fine > src/base.txt")
+    repo.run("build", "--parallel", "2")
+    assert repo.git("diff", "origin/main") == ""
+
+
+def test_a_waiting_note_is_no_part_of_what_a_hook_has_rewritten(repo):
+    create(repo, ["a", "b\n  - research: limits"], "hold a noted; [ ! -f hooked ] || exit 1", limits={"attempts": 1})
+    repo.hook("pre-commit", f'[ "$PWD" != {repo.root} ] || ! mkdir "$LOG/once" || {{ touch hooked; git add hooked; }}')
+    research = f"wait_for 'gate a'; {json_answer(**RESEARCH_FINDINGS)}"
+    repo.by_task(b_research=research, b='touch "$LOG/noted"; sleep 2; work; tick')
+    repo.run("build", "--parallel", "2", code=4)
+    assert ".vralphy/research/limits.md" in repo.tracked

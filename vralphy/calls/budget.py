@@ -1,7 +1,8 @@
 """What a run may spend, counted over every call in it."""
 
 import math
-from collections import defaultdict, deque
+import statistics
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ from vralphy.project.config import Limits
 from vralphy.units import next_time_of_day, show_cost, show_duration, show_time
 
 Kind = tuple[str, str]  # of a call: its engine, and its phase
-_TASK_PHASE = "build"
+_TASK_PHASES = ("build", "fix", "recover", "session")
+_AMPLE = 20  # times the expected cost, with which a call needs no caution
 _REMEMBERED = 10  # calls of each kind
 _ROUNDING = 1e-9
 
@@ -33,9 +35,10 @@ class Budget:
         self.limits = limits
         self.spent = Usage()
         self.inherited = Usage()  # from the crashed runs that this one resumes
+        self._unreported = 0.0  # an estimate for calls that were ended before they said what they had cost
         self.cost_complete = True
         self.width = 1  # how many calls may run at once
-        self._engines: set[str] = set()  # those that do tasks
+        self._finished: Counter[str] = Counter()  # by engine: tasks' calls since one last outgrew its share
         self._calls: list[Spending] = []
         self._costs: dict[Kind, deque[float]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         self._call_ended: anyio.Event | None = None
@@ -48,53 +51,63 @@ class Budget:
         if limits.until is not None and (until := next_time_of_day(limits.until, started)) < self.deadline:
             self.deadline, self.out_of_time = until, f"reached the stop time, {show_time(until)}"
 
-    def add_engine(self, name: str, *, reports_cost: bool) -> None:
-        self._engines.add(name)
-        if not reports_cost:
-            self.note_cost((name, _TASK_PHASE), 0)
-
     def note_cost(self, kind: Kind, cost: float) -> None:
         """What it took to finish a call."""
         self._costs[kind].append(cost)
+        self._finished[kind[0]] += kind[1] in _TASK_PHASES
+
+    def note_outgrown(self, kind: Kind, cost: float) -> None:
+        """A call was ended at its share. Until one finishes, they run one at a time again."""
+        self._costs[kind].append(cost)
+        self._finished[kind[0]] = 0
+
+    def note_unreported(self, kind: Kind) -> None:
+        self._unreported += self.expected(kind) or 0
+
+    def _like(self, kind: Kind) -> list[float]:
+        """The latest costs of such calls or, for a task's, of its engine's other calls for tasks."""
+        engine, phase = kind
+        others = (cost for other in _TASK_PHASES for cost in self._costs.get((engine, other), ()))
+        return list(self._costs.get(kind) or (others if phase in _TASK_PHASES else ()))
 
     def expected(self, kind: Kind) -> float | None:
-        """The most that such a call has lately cost; without one, any call of its engine."""
-        others = (cost for (engine, _), costs in self._costs.items() if engine == kind[0] for cost in costs)
-        return max(self._costs.get(kind) or others, default=None)
+        """The most that such a call has lately cost. A side call is taken to cost no more than a task's."""
+        return max(self._like(kind) or self._like((kind[0], "build")), default=None)
 
     @property
     def _left(self) -> float:
         limit = math.inf if self.limits.cost is None else self.limits.cost
-        return limit - ((self.spent + self.inherited).cost or 0) + _ROUNDING
+        return limit - ((self.spent + self.inherited).cost or 0) - self._unreported + _ROUNDING
 
     @property
     def _free(self) -> float:
         """What is not promised to a running call."""
         return self._left - sum(call.reserved for call in self._calls)
 
-    def affordable_calls(self) -> int:
-        """How many tasks' calls the money would finish, the running ones among them. One while no cost is known."""
-        costs = [cost for (_, phase), known in self._costs.items() if phase == _TASK_PHASE for cost in known]
-        if self.limits.cost is None or (costs and not max(costs)):
-            return self.width
-        return int(self._left / max(costs)) if costs else 1
+    def affordable_calls(self, kind: Kind) -> int:
+        """How many such calls may run at once. A few costs say little, so the number grows as calls finish."""
+        expected, finished = self.expected(kind), self._finished[kind[0]]
+        if self.limits.cost is None or expected == 0:
+            return 2 * self.width
+        if expected is None or (kind[1] in _TASK_PHASES and not finished):
+            return 1
+        calls = int(self._left / expected)
+        return min(calls, max(2 * finished, calls // _AMPLE)) if kind[1] in _TASK_PHASES else calls
 
-    def too_little(self, kind: Kind | None = None) -> str | None:
-        """Why what is left would not finish even the cheapest of the recent calls of this kind, or of a task's."""
-        if kind and kind[1] in ("fix", "recover") and not self._costs.get(kind):
-            kind = kind[0], _TASK_PHASE
-        kinds = [kind] if kind else [(engine, _TASK_PHASE) for engine in self._engines]
-        cheapest = min((min(self._costs.get(one) or [0.0]) for one in kinds), default=0.0)
-        if self.limits.cost is None or self._left >= cheapest:
+    def too_little(self, kind: Kind) -> str | None:
+        """Why what is left would not finish a typical call of this kind."""
+        typical = statistics.median_low(self._like(kind) or [0.0])
+        if self.limits.cost is None or self._left >= typical:
             return None
-        left = f"{show_cost(self._left)} is left, and a call has cost {show_cost(cheapest)} or more"
+        left = f"{show_cost(self._left)} is left, and a typical call has cost {show_cost(typical)}"
         return f"stopped short of the cost limit of {show_cost(self.limits.cost)}: {left}"
 
     async def wait_for_money(self, kind: Kind) -> bool:
         """Wait for a call to end, if the money beside it may not finish this one. False if there was no need."""
         if self.limits.cost is None or not any(call.reserved for call in self._calls):
             return False
-        if (expected := self.expected(kind)) is not None and self._free >= max(expected, 2 * _ROUNDING):
+        has_room = len(self._calls) < self.affordable_calls(kind)
+        if has_room and self._free >= max(self.expected(kind) or 0, 2 * _ROUNDING):
             return False
         self._call_ended = self._call_ended or anyio.Event()
         await self._call_ended.wait()
@@ -106,9 +119,8 @@ class Budget:
         share, reserved = self._left, 0.0
         if kind and self.limits.cost is not None:
             # Twice the width leaves something for reviews and retrospectives.
-            places = 1 if self.width == 1 else 2 * self.width - len(self._calls)
-            expected = self.expected(kind)
-            calls = 1 if expected is None else min(places, self._free // expected if expected else places)
+            places = 1 if self.width == 1 else min(2 * self.width, self.affordable_calls(kind)) - len(self._calls)
+            calls = min(places, self._free // expected) if (expected := self.expected(kind)) else places
             share = max(self._free, 0) / max(calls, 1)
             reserved = min(most, share)
         self._calls.append(call := Spending(min(most, share), reserved, share < min(most, self._left - _ROUNDING)))
@@ -125,7 +137,7 @@ class Budget:
     def exhausted(self) -> str | None:
         """Which limit is reached, counting the calls that are still running."""
         total = sum((call.usage for call in self._calls), self.spent + self.inherited)
-        if self.limits.cost is not None and (total.cost or 0) >= self.limits.cost:
+        if self.limits.cost is not None and (total.cost or 0) + self._unreported >= self.limits.cost:
             return f"reached the cost limit of {show_cost(self.limits.cost)}"
         if self.limits.tokens is not None and total.tokens >= self.limits.tokens:
             return f"reached the limit of {self.limits.tokens:,} tokens"

@@ -86,8 +86,6 @@ class Caller:
         self.prompts = PromptBuilder(project)
         self.budget = Budget(config.limits, self.clock.now())
         self.pool = EnginePool(slots_for(config, project.root), self.budget, recorder, self.clock)
-        for slot in self.pool.slots:
-            self.budget.add_engine(slot.name, reports_cost=slot.traits.reports_cost)
         self.sandbox = SandboxChoice.choose(config)
         self.transcripts = Transcripts(project.git.state, recorder.run)
         self.messages = Messages(recorder)
@@ -216,8 +214,14 @@ class Caller:
                     wrapper=self.sandbox.wrapper(project, slot.engine, frozen),
                     confine=bool(self.sandbox.unavailable),
                     record=record,
+                    late_usage=lambda usage: self._record_chunk(usage, slot, reply, spending),
                 )
-                await self._listen(slot, prompt, options, reply, spending)
+                try:
+                    await self._listen(slot, prompt, options, reply, spending)
+                except anyio.get_cancelled_exc_class():
+                    if kind and reply.usage.cost is None:
+                        self.budget.note_unreported(kind)
+                    raise
         finally:
             ended = CallEnded(request.phase, slot.name, round(time.monotonic() - started, 3))
             ended.tokens, ended.cost = reply.usage.tokens, reply.usage.cost
@@ -227,7 +231,7 @@ class Caller:
             recorder.emit(ended)
         cost = reply.usage.cost or 0
         if kind and reply.failure and reply.failure.kind == FailureKind.BUDGET and spending.is_share and cost:
-            self.budget.note_cost(kind, 2 * cost)
+            self.budget.note_outgrown(kind, cost)
             reply.used_share = True
         if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # so the engine has read the prompt
             if kind and (cost or not reply.failure):

@@ -1,6 +1,7 @@
 """A run that picks up after a crash goes on with that run's spending and deadline."""
 
 from collections import Counter
+from collections.abc import Container
 
 from vralphy.calls.budget import Budget, Kind
 from vralphy.engines.protocol import Usage
@@ -13,7 +14,8 @@ _OVER_AFTER = 6 * 3600  # seconds past its deadline. Tomorrow's scheduled run is
 _UNKNOWN_CALL = 0.25  # of the limit, for a lost call while no cost is known
 
 
-def inherit(budget: Budget, recorder: Recorder, command: str) -> None:
+def inherit(budget: Budget, recorder: Recorder, command: str, unpriced: Container[str]) -> None:
+    """`unpriced` are the engines that report no cost."""
     journal, now, chain = recorder.journal, recorder.clock.now(), list[runs.RunRecord]()
     for run in runs.crashes_before(journal, recorder.run):
         ready = journal.last(run.id, ev.Ready)
@@ -34,7 +36,7 @@ def inherit(budget: Budget, recorder: Recorder, command: str) -> None:
             if event.cost and not event.failure:
                 budget.note_cost((event.engine, event.phase), event.cost)
     for kind in lost.elements():  # its engine never said what it had cost
-        if (cost := budget.expected(kind)) is None:
+        if (cost := budget.expected(kind)) is None and kind[0] not in unpriced:
             cost = (budget.limits.cost or 0) * _UNKNOWN_CALL
         budget.inherited += Usage(max(tokens, default=0), cost=cost or None)
     budget.count_time_from(chain[-1].started)

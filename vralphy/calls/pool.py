@@ -108,7 +108,7 @@ class EnginePool:
     def __init__(self, slots: list[EngineSlot], budget: Budget, recorder: Recorder, clock: Clock) -> None:
         self.slots = slots
         self._budget, self._recorder, self._clock = budget, recorder, clock
-        self._current = self.slots[0]
+        self.current = self.slots[0]
         self.waiting = 0  # how many calls wait for an engine
         self._announced = 0.0
         self.may_wait = True  # False where a person is waiting, or another engine can step in
@@ -133,8 +133,8 @@ class EnginePool:
             for key in filter(os.environ.get, slot.traits.billed_keys):
                 text = f"{key} is set: {slot.name} may bill that API key instead of a subscription"
                 notice("billing", text)
-        self._current = usable[0]
-        return self._current
+        self.current = usable[0]
+        return self.current
 
     def _usable(self) -> list[EngineSlot]:
         if usable := [slot for slot in self.slots if not slot.out]:
@@ -159,11 +159,11 @@ class EnginePool:
             raise Stop(f"{slot.trouble}\nIt is back at {when}, after this run's end", Exit.LIMIT)
         if slot.rests_until > now:
             await self._wait_for(slot)
-        if slot is not self._current:
-            back = self.slots.index(slot) < self.slots.index(self._current)
-            why = "" if back else f"{self._current.trouble or 'the quota is at its reserve'}; "
+        if slot is not self.current:
+            back = self.slots.index(slot) < self.slots.index(self.current)
+            why = "" if back else f"{self.current.trouble or 'the quota is at its reserve'}; "
             self._recorder.emit(Notice("fallback", f"{why}going on with {slot.name}"))
-            self._current = slot
+            self.current = slot
         return slot
 
     async def _wait_for(self, slot: EngineSlot) -> None:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Result, Usage
 from vralphy.process import supervisor
 from vralphy.process.capture import Capture, Lines
@@ -164,12 +166,28 @@ class CliEngine:
             wrapper=options.wrapper,
             stop_signal=self.stop_signal,
         )
+        reader, stdout = self.reader(), Lines(MAX_LINE_BYTES)
         async with supervisor.supervise(command) as process:
-            yield self._chunks(process, options)
+            try:
+                yield self._chunks(process, options, reader, stdout)
+            finally:
+                if process.ending is None:
+                    await self._read_last_usage(process, options, reader, stdout)
 
-    async def _chunks(self, process: Process, options: ExecuteOptions) -> AsyncIterator[Chunk]:
-        reader = self.reader()
-        stdout, stderr = Lines(MAX_LINE_BYTES), Lines(10_000)
+    async def _read_last_usage(self, process: Process, options: ExecuteOptions, reader: Reader, stdout: Lines) -> None:
+        """A CLI may report its cost only as it is being stopped."""
+        with anyio.CancelScope(shield=True):
+            process.stop()
+            async for is_stderr, block in process.output():
+                options.record(block)
+                for chunk in () if is_stderr else reader.read(stdout.add(block)):
+                    if isinstance(chunk, Usage):
+                        options.late_usage(chunk)
+
+    async def _chunks(
+        self, process: Process, options: ExecuteOptions, reader: Reader, stdout: Lines
+    ) -> AsyncIterator[Chunk]:
+        stderr = Lines(10_000)
         async for is_stderr, block in process.output():
             options.record(block)
             if is_stderr:

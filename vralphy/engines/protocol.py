@@ -24,6 +24,7 @@ class ExecuteOptions:
     wrapper: Sequence[str] = ()  # the sandbox, to put first in argv; also enforces `mode`
     confine: bool = False  # there is no sandbox, so use the engine's own confinement
     record: Callable[[bytes], object] = len  # takes raw output, for the transcript
+    late_usage: Callable[["Usage"], object] = lambda _: None  # for totals that come after the caller has stopped
 
 
 @dataclass(frozen=True)

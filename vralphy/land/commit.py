@@ -1,18 +1,18 @@
 """Committing a gated tree with the user's hooks, and pushing. Nothing else in vralphy does either."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vralphy.attempt import staging
 from vralphy.attempt.types import Candidate
 from vralphy.errors import Stop
-from vralphy.files import write_raw
+from vralphy.files import read_raw, write_raw
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.types import GateReport, Red
 from vralphy.journal.events import Committed, Pushed
 from vralphy.land.combine import Combined
 from vralphy.project.config import Config
-from vralphy.project.layout import GUIDE
+from vralphy.project.layout import PLAN
 from vralphy.repo import history
 from vralphy.repo.commit import Committer, push_remote
 from vralphy.repo.git import paths_of
@@ -44,7 +44,11 @@ async def commit(workspace: Workspace, config: Config, green: Green, existing: s
     if not is_here:  # so that a crash reopens the task
         own = next((task for task in plan.parse(green.tip.plan).tasks if task.line == green.combined.line), None)
         workspace.begin_task(workspace.recorder.task, own)
-    has_landed = False
+    has_landed, edited = False, read_raw(workspace.project.root / PLAN) if is_here else None
+    if edited in (None, green.candidate.patch.plan_after):
+        edited = None
+    else:
+        workspace.save.version(plan.path, "the plan, as edited while the gate ran")
     try:
         workspace.check_out(green.report.tree)
         plan.write(green.combined.plan)
@@ -59,9 +63,10 @@ async def commit(workspace: Workspace, config: Config, green: Green, existing: s
             workspace.check_out(files.start.tree)
             plan.write(green.tip.plan)
             workspace.end_task()
+        if edited is not None and green.combined.plan == green.candidate.patch.plan_after:
+            write_raw(workspace.project.root / PLAN, edited)  # it goes with the next commit
     if has_landed:
-        if (guide := green.candidate.patch.guide) is not None:
-            write_raw(workspace.project.root / GUIDE, guide)
+        workspace.take_guide(green.candidate.patch)
         plan.accept(plan.parse(green.combined.plan))
         workspace.end_task()
     return result
@@ -102,9 +107,11 @@ async def _commit(workspace: Workspace, config: Config, green: Green, existing: 
     if made.tree != tree:
         history.move_branch(git, state.branch, state.base, made.id, "not the gated tree")
         recorder.notice("hook", "a hook changed the files being committed; gating them again")
-        return staging.stage(workspace, config.gate, workspace.collect(), None) or workspace.patch(
-            workspace.plan.text()
-        )
+        found, committed = workspace.collect(), git.diff(files.start.tree, made.tree)
+        # Other notes lie here for a later commit.
+        own = {path: change for path, change in found.work.items() if path in committed or path in found.code}
+        red = staging.stage(workspace, config.gate, replace(found, work=own), None)
+        return red or workspace.patch(workspace.plan.text())
     workspace.mark_committed(made.id)
     lines = sum(change.added for change in changes.values()), sum(change.removed for change in changes.values())
     proof, short = green.candidate.proof, made.id[:8]

@@ -245,8 +245,7 @@ class Train:
                     return False
                 workspace.check_out(combined.tree)
                 workspace.plan.write(combined.plan)
-                if notes.guide is not None:
-                    write_raw(workspace.project.root / GUIDE, notes.guide)
+                workspace.take_guide(notes)
                 self.queue.leave(ticket)
                 self.carry_files(subject)
         return True

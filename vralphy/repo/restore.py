@@ -62,7 +62,7 @@ def _merge_copy(git: Git, path: str, old: str, current: str) -> bool:
     if file.is_symlink() or not current.startswith("100"):
         return False
     versions = [git.as_checked_out(path, current), git.as_checked_out(path, old), file.read_bytes()]
-    merged, clean = _merge_text(git, versions)
+    merged, clean = merge_text(git, versions)
     write_file(file, merged)
     return clean
 
@@ -86,11 +86,11 @@ def merge_file(git: Git, change: Difference, current: str, *options: str) -> tup
         return change.new, True
     if not (current.startswith("100") and change.new.startswith("100")):
         return change.new, False
-    merged, clean = _merge_text(git, git.read([current, change.old, change.new]), *options)
+    merged, clean = merge_text(git, git.read([current, change.old, change.new]), *options)
     return f"{change.new[:6]} {git.store(merged)}", clean
 
 
-def _merge_text(git: Git, versions: list[bytes], *options: str) -> tuple[bytes, bool]:
+def merge_text(git: Git, versions: list[bytes], *options: str) -> tuple[bytes, bool]:
     """From the current, the base and the saved version. Of a binary file the saved one wins, as a conflict."""
     with tempfile.TemporaryDirectory(prefix="vralphy-") as folder:
         files = [Path(folder, name) for name in ("current", "base", "saved")]

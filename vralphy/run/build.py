@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 from msgspec import structs
 
 from vralphy.attempt.types import Assignment, TaskOutcome
+from vralphy.calls.budget import Kind
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import read_exact
 from vralphy.gate import known
@@ -64,6 +65,7 @@ class _Build:
         self._closing = 0  # tasks that have ended, and whose push or retrospective is under way
         self._changed, self._repairing = anyio.Event(), anyio.Lock()
         self._stop: Stop | None = None
+        self._group: TaskGroup
         self._checks, self._reopened = Checks(pool.run), set[str]()
 
     async def loop(self) -> str:
@@ -95,9 +97,8 @@ class _Build:
     async def _start(self) -> None:
         run, has_threads = self._run, self._width * self._best_of.count > 1
         run.caller.budget.width = run.engine_places.total_tokens = self._width * self._best_of.count
-        for entry in filter(None, self._best_of.engines):
-            [slot] = run.caller.pool_for(entry).slots  # an unknown name is an error now
-            run.caller.budget.add_engine(slot.name, reports_cost=slot.traits.reports_cost)
+        for entry in self._best_of.engines:
+            run.caller.pool_for(entry)  # an unknown name is an error now
         plan = Plan(read_exact(run.project.root / PLAN)).validate()
         if not plan.tasks:
             planning.check_material(run)
@@ -142,13 +143,13 @@ class _Build:
     async def _work_through_plan(self) -> None:
         """Keep tasks going until none can be started. After a Stop, those at work may finish."""
         control = self._run.control
-        async with together() as group:
+        async with together() as self._group:
             while True:
                 self._changed = anyio.Event()
                 while control.request == "pause" and not (self._busy or self._closing or self._stop):
                     await self._run.pause()
                 with self._noting_stop():
-                    await self._start_tasks(group)
+                    await self._start_tasks()
                 if self._busy or self._closing or self._changed.is_set():
                     await self._changed.wait()
                 elif self._stop or control.request != "pause":
@@ -164,6 +165,12 @@ class _Build:
             self._stop = self._stop or stop
 
     @property
+    def _priced_call(self) -> Kind | None:
+        """The kind of a task's first call, if its engine reports cost."""
+        slot = self._run.caller.pool_for(next(iter(self._best_of.engines), "")).current
+        return (slot.name, "build") if slot.traits.reports_cost else None
+
+    @property
     def _has_room(self) -> bool:
         """A queued task leaves its engine's place to the next, while the queue has room and the money lasts."""
         run, in_hand = self._run, len(self._busy)
@@ -171,10 +178,12 @@ class _Build:
             return not (in_hand or self._closing)
         working = sum(not self._scheduler.is_queued(label) for label in self._busy)
         queue = max(self._width, run.config.gate.jobs) if self._width > 1 else 0
-        affordable = max(run.caller.budget.affordable_calls() // self._best_of.count, not in_hand)
+        kind = self._priced_call
+        affordable = run.caller.budget.affordable_calls(kind) // self._best_of.count if kind else self._width
+        affordable = max(affordable, not in_hand)
         return working < min(self._width, affordable) and in_hand < self._width + queue
 
-    async def _start_tasks(self, group: TaskGroup) -> None:
+    async def _start_tasks(self) -> None:
         run = self._run
         while self._has_room and not (self._stop or run.control.request == "pause"):
             await self._keep_tip_green()
@@ -187,7 +196,7 @@ class _Build:
                 assignment = self._assign(plan, task)
                 self._begin()
             self._busy[task.label] = task
-            group.start_soon(self._work_on, assignment)
+            self._group.start_soon(self._work_on, assignment)
             await anyio.lowlevel.checkpoint()
 
     def _startable(self, plan: Plan) -> Iterator[Task]:
@@ -208,7 +217,7 @@ class _Build:
             raise Stop(f"reached the limit of {count(limit, 'iteration')}", Exit.LIMIT)
         run.control.check(at_rest=True)
         run.caller.check_limits()
-        if reason := run.caller.budget.too_little():
+        if (kind := self._priced_call) and (reason := run.caller.budget.too_little(kind)):
             raise Stop(reason, Exit.LIMIT)
         self._iterations += 1
         self._recorder.emit(TaskStarted(self._iterations))
@@ -223,12 +232,8 @@ class _Build:
                     outcome, saved = await self._do(tried, in_thread=self._uses_threads)
                     await (self._count(task, outcome) if outcome else self._block(task, KILLED, saved))
             del self._busy[task.label]
-            self._closing += 1
-            self._wake()
             if outcome:
-                with self._noting_stop():
-                    await self._after_task()
-            self._closing -= 1
+                self._start_after_task()
         self._wake()
 
     async def _do(self, assignment: Assignment, *, in_thread: bool) -> tuple[TaskOutcome | None, int | None]:
@@ -256,9 +261,22 @@ class _Build:
                 with self._recorder.about(assignment.task.label):
                     self._begin()
                     outcome, _ = await self._do(assignment, in_thread=bool(self._busy or self._closing))
-                    await self._after_task()
+                    if self._uses_threads and outcome == "done":
+                        self._start_after_task()
+                    else:
+                        await self._after_task()
                 if outcome != "done":
                     raise Stop(f"the gate is red, and the engine could not repair it: {red.summary}", Exit.BLOCKED)
+
+    def _start_after_task(self) -> None:
+        async def close() -> None:
+            with self._noting_stop():
+                await self._after_task()
+            self._closing -= 1
+            self._wake()
+
+        self._closing += 1
+        self._group.start_soon(close)
 
     async def _after_task(self) -> None:
         self._run.caller.messages.drop_heard(self._recorder.task)

@@ -81,7 +81,8 @@ class Run:
         config = configuration.load(project.root, invocation.flags)
         caller = Caller(project, config, recorder)
         if invocation.commits:
-            crash_budget.inherit(caller.budget, recorder, invocation.command)
+            unpriced = [slot.name for slot in caller.pool.slots if not slot.traits.reports_cost]
+            crash_budget.inherit(caller.budget, recorder, invocation.command, unpriced)
         workspace = Workspace(project, recorder, is_resumable=invocation.commits)
         runner = Runner(config.gate, caller.sandbox, caller.transcripts, recorder.emit)
         gate = Gate(project, config, runner, worktrees, InPlace(workspace))

@@ -40,3 +40,4 @@ class Patch(Struct, frozen=True):
     plan_after: str
     line: int | None = None  # of the task that it is for, in the plan before
     guide: str | None = None  # set if git ignores it and it has changed
+    guide_before: str = ""

@@ -16,6 +16,7 @@ from vralphy.project.layout import GUIDE, Project
 from vralphy.project.plan import DONE, OPEN, Plan, Task
 from vralphy.repo import history
 from vralphy.repo.git import ABSENT, Difference, is_file
+from vralphy.repo.restore import merge_text
 from vralphy.repo.status import Status, scan
 from vralphy.text import listing
 from vralphy.workspace import checkpoint
@@ -145,7 +146,16 @@ class Workspace:
         guide = read_raw(self.git.top / path) if path in self._inputs else None
         guide = None if guide == self._inputs.get(path) else guide
         line = own.line if own else None
-        return Patch(self.files.start.tree, staged.tree, self.plan.accepted.text, plan_after, line, guide)
+        before = "" if guide is None else self._inputs[path]
+        return Patch(self.files.start.tree, staged.tree, self.plan.accepted.text, plan_after, line, guide, before)
+
+    def take_guide(self, patch: Patch) -> None:
+        """Merge a thread's change into a guide that git ignores, as `combine` does for one that it tracks."""
+        if patch.guide is not None:
+            file = self.project.root / GUIDE
+            texts = read_raw(file) or "", patch.guide_before, patch.guide
+            merged, _ = merge_text(self.git, [text.encode(errors="surrogateescape") for text in texts], "--union")
+            write_file(file, merged)
 
     def check_out(self, tree: str) -> None:
         """Change the files to those of another tree, which then count as the task's work."""
