@@ -20,6 +20,9 @@ test-engines: .venv/dev-ready .engines/ready
 test-runners: .venv/dev-ready .runners/ready
 	$(PYTEST) -q -n 4 -m runners tests/gate
 
+test-projects: .venv/dev-ready .runners/ready .projects/ready
+	PATH="$(CURDIR)/.projects/bin:$(CURDIR)/.runners/node_modules/.bin:$$PATH" $(PYTEST) -q -n 3 -m projects tests/projects
+
 lint: .venv/dev-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -51,6 +54,15 @@ pictures: .venv/dev-ready
 	mkdir -p .runners
 	cp tests/runners/package.json .runners/
 	cd .runners && npm install --ignore-scripts --no-package-lock
+	touch $@
+
+# Without micromamba, the tests of an old and a new git are skipped.
+.projects/ready: tests/projects/requirements.txt
+	$(PYTHON) -m venv .projects
+	.projects/bin/python -m pip install -q -r $<
+	if command -v micromamba > /dev/null; then \
+	  micromamba create -q -y -p $(CURDIR)/.projects/old-git -c conda-forge git=2.34.1 && \
+	  micromamba create -q -y -p $(CURDIR)/.projects/new-git -c conda-forge 'git>=2.54'; fi
 	touch $@
 
 # The two install scripts put the native binaries in place; newer npm versions skip them.

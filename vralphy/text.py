@@ -59,3 +59,9 @@ def as_text(value: Value) -> str:
         return value
     labelled = [(f"{k}: ", v) for k, v in value.items()] if isinstance(value, dict) else [("- ", v) for v in value]
     return "\n".join(label + as_text(item).replace("\n", "\n  ") for label, item in labelled)
+
+
+def unlinted(markdown: str) -> str:
+    """A model's text as a file that a project's markdownlint and prettier pass over."""
+    start = "<!-- markdownlint-disable-file -->\n<!-- prettier-ignore-start -->"
+    return f"{start}\n\n{markdown.strip()}\n\n<!-- prettier-ignore-end -->\n"

@@ -1,9 +1,12 @@
 """Prompt templates, and what goes into a prompt."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.harness import PLAN
 from tests.helpers import long_case
+from vralphy.project.scaffold import starter_files
 
 
 @pytest.mark.long
@@ -65,4 +68,35 @@ def test_the_fix_prompt_builds_on_the_projects_own(repo):
 def test_a_bad_template_fails_before_any_call(repo, name, text, message):
     repo.create(files={f".vralphy/prompts/{name}": text})
     assert message in repo.run("build", code=1).stderr
+    assert repo.calls == []
+
+
+def test_inits_prompt_includes_the_packaged_one_and_takes_more_lines(repo):
+    repo.create()
+    packaged = repo.run("build", "--dry-run", "--json").json["prompt"]
+    repo.write({".vralphy/prompts/build.md": starter_files(None)[".vralphy/prompts/build.md"] + "Be brief.\n"})
+    assert repo.run("build", "--dry-run", "--json").json["prompt"] == packaged + "Be brief.\n"
+
+
+@pytest.mark.parametrize(("edit", "is_used"), [("", False), ("Be brief.\r\n", True)])
+def test_an_unedited_copy_from_the_release_counts_as_the_packaged_prompt(repo, edit, is_used):
+    released = (Path(__file__).parents[1] / "compatibility/v1-build-prompt.txt").read_text()
+    repo.create(files={".vralphy/prompts/build.md": released.replace("\n", "\r\n") + edit})
+    assert ("The gate sees only what git" not in repo.run("build", "--dry-run").stdout) == is_used
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config.toml", "a = " + "[" * 2000),
+        long_case("config.toml", "a" + ".a" * 3000 + " = 1"),
+        long_case("config.toml", "engine = " + "[" * 400 + "]" * 400),
+        long_case("prompts/build.md", "{{ " + "(" * 2000 + "1" + ")" * 2000 + " }}"),
+        long_case("prompts/build.md", "{% if 1 %}" * 150 + "{% endif %}" * 150),
+    ],
+    ids=range(5),
+)
+def test_deep_nesting_is_refused(repo, name, text):
+    repo.create(files={f".vralphy/{name}": text})
+    assert name in repo.run("build", code=1).stderr
     assert repo.calls == []

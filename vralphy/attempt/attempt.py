@@ -174,6 +174,7 @@ class _Attempt:
             assignment.kind not in ("session", "shell"),
             (assignment.failed_before and outcome != "blocked") or assignment.kind == "repair",
             Proof("review") if is_only_ticked and not assignment.checks else None,
+            bool(subject_in(reply.text)),
         )
 
     def _first_gate(self) -> dict[str, str] | Red:

@@ -1,10 +1,11 @@
 """From collected changes to a staged tree: the guards on files, and the pre-commit hook."""
 
+from vralphy.attempt import hooks
 from vralphy.gate.types import Red
 from vralphy.project.config import Config, GateConfig, matcher
 from vralphy.repo.commit import Committer
 from vralphy.repo.git import GitError, is_file
-from vralphy.text import clip, listing
+from vralphy.text import listing
 from vralphy.workspace.content import content_guard, hidden_sources
 from vralphy.workspace.work_tree import Changes
 from vralphy.workspace.workspace import Workspace
@@ -62,13 +63,16 @@ async def stage_with_hook(workspace: Workspace, config: Config, changes: Changes
     committer = Committer(workspace.git, config.limits.git, workspace.state.user_files.paths)
     red = stage(workspace, config.gate, changes, scope)
     for _ in range(2):
-        if red or not committer.has_pre_commit:
+        if red or not workspace.git.has_hook("pre-commit"):
             return red
-        before = workspace.files.staged
+        before, inputs = workspace.files.staged, hooks.carried_inputs(workspace)
         complaint = await committer.pre_commit(workspace.files.copy_of_staged_index())
+        hooks.keep_reformatted(workspace, inputs)
         red = stage(workspace, config.gate, workspace.collect(), scope)
         if complaint is None:
             return red
         if workspace.files.staged.tree == before.tree:
             break
-    return red or Red("the pre-commit hook refused the commit", clip(complaint or "", 8000))
+    if workspace.plan.is_copy and hooks.names_branch(complaint or "", workspace.state.branch):
+        return red  # a rule on branch names is for the branch that the work lands on
+    return red or hooks.refusal(workspace, complaint or "", "the pre-commit hook refused the commit")

@@ -83,6 +83,7 @@ class Candidate(Struct, frozen=True, tag=True):
     needs_proof: bool = False  # a workflow's step has no task to hold it against
     failed_before: bool = False  # its check, or the gate that it repairs
     proof: Proof | None = None
+    is_engines_subject: bool = False
 
 
 class Ended(Struct, frozen=True, tag=True):

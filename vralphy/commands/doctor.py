@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from vralphy.attempt.hooks import refuses_everything
 from vralphy.calls.caller import MIN_FREE_BYTES
 from vralphy.calls.prompts import PromptBuilder
 from vralphy.calls.sandbox import SandboxChoice
@@ -17,11 +18,14 @@ from vralphy.engines.survey import EngineState, check_engine
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_exact
 from vralphy.gate import known, pinning
+from vralphy.gate.in_place import FullCopy
+from vralphy.gate.judge import Unfit
 from vralphy.gate.runner import Runner
-from vralphy.gate.types import NOT_RUN, CommandResult
+from vralphy.gate.types import NOT_RUN, CommandResult, JudgeSpec
 from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
+from vralphy.land.hook_trial import has_hooks, try_messages
 from vralphy.project import config as configuration
 from vralphy.project.config import Config
 from vralphy.project.detect import detect
@@ -30,18 +34,20 @@ from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.project.playbook import Playbook, global_file
 from vralphy.project.specs import read_specs
 from vralphy.repo.commit import Committer, check_identity, push_remote
+from vralphy.repo.saves import scratch_commit
 from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
 from vralphy.run.notify import NO_APPRISE, lacks_apprise
 from vralphy.text import count, listing
 from vralphy.workspace import checkpoint
 from vralphy.workspace.checkpoint import as_landed
-from vralphy.workspace.opening import branch_of, uncommitted_work
+from vralphy.workspace.opening import branch_of, start_tree, uncommitted_work
 from vralphy.workspace.worktrees import Worktrees
 
 Level = Literal["ok", "warn", "fail"]
 Result = tuple[Level, str]
 _PROMPT_WAIT = 30.0  # for signing and pushing, which must need no answer from a person
+_SILENT_REFUSAL = "one refuses a commit with no work in it, and does not say why"
 _LOW_DISK = 1_000_000_000
 
 
@@ -77,6 +83,7 @@ class _Doctor:
     def checks(self) -> dict[str, Callable[[], Awaitable[Result]]]:
         always = self.engine, self.identity, self.signing, self.tree, self.plan, self.prompts
         checks = [*always, self.sandbox, self.disk]
+        checks += [self.hooks] if has_hooks(self._git) and not self._running else []
         checks += [self.push] if self._config.push else []
         checks += [self.notify] if self._config.notify_urls else []
         return {check.__name__: check for check in (*checks, self.gate)}
@@ -157,6 +164,32 @@ class _Doctor:
         if free >= _LOW_DISK:
             return "ok", f"{free / 1e9:.0f} GB free"
         return ("fail" if free < MIN_FREE_BYTES else "warn", f"only {free / 1e6:.0f} MB free; free some space")
+
+    async def hooks(self) -> Result:
+        """In a copy, since a hook may rewrite files. Its HEAD names the user's branch, as a hook may ask for that."""
+        project, config, status = self._project, self._config, scan(self._git)
+        if not (status.branch and status.head):
+            return "warn", "cannot be tried before there is a commit on a branch"
+        tree = start_tree(project, config.gate, status)[0]
+        spec = JudgeSpec(scratch_commit(self._git, status.head, tree, "A trial of the hooks"), tree, (), config)
+        runner = Runner(config.gate, SandboxChoice(), Transcripts(self._git.state, "doctor"), lambda _: None)
+        with hold(project, "doctor") as journal:
+            copy = FullCopy(project, Worktrees(project, journal, os.urandom(2).hex()))
+            try:
+                async with copy.at(spec, runner):
+                    git = copy.project.git
+                    git.run("symbolic-ref", "HEAD", f"refs/heads/{status.branch}")
+                    committer = Committer(git, config.limits.git, signoff=config.commit.signoff)
+                    if (complaint := await committer.pre_commit({})) is not None:  # a fixer refuses once
+                        git.run("add", "--update")
+                        complaint = await committer.pre_commit({})
+                    if complaint is None:
+                        complaint = await try_messages(committer, config, status.branch, {})
+            except Unfit as problem:
+                return "warn", f"not tried, since that could change your files: {problem}"
+        if complaint is None:
+            return "ok", "they accept a commit"
+        return ("fail", str(refuses_everything(complaint))) if complaint.strip() else ("warn", _SILENT_REFUSAL)
 
     async def push(self) -> Result:
         status = scan(self._git)

@@ -209,7 +209,10 @@ class Evidence:
     def _importers(self, paths: set[str]) -> set[str]:
         """The old test files that import one of these test files, as for a base class."""
         stems = "|".join(re.sub(r"\W", ".", PurePath(path).stem) for path in paths - self._inline)
-        found = stems and self._git.ask("grep", "-lzE", rf"(import|require|from)\b.*\b({stems})\b", self._base)
+        # Only where tests are, since a blobless clone would fetch every other file.
+        places = {f":(literal){self._prefix}{file.rpartition('/')[0] or file}" for file in self._old_files}
+        pattern = rf"(import|require|from)\b.*\b({stems})\b"
+        found = stems and places and self._git.ask("grep", "-lzE", pattern, self._base, "--", *places)
         naming = self._relative(row.partition(":")[2] for row in (found or "").split("\0"))
         return naming & self._old_files
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
-from vralphy.attempt import staging
+from vralphy.attempt import hooks, staging
 from vralphy.attempt.types import Candidate
 from vralphy.errors import Stop
 from vralphy.files import read_raw, write_raw
@@ -11,13 +11,14 @@ from vralphy.gate.cases import is_test_file
 from vralphy.gate.types import GateReport, Red
 from vralphy.journal.events import Committed, Pushed
 from vralphy.land.combine import Combined
+from vralphy.land.message import conventional, message
 from vralphy.project.config import Config
 from vralphy.project.layout import PLAN
 from vralphy.repo import history
 from vralphy.repo.commit import Committer, push_remote
 from vralphy.repo.git import paths_of
 from vralphy.repo.restore import in_the_way
-from vralphy.text import clip, listing, one_line
+from vralphy.text import listing, one_line
 from vralphy.workspace.state import Patch, Tip
 from vralphy.workspace.workspace import Workspace
 
@@ -91,6 +92,7 @@ async def _commit(workspace: Workspace, config: Config, green: Green, existing: 
     if tree == (git.tree_of(state.base) if state.carried else files.start.tree):
         files.advance(state.base, is_committed=True)  # nothing to commit: git ignores the plan
         return None
+    inputs = hooks.carried_inputs(workspace)
     workspace.store([*changes], intent=tree)
     files.user_index.fill(tree)
     if existing and tree == git.tree_of(existing):
@@ -100,18 +102,18 @@ async def _commit(workspace: Workspace, config: Config, green: Green, existing: 
         return None
     if (complaint := await _run_git_commit(workspace, config, green)) is not None:
         workspace.store([*changes])
-        return Red("a git hook refused the commit or its subject", clip(complaint, 8000))
-    made = history.commit_after(git, state.branch, state.base, None)
+        hooks.keep_reformatted(workspace, inputs)
+        # A fixer refuses the commit that it has changed.
+        if files.staged.tree != tree or files.changes(files.staged).work.keys() & git.diff(state.base, tree).keys():
+            return _hooks_version(workspace, config, tree)
+        return hooks.refusal(workspace, complaint, "a git hook refused the commit or its subject")
+    made = history.commit_after(git, state.branch, state.base)
     if made is None or (made.tree != tree and not made.is_tip):
         raise Stop(f"{state.branch} changed while vralphy was committing; check `git log`")
     if made.tree != tree:
         history.move_branch(git, state.branch, state.base, made.id, "not the gated tree")
-        recorder.notice("hook", "a hook changed the files being committed; gating them again")
-        found, committed = workspace.collect(), git.diff(files.start.tree, made.tree)
-        # Other notes lie here for a later commit.
-        own = {path: change for path, change in found.work.items() if path in committed or path in found.code}
-        red = staging.stage(workspace, config.gate, replace(found, work=own), None)
-        return red or workspace.patch(workspace.plan.text())
+        hooks.keep_reformatted(workspace, inputs)
+        return _hooks_version(workspace, config, made.tree)
     workspace.mark_committed(made.id)
     lines = sum(change.added for change in changes.values()), sum(change.removed for change in changes.values())
     proof, short = green.candidate.proof, made.id[:8]
@@ -130,20 +132,33 @@ async def _commit(workspace: Workspace, config: Config, green: Green, existing: 
     return None
 
 
+def _hooks_version(workspace: Workspace, config: Config, tree: str) -> Red | Patch:
+    """The work as a hook has left it. Notes that are not in `tree` lie here for a later commit."""
+    workspace.recorder.notice("hook", "a hook changed the files being committed; gating them again")
+    found, committed = workspace.collect(), workspace.git.diff(workspace.state.base, tree)
+    own = {path: change for path, change in found.work.items() if path in committed or path in found.code}
+    return staging.stage(workspace, config.gate, replace(found, work=own), None) or workspace.patch(
+        workspace.plan.text()
+    )
+
+
 async def _run_git_commit(workspace: Workspace, config: Config, green: Green) -> str | None:
     """Gives a hook's complaint, if one refuses."""
-    candidate, recorder = green.candidate, workspace.recorder
+    candidate, recorder, branch = green.candidate, workspace.recorder, workspace.state.branch
     trailers = {
         "Vralphy-Task": recorder.task,
         "Vralphy-Engine": candidate.engine,
         "Vralphy-Gate": one_line(" && ".join(result.command for result in green.report.results), 300),
         history.RUN_TRAILER: recorder.run,
     }
-    body = "".join(f"{name}: {value}\n" for name, value in trailers.items() if value)
-    committer = Committer(workspace.git, config.limits.git, workspace.state.user_files.paths)
-    complaint = await committer.commit(f"{candidate.subject}\n\n{body}")
-    if complaint is not None and not candidate.engine:  # most commit-msg hooks want a type
-        complaint = await committer.commit(f"chore: {candidate.subject.lower()}\n\n{body}")
+    committer = Committer(workspace.git, config.limits.git, workspace.state.user_files.paths, config.commit.signoff)
+    subjects = [candidate.subject]
+    if not candidate.is_engines_subject and workspace.git.has_hook("commit-msg"):
+        subjects.append(conventional(candidate.subject))
+    for subject in subjects:
+        text = message(config.commit, subject, branch, recorder.task, trailers)
+        if (complaint := await committer.commit(text, recorder.run)) is None:
+            break
     return complaint
 
 

@@ -11,7 +11,7 @@ from vralphy.calls.replies import refuse_secrets
 from vralphy.files import write_file
 from vralphy.project.layout import RESEARCH
 from vralphy.run.context import Ask, Run
-from vralphy.text import one_line, plain, slug
+from vralphy.text import one_line, plain, slug, unlinted
 
 DEPTHS = {"quick": (3, 0.5), "standard": (10, 2.0), "thorough": (30, 8.0)}  # minutes, US dollars
 
@@ -81,4 +81,4 @@ def _page(inquiry: Inquiry, findings: _Findings) -> str:
     origin = f"Written by a model, at depth {inquiry.depth}. vralphy has not checked its sources."
     parts = [f"# {one_line(inquiry.topic)}", origin, one_line(findings.answer, 4000)]
     parts += [f"## {heading}\n\n{text or 'None.'}" for heading, text in sections.items()]
-    return "\n\n".join(parts) + "\n"
+    return unlinted("\n\n".join(parts))

@@ -18,6 +18,7 @@ from vralphy.project.layout import CONFIG
 
 Parser = Callable[[Any], Any]
 GATE_ORDER = ("build", "lint", "test")
+PLACEHOLDER = re.compile(r"\$?\{\{? *(\w+) *\}?\}")
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -156,6 +157,22 @@ class Threads:
     stop_interval: float = _measure(60, units.parse_duration)
 
 
+def _subject(value: Any) -> str:
+    names = set(PLACEHOLDER.findall(template := _text(value)))
+    if "subject" not in names or names - {"subject", "task", "branch", "ticket"} or "\n" in template:
+        raise ValueError(
+            f"expected one line with {{subject}}, and any of {{task}} {{branch}} {{ticket}}, got {value!r}"
+        )
+    return template
+
+
+@dataclass(frozen=True)
+class CommitConfig:
+    trailers: bool = _setting(True, _boolean)
+    signoff: bool = _setting(False, _boolean)
+    subject: str = _setting("{subject}", _subject)
+
+
 @dataclass(frozen=True)
 class Config:
     engine: str = _setting("", _text)
@@ -173,10 +190,18 @@ class Config:
     limits: Limits = Limits()
     side: SideCalls = SideCalls()
     threads: Threads = Threads()
+    commit: CommitConfig = CommitConfig()
     engines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-_SECTIONS = {"": Config, "gate.": GateConfig, "limits.": Limits, "side.": SideCalls, "threads.": Threads}
+_SECTIONS = {
+    "": Config,
+    "gate.": GateConfig,
+    "limits.": Limits,
+    "side.": SideCalls,
+    "threads.": Threads,
+    "commit.": CommitConfig,
+}
 PARSERS: dict[str, Parser] = {
     prefix + setting.name: setting.metadata["parse"]
     for prefix, section in _SECTIONS.items()
@@ -227,6 +252,7 @@ def load(root: Path | None, flags: Mapping[str, str]) -> Config:
         limits=Limits(**section("limits.")),
         side=SideCalls(**section("side.")),
         threads=Threads(**section("threads.")),
+        commit=CommitConfig(**section("commit.")),
         engines={m[1]: values[m[0]] for m in map(_ENGINE_COMMAND.fullmatch, values) if m},
     )
 
@@ -241,13 +267,16 @@ def _parse_typed(key: str, value: str, source: str, code: int) -> Any:
 def _read_file(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
-        table = tomllib.loads(text)
+        entries = list(_flatten(tomllib.loads(text), ""))
+        repr(entries)  # as an error message would
+    except RecursionError:
+        raise BadFile(path, None, "is nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+)", str(error))
         number = int(line[1]) if line else text.rstrip().count("\n") + 1
         raise BadFile(path, number, f"is not valid TOML: {error}") from None
     values = {}
-    for key, value in _flatten(table, ""):
+    for key, value in entries:
         try:
             values[key] = _parser_for(key)(value)
             if _ENGINE_COMMAND.fullmatch(key) and not value:

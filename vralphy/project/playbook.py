@@ -14,7 +14,13 @@ from vralphy.text import one_line
 
 MAX_ENTRY_LENGTH = 300
 _MAX_FILE_SIZE = 4_000_000
-_TITLE = "# Playbook\n\n<!-- Lessons for the engine, one a line. A plain bullet is an entry too. -->\n"
+_TITLE = """# Playbook
+
+<!-- Lessons for the engine, one a line. A plain bullet is an entry too. -->
+<!-- markdownlint-disable -->
+
+<!-- prettier-ignore -->
+"""
 _BULLET = r"(?:(?:[-*+]|\d+[.)])\s+|[•◦▪·–—]\s*|-(?=[\w\[]))"
 _HORIZONTAL_RULE = re.compile(r"([-*_])(?:\s*\1){2,}")
 _ENTRY = re.compile(

@@ -1,5 +1,6 @@
 """Prompt templates: the packaged ones, and the project's own by the same names."""
 
+import hashlib
 import json
 import re
 import traceback
@@ -37,6 +38,12 @@ VARIABLES = {
     "judge.md": _COMMON | {"question", "material", "options"},
     "init.md": _COMMON | {"facts"},
 }
+# The prompts that an earlier release shipped, some of which its `init` copied into projects. See `_digest`.
+_RELEASED = (
+    "ec4f2775d9e3 6ae7605567fd f258e9440d2a 8b954f062a7b 6b36d0378849 359ec7c0e856 b0de792688bb "
+    "b8de18325c34 7490e4e72ccd a8630263aa53 f96dc26d03b6 6b7a32dc962c d5d2209a11d5"
+).split()
+_HEADER = re.compile(r"(?:\s*<!--.*?-->)*", re.DOTALL)
 _DOLLAR = re.compile(r"(?s:\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\})|\$\{\{.*?\}\}|\$\{([^}\n]*)\}")
 
 
@@ -49,13 +56,27 @@ def _to_jinja(match: re.Match[str]) -> str:
     return match[0]
 
 
+def _digest(text: str) -> str:
+    """Without the characters that a formatter of Markdown adds or changes."""
+    return hashlib.sha256(re.sub(r"[\s\\*_]", "", text).encode()).hexdigest()[:12]
+
+
+def _source(file: Path) -> str:
+    """Comments at the top are for people and linters. They become Jinja's, so that line numbers hold."""
+    header = _HEADER.match(text := read_text(file))
+    assert header
+    return "{#" + "\n" * header[0].count("\n") + "#}" + _DOLLAR.sub(_to_jinja, text[header.end() :])
+
+
 class Prompts:
     """The templates as they were when the run started. Raises BadFile on a mistake in an override."""
 
     def __init__(self, root: Path) -> None:
-        overrides = {file.name: file for file in (root / PROMPTS).glob("*.md")}
-        self._files = {file.name: file for file in PACKAGED.glob("*.md")} | overrides
-        sources = {name: _DOLLAR.sub(_to_jinja, read_text(f)) for name, f in self._files.items()}
+        overrides = {f.name: f for f in (root / PROMPTS).glob("*.md") if _digest(read_text(f)) not in _RELEASED}
+        packaged = {file.name: file for file in PACKAGED.glob("*.md")}
+        self._files = packaged | overrides | {f"packaged/{name}": file for name, file in packaged.items()}
+        # Jinja drops the last line end, which an include needs before the project's own lines.
+        sources = {name: _source(file) + "\n" * ("/" in name) for name, file in self._files.items()}
         self._jinja = ImmutableSandboxedEnvironment(
             loader=jinja2.FunctionLoader(lambda name: (sources[name], name, lambda: True) if name in sources else None),
             undefined=jinja2.StrictUndefined,
@@ -69,8 +90,11 @@ class Prompts:
         try:
             tree = self._jinja.parse(source)
             unknown = jinja2.meta.find_undeclared_variables(tree) - VARIABLES[name]
+            self._jinja.compile(tree)
         except jinja2.TemplateSyntaxError as error:
             raise BadFile(self._files[name], error.lineno, str(error.message)) from None
+        except (RecursionError, MemoryError, SyntaxError):
+            raise BadFile(self._files[name], None, "is nested too deeply") from None
         for node in tree.find_all(jinja2.nodes.Name):
             if node.name in unknown:
                 known = ", ".join(sorted(VARIABLES[name]))

@@ -1,8 +1,6 @@
 """The files that `init` creates."""
 
-from vralphy.files import read_text
 from vralphy.project.layout import CONFIG, PLAN, PROMPTS
-from vralphy.project.prompts import PACKAGED
 
 _CONFIG = """\
 # A flag or a VRALPHY_<KEY> variable overrides what is set here.
@@ -26,12 +24,20 @@ _CONFIG = """\
 [gate]
 """
 _PLAN = """\
-<!-- Not planned yet. `vralphy plan` fills this file from specs/. Or write tasks yourself:
+<!-- Not planned yet. `vralphy plan` fills this file from specs/.
+Or write tasks yourself:
 
 - [ ] T1: Reject expired tokens
   - spec: specs/auth.md
   - check: python -m pytest tests/test_expiry.py
 -->
+"""
+_PROMPT = """\
+<!-- markdownlint-disable-file MD041 -->
+<!-- This includes the packaged prompt, so it gets later improvements.
+Add your own lines below it, or put your own text in its place. -->
+
+{% include "packaged/NAME" %}
 """
 
 
@@ -42,5 +48,5 @@ def starter_files(engine: str | None) -> dict[str, str]:
     return {
         CONFIG: _CONFIG.format(engine=choice),
         PLAN: _PLAN,
-        **{f"{PROMPTS}/{name}": read_text(PACKAGED / name) for name in prompts},
+        **{f"{PROMPTS}/{name}": _PROMPT.replace("NAME", name) for name in prompts},
     }

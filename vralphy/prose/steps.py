@@ -9,11 +9,10 @@ import anyio
 from msgspec import structs
 
 from vralphy.errors import Exit, Stop
-from vralphy.journal.events import TaskStarted
+from vralphy.journal.events import Committed, TaskStarted
 from vralphy.project.plan import Task
 from vralphy.prose.results import Entry, StoredResults, chain_key
 from vralphy.prose.values import WorkflowError
-from vralphy.repo import history
 from vralphy.repo.kinds import secrets_in
 from vralphy.run.executors import KILLED, Thread, WorktreePool
 from vralphy.run.place import Place
@@ -82,7 +81,7 @@ class StepRunner:
         title = "Session" if secrets_in(title.encode(errors="replace")) else one_line(title, 100) or "Session"
         task = Task(f"{title} [{key[:6]}]", title=title)
         self.labels.add(task.label)
-        if entry and entry.landing and not history.has_task(self.run.project.git, task.label):
+        if entry and entry.landing and not self._has_landed(task):
             entry = None
         self.traces = 0
         await announce(bool(entry))
@@ -97,6 +96,10 @@ class StepRunner:
         if entry.error is not None:
             raise WorkflowError(entry.error)
         return entry.value
+
+    def _has_landed(self, task: Task) -> bool:
+        commits = (event.commit for event in self.run.recorder.journal.every(Committed) if event.task == task.label)
+        return any(map(self._is_on_branch, commits))
 
     def _is_on_branch(self, commit: str | None) -> bool:
         """The user may have taken commits back since the last run."""

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vralphy.errors import Stop
-from vralphy.files import write_file
+from vralphy.files import write_file, write_raw
 from vralphy.process.supervisor import Command, Ending, run
 from vralphy.repo.git import Git
+from vralphy.repo.history import reflog_action
 from vralphy.text import one_line
 from vralphy.units import show_duration
 
@@ -39,9 +40,10 @@ class Committer:
     git: Git
     timeout: float
     keep_out: Collection[str] = ()  # paths that a hook's `git add -A` must pass over
+    signoff: bool = False
 
     def _ignoring(self) -> tuple[str, ...]:
-        if not self.has_pre_commit:
+        if not self.git.has_hook("pre-commit"):
             return ()
         git, config_home = self.git, os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
         usual = git.top / (git.ask("config", "--path", "core.excludesFile") or f"{config_home}/git/ignore")
@@ -50,28 +52,39 @@ class Committer:
         write_file(file, (usual.read_bytes() if usual.is_file() else b"") + os.fsencode(rules))
         return "-c", f"core.excludesFile={file}"
 
-    async def _run(self, *args: str, stdin: str = "", index: Mapping[str, str] | None = None) -> tuple[Ending, str]:
-        argv, env = [self.git.program, *_NO_MAINTENANCE, *args], {**self.git.env, **(index or {})}
+    async def _run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> tuple[Ending, str]:
+        argv, env = [self.git.program, *_NO_MAINTENANCE, *args], {**self.git.env, **(env or {})}
         return await run(Command(argv, self.git.top, env, self.timeout, stdin=stdin.encode()))
 
     def _hung(self, what: str) -> str:
         return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
 
-    @property
-    def has_pre_commit(self) -> bool:
-        return os.access(self.git.hooks / "pre-commit", os.X_OK)
-
     async def pre_commit(self, index: Mapping[str, str]) -> str | None:
         """Run the hook on a private index. Gives its complaint, if it has one."""
-        ending, output = await self._run(*self._ignoring(), "hook", "run", "pre-commit", index=index)
+        return await self._hook("pre-commit", index)
+
+    async def check_message(self, message: str, index: Mapping[str, str]) -> str | None:
+        """Run the hooks for a commit's message, without a commit."""
+        file, author = self.git.dir / "COMMIT_EDITMSG", self.git.run("var", "GIT_COMMITTER_IDENT").rsplit(" ", 2)[0]
+        write_raw(file, message + f"Signed-off-by: {author}\n" * self.signoff)
+        prepared = await self._hook("prepare-commit-msg", index, str(file), "message")
+        return await self._hook("commit-msg", index, str(file)) if prepared is None else prepared
+
+    async def _hook(self, name: str, index: Mapping[str, str], *args: str) -> str | None:
+        if not self.git.has_hook(name):
+            return None
+        ending, output = await self._run(
+            *self._ignoring(), "hook", "run", "--ignore-missing", name, "--", *args, env=index
+        )
         if ending.reason == "timeout":
-            raise Stop(f"{self._hung('the pre-commit hook')}; does it wait for input?")
+            raise Stop(f"{self._hung(f'the {name} hook')}; does it wait for input?")
         return None if ending.ok else output
 
-    async def commit(self, message: str) -> str | None:
+    async def commit(self, message: str, run_id: str) -> str | None:
         """Commit the index. Gives a hook's complaint, if one refuses."""
-        options = "--quiet", "--cleanup=whitespace", "--file=-"
-        ending, output = await self._run(*self._ignoring(), "commit", *options, stdin=message)
+        options = "--quiet", "--cleanup=whitespace", "--file=-", *["--signoff"] * self.signoff
+        env = {"GIT_REFLOG_ACTION": reflog_action(run_id)}
+        ending, output = await self._run(*self._ignoring(), "commit", *options, stdin=message, env=env)
         if ending.reason == "timeout":
             raise Stop(f"{self._hung('`git commit`')}; a hook or a signing prompt may be waiting")
         if ending.code not in (0, 1):

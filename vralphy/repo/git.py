@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import re
 import shutil
 import signal
 import stat
@@ -12,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from subprocess import CompletedProcess
 
@@ -38,6 +39,14 @@ def environment() -> dict[str, str]:
     return dict(os.environ)
 
 
+@cache
+def _check_version(program: str) -> None:
+    """Before 2.36 there is no `git hook run`, and every hook would seem to refuse."""
+    said = subprocess.run([program, "version"], stdin=subprocess.DEVNULL, capture_output=True, errors="replace").stdout
+    if (found := re.search(r"(\d+)\.(\d+)[\d.]*", said)) and (int(found[1]), int(found[2])) < (2, 36):
+        raise Stop(f"git {found[0]} is too old; vralphy needs git 2.36 or later")
+
+
 def entry(mode: str, oid: str) -> str:
     return ABSENT if mode == "000000" else f"{mode} {oid}"
 
@@ -60,6 +69,7 @@ class Git:
         self.program, self._execute = program, GitPython("/").execute
         self.user_env = environment()  # for the engine, the gate and hooks in this work tree
         self.top = start.absolute()
+        _check_version(program)
         places = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
             found = self.run("rev-parse", "--path-format=absolute", *places).split("\n")
@@ -67,8 +77,6 @@ class Git:
             if "not a git repository" not in str(error):
                 raise
             raise Stop(f"{start} is not in a git repository; run `git init` there, then `vralphy init`") from None
-        if len(found) != len(places):
-            raise Stop("this git is too old; vralphy needs git 2.36 or later")
         self.top, self.dir, self.common = (Path(line).resolve() for line in found[:3])
         self._hash = found[3]
         self.empty_tree = hashlib.new(self._hash, b"tree 0\0").hexdigest()
@@ -98,8 +106,10 @@ class Git:
             time.sleep(0.1)
 
     def _run_once(self, args: Sequence[str], stdin: bytes, env: Mapping[str, str]) -> CompletedProcess[bytes]:
+        # To make a private index sparse, git would fetch every blob that a blobless clone lacks.
+        full = ("-c", "index.sparse=false") if "GIT_INDEX_FILE" in env else ()
         handle = self._execute(
-            [self.program, "-C", str(self.top), *args],  # GitPython would replace a missing working folder
+            [self.program, "-C", str(self.top), *full, *args],  # GitPython would replace a missing working folder
             istream=subprocess.PIPE if stdin else None,
             as_process=True,
             env={"GIT_TERMINAL_PROMPT": "0", **env},
@@ -144,6 +154,26 @@ class Git:
     @cached_property
     def hooks(self) -> Path:
         return self.top / self.run("rev-parse", "--git-path", "hooks")
+
+    def has_hook(self, name: str) -> bool:
+        return os.access(self.hooks / name, os.X_OK) or name in self._configured_hooks
+
+    @cached_property
+    def _configured_hooks(self) -> set[str]:
+        """The events of `hook.NAME.event`, which newer versions of git follow."""
+        rows = self.ask("config", "-z", "--get-regexp", r"^hook\..*\.event$") or ""
+        return {row.partition("\n")[2] for row in rows.split("\0")}
+
+    def stored_size(self, path: str) -> int:
+        """A file's size as git would store it: a filter such as LFS puts a pointer in its place."""
+        name = self.run("check-attr", "-z", "filter", "--", f"./{path}").split("\0")[2]
+        if not (self.ask("config", f"filter.{name}.clean") or self.ask("config", f"filter.{name}.process")):
+            return (self.top / path).stat().st_size
+        return int(self.run("cat-file", "-s", self.run("hash-object", "-w", "--", f"./{path}")))
+
+    def write_tree(self, env: Mapping[str, str] | None = None) -> str:
+        """Without the check that each blob is there, for which a blobless clone would fetch them all."""
+        return self.run("write-tree", "--missing-ok", env=env)
 
     def read(self, entries: Iterable[str]) -> list[bytes]:
         """The content behind each entry; empty for an absent one or a submodule."""
@@ -199,7 +229,7 @@ class Git:
     def make_tree(self, base: str | None, entries: Mapping[str, str], from_disk: Iterable[str] = ()) -> str:
         with self.scratch_index(base) as env:
             self.stage(entries, from_disk, env)
-            return self.run("write-tree", env=env)
+            return self.write_tree(env)
 
     def store(self, data: bytes, *options: str) -> str:
         """Write a blob, and give its id."""

@@ -18,16 +18,25 @@ class NewCommit:
     is_tip: bool
 
 
-def commit_after(git: Git, branch: str, base: str | None, run: str | None) -> NewCommit | None:
-    """The commit that follows `base` on the branch; with `run`, only if that run made it."""
+def commit_after(git: Git, branch: str, base: str | None) -> NewCommit | None:
+    """The commit that follows `base` on the branch."""
     span = f"{base}..refs/heads/{branch}" if base else f"refs/heads/{branch}"
-    layout = "--format=%H%n%T%n%B%x00"
-    log = git.ask("rev-list", "--first-parent", "--no-commit-header", layout, span, "--") or ""
-    commits = [record.strip().split("\n") for record in log.split("\0") if record.strip()]
-    if not commits or (run and f"{RUN_TRAILER}: {run}" not in commits[-1]):
+    log = git.ask("rev-list", "--first-parent", "--no-commit-header", "--format=%H%x00%T%x00%s", span, "--")
+    if not log:
         return None
-    commit, tree, *message = commits[-1]
-    return NewCommit(commit, tree, "".join(message[:1]), len(commits) == 1)
+    commit, tree, subject = (rows := log.split("\n"))[-1].split("\0")
+    return NewCommit(commit, tree, subject, len(rows) == 1)
+
+
+def is_from_run(git: Git, branch: str, commit: str, run: str) -> bool:
+    """Trailers may be switched off, and so may the reflog."""
+    moves = _reflog(git, f"refs/heads/{branch}")
+    in_reflog = any(moved == commit and action.startswith(reflog_action(run)) for moved, _, action in moves)
+    return in_reflog or f"{RUN_TRAILER}: {run}" in git.run("cat-file", "commit", commit)
+
+
+def reflog_action(run: str) -> str:
+    return f"commit (vralphy {run})"
 
 
 def _reflog(git: Git, ref: str) -> list[tuple[str, bool, str]]:
@@ -98,8 +107,3 @@ def start_branch(git: Git, name: str, status: Status) -> None:
     git.run("symbolic-ref", "-m", f"checkout: moving from {status.branch} to {name}", "HEAD", ref)
     if status.branch:  # gh reads this as the base for a pull request
         git.run("config", f"branch.{name}.gh-merge-base", status.branch)
-
-
-def has_task(git: Git, label: str) -> bool:
-    """Whether a commit for this task is on the current branch."""
-    return bool(git.ask("log", "-1", "--format=%H", "--fixed-strings", f"--grep=Vralphy-Task: {label}", "HEAD", "--"))

@@ -101,7 +101,7 @@ class Saves:
             for path in files:
                 with suppress(GitError):
                     self.git.stage({}, [path], env)
-            return self.git.run("write-tree", env=env)
+            return self.git.write_tree(env)
 
     def save_entries(self, base: str | None, entries: Mapping[str, str], reason: str, task: str = "") -> int:
         """Save content that is in git already, keeping secrets out of reach of any ref."""

@@ -27,6 +27,11 @@ def add(git: Git, path: Path, start: str, *options: str) -> None:
     """A worktree on a branch or commit that exists, with no file in it yet."""
     place(git, "").mkdir(mode=0o700, parents=True, exist_ok=True)
     git.run("worktree", "add", "--quiet", "--no-checkout", *options, "--", str(path), start)
+    # git-crypt looks for its keys in each worktree's own folder of .git.
+    if keys := next(
+        (folder / "git-crypt" for folder in (git.dir, git.common) if (folder / "git-crypt").is_dir()), None
+    ):
+        (Git(path).dir / "git-crypt").symlink_to(keys.resolve())
 
 
 async def fill(git: Git, timeout: float) -> None:

@@ -108,6 +108,7 @@ class WorktreePool:
             self._is_warm = True
         workspace = Workspace(project, run.recorder, is_resumable=True)
         open_workspace(workspace, run.config.gate, Dirty.LEAVE)
+        workspace.idle_complaint = run.workspace.idle_complaint
         workspace.ownership.protects_specs = workspace.plan.is_copy = True
         return Place(run, workspace)
 

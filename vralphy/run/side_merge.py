@@ -103,7 +103,8 @@ class SideMerge:
         messages = {
             commit: git.run("log", "-1", "--no-show-signature", "--format=%B", commit) for commit in self._commits
         }
-        if not messages.keys() <= {event.commit for event in self._journal.every(Committed)}:
+        tasks = {event.commit: event.task for event in self._journal.every(Committed)}
+        if not messages.keys() <= tasks.keys():
             raise Stop(f"{side.branch} holds a person's commit, which vralphy never rewrites; use `git merge`")
         if len(messages) > 1 and isinstance(verdict := await run.train.verify(whole), Red):
             self._check(verdict)
@@ -111,7 +112,7 @@ class SideMerge:
         for commit, message in messages.items():  # one that is red on its own joins the next
             trailers = dict(re.findall(r"(?m)^Vralphy-(\w+): (.*)", message))
             candidate = self._candidate(since, commit, message.partition("\n")[0], trailers.get("Engine", ""))
-            with run.recorder.about(trailers.get("Task", "")):
+            with run.recorder.about(tasks[commit]):
                 red = await run.train.land(candidate)
             if not red:
                 since = side.merged = commit

@@ -9,7 +9,7 @@ from vralphy.files import normalise
 from vralphy.project.config import GateConfig, matcher
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
-from vralphy.repo.git import Git
+from vralphy.repo.git import Git, GitError
 
 _CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
 
@@ -43,8 +43,12 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
         return f"{path} cannot be read; correct its permissions"
     if not old_entry and kinds.has_secret_name(path):
         return f"{path} is a secrets file; delete it, or list it in .gitignore"
-    if (size := file.stat().st_size) > largest:
-        if old_entry and int(git.run("cat-file", "-s", old_entry[7:])) > largest:
+    if file.stat().st_size > largest:
+        try:
+            size = git.stored_size(path)
+        except GitError as error:
+            return f"git will not stage {path}: {error}"
+        if size <= largest or (old_entry and int(git.run("cat-file", "-s", old_entry[7:])) > largest):
             return None
         return f"{path} has {size:,} bytes, over the limit of {largest:,} (gate.max_file_size)"
     data = file.read_bytes()

@@ -76,7 +76,7 @@ def open_workspace(workspace: Workspace, gate: GateConfig, dirty: Dirty, wanted_
         excludes=read_raw(git.common / "info/exclude") or "",
     )
     has_staged = any(change.index != change.head for change in changes.values())
-    user_index = UserIndex(git, status.head, git.ask("write-tree") if has_staged else status.head)
+    user_index = UserIndex(git, status.head, git.ask("write-tree", "--missing-ok") if has_staged else status.head)
     workspace.load(Checkpoint(workspace.recorder.run, MARK, state), user_index)
     workspace.files.branch.mark_checked()
     _back_up(workspace, status)

@@ -68,7 +68,9 @@ def _take_over(workspace: Workspace, point: Checkpoint, unfinished: UnfinishedWo
     git, status = workspace.git, scan(workspace.git)
     if status.unfinished and _is_late(point, git, str(git.dir / "index")):
         branch_of(status)  # a person's merge: refuses
-    workspace.load(point, UserIndex(git, status.head, git.ask("write-tree") if point.suspended else None))
+    workspace.load(
+        point, UserIndex(git, status.head, git.ask("write-tree", "--missing-ok") if point.suspended else None)
+    )
     try:
         workspace.settle_commit()
         changes, work = workspace.files.changes(), point.work

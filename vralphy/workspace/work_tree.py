@@ -129,7 +129,7 @@ class WorkTree:
             index = copy_index(self.start.file, file)
             self.git.stage(gone, changes.work.keys() - gone.keys(), index)
             drop_bytecode(self.git.top, changes.code)
-            tree = self.git.run("write-tree", env=index)
+            tree = self.git.write_tree(index)
             self.staged = Snapshot(tree, self.git.diff(self.start.tree, tree), file)
         return self.staged
 

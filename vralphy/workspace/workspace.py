@@ -40,6 +40,7 @@ class Workspace:
         self.lock = anyio.Lock()  # held by whoever changes the files while threads run
         self.is_open = False
         self.is_watched = True  # False where no call can write, so that every change is the user's
+        self.idle_complaint: str | None = None  # what a hook said to a commit with no work in it
         self._is_resumable = is_resumable
         self._stored_files: tuple[object, ...] = ()  # the user's files, as the journal has them
 
@@ -213,10 +214,10 @@ class Workspace:
         """After a commit was cut short: find out whether it has landed, and end its task if so."""
         git, state, point = self.git, self.state, self.checkpoint
         tree, point.intent = point.intent, None
-        if not tree or not (made := history.commit_after(git, state.branch, state.base, point.run)):
+        if not tree or not (made := history.commit_after(git, state.branch, state.base)):
             return False
         if made.tree != tree:
-            if made.is_tip:
+            if made.is_tip and history.is_from_run(git, state.branch, made.id, point.run):
                 history.move_branch(git, state.branch, state.base, made.id, "not the gated tree")
             return False
         self.files.rebase(made.id, tree, tree)

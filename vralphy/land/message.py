@@ -1,0 +1,38 @@
+"""The message of a commit."""
+
+import re
+import textwrap
+from collections.abc import Mapping
+
+from vralphy.project.config import PLACEHOLDER, CommitConfig
+from vralphy.text import one_line
+
+_MAX_LINE = 100  # what stock commitlint allows
+_TASK_ID = re.compile(r"\w[\w.-]*\d\w*(?=: )")
+
+
+def message(config: CommitConfig, subject: str, branch: str, task: str, trailers: Mapping[str, str]) -> str:
+    """Long trailers are folded as git reads them, onto lines that start with a space."""
+    lines = (f"{name}: {value}" for name, value in trailers.items() if value and config.trailers)
+    folded = (textwrap.fill(line, _MAX_LINE, subsequent_indent=" ", break_on_hyphens=False) for line in lines)
+    return f"{_subject(config.subject, subject, branch, task)}\n\n" + "".join(f"{line}\n" for line in folded)
+
+
+def _subject(template: str, subject: str, branch: str, task: str) -> str:
+    ticket, task_id = re.search(r"[A-Z][A-Z\d]+-\d+", branch), _TASK_ID.match(task)
+    values = {
+        "subject": "\0",
+        "branch": branch,
+        "ticket": ticket[0] if ticket else "",
+        "task": task_id[0] if task_id else "",
+    }
+    before, _, after = PLACEHOLDER.sub(lambda found: values[found[1]], template).partition("\0")
+    before, after = (part if re.search(r"\w", part) else "" for part in (before, after.replace("\0", "")))
+    # The engine may have copied the form from earlier commits.
+    subject = subject.removeprefix(before).removesuffix(after)
+    return before + one_line(subject, max(_MAX_LINE - len(before + after), 20)) + after
+
+
+def conventional(subject: str) -> str:
+    """One of vralphy's own subjects, in the form that most commit-msg hooks want."""
+    return f"chore: {subject.lower().rstrip('.')}"
