@@ -1,14 +1,28 @@
 """`--branch` and `--pr`."""
 
+import json
+
+import anyio
 import pytest
 
-from tests.harness import script
+from tests.harness import is_running, script
+from vralphy.errors import Stop
+from vralphy.repo import github
+from vralphy.repo.git import Git
 
+# tests/real/test_pull_requests.py has the real gh.
 GH = """
 echo "$*" >> "$LOG/gh"
-case $2 in
-  list) [ -f "$LOG/body" ] && echo '[{"url": "https://example.com/pull/7"}]' || echo '[]' ;;
-  *) cat > "$LOG/body"; echo https://example.com/pull/7 ;;
+pull() {
+  printf '{"number": 7, "html_url": "https://example.com/pull/7", "user": {"login": "me"}, '
+  printf '"head": {"ref": "night", "repo": {"full_name": "acme/app"}}, '
+  sed 's/^{//; s/"head"/"source"/' "$LOG/sent"
+}
+case $* in
+  "repo view"*) echo https://example.com/acme/app main ;;
+  *graphql*) echo me ;;
+  *GET*) [ ! -f "$LOG/sent" ] || pull ;;
+  *) cat > "$LOG/sent"; pull ;;
 esac
 """
 
@@ -37,10 +51,15 @@ def test_a_pull_request_is_opened_then_updated(repo):
     remote = repo.create(["one", "two"]).add_remote()
     script(repo.bin / "gh", GH)
     assert "pull/7" in repo.run("build", "1", "--branch", "night", "--pr", code=3).stdout
-    assert "pr create --head night --base main --title night: 1 task done" in repo.logged("gh")
+    sent = json.loads(repo.logged("sent"))
+    assert (sent["head"], sent["base"], sent["title"]) == (
+        "acme:night",
+        "main",
+        "night: 1 task done, 0 blocked, 1 open",
+    )
     repo.run("build", "--pr")
-    assert repo.logged("gh").count("pr create") == 1
-    assert repo.logged("body") + "\n" == repo.run("report", "--markdown").stdout
+    assert repo.logged("gh").count("POST") == 1
+    assert repo.run("report", "--markdown").stdout in json.loads(repo.logged("sent"))["body"]
     assert repo.git("-C", str(remote), "rev-parse", "night") == repo.git("rev-parse", "HEAD")
 
 
@@ -50,5 +69,19 @@ def test_what_would_stop_a_pull_request_is_said_first_and_a_failure_loses_nothin
     script(repo.bin / "gh", "echo 'not logged in' >&2; exit 4")
     repo.add_remote()
     assert "add --branch" in repo.run("build", "--pr", code=1).stderr
+    assert "not logged in" in repo.run("build", "--pr", "--branch", "night", code=1).stderr
     assert repo.calls == []
-    assert "not logged in" in repo.run("build", "--pr", "--branch", "night").stdout
+    script(repo.bin / "gh", f'[ "$1" = repo ] || {{ echo "<html>"; exit; }}{GH}')
+    assert "unexpected answer" in repo.run("build", "--pr", "--branch", "night").stdout
+    assert repo.subjects == ["one"]
+
+
+@pytest.mark.long
+def test_a_gh_that_hangs_is_ended(repo, monkeypatch):
+    script(repo.bin / "gh", 'echo $$ > "$LOG/hanging"; exec sleep 600')
+    git = Git(repo.create().root)
+    git.user_env = repo.env
+    monkeypatch.setattr(github, "TIMEOUT", 2.0)
+    with pytest.raises(Stop, match="gh gave no answer"):
+        anyio.run(github.gh, git, "repo", "view")
+    assert not (pid := repo.logged("hanging")) or not is_running(pid)

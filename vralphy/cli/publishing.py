@@ -18,7 +18,7 @@ def check_pull_request(shared: Shared, project: Project, branch: str | None) -> 
     if shared.flags.setdefault("push", "True") != "True":
         raise click.UsageError("--pr needs to push; drop --no-push")
     branch = branch or project.git.run("branch", "--show-current")
-    pull_request.check(project.git, branch)
+    anyio.run(pull_request.check, project.git, branch)
     return branch
 
 

@@ -1,0 +1,173 @@
+"""A mock GitHub for the real `gh`, on a Unix socket. To add an endpoint, add a method and a row in ROUTES."""
+
+import json
+import re
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from socketserver import ThreadingUnixStreamServer
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+HOST, ENTERPRISE = "github.localhost", "enterprise.localhost"
+ACTIONS = "github-actions[bot]"
+LOGINS = {"my-token": "me", "actions-token": ACTIONS}
+ROUTES = [
+    ("POST", r"/graphql", "graphql"),
+    ("GET", r"/user", "user"),
+    ("GET", r"/repos/([^/]+/[^/]+)/pulls", "list_pulls"),
+    ("POST", r"/repos/([^/]+/[^/]+)/pulls", "create_pull"),
+    ("PATCH", r"/repos/([^/]+/[^/]+)/pulls/(\d+)", "edit_pull"),
+]
+
+
+class Refusal(Exception):
+    def __init__(self, status, message, *errors):
+        self.status, self.answer = status, {"message": message} | ({"errors": errors} if errors else {})
+
+
+class GitHub(ThreadingUnixStreamServer):
+    daemon_threads = True
+
+    def __init__(self):
+        self._folder = tempfile.TemporaryDirectory(dir="/tmp")  # a socket's path must be short
+        super().__init__(f"{self._folder.name}/socket", Handler)
+        self.host = HOST
+        self.repositories = {}  # OWNER/NAME: default branch
+        self.renamed = {}  # old name: new name
+        self.pulls = []
+        self.writes = []  # (method, path) of each request that asked for a change
+        self.filters_by_head = True
+        self.actions_may_open_pulls = True
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def point(self, home, token="my-token"):
+        """Send all that gh asks, of any host, to this server. Gives the variables that log it in."""
+        config = Path(home, ".config/gh/config.yml")
+        config.parent.mkdir(parents=True, exist_ok=True)
+        config.write_text(f'version: "1"\nhttp_unix_socket: {self.server_address}\n')
+        return {"GH_HOST": self.host, "GH_TOKEN": token, "GH_ENTERPRISE_TOKEN": token, "DO_NOT_TRACK": "1"}
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+        self._folder.cleanup()
+
+    def add_pull(self, repository, source, branch, login, body, base="main", title="A title", state="open"):
+        """`source` is the repository that holds the branch, or None for a deleted fork."""
+        number = len(self.pulls) + 1
+        self.pulls.append(
+            {
+                "number": number,
+                "html_url": f"https://{self.host}/{repository}/pull/{number}",
+                "state": state,
+                "title": title,
+                "body": body,
+                "user": {"login": login},
+                "head": {"ref": branch, "repo": source and {"full_name": source}},
+                "base": {"ref": base, "repo": {"full_name": repository}},
+            }
+        )
+        return self.pulls[-1]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def serve(self):
+        self.url = urlsplit(self.path)
+        self.query, self.link = dict(parse_qsl(self.url.query)), None
+        self.sent = json.loads(self.read_body() or "{}")
+        self.login = LOGINS.get(self.headers.get("Authorization", "").rpartition(" ")[2])
+        try:
+            status, answer = 200, self.route(re.sub(r"^/api(/v3)?", "", self.url.path))
+        except Refusal as refusal:
+            status, answer = refusal.status, refusal.answer
+        data = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json; charset=utf-8")
+        self.send_header("Content-Length", str(len(data)))
+        if self.link:
+            self.send_header("Link", f'<{self.link}>; rel="next"')
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_POST = do_PATCH = serve
+
+    def log_message(self, *_):
+        pass
+
+    def read_body(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]:
+            body += chunk
+        return body
+
+    def route(self, path):
+        if not self.login or self.headers["Host"].removeprefix("api.") != self.server.host:
+            raise Refusal(401, "Bad credentials")
+        if self.command != "GET" and path != "/graphql":
+            self.server.writes.append((self.command, path))
+        for method, pattern, name in ROUTES:
+            if method == self.command and (match := re.fullmatch(pattern, path)):
+                return getattr(self, name)(*match.groups())
+        raise Refusal(404, "Not Found")
+
+    def page(self, items):
+        size, number = min(100, int(self.query.get("per_page", 30))), int(self.query.get("page", 1))
+        if len(items) > size * number:
+            self.link = f"https://{self.headers['Host']}{self.url.path}?{urlencode(self.query | {'page': number + 1})}"
+        return items[size * (number - 1) : size * number]
+
+    def graphql(self):
+        query, variables = self.sent["query"], self.sent.get("variables", {})
+        if re.search(r"\bviewer\s*\{", query):
+            return {"data": {"viewer": {"login": self.login}}}
+        if "query RepositoryInfo" not in query:
+            return {"errors": [{"message": f"the mock does not know this query: {query}"}]}
+        asked = "{owner}/{name}".format(**variables)
+        for name, default in self.server.repositories.items():
+            if name.lower() == self.server.renamed.get(asked, asked).lower():
+                found = {"url": f"https://{self.server.host}/{name}", "defaultBranchRef": {"name": default}}
+                return {"data": {"repository": found}}
+        error = {"type": "NOT_FOUND", "message": f"Could not resolve to a Repository with the name '{asked}'."}
+        return {"data": {"repository": None}, "errors": [error]}
+
+    def user(self):
+        if self.login == ACTIONS:
+            raise Refusal(403, "Resource not accessible by integration")
+        return {"login": self.login}
+
+    def pulls_of(self, repository, state="open"):
+        if repository not in self.server.repositories:
+            raise Refusal(404, "Not Found")
+        pulls = (pull for pull in reversed(self.server.pulls) if pull["base"]["repo"]["full_name"] == repository)
+        return [pull for pull in pulls if state in ("all", pull["state"])]
+
+    def list_pulls(self, repository):
+        pulls = self.pulls_of(repository, self.query.get("state", "open"))
+        owner, _, branch = self.query.get("head", "").partition(":")
+        if branch and self.server.filters_by_head:
+            pulls = [p for p in pulls if p["head"]["ref"] == branch and p["head"]["repo"]]
+            pulls = [p for p in pulls if p["head"]["repo"]["full_name"].startswith(f"{owner}/")]
+        return self.page(pulls)
+
+    def create_pull(self, repository):
+        if self.login == ACTIONS and not self.server.actions_may_open_pulls:
+            raise Refusal(403, "GitHub Actions is not permitted to create or approve pull requests.")
+        sent, (owner, _, branch) = self.sent, self.sent["head"].rpartition(":")
+        owned = (name for name in (repository, *self.server.repositories) if not owner or name.startswith(f"{owner}/"))
+        if not (source := sent.get("head_repo") or next(owned, None)):
+            raise Refusal(422, "Validation Failed", {"field": "head", "code": "invalid"})
+        head = {"ref": branch, "repo": {"full_name": source}}
+        if any(p["head"] == head and p["base"]["ref"] == sent["base"] for p in self.pulls_of(repository)):
+            raise Refusal(422, "Validation Failed", {"message": f"A pull request already exists for {sent['head']}."})
+        return self.server.add_pull(repository, source, branch, self.login, sent["body"], sent["base"], sent["title"])
+
+    def edit_pull(self, repository, number):
+        """Anyone's may be edited, as by a maintainer."""
+        for pull in self.pulls_of(repository, "all"):
+            if pull["number"] == int(number):
+                pull.update(self.sent)
+                return pull
+        raise Refusal(404, "Not Found")

@@ -1,0 +1,59 @@
+"""Talking to GitHub through `gh`."""
+
+import json
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from vralphy.errors import Stop
+from vralphy.process.supervisor import Command, supervise
+from vralphy.repo.git import Git
+from vralphy.text import one_line
+from vralphy.units import show_duration
+
+T = TypeVar("T")
+TIMEOUT = 120.0
+_PLAIN = {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "GH_FORCE_TTY": "", "GH_DEBUG": "0"}
+
+
+@dataclass(frozen=True)
+class Repository:
+    host: str
+    name: str  # OWNER/NAME, as GitHub spells it today
+    default_branch: str
+
+
+async def gh(git: Git, *args: str, stdin: str = "") -> str:
+    """Run gh, and give all of its stdout. Any failure is a Stop."""
+    command = Command(["gh", *args], git.top, git.env | _PLAIN, TIMEOUT, stdin=stdin.encode(), merge_stderr=False)
+    stdout, stderr = bytearray(), bytearray()
+    async with supervise(command) as process:
+        async for is_stderr, block in process.output():
+            (stderr if is_stderr else stdout).extend(block)
+    assert process.ending
+    if process.ending.reason == "timeout":
+        raise Stop(f"gh gave no answer in {show_duration(TIMEOUT)}")
+    if not process.ending.ok:  # GitHub's reasons for a refusal are on stdout
+        said = process.ending.error or (stderr + b" " + stdout).decode(errors="replace")
+        raise Stop(one_line(said, 400) or "gh failed and gave no reason")
+    return stdout.decode(errors="replace").strip()
+
+
+async def repository(git: Git, name: str | None) -> Repository:
+    """Look up [HOST/]OWNER/NAME, or without a name the repository that gh picks among the remotes."""
+    options = "--json", "url,defaultBranchRef", "--jq", '.url + " " + .defaultBranchRef.name'
+    url, _, default_branch = (await gh(git, "repo", "view", *options, *(("--", name) if name else ()))).partition(" ")
+    host, _, name = url.partition("://")[2].partition("/")
+    return Repository(host, name, default_branch)
+
+
+async def api(git: Git, host: str, method: str, path: str, kind: type[T], **fields: str) -> list[T]:
+    """A GET gives the items of every page. Any other method sends `fields` as JSON, and gives one item."""
+    options = ("--paginate", "--jq", ".[] | @json") if method == "GET" else ("--input", "-", "--jq", "@json")
+    sent = json.dumps(fields, ensure_ascii=False).encode(errors="replace").decode()
+    output = await gh(git, "api", path, "--hostname", host, "--method", method, *options, stdin=sent)
+    try:
+        return [msgspec.json.decode(line, type=kind) for line in output.split("\n") if line or method != "GET"]
+    except msgspec.DecodeError as error:
+        raise Stop(f"gh gave an unexpected answer: {error}") from None
