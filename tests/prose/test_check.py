@@ -59,6 +59,7 @@ def check(folder, content):
         ('session "a"\nelse:\n  "b"', "2:1: error: else cannot stand here"),
         ("do:\n  agent a:\n    model: opus", "2:3: error: agent cannot stand here"),
         ('if **a b**\n  "x"', "1:11: error: the end of the line is not expected here | expected `:`"),
+        ('session "a"\n  context:\n    - a', "3:5: error: a list takes no bullets | write [a, b]"),
         ('if **a b:\n  "x"', "1:4: error: this condition is never closed"),
         ('if ****:\n  "x"', "1:4: error: the condition is empty"),
         ('do:\n    "a"\n  "b"', "3:3: error: this indentation matches no line above"),

@@ -17,6 +17,7 @@ TIERS = ("opus", "sonnet", "haiku")
 _TOOL_KINDS = {"Bash": "bash", "Edit": "edit", "Write": "edit", "WebFetch": "web", "WebSearch": "web"}
 TOOLS = ("Read", "Grep", "Glob", *_TOOL_KINDS, "Skill")
 _KIND_DESCRIPTIONS = {"bash": "run shell commands", "edit": "edit files", "web": "use the web"}
+_MAX_DEPTH = 30
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)", re.DOTALL)
 # claude writes descriptions that are invalid YAML: unquoted, yet with colons, brackets or several lines.
 _UNQUOTED_DESCRIPTION = re.compile(r"""(?m)^(description): +([^\s"'|>].*(?:\n(?![a-z][\w-]*:|$).*)*)$""")
@@ -62,7 +63,18 @@ def front_matter(file: Path) -> tuple[dict[str, Any], str]:
         raise BadFile(file, line, f"is not valid YAML: {getattr(error, 'problem', error)}") from None
     if not isinstance(values, dict):
         raise BadFile(file, 2, "expected `key: value` lines in the front matter")
+    _refuse_deep(file, values)
     return values, text[found.end() :].strip()
+
+
+def _refuse_deep(file: Path, values: dict[str, Any]) -> None:
+    """YAML's aliases and TOML's dotted keys nest without limit, and such a value cannot be turned into text."""
+    level: list[Any] = [values]
+    for _ in range(_MAX_DEPTH):
+        inner = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
+        level = [*{id(item): item for item in inner if isinstance(item, dict | list)}.values()]
+    if level:
+        raise BadFile(file, 1, f"is nested over {_MAX_DEPTH} deep")
 
 
 def folders(root: Path, names: Iterable[str]) -> list[Path]:
@@ -82,9 +94,10 @@ def read(file: Path, engine: str) -> Agent:
     if file.suffix == ".toml":
         try:
             values = tomllib.loads(read_text(file))
-        except tomllib.TOMLDecodeError as error:
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise BadFile(file, None, f"is not valid TOML: {error}") from None
         prompt = str(values.get("developer_instructions", ""))
+        _refuse_deep(file, values)
     else:
         values, prompt = front_matter(file)
     listed, rules = values.get("tools"), values.get("permission")

@@ -71,6 +71,8 @@ def _define(program: Program, item: Definition) -> None:
 
 
 def _explain(error: UnexpectedCharacters | UnexpectedToken, source: Source) -> tuple[Place, str, str]:
+    if (bullet := re.match(r"\s*[-*+] ", source.line(error.line))) and error.column == bullet.end() - 1:
+        return Place(error.line, error.column), "a list takes no bullets", "write [a, b]"
     if isinstance(error, UnexpectedCharacters):
         return Place(error.line, error.column), *_explain_character(error.char)
     token, at = error.token, place_of(error.token)
