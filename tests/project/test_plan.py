@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from tests.harness import PLAN
 from tests.helpers import long_case
 from vralphy.errors import BadFile
-from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan
+from vralphy.project.loose_ends import loose_ends
+from vralphy.project.plan import BLOCKED, DONE, DROPPED, OPEN, Plan
 from vralphy.project.planmerge import merge_plans
 from vralphy.project.reconcile import reconcile
 
@@ -23,6 +24,8 @@ CLEAN = "- [x] T1: first\n- [ ] T2: second\n  - after: T1\n  - check: make a\n  
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "  \n\n"),
         CLEAN.rstrip(),
+        CLEAN.replace(": ", "\uff1a"),
+        CLEAN.replace("  - [ ] a", "  - [-] gone\n  - [ ]* extra\n  - [ ] a"),
         *(CLEAN.replace("- ", bullet) for bullet in ("* ", "+ ", "1. ", "2) ", "• ", "-", "-\t", "-\xa0")),
         CLEAN.replace("  -", "\t-"),
         CLEAN.replace("  -", "    -"),
@@ -64,6 +67,7 @@ def test_a_repeated_label_is_no_id():
         ),
         long_case(b"- [ ] T1: a\n- [ ] T1: b\n- [ ] c\n  - after: T1\n", ":4: after: more than one task"),
         long_case(b"- [x] a\n- [~] b\n", ":2: [~] is no state"),
+        long_case(b"- [x] a\n- [WIP] b\n", ":2: [WIP] is no state"),
         long_case(b"- [x] a\n> - [ ] b\n", ":2: a box in a quote"),
         long_case(b"- [x] a\n- [ ]\n", ":2: this box has no title"),
         long_case(b"- [x] a\n```\n- [ ] b\n", ":2: this code fence is never closed"),
@@ -83,12 +87,13 @@ def test_vralphys_edits_change_only_what_they_must(repo):
     repo.create(text, limits={"attempts": 1})
     repo.engine(default="work BUG")
     repo.run("build", code=4)
-    lines = [line for line in repo.read(PLAN).split("\r\n") if "- blocked:" not in line]
+    lines = [line for line in repo.read(PLAN).split("\r\n") if not line.startswith("  ")]
     assert "\r\n".join(lines).rstrip() == text.replace("[ ]", "[!]")
 
 
 PIECES = ["- ", "  ", "\t", "[ ]", "[x]", "[!]", "[-]", " T1: ", " T2 ", "a", "after: ", "T1", "**"]
 PIECES += ["\n", "\n- [ ] ", "\r\n", "```", "<!--", "-->", "# ", "\ufeff", "\u2028", "> ", "`"]
+PIECES += ["~~", "* ", "[WIP]", "\uff1a", "\\", "word " * 15, "\n      "]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 
 
@@ -107,19 +112,22 @@ def test_any_text_is_a_plan_or_a_located_error(text):
         assert sum(a != b for a, b in zip(plan.lines, edited.lines, strict=True)) <= 1
 
 
-ROWS = st.lists(st.tuples(st.sampled_from(" x!"), st.sampled_from(["a", "b", "T1: c", "T2: d"])), max_size=6)
+ROWS = st.lists(
+    st.tuples(st.sampled_from(" x!-"), st.sampled_from(["a", "b", "* a", "~~b~~", "T1: c", "T2: d"])), max_size=6
+)
 
 
 @given(ROWS, ROWS)
 def test_no_edit_lessens_the_unfinished_work(before, after):
-    old, new = (Plan("".join(f"- [{s}] {t}\n" for s, t in rows)) for rows in (before, after))
+    old, new = (Plan("".join(f"- [{s}]{t if t[0] == '*' else ' ' + t}\n" for s, t in rows)) for rows in (before, after))
     try:
         result = reconcile(old, new, None).plan
     except BadFile:
         return
     for heading in {task.heading for task in old.tasks}:
         left = [sum(t.heading == heading and t.state != DONE for t in p.tasks) for p in (old, result)]
-        assert left[1] >= left[0]
+        required = [sum(t.heading == heading for t in p.required()) for p in (old, result)]
+        assert left[1] >= left[0] and required[1] >= required[0]
 
 
 @given(
@@ -151,3 +159,154 @@ def test_no_plan_edit_is_lost_in_a_merge(ours, theirs, extras, newline):
             assert titles[f"part of {name}"].section == own.section
         else:
             assert own.state == "x"
+
+
+@pytest.mark.parametrize("line", ["- [o] b", "- [In progress] b", "- [??] b", "  - [~] b", "### [_] b\n- [/] c"])
+def test_an_unknown_mark_opens_but_is_not_valid(line):
+    plan = Plan(f"- [x] a\n{line}\n")
+    with pytest.raises(BadFile, match="is no state"):
+        plan.validate()
+
+
+@pytest.mark.parametrize(
+    ("line", "state", "optional"),
+    [
+        ("[-] T1: a", DROPPED, False),
+        ("[ ] ~~T1: a~~", DROPPED, False),
+        ("[ ] T1: ~~a~~ (not needed)", DROPPED, False),
+        ("~~[ ] T1: a~~", DROPPED, False),
+        ("[x] ~~T1: a~~", DONE, False),
+        ("[ ] T1: ~~a~~ b instead", OPEN, False),
+        ("[ ]* T1: a", OPEN, True),
+        ("[ ]\\* T1: a", OPEN, True),
+        ("[ ]**T1: a**", OPEN, False),
+    ],
+)
+def test_dropped_and_optional(line, state, optional):
+    plan = Plan(f"- {line}\n- [ ] T2: b\n  - after: T1\n").validate()
+    task = plan.tasks[0]
+    assert (task.id, task.state, task.optional) == ("T1", state, optional)
+    assert plan.is_ready(plan.tasks[1]) == (state != OPEN)
+    assert plan.with_state(task, OPEN).tasks[0].state == OPEN
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("- [x] a\n  - [ ] b\n  - [-] c\n  - [ ]* d\n", [2]),
+        ("- [-] a\n  - [ ] b\n", []),
+        ("- [x] a\n- [someday] b\n\nText\n\n- [API] note\n", [2]),
+        ("## Phase 1\n### 1.1 a\n- [x] a\n## Phase 2\nText\n## Notes\n", [4]),
+        ("# To do\n## Completed\n### Phase 1\n## Remaining work\n### Export\n", [4, 5]),
+        ("## T1: a ✅\n## T2: b\nStatus: done\n## c\n**Status:** not started\n```\n## T3: d\n```\n", [4]),
+    ],
+)
+def test_loose_ends(text, lines):
+    assert [int(end.split()[1]) for end in loose_ends(Plan(text))] == lines
+
+
+STEPS = "- [ ] Add it\n  - [ ] step\n- [ ] Other\n- [-] Never\n"
+FINISHED = STEPS.replace("[ ]", "[x]", 2)
+
+
+@pytest.mark.parametrize(
+    ("edited", "result"),
+    [
+        (FINISHED, FINISHED),
+        (FINISHED.replace("Add it", "Added a thing"), FINISHED),
+        ("- [ ] Other\n- [-] Never\n- [x] Added\n  - [x] step\n", FINISHED[26:] + FINISHED[:26]),
+        *(
+            (STEPS.replace(old, new), STEPS)
+            for old, new in [
+                ("[ ] Add it", "[x] Add it"),
+                ("[ ] Add it", "[x] Added"),
+                ("[ ] Add it", "[-] Add it"),
+                ("[ ] Add it", "[ ]* Add it"),
+                ("Add it", "~~Add it~~"),
+                ("[ ] Add it\n  - [ ] step", "[x] Add it"),
+                ("[ ] Add it\n  - [ ]", "[x] Add it\n  - [-]"),
+                ("[ ] step", "[ ]* step"),
+                ("[ ] Other", "[x] Did the other"),
+                ("[ ] Other", "[-] Other"),
+                ("[ ] Other", "[ ]* Other"),
+                ("[-] Never", "[ ] Never"),
+            ]
+        ),
+        (STEPS.replace("Other", "_Other_"),) * 2,
+        (STEPS.replace("Other", "New"), STEPS.replace("- [-]", "- [ ] New\n- [-]")),
+    ],
+)
+def test_what_an_engine_may_do_to_the_plan(edited, result):
+    before = Plan(STEPS)
+    assert reconcile(before, Plan(edited), before.tasks[0]).plan.text == result
+
+
+@pytest.mark.long
+def test_optional_tasks_come_last_and_loose_ends_are_named(repo):
+    repo.create("- [ ]* extra\n- [-] never\n- [ ] one\n- [x] old\n  - [ ] forgotten\n", limits={"attempts": 1})
+    repo.by_task(extra="work BUG")
+    ran = repo.run("build")
+    assert repo.calls == ["build:one", "build:extra"]
+    assert "but for 1 optional task" in ran.stdout
+    for text in (ran.stdout, repo.run("report").stdout, repo.run("status").stdout):
+        assert "is open under a ticked task: - [ ] forgotten" in text
+
+
+@pytest.mark.long
+def test_a_task_is_not_done_until_its_steps_are(repo):
+    repo.create("- [ ] one\n  - [ ] part\n- [ ]* extra\n", limits={"iterations": 2})
+    repo.engine("work; tick", "work more; tick; tick part")
+    repo.run("build")
+    assert repo.subjects == ["Work on: one", "one"]
+    assert "stays open until its steps are done and ticked: part" in repo.prompt(2)
+
+
+def test_a_plan_means_the_same_after_prettier():
+    typed = """* [ ] T1: Reject the tokens that have expired, and tell the caller which of them it was
+    * files: src/*.py, tests/*.py, pkg/__init__.py, lib/**/*.ts
+    * check: python -m pytest tests/test_*.py src/__tests__/a.py -k 'not slow' --maxfail 1
+"""
+    formatted = """- [ ] T1: Reject the tokens that have expired, and tell the caller which of them
+      it was
+  - files: src/_.py, tests/_.py, pkg/**init**.py, lib/\\*\\*/\\*.ts
+  - check: python -m pytest tests/test\\_\\*.py src/**tests**/a.py -k 'not slow'
+    --maxfail 1
+"""
+    before, after = ([(t.heading, t.globs, t.checks) for t in Plan(text).tasks] for text in (typed, formatted))
+    assert before == after
+
+
+LAYOUTS = {
+    "* [ ] a\n* [ ] b\n": "* [!] a\n  * blocked: why\n* [ ] b\n* [ ] T1: c\n",
+    "1. [ ] a\n2. [ ] b\n": "1. [!] a\n   - blocked: why\n2. [ ] b\n3. [ ] T1: c\n",
+    "- [ ] a\n\n  Text\n\n- [ ] b\n": "- [!] a\n\n  Text\n\n  - blocked: why\n\n- [ ] b\n\n- [ ] T1: c\n",
+    "- [ ] a\n      more\n": "- [!] a\n  more\n  - blocked: why\n- [ ] T1: c\n",
+    "## [ ] a\n\n## [ ] b\n": "## [!] a\n\n- blocked: why\n\n## [ ] b\n\n## [ ] T1: c\n",
+}
+
+
+@pytest.mark.parametrize(("text", "edited"), LAYOUTS.items())
+def test_edits_follow_the_plans_layout(text, edited):
+    base = Plan(text)
+    blocked = base.with_field(base.tasks[0], "blocked", "why").with_state(base.tasks[0], BLOCKED)
+    longer, _ = base.with_tasks(base.tasks[-1].end, [{"title": "c"}])
+    assert blocked.with_tasks(blocked.tasks[-1].end, [{"title": "c"}])[0].text == edited
+    assert merge_plans(base, longer, blocked).text == edited
+
+
+WORDS = "word a_b __init__ * <b> https://a.org a@b.org `a*b` ` - # 1. > [x] check: \\ ~~a~~ ``` &amp;".split()
+
+
+@given(st.sampled_from(list(LAYOUTS)), st.lists(st.sampled_from(WORDS), min_size=1, max_size=40))
+def test_a_reason_reads_back_and_comes_out_again(text, words):
+    plan, reason = Plan(text), " ".join(["why", *words])[:400].strip()
+    blocked = plan.with_field(plan.tasks[0], "blocked", reason).with_state(plan.tasks[0], BLOCKED).validate()
+    task = blocked.tasks[0]
+    assert (task.reason, list(task.fields), len(blocked.tasks)) == (reason, ["blocked"], len(plan.tasks))
+    assert blocked.with_state(task, OPEN).without_field(task, "blocked").text == text
+
+
+def test_a_deep_plan_is_read():
+    nested = Plan("".join(f"{'  ' * depth}- [ ] step\n" for depth in range(1100))).validate()
+    chain = Plan("- [ ] T0: a\n" + "".join(f"- [ ] T{n + 1}: a\n  - after: T{n}\n" for n in range(1100))).validate()
+    assert (len(nested.tasks[0].open_steps), chain.next_task().id) == (1099, "T0")

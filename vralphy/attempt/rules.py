@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from vralphy.attempt.types import Kind, TaskOutcome
 from vralphy.gate.types import Red
-from vralphy.project.plan import BLOCKED, DONE
+from vralphy.project.plan import BLOCKED, DONE, DROPPED
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def decide(facts: Facts) -> Land | End | Red:
 
 
 def _for_task(facts: Facts) -> Land | End | Red:
-    if facts.state is None:
+    if facts.state in (None, DROPPED):
         return End("withdrawn")
     outcome: TaskOutcome = "done" if facts.state == DONE else "blocked" if facts.state == BLOCKED else "progress"
     if facts.has_code or outcome == "done":

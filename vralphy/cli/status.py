@@ -8,7 +8,8 @@ from vralphy.files import read_exact
 from vralphy.journal.runs import RunRecord, loops
 from vralphy.journal.threads import side_branches
 from vralphy.project.layout import PLAN
-from vralphy.project.plan import BLOCKED, Plan
+from vralphy.project.loose_ends import loose_ends
+from vralphy.project.plan import BLOCKED, DROPPED, Plan
 from vralphy.units import show_duration, show_time
 from vralphy.views.lines import describe, summary
 from vralphy.views.output import say, say_json
@@ -42,6 +43,8 @@ def command(shared: Shared) -> None:
             "planned": bool(plan.tasks),
             "next": task.title if task else None,
             "blocked": [{"id": t.id, "title": t.title, "reason": t.reason} for t in plan.having(BLOCKED)],
+            "dropped": [{"id": t.id, "title": t.title} for t in plan.having(DROPPED)],
+            "loose_ends": loose_ends(plan),
             "unmerged": unmerged,
             "last_run": run,
         }
@@ -51,13 +54,16 @@ def command(shared: Shared) -> None:
 def _show(plan: Plan, run: RunRecord | None, unmerged: list[str]) -> None:
     if plan.tasks:
         task = plan.next_task()
-        say("Plan:     " + ", ".join(f"{number} {state}" for state, number in plan.counts().items()))
+        dropped = f", {len(tasks)} dropped" if (tasks := plan.having(DROPPED)) else ""
+        say("Plan:     " + ", ".join(f"{number} {state}" for state, number in plan.counts().items()) + dropped)
         say(f"Next:     {task.label if task else 'nothing'}")
     else:
         state = "has text, but no `- [ ]` task" if plan.has_prose else "not planned yet"
         say(f"Plan:     {state}; run `vralphy plan`")
     for task in plan.having(BLOCKED):
         say(f"Blocked:  {task.label}" + (f": {task.reason}" if task.reason else ""), fg="yellow")
+    for text in loose_ends(plan) if plan.tasks else ():
+        say(f"No task:  {text}", fg="yellow")
     for branch in unmerged:
         say(f"Unmerged: {branch}, which the counts above leave out; see `vralphy threads merge`", fg="yellow")
     if not run:

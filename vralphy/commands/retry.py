@@ -31,9 +31,7 @@ def retry(project: Project, name: str | None, from_saved: bool, allow: bool = Fa
         for task in reversed(tasks):  # from the end, so that line numbers hold
             if allow and not task.may_change_tests:
                 plan = plan.with_field(task, "allow", "test-changes")
-            for index, _ in reversed(task.fields.get("blocked", [])):
-                plan = plan.replacing(index, index + 1, "")
-            plan = plan.with_state(task, OPEN)
+            plan = plan.with_state(task, OPEN).without_field(task, "blocked")
         if tasks:
             write_file(project.root / PLAN, plan.text)
     return starts

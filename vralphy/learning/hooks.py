@@ -12,7 +12,6 @@ from vralphy.learning import reflection, review
 from vralphy.learning.relevance import Index
 from vralphy.learning.research import Inquiry, research
 from vralphy.project.layout import PLAYBOOK
-from vralphy.project.plan import DONE
 from vralphy.project.playbook import MAX_ENTRY_LENGTH, global_file
 from vralphy.run.context import Ask, Run
 from vralphy.text import clip, count, listing, one_line
@@ -104,7 +103,7 @@ class LearningHooks:
         landed = review.run_diff(run.project.git, self._first_base, base)
         if (criteria := await review.against_specs(run, landed=landed, tests=report.tests)) is None:
             run.recorder.notice("not_verified", "not verified against the specs: the review gave no readable answer")
-        elif any(task.state != DONE for task in run.workspace.plan.refresh().tasks):
+        elif run.workspace.plan.refresh().required():
             # New tasks for these gaps would double the ones that wait, or get round a question to the user.
             if unmet := [criterion.criterion for criterion in criteria if not criterion.met]:
                 run.recorder.notice("not_verified", f"not met, while tasks are still left: {listing(unmet)}")

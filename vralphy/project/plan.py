@@ -10,14 +10,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from vralphy.errors import BadFile, Stop
 from vralphy.files import BOM
 from vralphy.project.layout import PLAN
-from vralphy.project.planline import BLOCKED, DONE, OPEN, Line, read_line
+from vralphy.project.markdown import as_typed, escaped, is_wrapped, unescaped, wrapped
+from vralphy.project.planline import BLOCKED, DONE, DROPPED, OPEN, TAGGED, Line, read_line
 from vralphy.text import listing, matching, one_line
 
-__all__ = ["BLOCKED", "DONE", "OPEN", "Plan", "Task"]
+__all__ = ["BLOCKED", "DONE", "DROPPED", "OPEN", "Plan", "Task"]
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _EMPTY_VALUES = ("", "none", "-", "—", "n/a", "nothing")
@@ -36,13 +38,16 @@ class Task:
     mark: tuple[int, int] = (0, 0)  # the columns between the brackets
     fields: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # line, value
     open_steps: list[str] = field(default_factory=list)
+    done_steps: int = 0
+    optional: bool = False
 
     @property
     def label(self) -> str:
         return one_line(self.heading)
 
     def values(self, name: str) -> list[str]:
-        found = (value for _, value in self.fields.get(name, ()))
+        read = as_typed if name in ("check", "files", "spec") else unescaped
+        found = (read(value) for _, value in self.fields.get(name, ()))
         return [value for value in found if value.lower().rstrip(".") not in _EMPTY_VALUES]
 
     def words(self, name: str) -> list[str]:
@@ -76,8 +81,18 @@ class Task:
 
 
 def _split_words(value: str) -> list[str]:
-    words = (word.strip("`*#.") for word in re.split(r"[,;&\s]+", re.sub(r"\(.*?\)", "", value)))
+    words = (word.strip("`*#.") for word in re.split(r"[,;&\s\uff0c、]+", re.sub(r"\(.*?\)", "", value)))
     return [word for word in words if word.lower() not in (*_EMPTY_VALUES, "and")]
+
+
+def _field(start: str, name: str, value: str) -> str:
+    return wrapped(f"{start}{name}:", one_line(value, 400), len(start))
+
+
+def _next_bullet(bullets: list[str]) -> str:
+    """The bullet that goes on with a list, which counts unless its last two are the same."""
+    step = bullets[-2:-1] != bullets[-1:]
+    return re.sub(r"\d+", lambda number: str(int(number[0]) + step), bullets[-1])
 
 
 class Plan:
@@ -88,10 +103,14 @@ class Plan:
         self.lines: list[str] = _LINE.findall(text)
         self.tasks: list[Task] = []
         self.has_prose = False
+        self.tagged: list[int] = []  # items such as `- [soon] title` in a list of tasks
+        self._steps: set[int] = set()  # the open ones
+        self._ends: dict[int, int] = {}  # one past the last line of each wrapped title or field
+        self._problem: BadFile | None = None  # left to `validate`, so that a stored plan always opens
         self._scan()
         self._index_ids()
 
-    def _nonempty_lines(self) -> Iterator[tuple[int, Line, bool]]:
+    def nonempty_lines(self) -> Iterator[tuple[int, Line, bool]]:
         """Each non-empty line, with its index and whether it is in a code fence or a comment."""
         closer, opened = "", 0
         for index, line in enumerate(map(read_line, self.lines)):
@@ -124,28 +143,72 @@ class Plan:
 
     def _scan(self) -> None:
         task: Task | None = None
-        section = ""
-        for index, (text, indent, _, heading, box, detail), hidden in self._nonempty_lines():
+        section, taken = "", 0
+        for index, (text, indent, _, heading, box, detail, _), hidden in self.nonempty_lines():
+            if index < taken:
+                continue
             if hidden:
                 heading = box = detail = None
             elif heading is None:
                 self.has_prose = True
+            if box or detail:
+                whole, taken = self._unwrap(index)
+                box, detail = whole.box, whole.detail
             # One space of difference is a typo, not nesting.
             nested = task and indent > task.indent + 1 and (heading is None or indent > 1)
+            if box and box.problem and (box.heading or not nested):
+                self._problem = self._problem or BadFile(PLAN, index + 1, box.problem)
+                box = None
             if task and (nested or (detail and index == task.end)):
-                task.end = index + 1
+                task.end = max(index + 1, taken)
                 if detail:
                     task.fields.setdefault(detail[0], []).append((index, detail[1]))
-                elif box and box.state == OPEN:
-                    task.open_steps.append(text)
+                elif box and box.state == DONE:
+                    task.done_steps += 1
+                elif box and box.state != DROPPED and not box.optional:
+                    task.open_steps.append(box.heading)
+                    self._steps.add(index)
             elif box:
-                if box.problem:
-                    raise BadFile(PLAN, index + 1, box.problem)
                 depth = indent if heading is None else -2
-                task = Task(box.heading, box.state, box.id, box.title, section, index, index + 1, depth, box.mark)
+                task = Task(box.heading, box.state, box.id, box.title, section, index, taken, depth, box.mark)
+                task.optional = box.optional
                 self.tasks.append(task)
             elif not hidden:
+                if TAGGED.match(text) and (task or self._has_box(index + 1)):
+                    self.tagged.append(index)
                 task, section = None, heading or section
+
+    def _has_box(self, index: int) -> bool:
+        return any(read_line(line).box for line in self.lines[index : index + 1])
+
+    def _unwrap(self, index: int) -> tuple[Line, int]:
+        """A title or a field as one line, and the index after it."""
+        first, end = read_line(self.lines[index]), index + 1
+        while end < len(self.lines) and first.bullet:
+            line = read_line(self.lines[end])
+            is_field = line.detail and line.indent < first.indent + (6 if first.box else 2)
+            if line.is_block or is_field or line.indent < first.indent + 2 or "<!--" in self.lines[end - 1] + line.text:
+                break
+            above = self.lines[end - 1]
+            if first.box and end > index + 1:  # its indent changes with the box, and the title must not
+                above = " " * (first.box.mark[0] + 3) + above.lstrip()
+            if not is_wrapped(above, line.text):
+                break
+            end += 1
+        if end == index + 1:
+            return first, end
+        self._ends[index] = end
+        return read_line(" ".join([self.lines[index].rstrip(), *map(str.strip, self.lines[index + 1 : end])])), end
+
+    def span(self, index: int) -> range:
+        """The lines of the title or the field that begins at an index."""
+        return range(index, self._ends.get(index, index + 1))
+
+    def field_lines(self, task: Task, *names: str) -> list[int]:
+        return [index for name in names for first, _ in task.fields.get(name, ()) for index in self.span(first)]
+
+    def open_steps_at(self, task: Task) -> list[int]:
+        return [index for index in range(task.line, task.end) if index in self._steps]
 
     def _index_ids(self) -> None:
         """An id that several tasks share, such as P0, is a priority, and stays in their titles."""
@@ -156,6 +219,8 @@ class Plan:
         self.by_id = {task.id.lower(): task for task in self.tasks if task.id}
 
     def validate(self) -> "Plan":
+        if self._problem:
+            raise self._problem
         _ = self._dependencies
         return self
 
@@ -164,7 +229,7 @@ class Plan:
         dependencies: dict[int, list[Task]] = {}
         for task in self.tasks:
             for index, value in task.fields.get("after", ()):
-                for name in _split_words(value):
+                for name in _split_words(unescaped(value)):
                     if name.lower() not in self.by_id:
                         many = self._id_counts[name.lower()] > 1
                         which = "more than one task has" if many else "no task has"
@@ -181,7 +246,7 @@ class Plan:
         return dependencies
 
     def is_ready(self, task: Task) -> bool:
-        return all(other.state == DONE for other in self._dependencies.get(task.line, ()))
+        return all(other.state in (DONE, DROPPED) for other in self._dependencies.get(task.line, ()))
 
     def having(self, state: str) -> list[Task]:
         return [task for task in self.tasks if task.state == state]
@@ -190,8 +255,16 @@ class Plan:
         names = {"open": OPEN, "done": DONE, "blocked": BLOCKED}
         return {name: len(self.having(state)) for name, state in names.items()}
 
+    def required(self) -> list[Task]:
+        """The tasks that stand between a run and exit 0."""
+        return [task for task in self.tasks if task.state in (OPEN, BLOCKED) and not task.optional]
+
+    def ready(self) -> Iterator[Task]:
+        """The tasks that can be started, in the order to try them."""
+        return filter(self.is_ready, sorted(self.having(OPEN), key=lambda task: task.optional))
+
     def next_task(self) -> Task | None:
-        return next(filter(self.is_ready, self.having(OPEN)), None)
+        return next(self.ready(), None)
 
     @staticmethod
     def named(name: str, among: list[Task], kind: str) -> Task:
@@ -215,13 +288,66 @@ class Plan:
     def with_states(self, tasks: Iterable[Task], state: str) -> "Plan":
         lines = list(self.lines)
         for task in tasks:
-            lines[task.line] = lines[task.line][: task.mark[0]] + state + lines[task.line][task.mark[1] :]
+            title = self.title_lines(task, state)
+            lines[task.line : task.line + len(title)] = title
         return Plan("".join(lines))
+
+    def title_lines(self, task: Task, state: str) -> list[str]:
+        """The lines of a task's first paragraph, with another state."""
+        first, *rest = self.lines[task.line : self.paragraph_end(task)]
+        if state == task.state:
+            return [first, *rest]
+        first = first[: task.mark[0]] + state + first[task.mark[1] :]
+        if state in (OPEN, BLOCKED) and (box := self._unwrap(task.line)[0].box) and box.struck:
+            first, *rest = (line.replace("~~", "") for line in (first, *rest))
+        if rest and BLOCKED in (state, task.state) and not task.optional and self._aligns_titles:
+            old, new = (task.mark[0] + (-1 if mark == BLOCKED else 3) for mark in (task.state, state))
+            rest = [" " * new + line.lstrip() if read_line(line).indent == old else line for line in rest]
+        return [first, *rest]
+
+    def paragraph_end(self, task: Task) -> int:
+        after = range(self.span(task.line).stop, task.end)
+        return next((at for at in after if not (line := read_line(self.lines[at])).text or line.is_block), task.end)
+
+    @cached_property
+    def _aligns_titles(self) -> bool:
+        """Whether further lines start under the title, as prettier has them behind `[ ]` and `[x]` but not `[!]`."""
+        boxed = (task for task in self.tasks if task.state in (OPEN, DONE) and not task.optional)
+        long = (task for task in boxed if self.paragraph_end(task) > task.line + 1)
+        return all(read_line(self.lines[task.line + 1]).indent == task.mark[0] + 3 for task in long)
 
     def with_field(self, task: Task, name: str, value: str) -> "Plan":
         """Add a line such as `- blocked: why` right under the task's own lines."""
-        line = " " * max(task.indent + 2, 0) + f"- {name}: {one_line(value, 400)}\n"
-        return self.inserting(task.end, line.replace("<!--", "<! --"))
+        body = [read_line(line) for line in self.lines[self.span(task.line).stop : task.end]]
+        items, start = self._items(task), self._field_start(task)
+        last = next((line for line in reversed(body) if items and line.text and line.indent <= items[0].indent), None)
+        if ends_in_list := bool(last and last.bullet):
+            start = " " * items[-1].indent + _next_bullet([item.bullet for item in items])
+        is_apart = not ends_in_list and (task.indent < 0 or any(not line.text for line in body))
+        return self.inserting(task.end, "\n" * is_apart + _field(start, name, value))
+
+    def without_field(self, task: Task, name: str) -> "Plan":
+        lines = list(self.lines)
+        for index, _ in task.fields.get(name, ()):
+            span = self.span(index)
+            is_alone = not (self.lines[index - 1] + "".join(self.lines[span.stop : span.stop + 1])).strip()
+            lines[index - is_alone : span.stop] = [""] * (len(span) + is_alone)
+        return Plan("".join(lines))
+
+    def _items(self, task: Task) -> list[Line]:
+        """The list items directly under a task."""
+        items = [line for line in map(read_line, self.lines[task.line + 1 : task.end]) if line.bullet]
+        return [item for item in items if item.indent == items[0].indent]
+
+    def _field_start(self, task: Task | None) -> str:
+        """The indent and bullet of a task's first field, in the plan's own style."""
+        if task is None:
+            return "  - "
+        bullets = (line.bullet for line in map(read_line, (self.lines[task.line], *self.lines)))
+        bullet = next((bullet[0] for bullet in bullets if bullet.startswith(("-", "*", "+"))), "-")
+        usual = next((items[0].indent - t.indent for t in self.tasks if (items := self._items(t))), 2)
+        step = max(2, min(usual, 4), len(read_line(self.lines[task.line]).bullet))
+        return " " * (task.indent + step if task.indent >= 0 else 0) + bullet + " "
 
     @cached_property
     def next_number(self) -> int:
@@ -236,26 +362,42 @@ class Plan:
         """
         ids = [f"T{self.next_number + n}" for n in range(len(tasks))]
         nearby = next((t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None)
-        bullet = self.lines[nearby.line][: nearby.mark[0] - 1].lstrip(BOM).replace("**", "") if nearby else "- "
-        indent = " " * (max(nearby.indent + 2, 0) if nearby else 2)
-        lines = []
+        siblings = self._list_of(nearby) if nearby else []
+        starts = [re.sub(r"[\ufeff\\]|\*\*|~~", "", self.lines[t.line][: t.mark[0] - 1]) for t in siblings] or ["- "]
+        if siblings and _next_bullet(starts) != starts[-1]:  # a list that counts can only grow at its end
+            index = siblings[-1].end
+        gap = "\n" * bool(nearby and (nearby.indent < 0 or any(a.end < b.line for a, b in pairwise(siblings))))
+        field_start, blocks = self._field_start(nearby), []
         for name, task in zip(ids, tasks, strict=True):
-            lines.append(f"{bullet}[ ] {name}: {one_line(task['title'])}\n")
-            lines += [f"{indent}- {key}: {one_line(v, 400)}\n" for key, v in task.items() if v and key != "title"]
-        return self.inserting(index, "".join(lines).replace("<!--", "<! --")).validate(), ids
+            starts.append(start := _next_bullet(starts))
+            fields = "".join(_field(field_start, key, v) for key, v in task.items() if v and key != "title")
+            if "#" in start:  # a heading cannot be wrapped
+                blocks.append(f"{start}[ ] {name}: {escaped(one_line(task['title']))}\n" + (fields and gap + fields))
+            else:
+                blocks.append(wrapped(f"{start}[ ] {name}:", one_line(task["title"]), len(start) + 4) + fields)
+        if not blocks:
+            return self, []
+        if nearby:
+            text = gap.join(blocks) + gap if index <= nearby.line else gap + gap.join(blocks)
+        else:
+            text = "\n" * bool(index and self.lines[index - 1].strip()) + "".join(blocks)
+        return self.inserting(index, text).validate(), ids
+
+    def _list_of(self, task: Task) -> list[Task]:
+        """The tasks that only blank lines separate from this one."""
+        tasks: list[Task] = []
+        for other in self.tasks:
+            if tasks and "".join(self.lines[tasks[-1].end : other.line]).strip():
+                if other.line > task.line:
+                    break
+                tasks = []
+            tasks.append(other)
+        return tasks
 
     def inserting(self, index: int, text: str) -> "Plan":
-        return self.inserting_all({index: text})
-
-    def inserting_all(self, texts: Mapping[int, str]) -> "Plan":
-        """Put each text before the line with its index."""
-        newline, lines = "\r\n" if "\r\n" in self.text else "\n", [*self.lines, ""]
-        for index, text in texts.items():
-            added = "".join(line.rstrip("\r\n") + newline for line in _LINE.findall(text))
-            if index and not self.lines[index - 1].endswith(("\n", "\r")):
-                added = newline + added
-            lines[index] = added + lines[index]
-        return self.replacing(0, len(lines), "".join(lines))
+        newline = "\r\n" if "\r\n" in self.text else "\n"
+        is_unended = index and not self.lines[index - 1].endswith(("\n", "\r"))
+        return self.replacing(index, index, ("\n" * bool(is_unended) + text).replace("\n", newline))
 
     def replacing(self, start: int, end: int, text: str) -> "Plan":
         joined = "".join([*self.lines[:start], text, *self.lines[end:]])

@@ -27,15 +27,24 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     lines = [[line] for line in _strip_newlines(tip.lines)]
     before: dict[int, list[str]] = defaultdict(list)
     known = Counter(_non_task_lines(base).values())
+    gap: list[str] = []  # a blank line that `tip` lacks, kept only beside what `theirs` added
     place, index, starts = 0, 0, {task.line: task for task in theirs.tasks}
     while index < len(theirs.lines):
         task = starts.get(index)
         block = _strip_newlines(theirs.lines[index : task.end if task else index + 1])
         index += len(block)
+        if not (task or block[0].strip()):
+            if not tip_text.get(place, "text").strip():
+                place += 1
+            elif before[place]:
+                before[place] += block
+            else:
+                gap = block
+            continue
         if not task and known[block[0]] > 0:
             known[block[0]] -= 1
             same = places[block[0]]
-            if (nearest := bisect_left(same, place)) < len(same) and (block[0].strip() or same[nearest] == place):
+            if (nearest := bisect_left(same, place)) < len(same):
                 place = same[nearest] + 1
         elif task and (origin := origins.get(task.line)):
             if now := at_tip.get(origin.line):
@@ -43,7 +52,8 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
                 lines[now.line : now.end] = [merged, *[[]] * (now.end - now.line - 1)]
                 place = now.end
         elif not (task and task.heading in added_at_tip):  # both sides may have added the same task
-            before[place] += block
+            before[place] += gap + block
+        gap = []
     for at, line in tip_text.items():  # text that `theirs` dropped
         if known[line] > 0 and line.strip():
             known[line] -= 1
@@ -88,6 +98,6 @@ def _renumber_clashing_ids(base: Plan, theirs: Plan, tip: Plan) -> Plan:
             new_ids[task.id.lower()] = new = f"T{number + len(new_ids)}"
             line, title = lines[task.line], task.mark[1]
             lines[task.line] = line[:title] + line[title:].replace(task.id, new, 1)
-    for index, _ in (field for task in theirs.tasks for field in task.fields.get("after", ())):
+    for index in (at for task in theirs.tasks for at in theirs.field_lines(task, "after")):
         lines[index] = _WORD.sub(lambda word: new_ids.get(word[0].lower(), word[0]), lines[index])
     return Plan("".join(lines))

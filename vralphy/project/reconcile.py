@@ -6,16 +6,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vralphy.errors import BadFile
-from vralphy.project.plan import DONE, OPEN, Plan, Task
+from vralphy.files import BOM
+from vralphy.project.plan import BLOCKED, DONE, DROPPED, OPEN, Plan, Task
 
 
 @dataclass(frozen=True)
 class Reconciled:
     plan: Plan
     own: Task | None  # the engine's task, as it stands now
-    undone: list[Task]  # other tasks that the engine closed or dropped, now restored
+    undone: list[Task]  # tasks that the engine closed, dropped or cut down without the right to, now restored
     grew: bool  # the engine added open tasks, or open steps to its own task
     restored: tuple[str, ...] = ()  # the labels of tasks whose `check` or `allow` was put back
+    ticked_early: bool = False  # the engine ticked its task over open steps, so it is open again
+
+
+def _wording(task: Task) -> str:
+    """A title without the emphasis, which a formatter may spell another way."""
+    return re.sub(r"[*_~]", "", task.heading)
 
 
 def match_tasks(before: Plan, after: Plan) -> dict[int, Task]:
@@ -28,6 +35,7 @@ def match_tasks(before: Plan, after: Plan) -> dict[int, Task]:
         lambda task: (task.section, task.heading),
         lambda task: task.heading,
         lambda task: task.id.lower() or id(task),
+        _wording,
     )
     for key in keys:
         free: dict[object, deque[Task]] = defaultdict(deque)
@@ -46,7 +54,34 @@ def match_tasks(before: Plan, after: Plan) -> dict[int, Task]:
                 pairs[task.line] = same.popleft()
                 taken.add(pairs[task.line].line)
     left = [task for task in before.tasks if task.line not in pairs and task.state != DONE]
-    return pairs | _match_longer_titles(left, [task for task in after.tasks if task.line not in taken])
+    pairs |= _match_longer_titles(left, [task for task in after.tasks if task.line not in taken])
+    return pairs | _match_reworded(before, after, pairs)
+
+
+def _match_reworded(before: Plan, after: Plan, pairs: dict[int, Task]) -> dict[int, Task]:
+    """Find the tasks with no id that were reworded as they were closed: by their place, or as the only one left."""
+    taken = {task.line for task in pairs.values()}
+    gaps: dict[int, tuple[list[Task], list[Task]]] = defaultdict(lambda: ([], []))  # by the known task above
+    above = -1
+    for task in before.tasks:
+        if task.line in pairs:
+            above = pairs[task.line].line
+        elif task.title == task.heading:
+            gaps[above][0].append(task)
+    above = -1
+    for task in after.tasks:
+        if task.line in taken:
+            above = task.line
+        elif task.state != OPEN:
+            gaps[above][1].append(task)
+    found: dict[int, Task] = {}
+    gone, closed = [], []
+    for old, new in gaps.values():
+        old = old if len(old) == len(new) else [task for task in old if task.state != DONE]
+        found |= {task.line: now for task, now in zip(old, new, strict=False)}
+        gone += old[len(new) :]
+        closed += new[len(old) :]
+    return found | ({gone[0].line: closed[0]} if len(gone) == len(closed) == 1 else {})
 
 
 def _match_longer_titles(before: list[Task], after: list[Task]) -> dict[int, Task]:
@@ -74,17 +109,17 @@ def reconcile(before: Plan, after: Plan, own: Task | None, *, by_engine: bool = 
     pairs = match_tasks(before, after)
     unfinished = [task for task in before.tasks if task.state != DONE]
     dropped = [task for task in unfinished if task.line not in pairs]
-    closed = [
-        task for task in unfinished if task is not own and pairs.get(task.line, task).state not in (task.state, OPEN)
-    ]
-    if closed or dropped:
-        after = _restore_tasks(before, after, pairs, closed, dropped)
+    kept = [(task, pairs[task.line]) for task in unfinished if task.line in pairs]
+    edits = {task.line: edit for task, now in kept if (edit := _corrected(before, after, task, now, own))}
+    closed = [task for task, now in kept if _oversteps(task, now, own)]
+    if edits or dropped:
+        after = _restore_tasks(before, after, pairs, edits, dropped)
         pairs = match_tasks(before, after)
         if lost := [task for task in unfinished if task.line not in pairs]:
             raise BadFile("the plan", None, f"the task {lost[0].label} is gone")
     known = {task.line for task in pairs.values()}
     added = [task for task in after.having(OPEN) if task.line not in known]
-    undone = [task for task in closed + dropped if task is not own]
+    undone = closed + [task for task in dropped if task is not own]
     after.validate()
     if own is None and not by_engine:
         return Reconciled(after, None, undone, bool(added))
@@ -96,26 +131,60 @@ def reconcile(before: Plan, after: Plan, own: Task | None, *, by_engine: bool = 
     new_steps = len(now.open_steps) > len(own.open_steps)
     after = _depend_on_subtasks(after, now, added)
     now = after.tasks[position]
-    if now.state == DONE and (new_steps or not after.is_ready(now)):
+    ticked_early = now.state == DONE and bool(now.open_steps)
+    if ticked_early or (now.state == DONE and not after.is_ready(now)):
         after = after.with_state(now, OPEN).validate()
-    return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps, restored)
+    return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps, restored, ticked_early)
 
 
-def _restore_tasks(before: Plan, after: Plan, pairs: dict[int, Task], closed: list[Task], dropped: list[Task]) -> Plan:
-    lines = list(after.lines)
-    for task in closed:
-        now = pairs[task.line]
-        line = lines[now.line]
-        lines[now.line] = line[: now.mark[0]] + task.state + line[now.mark[1] :]
+def _loses_steps(task: Task, now: Task) -> bool:
+    return len(task.open_steps) - len(now.open_steps) > max(now.done_steps - task.done_steps, 0)
+
+
+def _oversteps(task: Task, now: Task, own: Task | None) -> bool:
+    """Whether an unfinished task has changed as only the user may change it."""
+    states = (task.state, OPEN, DONE, BLOCKED) if task is own else (task.state, OPEN)
+    is_revived = task.state == DROPPED and now.state != DROPPED and task is not own
+    is_split = task is own and now.state == OPEN and len(now.words("after")) > len(task.words("after"))
+    is_cut = _loses_steps(task, now) and not is_split
+    return now.state not in states or is_revived or now.optional > task.optional or is_cut
+
+
+def _corrected(before: Plan, after: Plan, task: Task, now: Task, own: Task | None) -> list[str]:
+    """The lines to put in place of `now`, or none if it may stay. A task with no id gets its title back."""
+    oversteps = _oversteps(task, now, own)
+    has_same_id = task.id and task.id.lower() == now.id.lower()
+    is_reworded = not (has_same_id or _wording(now).startswith(_wording(task)))
+    if not (oversteps or is_reworded):
+        return []
+    if (oversteps and _loses_steps(task, now)) or (is_reworded and task is not own):
+        return before.lines[task.line : task.end]
+    state = task.state if oversteps else now.state
+    if is_reworded or now.optional > task.optional or task.state == DROPPED:
+        return before.title_lines(task, state) + after.lines[after.paragraph_end(now) : now.end]
+    return after.title_lines(now, state) + after.lines[after.paragraph_end(now) : now.end]
+
+
+def _restore_tasks(
+    before: Plan, after: Plan, pairs: dict[int, Task], edits: dict[int, list[str]], dropped: list[Task]
+) -> Plan:
+    lines, ending = [*after.lines, ""], "\r\n" if "\r\n" in after.text else "\n"
+    for line, edit in edits.items():
+        now = pairs[line]
+        text = "".join(part.removeprefix(BOM).rstrip("\r\n") + ending for part in edit)
+        lines[now.line : now.end] = [text, *[""] * (now.end - now.line - 1)]
     missing = {task.line for task in dropped}
     reinserted: dict[int, list[str]] = defaultdict(list)
     place = after.tasks[0].line
     for task in before.tasks:  # each goes back after the task that it used to follow
         if task.line in missing:
-            reinserted[place].append(before.source(task).rstrip("\r\n") + "\n")
+            reinserted[place].append(before.source(task).rstrip("\r\n") + ending)
         elif task.line in pairs:
             place = pairs[task.line].end
-    return Plan("".join(lines)).inserting_all({place: "".join(texts) for place, texts in reinserted.items()})
+    for place, texts in reinserted.items():
+        is_unended = place and lines[place - 1] and not lines[place - 1].endswith(("\n", "\r"))
+        lines[place] = ending * bool(is_unended) + "".join(texts) + lines[place]
+    return after.replacing(0, len(after.lines), "".join(lines))
 
 
 def _depend_on_subtasks(plan: Plan, parent: Task, added: list[Task]) -> Plan:
@@ -147,9 +216,10 @@ def protect_check_and_allow(before: Plan, after: Plan, own: Task | None) -> tupl
             names = ["allow"] * bool(task.fields.get("allow") and not (own and own.may_change_tests))
         if not names:
             continue
-        for index, _ in (field for name in names for field in task.fields.get(name, ())):
+        for index in after.field_lines(task, *names):
             lines[index] = ""
-        kept = [before.lines[index] for name in names for index, _ in old.fields.get(name, ())] if old else []
-        lines[task.line] = "".join(line.rstrip("\r\n") + ending for line in (lines[task.line], *kept))
+        kept = [before.lines[index] for index in before.field_lines(old, *names)] if old else []
+        title_end = after.paragraph_end(task) - 1
+        lines[title_end] = "".join(line.rstrip("\r\n") + ending for line in (lines[title_end], *kept))
         restored.append(task.label)
     return (Plan("".join(lines)).validate() if restored else after), tuple(restored)

@@ -17,6 +17,7 @@ from vralphy.gate import known
 from vralphy.gate.types import Red
 from vralphy.journal.events import KnownFailures, TaskEnded, TaskStarted
 from vralphy.project.layout import CONFIG, KNOWN_FAILURES, PLAN
+from vralphy.project.loose_ends import loose_ends
 from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
 from vralphy.run import planning, preflight
 from vralphy.run.assignments import for_repair, for_task, in_worktree
@@ -32,6 +33,7 @@ from vralphy.text import count, one_line
 
 MAX_PROGRESS_STEPS = 5
 MAX_PARKED_IN_A_ROW = 3
+MAX_LOOSE_ENDS = 50
 _SERIAL_NOTICE = "until the run ends, edits in this tree count as the engine's; --worktree leaves it to you"
 _THREADS_NOTICE = "threads work in worktrees, but land their work here; edits in this tree are saved and put back"
 
@@ -85,14 +87,21 @@ class _Build:
                 continue
             await self._train.finish()
             plan = run.workspace.plan.refresh()
-            if not ((await self._train.tip_report()).red or plan.next_task()):
+            if not ((await self._train.tip_report()).red or next(self._startable(plan), None)):
                 break
-        if stuck := len(plan.having(BLOCKED)):
+        left = loose_ends(plan)
+        for text in left[:MAX_LOOSE_ENDS]:
+            self._recorder.notice("loose_ends", f"{PLAN}, {text}")
+        if plan.required():
+            stuck = len(plan.having(BLOCKED))
             behind = f", and {waiting} waiting on that" if (waiting := len(plan.having(OPEN))) else ""
             raise Stop(f"only blocked work is left: {count(stuck, 'task')}{behind}", Exit.BLOCKED)
         if not run.gate.commands:
             raise Stop(f"no task is open, but there is no gate to check that; set [gate] in {CONFIG}")
-        return "every task is done and the gate is green"
+        optional = len(plan.having(OPEN)) + len(plan.having(BLOCKED))
+        but = f", but for {count(optional, 'optional task')}," if optional else ""
+        rest = f"; the plan has {count(len(left), 'line')} of what may be open work" if left else ""
+        return f"every task is done{but} and the gate is green{rest}"
 
     async def _start(self) -> None:
         run, has_threads = self._run, self._width * self._best_of.count > 1
@@ -200,7 +209,11 @@ class _Build:
             await anyio.lowlevel.checkpoint()
 
     def _startable(self, plan: Plan) -> Iterator[Task]:
-        for task in filter(plan.is_ready, plan.having(OPEN)):
+        limit = self._run.config.limits.iterations
+        is_spent = self._iterations >= limit or self._parked_in_a_row >= MAX_PARKED_IN_A_ROW
+        if is_spent and not plan.required():  # optional tasks must not turn a finished run into a stopped one
+            return
+        for task in plan.ready():
             if not any(task.label == other.label or overlap(task.globs, other.globs) for other in self._busy.values()):
                 yield task
 

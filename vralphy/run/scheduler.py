@@ -194,8 +194,9 @@ class Scheduler:
 
     def _split(self, diagnosis: Diagnosis, plan: Plan, own: Task) -> tuple[Plan, Task]:
         """Put the new tasks first. The task stays open, and starts afresh after them."""
-        index, spec = plan.tasks.index(own) + len(diagnosis.tasks), ", ".join(own.values("spec"))
+        index, spec = plan.tasks.index(own), ", ".join(own.values("spec"))
         plan, ids = plan.with_tasks(own.line, [{"title": title, "spec": spec} for title in diagnosis.tasks])
+        index += len(ids) if plan.tasks[index].id in ids else 0  # in a numbered list they come last
         plan = plan.with_field(plan.tasks[index], "after", ", ".join(ids))
         self._split_off.update(ids, [own.label])
         return plan.with_state(plan.tasks[index], OPEN), own

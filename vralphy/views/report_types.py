@@ -12,6 +12,7 @@ ACTION_HEADINGS = {
     "unmerged": "Waiting to be merged",
     "blocked": "Blocked",
     "question": "Questions from the engine",
+    "loose_ends": "Looks like open work, but is no task",
     "ungated": "Not gated",
     "in_place": "Gated in place",
     "unproven": "Landed without proof",

@@ -69,7 +69,11 @@ class PlanFile:
         if result.undone:
             names = listing(task.label for task in result.undone)
             self._recorder.notice("reopened", f"closed or dropped out of turn, and put back: {names}")
-            self._recorder.tell_engine(f"Close only your own task. These were put back: {names}")
+            self._recorder.tell_engine(f"Close only your own task, and drop nothing. These were put back: {names}")
+        if result.own and result.ticked_early:
+            text = f"a task stays open until its steps are done and ticked: {listing(result.own.open_steps)}"
+            self._recorder.notice("reopened", text)
+            self._recorder.tell_engine(text[0].upper() + text[1:])
         self.announce_restored(result.restored)
         return result
 

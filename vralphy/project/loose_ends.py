@@ -1,0 +1,48 @@
+"""What looks like open work in a plan, but is no task that a run would take up."""
+
+import re
+
+from vralphy.project.plan import DONE, Plan
+from vralphy.text import one_line
+
+_NUMBERED = re.compile(r"\W*(?:(?:task|phase|step|milestone|story) #?\d|[a-z]{1,4}-?\d+[:.]\s|\d+\.\d)", re.IGNORECASE)
+_UNFINISHED = re.compile(
+    r"\b(?:to[ -]?dos?|wip|in progress|pending|remaining|backlog|not (?:started|done)|incomplete)\b|[⬜🚧⏳☐❌]|\[\W\]",
+    re.IGNORECASE,
+)
+_FINISHED = re.compile(r"(?<!not )\b(?:done|completed?|finished|shipped|dropped)\b|[✅✓✔☑]|~~", re.IGNORECASE)
+_STATUS = re.compile(r"\W*status\W{0,2}[:\uff1a]", re.IGNORECASE)
+
+
+def loose_ends(plan: Plan) -> list[str]:
+    """Each with its line, in the plan's order."""
+    found = dict.fromkeys(plan.tagged, "has no box") | dict.fromkeys(_open_headings(plan), "is a heading with no box")
+    for task in plan.having(DONE):
+        found |= dict.fromkeys(plan.open_steps_at(task), "is open under a ticked task")
+    return [f"line {at + 1} {why}: {one_line(plan.lines[at])}" for at, why in sorted(found.items())]
+
+
+def _open_headings(plan: Plan) -> set[int]:
+    """Those that read like work, with no box below them and no sign of being finished."""
+    found: set[int] = set()
+    above: list[tuple[int, int, bool | None]] = []  # level, index, and whether it or a parent says "finished"
+    for index, line, hidden in plan.nonempty_lines():
+        if hidden:
+            continue
+        if line.heading is not None:
+            level = len(line.text) - len(line.text.lstrip("#"))
+            above = [heading for heading in above if heading[0] < level]
+            finished = above[-1][2] if above else None
+            if level > 1:  # the title speaks of the whole plan
+                finished = False if _UNFINISHED.search(line.text) else bool(_FINISHED.search(line.text)) or finished
+                if finished is False or (not finished and _NUMBERED.match(line.heading)):
+                    found.add(index)
+            above.append((level, index, finished))
+        if line.box:
+            found -= {at for _, at, _ in above}
+        elif above and _STATUS.match(line.text):
+            if _UNFINISHED.search(line.text) and above[-1][0] > 1:
+                found.add(above[-1][1])
+            elif _FINISHED.search(line.text):
+                found -= {at for _, at, _ in above}
+    return found
