@@ -97,7 +97,7 @@ def test_detection_names_what_is_missing_and_pins_nothing(repo, files, test):
 @pytest.mark.long
 def test_a_missing_package_is_named(repo):
     start(repo, {"requirements.txt": "leftpad", "test_a.py": "import leftpad\ndef test_a(): pass"})
-    assert "missing: leftpad; `python -m pip install -r requirements.txt`" in repo.run("init", "--no-ai").stdout
+    assert "missing: leftpad; `python -m pip install -r requirements.txt pytest`" in repo.run("init", "--no-ai").stdout
 
 
 @pytest.mark.long
@@ -127,3 +127,31 @@ def test_init_finds_what_worktrees_need(repo):
     repo.write({"package.json": "{}", ".env": "", ".env.example": ""})
     repo.run("init", "--no-ai")
     assert tomllib.loads(repo.read(CONFIG))["threads"] == {"setup": "npm install", "copy": [".env"]}
+
+
+@pytest.mark.long
+def test_an_empty_project_costs_no_engine_call(repo):
+    start(repo, {"README.md": "# Idea\n"})
+    repo.pose_as("claude")
+    assert "first task will supply the gate" in repo.run("init").stdout
+    assert repo.calls == []
+
+
+@pytest.mark.long
+def test_root_notes_supply_the_gate_and_the_rest_is_named(repo):
+    notes = "\ufeff# Agents\r\n* Tests: `make unit`\r\n* Typecheck: `make mypy`\r\n* Types: `lib/types`\r\n"
+    makefile = "unit mypy lint docs:\n\ttrue\n"
+    ran = start(repo, {"CLAUDE.md": notes, "Makefile": makefile, "lib/types/a.c": ""}).run("init", "--no-ai")
+    assert tomllib.loads(repo.read(CONFIG))["gate"] == {"lint": "make lint && make mypy", "test": "make unit"}
+    assert "left out of the gate: docs (make)" in ran.stdout
+
+
+@pytest.mark.long
+def test_a_part_in_the_engines_guide_is_questioned_by_init_doctor_and_build(repo):
+    repo.create(gate={"test": None}, files={"test_a.py": UNITTEST, "api/go.mod": "", "api/a.go": ""})
+    repo.engine(f"echo '- Test: `python -m unittest`' > {GUIDE}")
+    for command, code in (("init", 0), ("doctor", 1), ("build", 1)):
+        text = " ".join(repo.run(command, code=code).text.split())
+        assert f"{GUIDE}:1: `python -m unittest` may not run all that `go test -v ./...` does in api/" in text
+        assert f"under [gate] in {CONFIG}" in text
+    assert (repo.calls, "test =" in repo.read(CONFIG)) == (["init:"], False)

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import GUIDE
-from vralphy.errors import BadFile
 from vralphy.project.guide import commands_in
 
 
@@ -22,12 +21,15 @@ from vralphy.project.guide import commands_in
         "pnpm test --run - run the suite\npnpm lint - check style\npnpm lint:fix - repair",
         "Test: pnpm test --run\nLint: pnpm lint\nTests live in `tests/`.\nNever run `npm test`.",
         "- `pnpm test --run` - all tests\n- `pnpm lint`\n- `next lint` (interactive)",
+        "- Tests: `tests/`\n- Tests: `*.test.ts`\n- Types: `src/types.ts`\n\nRun `pnpm lint` and `pnpm test --run`.",
+        "Test:\n\n```sh\npnpm test \\\n  --run\nruff format .\npnpm lint\n```",
     ],
 )
 def test_commands_as_guides_list_them(guide):
     assert commands_in(guide) == {"lint": "pnpm lint", "test": "pnpm test --run"}
 
 
+@pytest.mark.long
 def test_an_ambiguous_guide_says_what_to_put_in_the_gate(repo):
     repo.create(gate={"test": None}, files={GUIDE: "# G\n- API: `pytest`\n- Web: `npm test`\n"})
     message = repo.run("build", code=1).stderr
@@ -38,8 +40,5 @@ def test_an_ambiguous_guide_says_what_to_put_in_the_gate(repo):
 @given(
     st.lists(st.sampled_from(["`", "```", "\n", "- ", "Test", ": ", "npm test", " ", "|", "#", "lint"])).map("".join)
 )
-def test_any_guide_gives_commands_that_it_holds_or_a_located_error(guide):
-    try:
-        assert all(part in guide for c in commands_in(guide).values() for part in c.split(" && "))
-    except BadFile as error:
-        assert str(error).startswith(f"{GUIDE}:")
+def test_any_guide_gives_commands_that_it_holds(guide):
+    assert all(part in guide for c in commands_in(guide).values() for part in c.split(" && "))

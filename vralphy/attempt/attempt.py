@@ -8,11 +8,10 @@ from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnos
 from vralphy.calls.ask import ask
 from vralphy.calls.caller import Caller, Progress, Reply, Request
 from vralphy.calls.replies import YesNo, json_in, subject_in
-from vralphy.errors import BadFile
+from vralphy.errors import BadFile, Stop
 from vralphy.files import read_text
 from vralphy.gate import pinning
 from vralphy.gate.types import Red
-from vralphy.project.detect import detect
 from vralphy.project.layout import GUIDE, PLAYBOOK
 from vralphy.project.plan import BLOCKED, DONE
 from vralphy.project.playbook import Playbook
@@ -179,12 +178,10 @@ class _Attempt:
 
     def _first_gate(self) -> dict[str, str] | Red:
         """In an empty project the first task supplies the commands."""
-        project = self._workspace.project
         try:
-            commands = pinning.in_guide(project)
-            commands = commands if "test" in commands else detect(project).commands
-        except BadFile as error:
-            return Red(f"{str(error).partition(';')[0]}; name one test command in the guide")
+            commands = pinning.find(self._workspace.project)
+        except Stop as error:
+            return Red(f"{str(error).partition(';')[0]}; name one command that runs all tests in the guide")
         if "test" not in commands:
             return Red(f"there is no gate; add a test, and its command to {GUIDE} as - Test: `...`")
         return commands

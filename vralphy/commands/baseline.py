@@ -18,7 +18,7 @@ _LINT_CURE = "to lint only what a task changes, give the linter the files that $
 async def baseline(run: Run, result: dict[str, object]) -> str:
     """Raises Stop, and writes nothing, if the gate would be red even so."""
     project, failures = run.project, frozenset[str]()
-    if not (commands := run.gate.commands or pinning.in_guide(project)):
+    if not (commands := run.gate.commands or pinning.find(project)):
         raise Stop(f"there is no gate; run `vralphy init`, or set [gate] in {CONFIG}")
     with trial_gate(project, run.config, run.gate.runner, run.worktrees) as (gate, commit, tree):
         for _ in range(_MAX_ROUNDS):

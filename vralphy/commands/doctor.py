@@ -27,6 +27,7 @@ from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
 from vralphy.land.hook_trial import has_hooks, try_messages
 from vralphy.project import config as configuration
+from vralphy.project.choice import left_out
 from vralphy.project.config import Config
 from vralphy.project.detect import detect
 from vralphy.project.layout import CONFIG, PLAN, PLAYBOOK, Project
@@ -206,7 +207,7 @@ class _Doctor:
 
     async def gate(self) -> Result:
         project, config = self._project, replace(self._config, sandbox=self._config.sandbox and None)
-        commands = config.gate.commands or pinning.in_guide(project)
+        commands = config.gate.commands or (found if "test" in (found := pinning.find(project)) else {})
         if not commands and detect(project).is_empty:
             return "warn", "none yet; the first task must supply it"
         if not commands:
@@ -232,6 +233,8 @@ class _Doctor:
         if hopeless := [result.why_not for result in tried if result.can_never_start]:
             return "fail", "\n".join(f"{cause}; correct it in {PLAN}" for cause in hopeless)
         green = f"green, {count(report.counts.ran, 'test')}" if report.counts and report.counts.ran else "green"
+        if not gate.commands and (rest := left_out(detect(project), commands)):
+            return "warn", f"{green}, but not pinned yet, and it leaves out: {rest}"
         if gate.unclean_reason:
             return "warn", f"{green}, but only in place, so a commit may be red in a fresh clone: {gate.unclean_reason}"
         return "ok", green + (" in a clean checkout" if report.clean else " in place, as gate.clean = false asks")

@@ -10,6 +10,7 @@ from vralphy.gate.types import CommandResult
 from vralphy.journal.events import Saved
 from vralphy.project import config as configuration
 from vralphy.project import guide
+from vralphy.project.choice import choose
 from vralphy.project.config import pin
 from vralphy.project.detect import Facts, detect, worktree_needs
 from vralphy.project.layout import CONFIG, GUIDE, PLAN, SPECS, Project
@@ -44,11 +45,11 @@ async def init(run: Run, use_engine: bool) -> str:
     (root / SPECS).mkdir(exist_ok=True)
     for name in files.keys() - kept:
         write_file(root / name, files[name])
-    if CONFIG not in kept and (needs := worktree_needs(run.project, facts)):
+    if CONFIG not in kept and (needs := worktree_needs(run.project, facts.stacks)):
         pin(root, "threads", needs)
     if GUIDE not in kept:
-        written = await _ask_for_guide(run, facts) if use_engine else None
-        write_file(root / GUIDE, written or facts.guide())
+        written = await _ask_for_guide(run, facts) if use_engine and not facts.is_empty else None
+        write_file(root / GUIDE, written or _detected_guide(facts))
     if created := {*files, GUIDE}.difference(kept):
         recorder.notice("files", f"created {listing(created)}")
     if kept:
@@ -58,6 +59,13 @@ async def init(run: Run, use_engine: bool) -> str:
     step = "" if has_specs else f"write a spec in {SPECS}/ (`vralphy spec` helps), then "
     first = "" if state in (_GREEN, _EMPTY) else "see to that and run `vralphy init` again; then "
     return f"{state}\nNext: {first}{step}run `vralphy plan`, then `vralphy build`"
+
+
+def _detected_guide(facts: Facts) -> str:
+    try:
+        return facts.guide(choose(facts))
+    except Stop:  # setting the gate up asks the question
+        return facts.guide({})
 
 
 async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
@@ -99,8 +107,7 @@ async def _set_up_gate(run: Run, facts: Facts) -> str:
             report = await gate.judge(commit, tree, tuple(gate.commands.items()))
             return _explain(report.red, facts) if report.red else _GREEN
         try:
-            in_guide = pinning.in_guide(run.project)
-            pinned = await pinning.try_and_pin(gate, commit, tree, in_guide if "test" in in_guide else facts.commands)
+            pinned = await pinning.try_and_pin(gate, commit, tree, choose(facts))
         except Stop as problem:
             return f"no gate is pinned yet: {problem}"
     return _EMPTY if not pinned else _explain(pinned.red, facts) if pinned.red else _GREEN

@@ -8,10 +8,10 @@ from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.protocol import ExecuteOptions
-from vralphy.files import read_exact, read_text
+from vralphy.files import read_exact
+from vralphy.gate import pinning
 from vralphy.project import config as configuration
-from vralphy.project.guide import commands_in
-from vralphy.project.layout import GUIDE, PLAN, Project
+from vralphy.project.layout import PLAN, Project
 from vralphy.project.plan import Plan
 from vralphy.run.assignments import for_task
 
@@ -40,7 +40,7 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
         confine=bool(sandbox.unavailable),
     )
     argv = [slot.engine.command(), *slot.engine.flags(options)]
-    gate = [*(config.gate.commands or commands_in(read_text(project.root / GUIDE))).values()]
+    gate = [*(config.gate.commands or pinning.find(project)).values()]
     phase, title, prompt = None, None, ""
     if not plan.tasks:
         phase, prompt = "plan", prompts.render(Prompt("plan.md", {"gate": gate, "pass_number": 1, "error": None}), slot)

@@ -12,16 +12,16 @@ from vralphy.gate.gate import Gate
 from vralphy.gate.types import GateReport, JudgeSpec
 from vralphy.journal.events import Notice
 from vralphy.project import config as configuration
+from vralphy.project.choice import choose, left_out
 from vralphy.project.detect import detect
-from vralphy.project.guide import commands_in
+from vralphy.project.guide import TEST_CURE, commands_in
 from vralphy.project.layout import CONFIG, GUIDE, Project
 
 TRIAL_TIMEOUT = 300.0  # a guessed command may be a watcher
-_CURE = f'put the test command under [gate] in {CONFIG}, as test = "..."'
 
 
-def in_guide(project: Project) -> dict[str, str]:
-    return commands_in(read_text(project.root / GUIDE))
+def find(project: Project) -> dict[str, str]:
+    return choose(detect(project))
 
 
 def trial(gate: Gate, commit: str, tree: str, guess: Mapping[str, str]) -> JudgeSpec:
@@ -40,10 +40,10 @@ async def try_and_pin(gate: Gate, commit: str, tree: str, guess: Mapping[str, st
     if facts.is_empty and not ("test" in usable and usable["test"].green):
         return None
     if "test" not in guess:
-        raise Stop(f"there is no gate, and {GUIDE} names no test command; {_CURE}")
+        raise Stop(f"there is no gate, and {GUIDE} names no test command; {TEST_CURE}")
     if "test" not in usable:
         setup = f"run `{facts.setup}` if that installs it, or " if facts.setup else ""
-        raise Stop(f"{report.results[-1].why_not}; {setup}{_CURE}")
+        raise Stop(f"{report.results[-1].why_not}; {setup}{TEST_CURE}")
     for result in report.results:
         if result.name not in usable:
             gate.runner.emit(Notice("gate", f"left out of the gate: {result.why_not}"))
@@ -55,15 +55,15 @@ def pin(gate: Gate, commands: dict[str, str]) -> None:
     configuration.pin(gate.project.root, "gate", commands)
     gate.commands = commands
     gate.runner.emit(Notice("gate", f"pinned in {CONFIG}: {_show(commands)}"))
+    if rest := left_out(detect(gate.project), commands):
+        gate.runner.emit(Notice("gate", f"left out of the gate: {rest}"))
 
 
 def proposal(gate: Gate, old_guide: str) -> str | None:
     """A note on the commands that the guide has gained. The gate stays as it is until the user accepts them."""
-    known, now = dict[str, str](), dict[str, str]()
+    known, now = commands_in(normalise(old_guide)), dict[str, str]()
     with suppress(BadFile):
-        known = commands_in(normalise(old_guide))
-    with suppress(BadFile):
-        now = in_guide(gate.project)
+        now = commands_in(read_text(gate.project.root / GUIDE))
     new = {name: command for name, command in now.items() if command not in (known.get(name), gate.commands.get(name))}
     return f"the guide now proposes {_show(new)}; to accept, edit [gate] in {CONFIG}" if new else None
 

@@ -86,10 +86,10 @@ class Train:
         return None if any(map(may_hold_tests, since)) else self._known[2]
 
     async def find_gate(self) -> None:
-        """Take the gate from the guide. An empty project may be left without one."""
+        """Find the gate and pin it. An empty project may be left without one."""
         tip = self._workspace.tip()
         self._gate.landed.add(tip.tree)
-        if report := await pinning.try_and_pin(self._gate, tip.commit, tip.tree, pinning.in_guide(self._gate.project)):
+        if report := await pinning.try_and_pin(self._gate, tip.commit, tip.tree, pinning.find(self._gate.project)):
             self._workspace.carry_config()
             self._known, self._gate.old_tests = (*self._code_state(), report), report.tests
 

@@ -1,22 +1,25 @@
 """Finding the gate's commands in the project's guide, whether in lists, tables or code blocks."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from vralphy.errors import BadFile
 from vralphy.project.config import GATE_ORDER
-from vralphy.project.layout import CONFIG, GUIDE
+from vralphy.project.layout import CONFIG
+from vralphy.project.manifests import join
 
 MAX_LINES = 60
-_ROLES = {
+TEST_CURE = f'put the command that runs all tests under [gate] in {CONFIG}, as test = "..."'
+ROLES = {
     "types": r"type[- ]?check\w*|types|mypy|pyright|tsc",
     "lint": r"lint\w*|ruff|flake8|eslint|clippy|vet",
-    "test": r"tests?|testing|pytest|unittest|jest|vitest|mocha|rspec",
+    "test": r"tests?|testing|pytest|unittest|jest|vitest|mocha|rspec|nextest|^[tn]ox$",
     "build": r"build|compile",
 }
 _PROGRAM = re.compile(
-    r"(?:\w+=\S+ +)*(?:cd \S+ && )?(?:\.{0,2}/\S+|[\w.-]+/\S*bin/\S+|scripts?/\S+|python[\d.]*"
+    r"(?:\w+=\S+ +)*(?:\(?cd \S+ && )?(?:\.{0,2}/\S+|[\w.-]+/\S*bin/\S+|scripts?/\S+|python[\d.]*"
     r"|pytest|uvx?|poetry|pdm|hatch|[tn]ox|ruff|mypy|pyright|flake8|np[mx]|pnpm|yarn|bunx?|deno"
     r"|node|tsc|eslint|jest|vitest|go|golangci-lint|cargo|mvn|gradle|make|just|(?:ba)?sh|dotnet"
     r"|bundle|rake|mix|composer|swift|ctest|cmake|zig)(?: |$)"
@@ -29,6 +32,9 @@ _UNSUITABLE = re.compile(
     re.IGNORECASE,
 )
 _PLACEHOLDER = re.compile(r"^\[.*\]$|<[\w -]+>|\[[a-z]+ [a-z ]+\]|path/to|TODO|TBD|\s\.\.\.$")
+# Nothing, a folder, a glob or a source file, as in "Tests: `tests/`".
+_NO_COMMAND = re.compile(r"(?i)none|n/a|\S*(/|\*\S*|\.([cm]?[jt]sx?|go|rs|json|toml|ini|ya?ml|md))")
+_WATCHES_OR_FIXES = re.compile(r"(?<!no-)watch\w*\b(?!=false)|--fix\b|--write\b|ruff format(?!.*--(check|diff))")
 _PLAIN_LABEL = re.compile(
     r"(run )?(all |the |unit )*(build|lint(er|ing)?|tests?|test suite|type[- ]?check|types)"
     r"( command)?",
@@ -37,7 +43,7 @@ _PLAIN_LABEL = re.compile(
 
 
 @dataclass(frozen=True)
-class _Mention:
+class Mention:
     line: int
     command: str
     label: str
@@ -50,43 +56,52 @@ class _Mention:
     def role(self) -> str | None:
         if not self.labelled and not _PROGRAM.match(self.command):
             return None
-        if _PLACEHOLDER.search(self.command) or self.command.lower() in ("none", "n/a"):
+        if _PLACEHOLDER.search(self.command) or _NO_COMMAND.fullmatch(self.command):
             return None
         if not self.labelled and _UNSUITABLE.search(f"{self.label} {self.command}"):
             return None
-        if re.search(r"(?<!no-)watch\w*\b(?!=false)|--fix\b", self.command):
+        if _WATCHES_OR_FIXES.search(self.command):
             return None
         for text in (self.label,) if self.labelled else (self.command, self.label):
-            roles = [role for role, pattern in _ROLES.items() if re.search(rf"(?i)\b({pattern})\b", text)]
+            roles = [role for role, pattern in ROLES.items() if re.search(rf"(?i)\b({pattern})\b", text)]
             if roles:
                 return roles[0] if len(roles) == 1 or "&&" not in text else None
         return None
 
 
-def _mentions(guide: str) -> Iterator[_Mention]:
-    fenced, context = False, ""
+def _mentions(guide: str, root: Path | None) -> Iterator[Mention]:
+    fenced, context, folder, begun = False, "", ".", ""
     for number, raw in enumerate(guide.split("\n"), 1):
-        line = re.sub(r"^([-*+•–]|\d+[.)]|\$)\s+", "", raw.strip())
+        line, begun = begun + re.sub(r"^([-*+•–]|\d+[.)]|\$)\s+", "", raw.strip()), ""
         if line.startswith(("```", "~~~")):
-            fenced = not fenced
+            fenced, folder = not fenced, "."
+        elif fenced and line.endswith("\\"):
+            begun = line[:-1]
+        elif fenced and root and (moved := re.fullmatch(r"cd (\S+)", line)):
+            folder = next((at for at in (join(folder, moved[1]), moved[1]) if os.path.isdir(root / at)), ".")
         elif line.startswith("#") and "`" not in line:
             context = line
         elif fenced and line:
             command, _, comment = line.partition(" #")
-            yield _Mention(number, command.strip(), _clean_label(comment or context))
+            command = command if folder == "." or command.startswith("cd ") else f"cd {folder} && {command}"
+            yield Mention(number, command.strip(), _clean_label(comment or context))
             context = ""
         elif spans := re.findall(r"`([^`]+)`", line):
             command = next((span for span in spans if _PROGRAM.match(span)), spans[0])
             before, _, after = line.partition(f"`{command}`")
             label = _clean_label(before) or _clean_label(after)
             warned = re.search(r"(?i)watch|interactive|secret", after)
-            yield _Mention(number, command.strip(), f"{label} {after}" if warned else label)
+            yield Mention(number, command.strip(), f"{label} {after}" if warned else label)
+            while more := re.match(r"(?:,|,? and|,? then) `([^`]+)`", after):
+                if _PROGRAM.match(more[1]):
+                    yield Mention(number, more[1], label)
+                after = after[more.end() :]
         elif _PROGRAM.match(line):
             command, *rest = re.split(r"\s+[-–—#]\s+", line, maxsplit=1)
-            yield _Mention(number, command, _clean_label("".join(rest)))
+            yield Mention(number, command, _clean_label("".join(rest)))
         elif pair := re.fullmatch(r"\|?([^:|]+)[:|][*_]*\s*([^|]+?)[\s|]*", line):
             if _PROGRAM.match(pair[2]):
-                yield _Mention(number, pair[2], _clean_label(pair[1]))
+                yield Mention(number, pair[2], _clean_label(pair[1]))
         elif line:
             context = line
 
@@ -95,23 +110,47 @@ def _clean_label(label: str) -> str:
     return " ".join(re.sub(r"[*_#|:.–—]|(?<!\w)-", " ", label).split())
 
 
+def mentions(guide: str, root: Path | None = None) -> dict[str, list[Mention]]:
+    """By role. With a root, a folder or a file there that cannot be run is no command."""
+    found = {role: list[Mention]() for role in ROLES}
+    for mention in _mentions(guide, root):
+        if (role := mention.role) and not (root and _is_place(root, mention)):
+            found[role].append(mention)
+    return found
+
+
+def _is_place(root: Path, mention: Mention) -> bool:
+    path = os.path.join(root, mention.command)
+    is_program = "/" not in mention.command and _PROGRAM.match(mention.command)
+    return os.path.exists(path) and not is_program and (os.path.isdir(path) or not os.access(path, os.X_OK))
+
+
+def preferred(found: list[Mention]) -> list[Mention]:
+    return [mention for mention in found if mention.labelled] or found
+
+
+def plainest(found: list[Mention]) -> str:
+    """The command to which the others only add arguments, if there is one."""
+    commands = [mention.command for mention in preferred(found)]
+    shortest = min(commands, key=len, default="")
+    return shortest if all(command.startswith(shortest) for command in commands) else ""
+
+
+def chosen(found: dict[str, list[Mention]]) -> dict[str, str]:
+    return {role: command for role in found if (command := plainest(found[role]))}
+
+
+def as_gate(commands: Mapping[str, str]) -> dict[str, str]:
+    """From roles to the gate's three commands: the type check joins the lint."""
+    checks = [*dict.fromkeys(filter(None, (commands.get("lint"), commands.get("types"))))]
+    lint = " && ".join(f"({check})" if check.startswith("cd ") and checks[1:] else check for check in checks)
+    return {name: command for name in GATE_ORDER if (command := lint if name == "lint" else commands.get(name))}
+
+
+def either(commands: Iterable[str]) -> str:
+    return " or ".join(f"`{command}`" for command in [*dict.fromkeys(filter(None, commands))][:6])
+
+
 def commands_in(guide: str) -> dict[str, str]:
-    """The build, lint and test commands. Raises BadFile if it is unclear which runs the tests."""
-    by_role: dict[str | None, list[_Mention]] = {}
-    for mention in _mentions(guide):
-        by_role.setdefault(mention.role, []).append(mention)
-    chosen = {}
-    for role in _ROLES:
-        mentions = by_role.get(role, [])
-        mentions = [mention for mention in mentions if mention.labelled] or mentions
-        commands = list(dict.fromkeys(mention.command for mention in mentions))
-        shortest = min(commands, key=len, default="")
-        if all(command.startswith(shortest) for command in commands):  # the others only add arguments
-            chosen[role] = shortest
-        elif role == "test":
-            options = " or ".join(f"`{command}`" for command in commands[:4])
-            hint = f'put the one that runs them all under [gate] in {CONFIG}, as test = "..."'
-            raise BadFile(GUIDE, mentions[0].line, f"the tests could be {options}; {hint}")
-    checks = filter(None, (chosen.get("lint"), chosen.get("types")))
-    chosen["lint"] = " && ".join(dict.fromkeys(checks))
-    return {name: chosen[name] for name in GATE_ORDER if chosen.get(name)}
+    """The build, lint and test commands that a text is clear about."""
+    return as_gate(chosen(mentions(guide)))

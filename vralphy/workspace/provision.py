@@ -47,8 +47,8 @@ def setup_command(project: Project, threads: Threads) -> str:
     if threads.setup or threads.copy:
         return threads.setup
     with suppress(BadFile):
-        command = str(worktree_needs(project, detect(project)).get("setup", ""))
-        return command if command and shutil.which(command.split()[0]) else ""
+        stacks = [stack for stack in detect(project).stacks if shutil.which(stack.setup.partition(" ")[0])]
+        return str(worktree_needs(project, stacks).get("setup", ""))
     return ""
 
 

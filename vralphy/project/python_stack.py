@@ -1,0 +1,133 @@
+"""How a Python project runs its tests, and what installs pytest for it."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from posixpath import relpath
+
+from vralphy.project.coverage import PYTHON_TESTS
+from vralphy.project.manifests import Manifests, is_under, table
+from vralphy.project.stacks import Stack
+
+_SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini")
+_REQUIREMENTS = r"(tests?/)?[\w.-]*requirements[\w.-]*\.txt|requirements/[\w.-]+\.txt"
+
+
+def python(manifests: Manifests, is_alone: bool) -> Iterator[Stack]:
+    """A test file belongs to the nearest manifest. With none, pytest is a guess only where nothing else has tests."""
+    marked = manifests.folders("|".join([*_SETTINGS, r"[\w.-]*requirements[\w.-]*\.txt"]))
+    folders = [".", *(folder for folder in marked if not re.search(r"^\.$|(^|/)(tests?|requirements)$", folder))]
+    tests = dict[str, list[str]]()
+    for path in manifests.matching(PYTHON_TESTS):
+        folder = next(folder for folder in reversed(folders) if is_under(path, [folder]))
+        tests.setdefault(folder, []).append(relpath(path, folder))
+    for folder in folders:
+        if folder in tests or (folder == "." and folder in marked):
+            inner = [relpath(other, folder) for other in tests if other != folder and is_under(other, [folder])]
+            stack = _stack(manifests, folder, tests.get(folder, []), inner)
+            if folder not in tests and (tests or not is_alone):
+                del stack.commands["test"]
+            yield stack
+
+
+def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]) -> Stack:
+    lists = (relpath(path, folder) for path in manifests.matching(r"requirements.*\.txt$", folder))
+    names = [*_SETTINGS, *sorted(name for name in lists if re.fullmatch(_REQUIREMENTS, name))]
+    texts = {name: manifests.text(folder, name) for name in names if manifests.has(folder, name)}
+    settings, project = "\n".join([*texts, *texts.values()]), manifests.data(folder, "pyproject.toml")
+    sample = "\n".join(manifests.text(folder, path) for path in tests[:20])
+    runner = " ".join(["-m pytest -q", *(f"--ignore={shlex.quote(other)}" for other in inner)])
+    if not re.search(r"(?m)pytest|^def test", sample) and "pytest" not in settings:
+        if manifests.has(folder, "manage.py"):
+            runner = "manage.py test"
+        elif "unittest" in sample:
+            top = tests[0].partition("/")[0]
+            is_loose = top in ("test", "tests") and not manifests.has(folder, f"{top}/__init__.py")
+            runner = "-m unittest" + f" discover -s {top}" * is_loose
+    has_ruff = "[tool.ruff" in settings or any(manifests.has(folder, name) for name in ("ruff.toml", ".ruff.toml"))
+    needed = ["pytest"] * ("pytest" in runner and bool(tests)) + ["ruff"] * has_ruff
+    extras, groups, lacking = _sources(project, texts, needed)
+    venv = next((name for name in (".venv", "venv", "env") if manifests.has(folder, f"{name}/bin")), "")
+    in_workspace = manifests.has(".", "uv.lock") and not any(name.endswith(".txt") for name in texts)
+    if manifests.has(folder, "uv.lock") or in_workspace:
+        flags = [f" --extra {name}" for name in extras] + [f" --group {name}" for name in groups if name != "dev"]
+        flags += [" --all-packages"] * bool(table(project, "tool", "uv", "workspace"))
+        added = "".join(f" --with {name}" for name in lacking)
+        tool, program, setup, venv = "uv", f"uv run{''.join(flags)}{added} python", f"uv sync{''.join(flags)}", ""
+        setup += "" if manifests.has(folder, "uv.lock") else " --inexact"  # or it removes the other members' packages
+    elif manifests.has(folder, "poetry.lock") or "[tool.poetry" in settings:
+        optional = [name for name in groups if table(project, "tool", "poetry", "group", name).get("optional")]
+        flags = [f" --extras {name}" for name in extras] + [f" --with {name}" for name in optional]
+        flags += [f" && poetry run pip install {' '.join(lacking)}"] * bool(lacking)
+        tool, program, setup, venv = "poetry", "poetry run python", f"poetry install{''.join(flags)}", ""
+    elif not venv and (managed := _managed(manifests, folder, project)):
+        return Stack(f"Python, with {managed.split()[0]}", folder, {"test": managed})
+    else:
+        tool = "a venv" if venv else "pip"
+        program = f"{venv}/bin/python" if venv else "python" if shutil.which("python") else "python3"
+        wanted = (n for n in texts if n.endswith(".txt") and (not re.search("doc|prod", n) or "pytest" in texts[n]))
+        targets = [f"-r {name}" for name in wanted]
+        if "setup.py" in texts or project.keys() & {"project", "build-system"}:
+            targets.append(f"-e '.[{','.join(extras)}]'" if extras else "-e .")
+        targets += [*(f"--group {name}" for name in groups), *lacking]
+        setup = f"{program} -m pip install {' '.join(targets)}" if targets else ""
+    commands = {"test": f"{program} {runner}"} | ({"lint": f"{program} -m ruff check ."} if has_ruff else {})
+    return Stack(f"Python, with {tool}", folder, commands, setup, venv=venv, installs_outside=tool == "pip")
+
+
+def _sources(project: object, texts: dict[str, str], needed: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The extras and the groups that bring these packages, and the packages that nothing brings."""
+    in_code = texts.get("setup.py", "").partition("extras_require")[2]
+    in_ini = _section(texts.get("setup.cfg", ""), "options.extras_require")
+    extras = dict(re.findall(r"""["']([\w-]+)["']\s*:\s*(\[[^]]*)""", in_code))
+    extras |= dict(re.findall(r"(?m)^([\w-]+) *=(.*(?:\n[ \t].*)*)", in_ini))
+    extras |= table(project, "project", "optional-dependencies")
+    groups = table(project, "dependency-groups") | table(project, "tool", "poetry", "group")
+    poetry = table(project, "tool", "poetry")
+    always = [table(project, "project").get("dependencies"), table(project, "tool", "uv").get("dev-dependencies")]
+    always += [poetry.get("dependencies"), poetry.get("dev-dependencies")]
+    always += [text for name, text in texts.items() if name.endswith(".txt")]
+    found: tuple[list[str], list[str], list[str]] = [], [], []
+    for package in (package for package in needed if package not in str(always)):
+        homes = [(0, name) for name in extras if package in str(extras[name])]
+        homes += [(1, name) for name in groups if package in str(groups[name])]
+        kind, name = min(homes, key=lambda home: (home != (1, "dev"), "test" not in home[1]), default=(2, package))
+        found[kind].extend({name}.difference(found[kind]))
+    return found
+
+
+def _section(ini: str, name: str) -> str:
+    return ini.partition(f"[{name}]")[2].partition("\n[")[0]
+
+
+def _hatch_environments(manifests: Manifests, folder: str) -> dict[str, object]:
+    project, own = manifests.data(folder, "pyproject.toml"), manifests.data(folder, "hatch.toml")
+    return table(project, "tool", "hatch", "envs") | table(own, "envs")
+
+
+def environments(manifests: Manifests) -> dict[str, list[str]]:
+    """What hatch, tox and nox can run in the root, by the names that they take."""
+    hatch = _hatch_environments(manifests, ".")
+    tox = table(manifests.data(".", "pyproject.toml"), "tool", "tox") | manifests.data(".", "tox.toml")
+    return {
+        "hatch": [f"{env}:{name}".removeprefix("default:") for env in hatch for name in table(hatch, env, "scripts")],
+        "tox": [*table(tox, "env"), *re.findall(r"(?m)^\[testenv:(.+)\]", manifests.text(".", "tox.ini"))],
+        "nox": re.findall(r"(?m)^def ([a-z]\w*)\(\s*session", manifests.text(".", "noxfile.py")),
+    }
+
+
+def _managed(manifests: Manifests, folder: str, project: object) -> str:
+    """The test command of hatch, tox or nox, which make their own environments."""
+    envs = _hatch_environments(manifests, folder)
+    for env in sorted(envs, key=lambda env: env != "default"):
+        for script in ("test", "run") if env in ("test", "tests") else ("test",):
+            if script in table(envs, env, "scripts"):
+                return f"hatch run {script}" if env == "default" else f"hatch run {env}:{script}"
+    if "hatch-test" in envs:
+        return "hatch test"
+    has_tox = table(project, "tool", "tox") or manifests.has(folder, "tox.toml")
+    if has_tox or "commands" in _section(manifests.text(folder, "tox.ini"), "testenv"):
+        return "tox -e py"
+    session = re.search(r"(?m)^def (tests?)\(", manifests.text(folder, "noxfile.py"))
+    return f"nox -s {session[1]}" if session else ""
