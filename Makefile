@@ -3,16 +3,20 @@ NIGHTS ?= 1000
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-long test-engines test-runners lint bench soak docs pictures
+.PHONY: demo test test-long test-portable test-engines test-runners lint bench soak docs pictures
 
 demo: .venv/run-ready
 	$(BIN)/vralphy demo
 
 test: .venv/dev-ready
-	$(PYTEST) -q -n 4 --dist loadgroup -m 'not long and not engines and not runners'
+	$(PYTEST) -q -n 4 --dist loadgroup -m 'not long and not engines and not runners and not projects'
 
 test-long: .venv/dev-ready
-	$(PYTEST) -q -n 4 --dist loadgroup -m 'long and not runners'
+	$(PYTEST) -q -n 4 --dist loadgroup -m 'long and not runners and not projects'
+
+test-portable: .venv/dev-ready
+	TEST_PORTABLE=1 $(MAKE) test
+	TEST_PORTABLE=1 $(PYTEST) -q -n 4 -m long tests/process tests/calls/test_timeouts.py tests/run/test_resume.py
 
 test-engines: .venv/dev-ready .engines/ready
 	tests/real/isolated $(PYTEST) -q -n 2 -m engines tests/real

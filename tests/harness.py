@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,12 +16,17 @@ import pytest
 from vralphy.process.sandbox import unavailable_reason
 
 PLAN, CONFIG, GUIDE = "IMPLEMENTATION_PLAN.md", ".vralphy/config.toml", ".vralphy/AGENTS.md"
-VRALPHY = [sys.executable, "-P", "-m", "vralphy"]
+PORTABLE_VRALPHY = [sys.executable, "-P", str(Path(__file__).parent / "portable/cli.py")]
+VRALPHY = PORTABLE_VRALPHY if os.environ.get("TEST_PORTABLE") else [sys.executable, "-P", "-m", "vralphy"]
+HAS_LINUX_EXTRAS = sys.platform == "linux" and VRALPHY != PORTABLE_VRALPHY
 # All that is on PATH. No engine of this machine can be reached.
 TOOLS = (
     "git sh bash cat cp mv rm rmdir mkdir ln ls touch chmod sed grep awk head tail tr wc seq sleep "
-    "env yes true false dirname basename uname printf id cut sort nohup setsid make xargs"
+    "env yes true false dirname basename uname printf id cut sort nohup make xargs"
 ).split()
+# macOS has no setsid, and its sed reads `-i`, `a` and `i` in another way.
+SETSID = """exec python -c 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])' "$@" """
+GNU_NAMES = {"sed": "gsed"} if sys.platform == "darwin" else {}
 TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 300))  # seconds before a run counts as hung
 SIDE_CALLS = [f"VRALPHY_SIDE_{name}" for name in ("RECOVER", "REVIEW", "REFLECT")]
 GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
@@ -91,6 +97,7 @@ class Scratch:
             path.mkdir(parents=True)
         self.offer(*TOOLS)
         script(self.bin / "python", f'exec {shlex.quote(sys.executable)} "$@"')
+        script(self.bin / "setsid", SETSID)
         script(self.bin / "stand-in", STAND_IN)
         (self.home / ".gitconfig").write_text(
             "[user]\nname = Person\nemail = person@example.com\nuseConfigOnly = true\n"
@@ -107,12 +114,14 @@ class Scratch:
             "VRALPHY_LIMITS_BACKOFF": "10ms",
             "VRALPHY_GATE_PROOF": "report",
         } | dict.fromkeys(SIDE_CALLS, "false")
+        if sys.platform == "darwin":  # the tests look for vralphy's files where Linux has them
+            self.env |= {"XDG_DATA_HOME": f"{self.home}/.local/share", "XDG_CONFIG_HOME": f"{self.home}/.config"}
         self.started = []
         self.engine()
 
     def offer(self, *programs):
         """Put programs of this machine on PATH. False if one is missing."""
-        found = {name: shutil.which(name) for name in programs}
+        found = {name: shutil.which(GNU_NAMES.get(name, name)) for name in programs}
         for name, path in found.items():
             if path:
                 (self.bin / name).symlink_to(path)
@@ -157,6 +166,8 @@ class Scratch:
         return self
 
     def with_sandbox(self):
+        if not HAS_LINUX_EXTRAS:
+            pytest.skip("bubblewrap is Linux-only")
         if unavailable_reason() and not os.environ.get("CI"):
             pytest.skip(unavailable_reason())
         self.offer("bwrap")

@@ -1,12 +1,11 @@
 """What the sandbox does and does not confine."""
 
-import shutil
-import tempfile
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.harness import Scratch, script
+from tests.harness import VRALPHY, script
 
 PROBE = """
 git=$(git rev-parse --git-common-dir)
@@ -20,18 +19,14 @@ rm -f $git/refs/file
 
 
 @pytest.fixture
-def sandboxed(request):
-    # Not under /tmp, all of which the sandbox may write to.
-    folder = Path(tempfile.mkdtemp(prefix="vralphy-test-", dir="/var/tmp")).resolve()
-    request.addfinalizer(lambda: shutil.rmtree(folder))
-    repo = Scratch(folder).with_sandbox()
+def sandboxed(confined):
+    repo = confined
     secrets = (".ssh/key", ".aws/credentials", ".git-credentials")
     repo.write({f"../home/{name}": "secret\n" for name in secrets})
     repo.write({f"../home/{name}": "plain\n" for name in ("plain", ".cache/a", "granted/a")})
     script(repo.bin / "probe", PROBE)
     repo.create(gate={"test": "probe gate"}, sandbox_writable=["../log", "~/granted"])
-    yield repo
-    repo.close()
+    return repo
 
 
 def test_engine_and_gate_are_confined_by_default(sandboxed):
@@ -71,3 +66,63 @@ def test_without_bubblewrap_auto_says_what_is_covered_and_true_refuses(repo):
     assert repo.calls == []
     assert "codex's own sandbox" in repo.run("build").stdout
     assert "workspace-write" in repo.logged("1.argv")
+
+
+@pytest.mark.long
+def test_a_fresh_home_gets_the_caches_of_installed_programs(confined):
+    confined.pose_as("cargo")
+    gate = "mkdir -p ~/.cache/tool ~/rust/registry/index && : > ~/rust/.package-cache && ! touch ~/rust/config.toml"
+    confined.create(gate={"test": gate}, sandbox_writable=["../log"])
+    confined.run("build", env={"CARGO_HOME": str(confined.home / "rust")})
+    assert (confined.calls, (confined.home / ".m2").exists()) == (["build:one"], False)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("gate", "path"),
+    [
+        ("mkdir -p ~/.tool/state", "~/.tool"),
+        ('echo > "$HOME/my data/file"', "~/my data"),
+        ("""python -c 'import os; os.makedirs(os.path.expanduser("~/.local/a/b"), exist_ok=True)'""", "~/.local/a"),
+        ("cat ~/.aws/config", "~/.aws"),
+    ],
+)
+def test_a_gate_that_the_sandbox_fails_is_told_the_path_and_no_engine_is_paid(confined, gate, path):
+    confined.write({f"../home/{name}": "" for name in ("my data/a", ".aws/config", ".local/b")})
+    confined.create(gate={"test": gate}, sandbox_writable=["../log"])
+    for command in (["init", "--no-engine"], ["doctor"], ["build"]):
+        ran = confined.run(*command, code=None)
+        assert f'keeps it from "{path}"' in " ".join(ran.text.split()), ran.text
+    assert (ran.code, confined.calls) == (1, [])
+    (confined.home / path[2:]).mkdir(exist_ok=True)
+    confined.configure(gate={"test": gate}, sandbox_writable=["../log", path])
+    confined.run("build")
+
+
+@pytest.mark.long
+def test_a_refused_set_up_and_a_nested_sandbox_are_named_too(confined):
+    confined.create(gate={"test": "test -e ~/.tool"}, threads={"setup": "mkdir ~/.tool"})
+    assert '"~/.tool"; create that' in confined.run("build", code=1).stderr
+    confined.configure(gate={"test": "bwrap --ro-bind / / --unshare-user --uid 5 true"})
+    assert "sandbox = false" in confined.run("build", code=1).stderr
+
+
+@pytest.mark.long
+def test_a_gate_that_is_red_anywhere_is_repaired(confined):
+    gate = "touch $(git rev-parse --git-common-dir)/hooks/new; test -e src/fixed"
+    confined.create(gate={"test": gate}, sandbox_writable=["../log"]).engine("touch src/fixed")
+    assert "sandbox_writable" not in confined.run("build").text
+
+
+@pytest.mark.long
+def test_gpu_and_kvm_are_passed_through(confined):
+    assert confined.offer("unshare", "mount")
+    gate = "head -c1 /dev/kvm /dev/nvidia0 /dev/dri/card0 && ! test -e /dev/sda"
+    confined.create(gate={"test": gate}, sandbox_writable=["../log"])
+    own_dev = """set -e; mkdir -p ../dev/dri; cd ../dev
+    for name in null zero full random urandom tty; do touch $name; mount --bind /dev/$name $name; done
+    for name in kvm nvidia0 dri/card0 sda; do touch $name; mount --bind /dev/zero $name; done
+    mount --rbind . /dev; cd ../project; exec "$@" """
+    argv = ["unshare", "-rm", "sh", "-c", own_dev, "sh", *VRALPHY, "build", "--sandbox"]
+    subprocess.run(argv, cwd=confined.root, env=confined.env, check=True)
+    assert confined.calls == ["build:one"]

@@ -1,11 +1,10 @@
 """No child process outlives its purpose."""
 
 import subprocess
-import sys
 
 import pytest
 
-from tests.harness import is_running, script, wait_for
+from tests.harness import HAS_LINUX_EXTRAS, PORTABLE_VRALPHY, is_running, script, wait_for
 from tests.helpers import HANG, crash, release_held_run, start_held_run
 
 # Another session, an empty environment, deaf to SIGTERM, holding the output pipe, and orphaned.
@@ -16,7 +15,7 @@ print(os.getpid(), file=open('$LOG/daemons', 'a'), flush=True); open('$LOG/up$$'
 os.execve('$(command -v sleep)', ['sleep', '600'], {})" &); until [ -f "$LOG/up$$" ]; do sleep 0.02; done"""
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="adopting orphans is Linux-only")
+@pytest.mark.skipif(not HAS_LINUX_EXTRAS, reason="adopting orphans is Linux-only")
 @pytest.mark.long
 def test_nothing_outlives_a_call_and_nothing_else_is_touched(repo):
     script(repo.bin / "daemon", DAEMON)
@@ -30,6 +29,21 @@ def test_nothing_outlives_a_call_and_nothing_else_is_touched(repo):
 
 
 @pytest.mark.long
+def test_without_adoption_or_a_readable_environment_background_jobs_still_end(repo):
+    note = 'sleep 600 & echo $! >> "$LOG/jobs"'
+    repo.vralphy = PORTABLE_VRALPHY
+    repo.create(gate={"test": f"({note}); bash -mc '{note}'"})
+    repo.engine(f"({note}); setsid sh -c '({note}); {HANG}' & wait")
+    bystander = subprocess.Popen(["sleep", "600"], cwd=repo.root, env=repo.env)
+    repo.started.append(bystander)
+    process, _ = repo.start_until_hanging("build")
+    process.terminate()
+    process.wait()
+    assert [is_running(pid) for pid in repo.logged("jobs").split()] == [False] * 4
+    assert (is_running(repo.logged("hanging")), bystander.poll()) == (False, None)
+
+
+@pytest.mark.long
 def test_a_hanging_gate_is_red(repo):
     repo.create(gate={"test": f"! grep -rqs BUG src || {{ echo started; {HANG}; }}", "timeout": "1s"})
     repo.engine("work BUG; tick", "work")
@@ -40,8 +54,12 @@ def test_a_hanging_gate_is_red(repo):
 
 @pytest.mark.long
 def test_an_engine_that_survived_even_the_keeper_is_ended_first(repo):
+    # The marker is read from Python, since macOS hides the environment of its shell.
+    script(repo.bin / "tool", HANG)
+    is_gone = "python -c 'import psutil, sys; sys.exit(psutil.Process(int(input())).status() == \"sleeping\")'"
     repo.create().engine(
-        "work; hang", 'kill -0 $(cat "$LOG/hanging") && grep -qv Z /proc/$(cat "$LOG/hanging")/stat && exit 1; tick'
+        """work; exec python -c 'import os; os.system("tool")'""",
+        f'kill -0 $(cat "$LOG/hanging") && ! {is_gone} < "$LOG/hanging" && exit 1; tick',
     )
     process, engine = repo.start_until_hanging("build")
     crash(process, keeper_too=True)

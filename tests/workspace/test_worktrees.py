@@ -90,8 +90,8 @@ def test_a_copied_venv_points_at_its_own_worktree(repo):
     [site] = repo.root.glob(".venv/lib/*/site-packages")
     (site / "shop.pth").write_text(f"{repo.root}/src\n")
     script(repo.root / ".venv/bin/pip", f"#!{repo.root}/.venv/bin/python\nimport sys; print(sys.prefix, sys.path[-1])")
-    repo.env["XDG_DATA_HOME"] = str(repo.home / "Application Support")
+    repo.env["XDG_DATA_HOME"] = str(repo.home / ("long" * 30))  # too long for a `#!` line
     repo.engine(".venv/bin/pip > data; work; tick")
     assert "files outside git that were made in a thread: data" in repo.run(*PARALLEL).stdout
     repo.restore("data")
-    assert (repo.read("data").count("Application Support"), str(repo.root) in repo.read("data")) == (2, False)
+    assert (repo.read("data").count("long" * 30), str(repo.root) in repo.read("data")) == (2, False)

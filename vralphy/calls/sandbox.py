@@ -1,5 +1,6 @@
 """Choosing the sandbox for a run."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +8,10 @@ from pathlib import Path
 from vralphy.engines.base import CliEngine
 from vralphy.engines.protocol import Engine
 from vralphy.errors import Stop
-from vralphy.process import sandbox
+from vralphy.process import caches, refusals, sandbox
 from vralphy.process.sandbox import Sandbox
 from vralphy.project.config import Config
-from vralphy.project.layout import Project
+from vralphy.project.layout import CONFIG, Project
 from vralphy.repo.git import environment
 
 
@@ -37,9 +38,27 @@ class SandboxChoice:
         guarded = [git.hooks, git.common / "hooks", git.common / "config", git.state, git.dir / "config.worktree"]
         guarded += [*git.common.glob("modules/*/config"), *git.common.glob("modules/*/hooks")]
         guarded += [git.top / ".git"] if (git.top / ".git").is_file() else []
-        granted = ((project.home or project).root / Path(path).expanduser() for path in self.granted)
         state = engine.state_paths(environment()) if isinstance(engine, CliEngine) else []
         for path in state:
             if not path.suffix:
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return Sandbox((git.top, git.common), tuple(guarded), tuple(granted)).wrapper(state, frozen)
+        env = caches.pnpm_store(project.root, git.top)
+        return Sandbox((git.top, git.common), tuple(guarded), self._granted(project), env).wrapper(state, frozen)
+
+    def _granted(self, project: Project) -> tuple[Path, ...]:
+        return tuple((project.home or project).root / Path(path).expanduser() for path in self.granted)
+
+    def refusal(self, project: Project, output: str) -> str:
+        """What the sandbox has refused a command that failed with this output, and the cure; or nothing."""
+        if not self.is_on:
+            return ""
+        if refusals.needs_namespace(output):
+            return f"the sandbox allows no other sandbox or container inside it; set sandbox = false in {CONFIG}"
+        paths = sorted(refusals.refused_paths(output, (project.git.top, project.git.common, *self._granted(project))))
+        if not paths:
+            return ""
+        home = Path.home().resolve()
+        names = (f"~/{path.relative_to(home)}" if path.is_relative_to(home) else str(path) for path in paths)
+        listed = ", ".join(json.dumps(name, ensure_ascii=False) for name in names)
+        create = "" if all(path.exists() for path in paths) else "create that and "
+        return f"the sandbox keeps it from {listed}; {create}add it to sandbox_writable in {CONFIG}"

@@ -251,6 +251,8 @@ def _open_checks(project: Project) -> tuple[str, ...]:
 def _explain(red: CommandResult, is_sandboxed: bool) -> Result:
     if red.status == NOT_RUN:
         return "warn", f"not tried, since that could change your files: {red.start_error}"
+    if red.refusal:
+        return "fail", f"{red.summary}: {red.refusal}"
     if red.start_error:
         return "fail", f"{red.why_not}; install what it needs, or correct [gate] in {CONFIG}"
     hint = "; if it passes by hand, see sandbox_writable" if is_sandboxed else ""

@@ -117,7 +117,7 @@ class FullCopy:
         redirect_variables(project, self._source)
         project.git.run("reset", "--quiet")
         for sibling in top.parent.iterdir():  # for dependencies such as ../library
-            if sibling != top:
+            if sibling.name not in (top.name, project.git.top.name):
                 (project.git.top.parent / sibling.name).symlink_to(sibling)
         try:
             PythonImports(project, commands).check_commands()

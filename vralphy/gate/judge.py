@@ -67,7 +67,7 @@ def _with_setup(result: CommandResult, setup: CommandResult | None) -> CommandRe
     if result.green or not setup or setup.green:
         return result
     output = f"Before this, the set-up {setup.summary}:\n{clip(setup.output, 4000)}\n\n{result.output}"
-    return structs.replace(result, output=output)
+    return structs.replace(result, output=output, refusal=result.refusal or setup.refusal)
 
 
 def _committable(project: Project, spec: JudgeSpec, written: Mapping[str, Change]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
@@ -42,10 +42,11 @@ class Runner:
     transcripts: Transcripts
     emit: Emit
     clean: bool = False  # for the events: the commands run in a clean checkout
+    _refusals: set[str] = field(default_factory=set)  # those that the user has been told of
 
     @property
     def silent(self) -> "Runner":
-        return replace(self, emit=lambda _: None)
+        return replace(self, emit=lambda _: None, _refusals=set())
 
     async def run_with_retries(
         self, project: Project, name: str, command: str, request: Request = _WHOLE_SUITE
@@ -111,7 +112,13 @@ class Runner:
         self.emit(
             GateEnded(name, shown, result.green, seconds, result.status, tests, result.output, transcript, self.clean)
         )
-        return result
+        return result if result.green else self._with_refusal(project, result)
+
+    def _with_refusal(self, project: Project, result: CommandResult) -> CommandResult:
+        if (refusal := self.sandbox.refusal(project, result.output)) and refusal not in self._refusals:
+            self._refusals.add(refusal)
+            self.emit(Notice("sandbox", f"{result.summary}: {refusal}"))
+        return structs.replace(result, refusal=refusal)
 
     def _result(
         self, name: str, command: str, ending: Ending, excerpt: Excerpt, counts: Counts | None

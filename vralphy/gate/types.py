@@ -62,6 +62,7 @@ class CommandResult(Struct, frozen=True):
     start_error: str | None = None  # why it could not start at all
     timed_out: bool = False
     tests: dict[str, TestResult] = {}  # by id; a test that is missing here is unknown
+    refusal: str = ""  # what the sandbox has refused it, with the cure
 
     @property
     def summary(self) -> str:

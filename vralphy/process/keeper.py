@@ -2,8 +2,8 @@
 
 It is a process of its own so that it survives `kill -9` of vralphy: it sees its sockets close and
 cleans up. It runs one command at a time. On Linux it adopts the command's orphans, so even a
-daemon with an empty environment is provably its descendant. Elsewhere a marker variable in the
-environment is the proof. It runs as a script and imports nothing from vralphy.
+daemon with an empty environment is provably its descendant. Elsewhere it keeps track of them
+while the command runs. It runs as a script and imports nothing from vralphy.
 """
 
 import ctypes
@@ -15,35 +15,61 @@ import socket
 import subprocess
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-RUN, HOLD = b"R", b"H"
+if TYPE_CHECKING:
+    from psutil import Process
+
+RUN, HOLD, RECEIVED = b"R", b"H", b"."
 HEARTBEAT = 1.0
 ENDED = b"ended"
 _GRACE_PERIOD = 0.8
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def end_processes(variable: str, value: str | None = None, *, descendants: bool = False) -> int:
-    """End the processes that carry a marker variable, and return how many there were."""
+def _family(ancestors: Collection[int], is_own: Callable[["Process"], bool]) -> set["Process"]:
+    """The processes that are our own, and all whose parent or session leader is one of them or an ancestor.
+
+    No process can join a session from outside, so that proves descent for an orphan, in any process group.
+    """
     import psutil  # slow to import, and most commands leave nothing behind
 
-    def find() -> set[psutil.Process]:
-        own_descendants = set(psutil.Process().children(recursive=True)) if descendants else set()
-        found = set()
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                if process.status() == psutil.STATUS_ZOMBIE or process.pid == os.getpid():
-                    continue
-                mark = value if process in own_descendants else process.environ().get(variable)
-                if mark is not None and value in (None, mark):
+    found, heirs = set(), defaultdict(list)
+    for pid in set(psutil.pids()) - {os.getpid()}:
+        with suppress(psutil.Error, OSError):
+            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                for elder in (process.ppid(), os.getsid(pid)):
+                    heirs[elder].append(process)
+                if is_own(process):
                     found.add(process)
-        return found
+    elders = [*ancestors, *(process.pid for process in found)]
+    while elders:
+        found.update(new := heirs.pop(elders.pop(), []))
+        elders += [process.pid for process in new]
+    return found
+
+
+def end_processes(
+    variable: str, value: str | None = None, ancestors: Collection[int] = (), known: Collection["Process"] = ()
+) -> int:
+    """End the family of the ancestors, the known processes and those with a marker variable. Returns its size."""
+    import psutil
+
+    def is_own(process: psutil.Process) -> bool:
+        if process in known or process in seen:
+            return True
+        try:
+            mark = process.environ().get(variable)  # macOS shows none for Apple's own programs
+        except SystemError:  # psutil's way, on macOS, to say that access is denied
+            return False
+        return mark is not None and value in (None, mark)
 
     started = time.monotonic()
     seen: set[psutil.Process] = set()
-    while (alive := find()) and (waited := time.monotonic() - started) < 5 * _GRACE_PERIOD:
+    while (alive := _family(ancestors, is_own)) and (waited := time.monotonic() - started) < 5 * _GRACE_PERIOD:
         for process in alive:
             with suppress(psutil.Error):
                 if waited > _GRACE_PERIOD:
@@ -102,6 +128,7 @@ class _Keeper:
                 self._locks += fds
                 continue
             with socket.socket(fileno=fds[0]) as control, suppress(OSError, ValueError):
+                channel.sendall(RECEIVED)
                 control.sendall(json.dumps(self._run(control, fds[1:])).encode())
         for lock in self._locks:
             os.pwrite(lock, ENDED, 0)
@@ -135,15 +162,19 @@ class _Keeper:
         finally:
             for fd in stdio:
                 os.close(fd)
+        ancestors, known = (os.getpid(), child.pid), set["Process"]()
         while _reap(child) and child.returncode is None:
-            if self._wait_readable(control):
+            must_stop = self._wait_readable(control)
+            if not self._is_subreaper:  # once its parent has gone, nothing may show whose a process is
+                known = _family(ancestors, known.__contains__)
+            if must_stop:
                 _send_stop_signal(child.pid, request["signal"], request["wrapped"])
                 deadline = time.monotonic() + _GRACE_PERIOD
                 while _reap(child) and child.returncode is None and time.monotonic() < deadline:
                     time.sleep(0.005)
                 break
         if _reap(child) or not self._is_subreaper:
-            end_processes(*request["mark"], descendants=True)
+            end_processes(request["mark"][0], request["mark"][1], ancestors, known)
             _reap(child)
         return {"code": child.returncode}
 

@@ -5,29 +5,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from vralphy.process import caches
 from vralphy.text import one_line
 
-# Relative to the home folder. Caches are made writable and credentials hidden, if they exist.
-CACHES = (
-    ".cache",
-    ".npm",
-    ".yarn/berry",
-    ".bun/install",
-    ".local/share/pnpm/store",
-    ".cargo/registry",
-    ".cargo/git",
-    ".cargo/.package-cache",
-    ".cargo/.global-cache",
-    "go/pkg",
-    ".m2/repository",
-    ".m2/wrapper",
-    ".gradle",
-    ".nuget/packages",
-)
+# Relative to the home folder.
 CREDENTIALS = (
     ".ssh",
     ".gnupg",
@@ -40,6 +25,8 @@ CREDENTIALS = (
     ".docker/config.json",
     ".git-credentials",
 )
+# Under /dev: KVM and the GPUs. Tests that need one would be skipped without it, and the gate would stay green.
+_DEVICES = ("kvm", "dri", "nvidia*", "kfd", "dxg", "accel")
 _BASE_FLAGS = ("--ro-bind", "/", "/", "--dev", "/dev", "--cap-drop", "ALL")
 
 
@@ -66,16 +53,19 @@ class Sandbox:
     writable: tuple[Path, ...]
     read_only: tuple[Path, ...]
     granted: tuple[Path, ...]  # the user's own list: writable, and never hidden
+    env: Mapping[str, str]
 
     def wrapper(self, state: Iterable[Path] = (), frozen: Iterable[Path] = ()) -> list[str]:
         """The bwrap argv prefix for a command. `state` is also writable, and `frozen` also read-only."""
         home = Path.home()
-        caches = [home / name for name in CACHES]
-        caches += [Path(cache)] if (cache := os.environ.get("XDG_CACHE_HOME")) else []
         temporary = [Path("/tmp"), Path(tempfile.gettempdir())]
         granted = _existing(self.granted)
         argv = [shutil.which("bwrap") or "bwrap", *_BASE_FLAGS]
-        writable = _existing([*temporary, *caches, *state, *self.writable, *granted])
+        for device in (device for pattern in _DEVICES for device in Path("/dev").glob(pattern)):
+            argv += ["--dev-bind-try", str(device), str(device)]
+        for name, value in self.env.items():
+            argv += ["--setenv", name, value]
+        writable = _existing([*temporary, *caches.provide(), *state, *self.writable, *granted])
         read_only = _existing([*self.read_only, *frozen])
         for path in sorted(writable | read_only):  # later mounts win, so parents go first
             argv += ["--ro-bind" if path in read_only else "--bind", str(path), str(path)]

@@ -24,7 +24,7 @@ from vralphy.process.capture import Capture
 
 # The variable that marks our descendants. Its name is unique, so a nested vralphy does not overwrite it.
 MARK = f"VRALPHY_MARK_{os.urandom(8).hex()}"
-_STOP_TIMEOUT = 6.0
+_START_TIMEOUT, _STOP_TIMEOUT = 60.0, 6.0
 _serials = itertools.count()
 
 Reason = Literal["exited", "timeout", "idle", "stopped", "unstartable"]
@@ -68,6 +68,12 @@ class _KeeperConnection:
             )
         for lock in locks:
             socket.send_fds(self.channel, [keeper.HOLD], [lock])
+        self.channel.settimeout(_START_TIMEOUT)
+
+    def hand_over(self, fds: list[int]) -> None:
+        """Returns once the keeper has them: macOS may flush a socket that is closed while still in flight."""
+        socket.send_fds(self.channel, [keeper.RUN], fds)
+        self.channel.recv(len(keeper.RECEIVED))
 
 
 class _KeeperPool:
@@ -127,8 +133,7 @@ class Process:
                 self._selector.register(read_end, selectors.EVENT_READ, is_stderr)
                 outputs.append(write_end)
             self._keeper = KEEPER_POOL.take()
-            fds = [remote.fileno(), stdin.fileno(), outputs[0], outputs[-1]]
-            socket.send_fds(self._keeper.channel, [keeper.RUN], fds)
+            self._keeper.hand_over([remote.fileno(), stdin.fileno(), outputs[0], outputs[-1]])
         request = {
             "argv": [*command.wrapper, *command.argv],
             "cwd": str(command.cwd),

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import re
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,15 +14,32 @@ from vralphy.process import supervisor
 from vralphy.repo.git import HELD, Git, GitError
 from vralphy.text import one_line
 
+_NEEDS_QUOTES = re.compile(r"[^\w@+./-]")
+_LASTING_TEMP = Path("/var/tmp")  # unlike /tmp, it survives a reboot, and so does unfinished work
+
 
 def home() -> Path:
-    return (platformdirs.user_data_path("vralphy") / "worktrees").resolve()
+    """In the data folder, unless its path needs quotes, which Makefiles and `activate` scripts do without."""
+    usual = [folder.resolve() for folder in (platformdirs.user_data_path(), Path.home() / ".local/share")]
+    if plain := [folder for folder in usual if not _NEEDS_QUOTES.search(str(folder))]:
+        return (plain[0] / "vralphy/worktrees").resolve()
+    with suppress(OSError):
+        (own := _LASTING_TEMP / f"vralphy-{os.getuid()}").mkdir(mode=0o700, exist_ok=True)
+        found = own.lstat()  # anyone could have made it
+        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077:
+            return own.resolve() / "worktrees"
+    return (usual[0] / "vralphy/worktrees").resolve()
 
 
 def place(git: Git, name: str) -> Path:
-    """Outside the project, where no test runner or watcher comes across it."""
+    """Outside the project, where no test runner or watcher comes across it. One that git knows stays where it is."""
     digest = hashlib.sha256(os.fsencode(git.common)).hexdigest()[:8]
-    return home() / f"{git.common.parent.name}-{digest}" / name
+    for link in git.common.glob("worktrees/*/gitdir"):
+        with suppress(FileNotFoundError):  # another run may be removing it
+            path = (link.parent / os.fsdecode(link.read_bytes().strip())).resolve().parent
+            if path.name == name and path.parent.name.endswith(f"-{digest}"):
+                return path
+    return home() / _NEEDS_QUOTES.sub("_", f"{git.common.parent.name}-{digest}/{name}")
 
 
 def add(git: Git, path: Path, start: str, *options: str) -> None:

@@ -27,12 +27,14 @@ async def start(run: Run, *, needs_gate: bool = True) -> GateReport:
     complaint = await _try_hooks(run) if has_hooks(run.project.git) else None
     is_final = complaint and hooks.is_final(complaint, run.workspace.state.branch)
     report = await run.train.tip_report()
+    if (red := report.red) and red.refusal:
+        raise Stop(f"{red.summary}: {red.refusal}")
     if complaint and is_final and needs_gate and not report.red:
         raise hooks.refuses_everything(complaint)
     if complaint is not None and (is_final or not report.red):  # a hook may run the tests, which a repair mends
         run.workspace.idle_complaint = complaint
         run.recorder.notice("hook", f"a git hook refuses a commit with no work in it: {one_line(complaint, 300)}")
-    if (red := report.red) and run.project.home and (red.start_error or red.missing or await _passes_at_home(run, red)):
+    if red and run.project.home and (red.start_error or red.missing or await _passes_at_home(run, red)):
         raise Stop(f"in the new worktree, {red.why_not}; {WORKTREE_CURE}")
     if red and red.start_error:
         raise Stop(f"{red.why_not}; install what it needs, or correct [gate] in {CONFIG}")

@@ -46,6 +46,10 @@ def redirect_variables(project: Project, source: Project) -> None:
         env[name] = os.pathsep.join(dict.fromkeys([*own, *entries]))
     # uv and poetry would install the worktree into the user's active environment.
     env.pop("VIRTUAL_ENV", None)
+    # These tools keep an environment for each project path. In the worktree's git folder, it goes when that does.
+    env["POETRY_VIRTUALENVS_PATH"] = env["HATCH_DATA_DIR"] = str(project.git.dir / "environments")
+    if (source.root / "Pipfile").exists():  # virtualenvwrapper reads this too
+        env["WORKON_HOME"] = str(project.git.dir / "environments")
 
 
 def _is_in(path: str, folder: Path) -> bool:
