@@ -3,7 +3,7 @@ NIGHTS ?= 1000
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-long test-portable test-engines test-runners lint bench soak docs pictures
+.PHONY: demo test test-long test-portable test-engines test-runners test-projects lint bench soak docs pictures
 
 demo: .venv/run-ready
 	$(BIN)/vralphy demo

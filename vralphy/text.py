@@ -61,6 +61,10 @@ def as_text(value: Value) -> str:
     return "\n".join(label + as_text(item).replace("\n", "\n  ") for label, item in labelled)
 
 
+def without_lint_markers(markdown: str) -> str:
+    return re.sub(r"<!-- (markdownlint-disable-file|prettier-ignore-\w+) -->\n?", "", markdown).strip()
+
+
 def unlinted(markdown: str) -> str:
     """A model's text as a file that a project's markdownlint and prettier pass over."""
     start = "<!-- markdownlint-disable-file -->\n<!-- prettier-ignore-start -->"

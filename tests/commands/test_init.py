@@ -155,3 +155,15 @@ def test_a_part_in_the_engines_guide_is_questioned_by_init_doctor_and_build(repo
         assert f"{GUIDE}:1: `python -m unittest` may not run all that `go test -v ./...` does in api/" in text
         assert f"under [gate] in {CONFIG}" in text
     assert (repo.calls, "test =" in repo.read(CONFIG)) == (["init:"], False)
+
+
+@pytest.mark.long
+def test_a_models_guide_is_kept_from_the_projects_markdown_linter(repo):
+    start(repo, {".prettierrc": "{}", "a.js": "", "t.sh": "true"})
+    repo.write({"../home/.config/vralphy/config.toml": 'engine = "fake"\n[engines.fake]\ncommand = ["stand-in"]'})
+    repo.engine(f"echo '* Test: `sh t.sh`' > {GUIDE}")
+    repo.run("init")
+    assert ("prettier-ignore-start" in repo.read(GUIDE), 'test = "sh t.sh"' in repo.read(CONFIG)) == (True, True)
+    repo.write({PLAN: "- [ ] one\n"})
+    prompt = repo.run("build", "--dry-run").stdout
+    assert ("* Test: `sh t.sh`" in prompt, "prettier" in prompt) == (True, False)

@@ -10,7 +10,7 @@ from vralphy.project import specs
 from vralphy.project.layout import GUIDE, PLAN, RESEARCH, Project
 from vralphy.project.plan import Task
 from vralphy.project.prompts import Prompts
-from vralphy.text import clip
+from vralphy.text import clip, without_lint_markers
 
 _MAX_GUIDE = _MAX_TASK = 12_000
 _PLANNING_INDEX = 300
@@ -42,7 +42,7 @@ class PromptBuilder:
             "executor": slot.executor or "",
             "skillsDir": slot.traits.skills_dirs[0],
             "agentsDir": slot.traits.agents_dirs[0],
-            "guide": clip(read_text(self._root / GUIDE).strip(), _MAX_GUIDE),
+            "guide": clip(without_lint_markers(read_text(self._root / GUIDE)), _MAX_GUIDE),
             "gate": [],
             "plan_path": PLAN,
             "spec_index": specs.index(self.specs.all, _PLANNING_INDEX),

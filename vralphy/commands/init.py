@@ -17,7 +17,7 @@ from vralphy.project.layout import CONFIG, GUIDE, PLAN, SPECS, Project
 from vralphy.project.scaffold import starter_files
 from vralphy.repo.saves import Saves
 from vralphy.run.context import Run
-from vralphy.text import listing
+from vralphy.text import listing, unlinted
 from vralphy.workspace import resume
 
 _GREEN = "the gate is green"
@@ -87,7 +87,7 @@ async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
             if not text:
                 raise Stop(reply.failure.message if reply.failure else "it wrote nothing")
             if (lines := text.count("\n") + 1) <= guide.MAX_LINES:
-                return text + "\n"
+                return unlinted(text) if facts.lints_markdown else text + "\n"
             run.recorder.tell_engine(f"Your guide has {lines} lines. Cut it to {guide.MAX_LINES}.")
         raise Stop(f"its guide is longer than {guide.MAX_LINES} lines")
     except Stop as problem:

@@ -78,6 +78,11 @@ class Facts:
         return not any(map(kinds.is_source, self.files))
 
     @property
+    def lints_markdown(self) -> bool:
+        settings = (self.scripts.manifests.text(".", name) for name in ("package.json", ".pre-commit-config.yaml"))
+        return any(re.search("prettier|markdownlint", text) for text in (*self.files, *settings))
+
+    @property
     def tools(self) -> list[str]:
         return list(dict.fromkeys(stack.name for stack in (*self.stacks, *self.runners)))
 

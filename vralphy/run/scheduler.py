@@ -19,7 +19,7 @@ from vralphy.run.context import Run
 from vralphy.run.landing import land
 from vralphy.run.place import SET_ASIDE, Place
 from vralphy.run.turns import Turns
-from vralphy.text import count, one_line
+from vralphy.text import count, one_line, without_lint_markers
 from vralphy.workspace.state import Patch
 
 # Called with each candidate and the engine's answers so far. It may hold the candidate back, or refuse it.
@@ -117,7 +117,7 @@ class Scheduler:
         if (is_empty or (notes and await run.train.carry(notes, result.subject))) and place.workspace.task:
             place.end()
         run.recorder.emit(TaskEnded(result.outcome, result.attempts, result.reason, result.saved))
-        lines = read_text(run.project.root / GUIDE).strip().count("\n") + 1
+        lines = without_lint_markers(read_text(run.project.root / GUIDE)).count("\n") + 1
         if lines > guide.MAX_LINES:
             run.recorder.tell_engine(f"{GUIDE} has {lines} lines. Cut it to {guide.MAX_LINES}.")
 
