@@ -73,7 +73,7 @@ def test_recovery_may_put_tasks_first(repo, decision):
     repo.engine(RED_WORK, recovery_answer(decision=decision, tasks=["left", "right"]))
     repo.run("build")
     assert repo.calls[2:] == ["build:left", "build:right", "build:one"]
-    assert repo.read(PLAN).startswith("* [x] T8: left\n  - spec: specs/app.md\n* [x] T9: right")
+    assert repo.read(PLAN).startswith("* [x] T8: left\n  * spec: specs/app.md\n* [x] T9: right")
     assert "src/one.txt" in repo.saves()[0]["files"]
 
 

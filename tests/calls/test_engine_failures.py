@@ -37,7 +37,7 @@ def test_trouble_spends_no_attempt_and_keeps_the_work(repo, case):
         f"{recorded_stream(case)}; exit 1",
         limits=ONE_ATTEMPT,
     )
-    first, second = repo.run("build", "--json").events("waiting")
+    first, second = repo.run("build", "--json", env={"VRALPHY_LIMITS_BACKOFF": "400ms"}).events("waiting")
     assert "half.txt" in repo.tracked
     assert "unfinished work is in the work tree" in repo.prompt(3)
     assert (repo.gate_runs, first["reason"]) == (2, second["reason"])

@@ -180,7 +180,7 @@ def test_the_users_index_holds_no_attempt_while_it_is_gated(repo, engine):
     repo.engine(engine, "work")
     repo.run("build")
     assert repo.logged("staged") == ""
-    assert repo.logged("hook").split() == [PLAN, "specs/new.md", "src/one.txt"] * 3
+    assert repo.logged("hook").split() == ["specs/new.md", *[PLAN, "specs/new.md", "src/one.txt"] * 3]
 
 
 @pytest.mark.long

@@ -36,7 +36,7 @@ def test_a_stop_at_any_stage_resumes(repo, where, how):
     repo.write({"diary": "mine"})
     repo.engine("echo kept > first; rm diary; work; tick" + "; hang" * (where == "engine"))
     if "commit" in where:
-        repo.hook(where, HANG_ONCE)
+        repo.hook(where, f"[ ! -f src/one.txt ] || {{ {HANG_ONCE}; }}")
     process, child = repo.start_until_hanging("build")
     if how == "kill":
         crash(process)
