@@ -1,5 +1,7 @@
 """Recovery rounds, and the list of blocked tasks."""
 
+import re
+
 import pytest
 
 from tests.harness import CONFIG, PLAN
@@ -109,7 +111,7 @@ def test_recovery_may_ask_for_a_person(repo):
 def test_a_bad_idea_changes_nothing(repo, answer):
     enable_side_call(repo, "recover").create(limits={"attempts": 1}).engine(RED_WORK, answer)
     repo.run("build", code=4)
-    assert (repo.read(PLAN).count("\n"), len(repo.calls)) == (2, 2)
+    assert (re.findall(r"(?m)^ *- (\S+)", repo.read(PLAN)), len(repo.calls)) == (["[!]", "blocked:"], 2)
 
 
 @pytest.mark.long

@@ -90,7 +90,7 @@ def test_a_fresh_home_gets_the_caches_of_installed_programs(confined):
 def test_a_gate_that_the_sandbox_fails_is_told_the_path_and_no_engine_is_paid(confined, gate, path):
     confined.write({f"../home/{name}": "" for name in ("my data/a", ".aws/config", ".local/b")})
     confined.create(gate={"test": gate}, sandbox_writable=["../log"])
-    for command in (["init", "--no-engine"], ["doctor"], ["build"]):
+    for command in (["init", "--no-ai"], ["doctor"], ["build"]):
         ran = confined.run(*command, code=None)
         assert f'keeps it from "{path}"' in " ".join(ran.text.split()), ran.text
     assert (ran.code, confined.calls) == (1, [])

@@ -61,7 +61,7 @@ def test_a_cache_that_a_red_gate_filled_is_gone_for_the_next(repo):
 def test_what_a_green_gate_wrote_for_a_refused_commit_is_gone_too(repo):
     files, gate = {".gitignore": "dev.db\n", "dev.db": ""}, {"test": f"cat src/* >> dev.db; {SUITE_GATE}"}
     create_with_suite(repo, ["one", "two"], files, gate, threads={"copy": ["dev.db"]})
-    repo.hook("commit-msg", '! grep -qx one "$1"')
+    repo.hook("commit-msg", '! grep -qw one "$1"')
     repo.by_task(one="work users; tick", two="echo 'grep -q users dev.db' > t_2.sh; tick")
     repo.run("build", code=4)
     assert "t_2.sh" not in repo.tracked

@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import CONFIG, PLAN, is_running
 from tests.helpers import HANG, long_case
+from vralphy.attempt.hooks import is_final
 
 
 @pytest.mark.long
@@ -80,7 +81,7 @@ STRIP = 'for f in $(git diff --cached --name-only); do grep -q " $" $f && sed -i
 @pytest.mark.parametrize("after_fixing", ["git add $f", "code=1"])
 @pytest.mark.parametrize("command", [["build"], ["build", "--parallel", "2"], ["plan"]])
 def test_a_hooks_reformatting_of_uncommitted_inputs_is_kept(repo, after_fixing, command):
-    repo.create().hook("pre-commit", STRIP % after_fixing + "; exit $code")
+    repo.create().hook("pre-commit", STRIP % after_fixing + "; exit ${code:-0}")
     repo.write(
         {"specs/new.md": "# New \n", ".vralphy/prompts/spec.md": "Ask \n", CONFIG: repo.read(CONFIG) + "# Mine \n"}
     )
@@ -112,6 +113,9 @@ NOT_ON_MAIN = '[ "$(git branch --show-current)" != main ] || { echo "no commits 
         ("pre-commit", NOT_ON_MAIN, 0),
         long_case("pre-commit", "lint-all", 0),
         long_case("pre-commit", "echo never; exit 1", 1),
+        long_case("pre-commit", "echo never:; git diff --cached --name-only; echo sorry; exit 1", 1),
+        long_case("pre-commit", "#!/usr/bin/env no-such-ruby\n", 0),
+        long_case("commit-msg", 'echo No ticket in:; head -1 "$1"; exit 1', 1),
         long_case("commit-msg", 'grep -q ^Signed-off-by "$1" || { echo sign it; exit 1; }', 1),
     ],
 )
@@ -138,3 +142,18 @@ def test_doctor_lets_no_hook_change_the_users_files(repo):
     repo.create().hook("pre-commit", "echo neat > src/base.txt; git add src")
     assert "they accept a commit" in repo.run("doctor").stdout
     assert (repo.status, repo.read("src/base.txt")) == ("", "base\n")
+
+
+@pytest.mark.parametrize(
+    ("complaint", "is_about_the_branch"),
+    [
+        ("don't commit to branch...Failed\n- hook id: no-commit-to-branch", True),
+        ("Direct commits to 'main' are not allowed", True),
+        ("main is protected", True),
+        ("Use type(scope): subject. See CONTRIBUTING.md on the main branch", False),
+        ("Coverage for branches (70%) does not meet global threshold", False),
+        ("Nothing to commit on this branch", False),
+    ],
+)
+def test_only_a_rule_on_the_branch_is_final(complaint, is_about_the_branch):
+    assert is_final(complaint, "main") == is_about_the_branch

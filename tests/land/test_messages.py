@@ -36,6 +36,8 @@ def test_the_settings(repo):
         ("[X-1] {subject}", "[X-1] Add it", "[X-1] Add it"),
         ("X-1 {{ subject }}", "Add it", "X-1 Add it"),
         ("{ticket}: {subject}", "Add it", "Add it"),
+        ("feat({ticket}): {subject}", "fix(a): add it", "feat: add it"),
+        ("{ticket} on {branch}: {subject}", "Add it", "on main: Add it"),
         ("X-1 {subject}", "a" * 100, f"X-1 {'a' * 95}…"),
     ],
 )

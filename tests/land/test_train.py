@@ -196,7 +196,11 @@ def test_the_push_after_a_repair_holds_up_no_landing(repo):
 
 def test_a_waiting_note_is_no_part_of_what_a_hook_has_rewritten(repo):
     create(repo, ["a", "b\n  - research: limits"], "hold a noted; [ ! -f hooked ] || exit 1", limits={"attempts": 1})
-    repo.hook("pre-commit", f'[ "$PWD" != {repo.root} ] || ! mkdir "$LOG/once" || {{ touch hooked; git add hooked; }}')
+    repo.hook(
+        "pre-commit",
+        f'[ -f {repo.root}/src/a.txt -a "$PWD" = {repo.root} ] || exit 0;'
+        ' ! mkdir "$LOG/once" || {{ touch hooked; git add hooked; }}',
+    )
     research = f"wait_for 'gate a'; {json_answer(**RESEARCH_FINDINGS)}"
     repo.by_task(b_research=research, b='touch "$LOG/noted"; sleep 2; work; tick')
     repo.run("build", "--parallel", "2", code=4)

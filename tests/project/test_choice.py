@@ -55,6 +55,13 @@ def facts(repo):
             "pnpm -r --workspace-concurrency=1 run test",
         ),
         (SPLIT, "npm test"),
+        (SPLIT | {"CLAUDE.md": "- Test: `npm test 2>&1 | tail -20`"}, "npm test"),
+        (SPLIT | {"CLAUDE.md": "- Test: `npm test || true`"}, "npm test"),
+        (UV | {"Makefile": "include mk/*.mk\n", "mk/t.mk": "test:\n\tpytest\n\tbats cli\n"}, "make test"),
+        (
+            {"uv.lock": "", "tests/__init__.py": "", "tests/test_a.py": "unittest", "tests/more/test_b.py": ""},
+            "uv run python -m unittest && uv run python -m unittest discover -s tests/more",
+        ),
         ({"package.json": package(test_unit="jest", test_watch="jest --watch")}, "npm run test:unit"),
         ({"package.json": package(test="jest"), "pyproject.toml": ""}, "npm test"),
         (UV | WEB, BOTH),
@@ -151,3 +158,18 @@ def test_a_broken_manifest_is_named_with_its_line(facts, name):
 
 def test_scripts_that_call_each_other_end(facts):
     assert choose(facts({"package.json": package(test="make test"), "Makefile": "test:\n\tnpm test\n"}))["test"]
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "uv run python -m unittest --failfast tests.test_a",
+        "uv run python -m unittest discover -p test_a.py",
+        "uv run python -m unittest && cd web && npm test -- --test-name-pattern=foo",
+    ],
+)
+def test_a_note_that_filters_the_tests_is_not_pinned(facts, part):
+    files = {"uv.lock": "", "tests/__init__.py": "", "tests/test_a.py": "unittest", "tests/test_b.py": ""}
+    files |= {"web/package.json": package(test="node --test")} if "web" in part else {}
+    with pytest.raises(BadFile, match="may not run all"):
+        choose(facts(files | {"AGENTS.md": f"- Test: `{part}`"}))

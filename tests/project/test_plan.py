@@ -8,7 +8,7 @@ from tests.harness import PLAN
 from tests.helpers import long_case
 from vralphy.errors import BadFile
 from vralphy.project.loose_ends import loose_ends
-from vralphy.project.plan import BLOCKED, DONE, DROPPED, OPEN, Plan
+from vralphy.project.plan import BLOCKED, DONE, DROPPED, OPEN, NewTask, Plan
 from vralphy.project.planmerge import merge_plans
 from vralphy.project.reconcile import reconcile
 
@@ -143,7 +143,7 @@ def test_no_plan_edit_is_lost_in_a_merge(ours, theirs, extras, newline):
         plan = base.with_field(base.tasks[index], "note", name) if notes else base
         if not splits:
             return plan.with_state(plan.tasks[index], "x")
-        plan, ids = plan.with_tasks(plan.tasks[index].line, [{"title": f"part of {name}"}])
+        plan, ids = plan.with_tasks(plan.tasks[index].line, [NewTask(f"part of {name}")])
         return plan.with_field(plan.tasks[index + 1], "after", ids[0])
 
     sides = edit(ours, "ours", *extras[:2]), edit(theirs, "theirs", *extras[2:])
@@ -199,6 +199,15 @@ def test_dropped_and_optional(line, state, optional):
         ("## Phase 1\n### 1.1 a\n- [x] a\n## Phase 2\nText\n## Notes\n", [4]),
         ("# To do\n## Completed\n### Phase 1\n## Remaining work\n### Export\n", [4, 5]),
         ("## T1: a ✅\n## T2: b\nStatus: done\n## c\n**Status:** not started\n```\n## T3: d\n```\n", [4]),
+        *(
+            (f"- [x] T1: a\n{line}\n", [2])
+            for line in (
+                *("- [ ][API] c", "- [ ](web) b", "- [ ]: src/a.py b", "- [WIP][API] c", "1.1. [ ] b", "a. [ ] c"),
+                *("- T2: b [ ]", "| T2 | [ ] |", "- ☐ b", "- \uff3b \uff3d b", "- [50%] b", "- [1/3] b", "- TODO: f"),
+                "## Task 2: Show completed orders",
+            )
+        ),
+        ("- [x] T1: a\n\n- `[ ]` is open\n- items[ ] stays\n- [1/3](link)\n", []),
     ],
 )
 def test_loose_ends(text, lines):
@@ -289,8 +298,8 @@ LAYOUTS = {
 def test_edits_follow_the_plans_layout(text, edited):
     base = Plan(text)
     blocked = base.with_field(base.tasks[0], "blocked", "why").with_state(base.tasks[0], BLOCKED)
-    longer, _ = base.with_tasks(base.tasks[-1].end, [{"title": "c"}])
-    assert blocked.with_tasks(blocked.tasks[-1].end, [{"title": "c"}])[0].text == edited
+    longer, _ = base.with_tasks(base.tasks[-1].end, [NewTask("c")])
+    assert blocked.with_tasks(blocked.tasks[-1].end, [NewTask("c")])[0].text == edited
     assert merge_plans(base, longer, blocked).text == edited
 
 
@@ -310,3 +319,7 @@ def test_a_deep_plan_is_read():
     nested = Plan("".join(f"{'  ' * depth}- [ ] step\n" for depth in range(1100))).validate()
     chain = Plan("- [ ] T0: a\n" + "".join(f"- [ ] T{n + 1}: a\n  - after: T{n}\n" for n in range(1100))).validate()
     assert (len(nested.tasks[0].open_steps), chain.next_task().id) == (1099, "T0")
+
+
+def test_a_stray_comment_mark_hides_no_task():
+    assert len(Plan("- [x] T1: a <!-- note\n- [ ] T2: b\n- [ ] T3: support --> arrows\n").tasks) == 3

@@ -215,7 +215,7 @@ def test_after_a_crash_nothing_finished_is_done_again(repo):
 @pytest.mark.long
 def test_a_crash_around_the_commit_lands_the_session_once(repo, hook):
     command = prepare(repo, 'session "echo x > src/x; echo answer"')
-    repo.hook(hook, '[ -f "$LOG/hanging" ] || { echo $$ > "$LOG/hanging"; sleep 600; }')
+    repo.hook(hook, '[ -f "$LOG/hanging" ] || [ ! -f src/x ] || { echo $$ > "$LOG/hanging"; sleep 600; }')
     repo.start_until_hanging(*command)[0].kill()
     assert outputs(repo.run(*command, "--json")) == {"result": "answer"}
     assert (len(repo.subjects), len(repo.calls), repo.status) == (1, 1 + (hook == "pre-commit"), "")

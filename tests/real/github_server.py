@@ -18,6 +18,8 @@ ROUTES = [
     ("GET", r"/repos/([^/]+/[^/]+)/pulls", "list_pulls"),
     ("POST", r"/repos/([^/]+/[^/]+)/pulls", "create_pull"),
     ("PATCH", r"/repos/([^/]+/[^/]+)/pulls/(\d+)", "edit_pull"),
+    ("GET", r"/repos/([^/]+/[^/]+)/issues", "list_issues"),
+    ("GET", r"/repos/[^/]+/[^/]+/issues/(\d+)/comments", "list_comments"),
 ]
 
 
@@ -36,6 +38,7 @@ class GitHub(ThreadingUnixStreamServer):
         self.repositories = {}  # OWNER/NAME: default branch
         self.renamed = {}  # old name: new name
         self.pulls = []
+        self.issues, self.comments = [], {}
         self.writes = []  # (method, path) of each request that asked for a change
         self.filters_by_head = True
         self.actions_may_open_pulls = True
@@ -69,6 +72,15 @@ class GitHub(ThreadingUnixStreamServer):
             }
         )
         return self.pulls[-1]
+
+    def add_issue(self, title, body=None, label="ready", comments=(), **more):
+        """Each comment is its author's association and its text."""
+        number = len(self.issues) + 1
+        self.comments[number] = [
+            {"user": {"login": role.lower()}, "author_association": role, "body": text} for role, text in comments
+        ]
+        issue = {"number": number, "title": title, "body": body, "state": "open", "labels": [{"name": label}]}
+        self.issues.append(issue | {"comments": len(comments)} | more)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -171,3 +183,13 @@ class Handler(BaseHTTPRequestHandler):
                 pull.update(self.sent)
                 return pull
         raise Refusal(404, "Not Found")
+
+    def list_issues(self, repository):
+        if repository not in self.server.repositories:
+            raise Refusal(404, "Not Found")
+        issues = self.server.issues[:: 1 if self.query.get("direction") == "asc" else -1]
+        state, label = self.query.get("state", "open"), {"name": self.query.get("labels")}
+        return self.page([issue for issue in issues if issue["state"] == state and label in issue["labels"]])
+
+    def list_comments(self, number):
+        return self.page(self.server.comments[int(number)])

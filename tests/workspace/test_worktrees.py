@@ -16,7 +16,7 @@ def test_hooks_lock_files_and_ignored_work_in_a_worktree(repo):
     script(repo.root / ".husky/_/commit-msg", 'echo ran >> "$LOG/hook"')
     repo.engine("mkdir data; echo weights > data/model; work; tick")
     repo.run("build", "--worktree")
-    assert (repo.logged("hook"), repo.git("show", f"{SIDE_BRANCH}:uv.lock")) == ("ran\n", "old")
+    assert (repo.logged("hook"), repo.git("show", f"{SIDE_BRANCH}:uv.lock")) == ("ran\nran\n", "old")
     repo.restore("data/model")
     assert repo.read("data/model") == "weights\n"
 

@@ -10,7 +10,8 @@ from vralphy.engines.protocol import Failure, FailureKind
 from vralphy.gate.runner import Runner
 from vralphy.process.capture import Capture
 from vralphy.repo.fence import command_environment
-from vralphy.text import clip
+from vralphy.repo.kinds import secrets_in
+from vralphy.text import clip, one_line
 from vralphy.workspace.workspace import Workspace
 
 
@@ -23,16 +24,17 @@ async def call_engine(
     spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
 ) -> Reply:
     assignment, title = spec.assignment, spec.assignment.task.title
+    values: dict[str, object] = {"failure": spec.failure, "record": spec.record, "subject": spec.wording.subject}
+    values["is_gate_slow"] = spec.is_gate_slow
     if recovery := spec.recovery:
-        values = {"failure": spec.failure, "record": recovery.record, "may_split": recovery.may_split}
-        prompt = task_prompt(assignment, "recover.md", spec.gate, **values)
+        prompt = task_prompt(assignment, "recover.md", spec.gate, may_split=recovery.may_split, **values)
         return await caller.call(Request("recover", prompt, title, engine=recovery.engine), workspace, after_call)
     phase = "fix" if spec.failure else "session" if assignment.kind == "session" else "build"
     if assignment.kind in ("task", "repair"):
-        prompt = task_prompt(assignment, f"{phase}.md", spec.gate, failure=spec.failure)
+        prompt = task_prompt(assignment, f"{phase}.md", spec.gate, **values)
     else:
-        text = assignment.source + assignment.advice
-        prompt = Prompt("session.md", {"gate": list(spec.gate), "request": text, "failure": spec.failure})
+        values |= {"gate": [*spec.gate, *assignment.checks], "must_change": assignment.kind == "prompt"}
+        prompt = Prompt("session.md", values | {"request": assignment.source + assignment.advice})
     owns_errors = assignment.kind == "session" and not spec.had_code
     request = Request(
         phase, prompt, title, spec.number, engine=assignment.engine, agent=assignment.agent, owns_errors=owns_errors
@@ -47,7 +49,8 @@ async def run_shell(
     env = {"TMPDIR": tempfile.gettempdir(), **command_environment(git, git.tree_state / "hooks")}
     env |= {**assignment.variables, "VRALPHY_RUN": caller.recorder.run}
     runner = Runner(spec.settings.gate, caller.sandbox, caller.transcripts, caller.recorder.emit)
-    shown = assignment.task.title.removeprefix("Run: ")
+    title = assignment.task.title.removeprefix("Run: ")
+    shown = title if secrets_in(assignment.shown.encode(errors="replace")) else one_line(assignment.shown)
     workspace.expect_changes()
     result = await runner.run(
         workspace.project, "shell", assignment.source, shown=shown, env=env, on_stdout=printed.add

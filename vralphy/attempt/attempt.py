@@ -4,10 +4,10 @@ from msgspec import structs
 
 from vralphy.attempt import left_out, rules, staging
 from vralphy.attempt.actors import call_engine, run_shell, task_prompt
-from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, Proof, TaskOutcome
+from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, Proof, TaskOutcome, Wording
 from vralphy.calls.ask import ask
 from vralphy.calls.caller import Caller, Progress, Reply, Request
-from vralphy.calls.replies import YesNo, json_in, subject_in
+from vralphy.calls.replies import YesNo, json_in, subject_in, summary_in
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_text
 from vralphy.gate import pinning
@@ -61,6 +61,14 @@ class _Attempt:
             facts.state == BLOCKED,
             changed,
             diagnosis,
+            self._wording(reply),
+        )
+
+    def _wording(self, reply: Reply) -> Wording:
+        earlier, text = self._spec.wording, reply.text
+        return Wording(
+            subject_in(text, "new ") or earlier.subject or subject_in(text),
+            summary_in(text, "new ") or earlier.summary or summary_in(text),
         )
 
     def _collect(self) -> Progress:
@@ -154,7 +162,8 @@ class _Attempt:
         except BadFile as error:
             return Red(f"the pre-commit hook has broken the plan: {error}")
         title = assignment.task.title if outcome == "done" else f"Work on: {assignment.task.title}"
-        subject = subject_in(reply.text) or one_line(title, 72)
+        wording = self._wording(reply)
+        subject = wording.subject or one_line(title, 72)
         is_needed = spec.in_place or assignment.checks
         outside = left_out.written_outside_git(workspace, self._changes).values() if is_needed else ()
         return Candidate(
@@ -173,7 +182,9 @@ class _Attempt:
             assignment.kind not in ("session", "shell"),
             (assignment.failed_before and outcome != "blocked") or assignment.kind == "repair",
             Proof("review") if is_only_ticked and not assignment.checks else None,
-            bool(subject_in(reply.text)),
+            bool(wording.subject),
+            wording.summary,
+            assignment.closes if outcome == "done" else None,
         )
 
     def _first_gate(self) -> dict[str, str] | Red:

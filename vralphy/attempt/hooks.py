@@ -46,15 +46,26 @@ def names_branch(complaint: str, branch: str) -> bool:
 def is_final(complaint: str, branch: str) -> bool:
     """Whether a refusal is plainly not about what is committed: it is about the branch, or the hook cannot start."""
     last_words = "\n".join(line for line in complaint.split("\n") if not re.search(r"(Passed|Skipped)$", line))[-300:]
-    return names_branch(last_words, branch) or bool(re.search(r"(command|:) not found", last_words))
+    name = rf"(branch|(?<![\w/.-]){re.escape(branch)}(?![\w/(-]|\.\w))"
+    rule = rf"(commit\w*|push\w*|not|never)\W+(\w+\W+){{0,3}}(to|on|into)\W+(\w+\W+){{0,2}}{name}"
+    rule += rf"|(protected|bad|wrong|invalid|new|another|feature) branch\b|branch[- ]nam|{name}\W+is (protected|locked)"
+    is_rule = re.search(rule, last_words, re.IGNORECASE) and not re.search(r"(?i)nothing|empty", last_words)
+    return bool(
+        is_rule or re.search(r"(command|:) not found|env: .*No such file|bad interpreter|cannot exec", last_words)
+    )
+
+
+def _words(complaint: str) -> set[str]:
+    """Without the numbers and the names of files, which change from one commit to the next."""
+    return set(re.findall(r"[^\W\d]+", re.sub(r"\S*(/|\w\.\w)\S*", "", complaint)))
 
 
 def refusal(workspace: Workspace, complaint: str, reason: str) -> Red:
     """Raises Stop if the hook said the same before there was any work, and has accepted no commit since."""
     known = workspace.idle_complaint
     if known is not None and not workspace.recorder.tally[Committed]:
-        said, before = (re.sub(r"[\d\s]+", " ", text).strip() for text in (complaint, known))
-        if said == before or (before and before in said):
+        said, before = _words(complaint), _words(known)
+        if said == before or (before and before <= said):
             raise refuses_everything(complaint)
     return Red(reason, clip(complaint, 8000))
 

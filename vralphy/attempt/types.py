@@ -12,7 +12,7 @@ from vralphy.project.plan import Task
 from vralphy.workspace.state import Patch, Tip
 
 TaskOutcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed"]
-# A task of the plan; the repair of a red gate; the prompt of `fuse`; a workflow's session, or its shell command.
+# A task of the plan; the repair of a red gate; the text of `do` or `fuse`; a workflow's session or shell command.
 Kind = Literal["task", "repair", "prompt", "session", "shell"]
 
 
@@ -29,14 +29,22 @@ class Assignment(Struct, frozen=True):
     advice: str = ""  # goes at the end of each prompt
     failure: Red | None = None  # what a repair is for
     variables: dict[str, str] = {}  # for a shell command
+    shown: str = ""  # that command, with its values in place
     failed_before: bool = False  # its check fails without its work
     engine: str = ""  # `engine` or `engine:model`, in place of the run's own
+    closes: int | None = None  # the GitHub issue that the task came from
 
 
 class RecoveryRound(Struct, frozen=True):
     engine: str
-    record: tuple[str, ...]  # what the earlier turns tried, and why they failed
     may_split: bool
+
+
+class Wording(Struct, frozen=True):
+    """What the engine has said for the commit's message."""
+
+    subject: str = ""
+    summary: str = ""
 
 
 class AttemptSpec(Struct, frozen=True):
@@ -51,6 +59,9 @@ class AttemptSpec(Struct, frozen=True):
     had_code: bool = False  # an earlier attempt changed code, so taking that back is no success
     gate_output: tuple[str, ...] = ()  # new files that a run of the tests leaves behind
     in_place: bool = False  # the gate may see files that are not in the commit
+    record: tuple[str, ...] = ()  # what the earlier turns said, and why they failed
+    wording: Wording = Wording()  # of an earlier turn, which saw the whole task and not only a failure
+    is_gate_slow: bool = False
 
 
 class Proof(Struct, frozen=True):
@@ -84,6 +95,8 @@ class Candidate(Struct, frozen=True, tag=True):
     failed_before: bool = False  # its check, or the gate that it repairs
     proof: Proof | None = None
     is_engines_subject: bool = False
+    summary: str = ""
+    closes: int | None = None
 
 
 class Ended(Struct, frozen=True, tag=True):
@@ -120,3 +133,4 @@ class AttemptResult(Struct, frozen=True):
     is_blocked: bool = False  # the engine has marked its task as needing a person
     changed: bool = True  # in a recovery round: whether any file did
     diagnosis: Diagnosis | None = None
+    wording: Wording = Wording()

@@ -1,18 +1,23 @@
 """Filling the prompt templates."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from vralphy.calls.pool import EngineSlot
 from vralphy.files import read_text
 from vralphy.project import specs
-from vralphy.project.layout import GUIDE, PLAN, RESEARCH, Project
+from vralphy.project.decisions import Decisions
+from vralphy.project.layout import GUIDE, RESEARCH, Project
 from vralphy.project.plan import Task
-from vralphy.project.prompts import Prompts
-from vralphy.text import clip, without_lint_markers
+from vralphy.project.prompts import DEFAULTS, Prompts
+from vralphy.text import clip, one_line, without_lint_markers
 
-_MAX_GUIDE = _MAX_TASK = 12_000
+_MAX_GUIDE, _MAX_TASK = 12_000, 24_000
+_ROOT_GUIDES = "AGENTS.md", "CLAUDE.md"
+_WITHOUT_DECISIONS = "init.md", "reflect.md"
 _PLANNING_INDEX = 300
 
 
@@ -28,12 +33,28 @@ class Prompt:
 
 
 class PromptBuilder:
-    """Holds the templates and the specs as they were when it was made."""
+    """Holds the templates, the specs and the decisions as they were when it was made."""
 
     def __init__(self, project: Project) -> None:
-        self._root = project.root
+        self._project, self._root = project, project.root
         self._templates = Prompts(project.root)
-        self.specs = specs.Specs(project.root)
+        self.specs = specs.Specs(project)
+        self._decisions = Decisions(project.root)
+
+    @cached_property
+    def _constants(self) -> dict[str, object]:
+        """Read once, so that the start of each prompt stays the same and an engine's cache can hold it."""
+        project, beside = self._project, (self._root / self._project.plan).parent
+        folders = dict.fromkeys((self._root, project.git.top))
+        guides = (folder / name for folder in folders for name in _ROOT_GUIDES)
+        log = project.git.ask("log", "-8", "--no-merges", "--no-show-signature", "--format=%s", "HEAD", "--") or ""
+        notes = sorted(beside.glob("*.md")) if beside != self._root else []
+        return {
+            "plan_path": project.plan,
+            "root_guides": [os.path.relpath(file, self._root) for file in guides if file.is_file()],
+            "beside_plan": [path for f in notes if (path := str(f.relative_to(self._root))) != project.plan][:8],
+            "subjects": [one_line(subject, 100) for subject in log.split("\n") if subject],
+        }
 
     def render(self, prompt: Prompt, slot: EngineSlot) -> str:
         values: dict[str, object] = {
@@ -44,11 +65,12 @@ class PromptBuilder:
             "agentsDir": slot.traits.agents_dirs[0],
             "guide": clip(without_lint_markers(read_text(self._root / GUIDE)), _MAX_GUIDE),
             "gate": [],
-            "plan_path": PLAN,
+            **DEFAULTS,
+            **self._constants,
             "spec_index": specs.index(self.specs.all, _PLANNING_INDEX),
         }
         if prompt.template == "plan.md":
-            values["research_index"] = specs.index(specs.read_specs(self._root, RESEARCH), 50)
+            values["research_index"] = specs.index(specs.read_specs(self._project, RESEARCH), 50)
         source = clip(re.sub(r"\r\n?", "\n", prompt.source).rstrip(), _MAX_TASK)
         if task := prompt.task:
             own, others = self.specs.select(task, prompt.source)
@@ -57,4 +79,6 @@ class PromptBuilder:
         text = self._templates.render(prompt.template, values | dict(prompt.values))
         if task and source not in text and task.title not in text:  # a prompt from another loop names no task
             text += f"\n## Your task\n{source}\n"
+        if prompt.template not in _WITHOUT_DECISIONS:
+            text += self._decisions.for_prompt(task.label if task else "")
         return text + prompt.ending

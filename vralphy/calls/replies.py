@@ -15,7 +15,9 @@ T = TypeVar("T")
 # What a model may put into a plan or a playbook: one short line of printable text.
 Line = Annotated[str, Meta(max_length=300, pattern=r"^[^\x00-\x1f\x7f]*\w[^\x00-\x1f\x7f]*\Z")]
 _MAX_OBJECTS = 5000
-_SUBJECT = re.compile(r"(?im)^[\s*_`>#-]*(?:commit subject|commit message|commit|subject)[*_]*:(.+)$")
+_LABEL = r"(?im)^[ \t*_`>#-]*{}[*_]*:"
+_SUBJECT = "(?:commit subject|commit message|commit|subject)"
+_MAX_SUMMARY = 600
 
 
 class YesNo(Struct):
@@ -41,13 +43,26 @@ def refuse_secrets(*texts: str) -> None:
         raise ValueError("this would put a secret into a committed file")
 
 
-def subject_in(answer: str) -> str:
+def subject_in(answer: str, prefix: str = "") -> str:
     """The commit subject that the engine ended with, if it did."""
-    subjects = _SUBJECT.findall(answer[-4000:])
+    subjects = re.findall(_LABEL.format(prefix + _SUBJECT) + "(.+)$", answer[-4000:])
     subject = one_line(subjects[-1], 100).strip("* ") if subjects else ""
     if len(subject) > 1 and subject[0] == subject[-1] and subject[0] in "`\"'":
         subject = subject[1:-1]
     return "" if subject.startswith("<") else subject
+
+
+def summary_in(answer: str, prefix: str = "") -> str:
+    """What changed and why: the paragraph that is labelled so, or else the prose above the subject."""
+    ending = re.sub(r"(?s)```.*?(```|$)", "", answer[-8000:])
+    labels = _LABEL.format(f"(?:new )?(?:{_SUBJECT}|question)").removeprefix("(?im)")
+    paragraphs = re.findall(
+        _LABEL.format(prefix + "summary") + rf"[*_\s]*((?s:.*?))(?=\n\s*\n|{labels}|\n\{{|\Z)", ending
+    )
+    if not (paragraphs or prefix) and subject_in(answer):
+        paragraphs = re.split(f"(?im){labels}", ending)[:1]
+    summary = one_line(paragraphs[-1], _MAX_SUMMARY) if paragraphs else ""
+    return "" if summary.startswith("<") or secrets_in(ending.encode(errors="replace")) else summary
 
 
 def questions_in(answer: str) -> list[str]:

@@ -56,7 +56,8 @@ class SandboxChoice:
             return f"the sandbox allows no other sandbox or container inside it; set sandbox = false in {CONFIG}"
         paths = sorted(refusals.refused_paths(output, (project.git.top, project.git.common, *self._granted(project))))
         if not paths:
-            return ""
+            cure = f"add the folder that it writes to to sandbox_writable in {CONFIG}"
+            return f"the sandbox has probably refused it a write; {cure}" * refusals.hides_path(output)
         home = Path.home().resolve()
         names = (f"~/{path.relative_to(home)}" if path.is_relative_to(home) else str(path) for path in paths)
         listed = ", ".join(json.dumps(name, ensure_ascii=False) for name in names)

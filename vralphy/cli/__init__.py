@@ -15,39 +15,56 @@ from vralphy.errors import Exit, Stop
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-COMMANDS = {
-    "init": "Set a project up: guide, config, prompts and gate.",
-    "spec": "Write a spec with the engine's help.",
-    "plan": "Compare the specs with the code, and write the plan.",
-    "build": "Work through the plan, committing only on green.",
-    "fuse": "Give one prompt to several candidates, and land the best.",
-    "run": "Run a .prose workflow.",
-    "doctor": "Check for what would waste a night.",
-    "baseline": "Note the tests that fail today, so that a build can start.",
-    "status": "Show the plan's counts, the next task and the last run.",
-    "log": "Show a run's events, or a task's prompts and output.",
-    "tell": "Leave a message for the engine's next prompt.",
-    "pause": "Pause the run after its current task.",
-    "resume": "Let a paused run go on.",
-    "stop": "Stop the run after its current task, or now.",
-    "report": "Show what needs you, what landed and what it cost.",
-    "runs": "List past runs.",
-    "threads": "List, wait for, kill and merge threads.",
-    "trust": "Show whether --auto-merge is earned.",
-    "blocked": "Show why tasks are blocked, and what was tried.",
-    "retry": "Reopen blocked tasks.",
-    "restore": "List saved work, or bring some back.",
-    "review": "Check the code against the specs, or for a concern.",
-    "research": "Research a topic, and write a note on it.",
-    "reflect": "Learn from the tasks that had trouble.",
-    "playbook": "List and edit the lessons that go into prompts.",
-    "agents": "Create and list small, focused agents.",
-    "skills": "List the skills that the engine will find.",
-    "engines": "Show which engines are installed and logged in.",
-    "cleanup": "Remove vralphy's files from a project.",
-    "completion": "Print the script for shell completion.",
-    "demo": "Run the real loop on a small example project.",
+GROUPS = {
+    "Every day": {
+        "do": "Do one thing, and commit it on green.",
+        "build": "Work through the plan, committing only on green.",
+        "status": "Show the plan's counts, the next task and the last run.",
+        "report": "Show what needs you, what landed and what it cost.",
+        "answer": "Answer a question, and reopen its task.",
+        "reject": "Revert a task, and reopen it with your reason.",
+    },
+    "Setting up": {
+        "init": "Set a project up: guide, config, prompts and gate.",
+        "spec": "Write a spec with the engine's help.",
+        "plan": "Compare the specs with the code, and write the plan.",
+        "import": "Add tasks from a prd.json, Task Master or GitHub issues.",
+        "doctor": "Check for what would waste a night.",
+        "baseline": "Note the tests that fail today, so that a build can start.",
+        "demo": "Run the real loop on a small example project.",
+    },
+    "During a run": {
+        "log": "Show a run's events, or a task's prompts and output.",
+        "tell": "Leave a message for the engine's next prompt.",
+        "pause": "Pause the run after its current task.",
+        "resume": "Let a paused run go on.",
+        "stop": "Stop the run after its current task, or now.",
+        "threads": "List, wait for, kill and merge threads.",
+    },
+    "After a run": {
+        "blocked": "Show why tasks are blocked, and what was tried.",
+        "retry": "Reopen blocked tasks.",
+        "restore": "List saved work, or bring some back.",
+        "runs": "List past runs.",
+        "review": "Check the code against the specs, or for a concern.",
+        "reflect": "Learn from the tasks that had trouble.",
+    },
+    "Other ways to work": {
+        "fuse": "Give one prompt to several candidates, and land the best.",
+        "run": "Run a .prose workflow.",
+        "research": "Research a topic, and write a note on it.",
+        "playbook": "List and edit the lessons that go into prompts.",
+        "trust": "Show whether --auto-merge is earned.",
+    },
+    "Engines and this machine": {
+        "engines": "Show which engines are installed and logged in.",
+        "agents": "Create and list small, focused agents.",
+        "skills": "List the skills that the engine will find.",
+        "completion": "Print the script for shell completion.",
+        "cleanup": "Remove vralphy's files from a project.",
+    },
 }
+COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
 
 
 class Commands(click.Group):
@@ -58,9 +75,10 @@ class Commands(click.Group):
         cmd_name = "reflect" if cmd_name == "retrospective" else cmd_name
         if cmd_name not in COMMANDS:
             return None
+        module = "import_tasks" if cmd_name == "import" else cmd_name
         # Modules live until the end, so searching them for garbage only slows start and exit.
         gc.disable()
-        command: click.Command = importlib.import_module(f"vralphy.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"vralphy.cli.{module}").command
         gc.freeze()
         gc.enable()
         return command
@@ -73,8 +91,9 @@ class Commands(click.Group):
         return [*found, *click.Command.shell_complete(self, ctx, incomplete)]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(10), text) for name, text in group.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         """The one place where an expected error becomes a message and an exit code."""
@@ -106,6 +125,7 @@ def main() -> None:
     """Runs a coding agent over your plan, one task at a time, and commits only on green.
 
     \b
-    Example:
+    Examples:
+      vralphy do "Reject expired tokens"
       vralphy init && vralphy spec login && vralphy plan && vralphy build
     """

@@ -3,8 +3,6 @@ import click
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Stop
-from vralphy.files import read_exact
-from vralphy.project.layout import PLAN
 from vralphy.project.plan import BLOCKED, Plan
 from vralphy.text import matching
 from vralphy.views.blocked import as_text, blocked_tasks
@@ -23,7 +21,7 @@ def command(shared: Shared, task: str | None) -> None:
       vralphy blocked T4
     """
     project = find_project(shared)
-    tasks = Plan(read_exact(project.root / PLAN)).having(BLOCKED)
+    tasks = Plan.of(project).having(BLOCKED)
     if task:
         labels = matching(task, [blocked.label for blocked in tasks])
         if not (tasks := [blocked for blocked in tasks if blocked.label in labels]):

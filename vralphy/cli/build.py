@@ -1,6 +1,8 @@
 import shlex
 import sys
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import click
 
@@ -8,7 +10,8 @@ from vralphy.cli import loops
 from vralphy.cli.loops import MAX_THREADS, invocation_for, run_loop
 from vralphy.cli.publishing import check_pull_request, open_pull_request
 from vralphy.cli.reading import find_project
-from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
+from vralphy.cli.shared import Shared, label, pass_shared, setting, shared_options
+from vralphy.commands.import_tasks import issues_first
 from vralphy.commands.preview import Preview, preview
 from vralphy.errors import Exit
 from vralphy.learning.hooks import LearningHooks
@@ -21,8 +24,18 @@ from vralphy.views.output import say, say_json
 _WIDTH = click.IntRange(1, MAX_THREADS)
 
 
+class _Steps(click.IntRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if any(map(str.isalpha, str(value))):
+            raise click.UsageError(
+                f"build works from the plan; for one thing, use: vralphy do {shlex.quote(value)}", ctx
+            )
+        return super().convert(value, param, ctx)
+
+
 @click.command("build")
-@click.argument("n", type=click.IntRange(min=1), required=False)
+@click.argument("n", type=_Steps(min=1), required=False)
+@click.option("--issues", metavar="LABEL", callback=label, help="First import the open GitHub issues with this label.")
 @setting("--max-iterations", key="limits.iterations", metavar="N", help="The same as N. [100]")
 @click.option("--dry-run", is_flag=True, help="Show the next task, argv, gate and base prompt; run nothing.")
 @loops.publishing_options
@@ -38,6 +51,7 @@ _WIDTH = click.IntRange(1, MAX_THREADS)
 def command(
     shared: Shared,
     n: int | None,
+    issues: str | None,
     dry_run: bool,
     branch: str | None,
     pr: bool,
@@ -65,6 +79,7 @@ def command(
         f"--parallel times --best-of may be at most {MAX_THREADS}": parallel * best_of > MAX_THREADS,
         "--worktree leaves your uncommitted changes to you; drop --include-dirty": worktree and include_dirty,
         "--pr and --auto-merge are two ways to hand work in; give one of them": pr and auto_merge,
+        "--dry-run imports nothing; run `vralphy import --issues LABEL` first": dry_run and issues,
         "--pr with --worktree needs --branch NAME": pr and worktree and not branch,
     }
     for message in filter(misuses.get, misuses):
@@ -75,6 +90,7 @@ def command(
         invocation_for(shared, "build", include_dirty, branch or ""),
         _body(parallel, best_of, strategy, engines),
     )
+    body = partial(issues_first, label=issues, build=body) if issues else body
     pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
     if worktree or detach:
         sys.exit(_run_in_worktree_or_detached(shared, invocation, body, pr_branch, worktree, auto_merge, detach))

@@ -89,3 +89,17 @@ def duration(_: click.Context, __: click.Parameter, value: str | None) -> float 
         )
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def typed_text(words: tuple[str, ...], what: str, longest: int) -> str:
+    text = " ".join(words).strip().encode(errors="replace").decode()
+    if not 0 < len(text) <= longest:
+        raise click.UsageError(f"{what} has 1 to {longest:,} characters")
+    return text
+
+
+def label(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    """GitHub would take an empty label for every issue."""
+    if value is not None and not value.strip(" ,"):
+        raise click.BadParameter("the label is empty")
+    return value

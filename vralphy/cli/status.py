@@ -4,12 +4,13 @@ import click
 
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
-from vralphy.files import read_exact
 from vralphy.journal.runs import RunRecord, loops
 from vralphy.journal.threads import side_branches
-from vralphy.project.layout import PLAN
 from vralphy.project.loose_ends import loose_ends
 from vralphy.project.plan import BLOCKED, DROPPED, Plan
+from vralphy.project.planned import changed_specs
+from vralphy.project.specs import read_specs
+from vralphy.text import listing
 from vralphy.units import show_duration, show_time
 from vralphy.views.lines import describe, summary
 from vralphy.views.output import say, say_json
@@ -27,15 +28,16 @@ def command(shared: Shared) -> None:
       vralphy status --json
     """
     project = find_project(shared)
-    plan = Plan(read_exact(project.root / PLAN)).validate()
+    plan = Plan.of(project).validate()
     run, unmerged = None, []
     if project.git.state.exists():
         with open_journal(project) as journal:
             run = next(loops(journal), None)
             unmerged = [side.branch for side in side_branches(journal)]
             plan = checkpoint.as_landed(plan, checkpoint.load(journal, project.git), project)
+    changed = changed_specs(project, read_specs(project)) if plan.tasks else []
     if not shared.json:
-        return _show(plan, run, unmerged)
+        return _show(plan, run, unmerged, changed)
     task = plan.next_task()
     return say_json(
         {
@@ -46,12 +48,13 @@ def command(shared: Shared) -> None:
             "dropped": [{"id": t.id, "title": t.title} for t in plan.having(DROPPED)],
             "loose_ends": loose_ends(plan),
             "unmerged": unmerged,
+            "changed_specs": changed,
             "last_run": run,
         }
     )
 
 
-def _show(plan: Plan, run: RunRecord | None, unmerged: list[str]) -> None:
+def _show(plan: Plan, run: RunRecord | None, unmerged: list[str], changed: list[str]) -> None:
     if plan.tasks:
         task = plan.next_task()
         dropped = f", {len(tasks)} dropped" if (tasks := plan.having(DROPPED)) else ""
@@ -60,6 +63,8 @@ def _show(plan: Plan, run: RunRecord | None, unmerged: list[str]) -> None:
     else:
         state = "has text, but no `- [ ]` task" if plan.has_prose else "not planned yet"
         say(f"Plan:     {state}; run `vralphy plan`")
+    if changed:
+        say(f"Specs:    {listing(changed)} changed since the plan was made; `build` plans from that first", fg="yellow")
     for task in plan.having(BLOCKED):
         say(f"Blocked:  {task.label}" + (f": {task.reason}" if task.reason else ""), fg="yellow")
     for text in loose_ends(plan) if plan.tasks else ():

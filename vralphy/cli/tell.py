@@ -1,9 +1,7 @@
 import click
 
 from vralphy.cli.reading import find_project, open_journal
-from vralphy.cli.shared import Shared, pass_shared, shared_options
-from vralphy.files import read_exact
-from vralphy.project.layout import PLAN
+from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
 from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.views.output import say, say_json
 
@@ -25,14 +23,12 @@ def command(shared: Shared, text: tuple[str, ...], task: str | None) -> None:
       vralphy tell "use the existing http client"
       vralphy tell --task T27 "the export format is CSV"
     """
-    message = " ".join(text).strip().encode(errors="replace").decode()
-    if not 0 < len(message) <= LONGEST:
-        raise click.UsageError(f"a message has 1 to {LONGEST:,} characters")
+    message = typed_text(text, "a message", LONGEST)
     project, label = find_project(shared), ""
     if task is not None:
-        plan = Plan(read_exact(project.root / PLAN))
+        plan = Plan.of(project)
         addressee = plan.named(task, [*plan.having(OPEN), *plan.having(BLOCKED)], "open or blocked")
-        label, reason = addressee.label, addressee.reason.partition("; `vralphy restore")[0]
+        label, reason = addressee.label, addressee.why_blocked
         message += f" (The task had been blocked with: {reason})" if reason else ""  # `retry` drops that line
     with open_journal(project) as journal:
         journal.leave_message(message, label)

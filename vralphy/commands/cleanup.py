@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from vralphy.journal.store import Journal
-from vralphy.project.layout import FOLDER, PLAN, SPECS, Project
+from vralphy.project.layout import FOLDER, SPECS, Project
 from vralphy.repo.git import is_file, remove
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
@@ -26,7 +26,7 @@ class Removal:
             for path in project.inputs_on_disk()
             if project.in_folder(path)
             or (specs and path.startswith(f"{project.prefix}{SPECS}/"))
-            or (plan and path == project.prefix + PLAN)
+            or (plan and path == project.plan_path)
         ]
         if git.state.exists():
             with closing(Journal(git.state, project.key)) as journal:

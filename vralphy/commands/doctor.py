@@ -16,7 +16,6 @@ from vralphy.commands.trial import trial_gate
 from vralphy.engines import registry
 from vralphy.engines.survey import EngineState, check_engine
 from vralphy.errors import BadFile, Stop
-from vralphy.files import read_exact
 from vralphy.gate import known, pinning
 from vralphy.gate.in_place import FullCopy
 from vralphy.gate.judge import Unfit
@@ -30,8 +29,9 @@ from vralphy.project import config as configuration
 from vralphy.project.choice import left_out
 from vralphy.project.config import Config
 from vralphy.project.detect import detect
-from vralphy.project.layout import CONFIG, PLAN, PLAYBOOK, Project
+from vralphy.project.layout import CONFIG, PLAYBOOK, Project
 from vralphy.project.plan import BLOCKED, OPEN, Plan
+from vralphy.project.planned import changed_specs
 from vralphy.project.playbook import Playbook, global_file
 from vralphy.project.specs import read_specs
 from vralphy.repo.commit import Committer, check_identity, push_remote
@@ -131,12 +131,14 @@ class _Doctor:
         return "ok", f"clean, on branch {branch}"
 
     async def plan(self) -> Result:
-        plan = as_landed(Plan(read_exact(self._project.root / PLAN)).validate(), self._interrupted, self._project)
-        specs = {spec.path for spec in read_specs(self._project.root)}
+        plan = as_landed(Plan.of(self._project).validate(), self._interrupted, self._project)
+        specs = {spec.path for spec in read_specs(self._project)}
         if not plan.tasks:
             if specs or plan.has_prose:
                 return ("warn", "no tasks yet, so `build` will plan first; run `vralphy plan` to read it before")
             return "fail", "no tasks and no specs; run `vralphy spec`, then `vralphy plan`"
+        if changed := changed_specs(self._project, read_specs(self._project)):
+            return "ok", f"`build` will first plan from the changes to {listing(changed)}"
         if not (task := plan.next_task()):
             cure = "vralphy retry --all" if plan.having(BLOCKED) else "vralphy plan"
             return "warn", f"no task is open and ready; run `{cure}`"
@@ -231,7 +233,7 @@ class _Doctor:
         if red := report.red:
             return _explain(red, sandbox.is_on)
         if hopeless := [result.why_not for result in tried if result.can_never_start]:
-            return "fail", "\n".join(f"{cause}; correct it in {PLAN}" for cause in hopeless)
+            return "fail", "\n".join(f"{cause}; correct it in {self._project.plan}" for cause in hopeless)
         green = f"green, {count(report.counts.ran, 'test')}" if report.counts and report.counts.ran else "green"
         if not gate.commands and (rest := left_out(detect(project), commands)):
             return "warn", f"{green}, but not pinned yet, and it leaves out: {rest}"
@@ -242,7 +244,7 @@ class _Doctor:
 
 def _open_checks(project: Project) -> tuple[str, ...]:
     try:
-        tasks = Plan(read_exact(project.root / PLAN)).having(OPEN)
+        tasks = Plan.of(project).having(OPEN)
     except BadFile:  # the plan has a finding of its own
         return ()
     return tuple(dict.fromkeys(check for task in tasks for check in task.checks))

@@ -9,7 +9,7 @@ from vralphy.gate import known, pinning
 from vralphy.gate.types import CommandResult
 from vralphy.journal.events import Saved
 from vralphy.project import config as configuration
-from vralphy.project import guide
+from vralphy.project import guide, other_tasks
 from vralphy.project.choice import choose
 from vralphy.project.config import pin
 from vralphy.project.detect import Facts, detect, worktree_needs
@@ -41,6 +41,8 @@ async def init(run: Run, use_engine: bool) -> str:
     root, recorder = run.project.root, run.recorder
     facts = detect(run.project)
     files = starter_files(run.invocation.flags.get("engine"))
+    if run.project.plan != PLAN:
+        del files[PLAN]
     kept = [name for name in (*files, GUIDE) if (root / name).exists()]
     (root / SPECS).mkdir(exist_ok=True)
     for name in files.keys() - kept:
@@ -54,6 +56,8 @@ async def init(run: Run, use_engine: bool) -> str:
         recorder.notice("files", f"created {listing(created)}")
     if kept:
         recorder.notice("files", f"kept as they are: {listing(kept)}")
+    for hint in other_tasks.hints(run.project):
+        recorder.notice("other_tasks", hint)
     state = await _set_up_gate(run, facts)
     has_specs = bool(run.caller.prompts.specs.all)
     step = "" if has_specs else f"write a spec in {SPECS}/ (`vralphy spec` helps), then "

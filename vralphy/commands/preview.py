@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from vralphy.attempt.actors import task_prompt
 from vralphy.calls.pool import EngineSlot
-from vralphy.calls.prompts import Prompt, PromptBuilder
+from vralphy.calls.prompts import PromptBuilder
 from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.protocol import ExecuteOptions
-from vralphy.files import read_exact
 from vralphy.gate import pinning
 from vralphy.project import config as configuration
-from vralphy.project.layout import PLAN, Project
+from vralphy.project import planned
+from vralphy.project.layout import Project
 from vralphy.project.plan import Plan
 from vralphy.run.assignments import for_task
+from vralphy.run.planning import plan_prompt
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Preview:
 
 def preview(project: Project, flags: Mapping[str, str]) -> Preview:
     config = configuration.load(project.root, flags)
-    plan = Plan(read_exact(project.root / PLAN)).validate()
+    plan = Plan.of(project).validate()
     slot, prompts = EngineSlot.first(config, project.root), PromptBuilder(project)
     sandbox = SandboxChoice.choose(config)
     options = ExecuteOptions(
@@ -40,10 +41,12 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
         confine=bool(sandbox.unavailable),
     )
     argv = [slot.engine.command(), *slot.engine.flags(options)]
-    gate = [*(config.gate.commands or pinning.find(project)).values()]
+    commands = config.gate.commands or pinning.find(project)
+    gate, changed = [*commands.values()], planned.changed_specs(project, prompts.specs.all) if plan.tasks else []
     phase, title, prompt = None, None, ""
-    if not plan.tasks:
-        phase, prompt = "plan", prompts.render(Prompt("plan.md", {"gate": gate, "pass_number": 1, "error": None}), slot)
+    if changed or not plan.tasks:
+        diff = planned.diff(project, prompts.specs.all, changed)
+        phase, prompt = "plan", prompts.render(plan_prompt(project, commands, spec_diff=diff), slot)
     elif task := plan.next_task():
         assignment = for_task(project, [slot], plan, task)
         phase, title = "build", task.title

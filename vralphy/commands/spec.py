@@ -10,20 +10,23 @@ import anyio
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import Prompt, PromptBuilder
+from vralphy.calls.replies import questions_in
 from vralphy.engines.base import CliEngine
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.errors import Exit, Stop
 from vralphy.files import write_file
 from vralphy.project import config as configuration
+from vralphy.project.criteria import OPEN_QUESTIONS, listed_in
 from vralphy.project.layout import SPECS, Project
 from vralphy.project.specs import Spec, read_specs
 from vralphy.repo.git import environment
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
 from vralphy.run.context import Run
-from vralphy.text import listing, slug
+from vralphy.text import count, listing, slug
 
 LONGEST_DESCRIPTION = 200_000
+_MAX_QUESTIONS = 30
 
 
 def _path_for(topic: str) -> str:
@@ -40,13 +43,14 @@ def _save_existing(project: Project, specs: list[Spec]) -> None:
 
 
 def _written(project: Project, before: list[Spec]) -> list[str]:
-    return [spec.path for spec in read_specs(project.root) if spec not in before]
+    return [spec.path for spec in read_specs(project) if spec not in before]
 
 
-def _outcome(written: list[str]) -> str:
+def _outcome(written: list[str], questions: int = 0) -> str:
     if not written:
         raise Stop(f"the engine wrote no spec under {SPECS}/")
-    return f"wrote {listing(written)}\nNext: read it, then run `vralphy plan`"
+    settle = f" settle its {count(questions, 'open question')} there or with `vralphy answer`," * bool(questions)
+    return f"wrote {listing(written)}\nNext: read it,{settle} then run `vralphy plan`"
 
 
 async def from_description(run: Run, topic: str, description: str) -> str:
@@ -68,7 +72,14 @@ async def from_description(run: Run, topic: str, description: str) -> str:
             raise Stop(f"the engine wrote no spec: {reply.failure.message}")
         if heading := re.match(r"\s*# +(.+)", reply.text):  # it answered with the spec instead
             write_file(project.root / _path_for(topic or heading[1]), reply.text.strip() + "\n")
-    return _outcome(_written(project, before))
+    written = [spec.text for spec in read_specs(project) if spec not in before]
+    listed = [question for text in written for question in listed_in(text, OPEN_QUESTIONS)]
+    questions = [text for text in listed if not re.match(r"\W*none\W*$", text, re.IGNORECASE)] or questions_in(
+        reply.text
+    )
+    for question in questions[:_MAX_QUESTIONS]:
+        run.recorder.notice("question", question)
+    return _outcome(_written(project, before), len(questions))
 
 
 def interview(project: Project, flags: Mapping[str, str], topic: str) -> str:

@@ -7,7 +7,7 @@ from vralphy.gate.judge import judge, not_run
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import GateReport, JudgeSpec
 from vralphy.journal.events import Emit, Notice
-from vralphy.project.layout import PLAN, Project
+from vralphy.project.layout import Project
 from vralphy.repo import worktree
 from vralphy.repo.git import GitError
 from vralphy.repo.status import scan
@@ -39,7 +39,7 @@ class Checkouts:
 
     async def _create(self, spec: JudgeSpec) -> CleanCheckout:
         project, ignored = self._project, scan(self._project.git).ignored
-        inputs = [p for p in project.inputs_on_disk() if p.startswith(tuple(ignored)) and p != project.prefix + PLAN]
+        inputs = [p for p in project.inputs_on_disk() if p.startswith(tuple(ignored)) and p != project.plan_path]
         if project.git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
             self._emit(Notice("ungated", "your checkout is sparse, so the gate sees no file outside it either"))
         checkout = CleanCheckout(self._worktrees.add_for_gate(spec.commit), project, inputs, self._landed)

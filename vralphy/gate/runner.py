@@ -112,6 +112,7 @@ class Runner:
         self.emit(
             GateEnded(name, shown, result.green, seconds, result.status, tests, result.output, transcript, self.clean)
         )
+        result = structs.replace(result, seconds=seconds)
         return result if result.green else self._with_refusal(project, result)
 
     def _with_refusal(self, project: Project, result: CommandResult) -> CommandResult:

@@ -28,6 +28,12 @@ class Red(Struct, frozen=True, tag=True):
     output: str = ""
     clean: bool = False  # the gate failed in a clean checkout, so the cause may be something that the commit lacks
 
+    @property
+    def for_user(self) -> str:
+        """The reason, without what only an engine could do about it."""
+        reason = re.sub(r"; (undo that|use (other names|another name))$", "", self.reason)
+        return reason.replace("the user's checkout", "your checkout")
+
 
 class JudgeSpec(Struct, frozen=True):
     commit: str
@@ -63,6 +69,7 @@ class CommandResult(Struct, frozen=True):
     timed_out: bool = False
     tests: dict[str, TestResult] = {}  # by id; a test that is missing here is unknown
     refusal: str = ""  # what the sandbox has refused it, with the cure
+    seconds: float = 0.0
 
     @property
     def summary(self) -> str:

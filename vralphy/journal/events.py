@@ -125,6 +125,7 @@ class AttemptFailed(Event, tag="attempt_failed"):
     attempt: int
     reason: str
     detail: str = ""
+    commit: str = ""  # of the work that failed, if it got as far as the gate; it is on no branch
 
 
 class Committed(Event, tag="committed"):
@@ -138,6 +139,14 @@ class Committed(Event, tag="committed"):
     proof: str = ""  # tests, check, review or none; empty for a commit that is no job's work
     tests: list[str] = []  # the first of those that fail without it
     only_loading: bool = False  # those tests only failed to load
+    summary: str = ""  # what changed and why, in the engine's words
+    dependencies: list[str] = []  # the packages that it adds to a manifest
+
+
+class TasksAdded(Event, tag="tasks_added"):
+    """An engine or a review has added tasks to the plan, outside planning."""
+
+    titles: list[str]
 
 
 class Pushed(Event, tag="pushed"):

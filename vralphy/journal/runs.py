@@ -12,7 +12,7 @@ from vralphy.errors import Exit, Stop
 from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
 
-LOOPS = ("plan", "build", "fuse", "run")
+LOOPS = ("plan", "build", "fuse", "run", "do")
 State = Literal["alive", "waiting", "paused", "finished", "crashed"]
 Request = Literal["stop", "stop_now", "pause"]
 _STATE_EVENTS = ev.TaskStarted, ev.CallStarted, ev.GateStarted, ev.Waiting, ev.Paused, ev.Resumed

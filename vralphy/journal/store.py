@@ -86,7 +86,9 @@ class Journal:
         try:
             yield
         except sqlite3.OperationalError as error:
-            raise BadFile(self.path, None, f"{error}; is the disk full or read-only?") from None
+            is_locked = error.sqlite_errorname.startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+            cure = "close the program that has it open for writing" if is_locked else "is the disk full or read-only?"
+            raise BadFile(self.path, None, f"{error}; {cure}") from None
         except sqlite3.DatabaseError as error:
             raise BadFile(self.path, None, f"{error}; move it away to start a new one") from None
 

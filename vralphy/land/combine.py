@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from vralphy.errors import BadFile
 from vralphy.gate.types import Red
-from vralphy.project.layout import CONFIG, PLAN, Project
+from vralphy.project.layout import CONFIG, Project
 from vralphy.project.plan import Plan
 from vralphy.project.planmerge import merge_plans
 from vralphy.project.reconcile import match_tasks
@@ -24,7 +24,7 @@ class Combined:
 def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
     if (patch.base, patch.plan_before) == (tip.tree, tip.plan):
         return Combined(patch.tree, patch.plan_after, patch.line)
-    git, plan_path = project.git, project.prefix + PLAN
+    git, plan_path = project.git, project.plan_path
     since, own = git.diff(patch.base, tip.tree), git.diff(patch.base, patch.tree)
     entries, conflicts = dict[str, str](), set[str]()
     for path, change in own.items():

@@ -11,9 +11,9 @@ from vralphy.gate.cases import is_test_file
 from vralphy.gate.types import GateReport, Red
 from vralphy.journal.events import Committed, Pushed
 from vralphy.land.combine import Combined
-from vralphy.land.message import conventional, message
+from vralphy.land.message import body, closing_nothing, conventional, message
+from vralphy.project import dependencies
 from vralphy.project.config import Config
-from vralphy.project.layout import PLAN
 from vralphy.repo import history
 from vralphy.repo.commit import Committer, push_remote
 from vralphy.repo.git import paths_of
@@ -21,6 +21,8 @@ from vralphy.repo.restore import in_the_way
 from vralphy.text import listing, one_line
 from vralphy.workspace.state import Patch, Tip
 from vralphy.workspace.workspace import Workspace
+
+MESSAGE_REFUSED = "a git hook refused the commit or its subject"
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ async def commit(workspace: Workspace, config: Config, green: Green, existing: s
     if not is_here:  # so that a crash reopens the task
         own = next((task for task in plan.parse(green.tip.plan).tasks if task.line == green.combined.line), None)
         workspace.begin_task(workspace.recorder.task, own)
-    has_landed, edited = False, read_raw(workspace.project.root / PLAN) if is_here else None
+    has_landed, edited = False, read_raw(workspace.project.root / workspace.project.plan) if is_here else None
     if edited in (None, green.candidate.patch.plan_after):
         edited = None
     else:
@@ -65,7 +67,7 @@ async def commit(workspace: Workspace, config: Config, green: Green, existing: s
             plan.write(green.tip.plan)
             workspace.end_task()
         if edited is not None and green.combined.plan == green.candidate.patch.plan_after:
-            write_raw(workspace.project.root / PLAN, edited)  # it goes with the next commit
+            write_raw(workspace.project.root / workspace.project.plan, edited)  # it goes with the next commit
     if has_landed:
         workspace.take_guide(green.candidate.patch)
         plan.accept(plan.parse(green.combined.plan))
@@ -106,7 +108,7 @@ async def _commit(workspace: Workspace, config: Config, green: Green, existing: 
         # A fixer refuses the commit that it has changed.
         if files.staged.tree != tree or files.changes(files.staged).work.keys() & git.diff(state.base, tree).keys():
             return _hooks_version(workspace, config, tree)
-        return hooks.refusal(workspace, complaint, "a git hook refused the commit or its subject")
+        return hooks.refusal(workspace, complaint, MESSAGE_REFUSED)
     made = history.commit_after(git, state.branch, state.base)
     if made is None or (made.tree != tree and not made.is_tip):
         raise Stop(f"{state.branch} changed while vralphy was committing; check `git log`")
@@ -118,7 +120,9 @@ async def _commit(workspace: Workspace, config: Config, green: Green, existing: 
     lines = sum(change.added for change in changes.values()), sum(change.removed for change in changes.values())
     proof, short = green.candidate.proof, made.id[:8]
     shown = (proof.kind, [*proof.tests], proof.only_loading) if proof else ("", [], False)
-    recorder.emit(Committed(made.id, made.subject, len(changes), *lines, *paths_of(changes), *shown))
+    event = Committed(made.id, made.subject, len(changes), *lines, *paths_of(changes), *shown)
+    event.summary, event.dependencies = green.candidate.summary, dependencies.added(git, changes)
+    recorder.emit(event)
     if proof and proof.is_lacking:
         recorder.notice("unproven", f"no test, check or review shows that {short} does its task")
     if proof and proof.broken:
@@ -146,17 +150,19 @@ async def _run_git_commit(workspace: Workspace, config: Config, green: Green) ->
     """Gives a hook's complaint, if one refuses."""
     candidate, recorder, branch = green.candidate, workspace.recorder, workspace.state.branch
     trailers = {
-        "Vralphy-Task": recorder.task,
+        history.TASK_TRAILER: recorder.task,
         "Vralphy-Engine": candidate.engine,
         "Vralphy-Gate": one_line(" && ".join(result.command for result in green.report.results), 300),
         history.RUN_TRAILER: recorder.run,
     }
     committer = Committer(workspace.git, config.limits.git, workspace.state.user_files.paths, config.commit.signoff)
-    subjects = [candidate.subject]
+    subjects = [closing_nothing(candidate.subject) if candidate.closes else candidate.subject]
     if not candidate.is_engines_subject and workspace.git.has_hook("commit-msg"):
-        subjects.append(conventional(candidate.subject))
+        subjects.append(conventional(subjects[0]))
     for subject in subjects:
-        text = message(config.commit, subject, branch, recorder.task, trailers)
+        text = message(
+            config.commit, subject, branch, recorder.task, trailers, body(candidate.summary, candidate.closes)
+        )
         if (complaint := await committer.commit(text, recorder.run)) is None:
             break
     return complaint

@@ -8,14 +8,29 @@ from vralphy.project.config import PLACEHOLDER, CommitConfig
 from vralphy.text import one_line
 
 _MAX_LINE = 100  # what stock commitlint allows
+_CONVENTIONAL = r"[a-z]+(\([^()]*\))?!?: "
 _TASK_ID = re.compile(r"\w[\w.-]*\d\w*(?=: )")
 
 
-def message(config: CommitConfig, subject: str, branch: str, task: str, trailers: Mapping[str, str]) -> str:
+def message(
+    config: CommitConfig, subject: str, branch: str, task: str, trailers: Mapping[str, str], body: str = ""
+) -> str:
     """Long trailers are folded as git reads them, onto lines that start with a space."""
     lines = (f"{name}: {value}" for name, value in trailers.items() if value and config.trailers)
     folded = (textwrap.fill(line, _MAX_LINE, subsequent_indent=" ", break_on_hyphens=False) for line in lines)
-    return f"{_subject(config.subject, subject, branch, task)}\n\n" + "".join(f"{line}\n" for line in folded)
+    return f"{_subject(config.subject, subject, branch, task)}\n\n{body}" + "".join(f"{line}\n" for line in folded)
+
+
+def body(summary: str, closes: int | None) -> str:
+    paragraphs = textwrap.fill(closing_nothing(summary), 72, break_on_hyphens=False), f"Closes #{closes}" * bool(closes)
+    return "".join(f"{text}\n\n" for text in paragraphs if text)
+
+
+def closing_nothing(text: str) -> str:
+    """GitHub closes an issue at words such as "fixes #12", and only vralphy knows whether a task is finished."""
+    return re.sub(
+        r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s*(?=\S*(?:#|/issues/|\bGH-)\d)", r"\1 issue ", text
+    )
 
 
 def _subject(template: str, subject: str, branch: str, task: str) -> str:
@@ -28,6 +43,10 @@ def _subject(template: str, subject: str, branch: str, task: str) -> str:
     }
     before, _, after = PLACEHOLDER.sub(lambda found: values[found[1]], template).partition("\0")
     before, after = (part if re.search(r"\w", part) else "" for part in (before, after.replace("\0", "")))
+    before, after = (re.sub(r"\(\)|\[\]", "", part) for part in (before, after))  # around a value that is empty
+    before = re.sub(" +", " ", before).lstrip()
+    if re.fullmatch(_CONVENTIONAL, before):  # a subject has one type only
+        subject = re.sub(f"^{_CONVENTIONAL}", "", subject)
     # The engine may have copied the form from earlier commits.
     subject = subject.removeprefix(before).removesuffix(after)
     return before + one_line(subject, max(_MAX_LINE - len(before + after), 20)) + after

@@ -21,7 +21,7 @@ from vralphy.land.commit import Green, commit, push
 from vralphy.land.proof import Findings, Question, prove
 from vralphy.land.queue import Queue, Stacked, Ticket
 from vralphy.land.verify import keeps_suite, verify
-from vralphy.project.layout import GUIDE, KNOWN_FAILURES
+from vralphy.project.layout import DECISIONS, GUIDE, KNOWN_FAILURES
 from vralphy.workspace.state import Patch
 from vralphy.workspace.workspace import Workspace
 
@@ -73,6 +73,10 @@ class Train:
     @property
     def tip_tests(self) -> dict[str, TestResult]:
         return baseline.tests if (baseline := self._baseline()) else {}
+
+    @property
+    def gate_seconds(self) -> float:
+        return sum(result.seconds for result in self._known[2].results) if self._known else 0
 
     def _code_state(self) -> tuple[str | None, dict[str, str]]:
         state, project = self._workspace.state, self._workspace.project
@@ -296,6 +300,8 @@ class Train:
     async def commit_carried(self, subject: str = "") -> None:
         """Give what is carried a commit of its own. The user's own uncommitted inputs get one only with a `subject`."""
         workspace, subjects = self._workspace, self._subjects
+        if not (subject or subjects) and workspace.project.prefix + DECISIONS in workspace.state.carried:
+            subject = "Record the decisions"
         if workspace.task or not (workspace.state.carried and (subject or subjects or self._code_state()[1])):
             return
         usual = "Update the plan" if subjects else "Commit the adopted changes"

@@ -60,11 +60,27 @@ def _account(events: list[ev.Event]) -> Iterator[str]:
                 yield f"The step ended as: {event.outcome} {event.reason}"
 
 
+def _fix(run: Run, events: list[ev.Event]) -> str:
+    """The change from the last work that failed to what landed, or all that landed if git has dropped that work."""
+    last = max((index for index, event in enumerate(events) if isinstance(event, ev.AttemptFailed)), default=0)
+    failed, git = events[last], run.project.git
+    if not (landed := next((event for event in events[last:] if isinstance(event, ev.Committed)), None)):
+        return ""
+    ends = [landed.commit]
+    if isinstance(failed, ev.AttemptFailed) and failed.commit and git.resolve(f"{failed.commit}^{{commit}}"):
+        ends.insert(0, failed.commit)
+    own = (git.ask("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", end) or "" for end in ends)
+    paths = [f":(literal){p}" for p in sorted({*"\0".join(own).split("\0")}) if p and not run.project.is_input(p)]
+    diff = git.ask("diff-tree", "-p", "--root", "--no-commit-id", "--no-ext-diff", *ends, "--", *paths[:1000])
+    what = "The change that fixed the last failure" if len(ends) > 1 else "The change that landed"
+    return f"\n\n{what}:\n{clip(diff, 8000)}" if diff and paths else ""
+
+
 async def reflect(run: Run, events: list[ev.Event], ask: Ask) -> bool:
     """Look back on one task's events. False, with nothing changed, if there is no valid answer."""
     shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
     account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
-    prompt = Prompt("reflect.md", {"events": account, "entries": shown, "categories": CATEGORIES})
+    prompt = Prompt("reflect.md", {"events": account + _fix(run, events), "entries": shown, "categories": CATEGORIES})
     request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title, engine=run.config.side.reflect)
     answer = await ask(request, Retrospective)
     judged = [judgement.id for judgement in answer.verdicts] if answer else []

@@ -14,9 +14,9 @@ from vralphy.calls.replies import Line, refuse_secrets
 from vralphy.errors import Exit, Stop
 from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.types import TestResult
-from vralphy.journal.events import Criterion, Reviewed
+from vralphy.journal.events import Criterion, Reviewed, TasksAdded
 from vralphy.project.criteria import listed_in
-from vralphy.project.plan import DONE
+from vralphy.project.plan import DONE, NewTask
 from vralphy.project.playbook import are_alike
 from vralphy.project.specs import INLINE_CHARACTERS
 from vralphy.repo.git import Git
@@ -137,12 +137,9 @@ def _checked(run: Run, file: str) -> str:
     return file if os.path.exists(run.project.root / file.partition(":")[0]) else f"{file} (no such file)"
 
 
-def tasks_for_gaps(criteria: list[Criterion]) -> list[dict[str, str]]:
-    return [
-        {"title": c.task or f"Meet: {c.criterion}", "spec": c.spec, "not met": c.criterion}
-        for c in criteria
-        if not c.met
-    ]
+def tasks_for_gaps(criteria: list[Criterion]) -> list[NewTask]:
+    gaps = (c for c in criteria if not c.met)
+    return [NewTask(c.task or f"Meet: {c.criterion}", [("spec", c.spec), ("not met", c.criterion)]) for c in gaps]
 
 
 async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[Finding], list[str]]:
@@ -186,17 +183,17 @@ def _merge(merged: list[Finding], finding: Finding, reviewer: str) -> None:
     merged.append(finding)
 
 
-def tasks_for_findings(findings: list[Finding]) -> list[dict[str, str]]:
-    return [{"title": f.task, "found": f"{f.place} {f.problem}".strip()} for f in findings]
+def tasks_for_findings(findings: list[Finding]) -> list[NewTask]:
+    return [NewTask(f.task, [("found", f"{f.place} {f.problem}".strip())]) for f in findings]
 
 
-def add_tasks(run: Run, tasks: list[dict[str, str]]) -> list[str]:
+def add_tasks(run: Run, tasks: list[NewTask]) -> list[str]:
     """Append to the plan what is not open in it yet. Gives the new ids."""
     plan = run.workspace.plan.read().validate()
     waiting = {task.title for task in plan.tasks if task.state != DONE}
-    fresh = {tuple(task.values()): task for task in tasks if task["title"] not in waiting}
-    end = plan.tasks[-1].end if plan.tasks else len(plan.lines)
-    plan, ids = plan.with_tasks(end, list(fresh.values()))
+    fresh = {(task.title, *task.fields): task for task in tasks if task.title not in waiting}
+    plan, ids = plan.with_tasks_at_end(list(fresh.values()))
     if ids:
         run.workspace.plan.write(plan.text)
+        run.recorder.emit(TasksAdded([plan.by_id[name.lower()].title for name in ids]))
     return ids

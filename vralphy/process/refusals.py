@@ -17,6 +17,13 @@ def needs_namespace(output: str) -> bool:
     return bool(_NO_NAMESPACE.search(output))
 
 
+def hides_path(output: str) -> bool:
+    """Whether a write met a read-only place, and the error does not say where."""
+    lines = _READ_ONLY.findall(output)
+    without_programs = (re.sub(r"^\S*sh: ", "", line) for line in lines)
+    return (bool(lines) and not any(map(_PATH.search, without_programs))) or "write a readonly database" in output
+
+
 def refused_paths(output: str, settled: Iterable[Path]) -> set[Path]:
     """The paths to open for this command. Opening one under `settled` would change nothing."""
     home = Path.home().resolve()

@@ -13,8 +13,8 @@ import platformdirs
 
 from vralphy import units
 from vralphy.errors import BadFile, Exit, Stop
-from vralphy.files import BOM, read_exact, read_text, write_file
-from vralphy.project.layout import CONFIG
+from vralphy.files import BOM, read_exact, read_raw, read_text, write_file
+from vralphy.project.layout import CONFIG, FOLDER, PLAN
 
 Parser = Callable[[Any], Any]
 GATE_ORDER = ("build", "lint", "test")
@@ -174,7 +174,24 @@ class CommitConfig:
 
 
 @dataclass(frozen=True)
+class Hooks:
+    before_task: str = _setting("", _text)
+    after_task: str = _setting("", _text)
+    timeout: float = _measure(60, units.parse_duration)
+
+
+def _plan_file(value: Any) -> str:
+    path = Path(_text(value))
+    is_outside = path.is_absolute() or {"..", ".git", "~", FOLDER} & set(path.parts)
+    if is_outside or path.suffix.lower() not in (".md", ".markdown", ".txt"):
+        cure = "; for a JSON file, use `vralphy import`" * (path.suffix.lower() == ".json")
+        raise ValueError(f'expected a Markdown file in the project, such as "docs/tasks.md", got {value!r}{cure}')
+    return str(path)
+
+
+@dataclass(frozen=True)
 class Config:
+    plan_file: str = _setting(PLAN, _plan_file)
     engine: str = _setting("", _text)
     model: str = _setting("", _text)
     executor: str = _setting("", _text)
@@ -191,6 +208,7 @@ class Config:
     side: SideCalls = SideCalls()
     threads: Threads = Threads()
     commit: CommitConfig = CommitConfig()
+    hooks: Hooks = Hooks()
     engines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
@@ -201,6 +219,7 @@ _SECTIONS = {
     "side.": SideCalls,
     "threads.": Threads,
     "commit.": CommitConfig,
+    "hooks.": Hooks,
 }
 PARSERS: dict[str, Parser] = {
     prefix + setting.name: setting.metadata["parse"]
@@ -253,8 +272,15 @@ def load(root: Path | None, flags: Mapping[str, str]) -> Config:
         side=SideCalls(**section("side.")),
         threads=Threads(**section("threads.")),
         commit=CommitConfig(**section("commit.")),
+        hooks=Hooks(**section("hooks.")),
         engines={m[1]: values[m[0]] for m in map(_ENGINE_COMMAND.fullmatch, values) if m},
     )
+
+
+def plan_file(root: Path) -> str:
+    """Commands such as `restore` must work with broken settings, unless those name the plan."""
+    is_set = any("plan_file" in (read_raw(file) or "") for file in (user_file(), root / CONFIG))
+    return load(root, {}).plan_file if is_set or os.environ.get("VRALPHY_PLAN_FILE") else PLAN
 
 
 def _parse_typed(key: str, value: str, source: str, code: int) -> Any:

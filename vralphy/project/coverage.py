@@ -8,12 +8,15 @@ from vralphy.project.scripts import Scripts, Step
 
 PYTHON_TESTS = r"(^|/)(test(?!ing|_?utils?\.py)\w*|\w+_test)\.py$"
 _JS_TESTS = r"[._](test|spec)\.[cm]?[jt]sx?$"
-_JS_FILTERS = "-t|-c|--config|--project|--selectProjects|--testPath\\w+|--testNamePattern|--grep|--exclude|--changed"
+_JS_FILTERS = (
+    "-t|-c|--config|--project|--selectProjects|--testPath\\w+|--testNamePattern"
+    "|--test-(name|skip)-pattern|--test-only|--grep|--exclude|--changed"
+)
 # How a runner is called, its test files, and the options that leave tests out.
 _RUNNERS = {
     r"py\.?test|unittest(?: discover)?|[tn]ox(?: run)?|hatch (?:test|run \S*test\S*)|manage\.py test": (
         PYTHON_TESTS,
-        "-k|-m|--ignore|--deselect|--lf",
+        "-k|-m|--ignore|--deselect|--lf|--pattern",
     ),
     r"go test|gotestsum": (r"_test\.go$", "-run|-skip|-short"),
     r"cargo(?: \+\S+)? (?:test|nextest run)": (r"\.rs$", "-p|--package|--exclude|--lib|--bins?|--test|--doc|--skip"),
@@ -25,6 +28,7 @@ _RUNNERS = {
     r"dotnet test": (r"Tests?\.cs$", "--filter"),
     **dict.fromkeys(("vitest", "jest", "mocha", "bun test", "node(?= .*--test)"), (_JS_TESTS, _JS_FILTERS)),
 }
+_TAKES_VALUE = re.compile(r"(?!--(failfast|verbose|quiet|buffer|exitfirst|bail|run|coverage)$)--?[\w-]{2,}|-[^qvxfb-]")
 _NO_FILTER = re.compile(r"run|test|check|build|clean|verify|install|package|.*\$.*")
 
 
@@ -80,13 +84,13 @@ def _read(manifests: Manifests, step: Step) -> _Run | None:
     paths, filters = list[str](), set[str]()
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
         path = join(step.folder, re.split(r"\.\.\.$|\*", word)[0])
-        if re.fullmatch(rf"({options})(=.*)?", word):
+        if re.fullmatch(rf"({options})(=.*)?", word) or (word == "-p" and "unittest" in call[0]):
             filters.add(word if "=" in word or after.startswith("-") else f"{word} {after}")
         elif word.startswith("-") or re.fullmatch(f"{options}|--cov", before):
             continue
         elif path == step.folder or manifests.matching(test_files, path):
             paths.append(path)
-        elif not _NO_FILTER.fullmatch(word) and not re.fullmatch(r"--?[\w-]{2,}|-[^qvx-]", before):
+        elif not _NO_FILTER.fullmatch(word) and not _TAKES_VALUE.fullmatch(before):
             filters.add(word)
     if runner.startswith("go ") and not re.search(r"\.\.\.|\$|^gotestsum", step.text):
         filters.add("one package")

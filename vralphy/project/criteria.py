@@ -1,10 +1,11 @@
-"""The acceptance criteria and edge cases that a spec lists."""
+"""The acceptance criteria, edge cases and open questions that a spec lists."""
 
 import re
 
 from vralphy.text import one_line
 
 _TOPIC = re.compile(r"\b(acceptance|(success|completion) criteria|edge[ -]?cases?)\b|^\W*criteria\W*$", re.IGNORECASE)
+OPEN_QUESTIONS = re.compile(r"\bopen questions?\b", re.IGNORECASE)
 _HEADING = re.compile(r" {0,3}(#+) +(.*)")
 _LABEL = re.compile(r"(\*\*|__)[^*_]{1,40}\1(:?|.{1,40}:)\s*|\w.{0,60}:\s*")
 _ITEM = re.compile(r"(\s*)(?:[-*+•]|\d+[.)])\s+(?:\[[ xX]\]\s+)?(.*\S)")
@@ -12,8 +13,8 @@ _UNDERLINE = re.compile(r"(?m)^(\w.*)\n(?:(=){3,}|-{3,}) *$")
 _LABEL_LEVEL = 7
 
 
-def listed_in(spec: str) -> list[str]:
-    """The outermost list items under a heading or a label that names criteria or edge cases."""
+def listed_in(spec: str, topic: re.Pattern[str] = _TOPIC) -> list[str]:
+    """The outermost list items under a heading or a label that names the topic."""
     spec = re.sub(r"(?ms)^ *(```|~~~).*?^ *\1|<!--.*?-->", "", spec)
     spec = _UNDERLINE.sub(lambda found: f"{'#' if found[2] else '##'} {found[1]}", spec)
     items: list[str] = []
@@ -23,7 +24,7 @@ def listed_in(spec: str) -> list[str]:
         if heading or (not item and _LABEL.fullmatch(line)):
             depth = len(heading[1]) if heading else _LABEL_LEVEL
             if not level or depth <= level:
-                level = depth if _TOPIC.search(line) else 0
+                level = depth if topic.search(line) else 0
             indent, is_open = None, False
         elif level and item and (indent is None or len(item[1]) <= indent):
             indent, is_open = len(item[1]), True

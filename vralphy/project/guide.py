@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vralphy.project.config import GATE_ORDER
@@ -34,7 +34,12 @@ _UNSUITABLE = re.compile(
 _PLACEHOLDER = re.compile(r"^\[.*\]$|<[\w -]+>|\[[a-z]+ [a-z ]+\]|path/to|TODO|TBD|\s\.\.\.$")
 # Nothing, a folder, a glob or a source file, as in "Tests: `tests/`".
 _NO_COMMAND = re.compile(r"(?i)none|n/a|\S*(/|\*\S*|\.([cm]?[jt]sx?|go|rs|json|toml|ini|ya?ml|md))")
-_WATCHES_OR_FIXES = re.compile(r"(?<!no-)watch\w*\b(?!=false)|--fix\b|--write\b|ruff format(?!.*--(check|diff))")
+_WATCHES_OR_FIXES = re.compile(r"(?<!no-)watch\w*\b(?!=false)|(--|:)fix\b|--write\b|ruff format(?!.*--(check|diff))")
+# As in `make test 2>&1 | tail`, which exits 0 whatever the tests do.
+_HIDES_FAILURE = re.compile(
+    r"( 2>&1)? *(?<!\|)\|&? *(tail|head|tee|e?grep|rg|cat|less|more|sed|awk)\b[^&]*?(?= *&&|\)?$)"
+    r"| *(\|\||;) *(true|:|exit 0|echo\b[^&;)]*?)(?= *(&&|\)|$))"
+)
 _PLAIN_LABEL = re.compile(
     r"(run )?(all |the |unit )*(build|lint(er|ing)?|tests?|test suite|type[- ]?check|types)"
     r"( command)?",
@@ -114,6 +119,7 @@ def mentions(guide: str, root: Path | None = None) -> dict[str, list[Mention]]:
     """By role. With a root, a folder or a file there that cannot be run is no command."""
     found = {role: list[Mention]() for role in ROLES}
     for mention in _mentions(guide, root):
+        mention = replace(mention, command=_HIDES_FAILURE.sub("", mention.command))
         if (role := mention.role) and not (root and _is_place(root, mention)):
             found[role].append(mention)
     return found

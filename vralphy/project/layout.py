@@ -12,6 +12,9 @@ GUIDE = f"{FOLDER}/AGENTS.md"
 CONFIG = f"{FOLDER}/config.toml"
 KNOWN_FAILURES = f"{FOLDER}/known-failures.txt"
 PROMPTS = f"{FOLDER}/prompts"
+DECISIONS = f"{FOLDER}/decisions.md"
+PLANNED = f"{FOLDER}/planned.txt"
+IMPORTED = f"{FOLDER}/imported"
 PLAYBOOK = f"{FOLDER}/playbook.md"
 RESEARCH = f"{FOLDER}/research"
 SPECS = "specs"
@@ -26,6 +29,13 @@ class Project:
     git: Git
     root: Path
     home: "Project | None" = None  # the user's checkout, if this is a worktree that vralphy made
+    plan: str = PLAN  # from the root
+
+    @classmethod
+    def at(cls, git: Git, root: Path) -> "Project":
+        from vralphy.project.config import plan_file  # that module needs the names above
+
+        return cls(git, root, plan=plan_file(root))
 
     @classmethod
     def find(cls, start: Path) -> "Project":
@@ -33,7 +43,7 @@ class Project:
         start = start.resolve()
         git = Git(start)
         inside = (folder for folder in (start, *start.parents) if folder.is_relative_to(git.top))
-        return cls(git, next((f for f in inside if (f / FOLDER).is_dir()), git.top))
+        return cls.at(git, next((f for f in inside if (f / FOLDER).is_dir()), git.top))
 
     @classmethod
     def for_init(cls, start: Path) -> "Project":
@@ -41,12 +51,17 @@ class Project:
         found, start = cls.find(start), start.resolve()
         below = (f for f in (start, *start.parents) if f.is_relative_to(found.root))
         own = (f for f in below if any((f / name).exists() for name in (*MANIFESTS, SPECS)))
-        return cls(found.git, next(own, found.root))
+        return cls.at(found.git, next(own, found.root))
 
     @cached_property
     def prefix(self) -> str:
         """The project's folder as a path in the work tree, with a final slash."""
         return "" if self.root == self.git.top else f"{self.root.relative_to(self.git.top)}/"
+
+    @property
+    def plan_path(self) -> str:
+        """The plan as a path in the work tree."""
+        return self.prefix + self.plan
 
     @property
     def key(self) -> str:
@@ -55,17 +70,22 @@ class Project:
 
     def in_worktree(self, top: Path) -> "Project":
         git = Git(top)
-        return Project(git, git.top / self.prefix, self.home or self)
+        return Project(git, git.top / self.prefix, self.home or self, self.plan)
 
     def is_note(self, path: str) -> bool:
-        """Whether this is a file that the loop writes for itself: plan, guide, playbook or research."""
-        notes = self.prefix + PLAN, self.prefix + GUIDE, self.prefix + PLAYBOOK
+        """Whether this is a file that the loop writes for itself: such as plan, guide, playbook or research."""
+        notes = self.plan_path, self.prefix + GUIDE, self.prefix + PLAYBOOK, self.prefix + PLANNED
         return path in notes or (path.startswith(f"{self.prefix}{RESEARCH}/") and path.endswith(".md"))
 
     def is_frozen(self, path: str) -> bool:
-        """Specs and prompts: a run keeps the text it started with."""
+        """Specs, prompts and the user's words: a run keeps the text it started with."""
         folders = f"{self.prefix}{SPECS}/", f"{self.prefix}{PROMPTS}/"
-        return path.startswith(folders) and path.lower().endswith(".md")
+        is_markdown = path.startswith(folders) and path.lower().endswith(".md") and path != self.plan_path
+        return is_markdown or self.is_users_word(path)
+
+    def is_users_word(self, path: str) -> bool:
+        """Decisions and the text of imported tasks. Reviews trust them, so an engine's change is put back."""
+        return path == self.prefix + DECISIONS or path.startswith(f"{self.prefix}{IMPORTED}/")
 
     def is_input(self, path: str) -> bool:
         """Whether this is one of vralphy's files, which may be uncommitted at the start of a run."""
@@ -76,12 +96,12 @@ class Project:
     @cached_property
     def _input_starts(self) -> tuple[str, ...]:
         """A quick first test, since each of the user's files is asked about several times per task."""
-        return tuple(self.prefix + name for name in (PLAN, FOLDER, SPECS))
+        return tuple(self.prefix + name for name in (self.plan, FOLDER, SPECS))
 
     def in_folder(self, path: str) -> bool:
         return path.startswith(f"{self.prefix}{FOLDER}/")
 
     def inputs_on_disk(self) -> list[str]:
-        files = [self.root / PLAN, *(self.root / FOLDER).rglob("*"), *(self.root / SPECS).rglob("*")]
+        files = [self.root / self.plan, *(self.root / FOLDER).rglob("*"), *(self.root / SPECS).rglob("*")]
         paths = (str(file.relative_to(self.git.top)) for file in files if file.is_file())
-        return sorted(filter(self.is_input, paths))
+        return sorted(set(filter(self.is_input, paths)))

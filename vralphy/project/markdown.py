@@ -9,8 +9,8 @@ _MARKUP = r"[\\`*<\[~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|:(?=//)|(?<=[wW]{3}
 _BOLD_NAME = r"(?<![\w*\\])\*\*(?P<name>\w+)\*\*(?=[./\s,]|$)"  # was __init__
 # As in src/_.py, docs/_, test__.py and _\_test.go.
 _WAS_STAR = r"(?<=/)_(?=\*?(?:[\s,/]|$))|(?<![^\s/'\"])_(?=\.\w+\b(?!\()|\\_[^\W_])|(?<=[^\W_]\\_)_|(?<=[^\W_]_)_(?=\.)"
-# A word that would begin a list, a heading or a field must not begin a line, so it sticks to the one before.
-_STICKY = r" (?=[^\w\s`\\\"'(]|\d+[.)](?!\S)|[a-zA-Z]+ ?[:\uff1a])"
+# A word that would begin a list, a heading, a box or a field must not begin a line, so it sticks to the one before.
+_STICKY = r" (?=[^\w\s`\\\"'(]|\\\[|\d+[.)](?!\S)|[a-zA-Z]+ ?[:\uff1a])"
 _WORD = re.compile(rf"(?:\\\S|`[^`]+`|\S|{_STICKY})+")
 
 

@@ -6,20 +6,20 @@ several times per task on plans of a thousand tasks.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from vralphy.errors import BadFile, Stop
-from vralphy.files import BOM
-from vralphy.project.layout import PLAN
+from vralphy.files import BOM, read_exact
+from vralphy.project.layout import Project
 from vralphy.project.markdown import as_typed, escaped, is_wrapped, unescaped, wrapped
 from vralphy.project.planline import BLOCKED, DONE, DROPPED, OPEN, TAGGED, Line, read_line
 from vralphy.text import listing, matching, one_line
 
-__all__ = ["BLOCKED", "DONE", "DROPPED", "OPEN", "Plan", "Task"]
+__all__ = ["BLOCKED", "DONE", "DROPPED", "OPEN", "NewTask", "Plan", "Task"]
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _EMPTY_VALUES = ("", "none", "-", "—", "n/a", "nothing")
@@ -79,6 +79,19 @@ class Task:
         """Why the task is blocked, or "" if the plan does not say."""
         return "".join(self.values("blocked")[-1:])
 
+    @property
+    def why_blocked(self) -> str:
+        """The reason, without the way to its saved work."""
+        return self.reason.partition("; `vralphy restore")[0]
+
+
+@dataclass
+class NewTask:
+    title: str
+    fields: list[tuple[str, str]] = field(default_factory=list)  # name, value
+    state: str = OPEN
+    steps: list[tuple[str, str]] = field(default_factory=list)  # state, title
+
 
 def _split_words(value: str) -> list[str]:
     words = (word.strip("`*#.") for word in re.split(r"[,;&\s\uff0c、]+", re.sub(r"\(.*?\)", "", value)))
@@ -87,6 +100,11 @@ def _split_words(value: str) -> list[str]:
 
 def _field(start: str, name: str, value: str) -> str:
     return wrapped(f"{start}{name}:", one_line(value, 400), len(start))
+
+
+def _item(start: str, state: str, label: str, title: str) -> str:
+    """Further lines start where prettier has them, which knows only `[ ]` and `[x]` as boxes."""
+    return wrapped(f"{start}[{state}]{label}", one_line(title), len(start) + 4 * (state in (OPEN, DONE)))
 
 
 def _next_bullet(bullets: list[str]) -> str:
@@ -98,8 +116,8 @@ def _next_bullet(bullets: list[str]) -> str:
 class Plan:
     """An immutable plan; each edit returns a new one. Call `validate` before following `after`."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, name: str = "the plan") -> None:
+        self.text, self.name = text, name
         self.lines: list[str] = _LINE.findall(text)
         self.tasks: list[Task] = []
         self.has_prose = False
@@ -109,6 +127,10 @@ class Plan:
         self._problem: BadFile | None = None  # left to `validate`, so that a stored plan always opens
         self._scan()
         self._index_ids()
+
+    @classmethod
+    def of(cls, project: Project) -> "Plan":
+        return cls(read_exact(project.root / project.plan), project.plan)
 
     def nonempty_lines(self) -> Iterator[tuple[int, Line, bool]]:
         """Each non-empty line, with its index and whether it is in a code fence or a comment."""
@@ -132,11 +154,13 @@ class Plan:
                 yield index, line, False
         if closer and any(read_line(line).box for line in self.lines[opened + 1 :]):
             what = "comment" if closer == "-->" else "code fence"
-            raise BadFile(PLAN, opened + 1, f"this {what} is never closed, and hides tasks below")
+            raise BadFile(self.name, opened + 1, f"this {what} is never closed, and hides tasks below")
 
     def _comment_closes_in_paragraph(self, index: int) -> bool:
         """After other text, `<!--` opens a comment only if its own paragraph closes it."""
         for line in self.lines[index + 1 : index + 50]:
+            if read_line(line).box:
+                return False
             if "-->" in line or not line.strip():
                 return "-->" in line and "<!--" not in line
         return False
@@ -157,7 +181,7 @@ class Plan:
             # One space of difference is a typo, not nesting.
             nested = task and indent > task.indent + 1 and (heading is None or indent > 1)
             if box and box.problem and (box.heading or not nested):
-                self._problem = self._problem or BadFile(PLAN, index + 1, box.problem)
+                self._problem = self._problem or BadFile(self.name, index + 1, box.problem)
                 box = None
             if task and (nested or (detail and index == task.end)):
                 task.end = max(index + 1, taken)
@@ -233,7 +257,7 @@ class Plan:
                     if name.lower() not in self.by_id:
                         many = self._id_counts[name.lower()] > 1
                         which = "more than one task has" if many else "no task has"
-                        raise BadFile(PLAN, index + 1, f"after: {which} the id {one_line(name)}")
+                        raise BadFile(self.name, index + 1, f"after: {which} the id {one_line(name)}")
                     dependencies.setdefault(task.line, []).append(self.by_id[name.lower()])
         try:
             TopologicalSorter({at: [t.line for t in to] for at, to in dependencies.items()}).prepare()
@@ -242,11 +266,14 @@ class Plan:
             cycle = [by_line[line] for line in reversed(error.args[1])]
             chain = one_line(" -> ".join(task.id for task in cycle))
             line = cycle[0].fields["after"][0][0] + 1
-            raise BadFile(PLAN, line, f"after: these tasks wait on each other: {chain}") from None
+            raise BadFile(self.name, line, f"after: these tasks wait on each other: {chain}") from None
         return dependencies
 
+    def comes_after(self, task: Task) -> list[Task]:
+        return self._dependencies.get(task.line, [])
+
     def is_ready(self, task: Task) -> bool:
-        return all(other.state in (DONE, DROPPED) for other in self._dependencies.get(task.line, ()))
+        return all(other.state in (DONE, DROPPED) for other in self.comes_after(task))
 
     def having(self, state: str) -> list[Task]:
         return [task for task in self.tasks if task.state == state]
@@ -290,7 +317,14 @@ class Plan:
         for task in tasks:
             title = self.title_lines(task, state)
             lines[task.line : task.line + len(title)] = title
-        return Plan("".join(lines))
+        return Plan("".join(lines), self.name)
+
+    def with_steps_open(self, task: Task) -> "Plan":
+        lines = list(self.lines)
+        for index, line, hidden in self.nonempty_lines():
+            if task.line < index < task.end and not hidden and line.box and line.box.state == DONE:
+                lines[index] = lines[index][: line.box.mark[0]] + OPEN + lines[index][line.box.mark[1] :]
+        return Plan("".join(lines), self.name)
 
     def title_lines(self, task: Task, state: str) -> list[str]:
         """The lines of a task's first paragraph, with another state."""
@@ -332,7 +366,7 @@ class Plan:
             span = self.span(index)
             is_alone = not (self.lines[index - 1] + "".join(self.lines[span.stop : span.stop + 1])).strip()
             lines[index - is_alone : span.stop] = [""] * (len(span) + is_alone)
-        return Plan("".join(lines))
+        return Plan("".join(lines), self.name)
 
     def _items(self, task: Task) -> list[Line]:
         """The list items directly under a task."""
@@ -355,11 +389,8 @@ class Plan:
         numbers = (re.fullmatch(r"t(\d{1,9})", name) for name in self._id_counts)
         return 1 + max((int(found[1]) for found in numbers if found), default=0)
 
-    def with_tasks(self, index: int, tasks: Sequence[Mapping[str, str]]) -> "tuple[Plan, list[str]]":
-        """Insert open tasks at a line, styled like the nearest task. Returns the plan and the new ids.
-
-        Each task has a `title`; its other keys become fields under it.
-        """
+    def with_tasks(self, index: int, tasks: Sequence[NewTask]) -> "tuple[Plan, list[str]]":
+        """Insert tasks at a line, styled like the nearest task. Returns the plan and the new ids."""
         ids = [f"T{self.next_number + n}" for n in range(len(tasks))]
         nearby = next((t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None)
         siblings = self._list_of(nearby) if nearby else []
@@ -370,11 +401,13 @@ class Plan:
         field_start, blocks = self._field_start(nearby), []
         for name, task in zip(ids, tasks, strict=True):
             starts.append(start := _next_bullet(starts))
-            fields = "".join(_field(field_start, key, v) for key, v in task.items() if v and key != "title")
+            fields = "".join(_field(field_start, key, value) for key, value in task.fields if value)
+            fields += "".join(_item(field_start, state, "", title) for state, title in task.steps)
             if "#" in start:  # a heading cannot be wrapped
-                blocks.append(f"{start}[ ] {name}: {escaped(one_line(task['title']))}\n" + (fields and gap + fields))
+                heading = f"{start}[{task.state}] {name}: {escaped(one_line(task.title))}\n"
+                blocks.append(heading + (fields and gap + fields))
             else:
-                blocks.append(wrapped(f"{start}[ ] {name}:", one_line(task["title"]), len(start) + 4) + fields)
+                blocks.append(_item(start, task.state, f" {name}:", task.title) + fields)
         if not blocks:
             return self, []
         if nearby:
@@ -382,6 +415,9 @@ class Plan:
         else:
             text = "\n" * bool(index and self.lines[index - 1].strip()) + "".join(blocks)
         return self.inserting(index, text).validate(), ids
+
+    def with_tasks_at_end(self, tasks: Sequence[NewTask]) -> "tuple[Plan, list[str]]":
+        return self.with_tasks(self.tasks[-1].end if self.tasks else len(self.lines), tasks)
 
     def _list_of(self, task: Task) -> list[Task]:
         """The tasks that only blank lines separate from this one."""
@@ -403,4 +439,4 @@ class Plan:
         joined = "".join([*self.lines[:start], text, *self.lines[end:]])
         if self.text.startswith(BOM) and not joined.startswith(BOM):
             joined = BOM + joined.replace(BOM, "", 1)
-        return Plan(joined)
+        return Plan(joined, self.name)

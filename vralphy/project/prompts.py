@@ -20,7 +20,26 @@ _PACKAGE = Path(__file__).parent.parent
 PACKAGED = next(p for p in (_PACKAGE / "prompts", _PACKAGE.parent / "prompts") if p.is_dir())
 
 _SHELL_STYLE = ("model", "executor", "engine", "skillsDir", "agentsDir")
-_COMMON = {*_SHELL_STYLE, "guide", "gate", "plan_path", "spec_index"}
+# For the variables that only some calls have a value for.
+DEFAULTS = {
+    "is_gate_slow": False,
+    "must_change": False,
+    "record": (),
+    "subject": "",
+    "spec_diff": "",
+    "test_command": "",
+}
+_COMMON = {
+    *_SHELL_STYLE,
+    *DEFAULTS,
+    "guide",
+    "gate",
+    "plan_path",
+    "spec_index",
+    "root_guides",
+    "beside_plan",
+    "subjects",
+}
 _TASK = {"task", "specs"}
 VARIABLES = {
     "build.md": _COMMON | _TASK,
@@ -28,7 +47,7 @@ VARIABLES = {
     "confirm.md": _COMMON | _TASK,
     "proof.md": _COMMON | _TASK | {"diff", "broken", "output", "is_partial"},
     "plan.md": _COMMON | {"error", "pass_number", "research_index"},
-    "recover.md": _COMMON | _TASK | {"failure", "record", "may_split"},
+    "recover.md": _COMMON | _TASK | {"failure", "may_split"},
     "review.md": _COMMON | {"specs", "diff", "criteria", "run_diff"},
     "reviewer.md": _COMMON | {"concern", "diff"},
     "reflect.md": _COMMON | {"events", "entries", "categories"},

@@ -4,7 +4,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator
-from posixpath import relpath
+from posixpath import dirname, relpath
 
 from vralphy.project.coverage import PYTHON_TESTS
 from vralphy.project.manifests import Manifests, is_under, table
@@ -37,16 +37,17 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
     texts = {name: manifests.text(folder, name) for name in names if manifests.has(folder, name)}
     settings, project = "\n".join([*texts, *texts.values()]), manifests.data(folder, "pyproject.toml")
     sample = "\n".join(manifests.text(folder, path) for path in tests[:20])
-    runner = " ".join(["-m pytest -q", *(f"--ignore={shlex.quote(other)}" for other in inner)])
+    runners = [" ".join(["-m pytest -q", *(f"--ignore={shlex.quote(other)}" for other in inner)])]
     if not re.search(r"(?m)pytest|^def test", sample) and "pytest" not in settings:
         if manifests.has(folder, "manage.py"):
-            runner = "manage.py test"
+            runners = ["manage.py test"]
         elif "unittest" in sample:
-            top = tests[0].partition("/")[0]
-            is_loose = top in ("test", "tests") and not manifests.has(folder, f"{top}/__init__.py")
-            runner = "-m unittest" + f" discover -s {top}" * is_loose
+            runners = [
+                f"-m unittest discover -s {shlex.quote(top)}" for top in _discovery_roots(manifests, folder, tests)
+            ]
+            runners = [text.removesuffix(" discover -s .") for text in runners]
     has_ruff = "[tool.ruff" in settings or any(manifests.has(folder, name) for name in ("ruff.toml", ".ruff.toml"))
-    needed = ["pytest"] * ("pytest" in runner and bool(tests)) + ["ruff"] * has_ruff
+    needed = ["pytest"] * ("-m pytest" in runners[0] and bool(tests)) + ["ruff"] * has_ruff
     extras, groups, lacking = _sources(project, texts, needed)
     venv = next((name for name in (".venv", "venv", "env") if manifests.has(folder, f"{name}/bin")), "")
     in_workspace = manifests.has(".", "uv.lock") and not any(name.endswith(".txt") for name in texts)
@@ -72,8 +73,20 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
             targets.append(f"-e '.[{','.join(extras)}]'" if extras else "-e .")
         targets += [*(f"--group {name}" for name in groups), *lacking]
         setup = f"{program} -m pip install {' '.join(targets)}" if targets else ""
-    commands = {"test": f"{program} {runner}"} | ({"lint": f"{program} -m ruff check ."} if has_ruff else {})
+    test = " && ".join(f"{program} {runner}" for runner in runners)
+    commands = {"test": test} | ({"lint": f"{program} -m ruff check ."} if has_ruff else {})
     return Stack(f"Python, with {tool}", folder, commands, setup, venv=venv, installs_outside=tool == "pip")
+
+
+def _discovery_roots(manifests: Manifests, folder: str, tests: list[str]) -> list[str]:
+    """Where unittest must start, since it goes down only into packages."""
+    roots = set()
+    for test in tests:
+        top = dirname(test)
+        while top and manifests.has(folder, f"{top}/__init__.py"):
+            top = dirname(top)
+        roots.add(top or ".")
+    return sorted(roots)
 
 
 def _sources(project: object, texts: dict[str, str], needed: list[str]) -> tuple[list[str], list[str], list[str]]:

@@ -222,4 +222,4 @@ def protect_check_and_allow(before: Plan, after: Plan, own: Task | None) -> tupl
         title_end = after.paragraph_end(task) - 1
         lines[title_end] = "".join(line.rstrip("\r\n") + ending for line in (lines[title_end], *kept))
         restored.append(task.label)
-    return (Plan("".join(lines)).validate() if restored else after), tuple(restored)
+    return (Plan("".join(lines), after.name).validate() if restored else after), tuple(restored)

@@ -8,6 +8,7 @@ _CONFIG = """\
 # model = "opus"         # the thinking tier
 # executor = "sonnet"    # the cheap tier: subagents and side calls
 # fallback = ["codex"]   # engines to use while the first is out
+# plan_file = "tasks.md" # another checklist to work from
 # push = true            # push each green commit
 
 [limits]

@@ -47,7 +47,10 @@ class Scripts:
         }
         for tool, names in _TASK_FILES.items():
             for folder in manifests.folders("|".join(names)):
-                recipes = _recipes(tool, "\n".join(dict.fromkeys(manifests.text(folder, name) for name in names)))
+                texts = [*dict.fromkeys(manifests.text(folder, name) for name in names)]
+                included = " ".join(re.findall(r"(?m)^-?include +(.*)", "\n".join(texts))).split()
+                files = (file for file in manifests.files if any(fnmatchcase(file, join(folder, g)) for g in included))
+                recipes = _recipes(tool, "\n".join([*texts, *(manifests.text(".", file) for file in files)]))
                 self.bodies |= {Script(folder, tool, name): body for name, body in recipes.items()}
 
     def of(self, folder: str, tool: str) -> dict[str, str]:

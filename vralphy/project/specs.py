@@ -3,10 +3,9 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 from vralphy.files import read_text
-from vralphy.project.layout import SPECS
+from vralphy.project.layout import SPECS, Project
 from vralphy.project.plan import Task
 from vralphy.text import clip, one_line
 
@@ -25,9 +24,9 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]{3,}", text.lower())) - {"the", "and", "for", "spec", "specs"}
 
 
-def read_specs(root: Path, folder: str = SPECS) -> list[Spec]:
-    specs = []
-    for file in sorted((root / folder).rglob("*")):
+def read_specs(project: Project, folder: str = SPECS) -> list[Spec]:
+    root, specs = project.root, []
+    for file in sorted({*(root / folder).rglob("*")} - {root / project.plan}):  # spec-kit keeps its tasks there
         if file.suffix.lower() == ".md" and file.is_file() and (text := read_text(file).strip()):
             heading = re.search(r"^#+ +(.*)", text, re.MULTILINE)
             title = one_line(heading[1] if heading else text.partition("\n")[0], 80)
@@ -38,8 +37,8 @@ def read_specs(root: Path, folder: str = SPECS) -> list[Spec]:
 class Specs:
     """The specs as they were when the run started."""
 
-    def __init__(self, root: Path) -> None:
-        self.all = read_specs(root)
+    def __init__(self, project: Project) -> None:
+        self.all = read_specs(project)
         self._words = [_words(f"{spec.path} {spec.title}") for spec in self.all]
         self._specs_per_word = Counter(word for words in self._words for word in words)
 

@@ -113,6 +113,7 @@ class Interpreter(SimpleStatements):
 
     async def _invoke(self, node: n.Invoke) -> Value:
         """It has variables and results of its own."""
+        self.show_pass()
         frame = Frame(None, {name: await self._evaluate(value) for name, value in node.arguments.items()})
         flow, program = replace(self.flow, previous="", results=Flow("").results), self.program.programs[node.program]
         self.trace(node, "call", program.source.name)
@@ -130,8 +131,10 @@ class Interpreter(SimpleStatements):
             frame = Frame(self.frame, {node.index.name: str(number)} if node.index else {})
             if node.condition and await replace(self, frame=frame).holds(node.condition) == node.until:
                 break
-            self.trace(node, "pass", f"pass {number + 1} of {'at most ' * bool(node.condition)}{most}")
+            self.show_pass()
+            self.flow.unshown_pass = node, f"pass {number + 1} of {'at most ' * bool(node.condition)}{most}"
             value = await self._inside(frame, node.body)
+            self.flow.unshown_pass = None
         else:
             if node.condition or not node.most:
                 self.trace(node, "branch", f"the loop ends at its {'' if node.most else 'default '}max of {most}")
@@ -189,6 +192,7 @@ class Interpreter(SimpleStatements):
         self, node: n.Node, join: n.Join, branches: Sequence[Callable[["Interpreter"], Awaitable[Value]]]
     ) -> dict[int, joins.Ending]:
         """A race is not run again on resuming: only the branches that counted are followed."""
+        self.show_pass()
         flow, stored = self.flow, self.steps.stored
         self.steps.count_statements(0 if flow.is_cleaning_up else len(branches))
         flow.key = chain_key(flow.key, join, len(branches))

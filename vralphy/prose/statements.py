@@ -29,9 +29,15 @@ class SimpleStatements:
     flow: Flow
 
     def trace(self, node: n.Node, kind: str, text: str) -> None:
+        self.show_pass()
         self.steps.traces += 1
         if self.steps.traces <= _MAX_TRACES:
             self.steps.run.recorder.emit(Traced(self.program.source.name, node.at.line, kind, one_line(text, 300)))
+
+    def show_pass(self) -> None:
+        if waiting := self.flow.unshown_pass:
+            self.flow.unshown_pass = None
+            self.trace(waiting[0], "pass", waiting[1])
 
     async def perform(self, node: n.Node) -> Value:
         match node:
@@ -44,9 +50,13 @@ class SimpleStatements:
             case n.Session():
                 value = await self._session(node)
             case n.Shell():
-                command, variables = script(self._pieces(node.command, lenient=False))
-                title = f"Run: {node.command}"  # without the values, since it may become a commit's subject
-                attempt = partial(work.shell, command, variables)
+                command, variables = script(pieces := list(self._pieces(node.command, lenient=False)))
+                # The title has no values, since it may become a commit's subject.
+                title = "Run: " + "".join("…" if is_value else as_text(piece) for piece, is_value in pieces)
+                shown = "".join(
+                    one_line(as_text(piece), 80) if is_value else as_text(piece) for piece, is_value in pieces
+                )
+                attempt = partial(work.shell, command, variables, shown)
                 value = Output(await self._with_retries(node, (command, variables), title, lambda _: attempt))
             case _ if self.flow.is_branch:
                 raise WorkflowError("`build` cannot run in a parallel branch")

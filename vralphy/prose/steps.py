@@ -11,6 +11,7 @@ from msgspec import structs
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Committed, TaskStarted
 from vralphy.project.plan import Task
+from vralphy.prose.nodes import Node
 from vralphy.prose.results import Entry, StoredResults, chain_key
 from vralphy.prose.values import WorkflowError
 from vralphy.repo.kinds import secrets_in
@@ -32,6 +33,7 @@ class Flow:
     results: deque[tuple[str, Value]] = field(default_factory=lambda: deque(maxlen=20))
     is_branch: bool = False
     is_cleaning_up: bool = False  # in a `finally`, after it was cut short
+    unshown_pass: tuple[Node, str] | None = None  # a loop's pass is shown only once it does something
 
     def branch(self, number: int) -> "Flow":
         return replace(self, key=chain_key(self.key, number), results=self.results.copy(), is_branch=True)
@@ -98,7 +100,8 @@ class StepRunner:
         return entry.value
 
     def _has_landed(self, task: Task) -> bool:
-        commits = (event.commit for event in self.run.recorder.journal.every(Committed) if event.task == task.label)
+        key = task.label.rpartition(" ")[2]  # an earlier release may have worded the title in another way
+        commits = (event.commit for event in self.run.recorder.journal.every(Committed) if event.task.endswith(key))
         return any(map(self._is_on_branch, commits))
 
     def _is_on_branch(self, commit: str | None) -> bool:

@@ -39,11 +39,11 @@ async def session(order: SessionRequest, step: Step) -> Entry:
     return await _ended(step, Entry(clip(reply.text.strip(), MAX_ANSWER), error))
 
 
-async def shell(command: str, variables: dict[str, str], step: Step) -> Entry:
+async def shell(command: str, variables: dict[str, str], shown: str, step: Step) -> Entry:
     if not step.thread:  # the command may tag or push, or need a clean checkout
         with step.scheduler.run.recorder.about(""):
             await step.scheduler.run.train.commit_carried()
-    return await _do(Assignment("shell", step.task, command, variables=variables), step)
+    return await _do(Assignment("shell", step.task, command, variables=variables, shown=shown), step)
 
 
 async def _do(assignment: Assignment, step: Step) -> Entry:
@@ -74,7 +74,7 @@ async def build(step: Step) -> Entry:
     run = step.scheduler.run
     try:
         with run.recorder.about(""):
-            if Specs(run.project.root).all != run.caller.prompts.specs.all:
+            if Specs(run.project).all != run.caller.prompts.specs.all:
                 run.recorder.notice("spec_changed", "`build` works from the specs as they are now, and commits them")
                 run.reopen()
             entry = Entry(await build_loop.build(run, LearningHooks(run)))

@@ -7,7 +7,7 @@ from vralphy.repo.fence import ENGINE_EMAIL
 from vralphy.repo.git import Git
 from vralphy.repo.status import Status
 
-RUN_TRAILER = "Vralphy-Run"
+RUN_TRAILER, TASK_TRAILER = "Vralphy-Run", "Vralphy-Task"
 
 
 @dataclass(frozen=True)

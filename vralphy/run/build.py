@@ -12,11 +12,11 @@ from msgspec import structs
 from vralphy.attempt.types import Assignment, TaskOutcome
 from vralphy.calls.budget import Kind
 from vralphy.errors import BadFile, Exit, Stop
-from vralphy.files import read_exact
 from vralphy.gate import known
 from vralphy.gate.types import Red
 from vralphy.journal.events import KnownFailures, TaskEnded, TaskStarted
-from vralphy.project.layout import CONFIG, KNOWN_FAILURES, PLAN
+from vralphy.project import other_tasks
+from vralphy.project.layout import CONFIG, KNOWN_FAILURES
 from vralphy.project.loose_ends import loose_ends
 from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
 from vralphy.run import planning, preflight
@@ -29,6 +29,8 @@ from vralphy.run.overlap import overlap
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler, blocked
 from vralphy.run.task_group import together
+from vralphy.run.task_history import background
+from vralphy.run.task_hooks import TaskHooks
 from vralphy.text import count, one_line
 
 MAX_PROGRESS_STEPS = 5
@@ -68,7 +70,7 @@ class _Build:
         self._changed, self._repairing = anyio.Event(), anyio.Lock()
         self._stop: Stop | None = None
         self._group: TaskGroup
-        self._checks, self._reopened = Checks(pool.run), set[str]()
+        self._checks, self._reopened, self._user_hooks = Checks(pool.run), set[str](), TaskHooks(pool.run)
 
     async def loop(self) -> str:
         run = self._run
@@ -91,7 +93,7 @@ class _Build:
                 break
         left = loose_ends(plan)
         for text in left[:MAX_LOOSE_ENDS]:
-            self._recorder.notice("loose_ends", f"{PLAN}, {text}")
+            self._recorder.notice("loose_ends", f"{run.project.plan}, {text}")
         if plan.required():
             stuck = len(plan.having(BLOCKED))
             behind = f", and {waiting} waiting on that" if (waiting := len(plan.having(OPEN))) else ""
@@ -108,7 +110,9 @@ class _Build:
         run.caller.budget.width = run.engine_places.total_tokens = self._width * self._best_of.count
         for entry in self._best_of.engines:
             run.caller.pool_for(entry)  # an unknown name is an error now
-        plan = Plan(read_exact(run.project.root / PLAN)).validate()
+        plan = Plan.of(run.project).validate()
+        for hint in () if plan.required() else other_tasks.hints(run.project):
+            self._recorder.notice("other_tasks", hint)
         if not plan.tasks:
             planning.check_material(run)
         for task in (task for task in plan.having(OPEN) if task.values("agent")):
@@ -131,8 +135,10 @@ class _Build:
             self._recorder.notice("suite", f"{text}, and edited tests, forged results and flaky tests go unchecked")
         if not plan.tasks:
             state = "has text but no `- [ ]` task" if plan.has_prose else "has no tasks yet"
-            self._recorder.notice("plan", f"{PLAN} {state}, so planning comes first")
+            self._recorder.notice("plan", f"{run.project.plan} {state}, so planning comes first")
             await planning.write_plan(run, planning.DEFAULT_PASSES)
+        else:
+            await planning.follow_specs(run)
 
     @property
     def _uses_threads(self) -> bool:
@@ -219,10 +225,11 @@ class _Build:
 
     def _assign(self, plan: Plan, task: Task) -> Assignment:
         try:
-            return for_task(self._run.project, self._run.caller.pool.slots, plan, task)
+            assignment = for_task(self._run.project, self._run.caller.pool.slots, plan, task)
         except BadFile as error:  # the plan passed at the start, so this line is an engine's
             self._recorder.notice("agent", f"going on without the agent: {error}")
-            return for_task(self._run.project, None, plan, task)
+            assignment = for_task(self._run.project, None, plan, task)
+        return structs.replace(assignment, advice=background(self._run, plan, task))
 
     def _begin(self) -> None:
         run, limit = self._run, self._run.config.limits.iterations
@@ -236,7 +243,7 @@ class _Build:
         self._recorder.emit(TaskStarted(self._iterations))
 
     async def _work_on(self, assignment: Assignment) -> None:
-        task, outcome = assignment.task, None
+        task, outcome, is_killed = assignment.task, None, False
         with self._recorder.about(task.label):
             with self._noting_stop():
                 if isinstance(tried := await self._checks.try_before(assignment), str):
@@ -244,14 +251,17 @@ class _Build:
                 else:
                     outcome, saved = await self._do(tried, in_thread=self._uses_threads)
                     await (self._count(task, outcome) if outcome else self._block(task, KILLED, saved))
+                    is_killed = not outcome
             del self._busy[task.label]
-            if outcome:
+            if outcome or is_killed:
                 self._start_after_task()
         self._wake()
 
     async def _do(self, assignment: Assignment, *, in_thread: bool) -> tuple[TaskOutcome | None, int | None]:
         """The outcome, or None and the saved work if the thread was killed."""
-        assignment = structs.replace(assignment, advice=await self._hooks.before_task(assignment, self._ask))
+        await self._user_hooks.before_task()
+        advice = assignment.advice + await self._hooks.before_task(assignment, self._ask)
+        assignment = structs.replace(assignment, advice=advice)
         if not in_thread:
             return (await self._scheduler.do(assignment, Place(self._run, self._run.workspace))).outcome, None
         assignment = in_worktree(assignment)
@@ -294,6 +304,7 @@ class _Build:
     async def _after_task(self) -> None:
         self._run.caller.messages.drop_heard(self._recorder.task)
         await self._train.push()
+        await self._user_hooks.after_task()
         await self._hooks.after_task(self._ask)
 
     async def _count(self, task: Task, outcome: TaskOutcome) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 import anyio
@@ -12,7 +12,6 @@ from vralphy.calls.ask import ask
 from vralphy.calls.caller import Caller, Request
 from vralphy.calls.prompts import PromptBuilder
 from vralphy.errors import Stop
-from vralphy.files import read_exact
 from vralphy.gate.gate import Gate
 from vralphy.gate.in_place import InPlace
 from vralphy.gate.runner import Runner
@@ -22,7 +21,7 @@ from vralphy.land.train import Train
 from vralphy.process.clock import Clock
 from vralphy.project import config as configuration
 from vralphy.project.config import Config
-from vralphy.project.layout import PLAN, Project
+from vralphy.project.layout import Project
 from vralphy.project.plan import Plan
 from vralphy.repo.commit import check_identity
 from vralphy.run.control import Control
@@ -77,8 +76,8 @@ class Run:
 
     @classmethod
     def create(cls, invocation: Invocation, recorder: Recorder, worktrees: Worktrees) -> "Run":
-        project = invocation.project
-        config = configuration.load(project.root, invocation.flags)
+        config = configuration.load(invocation.project.root, invocation.flags)
+        project = replace(invocation.project, plan=config.plan_file)  # a crashed run's engine may have changed it
         caller = Caller(project, config, recorder)
         if invocation.commits:
             unpriced = [slot.name for slot in caller.pool.slots if not slot.traits.reports_cost]
@@ -90,7 +89,7 @@ class Run:
         parts = Control(recorder), caller, workspace, worktrees, gate, Train(workspace, gate), unfinished
         return cls(invocation, project, config, recorder, *parts, {}, anyio.CapacityLimiter(math.inf))
 
-    async def open(self) -> None:
+    async def open(self, *, needs_engine: bool = True) -> None:
         """Make the checks that come before any engine call, and take over the work tree."""
         if self.workspace.is_open:
             return
@@ -105,7 +104,10 @@ class Run:
         )
         if invocation.only_asks and workspace.is_watched:
             self.recorder.notice("start", "until this ends, edits in this tree are saved and put back")
-        slot, branch = await caller.pool.check(), workspace.state.branch
+        if not needs_engine:
+            return
+        slot = await caller.pool.check()
+        branch = workspace.state.branch if workspace.is_watched else self.project.git.run("branch", "--show-current")
         limits = caller.budget.deadline, self.config.limits.cost, self.config.gate.jobs, caller.budget.inherited.cost
         self.recorder.emit(Ready(slot.name, slot.model, branch, caller.sandbox.is_on, *limits))
         if reason := caller.sandbox.unavailable:
@@ -126,9 +128,9 @@ class Run:
         while True:
             await self.control.pause(problem)
             try:
-                plan = Plan(read_exact(self.project.root / PLAN)).validate()
+                plan = Plan.of(self.project).validate()
                 if not plan.tasks and self.invocation.command == "build":
-                    raise Stop(f"{PLAN} has no task")
+                    raise Stop(f"{self.project.plan} has no task")
                 self.reopen()
             except Stop as stop:
                 problem = str(stop)

@@ -8,7 +8,6 @@ from vralphy.calls.replies import YesNo
 from vralphy.gate.types import Red
 from vralphy.land.proof import Findings, Question, certain_question
 from vralphy.land.queue import Ticket
-from vralphy.project.layout import PLAN
 from vralphy.project.specs import INLINE_CHARACTERS
 from vralphy.run.context import Run
 from vralphy.text import clip
@@ -37,7 +36,9 @@ async def _review(
     run: Run, assignment: Assignment, candidate: Candidate, workspace: Workspace, question: Question
 ) -> YesNo | None:
     options = "--no-color", "--no-ext-diff", "--find-renames", "--stat", "-p"
-    diff = run.project.git.run("diff", *options, question.base, question.tree, "--", f":!{run.project.prefix}{PLAN}")
+    diff = run.project.git.run(
+        "diff", *options, question.base, question.tree, "--", f":(exclude,literal){run.project.plan_path}"
+    )
     prompt = task_prompt(
         assignment,
         "proof.md",

@@ -10,7 +10,6 @@ import anyio
 import psutil
 
 from vralphy.errors import BadFile, Exit, Stop
-from vralphy.files import read_exact
 from vralphy.journal.events import Committed, RunEnded, RunStarted
 from vralphy.journal.lock import lock_tree
 from vralphy.journal.recorder import Recorder
@@ -20,7 +19,7 @@ from vralphy.journal.threads import short_id
 from vralphy.process import keeper
 from vralphy.process.awake import keep_awake
 from vralphy.process.clock import Clock
-from vralphy.project.layout import PLAN, Project
+from vralphy.project.layout import Project
 from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.run import stop_hooks
 from vralphy.run.context import Invocation, Run
@@ -165,7 +164,7 @@ class _Lifecycle:
             ended.tokens, ended.cost = run.caller.budget.spent.tokens, run.caller.budget.spent.cost
             ended.cost_complete = run.caller.budget.cost_complete
         with suppress(BadFile):
-            plan = Plan(read_exact(self._invocation.project.root / PLAN))
+            plan = Plan.of(self._invocation.project)
             ended.open = len(plan.having(OPEN))
             ended.blocked = [": ".join(filter(None, (t.label, t.reason))) for t in plan.having(BLOCKED)]
         return ended

@@ -6,14 +6,16 @@ from vralphy.attempt.staging import file_problems
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.prompts import Prompt
 from vralphy.errors import BadFile, Stop
-from vralphy.files import read_exact, read_raw
+from vralphy.files import read_raw
+from vralphy.gate import pinning
 from vralphy.journal.events import AttemptFailed
-from vralphy.project.layout import PLAN, SPECS
+from vralphy.project import planned
+from vralphy.project.layout import PLANNED, SPECS, Project
 from vralphy.project.plan import Plan
 from vralphy.project.reconcile import protect_check_and_allow
 from vralphy.run import preflight
 from vralphy.run.context import Run
-from vralphy.text import count
+from vralphy.text import count, listing
 
 DEFAULT_PASSES = 3
 
@@ -30,15 +32,26 @@ async def plan(run: Run, passes: int) -> str:
 
 def check_material(run: Run) -> None:
     try:
-        current = Plan(read_exact(run.project.root / PLAN))
+        current = Plan.of(run.project)
     except BadFile:
         return
     if not (run.caller.prompts.specs.all or current.tasks or current.has_prose):
-        cure = "write one, by hand or with `vralphy spec`"
+        cure = 'write one, by hand or with `vralphy spec`, or ask for one thing with `vralphy do "TEXT"`'
         raise Stop(f"there is nothing to plan from: {SPECS}/ holds no spec; {cure}")
 
 
-async def write_plan(run: Run, passes: int) -> Plan:
+async def follow_specs(run: Run) -> None:
+    """Before a build on a plan that has tasks: plan from what has changed in the specs, in one pass."""
+    project, specs = run.project, run.caller.prompts.specs.all
+    if changed := planned.changed_specs(project, specs):
+        run.recorder.notice("plan", f"changed since the plan was made, so planning comes first: {listing(changed)}")
+        await write_plan(run, 1, planned.diff(project, specs, changed))
+    elif specs and not planned.has_record(project) and run.workspace.plan.refresh().next_task():
+        planned.record(project, specs)
+        run.workspace.carry_own_write(project.prefix + PLANNED)
+
+
+async def write_plan(run: Run, passes: int, spec_diff: str = "") -> Plan:
     """Have the engine plan until a pass changes nothing. The result is carried to the next commit."""
     workspace, file = run.workspace, run.workspace.plan
     file.accepted, text = None, file.text()
@@ -47,7 +60,7 @@ async def write_plan(run: Run, passes: int) -> Plan:
     if _has_content(text) and (uncommitted or _problem(run)):
         workspace.save.version(file.path, "the plan, before planning")
     for number in range(1, passes + 1):
-        await _one_pass(run, number, text)
+        await _one_pass(run, number, text, spec_diff)
         with suppress(BadFile):  # the plan that the user had may not parse
             kept, restored = protect_check_and_allow(Plan(original), file.read(), None)
             file.write(kept.text)
@@ -56,8 +69,19 @@ async def write_plan(run: Run, passes: int) -> Plan:
         if text == previous or run.control.request == "stop":
             break
     run.caller.messages.drop_heard(run.recorder.task)
+    planned.record(run.project, run.caller.prompts.specs.all)
     run.train.carry_files("Update the plan")
     return file.read()
+
+
+def plan_prompt(
+    project: Project, gate: dict[str, str], number: int = 1, error: str | None = None, spec_diff: str = ""
+) -> Prompt:
+    with suppress(Stop):
+        gate = gate or pinning.find(project)
+    values = {"gate": [*gate.values()], "test_command": gate.get("test", ""), "pass_number": number, "error": error}
+    changes = f"\n## What has changed in the specs\n<diff>\n{spec_diff}\n</diff>\n" * bool(spec_diff)
+    return Prompt("plan.md", values | {"spec_diff": spec_diff}, ending=changes)
 
 
 def _has_content(text: str) -> bool:
@@ -73,10 +97,10 @@ def _problem(run: Run) -> str | None:
         has_tasks = run.workspace.plan.read().validate().tasks
     except BadFile as error:
         return str(error)
-    return None if has_tasks else f"{PLAN} has no task in the form `- [ ] title`"
+    return None if has_tasks else f"{run.project.plan} has no task in the form `- [ ] title`"
 
 
-async def _one_pass(run: Run, number: int, before: str) -> None:
+async def _one_pass(run: Run, number: int, before: str, spec_diff: str) -> None:
     """One call, and more while what it leaves is no usable plan."""
     workspace, attempt = run.workspace, 1
     error = _problem(run) if _has_content(before) else None
@@ -86,7 +110,7 @@ async def _one_pass(run: Run, number: int, before: str) -> None:
         return Progress.NONE if _problem(run) or workspace.plan.text() == before else Progress.SOME
 
     while attempt <= run.config.limits.attempts:
-        prompt = Prompt("plan.md", {"gate": [*run.gate.commands.values()], "pass_number": number, "error": error})
+        prompt = plan_prompt(run.project, run.gate.commands, number, error, spec_diff)
         if error:  # the project's own template may not show it
             run.recorder.tell_engine(f"The plan is not usable yet: {error}")
         reply = await run.caller.call(Request("plan", prompt, attempt=attempt), workspace, collect)
@@ -97,7 +121,7 @@ async def _one_pass(run: Run, number: int, before: str) -> None:
         reason = error or f"the call failed: {reply.failure and reply.failure.message}"
         run.recorder.emit(AttemptFailed(attempt, reason))
         attempt += reply.spends_attempt
-    if read_raw(run.project.root / PLAN) not in (None, before):
+    if read_raw(run.project.root / run.project.plan) not in (None, before):
         workspace.save.version(workspace.plan.path, "a plan that could not be used")
     workspace.plan.write(before)
     raise Stop(f"the engine wrote no usable plan: {reason}")

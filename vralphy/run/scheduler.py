@@ -10,11 +10,12 @@ from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candid
 from vralphy.errors import Exit, Stop
 from vralphy.files import read_text
 from vralphy.gate.types import Red
-from vralphy.journal.events import TaskEnded
+from vralphy.journal.events import TaskEnded, TasksAdded
 from vralphy.land.queue import Ticket
 from vralphy.project import guide
 from vralphy.project.layout import GUIDE
-from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
+from vralphy.project.plan import BLOCKED, DONE, OPEN, NewTask, Plan, Task
+from vralphy.project.reconcile import match_tasks
 from vralphy.run.context import Run
 from vralphy.run.landing import land
 from vralphy.run.place import SET_ASIDE, Place
@@ -22,6 +23,7 @@ from vralphy.run.turns import Turns
 from vralphy.text import count, one_line, without_lint_markers
 from vralphy.workspace.state import Patch
 
+_SLOW_GATE = 60.0
 # Called with each candidate and the engine's answers so far. It may hold the candidate back, or refuse it.
 BeforeLanding = Callable[[Candidate, str], Awaitable[Red | None]]
 
@@ -116,10 +118,21 @@ class Scheduler:
         is_empty = not notes or (notes.base, notes.plan_before, notes.guide) == (notes.tree, notes.plan_after, None)
         if (is_empty or (notes and await run.train.carry(notes, result.subject))) and place.workspace.task:
             place.end()
+        if notes:
+            self._announce_new_tasks(notes)
         run.recorder.emit(TaskEnded(result.outcome, result.attempts, result.reason, result.saved))
         lines = without_lint_markers(read_text(run.project.root / GUIDE)).count("\n") + 1
         if lines > guide.MAX_LINES:
             run.recorder.tell_engine(f"{GUIDE} has {lines} lines. Cut it to {guide.MAX_LINES}.")
+
+    def _announce_new_tasks(self, patch: Patch) -> None:
+        if len(patch.plan_after) != len(patch.plan_before):  # a tick alone is not worth reading the plan for
+            after = Plan(patch.plan_after)
+            known = {task.line for task in match_tasks(Plan(patch.plan_before), after).values()}
+            if titles := [
+                one_line(task.title) for task in after.tasks if task.line not in known and task.state != DONE
+            ]:
+                self.run.recorder.emit(TasksAdded(titles))
 
     async def _attempt(self, assignment: Assignment, place: Place, turns: Turns) -> AttemptResult | None:
         """None if the engine that is named for a recovery round cannot be had."""
@@ -137,7 +150,10 @@ class Scheduler:
             turns.has_work,
             turns.had_code,
             run.gate.output,
-            in_place=not run.gate.clean,
+            not run.gate.clean,
+            turns.record,
+            turns.wording,
+            run.train.gate_seconds > _SLOW_GATE,
         )
         try:
             async with run.engine_places:
@@ -157,6 +173,7 @@ class Scheduler:
     ) -> TaskResult:
         place.end()
         turns.note_round(tried, candidate.outcome)
+        self._announce_new_tasks(candidate.patch)
         if assignment.kind == "task" and candidate.outcome == "done" and not candidate.has_code:
             proof = "its check passes" if candidate.checks else "a review confirmed it"
             self.run.recorder.notice("no_change", f"closed with no code change, as {proof}: {assignment.task.label}")
@@ -195,7 +212,7 @@ class Scheduler:
     def _split(self, diagnosis: Diagnosis, plan: Plan, own: Task) -> tuple[Plan, Task]:
         """Put the new tasks first. The task stays open, and starts afresh after them."""
         index, spec = plan.tasks.index(own), ", ".join(own.values("spec"))
-        plan, ids = plan.with_tasks(own.line, [{"title": title, "spec": spec} for title in diagnosis.tasks])
+        plan, ids = plan.with_tasks(own.line, [NewTask(title, [("spec", spec)]) for title in diagnosis.tasks])
         index += len(ids) if plan.tasks[index].id in ids else 0  # in a numbered list they come last
         plan = plan.with_field(plan.tasks[index], "after", ", ".join(ids))
         self._split_off.update(ids, [own.label])

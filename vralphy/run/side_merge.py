@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec import structs
+
 from vralphy.attempt.types import Candidate
 from vralphy.errors import Stop
 from vralphy.files import read_raw
@@ -10,7 +12,7 @@ from vralphy.journal.events import Committed
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import SideBranch, store_side_branch
 from vralphy.land.combine import combine
-from vralphy.project.layout import CONFIG, PLAN, Project
+from vralphy.project.layout import CONFIG, Project
 from vralphy.repo.commit import check_identity
 from vralphy.repo.git import remove
 from vralphy.run import side_branch
@@ -25,7 +27,7 @@ class SideMerge:
     def __init__(self, project: Project, journal: Journal, side: SideBranch) -> None:
         """Checks what can be checked, and takes over the specs and settings that the branch has changed."""
         self._project, self._git, self._journal, self._side = project, project.git, journal, side
-        self._plan_path = project.prefix + PLAN
+        self._plan_path = project.plan_path
         git = self._git
         if side.has_worktree:
             raise Stop(f"the last run on {side.branch} was cut short; finish it with `vralphy build --worktree`")
@@ -103,8 +105,8 @@ class SideMerge:
         messages = {
             commit: git.run("log", "-1", "--no-show-signature", "--format=%B", commit) for commit in self._commits
         }
-        tasks = {event.commit: event.task for event in self._journal.every(Committed)}
-        if not messages.keys() <= tasks.keys():
+        made = {event.commit: event for event in self._journal.every(Committed)}
+        if not messages.keys() <= made.keys():
             raise Stop(f"{side.branch} holds a person's commit, which vralphy never rewrites; use `git merge`")
         if len(messages) > 1 and isinstance(verdict := await run.train.verify(whole), Red):
             self._check(verdict)
@@ -112,7 +114,9 @@ class SideMerge:
         for commit, message in messages.items():  # one that is red on its own joins the next
             trailers = dict(re.findall(r"(?m)^Vralphy-(\w+): (.*)", message))
             candidate = self._candidate(since, commit, message.partition("\n")[0], trailers.get("Engine", ""))
-            with run.recorder.about(tasks[commit]):
+            closes = next(map(int, re.findall(r"(?m)^Closes #(\d+)$", message)), None)
+            candidate = structs.replace(candidate, summary=made[commit].summary, closes=closes)
+            with run.recorder.about(made[commit].task):
                 red = await run.train.land(candidate)
             if not red:
                 since = side.merged = commit
@@ -123,5 +127,5 @@ class SideMerge:
         if red:
             branch, target = self._side.branch, self._side.target
             cure = f"The branch stays: `git merge {branch}` takes it by hand, and `git branch -D {branch}` drops it"
-            lines = f"{branch} does not fit {target}: {red.reason}", clip(red.output, 1500), cure
+            lines = f"{branch} does not fit {target}: {red.for_user}", clip(red.output, 1500), cure
             raise Stop("\n".join(filter(None, lines)))

@@ -2,11 +2,14 @@
 
 from collections import deque
 
-from vralphy.attempt.types import Assignment, AttemptResult, RecoveryRound
+from vralphy.attempt.types import Assignment, AttemptResult, Candidate, RecoveryRound, Wording
 from vralphy.gate.types import Red
 from vralphy.journal.events import AttemptFailed, Emit, Recovered
+from vralphy.land.commit import MESSAGE_REFUSED
 from vralphy.project.config import Config
-from vralphy.text import one_line
+from vralphy.text import clip, one_line
+
+_MAX_RECORD, _MAX_SAID = 20, 1000
 
 
 class Turns:
@@ -15,7 +18,8 @@ class Turns:
         self._limit, self._emit = config.limits.attempts, emit
         self.number, self.failure = min(max(taken, 1), self._limit), assignment.failure
         self.has_work, self.had_code, self.answer = taken > 0, False, ""
-        self._record: list[str] = []
+        self.wording = Wording()
+        self._record: deque[str] = deque(maxlen=_MAX_RECORD)
         usual = config.side.recover
         rounds = config.limits.rounds if may_recover and usual is not None else 0
         escalated = config.escalate[-rounds:] if rounds else ()
@@ -37,12 +41,17 @@ class Turns:
         return min(self.number, self._limit) + self._played
 
     def recovery(self, may_split: bool) -> RecoveryRound | None:
-        return None if self._engine is None else RecoveryRound(self._engine, tuple(self._record), may_split)
+        return None if self._engine is None else RecoveryRound(self._engine, may_split)
+
+    @property
+    def record(self) -> tuple[str, ...]:
+        return tuple(self._record)
 
     def note_call(self, tried: AttemptResult) -> None:
         self.number += self._engine is not None
         self.has_work, self.had_code = True, self.had_code or tried.has_code
         self.answer = "\n\n".join(filter(None, (self.answer, tried.answer)))
+        self.wording = tried.wording if tried.has_code else Wording()
 
     def note_round(self, tried: AttemptResult, observation: str) -> None:
         """Record a recovery round and what came of it. An ordinary attempt has no such record."""
@@ -60,8 +69,15 @@ class Turns:
     def note_failure(self, tried: AttemptResult, red: Red) -> None:
         self.note_round(tried, red.reason)
         self.failure = red
-        self._record.append(f"Attempt {self.number} failed: {red.reason}")
-        self._emit(AttemptFailed(self.number, red.reason, red.output))
+        self.wording = Wording() if red.reason == MESSAGE_REFUSED else self.wording
+        if tried.answer and not tried.diagnosis:
+            self._record.append(f"Attempt {self.number} said: {one_line(clip(tried.answer, _MAX_SAID), 2 * _MAX_SAID)}")
+        output = f" It ended with: {one_line(red.output[-300:], 300)}" * bool(red.output.strip())
+        self._record.append(
+            f"Attempt {self.number} failed: {one_line(red.reason, _MAX_SAID)}{'.' * bool(output)}{output}"
+        )
+        commit = tried.result.commit if isinstance(tried.result, Candidate) else ""
+        self._emit(AttemptFailed(self.number, red.reason, red.output, commit))
         if tried.spends_attempt and not (tried.is_final or tried.is_blocked):  # engine trouble spends none
             self._are_attempts_spent |= self.number >= self._limit
             self.number += not self._are_attempts_spent

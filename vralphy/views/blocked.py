@@ -8,7 +8,7 @@ from vralphy.project.plan import Task
 from vralphy.text import one_line
 from vralphy.views.output import styled
 from vralphy.views.report import last_lines
-from vralphy.views.story import quoted_name
+from vralphy.views.story import answer_command, quoted_name
 
 
 class BlockedTask(Struct):
@@ -30,7 +30,7 @@ def blocked_tasks(journal: Journal, tasks: list[Task]) -> list[BlockedTask]:
     rounds = journal.every(ev.Recovered)
     found = []
     for task in tasks:
-        found.append(blocked := BlockedTask(task.label, task.reason.partition("; `vralphy restore")[0]))
+        found.append(blocked := BlockedTask(task.label, task.why_blocked))
         if ending := endings.get(task.label):
             blocked.saved, blocked.run = ending.saved, ending.run
             blocked.question = blocked.reason if ending.outcome == "blocked" else ""
@@ -68,6 +68,7 @@ def as_text(blocked: BlockedTask, in_full: bool) -> str:
         "Tried": blocked.tried if in_full else blocked.tried[-1:],
         "Output": last_lines(blocked.output) if in_full else [],
         "Saved work": [f"vralphy restore {blocked.saved}"] if blocked.saved else [],
+        "Answer": [answer_command(blocked.task)] if blocked.question else [],
         "Try again": [retry],
     }
     lines = [styled(blocked.task, bold=True)]

@@ -21,7 +21,8 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Ready():
             model = f" ({event.model})" if event.model else ""
             sandbox = "in the sandbox" if event.sandbox else "no sandbox"
-            return (f"run {event.run}: {event.engine}{model} on branch {event.branch}, {sandbox}", None)
+            branch = f" on branch {event.branch}" * bool(event.branch)
+            return f"run {event.run}: {event.engine}{model}{branch}, {sandbox}", None
         case ev.TaskStarted():
             return f"[{event.iteration}] {event.task}", "cyan"
         case ev.CallStarted():
@@ -46,7 +47,10 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             proof = f"\n    {proof_text(event.proof, event.tests, event.only_loading)}" * (
                 event.proof not in ("", "none")
             )
-            return f"  committed {event.commit[:8]} {event.subject}{size}{proof}", "green"
+            packages = f"\n    new dependencies: {listing(event.dependencies)}" * bool(event.dependencies)
+            return f"  committed {event.commit[:8]} {event.subject}{size}{proof}{packages}", "green"
+        case ev.TasksAdded():
+            return f"  added to the plan: {listing(event.titles)}", None
         case ev.Queued(state="gating") if event.ahead:
             return f"  gating on top of {listing((one_line(task, 40) for task in event.ahead), 3)}", None
         case ev.Queued(state="held"):
@@ -192,7 +196,7 @@ class LineView:
         for name, text in outputs(self._outputs).items():
             say(f"\n{name}:", bold=True)
             say(text)
-        if self._did_work and self._command == "run":
+        if self._did_work and self._command in ("run", "do"):
             spent = spending(ended.tokens, ended.cost, ended.cost_complete)
             say(f"\n{count(ended.commits, 'commit')}; {spent}; {show_duration(ended.seconds)}", bold=True)
         elif self._did_work and self._command in ("build", "fuse"):

@@ -1,10 +1,11 @@
 """The run report as text, for the terminal or as Markdown."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 
-from vralphy.text import clip, count, one_line, plain
+from vralphy.text import clip, count, listing, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views.lines import outputs, proof_text, spending
 from vralphy.views.output import styled
@@ -81,8 +82,17 @@ def proof(commit: Commit) -> str:
     return proof_text(commit.proof, commit.tests, commit.only_loading) if commit.proof else ""
 
 
-def _proofs(row: TaskRow) -> list[str]:
-    return list(dict.fromkeys(one_line(proof(commit), 300) for commit in row.commits if commit.proof))
+def description(row: TaskRow) -> list[str]:
+    """What a task has changed and why, and what about it the user has not asked for."""
+    packages = [name for commit in row.commits for name in commit.dependencies]
+    lines = [commit.summary for commit in row.commits] + ["The engine added this task by itself."] * row.added_by_engine
+    return [*dict.fromkeys(filter(None, lines)), *[f"New dependencies: {listing(packages, 20)}"] * bool(packages)]
+
+
+def _details(row: TaskRow) -> list[str]:
+    return description(row) + list(
+        dict.fromkeys(one_line(proof(commit), 300) for commit in row.commits if commit.proof)
+    )
 
 
 def grouped_needs(story: RunReport) -> list[tuple[str, list[ActionItem]]]:
@@ -118,7 +128,7 @@ def as_terminal(story: RunReport) -> str:
     if story.tasks:
         lines += ["", styled(table[0], bold=True)]
     for row, line in zip(story.tasks, table[1:], strict=True):
-        lines += [line, *(styled(f"  {text}", dim=True) for text in _proofs(row))]
+        lines += [line, *(styled(textwrap.indent(textwrap.fill(text, 110), "  "), dim=True) for text in _details(row))]
     return "\n".join(
         [*lines, "", styled(f"Run {story.runs[-1]}. `vralphy log --task NAME` has the details.", dim=True)]
     )
@@ -150,7 +160,7 @@ def as_markdown(story: RunReport) -> str:
         lines += ["", f"## The workflow's {_escape(name)}", *_fenced(plain(text).split("\n"))]
     lines += ["", "## Tasks", "", f"| Task | {' | '.join(COLUMNS)} |", "| --- | --- | --- |" + " ---: |" * 5]
     lines += [f"| {_escape(row.task)} | {' | '.join(cells(row))} |" for row in story.tasks]
-    lines += ["", *(f"- {_escape(row.task)}: {_escape(text)}" for row in story.tasks for text in _proofs(row))]
+    lines += ["", *(f"- {_escape(row.task)}: {_escape(text)}" for row in story.tasks for text in _details(row))]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip("\n")
 
 

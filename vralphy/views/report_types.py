@@ -12,6 +12,8 @@ ACTION_HEADINGS = {
     "unmerged": "Waiting to be merged",
     "blocked": "Blocked",
     "question": "Questions from the engine",
+    "dependencies": "New dependencies",
+    "added": "Tasks that the engine added by itself",
     "loose_ends": "Looks like open work, but is no task",
     "ungated": "Not gated",
     "in_place": "Gated in place",
@@ -26,6 +28,7 @@ ACTION_HEADINGS = {
     "playbook": "Lessons that did harm",
     "user_files": "Your own files",
     "left_out": "Left out of the commits",
+    "task_hook": "Hooks that failed",
     "push": "Not pushed",
 }
 OTHER_WORK = "Start-up, planning, review"
@@ -45,6 +48,8 @@ class Commit(Struct):
     proof: str = ""
     tests: list[str] = []
     only_loading: bool = False
+    summary: str = ""
+    dependencies: list[str] = []
 
 
 class Failure(Struct):
@@ -63,6 +68,7 @@ class TaskRow(Struct):
     tokens: int = 0
     cost: float | None = None
     failures: list[Failure] = []
+    added_by_engine: bool = False
 
 
 class Span(Struct, array_like=True):

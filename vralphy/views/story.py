@@ -4,7 +4,7 @@ import re
 import shlex
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from vralphy.journal import events as ev
@@ -12,7 +12,8 @@ from vralphy.journal import runs
 from vralphy.journal.runs import RunRecord
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import short_id, side_branches
-from vralphy.text import count
+from vralphy.project.decisions import GENERAL
+from vralphy.text import count, listing
 from vralphy.views.gate_limit import gate_limit
 from vralphy.views.report_types import (
     ACTION_HEADINGS,
@@ -42,6 +43,9 @@ def build_report(journal: Journal, last: RunRecord, project: str) -> RunReport:
             story.needs.append(ActionItem("unmerged", "", f"the work is on the branch {side.branch}", "", commands))
     story.needs += _flaky_tests(journal.every(ev.Flaky), story.runs)
     builder.finish(last)
+    added = {title for event in journal.every(ev.TasksAdded) for title in event.titles}
+    for row in story.tasks if added else ():
+        row.added_by_engine = not added.isdisjoint((row.task, row.task.partition(": ")[2]))
     causes = [(e.about, c) for e in journal.every(ev.Reflected) for c in {c.category for c in e.causes}]
     seen = {category for run, category in causes if run in story.runs}
     story.causes = {c: n for c, n in Counter(c for _, c in causes).most_common() if n > 1 and c in seen}
@@ -173,10 +177,13 @@ class _ReportBuilder:
     def committed(self, event: ev.Committed) -> None:
         row = self._row(event)
         self._story.commits += 1
+        if event.dependencies:
+            self._add_need("dependencies", event.task, f"{event.commit:.8} adds {listing(event.dependencies, 20)}")
         if event.thread in self._tests:
             self._story.tests.append((event.time, self._tests[event.thread]))
         if row.outcome not in ("parked", "blocked"):  # a blocked task's commit only marks the plan
-            row.commits.append(Commit(event.commit, event.subject, event.proof, event.tests, event.only_loading))
+            proof = event.proof, event.tests, event.only_loading
+            row.commits.append(Commit(event.commit, event.subject, *proof, event.summary, event.dependencies))
             row.added += event.added
             row.removed += event.removed
 
@@ -217,7 +224,13 @@ class _ReportBuilder:
 
     def notice(self, event: ev.Notice) -> None:
         if event.kind in ACTION_HEADINGS:
-            self._needs[event.kind, event.task, event.text] = ActionItem(event.kind, event.task, event.text)
+            self._add_need(event.kind, event.task, event.text)
+
+    def tasks_added(self, event: ev.TasksAdded) -> None:
+        self._add_need("added", event.task, f"added: {listing(event.titles, 20)}")
+
+    def _add_need(self, kind: str, task: str, text: str) -> None:
+        self._needs[kind, task, text] = ActionItem(kind, task, text)
 
     def finish(self, last: RunRecord) -> None:
         story = self._story
@@ -227,6 +240,10 @@ class _ReportBuilder:
         story.recoveries.tried = len(self._diagnoses)
         story.recoveries.landed = sum(self._rows[task].outcome == "done" for task in self._diagnoses)
         needs = [*story.needs, *self._needs.values(), *self._blocked(last)]
+        questions = [need for need in needs if need.kind == "question"]
+        for need in questions:
+            others = [other.text for other in questions if other.task == need.task]
+            need.commands = {"answer": answer_command(need.task or GENERAL, need.text, others)}
         if last.ended:
             story.open, story.blocked = last.ended.open, len(last.ended.blocked)
         if last.state == "crashed" or story.code not in (None, 0, 4):
@@ -245,6 +262,8 @@ class _ReportBuilder:
             ending = self._endings[row.task]
             failure = row.failures[-1] if row.failures else Failure("no reason given", "")
             commands = {"get its work": f"vralphy restore {ending.saved}"} if ending.saved else {}
+            if ending.outcome == "blocked":
+                commands = {"answer": answer_command(row.task)} | commands
             if ending.reason or ending.outcome == "blocked":  # a gate repair is no plan task, so has no retry
                 retry = f"vralphy retry {quoted_name(row.task)}"
                 commands["try again"] = retry + (" --from-saved" if ending.saved else "")
@@ -260,6 +279,14 @@ class _ReportBuilder:
         for entry in last.ended.blocked if last.ended else ():
             if not entry.startswith(labels):
                 yield ActionItem("blocked", "", f"still blocked in the plan: {entry}")
+
+
+def answer_command(task: str, question: str = "", of_the_task: Sequence[str] = ()) -> str:
+    """Among several questions of one task, it names this one by its first words."""
+    starts = (" ".join(question.split()[:number]) for number in range(3, 100))
+    unique = next((s for s in starts if sum(s.lower() in other.lower() for other in of_the_task) == 1), question)
+    which = f" --question={shlex.quote(unique)}" * (len(of_the_task) > 1)
+    return f'vralphy answer {quoted_name(task)}{which} "..."'
 
 
 def quoted_name(label: str) -> str:
@@ -286,5 +313,6 @@ _HANDLERS: dict[type, Callable[[_ReportBuilder, Any], None]] = {
     ev.ThreadReady: _ReportBuilder.thread_ready,
     ev.Pushed: _ReportBuilder.pushed,
     ev.WorkflowEnded: _ReportBuilder.workflow_ended,
+    ev.TasksAdded: _ReportBuilder.tasks_added,
     ev.Notice: _ReportBuilder.notice,
 }

@@ -25,6 +25,10 @@ class Checkpoint(Struct):
     suspended: bool = False  # the run stopped in good order
     ended: float | None = None  # its last heartbeat, noted by the next command
 
+    def project(self, git: Git) -> Project:
+        """As it was in that run, whose engine may have changed the settings on disk."""
+        return Project(git, git.top / self.tree.prefix, plan=self.tree.plan)
+
 
 def load(journal: Journal, git: Git) -> Checkpoint | None:
     with journal.transaction("DEFERRED"):

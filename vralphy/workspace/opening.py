@@ -4,10 +4,10 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from vralphy.errors import BadFile, Stop
-from vralphy.files import read_exact, read_raw
+from vralphy.files import read_raw
 from vralphy.process.supervisor import MARK
 from vralphy.project.config import GateConfig
-from vralphy.project.layout import CONFIG, PLAN, Project
+from vralphy.project.layout import CONFIG, Project
 from vralphy.project.plan import DONE, Plan
 from vralphy.repo import history, kinds
 from vralphy.repo.git import ABSENT, is_file
@@ -50,8 +50,8 @@ def open_workspace(workspace: Workspace, gate: GateConfig, dirty: Dirty, wanted_
     """Take the work tree over as it is now. Raises Stop, with nothing changed, if that cannot be done."""
     project, git, status = workspace.project, workspace.git, scan(workspace.git)
     branch, changes = branch_of(status, wanted_branch), status.changes
-    if (project.root / PLAN).is_symlink():
-        raise BadFile(PLAN, None, "is a symbolic link; put the file itself here")
+    if (project.root / project.plan).is_symlink():
+        raise BadFile(project.plan, None, "is a symbolic link; put the file itself here")
     modified = uncommitted_work(project, status)
     if modified and dirty in (Dirty.REFUSE, Dirty.FORBID):
         raise refusal(modified, may_adopt=dirty is Dirty.REFUSE)
@@ -72,6 +72,7 @@ def open_workspace(workspace: Workspace, gate: GateConfig, dirty: Dirty, wanted_
         user_files=user_files,
         store=f"copies-{workspace.recorder.run}",
         config=read_raw(project.root / CONFIG),
+        plan=project.plan,
         protect=gate.protect,
         excludes=read_raw(git.common / "info/exclude") or "",
     )
@@ -99,7 +100,7 @@ def uncommitted_work(project: Project, status: Status) -> list[str]:
     if len(found) < len(changes) and (saves := [s for s in Saves(project.git).all() if s.task]):
         done = set()
         with suppress(BadFile):
-            done = {task.label for task in Plan(read_exact(project.root / PLAN)).having(DONE)}
+            done = {task.label for task in Plan.of(project).having(DONE)}
         for save in saves:
             if save.base and save.is_for(project.prefix) and save.task not in done:
                 found |= project.git.diff(save.base, save.commit).keys() & changes.keys()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from vralphy.files import read_raw, write_raw
 from vralphy.journal.recorder import Recorder
 from vralphy.project.config import matcher
-from vralphy.project.layout import CONFIG, KNOWN_FAILURES, Project
+from vralphy.project.layout import CONFIG, DECISIONS, KNOWN_FAILURES, Project
 from vralphy.repo import kinds
 from vralphy.repo.git import remove
 from vralphy.repo.status import Change
@@ -27,8 +27,7 @@ class Ownership:
         self._protected = matcher(state.protect, state.prefix)
         self._reported: set[str] = set()  # the user's files whose change they have heard of
         self.config_path = state.prefix + CONFIG
-        self._known_path = state.prefix + KNOWN_FAILURES
-        self._had_known = os.path.lexists(self._top / self._known_path)
+        self._absent = [path for path in (KNOWN_FAILURES, DECISIONS) if not os.path.lexists(project.root / path)]
         self.backups = Backups(self._top, project.git.tree_state / state.store, state.user_files)
         self.written: set[str] = set()  # the user's files that the engine wrote to during this task
         self.freezes_specs = True
@@ -44,8 +43,11 @@ class Ownership:
             return True
         return self._state.user_files.follow_move(self._top, path)
 
+    def _is_users_record(self, path: str) -> bool:
+        return path == self._state.prefix + KNOWN_FAILURES or self._project.is_users_word(path)
+
     def is_protected(self, path: str) -> bool:
-        if path == self._known_path or (self.protects_specs and self._project.is_frozen(path)):
+        if self._is_users_record(path) or (self.protects_specs and self._project.is_frozen(path)):
             return True
         return self._protected(path) and not self._project.is_input(path)
 
@@ -71,14 +73,14 @@ class Ownership:
         self._recorder.tell_engine(protected_note([path]))
         return True
 
-    def remove_new_known_failures(self) -> None:
-        """Where git ignores the list, nothing else would see that an engine has begun one."""
-        path = self._known_path
-        is_new = not self._had_known and os.path.lexists(self._top / path) and path not in self._state.user_files.paths
-        if is_new and self._project.git.ask("check-ignore", "--", f"./{path}"):
-            self._saver.version(path, f"a new {path}")
-            remove(self._top, path)
-            self._recorder.tell_engine(protected_note([path]))
+    def remove_new_records(self) -> None:
+        """Where git ignores the known failures or the decisions, nothing else would see an engine begin them."""
+        for path in (self._state.prefix + name for name in self._absent):
+            is_new = os.path.lexists(self._top / path) and path not in self._state.user_files.paths
+            if is_new and self._project.git.ask("check-ignore", "--", f"./{path}"):
+                self._saver.version(path, f"a new {path}")
+                remove(self._top, path)
+                self._recorder.tell_engine(protected_note([path]))
 
     def restore_user_files(self, *, by_engine: bool) -> bool:
         """Deleted files come back; changed ones stay, since the user may be editing. True if any came back."""
@@ -113,7 +115,7 @@ class Ownership:
 
     def warn_left_in_place(self, paths: Iterable[str]) -> None:
         for path in sorted(p for p in paths if p.endswith("/") or self._project.is_input(p)):
-            if self._project.is_frozen(path) and self.freezes_specs and not self.protects_specs:
+            if self._project.is_frozen(path) and self.freezes_specs and not self.is_protected(path):
                 text = f"{path} was changed and stays uncommitted; this run keeps the old text"
                 self._recorder.notice("spec_changed", text)
             elif path.endswith("/") and not self._state.user_files.includes(path, tracked=False):

@@ -4,7 +4,7 @@ from vralphy.errors import BadFile
 from vralphy.files import read_exact, write_file
 from vralphy.journal.events import PlanRead
 from vralphy.journal.recorder import Recorder
-from vralphy.project.layout import PLAN, Project
+from vralphy.project.layout import Project
 from vralphy.project.plan import DONE, OPEN, Plan, Task
 from vralphy.project.reconcile import Reconciled, match_tasks, reconcile
 from vralphy.text import listing
@@ -14,8 +14,8 @@ from vralphy.workspace.saving import Saver
 class PlanFile:
     def __init__(self, project: Project, saver: Saver, recorder: Recorder) -> None:
         self._saver, self._recorder = saver, recorder
-        self._file, self.path = project.root / PLAN, project.prefix + PLAN
-        self._parsed = Plan("")
+        self._file, self.path = project.root / project.plan, project.plan_path
+        self._name, self._parsed = project.plan, Plan("", project.plan)
         self.accepted: Plan | None = None  # None while a planner may write anything
         self.own: Task | None = None  # the task in hand, in the accepted plan
         self.is_copy = False  # in a thread, whose counts are not the project's
@@ -23,14 +23,14 @@ class PlanFile:
 
     def text(self) -> str:
         if self._file.is_symlink():
-            raise BadFile(PLAN, None, "is a symbolic link; put the file itself here")
+            raise BadFile(self._name, None, "is a symbolic link; put the file itself here")
         return read_exact(self._file)
 
     def parse(self, text: str) -> Plan:
         if self.accepted and text == self.accepted.text:
             return self.accepted
         if text != self._parsed.text:
-            self._parsed = Plan(text)
+            self._parsed = Plan(text, self._name)
         return self._parsed
 
     def read(self) -> Plan:

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from vralphy.errors import BadFile
-from vralphy.files import read_exact, read_raw, write_file
+from vralphy.files import read_raw, write_file
 from vralphy.journal.recorder import Recorder
-from vralphy.project.layout import PLAN, Project
+from vralphy.project.layout import Project
 from vralphy.project.plan import DONE, OPEN, Plan
 from vralphy.repo import history, kinds
 from vralphy.repo.git import HELD, Git, is_file
@@ -53,7 +53,7 @@ def abandon(workspace: Workspace, reason: str) -> int | None:
 def recover(git: Git, home: Git, recorder: Recorder, *, include_dirty: bool) -> None:
     """Take an earlier run's unfinished work out of a tree, until its task comes up in the run at `home`."""
     if point := checkpoint.load(recorder.journal, git):
-        workspace = Workspace(Project(git, git.top / point.tree.prefix), recorder, is_resumable=False)
+        workspace = Workspace(point.project(git), recorder, is_resumable=False)
         with recorder.about(point.task):
             _take_over(workspace, point, UnfinishedWork(recorder.journal, home, point.tree.prefix), include_dirty)
         checkpoint.store(recorder.journal, git, None)
@@ -82,7 +82,10 @@ def _take_over(workspace: Workspace, point: Checkpoint, unfinished: UnfinishedWo
                 workspace.state.config = read_raw(git.top / workspace.ownership.config_path)
             if workspace.plan.accepted and _is_edited(point, git, workspace.plan.path):
                 workspace.plan.trust(workspace.plan.read())
-            changes = _tidy(workspace, late)
+            inputs = filter(workspace.ownership.is_protected, workspace.project.inputs_on_disk())
+            users = {path for path in inputs if _is_edited(point, git, path)}  # as by `vralphy answer`
+            workspace.ownership.backups.keep(users)
+            changes = _tidy(workspace, late | users)
     except BranchSwitched:
         return None if point.suspended else _save_elsewhere(workspace)
     if own := {p: changes.work[p] for p in changes.code if p not in late and (work is None or p in work)}:
@@ -150,19 +153,19 @@ def _recover_without_journal(git: Git, recorder: Recorder, include_dirty: bool) 
     """Undo the commits and ticks that no gate has passed. Whose the new files are, only the user can say."""
     marker, status = git.tree_state / TASK_MARKER, scan(git)
     prefix, _, accepted = marker.read_bytes().decode().partition("\0")
-    project = Project(git, git.top / prefix)
+    project = Project.at(git, git.top / prefix)
     if status.head != (kept := history.without_engine_commits(git, status.head)):
         history.move_branch(git, branch_of(status), kept, status.head, "undo the engine's commits")
         status = scan(git)
     with suppress(BadFile):
-        plan = Plan(read_exact(project.root / PLAN))
-        committed = Plan(git.ask("cat-file", "blob", f"HEAD:{prefix}{PLAN}") or "")
+        plan = Plan.of(project)
+        committed = Plan(git.ask("cat-file", "blob", f"HEAD:{project.plan_path}") or "")
         ungated = {task.label for task in Plan(accepted).having(OPEN)} - {t.label for t in committed.having(DONE)}
         ticked = [task for task in plan.having(DONE) if task.label in ungated]
         for task in ticked:
             recorder.notice("reopened", f"ticked in a run whose journal is lost, and reopened: {task.label}")
         if ticked:
-            write_file(project.root / PLAN, plan.with_states(ticked, OPEN).text)
+            write_file(project.root / project.plan, plan.with_states(ticked, OPEN).text)
     began = marker.stat().st_mtime
     code = [p for p in status.changes if not (project.is_input(p) or kinds.is_by_product(git.top, p))]
     newer = [path for path in code if _changed_at(git, path) >= began and not is_own_output(git.top / path)]

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from vralphy.project.layout import PLAN
 from vralphy.workspace.user_files import UserFiles
 
 
@@ -18,6 +19,7 @@ class TreeState(Struct, kw_only=True):
     config: str | None  # config.toml, or None if there is none
     protect: tuple[str, ...]
     excludes: str  # .git/info/exclude
+    plan: str = PLAN  # the file, from the project's root
     added: set[str] = set()  # what the engine has staged with `git add`, which counts even if git ignores it
     removed: set[str] = set()  # the same for `git rm --cached`
 

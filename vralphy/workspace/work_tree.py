@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from vralphy.journal.recorder import Recorder
-from vralphy.project.layout import PLAN, Project
+from vralphy.project.layout import Project
 from vralphy.repo.git import ABSENT, HELD, Difference, drop_bytecode, is_file
 from vralphy.repo.restore import in_the_way
 from vralphy.repo.saves import scratch_commit
@@ -100,7 +100,7 @@ class WorkTree:
     def _restore_protected(self, changes: Changes, keep: set[str]) -> bool:
         """Restore settings, protected paths, the user's files and wiped inputs. True if any file changed."""
         ownership, touched = self.ownership, changes.touched
-        ownership.remove_new_known_failures()
+        ownership.remove_new_records()
         acted = ownership.restore_config() | ownership.restore_user_files(by_engine=True)
         protected = [p for p in touched if p not in self.state.user_files.paths and ownership.is_protected(p)]
         if protected := [p for p in protected if not ownership.is_foreign(p, not touched[p].untracked)]:
@@ -119,7 +119,7 @@ class WorkTree:
             return change.deleted
         # Ticking a task that was reopened by hand also makes the plan equal to the committed one.
         unticked = {re.sub(rb"\[[xX]\]", b"[ ]", version) for version in self.git.read([change.head, change.index])}
-        return len(unticked) > 1 or path != self.state.prefix + PLAN
+        return len(unticked) > 1 or path != self.project.plan_path
 
     def stage(self, changes: Changes) -> Snapshot:
         """Stage the work in a private index. Raises GitError if git refuses a file."""

@@ -118,7 +118,7 @@ class Worktrees:
             point.ended = math.inf  # and no person
             checkpoint.store(self._journal, git, point)
             resume.recover(git, self._git, recorder, include_dirty=True)
-            owner = Project(git, git.top / point.tree.prefix)
+            owner = point.project(git)
             if notes := list(filter(owner.is_note, scan(git).changes)):
                 reason = "a thread's changes to the plan or the guide"
                 recorder.emit(Saved(saves.save_files(git.resolve("HEAD"), notes, reason), reason))

@@ -1,0 +1,68 @@
+"""`plan_file`: working from another tool's checklist."""
+
+import json
+
+import pytest
+
+from tests.harness import CONFIG, PLAN
+from tests.helpers import crash, long_case
+
+KIRO, SPEC_KIT = ".kiro/specs/login/tasks.md", "specs/001-login/tasks.md"
+TASKS = "# Tasks\r\n\r\n- [ ] 1. one\r\n  - _Requirements: 1.1_\r\n- [ ] 2. two\r\n"
+
+
+def create(repo, path, **files):
+    repo.create(files={path: TASKS, **files}, commit=False, plan_file=path)
+    (repo.root / PLAN).unlink()
+    repo.commit("Start")
+    repo.engine(default=f'work; sed -i "s/\\[ \\] $VRALPHY_TASK/[x] $VRALPHY_TASK/" {path}')
+    return repo
+
+
+@pytest.mark.parametrize(
+    ("path", "flags"), [(SPEC_KIT, []), long_case(KIRO, ["--parallel", "2"]), long_case(KIRO, ["--worktree"])]
+)
+def test_a_build_from_it(repo, path, flags):
+    design = path.replace("tasks", "design")
+    create(repo, path, **{design: "# Design\n"}).run("build", *flags)
+    if "--worktree" in flags:
+        repo.run("threads", "merge")
+    assert (repo.read(path), repo.has(PLAN), repo.status) == (TASKS.replace("[ ]", "[x]"), False, "")
+    assert path in repo.prompt(1)
+    assert design in repo.prompt(1)
+    assert PLAN not in repo.prompt(1)
+    status = repo.run("status", "--json").json
+    assert (status["tasks"]["done"], status["changed_specs"]) == (2, [])
+
+
+@pytest.mark.long
+def test_its_errors_name_it_and_init_writes_no_other(repo):
+    create(repo, KIRO).run("init", "--no-ai")
+    repo.write({KIRO: "- [~] one\n"})
+    assert f"{KIRO}:1:" in repo.run("build", code=1).stderr
+    assert not repo.has(PLAN)
+
+
+@pytest.mark.long
+def test_an_engine_cannot_switch_it_even_by_a_crash(repo):
+    default = (create(repo, KIRO, **{"done.md": "- [x] all\n"}).log / "default.sh").read_text()
+    repo.engine(f"sed -i 's,{KIRO},done.md,' {CONFIG}; hang", default=default)
+    crash(repo.start_until_hanging("build")[0])
+    assert repo.run("build", "--json").events("run_ended")[0]["done"] == 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("path", ["../x.md", "/x.md", "prd.json", ".vralphy/AGENTS.md", ""])
+def test_what_is_no_checklist_in_the_project(repo, path):
+    assert "config.toml:2: plan_file: expected" in repo.create(plan_file=path).run("status", code=1).stderr
+
+
+@pytest.mark.long
+def test_init_and_an_idle_run_name_other_lists(repo):
+    stories = json.dumps({"userStories": [{"id": "US-1", "title": "one"}]})
+    files = {KIRO: TASKS, "prd.json": stories, "openspec/changes/archive/a/tasks.md": TASKS, ".vscode/tasks.json": "{}"}
+    repo.create("- [x] old\n", files)
+    for ran in (repo.run("init", "--no-ai"), repo.run("build")):
+        assert f'{KIRO} has 2 open tasks; to work from it, put plan_file = "{KIRO}"' in ran.stdout
+        assert "`vralphy import prd.json`" in ran.stdout
+        assert "archive" not in ran.stdout

@@ -1,0 +1,63 @@
+import sys
+
+import click
+
+from vralphy.cli.reading import find_project, open_journal
+from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
+from vralphy.commands.answer import Answered, Question, answer, open_questions
+from vralphy.commands.retry import access
+from vralphy.project.decisions import MAX_DECISION
+from vralphy.project.layout import DECISIONS, Project
+from vralphy.views.output import say, say_json
+from vralphy.views.story import answer_command, quoted_name
+
+
+@click.command("answer")
+@click.argument("task", required=False)
+@click.argument("text", nargs=-1)
+@click.option("--question", default="", metavar="WORDS", help="Answer only the question that has these words.")
+@click.option("--from-saved", is_flag=True, help="Let a blocked task start from the work that was set aside.")
+@shared_options
+@pass_shared
+def command(shared: Shared, task: str | None, text: tuple[str, ...], question: str, from_saved: bool) -> None:
+    """Record your decision on a TASK, and reopen it if it is blocked. Later prompts have it.
+
+    With no arguments, go through the open questions.
+
+    \b
+    Example:
+      vralphy answer T4 "Tokens expire after one hour"
+    """
+    project = find_project(shared)
+    if task is not None:
+        answered = answer(project, task, typed_text(text, "an answer", MAX_DECISION), question, from_saved)
+        return say_json(answered) if shared.json else _show(answered)
+    with open_journal(project) as journal:
+        questions = open_questions(project, journal)
+    if shared.json:
+        return say_json({"questions": questions})
+    if questions and sys.stdin.isatty() and sys.stdout.isatty():
+        return _go_through(project, questions, from_saved)
+    for asked in questions:
+        others = [other.text for other in questions if other.task == asked.task]
+        say(asked.task, bold=True)
+        say(f"  {asked.text}\n  {answer_command(asked.task, asked.text, others)}")
+    return None if questions else say("No question is open.")
+
+
+def _go_through(project: Project, questions: list[Question], from_saved: bool) -> None:
+    with access(project, "answer"):  # a run in the way is better found before anything is typed
+        pass
+    for number, asked in enumerate(questions, 1):
+        say(f"\n[{number}/{len(questions)}] {asked.task}", bold=True)
+        say(asked.text)
+        if (typed := click.prompt("Your answer (Enter skips)", default="", show_default=False)).strip():
+            _show(answer(project, asked.task, typed_text((typed,), "an answer", MAX_DECISION), asked.text, from_saved))
+
+
+def _show(answered: Answered) -> None:
+    say(f"Recorded in {DECISIONS}, which goes with the next commit.")
+    if answered.state == "reopened":
+        say(f"Reopened: {answered.task}")
+    elif answered.state == "done":
+        say(f'It is done. If its work must change: vralphy reject {quoted_name(answered.task)} "WHY"')

@@ -1,0 +1,47 @@
+import sys
+from functools import partial
+
+import click
+
+from vralphy.cli import loops
+from vralphy.cli.publishing import check_pull_request, open_pull_request
+from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
+from vralphy.repo.kinds import secrets_in
+from vralphy.run.one_job import do
+
+LONGEST = 50_000
+
+
+@click.command("do")
+@click.argument("text", nargs=-1, required=True)
+@click.option("--check", "checks", multiple=True, metavar="CMD", help="A shell command that must pass too.")
+@click.option("--allow", is_flag=True, help="Let it change, skip or remove old tests.")
+@loops.publishing_options
+@loops.loop_options
+@shared_options
+@pass_shared
+def command(
+    shared: Shared,
+    text: tuple[str, ...],
+    checks: tuple[str, ...],
+    allow: bool,
+    branch: str | None,
+    pr: bool,
+    include_dirty: bool,
+) -> None:
+    """Do one thing, and commit it on green. It needs no spec, plan or `init`.
+
+    \b
+    Example:
+      vralphy do "Reject expired tokens" --check "pytest tests/test_expiry.py"
+    """
+    request = typed_text(text, "the text", LONGEST)
+    if secrets_in(request.encode()):
+        raise click.UsageError("the text holds what looks like a secret, and its start goes into the commit's message")
+    if not all(check.strip() for check in checks):
+        raise click.UsageError("--check is empty")
+    invocation = loops.invocation_for(shared, "do", include_dirty, branch or "")
+    pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
+    ended = loops.run_loop(shared, invocation, partial(do, text=request, checks=checks, may_change_tests=allow))
+    open_pull_request(shared, invocation.project, pr_branch, ended)
+    sys.exit(ended.code)

@@ -1,0 +1,36 @@
+import sys
+from functools import partial
+
+import click
+
+from vralphy.cli.loops import run_once
+from vralphy.cli.reading import find_project
+from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text, verbosity
+from vralphy.repo.kinds import secrets_in
+from vralphy.run.reject import reject
+from vralphy.text import one_line
+from vralphy.workspace.opening import Dirty
+
+LONGEST = 4000
+
+
+@click.command("reject")
+@click.argument("task")
+@click.argument("why", nargs=-1, required=True)
+@verbosity
+@shared_options
+@pass_shared
+def command(shared: Shared, task: str, why: tuple[str, ...]) -> None:
+    """Revert a TASK in a new, gated commit, and reopen it with your reason.
+
+    If later work depends on it, nothing changes.
+
+    \b
+    Example:
+      vralphy reject T4 "Use the existing clock, not time.time()"
+    """
+    reason = one_line(typed_text(why, "a reason", LONGEST), LONGEST)
+    if secrets_in(reason.encode()):
+        raise click.UsageError("the reason holds what looks like a secret, and would be committed")
+    body = partial(reject, name=task, reason=reason)
+    sys.exit(run_once(shared, find_project(shared), "reject", body, [], dirty=Dirty.FORBID))

@@ -1,0 +1,52 @@
+"""The user's answers, in a file that is committed and that people may edit."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from vralphy.files import read_exact, read_text, write_file
+from vralphy.project.layout import DECISIONS
+from vralphy.project.markdown import unescaped, wrapped
+from vralphy.text import clip, one_line
+
+GENERAL = "plan"  # stands for a task, in a question from planning or from `spec`
+MAX_DECISION = 4000
+_IN_A_PROMPT = 12_000
+
+
+def _words(text: str) -> str:
+    """Without what a formatter may change."""
+    return " " + " ".join(re.findall(r"[^\W_]+", text.casefold())) + " "
+
+
+class Decisions:
+    def __init__(self, root: Path) -> None:
+        self._file = root / DECISIONS
+        text = re.sub(r"\A\s*# .*", "", read_text(self._file))
+        parts = re.split(r"(?m)^(?=(?:[-*+•]|\d+[.)]|#+)\s)", text)
+        self._entries = [unescaped(part).strip() for part in parts if part.strip()]
+
+    def answers(self, task: str, question: str) -> bool:
+        return any(_words(task) in words and _words(question) in words for words in map(_words, self._entries))
+
+    def add(self, task: str, questions: Iterable[str], decision: str) -> None:
+        text = read_exact(self._file)
+        entry = wrapped("- Task:", one_line(task), 2)
+        entry += "".join(wrapped("  - Question:", one_line(question, 1000), 4) for question in questions)
+        entry += wrapped("  - Decision:", one_line(decision, MAX_DECISION), 4)
+        start = "# Decisions\n\n" if not text else "" if text.endswith("\n") else "\n"
+        write_file(self._file, text + (start + entry).replace("\n", "\r\n" if "\r\n" in text else "\n"))
+
+    def for_prompt(self, task: str) -> str:
+        """Where they do not all fit, those on this task and then the latest are kept."""
+        entries = [clip(entry, _IN_A_PROMPT // 2) for entry in self._entries]
+        own = {index for index, entry in enumerate(entries) if task and _words(task) in _words(entry)}
+        room, kept = _IN_A_PROMPT, []
+        for index in sorted(range(len(entries)), key=lambda index: (index in own, index), reverse=True):
+            if (room := room - len(entries[index])) >= 0:
+                kept.append(index)
+        if not kept:
+            return ""
+        rest = f"{len(entries) - len(kept)} older ones are in {DECISIONS}.\n" * (len(kept) < len(entries))
+        rule = "They stand above the plan and the specs, and a later one above an earlier one. Do not ask again."
+        return f"\n## What the user has decided\n{rule}\n" + "".join(f"{entries[i]}\n" for i in sorted(kept)) + rest

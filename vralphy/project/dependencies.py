@@ -1,0 +1,51 @@
+"""The packages that a change adds to a project's manifests."""
+
+import json
+import posixpath
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+
+from vralphy.files import normalise
+from vralphy.repo.git import Difference, Git
+
+_MANIFEST = re.compile(r"(^|/)(package\.json|composer\.json|pyproject\.toml|Cargo\.toml|go\.mod|Gemfile)$")
+_REQUIREMENTS = re.compile(r"(^|/)(requirements/[^/]+|[^/]*requirements[^/]*)\.(txt|in)$")
+_TABLE = re.compile(r"dependencies$|^dependency-groups$|^requires?(-dev)?$", re.IGNORECASE)
+_REQUIREMENT = r"(?m)^\s*([A-Za-z0-9][\w.-]*)"
+_IN_TEXT = {
+    "go.mod": r"(?m)^(?:require)?\s+(\S+\.\S+) v\S+(?!.*indirect)(?:\s|$)",
+    "Gemfile": r"(?m)^\s*gem\s+['\"]([^'\"]+)",
+}
+
+
+def added(git: Git, changes: Mapping[str, Difference]) -> list[str]:
+    before, after = set[str](), set[str]()
+    for path, change in changes.items():
+        if _MANIFEST.search(path) or _REQUIREMENTS.search(path):
+            old, new = (normalise(data.decode(errors="replace")) for data in git.read([change.old, change.new]))
+            before.update(_names(posixpath.basename(path), old))
+            after.update(_names(posixpath.basename(path), new))
+    return sorted(after - before)[:100]
+
+
+def _names(name: str, text: str) -> list[str]:
+    if not name.endswith((".json", ".toml")):
+        return re.findall(_IN_TEXT.get(name, _REQUIREMENT), text)
+    try:
+        return list(_in_tables((json.loads if name.endswith(".json") else tomllib.loads)(text), ""))
+    except (ValueError, RecursionError):
+        return []
+
+
+def _in_tables(data: object, key: str) -> Iterator[str]:
+    """A table of dependencies has names for keys, or is a list of requirements, or holds such lists by group."""
+    is_wanted = bool(_TABLE.search(key))
+    if isinstance(data, list) and is_wanted:
+        yield from (name for item in data if isinstance(item, str) for name in re.findall(_REQUIREMENT, item)[:1])
+    elif isinstance(data, dict):
+        for name, value in data.items():
+            if is_wanted and not isinstance(value, list):
+                yield name
+            else:
+                yield from _in_tables(value, key if is_wanted else name)

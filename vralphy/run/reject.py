@@ -1,0 +1,93 @@
+"""`vralphy reject`: reverting a task in a new, gated commit, and reopening it."""
+
+from vralphy.attempt.types import Candidate
+from vralphy.errors import Stop
+from vralphy.land.combine import combine
+from vralphy.project.plan import DONE, OPEN, Plan, Task
+from vralphy.run import preflight, task_history
+from vralphy.run.context import Run
+from vralphy.run.task_history import REJECTION, Commit, code_of, standing
+from vralphy.text import clip, count, listing, matching, one_line
+from vralphy.workspace.state import Patch, Tip
+
+_HISTORY = 10_000
+
+
+async def reject(run: Run, name: str, reason: str) -> str:
+    plan, history = Plan.of(run.project).validate(), task_history.commits(run, _HISTORY)
+    label = _label(name, plan, history)
+    task = next((task for task in plan.tasks if task.label == label), None)
+    own = [commit for commit in standing(history, label) if code_of(run, commit)]
+    if not (own or (task and task.state == DONE and standing(history, label))):
+        shallow = run.project.git.run("rev-parse", "--is-shallow-repository") == "true"
+        raise Stop(f"this branch has no commit of {label} to revert" + "; the clone is shallow" * shallow)
+    waiting = (t for t in plan.tasks if task and any(other is task for other in plan.comes_after(t)))
+    if built := [
+        t.label for t in waiting if t.state == DONE or any(code_of(run, c) for c in standing(history, t.label))
+    ]:
+        raise Stop(f"nothing was changed, since these come after it: {listing(built)}; reject them first")
+    later = [c for c in history[: history.index(own[-1])] if c not in own] if own else []
+    await run.open(needs_engine=False)
+    _reverted(run, run.workspace.tip(), own, later)  # a conflict is known without the wait for a gate
+    was_red = (await preflight.start(run)).red
+    tip = run.workspace.tip()
+    tree = _reverted(run, tip, own, later)
+    text = _reopened(Plan(tip.plan), label, reason)
+    git, path = run.project.git, run.project.plan_path
+    if text != tip.plan and git.resolve(f"{tip.tree}:{path}"):
+        tree = git.make_tree(tree, {path: f"100644 {git.store(text.encode(), f'--path={path}')}"})
+    subject = one_line(f"Revert: {task.title if task else label}", 72)
+    patch = Patch(tip.tree, tree, tip.plan, text)
+    with run.recorder.about(REJECTION + label):
+        red = await run.train.land(Candidate("", patch, subject, may_change_tests=True, summary=reason))
+    if red:
+        since = _lines([commit for commit in later[:200] if code_of(run, commit)])
+        cause = "The gate was red before, too" if was_red else f"One of these may depend on it:{since}" * bool(since)
+        raise Stop(
+            "\n".join(
+                filter(None, (f"nothing was changed: without {label}, {red.for_user}", clip(red.output, 1500), cause))
+            )
+        )
+    await run.train.push()
+    step = "it is open again, for the next `vralphy build`" if task else "it is not in the plan, so nothing is reopened"
+    return f"reverted {count(len(own), 'commit')} of {label}; {step}"
+
+
+def _label(name: str, plan: Plan, history: list[Commit]) -> str:
+    """A task of the plan, or else a job such as that of `vralphy do`."""
+    jobs = (commit.task for commit in history if commit.task and not commit.task.startswith(REJECTION))
+    labels = matching(name, (task.label for task in plan.tasks)) or matching(name, jobs)
+    if len(labels) != 1:
+        raise Stop(f"{name} matches several tasks: {listing(labels)}" if labels else f"no task is like {name}")
+    return labels[0]
+
+
+def _reverted(run: Run, tip: Tip, own: list[Commit], later: list[Commit]) -> str:
+    """The tip's tree without the code of these commits. Specs and notes that rode with them stay."""
+    git, tree = run.project.git, tip.tree
+    for commit in own:
+        if not (parent := git.resolve(f"{commit.id}^")) and "\nparent " in git.run("cat-file", "commit", commit.id):
+            raise Stop(f"the clone is shallow, and lacks what came before {commit.line}; run `git fetch --unshallow`")
+        undo = {path: c.old for path, c in git.diff(parent, commit.id).items() if not run.project.is_input(path)}
+        patch = Patch(git.tree_of(commit.id), git.make_tree(commit.id, undo), tip.plan, tip.plan)
+        combined = combine(run.project, patch, Tip("", tree, tip.plan))
+        if combined.conflict:
+            touching = _lines([other for other in later[:200] if undo.keys() & code_of(run, other)])
+            raise Stop(f"nothing was changed, since later work has changed the same lines as {commit.line}:{touching}")
+        tree = combined.tree
+    return tree
+
+
+def _lines(commits: list[Commit]) -> str:
+    return "".join(f"\n  {commit.line}" + f" ({commit.task})" * bool(commit.task) for commit in commits[::-1][:20])
+
+
+def _reopened(plan: Plan, label: str, reason: str) -> str:
+    def own(plan: Plan) -> Task | None:
+        return next((task for task in plan.tasks if task.label == label), None)
+
+    if task := own(plan):
+        plan = plan.with_steps_open(task).with_state(task, OPEN).without_field(task, "blocked")
+    if task := own(plan):
+        plan = plan.with_field(task, "rejected", reason)
+    return plan.text

@@ -1,0 +1,77 @@
+"""The commits of earlier tasks: what later tasks are told of them, and what `reject` takes back."""
+
+from dataclasses import dataclass
+
+from vralphy.journal.events import Committed
+from vralphy.project.plan import Plan, Task
+from vralphy.repo.history import TASK_TRAILER
+from vralphy.run.context import Run
+from vralphy.text import clip, listing, one_line
+
+REJECTION = "Reject: "  # before a task's label, it names the commit that reverts the task
+_RECENT, _MAX_EARLIER, _MAX_COMMITS, _MAX_DIFF = 500, 5, 3, 20_000
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    task: str  # empty for a person's
+    subject: str
+    body: str
+
+    def is_for(self, label: str) -> bool:
+        return "".join(self.task.split()) == "".join(label.split())  # folding a trailer may add a space
+
+    @property
+    def line(self) -> str:
+        return f"{self.id:.8} {one_line(self.subject, 100)}"
+
+
+def commits(run: Run, most: int = _RECENT) -> list[Commit]:
+    """The project's, newest first. The trailers serve in any clone, and the journal where they are switched off."""
+    form = f"--format=%H%x01%(trailers:key={TASK_TRAILER},valueonly,unfold)%x01%s%x01%b"
+    options = "-z", "--no-merges", "--topo-order", "--no-show-signature", f"-{most}", form
+    folder = [f":(literal){run.project.prefix}"] * bool(run.project.prefix)
+    rows = [
+        row.split("\x01", 3)
+        for row in (run.project.git.ask("log", *options, "HEAD", "--", *folder) or "").split("\0")
+        if row
+    ]
+    known = {} if run.config.commit.trailers else {e.commit: e.task for e in run.recorder.journal.every(Committed)}
+    return [
+        Commit(commit, known.get(commit, task.strip()), subject, one_line(body.partition(f"{TASK_TRAILER}:")[0], 4000))
+        for commit, task, subject, body in rows
+    ]
+
+
+def standing(history: list[Commit], label: str) -> list[Commit]:
+    """A task's commits since it was last rejected, newest first."""
+    end = next((index for index, commit in enumerate(history) if commit.is_for(REJECTION + label)), None)
+    return [commit for commit in history[:end] if commit.is_for(label)]
+
+
+def code_of(run: Run, commit: Commit) -> list[str]:
+    paths = run.project.git.paths("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", commit.id)
+    return [path for path in paths if not run.project.is_input(path)]
+
+
+def background(run: Run, plan: Plan, task: Task) -> str:
+    """For a task's prompts: what the tasks that it comes after have built, and the work that the user has rejected."""
+    earlier, is_rejected = plan.comes_after(task)[-_MAX_EARLIER:], "rejected" in task.fields
+    history = commits(run) if earlier or is_rejected else []
+    lines = ""
+    for other in earlier:
+        for commit in standing(history, other.label)[:_MAX_COMMITS][::-1]:
+            lines += f"- {other.label}\n  Commit {commit.line}\n" + f"  {one_line(commit.body, 600)}\n" * bool(
+                commit.body
+            )
+            lines += f"  Files: {listing(code_of(run, commit), 20) or 'none'}\n"
+    text = f"\n## What it builds on\n{lines}" * bool(lines)
+    if revert := next((commit for commit in history if commit.is_for(REJECTION + task.label)), None):
+        paths = (f":(literal){path}" for path in code_of(run, revert)[:1000])
+        diff = run.project.git.ask("diff-tree", "-p", "-R", "--no-commit-id", "--no-ext-diff", revert.id, "--", *paths)
+        text += f"\n## The user has rejected an earlier solution\nThe reason: {revert.body}\n"
+        if diff:
+            text += "It has been reverted. Keep what the reason does not object to.\n"
+            text += f"<rejected>\n{clip(diff, _MAX_DIFF)}\n</rejected>\n"
+    return text

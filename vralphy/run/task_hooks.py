@@ -1,0 +1,42 @@
+"""The user's commands before and after each task. One that fails is reported, and the night goes on."""
+
+from vralphy.journal.events import Event, TaskEnded, TaskStarted
+from vralphy.journal.store import to_json
+from vralphy.process import supervisor
+from vralphy.repo.git import environment
+from vralphy.run.context import Run
+from vralphy.text import one_line
+from vralphy.units import show_duration
+
+
+class TaskHooks:
+    def __init__(self, run: Run) -> None:
+        self._run, self._settings = run, run.config.hooks
+        self._events: dict[tuple[type[Event], str], Event] = {}  # the latest of each kind, by task
+        run.recorder.listeners.append(self._note)
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, TaskStarted | TaskEnded):
+            self._events[type(event), event.task] = event
+
+    async def before_task(self) -> None:
+        await self._call("before_task", self._settings.before_task, TaskStarted)
+
+    async def after_task(self) -> None:
+        await self._call("after_task", self._settings.after_task, TaskEnded)
+
+    async def _call(self, name: str, hook: str, kind: type[Event]) -> None:
+        run, timeout = self._run, self._settings.timeout
+        if not (event := self._events.pop((kind, run.recorder.task), None)) or not hook:
+            return
+        env = environment() | {"VRALPHY_RUN": event.run, "VRALPHY_TASK": event.task}
+        stdin = (to_json(event) + "\n").encode()
+        ending, output = await supervisor.run(
+            supervisor.Command(["/bin/sh", "-c", hook], run.project.root, env, timeout, stdin=stdin)
+        )
+        if not ending.ok:
+            how = f"gave no answer in {show_duration(timeout)}" if ending.reason == "timeout" else f"exit {ending.code}"
+            said = f": {one_line(output[-300:], 300)}" * bool(output.strip())
+            run.recorder.notice("task_hook", f"{name} failed ({how}){said}")
+        async with run.train.checkout():  # so that what it wrote is the user's, and not the next task's work
+            pass
