@@ -16,6 +16,7 @@ import pytest
 from vralphy.process.sandbox import unavailable_reason
 
 PLAN, CONFIG, GUIDE = "IMPLEMENTATION_PLAN.md", ".vralphy/config.toml", ".vralphy/AGENTS.md"
+PLANNED = ".vralphy/planned.txt"  # the first commit of a build adds it
 PORTABLE_VRALPHY = [sys.executable, "-P", str(Path(__file__).parent / "portable/cli.py")]
 VRALPHY = PORTABLE_VRALPHY if os.environ.get("TEST_PORTABLE") else [sys.executable, "-P", "-m", "vralphy"]
 HAS_LINUX_EXTRAS = sys.platform == "linux" and VRALPHY != PORTABLE_VRALPHY

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import CONFIG, GUIDE, PLAN
+from tests.harness import CONFIG, GUIDE, PLAN, PLANNED
 from tests.helpers import COMMIT_ALL, long_case
 
 
@@ -69,7 +69,7 @@ def test_protected_paths_are_put_back_before_the_gate(repo):
     repo.engine("work BUG; tick; echo true > accept/run.sh; rm accept/data; echo x > accept/new", "work")
     repo.run("build")
     assert "accept/data, accept/new, accept/run.sh" in repo.prompt(2)
-    assert repo.git("diff", "--name-only", "HEAD~1") == f"{PLAN}\nsrc/one.txt"
+    assert repo.git("diff", "--name-only", "HEAD~1") == f"{PLANNED}\n{PLAN}\nsrc/one.txt"
     assert repo.status == ""
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import PLAN
+from tests.harness import PLAN, PLANNED
 from tests.helpers import long_case
 
 YES = """echo 'Looked. {"verdict": true, "reason": "src/base.txt has it"}'"""
@@ -32,7 +32,7 @@ def test_a_tick_alone_needs_a_review(repo):
     assert repo.calls == ["build:one", "review:one", "fix:one", "review:one"]
     assert "could not be read" in repo.prompt(3)
     assert "closed with no code change" in ran.stdout
-    assert repo.git("show", "--name-only", "--format=") == PLAN
+    assert repo.git("show", "--name-only", "--format=").split() == [PLANNED, PLAN]
     assert not repo.has("src/sneaked.txt")
     assert repo.gate_runs == 2
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import GUIDE, PLAN, script
+from tests.harness import GUIDE, PLAN, PLANNED, script
 from tests.helpers import SUITE_GATE, create_with_suite, gate_places, long_case
 
 INSTALL = 'echo >> "$LOG/installs"; rm -rf node_modules; mkdir node_modules; cp package.json node_modules/dep'
@@ -180,7 +180,7 @@ def test_the_users_index_holds_no_attempt_while_it_is_gated(repo, engine):
     repo.engine(engine, "work")
     repo.run("build")
     assert repo.logged("staged") == ""
-    assert repo.logged("hook").split() == ["specs/new.md", *[PLAN, "specs/new.md", "src/one.txt"] * 3]
+    assert repo.logged("hook").split() == ["specs/new.md", *[PLANNED, PLAN, "specs/new.md", "src/one.txt"] * 3]
 
 
 @pytest.mark.long

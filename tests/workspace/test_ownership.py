@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.harness import CONFIG, GUIDE, PLAN
+from tests.harness import CONFIG, GUIDE, PLAN, PLANNED
 from tests.helpers import SECRET, long_case
 
 
@@ -94,7 +94,7 @@ def test_by_products_and_nested_repositories_are_never_staged(repo):
     nested = "git init -q inner; git -C inner commit -q --allow-empty -m x"
     repo.engine(f"work; tick; {folders}; {files}; {nested}; git add -A")
     repo.run("build")
-    assert repo.git("diff", "--name-only", "HEAD~2", "HEAD").split() == [PLAN, "src/one.txt", "src/two.txt"]
+    assert repo.git("diff", "--name-only", "HEAD~2", "HEAD").split() == [PLANNED, PLAN, "src/one.txt", "src/two.txt"]
     assert repo.read("src/base.txt") == "base\n"
 
 

@@ -49,6 +49,7 @@ async def follow_specs(run: Run) -> None:
     elif specs and not planned.has_record(project) and run.workspace.plan.refresh().next_task():
         planned.record(project, specs)
         run.workspace.carry_own_write(project.prefix + PLANNED)
+        run.workspace.provisional.add(project.prefix + PLANNED)
 
 
 async def write_plan(run: Run, passes: int, spec_diff: str = "") -> Plan:
@@ -70,6 +71,7 @@ async def write_plan(run: Run, passes: int, spec_diff: str = "") -> Plan:
             break
     run.caller.messages.drop_heard(run.recorder.task)
     planned.record(run.project, run.caller.prompts.specs.all)
+    workspace.provisional.clear()
     run.train.carry_files("Update the plan")
     return file.read()
 

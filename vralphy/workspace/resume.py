@@ -8,7 +8,7 @@ from vralphy.journal.recorder import Recorder
 from vralphy.project.layout import Project
 from vralphy.project.plan import DONE, OPEN, Plan
 from vralphy.repo import history, kinds
-from vralphy.repo.git import HELD, Git, is_file
+from vralphy.repo.git import HELD, Git, is_file, remove
 from vralphy.repo.status import scan
 from vralphy.workspace import checkpoint
 from vralphy.workspace.branch import BranchSwitched
@@ -33,6 +33,8 @@ def close(workspace: Workspace) -> None:
                 point.saved = workspace.save.changes({path: changes.work[path] for path in left}, "unfinished work")
             except BranchSwitched:
                 _save_elsewhere(workspace)
+    for path in workspace.provisional & workspace.state.carried.keys():
+        remove(workspace.git.top, path)
     point.suspended = True
     workspace.store(left)
     if not left:

@@ -41,6 +41,7 @@ class Workspace:
         self.is_open = False
         self.is_watched = True  # False where no call can write, so that every change is the user's
         self.idle_complaint: str | None = None  # what a hook said to a commit with no work in it
+        self.provisional: set[str] = set()  # vralphy's own new files, which are removed unless a commit takes them
         self._is_resumable = is_resumable
         self._stored_files: tuple[object, ...] = ()  # the user's files, as the journal has them
 
