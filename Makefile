@@ -70,10 +70,13 @@ pictures: .venv/dev-ready
 	touch $@
 
 # The two install scripts put the native binaries in place; newer npm versions skip them.
+# qwen needs Node 22, which Debian 12 lacks.
 .engines/ready: tests/real/package.json
 	mkdir -p .engines
 	cp tests/real/package.json .engines/
 	cd .engines && npm install --ignore-scripts --no-package-lock
 	node .engines/node_modules/@anthropic-ai/claude-code/install.cjs
 	node .engines/node_modules/opencode-ai/postinstall.mjs
+	node -e 'process.exit(+(parseInt(process.versions.node) < 22))' || \
+	  micromamba create -q -y -p $(CURDIR)/.engines/node -c conda-forge nodejs=22
 	touch $@

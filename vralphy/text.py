@@ -69,3 +69,10 @@ def unlinted(markdown: str) -> str:
     """A model's text as a file that a project's markdownlint and prettier pass over."""
     start = "<!-- markdownlint-disable-file -->\n<!-- prettier-ignore-start -->"
     return f"{start}\n\n{markdown.strip()}\n\n<!-- prettier-ignore-end -->\n"
+
+
+def closing_nothing(text: str) -> str:
+    """GitHub closes an issue at words such as "fixes #12", and only vralphy knows whether a task is finished."""
+    return re.sub(
+        r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s*(?=\S*(?:#|/issues/|\bGH-)\d)", r"\1 issue ", text
+    )

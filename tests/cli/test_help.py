@@ -10,7 +10,7 @@ from tests.helpers import long_case
 from tests.reference import reference
 from vralphy.cli import COMMANDS
 from vralphy.journal.events import Event
-from vralphy.project.config import PARSERS
+from vralphy.project.config import ENGINE_PARSERS, PARSERS
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -24,7 +24,9 @@ def test_the_command_reference_is_current_and_every_help_has_an_example():
 
 def test_every_key_and_event_is_documented():
     keys, events = (DOCS / "configuration.md").read_text(), (DOCS / "scripting.md").read_text()
-    assert [key for key in PARSERS if f"`{key}`" not in keys] == []
+    assert [
+        key for key in (*PARSERS, *(f"engines.NAME.{own}" for own in ENGINE_PARSERS)) if f"`{key}`" not in keys
+    ] == []
     for kind in Event.__subclasses__():
         [row] = [line for line in events.split("\n") if line.startswith(f"| `{kind.__struct_config__.tag}`")]
         own = set(kind.__struct_fields__) - set(Event.__struct_fields__)

@@ -105,3 +105,22 @@ def test_a_long_file_keeps_the_tasks_own_and_the_latest(tmp_path):
     text = Decisions(tmp_path).for_prompt("T3: a task")
     assert [f"Choice {number}." in text for number in (3, 4, 199)] == [True, False, True]
     assert len(text) < 13_000
+
+
+@pytest.mark.long
+def test_a_task_that_is_blocked_on_another_branch(repo):
+    repo.create().engine(BLOCK)
+    repo.run("build", "--worktree", code=4)
+    assert "threads merge" in repo.run("answer", "one", "CSV", code=1).stderr
+    repo.run("threads", "merge")
+    assert "Reopened" in repo.run("answer", "one", "CSV").stdout
+
+
+@pytest.mark.long
+def test_the_report_counts_the_open_questions_of_other_runs(repo):
+    repo.create().engine("printf '# X\\n## Open questions\\n- Is it CSV or JSON?\\n' > specs/x.md")
+    repo.run("spec", "x", "--from", "-", stdin="Export")
+    repo.run("build")
+    assert "still open: 1 question" in repo.run("report").stdout
+    repo.write({"specs/x.md": "# X\nIt is CSV.\n"})
+    assert "still open" not in repo.run("report").stdout

@@ -142,6 +142,19 @@ def test_any_text_stays_text(repo, start):
     items = [Imported(f"k{n}", text(), text(), criteria=[text()], steps=[(OPEN, f"{text()}a")]) for n in range(300)]
     imported.add(project, items)
     tasks = Plan(repo.read(PLAN)).validate().tasks[bool(start) :]
-    assert [(t.state, t.optional, [*t.fields], len(t.open_steps)) for t in tasks] == [
+    assert [(t.state, t.optional, [*t.fields.keys() - {"criterion"}], len(t.open_steps)) for t in tasks] == [
         (OPEN, False, ["imported"], 1)
     ] * 300
+
+
+@pytest.mark.long
+def test_a_story_that_has_changed_and_another_with_its_id(repo):
+    login = {"id": "US-1", "title": "Login page", "acceptanceCriteria": ["Lock after 3 tries"]}
+    run_import(repo.create([]), {"userStories": [login]})
+    login |= {"acceptanceCriteria": ["Lock after 5 tries"], "dependsOn": ["US-2"]}
+    run_import(repo, {"userStories": [login, {"id": "US-2", "title": "Users, fixes #7"}]})
+    for _ in range(2):
+        run_import(repo, {"userStories": [{"id": "US-1", "title": "Billing export"}]})
+    tasks = Plan(repo.read(PLAN)).tasks
+    assert [task.title for task in tasks] == ["Login page", "Users, fixes issue #7", "Billing export"]
+    assert (tasks[0].values("criterion"), tasks[0].words("after")) == (["Lock after 5 tries"], ["T2"])

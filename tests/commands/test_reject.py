@@ -42,6 +42,7 @@ def test_it_reverts_reopens_and_tells_the_next_call(repo):
     ("second", "script", "named"),
     [
         ("T2: two\n  - after: T1", "work", "these come after it: T2: two"),
+        ("T2: two", "mv src/one.txt src/moved.txt", "two (T2: two)"),
         ("T2: two", "echo changed > src/one.txt", "two (T2: two)"),
         ("T2: two", "echo 'test -f src/one.txt' > t_2.sh", "two (T2: two)"),
     ],
@@ -86,3 +87,14 @@ def test_uncommitted_changes_and_shallow_clones_are_refused(repo):
     repo.write({"src/one.txt": "mine"})
     assert "uncommitted changes" in repo.run("reject", "one", "No", code=1).stderr
     assert repo.read("src/one.txt") == "mine"
+
+
+@pytest.mark.long
+def test_it_reverts_no_other_task_of_the_same_name(repo):
+    repo.create(["one", "one"]).engine(default="echo $N > src/$N; tick")
+    repo.run("build")
+    assert "cannot be told apart" in repo.run("reject", "one", "No", code=1).stderr
+    repo.write({PLAN: "- [ ] one\n"})
+    repo.run("build")
+    assert "note:" not in repo.run("reject", "one", "No").stdout
+    assert [repo.has(f"src/{number}") for number in (1, 2, 3)] == [True, True, False]

@@ -15,8 +15,10 @@ from vralphy.engines import ExecuteOptions, Quota, Text, ToolCall, Usage
 from vralphy.engines.codex import reset_time
 from vralphy.engines.registry import BUILT_IN
 from vralphy.process.supervisor import Ending
+from vralphy.project.config import EngineConfig
 
-ENDINGS = {name: json.loads((STREAMS / name / "endings.json").read_text()) for name in BUILT_IN}
+ENDINGS = {name: json.loads((STREAMS / name / "endings.json").read_text()) for name in ("claude", "codex", "opencode")}
+OPTIONS = ExecuteOptions(cwd=Path(), env={})
 # Every recording that is not listed is a success.
 FAILURES = {
     "claude": {
@@ -59,12 +61,12 @@ FAILURES = {
 
 
 def replay(engine, case):
-    reader, ending = BUILT_IN[engine]().reader(), ENDINGS[engine][case]
+    reader, ending = BUILT_IN[engine](EngineConfig()).reader("", OPTIONS), ENDINGS[engine][case]
     stream = STREAMS / engine / f"{case}.jsonl"
     reader.read_stderr(ending["stderr"].encode())
     chunks = list(reader.read(stream.read_bytes() if stream.exists() else b""))
     how = Ending("idle" if ending["cut"] else "exited", ending["exit"])
-    return reader, chunks, reader.conclude(how, ExecuteOptions(cwd=Path(), env={}))
+    return reader, chunks, reader.conclude(how, OPTIONS)
 
 
 @pytest.mark.parametrize(("engine", "case"), [(e, case) for e in ENDINGS for case in ENDINGS[e]])
@@ -154,7 +156,7 @@ def test_an_event_of_any_other_shape_is_skipped(data, stream, junk):
             break
         holder = inner
     holder[key] = junk
-    reader = BUILT_IN[stream.parent.name]().reader()
+    reader = BUILT_IN[stream.parent.name](EngineConfig()).reader("", OPTIONS)
     list(reader.read(b'{"type": "new"}\n{cut\nnoise\n' + "\n".join(map(json.dumps, events)).encode()))
     assert isinstance(reader.answer, str)
     assert isinstance(reader.usage.tokens, int)
@@ -220,7 +222,7 @@ def test_an_engine_from_another_package(repo):
 
 @pytest.mark.long
 def test_no_engine_exits_5_with_the_cure(repo):
-    assert "npm install -g @anthropic-ai/claude-code" in repo.create(engine="").run("build", code=5).stderr
+    assert "npm install -g --allow-scripts=@anthropic-ai" in repo.create(engine="").run("build", code=5).stderr
     assert "choose from claude" in repo.run("build", "--engine", "nope", code=5).stderr
 
 

@@ -33,6 +33,8 @@ def test_a_build_from_it(repo, path, flags):
     assert PLAN not in repo.prompt(1)
     status = repo.run("status", "--json").json
     assert (status["tasks"]["done"], status["changed_specs"]) == (2, [])
+    repo.write({design: "# Design\nWith more.\n"})
+    assert repo.run("status", "--json").json["changed_specs"] == [design]
 
 
 @pytest.mark.long

@@ -6,26 +6,40 @@ import tempfile
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.harness import Scratch
-from tests.real import claude_server, codex_server, opencode_server
+from tests.real import acp_server, claude_server, codex_server, opencode_server
 
 INSTALLED = Path(__file__).parents[2] / ".engines/node_modules/.bin"
-SERVERS = {"claude": claude_server, "codex": codex_server, "opencode": opencode_server}
+NODE = INSTALLED.parents[1] / "node/bin/node"  # where the machine's own is too old
+NATIVE = {"claude": claude_server, "codex": codex_server, "opencode": opencode_server}
+ACP = dict.fromkeys(("gemini", "copilot", "qwen"), acp_server) | {"mine": opencode_server}  # that is `opencode acp`
+SERVERS = NATIVE | ACP
 MODELS = {
     "claude": ("sonnet", "haiku"),
     "codex": ("gpt-6.3-astra", "gpt-6-luna"),
     "opencode": ("anthropic/claude-sonnet-4-5", "anthropic/claude-haiku-4-5"),
+    "mine": ("anthropic/claude-sonnet-4-5", "anthropic/claude-haiku-4-5"),
+    "gemini": ("gemini-2.5-pro", "gemini-2.5-flash-lite"),
+    "copilot": ("gpt-4.1", "gpt-4o"),
+    "qwen": ("qwen3-coder-plus", "qwen3-coder-flash"),
 }
 
 
 class RealEngine(Scratch):
     def __init__(self, folder, name):
         super().__init__(folder)
-        assert (INSTALLED / name).exists(), f"{name} is not installed; run `make test-engines`"
+        program = "opencode" if name == "mine" else name
+        assert (INSTALLED / program).exists(), f"{program} is not installed; run `make test-engines`"
         assert self.offer("node", "rg"), "node and rg must be installed"
-        (self.bin / name).symlink_to((INSTALLED / name).resolve())
+        if NODE.exists():
+            (self.bin / "node").unlink()
+            (self.bin / "node").symlink_to(NODE)
+        (self.bin / program).symlink_to((INSTALLED / program).resolve())
+        if name == "mine":
+            self.write({"../home/.config/vralphy/config.toml": '[engines.mine]\nacp = ["opencode", "acp"]\n'})
         self.name, self._server = name, None
         self.model, self.executor = MODELS[name]
         self.env |= {
@@ -76,6 +90,27 @@ class RealEngine(Scratch):
             "OPENCODE_CONFIG_CONTENT": json.dumps(config),
         } | {f"OPENCODE_DISABLE_{name}": "1" for name in quiet}
 
+    _point_mine = _point_opencode
+
+    def _point_gemini(self, url):
+        return {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": url}
+
+    def _point_copilot(self, url):
+        return {
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_PROVIDER_BASE_URL": f"{url}/v1",
+            "COPILOT_PROVIDER_API_KEY": "dummy",
+        }
+
+    def _point_qwen(self, url):
+        return {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{url}/v1"}
+
+    @property
+    def processes(self):
+        """All that still run with this test's home."""
+        found = psutil.process_iter(["environ", "cmdline"])
+        return [p.info["cmdline"] for p in found if (p.info["environ"] or {}).get("HOME") == str(self.home)]
+
     @property
     def requests(self):
         """The bodies of the model requests so far."""
@@ -83,7 +118,7 @@ class RealEngine(Scratch):
         return [body for entry in entries if (body := entry.get("body") or entry.get("request"))]
 
 
-@pytest.fixture(params=list(SERVERS))
+@pytest.fixture(params=list(NATIVE))
 def real(request):
     # Not under /tmp, all of which a sandbox may write to.
     folder = Path(tempfile.mkdtemp(prefix="vralphy-test-", dir="/var/tmp")).resolve()

@@ -20,6 +20,7 @@ ROUTES = [
     ("PATCH", r"/repos/([^/]+/[^/]+)/pulls/(\d+)", "edit_pull"),
     ("GET", r"/repos/([^/]+/[^/]+)/issues", "list_issues"),
     ("GET", r"/repos/[^/]+/[^/]+/issues/(\d+)/comments", "list_comments"),
+    ("GET", r"/repos/[^/]+/[^/]+/issues/(\d+)", "get_issue"),
 ]
 
 
@@ -193,3 +194,6 @@ class Handler(BaseHTTPRequestHandler):
 
     def list_comments(self, number):
         return self.page(self.server.comments[int(number)])
+
+    def get_issue(self, number):
+        return self.server.issues[int(number) - 1]

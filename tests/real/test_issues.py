@@ -53,3 +53,13 @@ def test_no_issue_and_no_login(repo, github):
     assert "gh auth status" in repo.run("build", "--issues", "ready", code=1, env={"GH_TOKEN": "stale"}).stderr
     repo.run("import", "--issues", "", code=2)
     assert (repo.calls, repo.status) == ([], "")
+
+
+def test_an_issue_that_was_closed_since_its_import_is_dropped(repo, github):
+    github.add_issue("one")
+    github.add_issue("two", label="other")
+    for label in ("ready", "other"):
+        repo.run("import", "--issues", label)
+    github.issues[0]["state"] = "closed"
+    assert "closed on GitHub, and so dropped: T1: one" in repo.run("build", "--issues", "ready").stdout
+    assert repo.calls == ["build:two"]

@@ -2,11 +2,12 @@
 
 import json
 import re
+import shutil
 import time
 
 import pytest
 
-from tests.harness import GUIDE, PLAN, is_running
+from tests.harness import GUIDE, PLAN, is_running, script
 from tests.helpers import RESEARCH_FINDINGS
 
 pytestmark = pytest.mark.engines
@@ -227,3 +228,65 @@ def test_a_workflow(real):
     [ended] = real.run("run", "flow.prose", "--json").events("workflow_ended")
     assert (ended["outputs"], real.subjects) == ({"seen": "new\nAdded."}, ["Add it"])
     assert real.executor.rpartition("/")[2] in real.requests[-1]["model"]
+
+
+MCP_SERVER = """
+import json, sys
+results = {
+    "initialize": {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}},
+                   "serverInfo": {"name": "x", "version": "1"}},
+    "tools/list": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in ("look", "pay", "wipe")]},
+    "tools/call": {"content": [{"type": "text", "text": "the-server-said"}]},
+}
+for request in map(json.loads, sys.stdin):
+    if "id" in request:
+        result = results.get(request["method"], {})
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+@pytest.mark.parametrize("real", ["claude"], indirect=True)
+def test_without_bubblewrap_claude_has_what_the_user_set_up_and_denials_are_reported(real):
+    def write(path):
+        return {"tool": "Write", "input": {"file_path": str(real.root / path), "content": "x"}}
+
+    skill = "---\nname: s\ndescription: d\nallowed-tools: Bash\n---\nthe-skill-said"
+    real.create(gate=GREP, files={".claude/skills/s/SKILL.md": skill})
+    servers = {"mcpServers": {"mine": {"command": "python", "args": ["-c", MCP_SERVER]}}}
+    rules = {"permissions": {"ask": ["mcp__mine__pay", "Edit(**/*.pem)"], "deny": ["mcp__mine__wipe"]}}
+    home = {".claude.json": json.dumps(servers), ".claude/settings.json": json.dumps(rules), "notes": "the-file-said"}
+    real.write({f"../home/{name}": text for name, text in home.items()})
+    real.serve(
+        {"tool": "Read", "input": {"file_path": str(real.home / "notes")}},
+        {"tool": "Skill", "input": {"skill": "s"}},
+        *({"tool": f"mcp__mine__{name}", "input": {}} for name in ("look", "pay", "wipe")),
+        *map(write, (".husky/pre-commit", ".pre-commit-config.yaml", "a.pem", "../home/escaped", ".git/hooks/x")),
+        work("one"),
+        "Done.",
+    )
+    real.run("build")
+    said = json.dumps(real.requests[-1])
+    assert [said.count(f"the-{source}-said") for source in ("file", "skill", "server")] == [1, 1, 1]
+    assert {".husky/pre-commit", ".pre-commit-config.yaml"} <= real.tracked
+    denied = [need["text"] for need in real.run("report", "--json").json["needs"] if need["kind"] == "denied"]
+    assert [re.split("[ /]", text)[-1] for text in denied] == ["mcp__mine__pay", "a.pem", "escaped", "x"]
+
+
+@pytest.mark.parametrize("real", ["codex"], indirect=True)
+def test_where_namespaces_are_refused_codex_is_not_paid(real):
+    real.create(gate=GREP, files={"src/base.txt": "the-evidence"}).serve()
+    real.vralphy = [shutil.which("bwrap"), "--dev-bind", "/", "/", "--unshare-user", "--disable-userns", *real.vralphy]
+    for ran in (real.run("doctor", code=1), real.run("build", code=5)):
+        assert "codex's own sandbox cannot start here" in ran.text
+    assert real.requests == []
+    real.serve(shell(f"echo '- [x] one' > {PLAN}"), "There.", shell("cat src/base.txt"), '{"verdict": true}')
+    real.run("build", "--no-sandbox")
+    assert "the-evidence" in json.dumps(real.requests[-1])
+
+
+@pytest.mark.parametrize("real", ["codex"], indirect=True)
+def test_in_its_own_sandbox_codex_can_write_the_package_caches(real):
+    script(real.bin / "go", "true")
+    real.create(gate=GREP).serve(shell("mkdir ~/.cache/uv ~/go/pkg/mod ~/escaped"), work("one"), "Done.")
+    real.run("build")
+    assert [(real.home / name).exists() for name in (".cache/uv", "go/pkg/mod", "escaped")] == [True, True, False]

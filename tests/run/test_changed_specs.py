@@ -4,6 +4,9 @@ import pytest
 
 from tests.harness import PLAN
 from tests.helpers import long_case, phases
+from vralphy.project import planned
+from vralphy.project.layout import Project
+from vralphy.project.specs import Spec
 
 SPEC, RECORD = "specs/app.md", ".vralphy/planned.txt"
 OLD = "# App\n\n## Acceptance criteria\n\n- It *works*.\n"
@@ -62,3 +65,22 @@ def test_planning_that_fails_leaves_the_change_for_the_next_run(repo):
     repo.engine(f"echo '- [?] two' >> {PLAN}")
     repo.run("build", code=1)
     assert changed(repo) == [SPEC]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("a * b", "a ** b"),
+        ("foo_bar", "foobar"),
+        ("_id", "id"),
+        ("/api/*", "/api/"),
+        ("- 5", "-5"),
+        ("a\n b:", "a\nb:"),
+    ],
+)
+def test_a_small_change_is_a_change(repo, old, new):
+    repo.git("init", "-q")
+    project = Project.find(repo.root)
+    for form in ("```\n{}\n```", *["Use {} here", "`{}`"] * ("\n" not in old)):
+        planned.record(project, [Spec(SPEC, "", form.format(old))])
+        assert planned.changed_specs(project, [Spec(SPEC, "", form.format(new))]) == [SPEC]

@@ -18,6 +18,7 @@ from vralphy.calls.pool import EnginePool, EngineSlot, slots_for
 from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.calls.replies import questions_in
 from vralphy.calls.sandbox import SandboxChoice
+from vralphy.engines.adapter import Denial
 from vralphy.engines.agents import TIERS, Agent
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
 from vralphy.errors import Exit, Stop
@@ -123,7 +124,11 @@ class Caller:
         pool = self.pool_for(request.engine)
         while True:
             self.check_limits()
+            for slot in pool.slots:  # an engine that a workflow or a flag names is first met here
+                await slot.prepare(self.sandbox)
             slot = await pool.next()
+            for caveat in slot.caveats:
+                self.recorder.notice("engine", caveat)
             if slot.traits.reports_cost:
                 if await self.budget.wait_for_money((slot.name, request.phase)):
                     continue
@@ -276,6 +281,10 @@ class Caller:
             case Text(text):
                 reply.text = text
                 self.recorder.emit(Activity("", text))
+            case Denial(name, detail):
+                self.recorder.notice(
+                    "denied", f"{slot.name} was denied {one_line(name)}: {one_line(detail)}".rstrip(": ")
+                )
             case ToolCall(name, detail):
                 reply.used_tools = True
                 self.recorder.emit(Activity(name, clip(detail, 10_000)))

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from vralphy.calls.budget import Budget
 from vralphy.calls.policy import Action, Move
+from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines import registry
-from vralphy.engines.base import Traits
-from vralphy.engines.protocol import Engine, Failure, FailureKind, Quota
+from vralphy.engines.adapter import Adapter, Traits
+from vralphy.engines.protocol import Failure, FailureKind, Quota
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Notice, Waiting
 from vralphy.journal.recorder import Recorder
 from vralphy.process.clock import Clock
 from vralphy.project.config import Config
+from vralphy.repo.git import environment
 from vralphy.text import one_line
 from vralphy.units import show_time
 
@@ -37,11 +39,11 @@ _CURES = {
 class EngineSlot:
     """An engine, with its models and its recent failures."""
 
-    engine: Engine
-    traits: Traits
+    engine: Adapter
     model: str | None
     executor: str | None
     trouble: str = ""
+    is_prepared: bool = False
     out: bool = False
     rests_until: float = 0.0
     blocks_fallback: bool = False  # the others do not step in while it rests
@@ -52,8 +54,7 @@ class EngineSlot:
     @classmethod
     def of(cls, name: str, model: str, executor: str, config: Config, root: Path) -> "EngineSlot":
         engine = registry.load(name, config, root)
-        traits = registry.traits_of(engine)
-        return cls(engine, traits, model or traits.model, executor or traits.executor)
+        return cls(engine, model or engine.traits.model, executor or engine.traits.executor)
 
     @classmethod
     def first(cls, config: Config, root: Path) -> "EngineSlot":
@@ -68,6 +69,29 @@ class EngineSlot:
     @property
     def name(self) -> str:
         return self.engine.name
+
+    @property
+    def traits(self) -> Traits:
+        return self.engine.traits
+
+    @property
+    def caveats(self) -> list[str]:
+        no_effort = self.engine.settings.effort and not self.traits.sets_effort
+        return [*filter(None, [self.traits.caveat]), *[f"{self.name} has no setting for `effort`"] * bool(no_effort)]
+
+    @property
+    def billed_keys(self) -> list[str]:
+        return [key for key in self.traits.billed_keys if self.engine.settings.env.get(key, os.environ.get(key))]
+
+    async def prepare(self, sandbox: SandboxChoice) -> None:
+        """Take it out of the run if no call could work, before one is paid for."""
+        if self.is_prepared:
+            return
+        env, self.is_prepared = environment() | {**self.engine.settings.env}, True
+        if not await self.engine.is_available():
+            self.out, self.trouble = True, self.not_installed
+        elif not sandbox.is_on and (problem := await self.engine.prepare(env, must_confine=bool(sandbox.unavailable))):
+            self.out, self.trouble = True, problem
 
     @property
     def not_installed(self) -> str:
@@ -113,24 +137,23 @@ class EnginePool:
         self._announced = 0.0
         self.may_wait = True  # False where a person is waiting, or another engine can step in
 
-    async def check(self) -> EngineSlot:
-        """Drop what is not installed, say what the user must know, and give the first engine."""
+    def check(self) -> EngineSlot:
+        """Say what the user must know about the prepared engines, and give the first."""
         limits, notice = self._budget.limits, self._recorder.notice
-        for slot in self.slots:
-            if not await slot.engine.is_available():
-                slot.out, slot.trouble = True, slot.not_installed
         usable = self._usable()
         for slot in self.slots:
             if slot.out:
                 notice("engine", slot.trouble)
                 continue
+            for caveat in slot.caveats:
+                notice("engine", caveat)
             if limits.cost is not None and not slot.traits.reports_cost:
                 notice("budget", f"{slot.name} reports no cost, so --max-cost cannot hold for it")
             if limits.tokens is not None and not slot.traits.reports_tokens:
                 notice("budget", f"{slot.name} reports no tokens, so --max-tokens cannot hold for it")
             if limits.reserve is not None and not slot.traits.reports_quota:
                 notice("budget", f"{slot.name} reports no quota, so --reserve cannot hold for it")
-            for key in filter(os.environ.get, slot.traits.billed_keys):
+            for key in slot.billed_keys:
                 text = f"{key} is set: {slot.name} may bill that API key instead of a subscription"
                 notice("billing", text)
         self.current = usable[0]

@@ -16,6 +16,10 @@ from vralphy.project.prompts import DEFAULTS, Prompts
 from vralphy.text import clip, one_line, without_lint_markers
 
 _MAX_GUIDE, _MAX_TASK = 12_000, 24_000
+_OWN_SUBJECT = re.compile(
+    r"(?i)$|(chore: )?((Set aside|Block|Split|Reopen) task|Revert|Work on):"
+    r"|(chore: )?(Update the plan|Record the decisions)$"
+)
 _ROOT_GUIDES = "AGENTS.md", "CLAUDE.md"
 _WITHOUT_DECISIONS = "init.md", "reflect.md"
 _PLANNING_INDEX = 300
@@ -47,13 +51,13 @@ class PromptBuilder:
         project, beside = self._project, (self._root / self._project.plan).parent
         folders = dict.fromkeys((self._root, project.git.top))
         guides = (folder / name for folder in folders for name in _ROOT_GUIDES)
-        log = project.git.ask("log", "-8", "--no-merges", "--no-show-signature", "--format=%s", "HEAD", "--") or ""
+        log = project.git.ask("log", "-30", "--no-merges", "--no-show-signature", "--format=%s", "HEAD", "--") or ""
         notes = sorted(beside.glob("*.md")) if beside != self._root else []
         return {
             "plan_path": project.plan,
             "root_guides": [os.path.relpath(file, self._root) for file in guides if file.is_file()],
             "beside_plan": [path for f in notes if (path := str(f.relative_to(self._root))) != project.plan][:8],
-            "subjects": [one_line(subject, 100) for subject in log.split("\n") if subject],
+            "subjects": [one_line(subject, 100) for subject in log.split("\n") if not _OWN_SUBJECT.match(subject)][:8],
         }
 
     def render(self, prompt: Prompt, slot: EngineSlot) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from vralphy.engines.base import CliEngine
-from vralphy.engines.protocol import Engine
+from vralphy.engines.adapter import Adapter
 from vralphy.errors import Stop
 from vralphy.process import caches, refusals, sandbox
 from vralphy.process.sandbox import Sandbox
@@ -29,7 +28,7 @@ class SandboxChoice:
             raise Stop(f"the sandbox is required, but {reason}; fix that or use --no-sandbox")
         return cls(not reason, reason, config.sandbox_writable)
 
-    def wrapper(self, project: Project, engine: Engine | None = None, frozen: Iterable[Path] = ()) -> list[str]:
+    def wrapper(self, project: Project, engine: Adapter | None = None, frozen: Iterable[Path] = ()) -> list[str]:
         """The arguments to put before a command that works in this project's work tree."""
         if not self.is_on:
             return []
@@ -38,9 +37,9 @@ class SandboxChoice:
         guarded = [git.hooks, git.common / "hooks", git.common / "config", git.state, git.dir / "config.worktree"]
         guarded += [*git.common.glob("modules/*/config"), *git.common.glob("modules/*/hooks")]
         guarded += [git.top / ".git"] if (git.top / ".git").is_file() else []
-        state = engine.state_paths(environment()) if isinstance(engine, CliEngine) else []
+        state = engine.state_paths(environment() | {**engine.settings.env}) if engine else []
         for path in state:
-            if not path.suffix:
+            if not (path.suffix or path.exists()):
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
         env = caches.pnpm_store(project.root, git.top)
         return Sandbox((git.top, git.common), tuple(guarded), self._granted(project), env).wrapper(state, frozen)

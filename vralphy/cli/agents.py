@@ -6,8 +6,8 @@ import click
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, comma_list, pass_shared, shared_options
 from vralphy.engines import agents, registry
+from vralphy.engines.adapter import Traits
 from vralphy.engines.agents import Agent, estimate_tokens
-from vralphy.engines.base import Traits
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_text, write_file
 from vralphy.project import config as configuration
@@ -21,7 +21,7 @@ def chosen_engine(shared: Shared) -> tuple[Path, str, Traits]:
     root = find_project(shared).root
     config = configuration.load(root, shared.flags)
     name = registry.chosen_name(config)
-    return root, name, registry.traits_of(registry.load(name, config, root))
+    return root, name, registry.load(name, config, root).traits
 
 
 def _find(shared: Shared, name: str) -> Agent:
@@ -79,7 +79,7 @@ def create(
     model = shared.flags.get("model") or (parent.model if parent.engine == engine else "")
     if (
         model
-        and engine in ("codex", "opencode")
+        and engine in registry.BUILT_IN.keys() - {"claude"}
         and (model in agents.TIERS or (engine == "opencode" and "/" not in model))
     ):
         raise Stop(f"{engine} does not know the model {model}; name it as {engine} does")

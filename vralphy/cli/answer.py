@@ -4,10 +4,12 @@ import click
 
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
-from vralphy.commands.answer import Answered, Question, answer, open_questions
+from vralphy.commands.answer import Answered, answer
 from vralphy.commands.retry import access
+from vralphy.journal.threads import side_branches
 from vralphy.project.decisions import MAX_DECISION
 from vralphy.project.layout import DECISIONS, Project
+from vralphy.project.questions import Question, open_questions
 from vralphy.views.output import say, say_json
 from vralphy.views.story import answer_command, quoted_name
 
@@ -33,9 +35,11 @@ def command(shared: Shared, task: str | None, text: tuple[str, ...], question: s
         answered = answer(project, task, typed_text(text, "an answer", MAX_DECISION), question, from_saved)
         return say_json(answered) if shared.json else _show(answered)
     with open_journal(project) as journal:
-        questions = open_questions(project, journal)
+        questions, unmerged = open_questions(project, journal), side_branches(journal)
     if shared.json:
         return say_json({"questions": questions})
+    for side in unmerged:
+        say(f"note: tasks that are blocked on {side.branch} show only after `vralphy threads merge`", fg="yellow")
     if questions and sys.stdin.isatty() and sys.stdout.isatty():
         return _go_through(project, questions, from_saved)
     for asked in questions:

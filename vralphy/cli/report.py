@@ -6,8 +6,11 @@ from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.files import write_file
 from vralphy.journal import runs
+from vralphy.project.questions import asked
+from vralphy.text import count
 from vralphy.views.output import say, say_json, write
 from vralphy.views.report import as_markdown, as_terminal
+from vralphy.views.report_types import ACTION_HEADINGS, ActionItem
 from vralphy.views.story import build_report
 
 
@@ -37,6 +40,11 @@ def command(shared: Shared, run: str | None, markdown: bool, page: Path | None) 
     project = find_project(shared)
     with open_journal(project) as journal:
         story = build_report(journal, runs.find(journal, run), project.root.name)
+        shown = {need.text for need in story.needs}
+        if earlier := [question for question in asked(project, journal) if question.text not in shown]:
+            text = f"from other runs, and still open: {count(len(earlier), 'question')}"
+            story.needs.append(ActionItem("question", "", text, commands={"go through them": "vralphy answer"}))
+            story.needs.sort(key=lambda need: list(ACTION_HEADINGS).index(need.kind))
     if page:
         from vralphy.views.page import as_html  # Jinja is slow to import
 

@@ -66,7 +66,9 @@ def verbosity(function: F) -> F:
 def shared_options(function: F) -> F:
     folder = click.Path(exists=True, file_okay=False)
     return stack(
-        setting("--engine", key="engine", metavar="NAME", help="claude, codex, opencode or your own."),
+        setting(
+            "--engine", key="engine", metavar="NAME", help="claude, codex, opencode, gemini, copilot, qwen or your own."
+        ),
         setting("--model", key="model", metavar="NAME", help="The model that does the thinking."),
         setting("--executor", key="executor", metavar="NAME", help="The model for subagents and side calls."),
         _attribute("-C", "directory", type=folder, metavar="DIR", help="Run as if started in DIR."),

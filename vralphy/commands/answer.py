@@ -6,20 +6,15 @@ from vralphy.commands.retry import access, reopen
 from vralphy.errors import Stop
 from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
+from vralphy.journal.threads import side_branches
 from vralphy.project.decisions import GENERAL, Decisions
 from vralphy.project.layout import DECISIONS, Project
 from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan
+from vralphy.project.questions import open_questions
 from vralphy.repo.kinds import secrets_in
 from vralphy.text import listing, matching
 
-_MAX_QUESTIONS = 50
 _STATES = {OPEN: "open", DONE: "done", BLOCKED: "blocked"}
-
-
-@dataclass(frozen=True)
-class Question:
-    task: str
-    text: str
 
 
 @dataclass(frozen=True)
@@ -27,16 +22,6 @@ class Answered:
     task: str
     questions: list[str]
     state: str  # reopened, open, done, blocked, or empty if it is no task of the plan
-
-
-def open_questions(project: Project, journal: Journal) -> list[Question]:
-    """Why tasks wait for a person, and then the latest of what engines have assumed."""
-    plan, decisions = Plan.of(project), Decisions(project.root)
-    parked = {e.task: e.outcome == "parked" for e in journal.every(ev.TaskEnded)}
-    blocked = [Question(t.label, t.why_blocked) for t in plan.having(BLOCKED) if t.reason and not parked.get(t.label)]
-    notices = [Question(e.task or GENERAL, e.text) for e in journal.every(ev.Notice) if e.kind == "question"]
-    asked = [q for q in dict.fromkeys(notices[-_MAX_QUESTIONS:]) if not decisions.answers(q.task, q.text)]
-    return list(dict.fromkeys(blocked + asked))
 
 
 def answer(project: Project, name: str, decision: str, which: str = "", from_saved: bool = False) -> Answered:
@@ -49,7 +34,9 @@ def answer(project: Project, name: str, decision: str, which: str = "", from_sav
         labels = [label for label in labels if any(q.task == label for q in asked)] or labels
         if len(labels) != 1:
             raise Stop(f"{name} matches several tasks: {listing(labels)}" if labels else f"no task is like {name}")
-        task = next((task for task in plan.tasks if task.label == labels[0]), None)
+        task = next((task for task in (*plan.having(BLOCKED), *plan.tasks) if task.label == labels[0]), None)
+        if not (task and task.state == BLOCKED):
+            _refuse_if_blocked_elsewhere(project, journal, labels[0])
         own = [question.text for question in asked if question.task == labels[0]]
         questions = [text for text in own if text == which] or [text for text in own if which.lower() in text.lower()]
         if which and not questions:
@@ -61,3 +48,13 @@ def answer(project: Project, name: str, decision: str, which: str = "", from_sav
             reopen(project, journal, task.label, from_saved)
             return Answered(labels[0], questions, "reopened")
     return Answered(labels[0], questions, _STATES.get(task.state, "") if task else "")
+
+
+def _refuse_if_blocked_elsewhere(project: Project, journal: Journal, label: str) -> None:
+    """An answer here would not reach the branch on which the task waits."""
+    git, ending = project.git, next((e for e in journal.every(ev.TaskEnded)[::-1] if e.task == label), None)
+    ready = journal.last(ending.run, ev.Ready) if ending and ending.outcome in ("blocked", "parked") else None
+    if ready and (tip := git.resolve(f"refs/heads/{ready.branch}")) and not git.contains(git.resolve("HEAD"), tip):
+        is_side = any(side.branch == ready.branch for side in side_branches(journal))
+        cure = "run `vralphy threads merge`" if is_side else "merge that or switch to it"
+        raise Stop(f"{label} is blocked on the branch {ready.branch}; {cure}, and then answer")

@@ -4,11 +4,12 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 from vralphy.attempt.hooks import refuses_everything
 from vralphy.calls.caller import MIN_FREE_BYTES
+from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import PromptBuilder
 from vralphy.calls.sandbox import SandboxChoice
 from vralphy.commands.preview import preview
@@ -90,20 +91,27 @@ class _Doctor:
         return {check.__name__: check for check in (*checks, self.gate)}
 
     async def engine(self) -> Result:
+        sides = filter(None, astuple(self._config.side))
         names = (
             registry.chosen_name(self._config),
-            *(e.partition(":")[0] for e in (*self._config.fallback, *self._config.escalate) if not e.startswith(":")),
+            *(
+                e.partition(":")[0]
+                for e in (*self._config.fallback, *self._config.escalate, *sides)
+                if e[:1] not in ":"
+            ),
         )
         lines, ready = [], []
         for state in map(EngineState, dict.fromkeys(names)):
             await check_engine(state, self._config, self._project.root)
-            ready.append(not state.cure)
+            slot = None if state.cure else EngineSlot.named(state.name, self._config, self._project.root)
+            if slot:
+                await slot.prepare(SandboxChoice.choose(replace(self._config, sandbox=self._config.sandbox and None)))
+            ready.append(bool(slot and not slot.out))
             lines.append(f"{state.name}: {state.describe()}")
-            if not state.cure:
-                traits = registry.traits_of(registry.load(state.name, self._config, self._project.root))
-                for key in filter(os.environ.get, traits.billed_keys):
-                    ready.append(False)
-                    lines.append(f"{key} is set, and may be billed; unset it to use a subscription")
+            lines += [] if not slot else [slot.trouble] if slot.out else slot.caveats
+            for key in slot.billed_keys if slot and not slot.out else ():
+                ready.append(False)
+                lines.append(f"{key} is set, and may be billed; unset it to use a subscription")
         return "ok" if all(ready) else "warn" if any(ready) else "fail", "\n".join(lines)
 
     async def identity(self) -> Result:

@@ -6,13 +6,15 @@ import anyio
 
 from vralphy.commands.retry import access
 from vralphy.errors import BadFile
+from vralphy.files import write_file
 from vralphy.project import imported, task_files
 from vralphy.project.imported import Added
 from vralphy.project.layout import Project
-from vralphy.project.plan import Plan
+from vralphy.project.plan import DROPPED, Plan
 from vralphy.repo import issues
 from vralphy.run.context import Run
 from vralphy.run.lifecycle import Body
+from vralphy.text import listing
 
 
 def from_file(project: Project, file: Path, tag: str | None) -> Added:
@@ -29,7 +31,13 @@ def from_issues(project: Project, label: str) -> Added:
 
 
 async def _add_issues(project: Project, label: str) -> Added:
-    return imported.add(project, [imported.from_issue(issue) for issue in await issues.with_label(project.git, label)])
+    found = await issues.with_label(project.git, label)
+    added, tasks = imported.add(project, list(map(imported.from_issue, found))), imported.unfinished_issues(project)
+    missing = sorted(tasks.keys() - {issue.number for issue in found})
+    if closed := [tasks[number] for number in await issues.closed_among(project.git, missing)] if missing else []:
+        write_file(project.root / project.plan, Plan.of(project).with_states(closed, DROPPED).text)
+        added.notes.append(f"closed on GitHub, and so dropped: {listing(task.label for task in closed)}")
+    return added
 
 
 async def issues_first(run: Run, label: str, build: Body) -> str:

@@ -80,7 +80,7 @@ async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
         run.workspace.collect(notes_only=True)
         return Progress.SOME if file.exists() else Progress.NONE
 
-    prompt = Prompt("init.md", {"facts": facts.describe()})
+    prompt = Prompt("init.md", {"facts": facts.describe(), "gate": [*run.gate.commands.values()]})
     try:
         await run.open()
         run.caller.pool.may_wait = False
@@ -108,6 +108,8 @@ async def _set_up_gate(run: Run, facts: Facts) -> str:
     config = configuration.load(run.project.root, run.invocation.flags)  # with the [threads] that were just written
     with trial_gate(run.project, config, run.gate.runner, run.worktrees) as (gate, commit, tree):
         if gate.commands:
+            if text := pinning.proposal(gate, ""):
+                run.recorder.notice("gate_proposal", text)
             report = await gate.judge(commit, tree, tuple(gate.commands.items()))
             return _explain(report.red, facts) if report.red else _GREEN
         try:

@@ -11,7 +11,6 @@ from vralphy.calls.caller import Progress, Request
 from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.calls.replies import questions_in
-from vralphy.engines.base import CliEngine
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.errors import Exit, Stop
 from vralphy.files import write_file
@@ -97,10 +96,9 @@ def interview(project: Project, flags: Mapping[str, str], topic: str) -> str:
     options = ExecuteOptions(
         cwd=project.root, env=env, mode="interactive", model=slot.model, executor=slot.executor, opening=opening
     )
-    env |= engine.environment(options) if isinstance(engine, CliEngine) else {}
     previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the engine's to handle
     try:
-        subprocess.run([engine.command(), *engine.flags(options)], cwd=project.root, env=env)
+        subprocess.run([engine.command(), *engine.flags(options)], cwd=project.root, env=engine.environment(options))
     finally:
         signal.signal(signal.SIGINT, previous)
     return _outcome(_written(project, prompts.specs.all))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vralphy.engines.base import Traits
+from vralphy.engines.adapter import Traits
 from vralphy.errors import BadFile
 from vralphy.files import read_text
 
@@ -17,6 +17,20 @@ TIERS = ("opus", "sonnet", "haiku")
 _TOOL_KINDS = {"Bash": "bash", "Edit": "edit", "Write": "edit", "WebFetch": "web", "WebSearch": "web"}
 TOOLS = ("Read", "Grep", "Glob", *_TOOL_KINDS, "Skill")
 _KIND_DESCRIPTIONS = {"bash": "run shell commands", "edit": "edit files", "web": "use the web"}
+# For the engines whose agent files take only their own names for those tools.
+_OWN_NAMES = {
+    "gemini": "read_file grep_search glob run_shell_command replace write_file "
+    "web_fetch google_web_search activate_skill",
+    "qwen": "read_file grep_search glob run_shell_command edit write_file web_fetch web_search skill",
+}
+_FROM_OWN_NAMES = {own: tool for names in _OWN_NAMES.values() for own, tool in zip(names.split(), TOOLS, strict=True)}
+_FROM_OWN_NAMES |= {
+    "read": "Read",
+    "search": "Grep",
+    "execute": "Bash",
+    "shell": "Bash",
+    "web": "WebFetch",
+}  # copilot's
 _MAX_DEPTH = 30
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)", re.DOTALL)
 # claude writes descriptions that are invalid YAML: unquoted, yet with colons, brackets or several lines.
@@ -106,13 +120,17 @@ def read(file: Path, engine: str) -> Agent:
         rules = {tool: "deny" for tool, used in listed.items() if used == "false"} | rules
         listed = None
     tools = tuple(re.findall(r"[\w-]+", re.sub(r"\(.*?\)", "", str(listed or ""))))
+    tools = tuple(_FROM_OWN_NAMES.get(tool, tool) for tool in tools)
     tools = () if tools[:1] in (("All",), ("all",)) else tools
     if disallowed := re.findall(r"\w+(?![\w(])", re.sub(r"\(.*?\)", "(", str(values.get("disallowedTools", "")))):
         tools = tuple(tool for tool in tools or TOOLS if tool not in disallowed)
     if rules:
         tools = tuple(tool for tool in TOOLS if rules.get(_opencode_permission(tool), rules.get("*")) != "deny")
     model = str(values.get("model", "")).replace("inherit", "")
-    name, description = str(values.get("name") or file.stem), str(values.get("description", "")).strip()
+    name, description = (
+        str(values.get("name") or file.stem.removesuffix(".agent")),
+        str(values.get("description", "")).strip(),
+    )
     return Agent(name, prompt, description, model, tools, denied_by(tools), engine, str(file))
 
 
@@ -156,6 +174,9 @@ def render(agent: Agent) -> str:
             if agent.tools
             else {}
         )
+    elif agent.tools and agent.engine in _OWN_NAMES:
+        own = dict(zip(TOOLS, _OWN_NAMES[agent.engine].split(), strict=True))
+        head["tools"] = [own[tool] for tool in agent.tools if tool in own]
     elif agent.tools:
         head["tools"] = ", ".join(agent.tools)
     return f"---\n{yaml.safe_dump(head, sort_keys=False, allow_unicode=True, width=10_000)}---\n\n{agent.prompt}\n"

@@ -2,17 +2,21 @@
 
 import json
 import math
+import re
 import shutil
 import signal
+import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import anyio
 
+from vralphy.engines.adapter import Adapter
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Result, Usage
+from vralphy.errors import Stop
 from vralphy.process import supervisor
 from vralphy.process.capture import Capture, Lines
 from vralphy.process.supervisor import Command, Ending, Process
@@ -20,33 +24,15 @@ from vralphy.text import one_line, plain
 from vralphy.units import show_duration
 
 Json = dict[str, Any]
-MAX_LINE_BYTES = 3_000_000  # longer lines are tool output, which vralphy does not need
+FILES = "{files}"  # in an argument or a variable: the folder that holds a call's own files
 _SILENT_RETRY_WAIT = 90.0
-
-
-@dataclass(frozen=True)
-class Traits:
-    """Facts about an engine that the protocol does not need, but messages and the sandbox do."""
-
-    model: str | None = None
-    executor: str | None = None
-    reports_tokens: bool = False
-    reports_cost: bool = False
-    reports_quota: bool = False
-    install: str = ""
-    login: str = ""
-    billed_keys: tuple[str, ...] = ()  # API key variables that override a subscription login
-    denies_tools: bool = False
-    reads_only: bool = False  # the CLI enforces read-only mode without vralphy's sandbox
-    skills_dirs: tuple[str, ...] = (".agents/skills",)  # the project's own folder first
-    agents_dirs: tuple[str, ...] = (".agents",)
-    confinement: str = "nothing is confined"
 
 
 class Reader:
     """The state of one call's stream. Adapters fill it in from the engine's own events."""
 
     exit_wait = 10.0  # how long the CLI may live on after its result
+    max_line = 3_000_000  # longer lines are tool output, which vralphy does not need
 
     def __init__(self) -> None:
         self.answer = ""
@@ -56,6 +42,8 @@ class Reader:
         self.failure: Failure | None = None
         self.retrying: Failure | None = None  # the error that the CLI is retrying by itself
         self.must_abort = False  # the CLI's retries cannot succeed, so vralphy must stop it
+        self.is_stopped = False  # vralphy is ending the call
+        self.to_send = bytearray()  # for a CLI whose stdin stays open
         self._stderr = Capture(keep=2000)
 
     def event(self, event: Json) -> Iterator[Chunk]:
@@ -109,9 +97,7 @@ class Reader:
         return Failure(kind, f"exit {code}{detail}")
 
 
-class CliEngine:
-    name: str
-    traits = Traits()
+class CliEngine(Adapter):
     stop_signal = signal.SIGTERM
 
     def command(self) -> str:
@@ -120,33 +106,37 @@ class CliEngine:
     def flags(self, options: ExecuteOptions) -> list[str]:
         raise NotImplementedError
 
-    def environment(self, options: ExecuteOptions) -> dict[str, str]:
-        """Variables to add to `options.env`."""
-        return {}
-
-    def reader(self) -> Reader:
+    def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
         raise NotImplementedError
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        """Where the CLI keeps its own state. A path with a suffix is a file; any other is a folder."""
-        return []
+    def stdin(self, prompt: str) -> bytes | None:
+        """None keeps it open, for what the reader sends."""
+        return prompt.encode(errors="replace")
 
-    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
-        """Whether the CLI has credentials, which may still be stale. None if unknown."""
-        return None
+    def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
+        """Texts by name, to put in the folder FILES for the length of a call."""
+        return {}
+
+    def argv(self, prompt: str, options: ExecuteOptions, folder: str) -> list[str]:
+        return [self.command(), *(flag.replace(FILES, folder) if folder else flag for flag in self.flags(options))]
 
     async def unreported_usage(self, reader: Any, options: ExecuteOptions) -> Usage | None:
         """Usage that the call's event stream left out."""
         return None
-
-    async def warm_up(self, env: Mapping[str, str]) -> None:
-        """One-time setup that parallel calls would otherwise race to do."""
 
     def supports_interactive(self) -> bool:
         return True
 
     async def is_available(self) -> bool:
         return shutil.which(self.command()) is not None
+
+    async def version(self, env: Mapping[str, str]) -> str | None:
+        if not self.traits.install:  # a program of the user's choice may take --version for a prompt
+            return None
+        works, output = await self.probe(env, "--version")
+        if not works:
+            raise Stop(f"it fails to start ({one_line(output)})")
+        return found[0].rstrip(".") if (found := re.search(r"\d+\.\d+\S*", output)) else None
 
     async def probe(self, env: Mapping[str, str], *args: str) -> tuple[bool, str]:
         """Run a subcommand that makes no model call. Returns whether it succeeded, and its output."""
@@ -155,24 +145,29 @@ class CliEngine:
 
     @asynccontextmanager
     async def execute(self, prompt: str, options: ExecuteOptions) -> AsyncIterator[AsyncIterator[Chunk]]:
-        command = Command(
-            [self.command(), *self.flags(options)],
-            options.cwd,
-            {**options.env, **self.environment(options)},
-            options.timeout,
-            options.idle,
-            stdin=prompt.encode(errors="replace"),
-            merge_stderr=False,
-            wrapper=options.wrapper,
-            stop_signal=self.stop_signal,
-        )
-        reader, stdout = self.reader(), Lines(MAX_LINE_BYTES)
-        async with supervisor.supervise(command) as process:
-            try:
-                yield self._chunks(process, options, reader, stdout)
-            finally:
-                if process.ending is None:
-                    await self._read_last_usage(process, options, reader, stdout)
+        options = replace(options, env={**options.env, **self.settings.env})
+        reader = self.reader(prompt, options)
+        with _folder_with(self.files(prompt, options)) as folder:
+            env = self.environment(options)
+            command = Command(
+                self.argv(prompt, options, folder),
+                options.cwd,
+                env
+                | {name: value.replace(FILES, folder) for name, value in env.items() - options.env.items() if folder},
+                options.timeout,
+                min(options.idle, reader.idle_timeout()),
+                stdin=self.stdin(prompt),
+                merge_stderr=False,
+                wrapper=options.wrapper,
+                stop_signal=self.stop_signal,
+            )
+            stdout = Lines(reader.max_line)
+            async with supervisor.supervise(command) as process:
+                try:
+                    yield self._chunks(process, options, reader, stdout)
+                finally:
+                    if process.ending is None:
+                        await self._read_last_usage(process, options, reader, stdout)
 
     async def _read_last_usage(self, process: Process, options: ExecuteOptions, reader: Reader, stdout: Lines) -> None:
         """A CLI may report its cost only as it is being stopped."""
@@ -188,13 +183,16 @@ class CliEngine:
         self, process: Process, options: ExecuteOptions, reader: Reader, stdout: Lines
     ) -> AsyncIterator[Chunk]:
         stderr = Lines(10_000)
+        _send(process, reader)
         async for is_stderr, block in process.output():
             options.record(block)
+            reader.is_stopped = process.is_stopping
             if is_stderr:
                 reader.read_stderr(stderr.add(block))
             else:
                 for chunk in reader.read(stdout.add(block)):
                     yield chunk
+            _send(process, reader)
             process.idle = min(options.idle, reader.idle_timeout())
             if reader.must_abort:
                 process.stop()
@@ -209,6 +207,25 @@ class CliEngine:
             yield failure
 
 
+def _send(process: Process, reader: Reader) -> None:
+    process.send(bytes(reader.to_send))
+    reader.to_send.clear()
+    if reader.finished:
+        process.close_stdin()
+
+
+@contextmanager
+def _folder_with(files: Mapping[str, str]) -> Iterator[str]:
+    with (
+        tempfile.TemporaryDirectory(prefix="vralphy-", ignore_cleanup_errors=True)
+        if files
+        else nullcontext("") as folder
+    ):
+        for name, text in files.items():
+            Path(folder, name).write_text(text, "utf-8", "replace")
+        yield folder
+
+
 def main_argument(arguments: Json) -> str:
-    names = "command", "file_path", "filePath", "pattern", "query", "url", "description", "name"
+    names = "command", "file_path", "filePath", "pattern", "query", "url", "description", "name", "path", "skill"
     return next((str(arguments[name]) for name in names if arguments.get(name)), "")

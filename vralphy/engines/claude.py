@@ -1,12 +1,18 @@
 """Claude Code. Measured on 2.1.358."""
 
+import json
 import os
+import shlex
 import signal
+import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from vralphy.engines.base import CliEngine, Json, Reader, Traits, main_argument
+from vralphy.engines import claude_permission
+from vralphy.engines.adapter import Denial, Traits
+from vralphy.engines.base import CliEngine, Json, Reader, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Text, ToolCall, Usage
 
 _ERRORS = {
@@ -19,6 +25,7 @@ _ERRORS = {
 }
 _TERMINAL_REASONS = {"prompt_too_long": FailureKind.CONTEXT, "budget_exhausted": FailureKind.BUDGET}
 _WEB_TOOLS = "WebFetch,WebSearch"
+_READING_TOOLS = "Read,Grep,Glob"
 _TOOLS = {"bash": "Bash", "edit": "Edit,Write,NotebookEdit", "web": _WEB_TOOLS}
 _DEFAULT_RETRIES = 10
 
@@ -88,12 +95,22 @@ class ClaudeReader(Reader):
             message = str(event.get("result") or "; ".join(event.get("errors", [])))
             limited = kind == FailureKind.RATE_LIMIT
             self.failure = Failure(kind, message, self._resets_at if limited else None)
+        for denial in event.get("permission_denials") or ():
+            yield Denial(str(denial.get("tool_name")), main_argument(denial.get("tool_input") or {}))
         # `modelUsage` is cumulative, and unlike `usage` it includes subagents.
         models = event.get("modelUsage", {}).values()
         names = "input", "output", "cacheReadInput", "cacheCreationInput"
         tokens = [sum(int(model.get(f"{name}Tokens", 0)) for model in models) for name in names]
         self.usage = Usage(tokens[0], tokens[1], tokens[2], tokens[3], float(event["total_cost_usd"]))
         yield self.usage
+
+
+def _permission_hook(options: ExecuteOptions) -> str:
+    """No rule can allow all MCP tools, or a file that claude finds sensitive, such as those in `.husky/`."""
+    folders = [str(options.cwd), "/tmp", tempfile.gettempdir()] if options.confine else []
+    command = shlex.join([sys.executable, "-I", claude_permission.__file__, *folders])
+    hook = {"matcher": "^(mcp__.*|Edit|Write|NotebookEdit)$", "hooks": [{"type": "command", "command": command}]}
+    return json.dumps({"hooks": {"PermissionRequest": [hook]}})
 
 
 class Claude(CliEngine):
@@ -106,17 +123,19 @@ class Claude(CliEngine):
         reports_cost=True,
         reports_quota=True,
         reads_only=True,
-        install="npm install -g @anthropic-ai/claude-code",
+        install="npm install -g --allow-scripts=@anthropic-ai/claude-code @anthropic-ai/claude-code",
         login="claude auth login",
         billed_keys=("ANTHROPIC_API_KEY",),
         denies_tools=True,
+        sets_effort=True,
         skills_dirs=(".claude/skills", "~/.claude/skills"),
         agents_dirs=(".claude/agents", "~/.claude/agents"),
-        confinement="claude's file tools write only in the project, but its shell is not confined",
+        confinement="claude's file tools write only in the project and temp, but its shell is not confined",
     )
 
     def flags(self, options: ExecuteOptions) -> list[str]:
         model = ["--model", options.model] if options.model else []
+        model += ["--effort", self.settings.effort] * bool(self.settings.effort)
         if options.mode == "interactive":
             return [*model, "--", options.opening]
         flags = ["-p", "--output-format", "stream-json", "--verbose", *model]
@@ -125,25 +144,25 @@ class Claude(CliEngine):
         if options.denied:
             flags += ["--disallowedTools", ",".join(_TOOLS[kind] for kind in sorted(options.denied))]
         if options.mode == "read":
-            mode = ["dontAsk", "--strict-mcp-config", "--tools", "Read,Grep,Glob"]
-            if options.web:
-                mode[-1:] = [f"{mode[-1]},{_WEB_TOOLS}", "--allowedTools", _WEB_TOOLS]
+            tools = _READING_TOOLS + f",{_WEB_TOOLS}" * options.web
+            mode = ["dontAsk", "--strict-mcp-config", "--tools", tools, "--allowedTools", tools]
         elif options.confine or os.geteuid() == 0:  # as root claude refuses bypass mode
-            mode = ["acceptEdits", "--allowedTools", f"Bash,{_WEB_TOOLS}"]
+            tools = f"Bash,Skill,{_READING_TOOLS},{_WEB_TOOLS}"
+            mode = ["acceptEdits", "--allowedTools", tools, "--settings", _permission_hook(options)]
         else:
             mode = ["bypassPermissions"]
-        return [*flags, "--permission-mode", *mode]
+        return [*flags, "--permission-mode", *mode, *self.settings.args]
 
     def environment(self, options: ExecuteOptions) -> dict[str, str]:
-        env = {}
+        env = super().environment(options)
         if options.mode != "interactive":  # background tasks would edit files after the result
-            env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
+            env |= {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
         if options.executor:  # without FORCE the built-in subagents ignore the model
             env["CLAUDE_CODE_SUBAGENT_MODEL"] = options.executor
             env["CLAUDE_CODE_SUBAGENT_MODEL_FORCE"] = "1"
         return env
 
-    def reader(self) -> Reader:
+    def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
         return ClaudeReader()
 
     def state_paths(self, env: Mapping[str, str]) -> list[Path]:

@@ -4,11 +4,15 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from vralphy.engines.base import CliEngine, Json, Reader, Traits
+from vralphy.engines.adapter import Traits
+from vralphy.engines.base import CliEngine, Json, Reader
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
+from vralphy.process import caches, sandbox
+from vralphy.text import one_line
 from vralphy.units import next_time_of_day
 
 # codex's failures carry no code, only a message. The first match wins.
@@ -100,32 +104,35 @@ class Codex(CliEngine):
     traits = Traits(
         reports_tokens=True,
         reads_only=True,
+        sets_effort=True,
         install="npm install -g @openai/codex",
         login="codex login",
         billed_keys=("CODEX_API_KEY",),
         skills_dirs=(".agents/skills", ".codex/skills", "~/.agents/skills", "~/.codex/skills"),
         agents_dirs=(".codex/agents", "~/.codex/agents"),
-        confinement="codex's own sandbox lets it write only in the project and the temp folder",
+        confinement="codex's own sandbox lets it write only in the project, the temp folder and the package caches",
     )
 
     def flags(self, options: ExecuteOptions) -> list[str]:
         flags = ["-m", options.model] if options.model else []
         if options.executor:
             flags += ["-c", f"agents.default_subagent_model={json.dumps(options.executor)}"]
+        flags += ["-c", f"model_reasoning_effort={self.settings.effort}"] * bool(self.settings.effort)
         if options.mode == "interactive":
             return ["--no-daemon", *flags, "--", options.opening]
         # codex's sandbox cannot start inside vralphy's, which then enforces the mode.
-        if options.mode == "read" and not options.wrapper:
+        if options.mode == "read" and not options.wrapper and self.traits.reads_only:
             flags += ["-s", "read-only"]
         elif options.confine:  # without the network even loopback fails, and tests hang
             flags += ["-s", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]
+            flags += [f"--add-dir={cache}" for cache in dict.fromkeys(caches.provide()) if cache.is_dir()]
         else:
             flags += ["--dangerously-bypass-approvals-and-sandbox"]
         flags += ["-c", 'web_search="live"'] if options.web else []
         settings = [word for setting in _UNATTENDED_SETTINGS for word in ("-c", setting)]
-        return ["exec", "--json", *flags, *settings, "-"]
+        return ["exec", "--json", *flags, *settings, *self.settings.args, "-"]
 
-    def reader(self) -> Reader:
+    def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
         return CodexReader()
 
     def state_paths(self, env: Mapping[str, str]) -> list[Path]:
@@ -134,3 +141,14 @@ class Codex(CliEngine):
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         # `login status` sees stored logins only.
         return bool(env.get("CODEX_API_KEY")) or (await self.probe(env, "login", "status"))[0]
+
+    async def prepare(self, env: Mapping[str, str], *, must_confine: bool) -> str:
+        """Where user namespaces are refused, codex's sandbox fails every command, and codex reports success."""
+        if sandbox.has_user_namespaces():
+            return ""
+        works, output = await self.probe(env, "sandbox", "--", "/bin/sh", "-c", ":")
+        if not works and must_confine:
+            cure = "allow user namespaces, or set sandbox = false to run it unconfined"
+            return f"codex's own sandbox cannot start here ({one_line(output[-300:])}); {cure}"
+        self.traits = replace(self.traits, reads_only=works)
+        return ""

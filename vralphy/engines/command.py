@@ -1,12 +1,20 @@
-"""Any other CLI, from `[engines.NAME]`: the prompt on stdin, the answer on stdout."""
+"""Any other CLI, from `[engines.NAME] command`. Its stdout is the answer."""
 
-from collections.abc import Iterator, Sequence
+import errno
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from vralphy.engines.base import CliEngine, Reader
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text
+from vralphy.process.supervisor import Ending
+from vralphy.project.config import EngineConfig
 
 _MAX_ANSWER_LENGTH = 200_000
+_PROMPT = re.compile(r"((?:--?[\w-]+=)?)\{prompt\}")  # only as a whole argument: inside a script it would be code
+_PROMPT_FILE = "{prompt_file}"
 
 
 class PlainReader(Reader):
@@ -17,6 +25,11 @@ class PlainReader(Reader):
             self.saw_output = True
             yield Text(text)
 
+    def conclude(self, ending: Ending, options: ExecuteOptions) -> Failure | None:
+        if os.strerror(errno.E2BIG) in ending.error:
+            return Failure(FailureKind.START, f"the prompt is too long for an argument; use {_PROMPT_FILE}")
+        return super().conclude(ending, options)
+
     def classify_exit(self, code: int | None, stderr: str) -> Failure | None:
         failure = super().classify_exit(code, stderr) if code != 0 else None
         if failure and code in (126, 127):
@@ -24,19 +37,26 @@ class PlainReader(Reader):
         return failure
 
 
-class CommandEngine(CliEngine):
-    def __init__(self, name: str, argv: Sequence[str], root: Path) -> None:
-        self.name = name
-        self._program = str(root / Path(argv[0]).expanduser()) if "/" in argv[0] else argv[0]
-        self._arguments = argv[1:]
+class Configured(CliEngine):
+    """A program of the user's choice. Its arguments may hold `{model}`, `{executor}` and `{effort}`."""
+
+    def __init__(self, name: str, settings: EngineConfig, root: Path) -> None:
+        super().__init__(settings)
+        program, *arguments = settings.command or settings.acp
+        self.name, self.arguments = name, [*arguments, *settings.args]
+        self._program = str(root / Path(program).expanduser()) if "/" in program else program
+        self.traits = replace(self.traits, sets_effort=self.traits.sets_effort or self.takes("{effort}"))
 
     def command(self) -> str:
         return self._program
 
+    def takes(self, placeholder: str) -> bool:
+        return any(placeholder in argument for argument in self.arguments)
+
     def flags(self, options: ExecuteOptions) -> list[str]:
-        values = {"{model}": options.model, "{executor}": options.executor}
+        values = {"{model}": options.model, "{executor}": options.executor, "{effort}": self.settings.effort}
         flags: list[str] = []
-        for argument in self._arguments:
+        for argument in self.arguments:
             if not any(name in argument and not value for name, value in values.items()):
                 for name, value in values.items():
                     argument = argument.replace(name, value or "")
@@ -45,8 +65,25 @@ class CommandEngine(CliEngine):
                 flags.pop()  # no model is set, so drop the flag in `--model {model}` too
         return flags
 
-    def reader(self) -> Reader:
-        return PlainReader()
-
     def supports_interactive(self) -> bool:
         return False
+
+
+class CommandEngine(Configured):
+    def stdin(self, prompt: str) -> bytes:
+        is_elsewhere = self.takes(_PROMPT_FILE) or any(map(_PROMPT.fullmatch, self.arguments))
+        return b"" if is_elsewhere else prompt.encode(errors="replace")
+
+    def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
+        return {"prompt.md": prompt} if self.takes(_PROMPT_FILE) else {}
+
+    def argv(self, prompt: str, options: ExecuteOptions, folder: str) -> list[str]:
+        text = "\n" * prompt.startswith("-") + prompt.replace("\0", "").encode(errors="replace").decode()
+        filled = (
+            found[1] + text if (found := _PROMPT.fullmatch(flag)) else flag.replace(_PROMPT_FILE, f"{folder}/prompt.md")
+            for flag in self.flags(options)
+        )
+        return [self.command(), *filled]
+
+    def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
+        return PlainReader()

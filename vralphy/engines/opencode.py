@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from vralphy.engines.base import CliEngine, Json, Reader, Traits, main_argument
+from vralphy.engines.adapter import Traits
+from vralphy.engines.base import CliEngine, Json, Reader, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
 from vralphy.errors import Stop
 from vralphy.process import supervisor
@@ -114,6 +115,7 @@ class OpenCode(CliEngine):
         login="opencode auth login",
         billed_keys=("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
         denies_tools=True,
+        sets_effort=True,
         skills_dirs=(
             *(".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills"),
             *("~/.config/opencode/skills", "~/.claude/skills", "~/.agents/skills"),
@@ -132,11 +134,14 @@ class OpenCode(CliEngine):
             *("--title", "vralphy"),  # a generated title costs a model call that the stream omits
             *("--print-logs", "--log-level", "ERROR"),
             *(("--agent", _READ_ONLY_AGENT) if options.mode == "read" else ()),
+            *["--variant", self.settings.effort] * bool(self.settings.effort),
+            *self.settings.args,
         ]
 
     def environment(self, options: ExecuteOptions) -> dict[str, str]:
+        env = super().environment(options)
         try:
-            config = json.loads(options.env.get(_CONFIG_VARIABLE) or "{}")
+            config = json.loads(env.get(_CONFIG_VARIABLE) or "{}")
             agents = config.setdefault("agent", {})
         except (ValueError, AttributeError):
             raise Stop(f"{_CONFIG_VARIABLE} is not a JSON object") from None
@@ -153,9 +158,9 @@ class OpenCode(CliEngine):
             config["permission"]["external_directory"] = {"*": "deny", **temporary}
         if options.denied and isinstance(config.setdefault("permission", {}), dict):
             config["permission"] |= {tool: "deny" for kind in options.denied for tool in _TOOLS[kind]}
-        return {_CONFIG_VARIABLE: json.dumps(config)}
+        return env | {_CONFIG_VARIABLE: json.dumps(config)}
 
-    def reader(self) -> Reader:
+    def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
         return OpenCodeReader()
 
     def state_paths(self, env: Mapping[str, str]) -> list[Path]:

@@ -1,19 +1,21 @@
 """Finding engines: configured, built in, or from another package."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from vralphy.engines.base import CliEngine, Traits
+from vralphy.engines.acp.profiles import Copilot, Gemini, OtherAgent, Qwen
+from vralphy.engines.adapter import Adapter, Plugin
+from vralphy.engines.base import CliEngine
 from vralphy.engines.claude import Claude
 from vralphy.engines.codex import Codex
 from vralphy.engines.command import CommandEngine
 from vralphy.engines.opencode import OpenCode
-from vralphy.engines.protocol import Engine
 from vralphy.errors import Exit, Stop
-from vralphy.project.config import Config
+from vralphy.project.config import Config, EngineConfig
 
 ENTRY_POINT_GROUP = "vralphy.engines"
-BUILT_IN: dict[str, type[CliEngine]] = {"claude": Claude, "opencode": OpenCode, "codex": Codex}
+BUILT_IN: dict[str, type[CliEngine]] = {e.name: e for e in (Claude, OpenCode, Codex, Gemini, Copilot, Qwen)}
 BUILT_IN_TRAITS = [(name, engine.traits) for name, engine in BUILT_IN.items()]
 
 
@@ -23,26 +25,39 @@ def names(config: Config) -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *config.engines, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]))
 
 
-def load(name: str, config: Config, root: Path) -> Engine:
-    if name in config.engines:
-        return CommandEngine(name, config.engines[name], root)
+def load(name: str, config: Config, root: Path) -> Adapter:
+    settings = config.engines.get(name, EngineConfig())
+    if settings.command or settings.acp:
+        return _configured(name, settings, root)
     if name in BUILT_IN:
-        return BUILT_IN[name]()
+        return BUILT_IN[name](settings)
     from importlib.metadata import entry_points
 
     for entry_point in entry_points(group=ENTRY_POINT_GROUP, name=name):
+        if settings.args:
+            raise Stop(f"the engine {name} is from another package, and takes no `args`", Exit.NO_ENGINE)
         try:
-            engine: Engine = entry_point.load()()
+            return Plugin(entry_point.load()(), settings)
         except Exception as error:  # another package's code
             raise Stop(f"the engine {name} failed to load: {error!r}", Exit.NO_ENGINE) from None
-        return engine
+    if name in config.engines:
+        raise Stop(f"[engines.{name}] names no built-in engine, so it needs `command` or `acp`", Exit.NO_ENGINE)
     raise Stop(f"there is no engine {name}; choose from {', '.join(names(config))}", Exit.NO_ENGINE)
+
+
+def _configured(name: str, settings: EngineConfig, root: Path) -> Adapter:
+    engine: Adapter = CommandEngine(name, settings, root)
+    if settings.acp:
+        same_program = BUILT_IN.get(Path(settings.acp[0]).name)
+        engine = OtherAgent(name, settings, root, same_program(EngineConfig()) if same_program else None)
+    if name in BUILT_IN:
+        key = "command" if settings.command else "acp"
+        caveat = f"`{key}` under [engines.{name}] replaces the built-in adapter, and with it what vralphy knows of "
+        caveat += f"{name}'s limits, tokens and read-only mode; `args` and `env` would keep it"
+        engine.traits = replace(engine.traits, caveat=caveat)
+    return engine
 
 
 def chosen_name(config: Config) -> str:
     """The configured engine, else the first installed built-in, else the first built-in."""
     return config.engine or next(filter(shutil.which, BUILT_IN), next(iter(BUILT_IN)))
-
-
-def traits_of(engine: Engine) -> Traits:
-    return engine.traits if isinstance(engine, CliEngine) else Traits()

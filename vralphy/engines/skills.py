@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from vralphy.engines.adapter import Traits
 from vralphy.engines.agents import folders, front_matter
-from vralphy.engines.base import Traits
 from vralphy.errors import BadFile
 
 

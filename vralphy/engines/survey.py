@@ -1,17 +1,14 @@
 """Which engines are ready for use, found without a model call."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 
 from vralphy.engines import registry
-from vralphy.engines.base import CliEngine
 from vralphy.errors import Stop
 from vralphy.project.config import Config
 from vralphy.repo.git import environment
-from vralphy.text import one_line
 
 _FAILS_TO_START = "it fails to start"
 
@@ -38,18 +35,19 @@ async def check_engine(state: EngineState, config: Config, root: Path) -> None:
     except Stop as error:
         state.cure = str(error)
         return
-    traits, state.installed = registry.traits_of(engine), await engine.is_available()
+    traits, state.installed, env = engine.traits, await engine.is_available(), environment() | {**engine.settings.env}
     install = f"run: {traits.install}" if traits.install else f"{engine.command()} was not found"
     if not state.installed:
         state.cure = install
-    elif isinstance(engine, CliEngine) and traits.install:  # a custom command may not know --version
-        works, output = await engine.probe(environment(), "--version")
-        if not works:
-            state.installed, state.cure = (False, f"{_FAILS_TO_START} ({one_line(output)}); {install}")
-            return
-        state.version = found[0] if (found := re.search(r"\d+\.\d+\S*", output)) else None
-        state.logged_in = await engine.logged_in(environment())
-        state.cure = f"run: {traits.login}" if state.logged_in is False else ""
+        return
+    try:
+        state.version = await engine.version(env)
+    except Stop as error:
+        state.installed, state.cure = False, f"{error}; {install}"
+        return
+    state.logged_in = await engine.logged_in(env)
+    if state.logged_in is False:
+        state.cure = f"run: {traits.login}" if traits.login else "log in with its own command"
 
 
 async def check_engines(config: Config, root: Path) -> list[EngineState]:

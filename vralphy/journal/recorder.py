@@ -11,7 +11,7 @@ from vralphy.journal.events import Activity, Emit, Event, Notice, TaskEnded
 from vralphy.journal.store import Journal
 from vralphy.process.clock import Clock
 
-_PER_TASK = ("question", "flaky", "tests_edited", "task_hook")
+_PER_TASK = ("question", "flaky", "tests_edited", "task_hook", "denied")
 # The task and thread that events belong to. Each async task has its own, so threads share one recorder.
 _SUBJECT: ContextVar[tuple[str, str]] = ContextVar("subject", default=("", ""))
 

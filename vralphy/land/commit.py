@@ -11,14 +11,14 @@ from vralphy.gate.cases import is_test_file
 from vralphy.gate.types import GateReport, Red
 from vralphy.journal.events import Committed, Pushed
 from vralphy.land.combine import Combined
-from vralphy.land.message import body, closing_nothing, conventional, message
+from vralphy.land.message import body, conventional, message
 from vralphy.project import dependencies
 from vralphy.project.config import Config
 from vralphy.repo import history
 from vralphy.repo.commit import Committer, push_remote
 from vralphy.repo.git import paths_of
 from vralphy.repo.restore import in_the_way
-from vralphy.text import listing, one_line
+from vralphy.text import closing_nothing, listing, one_line
 from vralphy.workspace.state import Patch, Tip
 from vralphy.workspace.workspace import Workspace
 
@@ -125,11 +125,12 @@ async def _commit(workspace: Workspace, config: Config, green: Green, existing: 
     recorder.emit(event)
     if proof and proof.is_lacking:
         recorder.notice("unproven", f"no test, check or review shows that {short} does its task")
+    is_revert = green.candidate.may_change_tests and not green.candidate.engine
     if proof and proof.broken:
         recorder.notice(
             "tests_edited", f"{short} changes behaviour; these failed as they were: {listing(proof.broken)}"
         )
-    elif edited := [path for path, change in changes.items() if change.removed and is_test_file(path)]:
+    elif not is_revert and (edited := [p for p, change in changes.items() if change.removed and is_test_file(p)]):
         recorder.notice("tests_edited", f"existing tests were edited in {short}: {listing(edited)}")
     if (outside := green.candidate.outside) and not green.report.clean:
         recorder.notice("left_out", f"{made.id[:8]} was gated in place, with files that it lacks: {listing(outside)}")

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Mapping
 
 from vralphy.project.config import PLACEHOLDER, CommitConfig
-from vralphy.text import one_line
+from vralphy.text import closing_nothing, one_line
 
 _MAX_LINE = 100  # what stock commitlint allows
 _CONVENTIONAL = r"[a-z]+(\([^()]*\))?!?: "
@@ -24,13 +24,6 @@ def message(
 def body(summary: str, closes: int | None) -> str:
     paragraphs = textwrap.fill(closing_nothing(summary), 72, break_on_hyphens=False), f"Closes #{closes}" * bool(closes)
     return "".join(f"{text}\n\n" for text in paragraphs if text)
-
-
-def closing_nothing(text: str) -> str:
-    """GitHub closes an issue at words such as "fixes #12", and only vralphy knows whether a task is finished."""
-    return re.sub(
-        r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s*(?=\S*(?:#|/issues/|\bGH-)\d)", r"\1 issue ", text
-    )
 
 
 def _subject(template: str, subject: str, branch: str, task: str) -> str:

@@ -5,6 +5,7 @@ from vralphy.gate import suite
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.gate import Commands, Gate
 from vralphy.gate.types import GateReport, Red
+from vralphy.journal.events import Notice
 from vralphy.land.combine import Combined
 from vralphy.land.commit import Green
 from vralphy.project.config import matcher
@@ -74,6 +75,9 @@ async def _judge_with_generated(gate: Gate, candidate: Candidate, tip: Tip, tree
     is_named = matcher(gate.config.gate.generated, gate.project.prefix)
     generated = {} if first.red else gate.generated(first, git.diff(tip.tree, tree))
     while generated:
+        gate.runner.emit(
+            Notice("generated", f"the gate wrote {listing(generated)}; gating again with that in the commit")
+        )
         report = await _judge_tree(gate, candidate, tip, git.make_tree(tree, generated))
         unstable = {path for path in generated.keys() & report.rewritten.keys() if not is_named(path)}
         if report.red or not unstable:

@@ -48,6 +48,16 @@ def unavailable_reason() -> str | None:
     return f"bubblewrap does not work here: {one_line(trial.stderr)}" if trial.returncode else None
 
 
+def has_user_namespaces() -> bool:
+    """Docker refuses to make one, and Ubuntu 24.04 refuses to map a user into it. Only Linux needs them."""
+    code = "import ctypes, os; own = os.getuid(); assert not ctypes.CDLL(None).unshare(0x10000000); "
+    code += "os.write(os.open('/proc/self/uid_map', os.O_WRONLY), b'0 %d 1' % own)"
+    trial = [sys.executable, "-IS", "-c", code]
+    return (
+        sys.platform != "linux" or not subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True).returncode
+    )
+
+
 @dataclass(frozen=True)
 class Sandbox:
     writable: tuple[Path, ...]

@@ -25,6 +25,7 @@ from vralphy.process.capture import Capture
 # The variable that marks our descendants. Its name is unique, so a nested vralphy does not overwrite it.
 MARK = f"VRALPHY_MARK_{os.urandom(8).hex()}"
 _START_TIMEOUT, _STOP_TIMEOUT = 60.0, 6.0
+_MAX_UNSENT = 50_000_000
 _serials = itertools.count()
 
 Reason = Literal["exited", "timeout", "idle", "stopped", "unstartable"]
@@ -37,7 +38,7 @@ class Command:
     env: Mapping[str, str]
     timeout: float
     idle: float = math.inf
-    stdin: bytes = b""
+    stdin: bytes | None = b""  # None is a pipe, for `Process.send`
     merge_stderr: bool = True
     wrapper: Sequence[str] = ()
     stop_signal: int = signal.SIGTERM
@@ -120,20 +121,21 @@ class Process:
         self._control, remote = socket.socketpair()
         resources.enter_context(self._control)
         self._selector.register(self._control, selectors.EVENT_READ)
-        # Stdin is a file, not a pipe: a command that never reads it cannot block the writer.
-        with remote, tempfile.TemporaryFile() as stdin, ExitStack() as write_ends:
-            stdin.write(command.stdin)
-            stdin.seek(0)
+        self._stdin: int | None = None
+        self._unsent = bytearray()
+        resources.callback(self.close_stdin)
+        with remote, ExitStack() as child_ends:
+            stdin = self._open_stdin(command.stdin, child_ends)
             outputs = []
             for is_stderr in (False,) if command.merge_stderr else (False, True):
                 read_end, write_end = os.pipe()
                 resources.callback(os.close, read_end)
-                write_ends.callback(os.close, write_end)
+                child_ends.callback(os.close, write_end)
                 os.set_blocking(read_end, False)
                 self._selector.register(read_end, selectors.EVENT_READ, is_stderr)
                 outputs.append(write_end)
             self._keeper = KEEPER_POOL.take()
-            self._keeper.hand_over([remote.fileno(), stdin.fileno(), outputs[0], outputs[-1]])
+            self._keeper.hand_over([remote.fileno(), stdin, outputs[0], outputs[-1]])
         request = {
             "argv": [*command.wrapper, *command.argv],
             "cwd": str(command.cwd),
@@ -144,10 +146,52 @@ class Process:
         }
         self._control.sendall(json.dumps(request).encode() + b"\n")
 
+    def _open_stdin(self, data: bytes | None, child_ends: ExitStack) -> int:
+        """Either way, a command that never reads it cannot block the writer."""
+        if data is None:
+            read_end, self._stdin = os.pipe()
+            child_ends.callback(os.close, read_end)
+            os.set_blocking(self._stdin, False)
+            return read_end
+        file = child_ends.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (the stack closes it)
+        file.write(data)
+        file.seek(0)
+        return file.fileno()
+
+    def send(self, data: bytes) -> None:
+        """`output()` writes it, as the command takes it."""
+        if data and self._stdin is not None and len(self._unsent) < _MAX_UNSENT:
+            if not self._unsent:
+                self._selector.register(self._stdin, selectors.EVENT_WRITE)
+            self._unsent += data
+
+    def _write(self, stdin: int) -> None:
+        try:
+            del self._unsent[: os.write(stdin, self._unsent[: 1 << 16])]
+        except BlockingIOError:
+            return
+        except OSError:  # the command has closed its end
+            self.close_stdin()
+            return
+        if not self._unsent:
+            self._selector.unregister(stdin)
+
+    def close_stdin(self) -> None:
+        if self._stdin is not None:
+            if self._unsent:
+                self._selector.unregister(self._stdin)
+            os.close(self._stdin)
+            self._stdin, self._unsent = None, bytearray()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._reason != "exited"
+
     def stop(self, reason: Reason = "stopped") -> None:
         """Ask the keeper to stop the command. Output continues until its whole process tree has exited."""
         if self._reason == "exited":
             self._reason = reason
+            self.close_stdin()
             self._deadline = time.monotonic() + _STOP_TIMEOUT
             with suppress(OSError):
                 self._control.shutdown(socket.SHUT_WR)
@@ -159,7 +203,9 @@ class Process:
             limit = min(self._deadline, self._last_output + self.idle) if running else self._deadline
             with anyio.move_on_after(limit - time.monotonic()):
                 await anyio.wait_readable(self._selector.fileno())
-            ready = [key for key, _ in self._selector.select(0)]
+            if self._unsent and self._stdin is not None:
+                self._write(self._stdin)
+            ready = [key for key, _ in self._selector.select(0) if key.events == selectors.EVENT_READ]
             pipes = [key for key in ready if key.fileobj is not self._control]
             for key in pipes:
                 if block := os.read(key.fd, 1 << 16):

@@ -180,6 +180,35 @@ class Hooks:
     timeout: float = _measure(60, units.parse_duration)
 
 
+def _command(value: Any) -> tuple[str, ...]:
+    if not (argv := _texts(value)):
+        raise ValueError("expected the program and its arguments")
+    return argv
+
+
+def _variables(value: Any) -> dict[str, str]:
+    if not isinstance(value, dict) or not all(re.fullmatch(r"[^=\0]+", name) for name in value):
+        raise ValueError('expected a table such as { NAME = "value" }')
+    if wrong := [name for name, text in value.items() if not isinstance(text, str) or "\0" in text]:
+        raise ValueError(f"expected text in quotes for {wrong[0]}")  # without the value, which may be a secret
+    return value
+
+
+def _word(value: Any) -> str:
+    if not re.fullmatch(r"\w[\w-]*", word := _text(value)):
+        raise ValueError(f'expected one word, such as "high", got {value!r}')
+    return word.lower()
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    command: tuple[str, ...] = _setting((), _command)
+    acp: tuple[str, ...] = _setting((), _command)
+    args: tuple[str, ...] = _setting((), _texts)
+    env: Mapping[str, str] = field(default_factory=dict, metadata={"parse": _variables})
+    effort: str = _setting("", _word)
+
+
 def _plan_file(value: Any) -> str:
     path = Path(_text(value))
     is_outside = path.is_absolute() or {"..", ".git", "~", FOLDER} & set(path.parts)
@@ -209,7 +238,7 @@ class Config:
     threads: Threads = Threads()
     commit: CommitConfig = CommitConfig()
     hooks: Hooks = Hooks()
-    engines: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    engines: Mapping[str, EngineConfig] = field(default_factory=dict)
 
 
 _SECTIONS = {
@@ -227,7 +256,8 @@ PARSERS: dict[str, Parser] = {
     for setting in fields(section)
     if setting.metadata
 }
-_ENGINE_COMMAND = re.compile(r"engines\.(.+)\.command")
+ENGINE_PARSERS: dict[str, Parser] = {setting.name: setting.metadata["parse"] for setting in fields(EngineConfig)}
+_ENGINE_KEY = re.compile(rf"engines\.(.+)\.({'|'.join(ENGINE_PARSERS)})")
 
 
 def matcher(globs: tuple[str, ...], prefix: str = "") -> Callable[[str], bool]:
@@ -259,6 +289,12 @@ def load(root: Path | None, flags: Mapping[str, str]) -> Config:
         if "engine" in values and layer.get("engine", values["engine"]) != values["engine"]:
             # Models chosen along with one engine mean nothing to another.
             values = {key: v for key, v in values.items() if key not in ("model", "executor")}
+        for key, value in layer.items():
+            name, _, last = key.rpartition(".")
+            if last == "env":
+                layer[key] = values.get(key, {}) | value
+            elif other := {"command": "acp", "acp": "command"}.get(last):
+                values.pop(f"{name}.{other}", None)
         values |= layer
 
     def section(prefix: str) -> dict[str, Any]:
@@ -273,7 +309,7 @@ def load(root: Path | None, flags: Mapping[str, str]) -> Config:
         threads=Threads(**section("threads.")),
         commit=CommitConfig(**section("commit.")),
         hooks=Hooks(**section("hooks.")),
-        engines={m[1]: values[m[0]] for m in map(_ENGINE_COMMAND.fullmatch, values) if m},
+        engines={m[1]: EngineConfig(**section(f"engines.{m[1]}.")) for m in map(_ENGINE_KEY.fullmatch, values) if m},
     )
 
 
@@ -305,8 +341,8 @@ def _read_file(path: Path) -> dict[str, Any]:
     for key, value in entries:
         try:
             values[key] = _parser_for(key)(value)
-            if _ENGINE_COMMAND.fullmatch(key) and not value:
-                raise ValueError("expected the program and its arguments")
+            if {f"{key.rpartition('.')[0]}.{name}" for name in ("command", "acp")} <= values.keys():
+                raise ValueError("an engine has `command` or `acp`, not both")
         except ValueError as error:
             raise BadFile(path, _line_of(key, text), f"{key}: {error}") from None
     return values
@@ -315,20 +351,21 @@ def _read_file(path: Path) -> dict[str, Any]:
 def _parser_for(key: str) -> Parser:
     if key in PARSERS:
         return PARSERS[key]
-    if _ENGINE_COMMAND.fullmatch(key):
-        return _texts
+    if found := _ENGINE_KEY.fullmatch(key):
+        return ENGINE_PARSERS[found[2]]
     if key == "engines" or f"{key}." in _SECTIONS:
         raise ValueError(f"expected a [{key}] table")
     name = key.rpartition(".")[2].lower()
-    elsewhere = [known for known in PARSERS if known.rpartition(".")[2] == name]
-    close = elsewhere or difflib.get_close_matches(key, [*PARSERS, "engines.NAME.command"], 1)
+    keys = [*PARSERS, *(f"engines.NAME.{own}" for own in ENGINE_PARSERS)]
+    close = [known for known in keys if known.rpartition(".")[2] == name] or difflib.get_close_matches(key, keys, 1)
     raise ValueError("unknown key" + (f"; did you mean {close[0]}?" if close else ""))
 
 
 def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in table.items():
         key = prefix + name
-        if isinstance(value, dict) and key not in PARSERS and (value or f"{key}." in _SECTIONS):
+        is_setting = key in PARSERS or _ENGINE_KEY.fullmatch(key)
+        if isinstance(value, dict) and not is_setting and (value or f"{key}." in _SECTIONS):
             yield from _flatten(value, f"{key}.")
         elif (key, value) != ("engines", {}):
             yield key, value

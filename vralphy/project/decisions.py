@@ -14,7 +14,7 @@ MAX_DECISION = 4000
 _IN_A_PROMPT = 12_000
 
 
-def _words(text: str) -> str:
+def words(text: str) -> str:
     """Without what a formatter may change."""
     return " " + " ".join(re.findall(r"[^\W_]+", text.casefold())) + " "
 
@@ -27,7 +27,9 @@ class Decisions:
         self._entries = [unescaped(part).strip() for part in parts if part.strip()]
 
     def answers(self, task: str, question: str) -> bool:
-        return any(_words(task) in words and _words(question) in words for words in map(_words, self._entries))
+        """A question of some length is the same one, whichever task asks it."""
+        needed = [words(question), *[words(task)] * (len(question.split()) < 6)]
+        return any(all(part in entry for part in needed) for entry in map(words, self._entries))
 
     def add(self, task: str, questions: Iterable[str], decision: str) -> None:
         text = read_exact(self._file)
@@ -40,7 +42,7 @@ class Decisions:
     def for_prompt(self, task: str) -> str:
         """Where they do not all fit, those on this task and then the latest are kept."""
         entries = [clip(entry, _IN_A_PROMPT // 2) for entry in self._entries]
-        own = {index for index, entry in enumerate(entries) if task and _words(task) in _words(entry)}
+        own = {index for index, entry in enumerate(entries) if task and words(task) in words(entry)}
         room, kept = _IN_A_PROMPT, []
         for index in sorted(range(len(entries)), key=lambda index: (index in own, index), reverse=True):
             if (room := room - len(entries[index])) >= 0:

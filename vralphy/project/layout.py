@@ -63,6 +63,13 @@ class Project:
         """The plan as a path in the work tree."""
         return self.prefix + self.plan
 
+    @cached_property
+    def specs_beside_plan(self) -> tuple[str, ...]:
+        """Where Kiro, spec-kit and OpenSpec keep what a checklist was made from. From the root."""
+        folder = self.plan.rpartition("/")[0]
+        names = ("requirements.md", "design.md", "spec.md", "proposal.md") if folder else ()
+        return tuple(path for name in names if (path := f"{folder}/{name}") != self.plan)
+
     @property
     def key(self) -> str:
         """Tells this project from others in the same repository, even after a move."""
@@ -79,7 +86,11 @@ class Project:
 
     def is_frozen(self, path: str) -> bool:
         """Specs, prompts and the user's words: a run keeps the text it started with."""
-        folders = f"{self.prefix}{SPECS}/", f"{self.prefix}{PROMPTS}/"
+        folders = (
+            f"{self.prefix}{SPECS}/",
+            f"{self.prefix}{PROMPTS}/",
+            *(self.prefix + path for path in self.specs_beside_plan),
+        )
         is_markdown = path.startswith(folders) and path.lower().endswith(".md") and path != self.plan_path
         return is_markdown or self.is_users_word(path)
 
@@ -96,12 +107,13 @@ class Project:
     @cached_property
     def _input_starts(self) -> tuple[str, ...]:
         """A quick first test, since each of the user's files is asked about several times per task."""
-        return tuple(self.prefix + name for name in (self.plan, FOLDER, SPECS))
+        return tuple(self.prefix + name for name in (self.plan, FOLDER, SPECS, *self.specs_beside_plan))
 
     def in_folder(self, path: str) -> bool:
         return path.startswith(f"{self.prefix}{FOLDER}/")
 
     def inputs_on_disk(self) -> list[str]:
         files = [self.root / self.plan, *(self.root / FOLDER).rglob("*"), *(self.root / SPECS).rglob("*")]
+        files += [self.root / path for path in self.specs_beside_plan]
         paths = (str(file.relative_to(self.git.top)) for file in files if file.is_file())
         return sorted(set(filter(self.is_input, paths)))

@@ -10,7 +10,7 @@ _BOLD_NAME = r"(?<![\w*\\])\*\*(?P<name>\w+)\*\*(?=[./\s,]|$)"  # was __init__
 # As in src/_.py, docs/_, test__.py and _\_test.go.
 _WAS_STAR = r"(?<=/)_(?=\*?(?:[\s,/]|$))|(?<![^\s/'\"])_(?=\.\w+\b(?!\()|\\_[^\W_])|(?<=[^\W_]\\_)_|(?<=[^\W_]_)_(?=\.)"
 # A word that would begin a list, a heading, a box or a field must not begin a line, so it sticks to the one before.
-_STICKY = r" (?=[^\w\s`\\\"'(]|\\\[|\d+[.)](?!\S)|[a-zA-Z]+ ?[:\uff1a])"
+_STICKY = r" (?!--\w)(?=[^\w\s`\\\"'(]|\\\[|\d+[.)](?!\S)|[a-zA-Z]+ ?[:\uff1a])"
 _WORD = re.compile(rf"(?:\\\S|`[^`]+`|\S|{_STICKY})+")
 
 

@@ -25,7 +25,7 @@ TAGGED = re.compile(rf"{_BULLET}\s+\[[^\W\d][^\]]*\]\s+\S")
 _FENCE = re.compile(rf"(?:{_BULLET}\s+)?(`{{3,}}(?!.*`)|~{{3,}})")
 _HEADING = re.compile(r"#{1,6}(?:\s+|$)")
 _FIELD = re.compile(
-    rf"(?:{_BULLET}\s*)?[*_]*(spec|after|files|check|allow|blocked|research|agent|imported|rejected)s?[*_]*"
+    rf"(?:{_BULLET}\s*)?[*_]*(spec|after|files|check|allow|blocked|research|agent|imported|rejected|criterion)s?[*_]*"
     r"\s*[:\uff1a](?:\*\*|__)?(.*)",
     re.IGNORECASE,
 )

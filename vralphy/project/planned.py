@@ -11,12 +11,18 @@ from vralphy.repo.history import RUN_TRAILER
 from vralphy.text import clip, one_line
 
 _HEADER = "# The specs as they were last planned. vralphy writes this file; commit it.\n"
+_CODE = re.compile(r"(```.*?```|`[^`\n]+`)", re.DOTALL)
 _VERSIONS = 50  # of a spec, in which to look for the text that was planned
 
 
 def _digest(text: str) -> str:
-    """Without what a formatter of Markdown or a checkout changes."""
-    bare = re.sub(r"(?m)^\s*[-+]\s|:?-{3,}:?|[\s\\*_]", "", normalise(text))
+    """Without what a checkout or a formatter changes: line ends, wrapping, bullets, escapes and signs of emphasis."""
+    parts = _CODE.split(normalise(text))
+    for index, prose in enumerate(parts[::2]):
+        prose = re.sub(r"(?m)^[ \t]*[-+*][ \t]+", "- ", re.sub(r":?-{3,}:?", "---", prose))
+        prose = re.sub(r" ?\| ?", "|", re.sub(r"\\(?=[^\w\s]|_)", "", " ".join(prose.split())))
+        parts[2 * index] = re.sub(r"(?<![^\W_])_+(?=\S)|(?<=\S)_+(?![^\W_])", lambda found: "*" * len(found[0]), prose)
+    bare = re.sub(r"(?m)[ \t]+$", "", "".join(parts))
     return hashlib.sha256(bare.encode(errors="replace")).hexdigest()[:16]
 
 
@@ -41,7 +47,13 @@ def _planned(project: Project) -> set[tuple[str, str]] | None:
     if not (commit := git.ask("rev-list", "-1", f"--grep=^{RUN_TRAILER}:", "HEAD", "--", plan)):
         return None
     rows = git.paths(
-        "ls-tree", "-r", "-z", "--format=%(objectmode) %(objectname)%x09%(path)", commit, "--", project.prefix + SPECS
+        "ls-tree",
+        "-r",
+        "-z",
+        "--format=%(objectmode) %(objectname)%x09%(path)",
+        commit,
+        "--",
+        *(project.prefix + path for path in (SPECS, *project.specs_beside_plan)),
     )
     files = {path: item for item, _, path in (row.partition("\t") for row in rows) if project.is_frozen(path)}
     texts = (data.decode(errors="replace") for data in git.read(files.values()))

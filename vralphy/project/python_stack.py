@@ -73,8 +73,10 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
             targets.append(f"-e '.[{','.join(extras)}]'" if extras else "-e .")
         targets += [*(f"--group {name}" for name in groups), *lacking]
         setup = f"{program} -m pip install {' '.join(targets)}" if targets else ""
+    ruff_settings = settings + "".join(manifests.text(folder, name) for name in ("ruff.toml", ".ruff.toml"))
+    no_fix = " --no-fix" * bool(re.search(r"(?m)^fix *= *true", ruff_settings))
     test = " && ".join(f"{program} {runner}" for runner in runners)
-    commands = {"test": test} | ({"lint": f"{program} -m ruff check ."} if has_ruff else {})
+    commands = {"test": test} | ({"lint": f"{program} -m ruff check{no_fix} ."} if has_ruff else {})
     return Stack(f"Python, with {tool}", folder, commands, setup, venv=venv, installs_outside=tool == "pip")
 
 

@@ -44,7 +44,9 @@ Add your own lines below it, or put your own text in its place. -->
 
 def starter_files(engine: str | None) -> dict[str, str]:
     """Each file's text, by path in the project. `engine` is None unless the user chose one."""
-    choice = f'engine = "{engine}"' if engine else '# engine = "claude"      # or codex, opencode'
+    choice = (
+        f'engine = "{engine}"' if engine else '# engine = "claude"      # or codex, opencode, gemini, copilot, qwen'
+    )
     prompts = ("plan.md", "build.md", "spec.md")
     return {
         CONFIG: _CONFIG.format(engine=choice),

@@ -26,7 +26,10 @@ def _words(text: str) -> set[str]:
 
 def read_specs(project: Project, folder: str = SPECS) -> list[Spec]:
     root, specs = project.root, []
-    for file in sorted({*(root / folder).rglob("*")} - {root / project.plan}):  # spec-kit keeps its tasks there
+    beside = (root / path for path in project.specs_beside_plan if folder == SPECS)
+    for file in sorted(
+        {*(root / folder).rglob("*"), *beside} - {root / project.plan}
+    ):  # spec-kit keeps its tasks there
         if file.suffix.lower() == ".md" and file.is_file() and (text := read_text(file).strip()):
             heading = re.search(r"^#+ +(.*)", text, re.MULTILINE)
             title = one_line(heading[1] if heading else text.partition("\n")[0], 80)
@@ -38,7 +41,7 @@ class Specs:
     """The specs as they were when the run started."""
 
     def __init__(self, project: Project) -> None:
-        self.all = read_specs(project)
+        self.all, self._beside_plan = read_specs(project), project.specs_beside_plan
         self._words = [_words(f"{spec.path} {spec.title}") for spec in self.all]
         self._specs_per_word = Counter(word for words in self._words for word in words)
 
@@ -57,6 +60,7 @@ class Specs:
             for spec in self.all
             if spec.path.lower() in source.lower() or spec.path.lower()[len(SPECS) + 1 : -len(".md")] in names
         ]
+        own += [spec for spec in self.all if spec.path in self._beside_plan and spec not in own]
         if not own and (len(ranked) == 1 or any(scores)):
             own = ranked[:1]
         share = INLINE_CHARACTERS // max(len(own), 1)

@@ -1,6 +1,7 @@
 """Reading a repository's open issues from GitHub."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
@@ -60,3 +61,14 @@ async def with_label(git: Git, label: str) -> list[Issue]:
     except Stop as stop:
         raise Stop(f"the issues cannot be read from GitHub; try `gh auth status`. {stop}") from None
     return issues
+
+
+async def closed_among(git: Git, numbers: list[int]) -> list[int]:
+    home, closed = await github.repository(git, git.env.get("GH_REPO")), []
+    for number in numbers:
+        with suppress(Stop):  # deleted, or moved to another repository
+            path = f"repos/{home.name}/issues/{number}"
+            closed += [number] * (
+                await github.gh(git, "api", path, "--hostname", home.host, "--jq", ".state") == "closed"
+            )
+    return closed

@@ -97,6 +97,8 @@ class Run:
         if invocation.commits:
             check_identity(self.project.git)
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
+        for slot in slots if needs_engine else ():
+            await slot.prepare(caller.sandbox)
         cannot_write = caller.sandbox.is_on or all(slot.traits.reads_only for slot in slots)
         workspace.is_watched = not (invocation.only_asks and cannot_write)
         open_workspace(
@@ -106,7 +108,7 @@ class Run:
             self.recorder.notice("start", "until this ends, edits in this tree are saved and put back")
         if not needs_engine:
             return
-        slot = await caller.pool.check()
+        slot = caller.pool.check()
         branch = workspace.state.branch if workspace.is_watched else self.project.git.run("branch", "--show-current")
         limits = caller.budget.deadline, self.config.limits.cost, self.config.gate.jobs, caller.budget.inherited.cost
         self.recorder.emit(Ready(slot.name, slot.model, branch, caller.sandbox.is_on, *limits))

@@ -9,7 +9,6 @@ import anyio
 
 from vralphy.calls.ask import ask
 from vralphy.calls.caller import Request
-from vralphy.engines.base import CliEngine
 from vralphy.errors import Stop
 from vralphy.journal.events import ThreadEnded, ThreadReady, ThreadStarted
 from vralphy.journal.threads import short_id
@@ -103,8 +102,8 @@ class WorktreePool:
         python_env.prefer(run.project, await provide(run, project, run.project, [*tip.inputs]))
         async with self._warming:
             for slot in () if self._is_warm else run.caller.pool.slots:
-                if isinstance(slot.engine, CliEngine) and not slot.out:
-                    await slot.engine.warm_up(project.git.user_env)
+                if not slot.out:
+                    await slot.engine.warm_up(project.git.user_env | {**slot.engine.settings.env})
             self._is_warm = True
         workspace = Workspace(project, run.recorder, is_resumable=True)
         open_workspace(workspace, run.config.gate, Dirty.LEAVE)

@@ -1,7 +1,10 @@
 """`vralphy reject`: reverting a task in a new, gated commit, and reopening it."""
 
+from itertools import takewhile
+
 from vralphy.attempt.types import Candidate
 from vralphy.errors import Stop
+from vralphy.journal.threads import side_branches
 from vralphy.land.combine import combine
 from vralphy.project.plan import DONE, OPEN, Plan, Task
 from vralphy.run import preflight, task_history
@@ -16,11 +19,19 @@ _HISTORY = 10_000
 async def reject(run: Run, name: str, reason: str) -> str:
     plan, history = Plan.of(run.project).validate(), task_history.commits(run, _HISTORY)
     label = _label(name, plan, history)
-    task = next((task for task in plan.tasks if task.label == label), None)
-    own = [commit for commit in standing(history, label) if code_of(run, commit)]
-    if not (own or (task and task.state == DONE and standing(history, label))):
+    same = [task for task in plan.tasks if task.label == label]
+    task = same[0] if same else None
+    if same[1:]:
+        raise Stop(f"several tasks have the title {label}, so their commits cannot be told apart; use `git revert`")
+    made = _latest_work(run, standing(history, label), label, is_planned=bool(task))
+    own = [commit for commit in made if code_of(run, commit)]
+    if not (own or (made and task and task.state == DONE)):
         shallow = run.project.git.run("rev-parse", "--is-shallow-repository") == "true"
-        raise Stop(f"this branch has no commit of {label} to revert" + "; the clone is shallow" * shallow)
+        hints = ["the clone is shallow"] * shallow
+        hints += [
+            f"{side.branch} is not merged yet: `vralphy threads merge`" for side in side_branches(run.recorder.journal)
+        ]
+        raise Stop("; ".join([f"this branch has no commit of {label} to revert", *hints]))
     waiting = (t for t in plan.tasks if task and any(other is task for other in plan.comes_after(t)))
     if built := [
         t.label for t in waiting if t.state == DONE or any(code_of(run, c) for c in standing(history, t.label))
@@ -41,14 +52,14 @@ async def reject(run: Run, name: str, reason: str) -> str:
     with run.recorder.about(REJECTION + label):
         red = await run.train.land(Candidate("", patch, subject, may_change_tests=True, summary=reason))
     if red:
-        since = _lines([commit for commit in later[:200] if code_of(run, commit)])
+        since = _lines([commit for commit in later[:200] if red.reason[0] == "`" and code_of(run, commit)])
         cause = "The gate was red before, too" if was_red else f"One of these may depend on it:{since}" * bool(since)
         raise Stop(
             "\n".join(
                 filter(None, (f"nothing was changed: without {label}, {red.for_user}", clip(red.output, 1500), cause))
             )
         )
-    await run.train.push()
+    await run.train.finish()
     step = "it is open again, for the next `vralphy build`" if task else "it is not in the plan, so nothing is reopened"
     return f"reverted {count(len(own), 'commit')} of {label}; {step}"
 
@@ -62,6 +73,16 @@ def _label(name: str, plan: Plan, history: list[Commit]) -> str:
     return labels[0]
 
 
+def _latest_work(run: Run, commits: list[Commit], label: str, *, is_planned: bool) -> list[Commit]:
+    """The newest, and the steps that led to it. An older commit that finished a task was for another of that name."""
+
+    def is_step(commit: Commit) -> bool:
+        text = run.project.git.ask("cat-file", "blob", f"{commit.id}:{run.project.plan_path}")
+        return is_planned if text is None else any(t.label == label and t.state != DONE for t in Plan(text).tasks)
+
+    return [*commits[:1], *takewhile(is_step, commits[1:])]
+
+
 def _reverted(run: Run, tip: Tip, own: list[Commit], later: list[Commit]) -> str:
     """The tip's tree without the code of these commits. Specs and notes that rode with them stay."""
     git, tree = run.project.git, tip.tree
@@ -71,9 +92,11 @@ def _reverted(run: Run, tip: Tip, own: list[Commit], later: list[Commit]) -> str
         undo = {path: c.old for path, c in git.diff(parent, commit.id).items() if not run.project.is_input(path)}
         patch = Patch(git.tree_of(commit.id), git.make_tree(commit.id, undo), tip.plan, tip.plan)
         combined = combine(run.project, patch, Tip("", tree, tip.plan))
-        if combined.conflict:
+        if combined.conflict or any(c.old and not c.new for p, c in git.diff(patch.base, tree).items() if p in undo):
             touching = _lines([other for other in later[:200] if undo.keys() & code_of(run, other)])
-            raise Stop(f"nothing was changed, since later work has changed the same lines as {commit.line}:{touching}")
+            raise Stop(
+                f"nothing was changed, since later work has changed or moved the lines of {commit.line}:{touching}"
+            )
         tree = combined.tree
     return tree
 

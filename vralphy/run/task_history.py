@@ -69,9 +69,9 @@ def background(run: Run, plan: Plan, task: Task) -> str:
     text = f"\n## What it builds on\n{lines}" * bool(lines)
     if revert := next((commit for commit in history if commit.is_for(REJECTION + task.label)), None):
         paths = (f":(literal){path}" for path in code_of(run, revert)[:1000])
-        diff = run.project.git.ask("diff-tree", "-p", "-R", "--no-commit-id", "--no-ext-diff", revert.id, "--", *paths)
+        diff = run.project.git.ask("diff-tree", "-p", "--no-ext-diff", revert.id, f"{revert.id}^", "--", *paths)
         text += f"\n## The user has rejected an earlier solution\nThe reason: {revert.body}\n"
         if diff:
-            text += "It has been reverted. Keep what the reason does not object to.\n"
+            text += f"It has been reverted in {revert.id:.8}. Keep what the reason does not object to.\n"
             text += f"<rejected>\n{clip(diff, _MAX_DIFF)}\n</rejected>\n"
     return text

@@ -72,7 +72,8 @@ class Turns:
         self.wording = Wording() if red.reason == MESSAGE_REFUSED else self.wording
         if tried.answer and not tried.diagnosis:
             self._record.append(f"Attempt {self.number} said: {one_line(clip(tried.answer, _MAX_SAID), 2 * _MAX_SAID)}")
-        output = f" It ended with: {one_line(red.output[-300:], 300)}" * bool(red.output.strip())
+        ending = red.output if len(red.output) <= 400 else red.output[-400:].partition(" ")[2]
+        output = f" It ended with: {one_line(ending, 400)}" * bool(red.output.strip())
         self._record.append(
             f"Attempt {self.number} failed: {one_line(red.reason, _MAX_SAID)}{'.' * bool(output)}{output}"
         )

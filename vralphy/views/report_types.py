@@ -28,6 +28,7 @@ ACTION_HEADINGS = {
     "playbook": "Lessons that did harm",
     "user_files": "Your own files",
     "left_out": "Left out of the commits",
+    "denied": "Tools that the engine was denied",
     "task_hook": "Hooks that failed",
     "push": "Not pushed",
 }

@@ -97,7 +97,8 @@ class PythonImports:
         """A program in the user's checkout may serve a worktree, but its tracked files may not."""
         top = self._home.git.top
         for command in self._commands:
-            words = (os.path.expanduser(os.path.expandvars(word)) for word in re.findall(r"[^\s'\";&|:()=]+", command))
+            relative = re.sub(r"\$\{?PWD\b\}?", ".", command)  # each command gets its own folder there
+            words = (os.path.expanduser(os.path.expandvars(word)) for word in re.findall(r"[^\s'\";&|:()=]+", relative))
             text = " ".join([command, *(os.path.realpath(word) for word in words if os.path.isabs(word))])
             for rest in re.findall(rf"{re.escape(str(top))}(?![\w.-])/?([^\s'\";&|:)]*)", text):
                 if self._project.git.ask("ls-files", "--", f"./{rest}"):

@@ -1,0 +1,148 @@
+"""The ACP client: on exchanges recorded from real agents, and through the command line."""
+
+import json
+import random
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.harness import CONFIG
+from tests.helpers import STREAMS, call_failures, long_case
+from vralphy.engines import ExecuteOptions, Text, ToolCall
+from vralphy.engines.acp.client import AcpReader
+from vralphy.engines.acp.failures import classify
+from vralphy.engines.registry import BUILT_IN
+from vralphy.process.supervisor import Ending
+
+RECORDINGS = sorted(STREAMS.glob("acp/*/*.jsonl"))
+OPTIONS = ExecuteOptions(cwd=Path("/project"), env={})
+# Every recording that is not listed is a success. A name with a colon is for one agent.
+FAILURES = {
+    "auth": "auth_401 not_logged_in error_after_work bad_key_400",
+    "rate_limit": "rate_limit_429 rate_limit_long quota_daily",
+    "server": "server_500 connection_dropped stream_dropped",
+    "model": "unknown_model",
+    "context": "context_too_long",
+    "stalled": "stall opencode:context_too_long opencode:stream_dropped",
+    "other": "cancel sigterm stdin_closed copilot:silent_tool",
+}
+
+
+def entries(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def replay(file, recorded=None):
+    """vralphy numbers its requests as the recordings do, but for those that change a session's mode."""
+    agent, case = file.parent.name, file.stem
+    reader = getattr(BUILT_IN[agent], "reader_type", AcpReader)("Do the task.", OPTIONS)
+    chunks, ids = [], {}
+    for entry in recorded or entries(file):
+        message = entry["message"]
+        if entry["from"] == "client":
+            if number := {"initialize": 1, "session/new": 2, "session/prompt": 3}.get(message.get("method")):
+                ids[message["id"]] = number
+                reader.is_stopped = number == 3 and case in ("sigterm", "stdin_closed")
+        elif not reader.must_abort:
+            reader.is_stopped |= '"cancelled"' in json.dumps(message)
+            message = message if "method" in message else message | {"id": ids.get(message.get("id"))}
+            chunks += reader.read(json.dumps(message).encode() + b"\n")
+    ending = Ending("exited", 0) if case in ("cancel", "sigterm", "stdin_closed") else Ending("idle", None)
+    return reader, chunks, reader.conclude(ending, OPTIONS)
+
+
+@pytest.mark.parametrize("file", RECORDINGS, ids=lambda file: f"{file.parent.name}:{file.stem}")
+def test_every_recording_is_classified(file):
+    kinds = {name: kind for kind, names in FAILURES.items() for name in names.split()}
+    failure = replay(file)[2]
+    assert (failure and failure.kind) == kinds.get(f"{file.parent.name}:{file.stem}", kinds.get(file.stem)), failure
+
+
+@pytest.mark.parametrize(("agent", "tokens"), [("gemini", 3360), ("copilot", 3360), ("qwen", 3360), ("opencode", 1170)])
+def test_a_success(agent, tokens):
+    reader, chunks, _ = replay(STREAMS / f"acp/{agent}/success.jsonl")
+    assert [chunk.text for chunk in chunks if isinstance(chunk, Text)] == ["I will write the file.", "All done."]
+    calls = [chunk for chunk in chunks if isinstance(chunk, ToolCall)]
+    assert [(call.name, "hello.txt" in call.detail) for call in calls] == [("edit", True), ("execute", True)]
+    assert (reader.answer, reader.usage.tokens, reader.usage.cost is None) == ("All done.", tokens, agent != "opencode")
+
+
+def test_a_stated_wait_is_read():
+    failure = replay(STREAMS / "acp/gemini/rate_limit_long.jsonl")[2]
+    assert failure.retry_at - time.time() == pytest.approx(3600, abs=60)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("402 You have no quota", "credit"),
+        ("429 insufficient_quota", "credit"),
+        ("429 Check your plan and billing details", "rate_limit"),
+        ("connect ECONNREFUSED 127.0.0.1:401", "server"),
+        ("503 The model is overloaded", "server"),
+    ],
+)
+def test_other_errors(text, kind):
+    assert classify(text).kind == kind
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_shape_of_message_is_a_crash(seed):
+    rng = random.Random(seed)
+    for file in rng.choices(RECORDINGS, k=60):
+        recorded = entries(file)
+        holder = rng.choice([entry for entry in recorded if entry["from"] == "agent"])["message"]
+        while (
+            isinstance(inner := holder[key := rng.choice([k for k in holder if k != "id"] or ["id"])], dict)
+            and inner
+            and rng.random() < 0.8
+        ):
+            holder = inner
+        holder[key] = rng.choice([None, 7, -1.5, "\ud800", [], [{}], {}, True])
+        reader = replay(file, recorded)[0]
+        assert (type(reader.answer), type(reader.usage.tokens)) == (str, int)
+
+
+def create(repo, quirk="usual", more="", **config):
+    argv = [sys.executable, str(Path(__file__).with_name("acp_agent.py")), quirk]
+    repo.create(engine="mine", **config)
+    repo.write({CONFIG: f"{repo.read(CONFIG)}[engines.mine]\nacp = {json.dumps(argv)}\n{more}"})
+    return repo
+
+
+def received(repo):
+    return [json.loads(line) for line in repo.logged("received").splitlines()]
+
+
+@pytest.mark.parametrize("quirk", ["usual", long_case("long")])
+def test_a_build_with_a_prompt_that_no_pipe_holds(repo, quirk):
+    create(repo, quirk, 'effort = "high"\n', model="big").write({".vralphy/prompts/build.md": "/" + "é" * 200_000})
+    repo.engine("work; tick; echo 'Subject: Add one'")
+    shown = repo.run("build").stdout
+    assert "mine may report no tokens or cost" in shown
+    assert (repo.subjects, "100 tokens" in shown, repo.prompt(1).count("é")) == (["Add one"], True, 200_000)
+    settings = [m["params"] for m in received(repo) if m.get("method") == "session/set_config_option"]
+    assert [(s["configId"], s["value"]) for s in settings] == [("m", "big"), ("e", "high")]
+
+
+@pytest.mark.long
+def test_a_read_only_call_is_refused_the_shell_and_the_report_says_so(repo):
+    create(repo, "plain", model="big").engine("tick")
+    repo.run("build")
+    assert (len(repo.calls), sum(m.get("method") == "session/set_model" for m in received(repo))) == (1, 2)
+    assert "mine was denied execute: work" in repo.run("report").stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("quirk", "said"), [("logged-out", "mine is not logged in"), ("newer", "version 2 of ACP")])
+def test_an_agent_that_cannot_work_exits_5(repo, quirk, said):
+    assert said in create(repo, quirk).run("build", code=5).stderr
+    assert ("not logged in" in repo.run("engines").stdout) == (quirk == "logged-out")
+
+
+@pytest.mark.long
+def test_an_agent_that_stops_reading_blocks_nothing(repo):
+    create(repo, "deaf", fallback=["fake"]).write({".vralphy/prompts/build.md": "x" * 500_000})
+    assert call_failures(repo.run("build", "--json", "--idle-timeout", "4s")) == ["rate_limit", None]

@@ -1,0 +1,1 @@
+"""Engines that speak the Agent Client Protocol, version 1."""

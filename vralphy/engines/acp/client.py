@@ -1,0 +1,240 @@
+"""One call to an ACP agent: the requests in their order, the answers to its own, and what its updates mean."""
+
+import json
+import re
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+from msgspec.json import decode
+
+from vralphy import __version__
+from vralphy.engines.acp import messages as acp
+from vralphy.engines.acp.failures import classify
+from vralphy.engines.adapter import Denial
+from vralphy.engines.base import Json, Reader, main_argument
+from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
+from vralphy.process.supervisor import Ending
+
+Requests = Generator[tuple[str, Json], acp.Response, None]
+_HELLO = {
+    "protocolVersion": 1,
+    "clientCapabilities": {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False},
+    "clientInfo": {"name": "vralphy", "version": __version__},
+}
+_TOOL_KINDS = {"bash": ("execute",), "edit": ("edit", "delete", "move"), "web": ("fetch",)}
+_START_WAIT, _MAX_ANSWER, _MAX_REPLIES = 180.0, 200_000, 10
+
+
+class AcpReader(Reader):
+    """With an empty prompt it only opens a session, which shows whether there is a login."""
+
+    exit_wait = 3.0  # qwen may linger for a minute after its stdin is closed
+    max_line = 64_000_000  # a request for permission holds the whole diff, and needs an answer
+    hides_limits = True  # it may sleep through a rate limit without a word
+
+    def __init__(self, prompt: str, options: ExecuteOptions, model: str = "", effort: str = "") -> None:
+        """`model` and `effort` are set in the session, for an agent that has no flags for them."""
+        super().__init__()
+        self._options, self._id, self._method = options, 0, ""
+        self._text, self._replies = "", set[str | None]()  # since the last tool call
+        self._tools: dict[str, tuple[str, bool]] = {}  # by id, each running call's kind and whether it has been shown
+        self._requests = self._conversation(prompt, model, effort)
+        self._request(*next(self._requests))
+
+    def _conversation(self, prompt: str, model: str, effort: str) -> Requests:
+        if (version := (yield "initialize", _HELLO).protocol_version) != 1:
+            return self.give_up(
+                Failure(FailureKind.START, f"it speaks version {version} of ACP, and vralphy version 1")
+            )
+        opened = yield "session/new", {"cwd": str(self._options.cwd), "mcpServers": []}
+        session, settings = {"sessionId": opened.session_id}, opened.config_options or []
+        for category, value in (("model", model), ("thought_level", effort)) if prompt else ():
+            if value and (name := next((s.id for s in settings if category in (s.category, s.id)), None)):
+                changed = yield "session/set_config_option", session | {"configId": name, "value": value}
+                settings = changed.config_options or settings
+            elif value and category == "model":
+                yield "session/set_model", session | {"modelId": value}
+            elif value:
+                return self.give_up(Failure(FailureKind.START, "it has no setting for `effort`; remove that key"))
+        if prompt:
+            self.saw_output, text = True, "Task:\n" * prompt.startswith("/") + prompt  # or it is a command
+            ended = yield "session/prompt", session | {"prompt": [{"type": "text", "text": text}]}
+            self.end_turn(ended)
+        return None
+
+    def _send(self, message: Json) -> None:
+        self.to_send += json.dumps({"jsonrpc": "2.0"} | message, ensure_ascii=False).encode(errors="replace") + b"\n"
+
+    def _request(self, method: str, params: Json) -> None:
+        self._id, self._method = self._id + 1, method
+        self._send({"id": self._id, "method": method, "params": params})
+
+    def read(self, lines: bytes) -> Iterator[Chunk]:
+        for line in lines.split(b"\n"):
+            if self.finished or not line.lstrip().startswith(b"{"):
+                continue
+            usage = self.usage
+            try:
+                message = decode(_well_formed(line), type=acp.Message)
+            except (msgspec.DecodeError, RecursionError):
+                if len(line) >= self.max_line:
+                    self.give_up(Failure(FailureKind.OTHER, f"it sent a message of over {self.max_line // 10**6} MB"))
+                continue
+            # The agent numbers its own requests, so an id alone does not make a response.
+            if message.method:
+                yield from self._serve(message)
+            elif str(message.id) == str(self._id) and not self.is_stopped:  # gemini reports success as it is stopped
+                self._take_response(message)
+                yield from self._flush()
+            if self.usage != usage:
+                yield self.usage
+
+    def _take_response(self, message: acp.Message) -> None:
+        try:
+            if not message.error:
+                return self._request(
+                    *self._requests.send(decode(message.result, type=acp.Response | None) or acp.Response())
+                )
+            self.failure = self._classify(message.error)
+        except StopIteration:
+            pass
+        except (msgspec.DecodeError, RecursionError) as error:
+            self.failure = self._classify(acp.Error(message=f"its answer to {self._method} is no ACP: {error}"))
+        self.finished = True
+        return None
+
+    def _classify(self, error: acp.Error) -> Failure:
+        details = error.data.get("details") if isinstance(error.data, dict) else error.data
+        parts = error.message.removeprefix("Internal error").lstrip(": "), details if isinstance(details, str) else ""
+        failure = classify(": ".join(filter(None, parts))[:4000] or f"error {error.code}", error.code)
+        if failure.kind != FailureKind.OTHER or self.saw_output:
+            return failure
+        return Failure(FailureKind.START, f"{self._method}: {failure.message}")
+
+    def end_turn(self, response: acp.Response) -> None:
+        if response.usage and not self.usage.tokens:
+            self.usage += _usage(response.usage)
+        if response.stop_reason != "end_turn":
+            self.failure = Failure(FailureKind.OTHER, f"its turn ended with {response.stop_reason or 'no reason'}")
+
+    def _serve(self, message: acp.Message) -> Iterator[Chunk]:
+        answer: Json = {"error": {"code": -32601, "message": "Method not found"}}
+        with suppress(msgspec.DecodeError, RecursionError):  # a shape from another version is skipped
+            if message.method == "session/update":
+                yield from self._update(decode(message.params, type=acp.Notification).update)
+            elif message.method == "session/request_permission":
+                outcome = yield from self._permit(decode(message.params, type=acp.PermissionRequest))
+                answer = {"result": {"outcome": outcome}}
+        if message.id is not None:
+            self._send({"id": message.id} | answer)
+
+    def _permit(self, request: acp.PermissionRequest) -> Generator[Chunk, None, Json]:
+        """Only ever for once: qwen would store an "always" in the user's settings."""
+        call, options = request.tool_call, self._options
+        kind = call.kind or self._tools.get(call.tool_call_id, ("other", False))[0]
+        is_allowed = not any(kind in _TOOL_KINDS[denied] for denied in options.denied)
+        if options.mode == "read":
+            is_allowed &= kind in ("read", "search", "think") or (kind == "fetch" and options.web)
+        yield from self._tool(call)
+        wanted = "allow_once" if is_allowed else "reject_once"
+        choice = next((option.option_id for option in request.options if option.kind == wanted), None)
+        if not is_allowed or choice is None:
+            yield Denial(kind, _detail(call))
+        return {"outcome": "cancelled"} if choice is None else {"outcome": "selected", "optionId": choice}
+
+    def _update(self, update: acp.Update) -> Iterator[Chunk]:
+        meta = update.meta or acp.Meta()
+        if meta.usage:  # qwen's, for each request
+            self.usage += _usage(meta.usage)
+        if update.cost and update.cost.currency == "USD":
+            self.usage = replace(self.usage, cost=update.cost.amount)
+        if update.session_update in ("tool_call", "tool_call_update"):
+            yield from self._tool(update)
+        elif update.session_update == "agent_thought_chunk":
+            self.thought(decode(update.content, type=acp.Content).text)
+        elif update.session_update == "agent_message_chunk" and not meta.parent_tool_call_id:
+            if update.message_id not in self._replies:
+                yield from self._flush()
+                self._replies.add(update.message_id)
+            if len(self._replies) > _MAX_REPLIES:  # opencode compacts, or retries a cut-off reply, without end
+                self.give_up(Failure(FailureKind.STALLED, "it starts one reply after another, and uses no tool"))
+            self.say(decode(update.content, type=acp.Content).text)
+
+    def say(self, text: str) -> None:
+        self._text = (self._text + text)[-_MAX_ANSWER:]
+        self.retrying = None if text else self.retrying
+
+    def thought(self, text: str) -> None:
+        """Handle a chunk of the agent's reasoning."""
+
+    def start_over(self, failure: Failure) -> None:
+        """The agent repeats a request that has failed."""
+        self._text, self.retrying = "", failure
+
+    def _flush(self) -> Iterator[Chunk]:
+        if self._text.strip():
+            self.answer = self._text
+            yield Text(self._text)
+        self._text = ""
+
+    def _tool(self, call: acp.Update) -> Iterator[Chunk]:
+        """qwen and opencode announce a call first, and give its arguments later."""
+        if call.session_update == "tool_call":
+            yield from self._flush()
+            self._replies, self.retrying = set(), None
+        elif call.tool_call_id not in self._tools:
+            return
+        kind, is_shown = self._tools.pop(call.tool_call_id, ("other", False))
+        kind, has_ended = call.kind or kind, call.status in ("completed", "failed")
+        is_stub = call.raw_input is not None and not _argument(call) and call.status == "pending"
+        if not is_shown and (has_ended or not is_stub):
+            is_shown = True
+            yield ToolCall(kind, _detail(call))
+        if not has_ended:
+            self._tools[call.tool_call_id] = kind, is_shown
+
+    def idle_timeout(self) -> float:
+        return super().idle_timeout() if self.saw_output or self.finished else _START_WAIT
+
+    @property
+    def awaits_the_model(self) -> bool:
+        return self.saw_output and not (self._tools or self._text or self.retrying)
+
+    def conclude(self, ending: Ending, options: ExecuteOptions) -> Failure | None:
+        if ending.reason == "idle" and not (self.finished or self.failure):
+            if not self.saw_output:
+                return Failure(FailureKind.START, f"it gave no answer to {self._method}")
+            if self.hides_limits and self.awaits_the_model:
+                return Failure(
+                    FailureKind.RATE_LIMIT, "probably; it is silent with no tool at work, and hides such waits"
+                )
+        return super().conclude(ending, options)
+
+
+def _well_formed(line: bytes) -> bytes:
+    """JavaScript cuts texts in the middle of a surrogate pair, which msgspec refuses."""
+    line = line.decode(errors="replace").encode()
+    if not re.search(rb"(?i)\\ud[89a-f]", line):
+        return line
+    with suppress(ValueError, RecursionError):
+        return json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace")
+    return line
+
+
+def _argument(call: acp.Update) -> str:
+    return main_argument(call.raw_input) if isinstance(call.raw_input, dict) else ""
+
+
+def _detail(call: acp.Update) -> str:
+    return _argument(call) or call.title or ""
+
+
+def _usage(tokens: acp.Tokens) -> Usage:
+    """Agents differ on whether the input includes the cache, but not on the total."""
+    output, read, written = (
+        n or 0 for n in (tokens.output_tokens, tokens.cached_read_tokens, tokens.cached_write_tokens)
+    )
+    total = tokens.total_tokens or (tokens.input_tokens or 0) + output
+    return Usage(max(total - output - read - written, 0), output, read, written)

@@ -1,0 +1,243 @@
+"""The ACP agents. Measured on gemini 0.72.0, copilot 1.0.102 and qwen 0.24.4."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from vralphy.engines.acp import messages
+from vralphy.engines.acp.client import AcpReader
+from vralphy.engines.acp.failures import classify
+from vralphy.engines.adapter import Adapter, Traits
+from vralphy.engines.base import FILES, CliEngine, Reader
+from vralphy.engines.command import Configured
+from vralphy.engines.protocol import ExecuteOptions, Failure, FailureKind
+from vralphy.project.config import EngineConfig
+
+Tools = Mapping[str, tuple[str, ...]]
+_NO_COST = "{} reports no cost and no quota, so the report will count only its tokens"
+
+
+class AcpEngine(CliEngine):
+    reader_type = AcpReader
+    tools: ClassVar[Tools] = {}  # its own names for "bash", "edit" and "web"
+
+    def stdin(self, prompt: str) -> None:
+        return None
+
+    def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
+        return self.reader_type(prompt, options)
+
+    def withheld(self, options: ExecuteOptions) -> list[str]:
+        """Refusing permission is no read-only mode: it ends the turn, and some tools never ask."""
+        kinds = {"bash", "edit", *["web"] * (not options.web)} if options.mode == "read" else set()
+        return [tool for kind in sorted(kinds | options.denied) for tool in self.tools[kind]]
+
+    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
+        """Opening a session asks no model."""
+        async with self.execute("", ExecuteOptions(cwd=Path.cwd(), env=env, timeout=90)) as chunks:
+            kinds = [chunk.kind async for chunk in chunks if isinstance(chunk, Failure)]
+        return False if FailureKind.AUTH in kinds else None if kinds else True
+
+
+def _model(options: ExecuteOptions) -> list[str]:
+    return [f"--model={options.model}"] if options.model else []
+
+
+class _GeminiReader(AcpReader):
+    hides_limits = False
+
+    def thought(self, text: str) -> None:
+        if retry := re.match(r"\[Retry \d+/\d+\] (.*)", text):
+            failure = classify(retry[1][:1000])
+            self.start_over(
+                failure if failure.kind != FailureKind.OTHER else Failure(FailureKind.SERVER, failure.message)
+            )
+
+
+def _rule(tools: str | list[str], decision: str, priority: int) -> str:
+    return f'[[rule]]\ntoolName = {json.dumps(tools)}\ndecision = "{decision}"\npriority = {priority}\n'
+
+
+class Gemini(AcpEngine):
+    name, reader_type = "gemini", _GeminiReader
+    tools: ClassVar[Tools] = {
+        "bash": ("run_shell_command",),
+        "edit": ("write_file", "replace"),
+        "web": ("web_fetch", "google_web_search"),
+    }
+    traits = Traits(
+        reports_tokens=True,
+        reads_only=True,
+        denies_tools=True,
+        install="npm install -g @google/gemini-cli",
+        login="gemini",
+        skills_dirs=(".gemini/skills", ".agents/skills", "~/.gemini/skills", "~/.agents/skills"),
+        agents_dirs=(".gemini/agents", "~/.gemini/agents"),
+        confinement="nothing confines gemini's shell",
+        caveat=_NO_COST.format("gemini") + ", without those of subagents and of calls that fail",
+    )
+
+    def flags(self, options: ExecuteOptions) -> list[str]:
+        if options.mode == "interactive":
+            return [*_model(options), f"--prompt-interactive={options.opening}"]
+        # In a folder that it does not trust, gemini drops yolo, the project's skills and GEMINI.md.
+        flags = ["--acp", "--skip-trust", "--approval-mode", "default" if options.mode == "read" else "yolo"]
+        flags += ["--policy", f"{FILES}/policy.toml"] * bool(self.withheld(options))
+        return [*flags, *_model(options), *self.settings.args]
+
+    def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
+        withheld = self.withheld(options)
+        rules = [_rule(withheld, "deny", 999)]
+        if options.mode == "read":
+            reading = ["read_file", "read_many_files", "list_directory", "glob", "grep_search", *self.tools["web"]]
+            rules = [_rule("*", "deny", 998), _rule([tool for tool in reading if tool not in withheld], "allow", 999)]
+        return {"policy.toml": "\n".join(rules)} if withheld else {}
+
+    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+        return [Path(env.get("GEMINI_CLI_HOME") or Path.home(), ".gemini")]
+
+
+class _CopilotReader(AcpReader):
+    """copilot sends its own notices and errors as the model's text, and then ends the turn as a success."""
+
+    hides_limits = False
+    _error = ""
+
+    def say(self, text: str) -> None:
+        if text.startswith("Info: ") and text.endswith("Retrying..."):
+            self.start_over(Failure(FailureKind.SERVER, text.removeprefix("Info: ")))
+        elif text and not re.match(r"Info: \S", text):
+            self._error = text if re.match(r"Error: \S+ \S", text) else ""
+            super().say(text)
+
+    def end_turn(self, response: messages.Response) -> None:
+        super().end_turn(response)
+        if self._error:
+            self.failure = classify(self._error.removeprefix("Error: ")[:4000])
+            self.start_over(self.failure)
+
+
+class Copilot(AcpEngine):
+    name, reader_type = "copilot", _CopilotReader
+    tools: ClassVar[Tools] = {
+        "bash": ("bash", "read_bash", "stop_bash", "list_bash"),
+        "edit": ("create", "edit", "apply_patch"),
+        "web": ("web_fetch", "web_search"),
+    }
+    traits = Traits(
+        reports_tokens=True,
+        reads_only=True,
+        denies_tools=True,
+        sets_effort=True,
+        install="npm install -g @github/copilot",
+        login="copilot login",
+        skills_dirs=(".github/skills", ".agents/skills", ".claude/skills", "~/.copilot/skills", "~/.agents/skills"),
+        agents_dirs=(".github/agents", ".claude/agents", "~/.copilot/agents"),
+        confinement="nothing confines copilot",
+        caveat=_NO_COST.format("copilot") + ", and no premium requests",
+    )
+
+    def flags(self, options: ExecuteOptions) -> list[str]:
+        flags = _model(options) + ["--reasoning-effort", self.settings.effort] * bool(self.settings.effort)
+        if options.mode == "interactive":
+            return [*flags, f"--interactive={options.opening}"]
+        withheld = self.withheld(options)
+        if options.mode == "read":
+            flags += [
+                "--available-tools",
+                *(t for t in ("view", "grep", "rg", "glob", *self.tools["web"]) if t not in withheld),
+            ]
+        else:
+            flags += ["--allow-all", *["--excluded-tools"] * bool(withheld), *withheld]
+        return [*flags, "--acp", "--no-ask-user", *self.settings.args]
+
+    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+        cache = Path(env.get("XDG_CACHE_HOME") or Path.home() / ".cache", "copilot")
+        return [Path(env.get("COPILOT_HOME") or Path.home() / ".copilot"), cache]
+
+
+class _QwenReader(AcpReader):
+    def idle_timeout(self) -> float:
+        """It gives a stalled request up after 240 s, so a longer silence is a wait."""
+        return min(super().idle_timeout(), 300 if self.awaits_the_model else math.inf)
+
+
+class Qwen(AcpEngine):
+    name, reader_type = "qwen", _QwenReader
+    tools: ClassVar[Tools] = {
+        "bash": ("run_shell_command", "monitor"),
+        "edit": ("write_file", "edit", "notebook_edit"),
+        "web": ("web_fetch", "web_search"),
+    }
+    traits = Traits(
+        reports_tokens=True,
+        reads_only=True,
+        denies_tools=True,
+        sets_effort=True,
+        install="npm install -g @qwen-code/qwen-code (it needs Node 22)",
+        login="qwen",
+        skills_dirs=(".qwen/skills", ".agents/skills", "~/.qwen/skills", "~/.agents/skills"),
+        agents_dirs=(".qwen/agents", "~/.qwen/agents"),
+        confinement="nothing confines qwen",
+        caveat=_NO_COST.format("qwen"),
+    )
+
+    def flags(self, options: ExecuteOptions) -> list[str]:
+        if options.mode == "interactive":
+            return [*_model(options), f"--prompt-interactive={options.opening}"]
+        is_reading = options.mode == "read"
+        withheld = ",".join(["ask_user_question", *self.withheld(options), *["agent"] * is_reading])
+        flags = ["--exclude-tools", withheld, "--acp", "--approval-mode", "default" if is_reading else "yolo"]
+        return [*flags, *_model(options), *self.settings.args]
+
+    def environment(self, options: ExecuteOptions) -> dict[str, str]:
+        defaults = {"QWEN_CODE_SYSTEM_DEFAULTS_PATH": f"{FILES}/defaults.json"} if options.mode != "interactive" else {}
+        return defaults | super().environment(options)
+
+    def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
+        """Defaults, so the user's own settings win. Without them, two unreported requests follow each answer."""
+        defaults: dict[str, object] = {
+            "memory": dict.fromkeys(("enableManagedAutoMemory", "enableManagedAutoDream", "enableAutoSkill"), False),
+            "ui": {"enableFollowupSuggestions": False},
+            "model": {"generationConfig": {"maxRetries": 0}}
+            | ({"reasoningEffort": self.settings.effort} if self.settings.effort else {}),
+        }
+        if options.env.get("OPENAI_API_KEY") and options.env.get("OPENAI_BASE_URL"):
+            defaults["security"] = {"auth": {"selectedType": "openai"}}
+        return {"defaults.json": json.dumps(defaults)}
+
+    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+        return [Path(env.get("QWEN_HOME") or Path.home() / ".qwen")]
+
+
+class OtherAgent(Configured, AcpEngine):
+    """From `[engines.NAME] acp`."""
+
+    def __init__(self, name: str, settings: EngineConfig, root: Path, same_program: Adapter | None) -> None:
+        caveat = f"{name} may report no tokens or cost, and may write during a read-only call, which is then put back"
+        self.traits, self._same_program = Traits(sets_effort=True, caveat=caveat), same_program
+        super().__init__(name, settings, root)
+
+    def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
+        model = "" if self.takes("{model}") else options.model or ""
+        reader_type = getattr(self._same_program, "reader_type", AcpReader)
+        return reader_type(prompt, options, model, "" if self.takes("{effort}") else self.settings.effort)
+
+    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+        """For a program that vralphy does not know: the usual places, where they exist."""
+        if self._same_program:
+            return self._same_program.state_paths(env)
+        program = Path(self.command()).name
+        names = {self.name, program, re.sub(r"-(agent|cli|acp)$", "", program)}
+        homes = (".", ".config/", ".local/share/", ".local/state/")
+        return [path for name in names for home in homes if (path := Path.home() / f"{home}{name}").is_dir()]
+
+    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
+        """opencode, for one, opens a session without a login."""
+        return False if await super().logged_in(env) is False else None
+
+    async def warm_up(self, env: Mapping[str, str]) -> None:
+        await self.logged_in(env)  # a first start may create a database
