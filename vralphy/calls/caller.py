@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
 from enum import Enum, auto
-from pathlib import Path
-
-import anyio
+from functools import partial
 
 from vralphy.calls.budget import Budget, Spending
+from vralphy.calls.machine import EngineCall, Machine, Machines, ThisMachine
 from vralphy.calls.messages import Messages
 from vralphy.calls.policy import Move, Situation, decide
 from vralphy.calls.pool import EnginePool, EngineSlot, slots_for
@@ -20,19 +19,17 @@ from vralphy.calls.replies import questions_in
 from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.adapter import Denial
 from vralphy.engines.agents import TIERS, Agent
-from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
+from vralphy.engines.protocol import Chunk, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Activity, CallEnded, CallStarted
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.transcripts import Transcripts
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
-from vralphy.repo.fence import engine_environment
 from vralphy.text import clip, one_line
 from vralphy.workspace.workspace import Workspace
 
 MIN_FREE_BYTES = 20_000_000
-_OVERRUN = 120.0  # for an engine from another package that ignores its timeout
 _WORK_PHASES = ("plan", "build", "fix", "recover", "session")
 UNFINISHED = (
     "An earlier call did not finish this task. Its unfinished work is in the work tree: see "
@@ -91,7 +88,7 @@ class Caller:
         self.transcripts = Transcripts(project.git.state, recorder.run)
         self.messages = Messages(recorder)
         self.named_pools: dict[str, EnginePool] = {}
-        self._environments: dict[Path, dict[str, str]] = {}  # by work tree
+        self.machines: Machines = ThisMachine(self.sandbox)
         self._halts: dict[str, str] = {}  # by thread: why its share of the budget is spent
         for entry in (*config.escalate, *astuple(config.side)):
             self.pool_for(entry)  # an unknown name is an error now, not in the night
@@ -125,20 +122,23 @@ class Caller:
         while True:
             self.check_limits()
             for slot in pool.slots:  # an engine that a workflow or a flag names is first met here
-                await slot.prepare(self.sandbox)
+                await self.machines.prepare(slot)
             slot = await pool.next()
             for caveat in slot.caveats:
                 self.recorder.notice("engine", caveat)
-            if slot.traits.reports_cost:
-                if await self.budget.wait_for_money((slot.name, request.phase)):
-                    continue
-                if reason := self.budget.too_little((slot.name, request.phase)):
-                    raise Stop(reason, Exit.LIMIT)
             setbacks = slot.setbacks
-            workspace.expect_changes()
-            reply = await self._call_once(slot, request, workspace.project)
+            async with self.machines.reserve(slot) as machine:
+                if not machine or setbacks != slot.setbacks or await self._waited_for_money(slot, request):
+                    continue
+                self.check_limits()  # the wait for a machine may have been long
+                workspace.expect_changes()
+                reply = await self._call_once(slot, request, workspace, machine)
             progress, failure = after_call(), reply.failure
             kind = failure.kind if failure else None
+            if machine.hands_over and progress is not Progress.FINISHED:
+                if progress is Progress.SOME and request.title:
+                    self.recorder.tell_engine(UNFINISHED)
+                continue
             if request.optional and kind not in (FailureKind.RATE_LIMIT, FailureKind.SERVER):
                 return reply
             # Only for a built-in CLI can a failure to start be told from a failure at the task.
@@ -175,11 +175,20 @@ class Caller:
             if action.move is Move.GATE or progress is Progress.FINISHED:
                 return reply
 
+    async def _waited_for_money(self, slot: EngineSlot, request: Request) -> bool:
+        if not slot.traits.reports_cost:
+            return False
+        if await self.budget.wait_for_money((slot.name, request.phase)):
+            return True
+        if reason := self.budget.too_little((slot.name, request.phase)):
+            raise Stop(reason, Exit.LIMIT)
+        return False
+
     def _into_reserve(self, slot: EngineSlot, share: float) -> bool:
         reserve = self.budget.limits.reserve
         return slot.into_reserve(reserve and reserve * share, self.clock.now())
 
-    async def _call_once(self, slot: EngineSlot, request: Request, project: Project) -> Reply:
+    async def _call_once(self, slot: EngineSlot, request: Request, workspace: Workspace, machine: Machine) -> Reply:
         recorder, limits = self.recorder, self.budget.limits
         notes = [] if request.read_only else list(recorder.for_engine)
         told = self.messages.waiting(recorder.task) if request.phase in _WORK_PHASES else {}
@@ -199,36 +208,34 @@ class Caller:
         if agent.denied and not request.read_only and not slot.traits.denies_tools:
             recorder.notice("agent", f"{slot.name} cannot withhold tools, so {agent.name} is only asked to do without")
         attempts = limits.attempts if request.attempt else 0
-        recorder.emit(CallStarted(request.phase, slot.name, model, request.attempt, attempts, f"{name}.log"))
-        frozen = [project.git.top] if request.read_only else []
+        recorder.emit(
+            CallStarted(request.phase, slot.name, model, request.attempt, attempts, f"{name}.log", machine.name)
+        )
         reply, started = Reply(slot.name), time.monotonic()
         kind = (slot.name, request.phase) if slot.traits.reports_cost else None
         try:
             with self.transcripts.open(f"{name}.log") as record, self.budget.call(kind, request.max_cost) as spending:
-                options = ExecuteOptions(
-                    cwd=project.root,
-                    env=self._environment(project, request),
+                call = EngineCall(
+                    prompt,
+                    self._variables(request),
                     mode="read" if request.read_only else "write",
                     model=model,
                     executor=slot.executor,
                     web=request.web,
+                    denied=agent.denied,
                     timeout=min(limits.call, request.timeout),
                     idle=limits.idle,
-                    denied=agent.denied,
                     max_cost=None if spending.allowance == math.inf else spending.allowance,
-                    wrapper=self.sandbox.wrapper(project, slot.engine, frozen),
-                    confine=bool(self.sandbox.unavailable),
-                    record=record,
-                    late_usage=lambda usage: self._record_chunk(usage, slot, reply, spending),
                 )
+                is_cut_short = True
                 try:
-                    await self._listen(slot, prompt, options, reply, spending)
-                except anyio.get_cancelled_exc_class():
-                    if kind and reply.usage.cost is None:
+                    await machine.call(slot, call, workspace, partial(self._take, slot, reply, spending), record)
+                    is_cut_short = machine.hands_over and reply.used_tools
+                finally:
+                    if is_cut_short and kind and reply.usage.cost is None:
                         self.budget.note_unreported(kind)
-                    raise
         finally:
-            ended = CallEnded(request.phase, slot.name, round(time.monotonic() - started, 3))
+            ended = CallEnded(request.phase, slot.name, round(time.monotonic() - started, 3), worker=machine.name)
             ended.tokens, ended.cost = reply.usage.tokens, reply.usage.cost
             if reply.failure:
                 ended.failure = reply.failure.kind.value
@@ -247,33 +254,19 @@ class Caller:
             recorder.for_engine[:] = [note for note in recorder.for_engine if note not in notes]
         return reply
 
-    def _environment(self, project: Project, request: Request) -> dict[str, str]:
-        if project.git.top not in self._environments:
-            self._environments[project.git.top] = engine_environment(project.git)
-        env = self._environments[project.git.top] | {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": self.recorder.run}
-        env.pop("VRALPHY_TASK", None)
-        optional = {"VRALPHY_TASK": one_line(request.title, 2000), "VRALPHY_THREAD": self.recorder.thread}
-        return env | {name: value for name, value in optional.items() if value}
+    def _variables(self, request: Request) -> dict[str, str]:
+        values = {"VRALPHY_PHASE": request.phase, "VRALPHY_RUN": self.recorder.run}
+        values |= {"VRALPHY_TASK": one_line(request.title, 2000), "VRALPHY_THREAD": self.recorder.thread}
+        return {name: value for name, value in values.items() if value}
 
-    async def _listen(
-        self, slot: EngineSlot, prompt: str, options: ExecuteOptions, reply: Reply, spending: Spending
-    ) -> None:
-        try:
-            with anyio.fail_after(options.timeout + _OVERRUN):
-                async with slot.engine.execute(prompt, options) as chunks:
-                    async for chunk in chunks:
-                        limit = self._record_chunk(chunk, slot, reply, spending)
-                        if (reply.usage.cost or 0) > (options.max_cost or math.inf) and not limit:
-                            limit = "reached this call's cost limit"
-                        if limit:
-                            reply.failure = Failure(FailureKind.BUDGET, limit)
-                            break
-        except TimeoutError:
-            reply.failure = Failure(FailureKind.STALLED, "it did not keep to its time limit")
-        except (Stop, OSError):
-            raise
-        except Exception as error:  # another package's code
-            reply.failure = Failure(FailureKind.START, repr(error))
+    def _take(self, slot: EngineSlot, reply: Reply, spending: Spending, chunk: Chunk) -> bool:
+        """True if the call must end at this chunk."""
+        limit = self._record_chunk(chunk, slot, reply, spending)
+        if (reply.usage.cost or 0) > (spending.allowance or math.inf) and not limit:
+            limit = "reached this call's cost limit"
+        if limit:
+            reply.failure = Failure(FailureKind.BUDGET, limit)
+        return bool(limit)
 
     def _record_chunk(self, chunk: Chunk, slot: EngineSlot, reply: Reply, spending: Spending) -> str | None:
         """Gives a reason if the call must end at this chunk."""

@@ -83,6 +83,12 @@ class EngineSlot:
     def billed_keys(self) -> list[str]:
         return [key for key in self.traits.billed_keys if self.engine.settings.env.get(key, os.environ.get(key))]
 
+    @property
+    def billing_notes(self) -> list[str]:
+        return [
+            f"{key} is set: {self.name} may bill that API key instead of a subscription" for key in self.billed_keys
+        ]
+
     async def prepare(self, sandbox: SandboxChoice) -> None:
         """Take it out of the run if no call could work, before one is paid for."""
         if self.is_prepared:
@@ -137,7 +143,7 @@ class EnginePool:
         self._announced = 0.0
         self.may_wait = True  # False where a person is waiting, or another engine can step in
 
-    def check(self) -> EngineSlot:
+    def check(self, *, runs_here: bool = True) -> EngineSlot:
         """Say what the user must know about the prepared engines, and give the first."""
         limits, notice = self._budget.limits, self._recorder.notice
         usable = self._usable()
@@ -153,8 +159,7 @@ class EnginePool:
                 notice("budget", f"{slot.name} reports no tokens, so --max-tokens cannot hold for it")
             if limits.reserve is not None and not slot.traits.reports_quota:
                 notice("budget", f"{slot.name} reports no quota, so --reserve cannot hold for it")
-            for key in slot.billed_keys:
-                text = f"{key} is set: {slot.name} may bill that API key instead of a subscription"
+            for text in slot.billing_notes if runs_here else ():
                 notice("billing", text)
         self.current = usable[0]
         return self.current

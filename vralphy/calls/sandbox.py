@@ -13,12 +13,15 @@ from vralphy.project.config import Config
 from vralphy.project.layout import CONFIG, Project
 from vralphy.repo.git import environment
 
+LOCAL_KEYS = "cluster-keys"  # in the state folder, while `--cluster local` runs
+
 
 @dataclass(frozen=True)
 class SandboxChoice:
     is_on: bool = False
     unavailable: str | None = None  # why, where a sandbox was welcome but cannot be had
     granted: tuple[str, ...] = ()
+    hidden: tuple[Path, ...] = ()
 
     @classmethod
     def choose(cls, config: Config) -> "SandboxChoice":
@@ -26,7 +29,7 @@ class SandboxChoice:
             return cls()
         if (reason := sandbox.unavailable_reason()) and config.sandbox:
             raise Stop(f"the sandbox is required, but {reason}; fix that or use --no-sandbox")
-        return cls(not reason, reason, config.sandbox_writable)
+        return cls(not reason, reason, config.sandbox_writable, config.cluster.key_files)
 
     def wrapper(self, project: Project, engine: Adapter | None = None, frozen: Iterable[Path] = ()) -> list[str]:
         """The arguments to put before a command that works in this project's work tree."""
@@ -42,7 +45,10 @@ class SandboxChoice:
             if not (path.suffix or path.exists()):
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
         env = caches.pnpm_store(project.root, git.top)
-        return Sandbox((git.top, git.common), tuple(guarded), self._granted(project), env).wrapper(state, frozen)
+        hidden = *self.hidden, git.state / LOCAL_KEYS
+        return Sandbox((git.top, git.common), tuple(guarded), self._granted(project), env, hidden).wrapper(
+            state, frozen
+        )
 
     def _granted(self, project: Project) -> tuple[Path, ...]:
         return tuple((project.home or project).root / Path(path).expanduser() for path in self.granted)

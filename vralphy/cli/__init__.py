@@ -52,6 +52,7 @@ GROUPS = {
     "Other ways to work": {
         "fuse": "Give one prompt to several candidates, and land the best.",
         "run": "Run a .prose workflow.",
+        "cluster": "Set up other machines to run a build's threads.",
         "research": "Research a topic, and write a note on it.",
         "playbook": "List and edit the lessons that go into prompts.",
         "trust": "Show whether --auto-merge is earned.",

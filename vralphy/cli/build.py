@@ -10,7 +10,7 @@ from vralphy.cli import loops
 from vralphy.cli.loops import MAX_THREADS, invocation_for, run_loop
 from vralphy.cli.publishing import check_pull_request, open_pull_request
 from vralphy.cli.reading import find_project
-from vralphy.cli.shared import Shared, label, pass_shared, setting, shared_options
+from vralphy.cli.shared import Shared, cluster_option, label, pass_shared, setting, shared_options
 from vralphy.commands.import_tasks import issues_first
 from vralphy.commands.preview import Preview, preview
 from vralphy.errors import Exit
@@ -45,6 +45,7 @@ class _Steps(click.IntRange):
 @click.option("--parallel", type=_WIDTH, default=1, metavar="N", help="Work on this many tasks at once.")
 @click.option("--best-of", type=_WIDTH, default=1, metavar="N", help="Give each task to this many candidates.")
 @loops.fusion_options
+@cluster_option
 @loops.loop_options
 @shared_options
 @pass_shared

@@ -4,7 +4,7 @@ import anyio
 import click
 
 from vralphy.cli.reading import find_project
-from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
+from vralphy.cli.shared import Shared, cluster_option, pass_shared, setting, shared_options
 from vralphy.commands.doctor import Finding, examine_project
 from vralphy.errors import Exit
 from vralphy.text import count
@@ -16,6 +16,7 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 @click.command("doctor")
 @setting("--push/--no-push", key="push", help="Try push access too. [if push is set]")
 @setting("--sandbox/--no-sandbox", key="sandbox", help="As for build.")
+@cluster_option
 @shared_options
 @pass_shared
 def command(shared: Shared) -> None:

@@ -63,6 +63,11 @@ def verbosity(function: F) -> F:
     )(function)
 
 
+def cluster_option(function: F) -> F:
+    text = "Run calls and gates on workers: `local`, or a scheduler's tls://HOST:PORT."
+    return setting("--cluster", key="cluster.address", metavar="ADDRESS", help=text)(function)
+
+
 def shared_options(function: F) -> F:
     folder = click.Path(exists=True, file_okay=False)
     return stack(

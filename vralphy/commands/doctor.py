@@ -12,16 +12,18 @@ from vralphy.calls.caller import MIN_FREE_BYTES
 from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import PromptBuilder
 from vralphy.calls.sandbox import SandboxChoice
+from vralphy.cluster import extra
 from vralphy.commands.preview import preview
 from vralphy.commands.trial import trial_gate
 from vralphy.engines import registry
 from vralphy.engines.survey import EngineState, check_engine
 from vralphy.errors import BadFile, Stop
 from vralphy.gate import known, pinning
+from vralphy.gate.gate import Gate
 from vralphy.gate.in_place import FullCopy
 from vralphy.gate.judge import Unfit
 from vralphy.gate.runner import Runner
-from vralphy.gate.types import NOT_RUN, CommandResult, JudgeSpec
+from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
 from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
@@ -81,27 +83,26 @@ class _Doctor:
         self._committer = Committer(project.git, min(_PROMPT_WAIT, config.limits.git))
         self._running = next((run for run in runs.loops(journal) if run.is_running), None)
         self._interrupted = checkpoint.load(journal, project.git)
+        self._tried: tuple[Gate, JudgeSpec, GateReport] | None = None
 
     def checks(self) -> dict[str, Callable[[], Awaitable[Result]]]:
-        always = self.engine, self.identity, self.signing, self.tree, self.plan, self.prompts
-        checks = [*always, self.sandbox, self.disk]
+        checks = [] if self._config.cluster.address else [self.engine]
+        checks += [self.identity, self.signing, self.tree, self.plan, self.prompts, self.sandbox, self.disk]
         checks += [self.hooks] if has_hooks(self._git) and not self._running else []
         checks += [self.push] if self._config.push else []
         checks += [self.notify] if self._config.notify_urls else []
-        return {check.__name__: check for check in (*checks, self.gate)}
+        checks += [self.gate, self.cluster] if self._config.cluster.address else [self.gate]
+        return {check.__name__: check for check in checks}
+
+    @property
+    def _engines(self) -> list[str]:
+        sides = filter(None, astuple(self._config.side))
+        others = (entry.partition(":")[0] for entry in (*self._config.fallback, *self._config.escalate, *sides))
+        return [*dict.fromkeys(filter(None, (registry.chosen_name(self._config), *others)))]
 
     async def engine(self) -> Result:
-        sides = filter(None, astuple(self._config.side))
-        names = (
-            registry.chosen_name(self._config),
-            *(
-                e.partition(":")[0]
-                for e in (*self._config.fallback, *self._config.escalate, *sides)
-                if e[:1] not in ":"
-            ),
-        )
         lines, ready = [], []
-        for state in map(EngineState, dict.fromkeys(names)):
+        for state in map(EngineState, self._engines):
             await check_engine(state, self._config, self._project.root)
             slot = None if state.cure else EngineSlot.named(state.name, self._config, self._project.root)
             if slot:
@@ -236,6 +237,7 @@ class _Doctor:
         ):
             spec = gate.spec(commit, tree, tuple(commands.items()))
             report = await gate.run(spec if gate.commands else pinning.trial(gate, commit, tree, commands))
+            self._tried = gate, spec, report
             checks = () if report.red else _open_checks(project)
             tried = await gate.try_checks(commit, tree, checks) if checks else []
         if red := report.red:
@@ -248,6 +250,17 @@ class _Doctor:
         if gate.unclean_reason:
             return "warn", f"{green}, but only in place, so a commit may be red in a fresh clone: {gate.unclean_reason}"
         return "ok", green + (" in a clean checkout" if report.clean else " in place, as gate.clean = false asks")
+
+    async def cluster(self) -> Result:
+        extra.require()
+        from vralphy.commands.cluster_check import try_workers
+
+        if not self._tried:
+            return "warn", "not tried, since the gate was not; see `vralphy cluster status`"
+        with hold(self._project, "doctor") as journal:
+            usable, lines, problems = await try_workers(*self._tried, self._engines, journal)
+        cure = f"there is no worker; start one with `vralphy cluster worker {self._config.cluster.address}`"
+        return "fail" if not usable else "warn" if problems else "ok", "\n".join([*lines, *problems]) or cure
 
 
 def _open_checks(project: Project) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
 """A pool of clean checkouts. Each serves one run at a time."""
 
-from collections.abc import Container
+from collections.abc import AsyncIterator, Container
+from contextlib import asynccontextmanager
 
 from vralphy.gate.clean import CleanCheckout
-from vralphy.gate.judge import judge, not_run
+from vralphy.gate.judge import Unfit, judge, not_run
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import GateReport, JudgeSpec
 from vralphy.journal.events import Emit, Notice
@@ -27,13 +28,21 @@ class Checkouts:
         self._idle: list[CleanCheckout] = []
 
     async def judge(self, spec: JudgeSpec, runner: Runner) -> GateReport:
+        try:
+            async with self.lend(spec) as checkout:
+                return await judge(spec, checkout, runner)
+        except Unfit as problem:
+            return not_run(spec, True, str(problem))
+
+    @asynccontextmanager
+    async def lend(self, spec: JudgeSpec) -> AsyncIterator[CleanCheckout]:
         self._idle.sort(key=lambda checkout: checkout.tree in self._landed)  # that one keeps its caches
         try:
             checkout = self._idle.pop() if self._idle else await self._create(spec)
         except (OSError, GitError) as error:
-            return not_run(spec, True, f"no checkout could be made: {error}")
+            raise Unfit(f"no checkout could be made: {error}") from None
         try:
-            return await judge(spec, checkout, runner)
+            yield checkout
         finally:
             self._idle += [checkout] if checkout.is_intact else []
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Protocol
 
 import anyio
 from msgspec import structs
@@ -33,6 +34,21 @@ Changes = dict[str, Difference]
 Commands = tuple[tuple[str, str], ...]
 
 
+class OtherMachines(Protocol):
+    """Clean checkouts elsewhere."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def had_leftovers(self) -> bool: ...
+
+    async def judge(self, spec: JudgeSpec, runner: Runner, *, is_spare: bool) -> GateReport | None:
+        """None if none of them can."""
+
+    def remove_checkouts(self) -> None: ...
+
+
 class Gate:
     def __init__(self, project: Project, config: Config, runner: Runner, worktrees: Worktrees, local: Checkout) -> None:
         """`local` is the checkout with the user's own files, for when a clean one will not do."""
@@ -45,6 +61,7 @@ class Gate:
         self.landed: set[str] = set()  # the trees that are or were the tip
         self.known_failures = known.read(project.root)
         self.old_tests: Container[str] | None = None  # those of the tip; None before its first report
+        self.elsewhere: OtherMachines | None = None
         self._said: set[str] = set()
         self._checkouts = Checkouts(project, worktrees, self.landed, runner.emit)
         # Short runs must leave nothing where commits are gated.
@@ -54,6 +71,11 @@ class Gate:
         self._jobs = anyio.Semaphore(config.gate.jobs)
         self._reports: dict[object, GateReport] = {}
         self._running: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
+
+    @property
+    def width(self) -> int:
+        """How many commits can be gated at once: `gate.jobs` is for each machine."""
+        return self.config.gate.jobs * max(self.elsewhere.count if self.elsewhere else 1, 1) if self.clean else 1
 
     async def judge(
         self, commit: str, tree: str, commands: Commands, *, changes: Changes | None = None, may_fall_back: bool = True
@@ -85,7 +107,8 @@ class Gate:
         build = tuple(named for named in self.commands.items() if named[0] == "build")
         spec = structs.replace(self.spec(commit, tree, (*build, *(("check", c) for c in checks))), keep_going=True)
         async with self._checking:  # beside the gate's jobs, as the engine's own test runs are: an engine waits for it
-            started, report = time.monotonic(), await self._judge_now(self.clean is not False, spec, self.runner.silent)
+            started, clean, runner = time.monotonic(), self.clean is not False, self.runner.silent
+            report = await self._judge_elsewhere(clean, spec, runner) or await self._judge_now(clean, spec, runner)
         if report.red and report.clean and self.config.gate.clean is None:
             report = await self._check_in_place(spec, report, self.runner.silent)
         results = [result for result in report.results if result.name == "check"]
@@ -97,16 +120,19 @@ class Gate:
         """Run some test files on a tree that will never land."""
         commit = scratch_commit(self.project.git, None, tree, what)
         spec, started = flaky.selection(self.spec(commit, tree, tuple(self.commands.items())), files), time.monotonic()
-        async with self._job():
-            if self.clean or not isinstance(self._local, InPlace):
-                report = await self._spares.judge(spec, self.runner.silent)
-            else:  # a crash must not find such a tree in the user's files
-                copy = FullCopy(self.project, self._worktrees, self._local.tree)
-                report = await judge(spec, copy, self.runner.silent)
+        elsewhere = await self._judge_elsewhere(bool(self.clean), spec, self.runner.silent, is_spare=True)
+        report = elsewhere or await self._judge_in_spare(spec)
         outcomes = Counter(test.outcome for test in report.tests.values())
         outcome = ", ".join(f"{number} {name}" for name, number in sorted(outcomes.items())) or "no result"
         self.runner.emit(ProofRun(what, outcome, round(time.monotonic() - started, 3)))
         return report
+
+    async def _judge_in_spare(self, spec: JudgeSpec) -> GateReport:
+        async with self._job():
+            if self.clean or not isinstance(self._local, InPlace):
+                return await self._spares.judge(spec, self.runner.silent)
+            # A crash must not find such a tree in the user's files.
+            return await judge(spec, FullCopy(self.project, self._worktrees, self._local.tree), self.runner.silent)
 
     def say_once(self, text: str) -> None:
         if text not in self._said:
@@ -164,8 +190,15 @@ class Gate:
             yield
 
     async def _judge_in(self, clean: bool, spec: JudgeSpec, runner: Runner) -> GateReport:
+        if report := await self._judge_elsewhere(clean, spec, runner):
+            return report
         async with self._job():
             return await self._judge_now(clean, spec, runner)
+
+    async def _judge_elsewhere(
+        self, clean: bool, spec: JudgeSpec, runner: Runner, *, is_spare: bool = False
+    ) -> GateReport | None:
+        return await self.elsewhere.judge(spec, runner, is_spare=is_spare) if clean and self.elsewhere else None
 
     async def _judge_now(self, clean: bool, spec: JudgeSpec, runner: Runner) -> GateReport:
         return await (self._checkouts.judge(spec, runner) if clean else judge(spec, self._local, runner))
@@ -173,7 +206,7 @@ class Gate:
     def _choose(self, clean: GateReport, local: GateReport) -> GateReport:
         """Decide where the gate runs, if these two reports on one tree show it. Gives the one that counts."""
         assert clean.red
-        if _progress(clean) > _progress(local) or (_progress(clean) == _progress(local) and _passes(clean)):
+        if progress(clean) > progress(local) or (progress(clean) == progress(local) and _passes(clean)):
             self.clean = True
             return clean
         if _passes(local):
@@ -217,14 +250,17 @@ class Gate:
         self._reports = {key: report for key, report in self._reports.items() if not (green_too or report.red)}
 
     def had_leftovers(self) -> bool:
-        return bool(self.clean) and self._checkouts.had_leftovers
+        is_elsewhere = bool(self.elsewhere and self.elsewhere.had_leftovers)
+        return bool(self.clean) and (self._checkouts.had_leftovers or is_elsewhere)
 
     def remove_checkouts(self) -> None:
         self._checkouts.remove()
         self._spares.remove()
+        if self.elsewhere:
+            self.elsewhere.remove_checkouts()
 
 
-def _progress(report: GateReport) -> tuple[int, int]:
+def progress(report: GateReport) -> tuple[int, int]:
     """How far a gate came: its green commands, then those that had all that they need."""
     results = report.results
     return sum(r.green for r in results), sum(not (r.start_error or r.missing) for r in results)

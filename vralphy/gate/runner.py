@@ -16,7 +16,7 @@ from vralphy.gate.results.junit import read_reports
 from vralphy.gate.results.records import Run
 from vralphy.gate.types import CommandResult, worst_results
 from vralphy.journal.events import Emit, GateEnded, GateStarted, Notice
-from vralphy.journal.transcripts import Transcripts
+from vralphy.journal.transcripts import Log
 from vralphy.process.capture import Lines
 from vralphy.process.supervisor import Command, Ending, supervise
 from vralphy.project.config import GateConfig
@@ -39,7 +39,7 @@ _CANNOT_START = re.compile(
 class Runner:
     config: GateConfig
     sandbox: SandboxChoice
-    transcripts: Transcripts
+    transcripts: Log
     emit: Emit
     clean: bool = False  # for the events: the commands run in a clean checkout
     _refusals: set[str] = field(default_factory=set)  # those that the user has been told of

@@ -56,6 +56,7 @@ class CallStarted(Event, tag="call_started"):
     attempt: int = 0
     attempts: int = 0
     transcript: str = ""  # the prompt is beside it, ending in .prompt.md
+    worker: str = ""  # of the cluster; empty on this machine
 
 
 class Activity(Event, tag="activity"):
@@ -73,11 +74,13 @@ class CallEnded(Event, tag="call_ended"):
     cost: float | None = None
     failure: str | None = None
     message: str = ""
+    worker: str = ""
 
 
 class GateStarted(Event, tag="gate_started"):
     name: str
     command: str
+    worker: str = ""
 
 
 class GateEnded(Event, tag="gate_ended"):
@@ -90,6 +93,7 @@ class GateEnded(Event, tag="gate_ended"):
     output: str = ""  # the relevant part, when red
     transcript: str = ""
     clean: bool = False  # it ran in a clean checkout of the commit
+    worker: str = ""
 
 
 class Queued(Event, tag="queued"):

@@ -58,6 +58,13 @@ def take_slot(folder: Path) -> tuple[int, BinaryIO]:
     return number, file
 
 
+def count_free_slots(folder: Path, slots: int) -> int:
+    """How many of the numbers up to `slots` no process holds."""
+    with ExitStack() as resources:
+        files = (folder / str(number) for number in range(1, slots + 1))
+        return sum(not file.exists() or _acquire(_open(file, resources), 0) for file in files)
+
+
 @contextmanager
 def lock_tree(folder: Path, holder: str) -> Iterator[float]:
     """Lock the work tree, and yield the latest time at which the previous holder could have written.

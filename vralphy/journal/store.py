@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import reduce
 from operator import or_
 from pathlib import Path
+from types import UnionType
 from typing import Any, Literal, TypeVar, cast
 
 import msgspec
@@ -50,8 +51,8 @@ def to_json(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value))
 
 
-def from_json(text: str, kind: type[T]) -> T:
-    return msgspec.convert(json.loads(text), kind)
+def from_json(text: str | bytes, kind: type[T] | UnionType) -> T:
+    return cast(T, msgspec.convert(json.loads(text), kind))
 
 
 class Journal:

@@ -66,6 +66,7 @@ class ThreadRecord(Struct):
     done: list[str] = []
     blockers: list[str] = []
     saved: int | None = None
+    workers: list[str] = []  # of a cluster, where its calls ran
 
     @property
     def is_alive(self) -> bool:
@@ -80,6 +81,7 @@ class ThreadRecord(Struct):
             case ev.Ready():
                 self.state, self.engine = "running", event.engine
             case ev.CallEnded():
+                self.workers = [*dict.fromkeys(filter(None, (*self.workers, event.worker)))]
                 self.calls, self.tokens = self.calls + 1, self.tokens + event.tokens
                 self.cost = self.cost if event.cost is None else (self.cost or 0) + event.cost
             case ev.GateEnded() if event.name not in ("setup", "shell"):

@@ -3,14 +3,23 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 from vralphy.process.capture import Capture
 
 KEEP_BYTES = 2_000_000  # of the start of each file, and of its end
 TOTAL_BYTES = 200_000_000
 TOTAL_FILES = 5000
+
+
+class Log(Protocol):
+    """Where commands' output goes."""
+
+    def name(self, label: str) -> str: ...
+
+    def open(self, name: str) -> AbstractContextManager[Callable[[bytes], None]]: ...
 
 
 class Transcripts:

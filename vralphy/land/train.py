@@ -32,7 +32,7 @@ _RETURNS_BEFORE_PRIORITY = 2
 class Train:
     def __init__(self, workspace: Workspace, gate: Gate) -> None:
         self._workspace, self._gate, self._config, self._recorder = workspace, gate, gate.config, workspace.recorder
-        self.queue = Queue(workspace, lambda: gate.config.gate.jobs if gate.clean else 1)
+        self.queue = Queue(workspace, lambda: gate.width)
         self._known: tuple[str | None, dict[str, str], GateReport] | None = None  # a base, its carried code, its report
         self._subjects: list[str] = []  # for the notes that wait for a commit
         self._loose: list[str] = []  # the same for notes that are in the checkout, and not in the tip yet

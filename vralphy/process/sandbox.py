@@ -64,6 +64,7 @@ class Sandbox:
     read_only: tuple[Path, ...]
     granted: tuple[Path, ...]  # the user's own list: writable, and never hidden
     env: Mapping[str, str]
+    hidden: tuple[Path, ...] = ()  # besides the credentials
 
     def wrapper(self, state: Iterable[Path] = (), frozen: Iterable[Path] = ()) -> list[str]:
         """The bwrap argv prefix for a command. `state` is also writable, and `frozen` also read-only."""
@@ -79,7 +80,7 @@ class Sandbox:
         read_only = _existing([*self.read_only, *frozen])
         for path in sorted(writable | read_only):  # later mounts win, so parents go first
             argv += ["--ro-bind" if path in read_only else "--bind", str(path), str(path)]
-        for path in _existing(home / name for name in CREDENTIALS) - granted:
+        for path in (_existing(home / name for name in CREDENTIALS) - granted) | _existing(self.hidden):
             mask = ["--tmpfs"] if path.is_dir() else ["--dev-bind", os.devnull]
             argv += [*mask, str(path)]
         return [*argv, "--"]

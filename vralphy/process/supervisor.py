@@ -165,6 +165,10 @@ class Process:
                 self._selector.register(self._stdin, selectors.EVENT_WRITE)
             self._unsent += data
 
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent)
+
     def _write(self, stdin: int) -> None:
         try:
             del self._unsent[: os.write(stdin, self._unsent[: 1 << 16])]

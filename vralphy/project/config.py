@@ -180,6 +180,46 @@ class Hooks:
     timeout: float = _measure(60, units.parse_duration)
 
 
+def tls_address(value: Any) -> str:
+    found = re.fullmatch(r"tls://([\w.-]+|\[[\da-f:.]+\]):(\d{1,5})", address := _text(value).lower().rstrip("/"))
+    if not found or int(found[2]) > 65535:
+        raise ValueError(f"expected tls://HOST:PORT, got {value!r}")
+    return address
+
+
+def _cluster(value: Any) -> str:
+    try:
+        return word if (word := _text(value).lower()) in ("", "local") else tls_address(value)
+    except ValueError:
+        raise ValueError(f'expected "local" or tls://HOST:PORT, got {value!r}') from None
+
+
+def _folder(value: Any) -> str:
+    path = os.path.expanduser(_text(value))
+    if path and not (os.path.isabs(path) or isinstance(value, Typed)):
+        raise ValueError(f"expected a path that starts with / or ~/, got {value!r}")
+    return path and os.path.abspath(path)
+
+
+def _lease(text: str) -> float:
+    if (seconds := units.parse_duration(text)) < 2:
+        raise ValueError(f"expected 2s or more, got {text!r}")
+    return seconds
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    address: str = _setting("", _cluster)
+    keys: str = _setting("", _folder)
+    lease: float = _measure(60, _lease)
+    wait: float = _measure(10 * 60, units.parse_duration)
+
+    @property
+    def key_files(self) -> tuple[Path, ...]:
+        """The authority's certificate, the one that each machine shows, and its key."""
+        return tuple(Path(self.keys, name) for name in ("ca.pem", "cert.pem", "key.pem") if self.keys)
+
+
 def _command(value: Any) -> tuple[str, ...]:
     if not (argv := _texts(value)):
         raise ValueError("expected the program and its arguments")
@@ -238,6 +278,7 @@ class Config:
     threads: Threads = Threads()
     commit: CommitConfig = CommitConfig()
     hooks: Hooks = Hooks()
+    cluster: ClusterConfig = ClusterConfig()
     engines: Mapping[str, EngineConfig] = field(default_factory=dict)
 
 
@@ -249,6 +290,7 @@ _SECTIONS = {
     "threads.": Threads,
     "commit.": CommitConfig,
     "hooks.": Hooks,
+    "cluster.": ClusterConfig,
 }
 PARSERS: dict[str, Parser] = {
     prefix + setting.name: setting.metadata["parse"]
@@ -309,6 +351,7 @@ def load(root: Path | None, flags: Mapping[str, str]) -> Config:
         threads=Threads(**section("threads.")),
         commit=CommitConfig(**section("commit.")),
         hooks=Hooks(**section("hooks.")),
+        cluster=ClusterConfig(**section("cluster.")),
         engines={m[1]: EngineConfig(**section(f"engines.{m[1]}.")) for m in map(_ENGINE_KEY.fullmatch, values) if m},
     )
 

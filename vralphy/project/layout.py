@@ -30,6 +30,7 @@ class Project:
     root: Path
     home: "Project | None" = None  # the user's checkout, if this is a worktree that vralphy made
     plan: str = PLAN  # from the root
+    is_mirror: bool = False  # a cluster worker's copy of the commits, with no files of its own
 
     @classmethod
     def at(cls, git: Git, root: Path) -> "Project":

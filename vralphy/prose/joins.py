@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 from vralphy.errors import Stop
+from vralphy.process.task_group import together
 from vralphy.prose.nodes import Join
 from vralphy.prose.values import WorkflowError
-from vralphy.run.task_group import together
 from vralphy.text import Value
 
 Ending = Value | WorkflowError

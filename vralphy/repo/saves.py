@@ -16,6 +16,7 @@ from vralphy.repo.git import ABSENT, Difference, Git, GitError, is_file
 from vralphy.repo.private import Copy
 from vralphy.text import one_line
 
+Content = tuple[int, bytes]  # git's mode, and the bytes of a file or a link's target
 PREFIX = "refs/vralphy/saved/"
 _PROJECT = "\nProject: /"
 _LARGEST_BLOB = 5_000_000
@@ -114,6 +115,19 @@ class Saves:
         number = self._record(base, self.git.make_tree(base, public), reason, task)
         store = self.store(number)
         self._keep(number, {p: private.add_bytes(store, d, 0o100600) for p, d in secret.items()})
+        return number
+
+    def save_contents(self, base: str | None, files: Mapping[str, Content | None], reason: str, task: str) -> int:
+        """Save files that are neither on this disk nor in git. None is for one that was deleted."""
+        hidden = {
+            path: file
+            for path, file in files.items()
+            if file and (len(file[1]) > _LARGEST_BLOB or kinds.has_secret_name(path) or kinds.secrets_in(file[1]))
+        }
+        public = ((path, file) for path, file in files.items() if path not in hidden)
+        entries = {path: f"{file[0]:o} {self.git.store(file[1])}" if file else ABSENT for path, file in public}
+        number = self._record(base, self.git.make_tree(base, entries), reason, task)
+        self._keep(number, {p: private.add_bytes(self.store(number), data, mode) for p, (mode, data) in hidden.items()})
         return number
 
     def save_copies(self, base: str | None, store: Path, copies: Mapping[str, Copy], reason: str, task: str) -> int:

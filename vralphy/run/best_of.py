@@ -15,11 +15,11 @@ from vralphy.gate.cases import is_test_file
 from vralphy.gate.types import Red, TestResult
 from vralphy.journal.events import Score, Scored
 from vralphy.land.commit import Green
+from vralphy.process.task_group import together
 from vralphy.repo.git import Difference
 from vralphy.run.executors import Thread, WorktreePool
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler
-from vralphy.run.task_group import together
 from vralphy.text import clip, one_line
 
 _ALL_DIFFS = 80_000  # characters in the judge's prompt

@@ -15,6 +15,7 @@ from vralphy.errors import BadFile, Exit, Stop
 from vralphy.gate import known
 from vralphy.gate.types import Red
 from vralphy.journal.events import KnownFailures, TaskEnded, TaskStarted
+from vralphy.process.task_group import together
 from vralphy.project import other_tasks
 from vralphy.project.layout import CONFIG, KNOWN_FAILURES
 from vralphy.project.loose_ends import loose_ends
@@ -28,7 +29,6 @@ from vralphy.run.executors import KILLED, Thread, WorktreePool
 from vralphy.run.overlap import overlap
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler, blocked
-from vralphy.run.task_group import together
 from vralphy.run.task_history import background
 from vralphy.run.task_hooks import TaskHooks
 from vralphy.text import count, one_line
@@ -54,8 +54,10 @@ class BuildHooks(Protocol):
 
 async def build(run: Run, hooks: BuildHooks, width: int = 1, best_of: BestOf | None = None) -> str:
     """`vralphy build`, with `width` tasks at once."""
-    async with WorktreePool(run) as pool:
-        return await _Build(pool, hooks, width, best_of or BestOf()).loop()
+    best_of = best_of or BestOf()
+    cluster = run.cluster.connected(width * best_of.count) if run.cluster else nullcontext()
+    async with cluster, WorktreePool(run) as pool:
+        return await _Build(pool, hooks, width, best_of).loop()
 
 
 class _Build:
@@ -106,7 +108,7 @@ class _Build:
         return f"every task is done{but} and the gate is green{rest}"
 
     async def _start(self) -> None:
-        run, has_threads = self._run, self._width * self._best_of.count > 1
+        run = self._run
         run.caller.budget.width = run.engine_places.total_tokens = self._width * self._best_of.count
         for entry in self._best_of.engines:
             run.caller.pool_for(entry)  # an unknown name is an error now
@@ -121,8 +123,10 @@ class _Build:
         # A crash may have come between a thread's commit and its end.
         run.unfinished.drop({t.label for t in plan.tasks} - {t.label for t in plan.tasks if t.state != DONE})
         if not run.project.home and run.invocation.command == "build":
-            self._recorder.notice("start", _THREADS_NOTICE if has_threads else _SERIAL_NOTICE)
+            self._recorder.notice("start", _THREADS_NOTICE if self._wants_threads else _SERIAL_NOTICE)
         report = await preflight.start(run)
+        if run.cluster:
+            await run.cluster.admit(report)
         if (run.project.root / KNOWN_FAILURES).exists():
             self._recorder.emit(KnownFailures(len(run.gate.known_failures)))
         if report.red and (offer := known.offer(report.red)):
@@ -141,9 +145,13 @@ class _Build:
             await planning.follow_specs(run)
 
     @property
+    def _wants_threads(self) -> bool:
+        return self._width * self._best_of.count > 1 or bool(self._run.cluster)
+
+    @property
     def _uses_threads(self) -> bool:
         """In a project with no gate the first task supplies it, alone."""
-        return self._width * self._best_of.count > 1 and bool(self._run.gate.commands)
+        return self._wants_threads and bool(self._run.gate.commands)
 
     @property
     def _ask(self) -> Ask:
@@ -192,7 +200,7 @@ class _Build:
         if not self._uses_threads:
             return not (in_hand or self._closing)
         working = sum(not self._scheduler.is_queued(label) for label in self._busy)
-        queue = max(self._width, run.config.gate.jobs) if self._width > 1 else 0
+        queue = max(self._width, run.config.gate.jobs, run.gate.width) if self._width > 1 else 0
         kind = self._priced_call
         affordable = run.caller.budget.affordable_calls(kind) // self._best_of.count if kind else self._width
         affordable = max(affordable, not in_hand)
@@ -283,7 +291,9 @@ class _Build:
                 assignment = for_repair(Red(red.summary, red.output))
                 with self._recorder.about(assignment.task.label):
                     self._begin()
-                    outcome, _ = await self._do(assignment, in_thread=bool(self._busy or self._closing))
+                    outcome, _ = await self._do(
+                        assignment, in_thread=bool(self._busy or self._closing or self._run.cluster)
+                    )
                     if self._uses_threads and outcome == "done":
                         self._start_after_task()
                     else:

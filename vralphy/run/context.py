@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import anyio
 
@@ -11,6 +11,7 @@ from vralphy.calls import crash_budget
 from vralphy.calls.ask import ask
 from vralphy.calls.caller import Caller, Request
 from vralphy.calls.prompts import PromptBuilder
+from vralphy.cluster import extra
 from vralphy.errors import Stop
 from vralphy.gate.gate import Gate
 from vralphy.gate.in_place import InPlace
@@ -30,6 +31,9 @@ from vralphy.workspace.checkpoint import UnfinishedWork
 from vralphy.workspace.opening import Dirty, open_workspace
 from vralphy.workspace.workspace import Workspace
 from vralphy.workspace.worktrees import Worktrees
+
+if TYPE_CHECKING:
+    from vralphy.run.cluster_run import ClusterRun
 
 T = TypeVar("T")
 
@@ -73,6 +77,7 @@ class Run:
     unfinished: UnfinishedWork
     threads: dict[str, Callable[[], None]]  # by id, how to kill each that is alive
     engine_places: anyio.CapacityLimiter  # one for each attempt that may run at once
+    cluster: "ClusterRun | None"
 
     @classmethod
     def create(cls, invocation: Invocation, recorder: Recorder, worktrees: Worktrees) -> "Run":
@@ -87,7 +92,13 @@ class Run:
         gate = Gate(project, config, runner, worktrees, InPlace(workspace))
         unfinished = UnfinishedWork(recorder.journal, project.git, project.prefix)
         parts = Control(recorder), caller, workspace, worktrees, gate, Train(workspace, gate), unfinished
-        return cls(invocation, project, config, recorder, *parts, {}, anyio.CapacityLimiter(math.inf))
+        cluster = None
+        if config.cluster.address and invocation.command == "build":
+            extra.require()
+            from vralphy.run.cluster_run import ClusterRun
+
+            cluster = ClusterRun(caller, gate, workspace, unfinished)
+        return cls(invocation, project, config, recorder, *parts, {}, anyio.CapacityLimiter(math.inf), cluster)
 
     async def open(self, *, needs_engine: bool = True) -> None:
         """Make the checks that come before any engine call, and take over the work tree."""
@@ -98,7 +109,7 @@ class Run:
             check_identity(self.project.git)
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
         for slot in slots if needs_engine else ():
-            await slot.prepare(caller.sandbox)
+            await caller.machines.prepare(slot)
         cannot_write = caller.sandbox.is_on or all(slot.traits.reads_only for slot in slots)
         workspace.is_watched = not (invocation.only_asks and cannot_write)
         open_workspace(
@@ -108,11 +119,11 @@ class Run:
             self.recorder.notice("start", "until this ends, edits in this tree are saved and put back")
         if not needs_engine:
             return
-        slot = caller.pool.check()
+        slot = caller.pool.check(runs_here=not self.cluster)
         branch = workspace.state.branch if workspace.is_watched else self.project.git.run("branch", "--show-current")
         limits = caller.budget.deadline, self.config.limits.cost, self.config.gate.jobs, caller.budget.inherited.cost
         self.recorder.emit(Ready(slot.name, slot.model, branch, caller.sandbox.is_on, *limits))
-        if reason := caller.sandbox.unavailable:
+        if (reason := caller.sandbox.unavailable) and not self.cluster:
             covered = "; ".join(dict.fromkeys(slot.traits.confinement for slot in caller.pool.slots))
             self.recorder.notice("sandbox", f"no sandbox: {reason}. Instead, {covered}. The gate is not confined")
 
@@ -144,10 +155,16 @@ class Run:
         return await ask(self.caller, self.workspace, request, shape)
 
     @property
+    def needs_thread_environments(self) -> bool:
+        """On a cluster, nothing but the pre-commit hook runs in a thread's worktree here."""
+        return not self.cluster or self.project.git.has_hook("pre-commit")
+
+    @property
     def is_waiting(self) -> bool:
         """Whether the run waits for an engine, with nothing else to do."""
         behind = self.engine_places.statistics().tasks_waiting + len(self.train.queue.held)
-        return self.caller.pool.waiting >= max(len(self.threads) - behind, 1)
+        waiting = self.caller.pool.waiting + (self.cluster.calls.waiting if self.cluster else 0)
+        return waiting >= max(len(self.threads) - behind, 1)
 
     def close(self) -> None:
         try:

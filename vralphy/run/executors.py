@@ -93,15 +93,17 @@ class WorktreePool:
             self.release(place)
 
     async def _create(self) -> Place:
-        run, tip = self.run, self.run.workspace.tip()
+        run, tip, timeout = self.run, self.run.workspace.tip(), self.run.config.gate.timeout
         project = run.worktrees.add_for_thread(tip.commit)
         python_env.redirect_variables(project, run.project)
-        await worktree.fill(project.git, run.config.gate.timeout)
+        await worktree.fill(project.git, timeout)
         project.root.mkdir(parents=True, exist_ok=True)
-        # Whatever an engine installs, a gate in place must test the run's own tree.
-        python_env.prefer(run.project, await provide(run, project, run.project, [*tip.inputs]))
+        if run.needs_thread_environments:  # whatever an engine installs, a gate in place must test the run's own tree
+            python_env.prefer(run.project, await provide(run, project, run.project, [*tip.inputs]))
+        else:
+            await provision.copy_into(project, run.project, provision.patterns_for(project, tip.inputs), timeout)
         async with self._warming:
-            for slot in () if self._is_warm else run.caller.pool.slots:
+            for slot in () if self._is_warm or run.cluster else run.caller.pool.slots:
                 if not slot.out:
                     await slot.engine.warm_up(project.git.user_env | {**slot.engine.settings.env})
             self._is_warm = True

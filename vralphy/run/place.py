@@ -28,6 +28,7 @@ class Place:
         self._run, self.workspace = run, workspace
         self.is_worktree = workspace is not run.workspace
         self.changes: dict[str, Difference] = {}  # of the job's last candidate, for the thread's report
+        self._has_environment = not self.is_worktree or run.needs_thread_environments
         self._is_environment_old = False
 
     async def begin(self, assignment: Assignment) -> int:
@@ -55,7 +56,7 @@ class Place:
         run.unfinished.drop({label})
         changes = workspace.collect()
         setup = dependency_files(changes.code) and setup_command(workspace.project, run.config.threads)
-        if setup and not staging.stage(workspace, run.config.gate, changes, None):
+        if setup and self._has_environment and not staging.stage(workspace, run.config.gate, changes, None):
             await run_setup(workspace, setup, run.gate.runner)
         return unfinished.attempt
 
@@ -94,7 +95,7 @@ class Place:
     async def follow_tip(self, tree: str = "", plan: str | None = None) -> None:
         """Move a worktree to the tip, and bring its environment up to date if a manifest has changed there."""
         self._move_to_tip(tree, plan)
-        if self._is_environment_old and (setup := self._run.config.threads.setup):
+        if self._is_environment_old and self._has_environment and (setup := self._run.config.threads.setup):
             await run_setup(self.workspace, setup, self._run.gate.runner)
         self._is_environment_old = False
 
@@ -127,7 +128,7 @@ class Place:
 
     async def restore_environment(self, paths: Iterable[str]) -> None:
         """After these files were taken out: install what the manifests now name."""
-        if not (manifests := dependency_files(paths)):
+        if not (self._has_environment and (manifests := dependency_files(paths))):
             return
         run = self._run
         if setup := setup_command(self.workspace.project, run.config.threads):

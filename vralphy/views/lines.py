@@ -27,11 +27,11 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             return f"[{event.iteration}] {event.task}", "cyan"
         case ev.CallStarted():
             attempt = f", attempt {event.attempt} of {event.attempts}" if event.attempt > 1 else ""
-            return f"  {event.phase}: calling {event.engine}{attempt}", None
+            return f"  {event.phase}: calling {event.engine}{on_worker(event)}{attempt}", None
         case ev.CallEnded() if event.failure:
             return f"  {event.engine} ended early ({event.failure}): {event.message}", "yellow"
         case ev.GateStarted():
-            return f"  {event.name}: {one_line(event.command)}", None
+            return f"  {event.name}{on_worker(event)}: {one_line(event.command)}", None
         case ev.GateEnded():
             tests = f", {count(event.tests, 'test')}" if event.tests is not None else ""
             took = show_duration(event.seconds)
@@ -105,8 +105,12 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Notice(kind="question"):
             return f"  the engine asks: {event.text}", "yellow"
         case ev.Notice():
-            return f"note: {event.text}", None if event.kind in ("start", "files", "told") else "yellow"
+            return f"note: {event.text}", None if event.kind in ("start", "files", "told", "cluster") else "yellow"
     return None
+
+
+def on_worker(event: ev.CallStarted | ev.CallEnded | ev.GateStarted | ev.GateEnded) -> str:
+    return f" on {event.worker}" * bool(event.worker)
 
 
 def outputs(values: dict[str, Any]) -> dict[str, str]:

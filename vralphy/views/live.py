@@ -19,7 +19,7 @@ from rich.text import Text
 from vralphy.journal import events as ev
 from vralphy.text import count, one_line
 from vralphy.units import show_cost, show_duration, show_time
-from vralphy.views.lines import LineView
+from vralphy.views.lines import LineView, on_worker
 
 _MAX_ACTIONS = 4
 _PANEL_EVENTS = ev.Activity, ev.CallStarted, ev.GateStarted, ev.Queued
@@ -53,6 +53,7 @@ class _ThreadRow:
     since: float
     phase: str = "setting up"
     action: str = ""
+    worker: str = ""
 
     def update(self, event: ev.Event) -> None:
         phase = self.phase
@@ -68,7 +69,9 @@ class _ThreadRow:
             case ev.Activity():
                 self.action = _action(event)
         if phase != self.phase:
-            self.since, self.action = event.time, ""
+            self.since, self.action, self.worker = event.time, "", ""
+        if isinstance(event, ev.CallStarted | ev.GateStarted):
+            self.worker = event.worker
 
 
 def _is_workflow_step(event: ev.Event) -> bool:
@@ -136,7 +139,7 @@ class LiveView(LineView):
                 self._actions.clear()
             case ev.CallStarted():
                 attempt = f"attempt {event.attempt} of {event.attempts}, " if event.attempt else ""
-                self._phase, self._wait = f"{attempt}{event.phase}: {event.engine} is working", None
+                self._phase, self._wait = f"{attempt}{event.phase}: {event.engine} is working{on_worker(event)}", None
             case ev.Activity():
                 self._actions.append(_action(event))
             case ev.ThreadStarted():
@@ -200,7 +203,7 @@ class LiveView(LineView):
         for name, row in list(self._rows.items())[: max(self._console.height - 9, 1)]:
             doing = f"{row.phase} ({show_duration(int(now - row.since))})"
             rows[name] = Text(f"{one_line(row.task, 30):<30}  {doing:<19} ", no_wrap=True, overflow="ellipsis")
-            cast(Text, rows[name]).append(one_line(row.action), "dim")
+            cast(Text, rows[name]).append(f"on {row.worker}  " * bool(row.worker)).append(one_line(row.action), "dim")
         hidden = len(self._rows) - len(rows)
         return rows | ({"": _line(f"and {hidden} more", "dim")} if hidden else {})
 

@@ -40,6 +40,10 @@ def facts(story: RunReport) -> list[str]:
         "; ".join(setbacks),
         *([f"{count(story.known_failures, 'known failure')} left"] if story.known_failures is not None else []),
         *([_limited_by_gate(story.gate_limit)] if story.gate_limit else []),
+        *(
+            f"On {name}: {count(w.calls, 'call')}, {count(w.gates, 'gate command')}"
+            for name, w in sorted(story.workers.items())
+        ),
         *_learning_facts(story),
     ]
 
@@ -86,6 +90,7 @@ def description(row: TaskRow) -> list[str]:
     """What a task has changed and why, and what about it the user has not asked for."""
     packages = [name for commit in row.commits for name in commit.dependencies]
     lines = [commit.summary for commit in row.commits] + ["The engine added this task by itself."] * row.added_by_engine
+    lines += [f"Ran on {listing(row.workers, 20)}."] * bool(row.workers)
     return [*dict.fromkeys(filter(None, lines)), *[f"New dependencies: {listing(packages, 20)}"] * bool(packages)]
 
 

@@ -30,6 +30,7 @@ ACTION_HEADINGS = {
     "left_out": "Left out of the commits",
     "denied": "Tools that the engine was denied",
     "task_hook": "Hooks that failed",
+    "worker": "Workers that had trouble",
     "push": "Not pushed",
 }
 OTHER_WORK = "Start-up, planning, review"
@@ -70,6 +71,12 @@ class TaskRow(Struct):
     cost: float | None = None
     failures: list[Failure] = []
     added_by_engine: bool = False
+    workers: list[str] = []  # of a cluster, where its calls ran
+
+
+class WorkerRow(Struct):
+    calls: int = 0
+    gates: int = 0  # commands
 
 
 class Span(Struct, array_like=True):
@@ -126,3 +133,4 @@ class RunReport(Struct):
     tests: list[tuple[float, int]] = []
     known_failures: int | None = None  # None without a list of them
     gate_limit: GateLimit | None = None  # set if the gate was what limited the run
+    workers: dict[str, WorkerRow] = {}  # of a cluster, by name

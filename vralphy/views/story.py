@@ -15,6 +15,7 @@ from vralphy.journal.threads import short_id, side_branches
 from vralphy.project.decisions import GENERAL
 from vralphy.text import count, listing
 from vralphy.views.gate_limit import gate_limit
+from vralphy.views.lines import on_worker
 from vralphy.views.report_types import (
     ACTION_HEADINGS,
     OTHER_WORK,
@@ -24,6 +25,7 @@ from vralphy.views.report_types import (
     RunReport,
     Span,
     TaskRow,
+    WorkerRow,
 )
 
 _IGNORED_EVENTS = ev.GateStarted, ev.CallStarted, ev.Traced
@@ -114,9 +116,13 @@ class _ReportBuilder:
         row.seconds += event.seconds
         row.tokens += event.tokens
         story.tokens += event.tokens
+        label = row.task + on_worker(event)
         story.spans.append(
-            Span("engine", event.time - event.seconds, event.time, row.task, self._lanes.get(event.thread, 0))
+            Span("engine", event.time - event.seconds, event.time, label, self._lanes.get(event.thread, 0))
         )
+        if event.worker:
+            story.workers.setdefault(event.worker, WorkerRow()).calls += 1
+            row.workers = [*dict.fromkeys([*row.workers, event.worker])]
         if event.engine not in story.engines:
             story.engines.append(event.engine)
         if event.cost is None:
@@ -133,8 +139,16 @@ class _ReportBuilder:
         kind = "green" if event.green else "red"
         self._end_wait(event, event.time - event.seconds)
         story.spans.append(
-            Span(kind, event.time - event.seconds, event.time, row.task, self._lanes.get(event.thread, 0))
+            Span(
+                kind,
+                event.time - event.seconds,
+                event.time,
+                row.task + on_worker(event),
+                self._lanes.get(event.thread, 0),
+            )
         )
+        if event.worker and event.name != "setup":
+            story.workers.setdefault(event.worker, WorkerRow()).gates += 1
         if event.green and event.name == "test" and event.tests is not None:
             if event.thread:  # a thread's tree may be behind, so its count is charted only when it commits
                 self._tests[event.thread] = event.tests
@@ -236,7 +250,8 @@ class _ReportBuilder:
         story = self._story
         story.tasks = list(self._rows.values())
         story.waited = sum(span.end - span.start for span in story.spans if span.kind == "waiting")
-        story.gate_limit = gate_limit(story.spans, self._gate_waits, self._gate_jobs, story.ended - story.started)
+        waits = [] if story.workers else self._gate_waits  # there, slots may have been the limit
+        story.gate_limit = gate_limit(story.spans, waits, self._gate_jobs, story.ended - story.started)
         story.recoveries.tried = len(self._diagnoses)
         story.recoveries.landed = sum(self._rows[task].outcome == "done" for task in self._diagnoses)
         needs = [*story.needs, *self._needs.values(), *self._blocked(last)]

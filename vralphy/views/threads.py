@@ -40,7 +40,8 @@ def in_one_line(thread: ThreadRecord) -> str:
     files = f"{count(len(thread.created), 'file')} created, {len(thread.changed)} changed"
     gates = f"{count(thread.gates_passed, 'gate')} passed, {thread.gates_failed} failed"
     why = f" ({one_line(thread.reason, 100)})" if thread.reason and not thread.blockers else ""
-    return f"{thread.state}{why}: {files}; {gates}; {count(len(thread.done), 'task')} done"
+    where = f" on {listing(thread.workers)}" * bool(thread.workers)
+    return f"{thread.state}{where}{why}: {files}; {gates}; {count(len(thread.done), 'task')} done"
 
 
 def as_report(thread: ThreadRecord) -> list[str]:
@@ -51,6 +52,7 @@ def as_report(thread: ThreadRecord) -> list[str]:
         "State": ": ".join(filter(None, (thread.state, thread.reason))),
         "Time": f"{show_duration(thread.seconds)} from {show_time(thread.started)}",
         "Engine": ", ".join(filter(None, (thread.engine, *spent))),
+        "Workers": listing(thread.workers, 20),
         "Gates": f"{thread.gates_passed} passed, {thread.gates_failed} failed",
         "Created": listing(thread.created, 20),
         "Changed": listing(thread.changed, 20),

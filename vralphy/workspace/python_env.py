@@ -107,9 +107,16 @@ class PythonImports:
                     )
 
     def _in_home(self, places: list[str]) -> list[str]:
-        top = self._home.git.top
-        inside = (Path(place).resolve().relative_to(top) for place in places if _is_in(place, top))
+        tops = {place: self._checkout_of(place) for place in places}
+        inside = (Path(place).resolve().relative_to(top) for place, top in tops.items() if _is_in(place, top))
         return list(dict.fromkeys(str(folder) for folder in inside if folder in self._folders))
+
+    def _checkout_of(self, place: str) -> Path:
+        """A worker does not know where its machine has a checkout of the project, so any other one may be that."""
+        path = Path(place).resolve()
+        found = (top for top in (path, *path.parents) if self._home.is_mirror and os.path.exists(top / ".git"))
+        top = next(found, self._home.git.top)
+        return self._home.git.top if top == self._project.git.top else top
 
     async def _ask(self, project: Project) -> tuple[list[str], list[str]]:
         """All search paths, and the folders in which the project's names are found."""

@@ -1,0 +1,183 @@
+"""Engine calls on workers. A thread's files stay in its worktree here, go with each call, and come back from it."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from vralphy.calls.machine import EngineCall, Machine, OnChunk, OnOutput
+from vralphy.calls.pool import EngineSlot
+from vralphy.cluster import files
+from vralphy.cluster import messages as m
+from vralphy.cluster.link import Lost
+from vralphy.cluster.logins import Logins
+from vralphy.cluster.members import Members
+from vralphy.cluster.worker import Worker
+from vralphy.engines.protocol import Chunk, Failure, FailureKind, Quota, Usage
+from vralphy.errors import Exit, Stop
+from vralphy.gate.runner import Runner
+from vralphy.gate.types import JudgeSpec
+from vralphy.journal.events import Waiting
+from vralphy.journal.recorder import Recorder
+from vralphy.project.config import Config
+from vralphy.repo.git import is_file
+from vralphy.text import listing
+from vralphy.units import show_duration
+from vralphy.workspace import provision
+from vralphy.workspace.workspace import Workspace
+
+_MAX_LOSSES = 5  # of one task's calls in a row; after that the task itself is the likely cause
+
+
+class WorkerCalls:
+    def __init__(self, members: Members, config: Config, recorder: Recorder, runner: Runner) -> None:
+        self.members, self.config, self.recorder, self.runner = members, config, recorder, runner
+        self.logins = Logins()
+        self.losses: Counter[str] = Counter()  # by task
+        self.ignored: dict[Path, set[str]] = defaultdict(set)  # by work tree, the ignored files that calls have made
+        self.waiting = 0  # calls that no worker could make
+        self._deadlines: dict[str, float] = {}  # by engine; the empty name is for any worker at all
+
+    async def prepare(self, slot: EngineSlot) -> None:
+        """The workers' surveys stand in for this, in `check`."""
+
+    async def check(self, slots: list[EngineSlot]) -> None:
+        """After the first workers were tried. Raises Stop if none of them can have work."""
+        members = self.members
+        if members.problems and not members.ready:
+            raise Stop(self._why_none("no worker can be used"), Exit.NO_ENGINE)
+        await self._wait_for_worker(None)
+        for slot in (slot for slot in slots if not self.logins.usable(members.ready, slot)):
+            self._take_out(slot)
+
+    @asynccontextmanager
+    async def reserve(self, slot: EngineSlot) -> AsyncIterator[Machine | None]:
+        members, clock = self.members, self.recorder.clock
+        await self._wait_for_worker(slot)
+        async with members.slot(lambda: self.logins.to_try(members.ready, slot, clock.now()), is_gate=False) as worker:
+            yield _Call(self, worker) if worker else None
+
+    async def _wait_for_worker(self, slot: EngineSlot | None) -> None:
+        """For one that has this engine, within `cluster.wait`."""
+        members, now = self.members, self.recorder.clock.now()
+        name = slot.name if slot and members.ready else ""
+
+        def found() -> list[Worker]:
+            return self.logins.usable(members.ready, slot) if slot else members.ready
+
+        if not found():
+            if name not in self._deadlines:
+                self._deadlines[name] = now + self.config.cluster.wait
+                self.recorder.emit(Waiting(self._deadlines[name], f"no worker {f'has {name}' if name else 'is there'}"))
+            self.waiting += 1
+            try:
+                with anyio.move_on_after(self._deadlines[name] - now):
+                    await members.wait_until(found)
+            finally:
+                self.waiting -= 1
+        if not members.ready:
+            raise Stop(self._why_none(f"no worker for {show_duration(self.config.cluster.wait)}"), Exit.NO_ENGINE)
+        self._deadlines.pop("", None)
+        if slot and found():
+            self._deadlines.pop(slot.name, None)
+        elif slot:
+            self._take_out(slot)
+
+    def _why_none(self, text: str) -> str:
+        problems = [f"{name}: {problem}" for name, problem in self.members.problems.items()]
+        cure = f"start one with `vralphy cluster worker {self.config.cluster.address}`"
+        return "\n".join([text, *problems]) if problems else f"{text}; {cure}"
+
+    def _take_out(self, slot: EngineSlot) -> None:
+        troubles = (f"on {worker.name}, {self.logins.trouble(worker, slot)}" for worker in self.members.ready)
+        slot.out, slot.trouble = True, f"no worker can run {slot.name}: {listing(troubles, 3)}"
+
+
+class _Call:
+    def __init__(self, calls: WorkerCalls, worker: Worker) -> None:
+        self._calls, self._worker, self._recorder = calls, worker, calls.recorder
+        self.name, self.hands_over = worker.name, False
+        self._job, self._is_stopped = calls.members.new_job(), False
+        self._written: list[str] = []
+
+    async def call(
+        self, slot: EngineSlot, call: EngineCall, workspace: Workspace, on_chunk: OnChunk, on_output: OnOutput
+    ) -> None:
+        calls, task, start = self._calls, self._recorder.task, workspace.files
+        commands = tuple(calls.config.gate.commands.items())
+        checkout = JudgeSpec(start.start_commit, start.start.tree, commands, calls.members.settings)
+        order = m.Call(self._job, slot.name, call, task, checkout, self._uncommitted(workspace))
+
+        def take(reply: m.Reply) -> None:
+            match reply:
+                case m.Said():
+                    self._pass_on(msgspec.convert(reply.fields, m.CHUNKS[reply.kind]), slot, on_chunk)
+                case m.Printed():
+                    on_output(reply.data)
+                case m.Work() if call.mode == "write":
+                    self._bring_back(workspace, order.files, reply)
+                    self._worker.link.send(m.Taken(self._job))
+
+        try:
+            await self._worker.run(order, checkout.commit, calls.runner, take)
+        except Lost as problem:
+            calls.losses[task] += 1
+            if not self._is_stopped:
+                self.hands_over = calls.losses[task] <= _MAX_LOSSES
+                kind = FailureKind.SERVER if self.hands_over else FailureKind.OTHER
+                on_chunk(Failure(kind, f"the call on {self.name} was lost: {problem}"))
+            return
+        del calls.losses[task]
+        project = workspace.project
+        has_hook = project.home and provision.dependency_files(self._written) and project.git.has_hook("pre-commit")
+        if has_hook and (setup := calls.config.threads.setup):  # the hook may need the engine's new packages
+            with provision.keeping_hooks(project.git):
+                await calls.runner.run(project, "setup", setup)
+
+    def _uncommitted(self, workspace: Workspace) -> m.Files:
+        """The engines' work so far, and the plan, guide and specs where git ignores them. Never the user's files."""
+        project, changes = workspace.project, workspace.files.changes()
+        inputs = (path for path in project.inputs_on_disk() if project.is_note(path) or project.is_frozen(path))
+        made = (path for path in self._calls.ignored[project.git.top] if is_file(project.git.top, path))
+        ignored = (path for path in (*inputs, *made) if path.startswith(tuple(changes.ignored)))
+        return files.read(project.git.top, {*changes.work, *ignored})[0]
+
+    def _pass_on(self, chunk: Chunk, slot: EngineSlot, on_chunk: OnChunk) -> None:
+        calls, worker, now = self._calls, self._worker, self._recorder.clock.now()
+        if self._is_stopped and not isinstance(chunk, Usage):
+            return
+        if isinstance(chunk, Quota) and chunk.used >= round(1 - (calls.config.limits.reserve or -1), 6):
+            reserve = Failure(FailureKind.RATE_LIMIT, "its quota is at the reserve", chunk.resets_at)
+            if not calls.logins.rest(worker, calls.members.ready, slot, reserve, now):
+                return
+        if isinstance(chunk, Failure):
+            if not (failure := calls.logins.rest(worker, calls.members.ready, slot, chunk, now)):
+                self.hands_over = True
+                self._recorder.notice("worker", f"on {self.name}, {slot.describe(chunk)}; other workers take over")
+            chunk = failure or chunk
+        if on_chunk(chunk) and not self._is_stopped:
+            self._is_stopped = True
+            worker.link.send(m.Cancel(self._job))
+
+    def _bring_back(self, workspace: Workspace, sent: m.Files, work: m.Work) -> None:
+        files.check(work.files)
+        git = workspace.git
+        changed = {path: file for path, file in work.files.items() if path not in sent or file != sent[path]}
+        # The engine cannot have meant to replace a file that it never saw.
+        if unseen := {path for path in changed.keys() - sent.keys() if is_file(git.top, path)}:
+            unseen -= set(git.paths("ls-files", "-z", env=workspace.files.start.index))
+        refused = {*unseen, *files.write(git.top, {p: file for p, file in changed.items() if p not in unseen})}
+        self._written = [*changed.keys() - refused]
+        self._calls.ignored[git.top].update(self._written)
+        git.stage({}, (path for path in work.forced if path in work.files and path not in refused))
+        if refused:
+            reason = f"written on {self.name}, where you have other files: {listing(refused)}"
+            saved = workspace.save.saves.save_contents(None, {path: changed[path] for path in refused}, reason, "")
+            self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")
+        if work.left_out:
+            text = f"too large, unreadable or in another repository, so left on {self.name}: {listing(work.left_out)}"
+            self._recorder.notice("left_out", text)
+            self._recorder.tell_engine(f"Your changes to these files were {text}")

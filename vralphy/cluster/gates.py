@@ -1,0 +1,43 @@
+"""Gate runs on workers. They are safe to repeat, and where no worker can give a verdict this machine does."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from msgspec import structs
+
+from vralphy.cluster.link import Lost
+from vralphy.cluster.members import Members
+from vralphy.gate.runner import Runner
+from vralphy.gate.types import NOT_RUN, GateReport, JudgeSpec
+from vralphy.journal.events import Emit, Queued
+
+_TRIES = 3
+
+
+class WorkerGates:
+    def __init__(self, members: Members, landed: set[str], emit: Emit) -> None:
+        self._members, self._landed, self._emit = members, landed, emit
+        self._generation, self.had_leftovers = 0, False
+
+    @property
+    def count(self) -> int:
+        return len({worker.host for worker in self._members.ready})
+
+    async def judge(self, spec: JudgeSpec, runner: Runner, *, is_spare: bool) -> GateReport | None:
+        members = self._members
+        spec = structs.replace(spec, settings=replace(members.settings, gate=spec.settings.gate))
+        for _ in range(_TRIES):
+            claim = members.slot(lambda: members.ready, is_gate=True, on_wait=lambda: self._emit(Queued("waiting")))
+            async with claim as worker:
+                if not worker:
+                    break
+                with suppress(Lost):
+                    judged = await worker.judge(
+                        members.new_job(), spec, runner, self._landed, self._generation, is_spare
+                    )
+                    self.had_leftovers |= judged.had_leftovers
+                    return None if any(result.status == NOT_RUN for result in judged.report.results) else judged.report
+        return None
+
+    def remove_checkouts(self) -> None:
+        self._generation, self.had_leftovers = self._generation + 1, False

@@ -1,0 +1,136 @@
+"""One session on a worker, as the coordinator sees it: two streams of messages, and a lease."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+import msgspec
+from anyio.streams.memory import MemoryObjectSendStream
+
+from vralphy.cluster import messages as m
+from vralphy.cluster import relay
+from vralphy.cluster.client import Connection, NoAnswer
+from vralphy.journal.store import from_json
+from vralphy.process.capture import Lines
+from vralphy.process.task_group import together
+from vralphy.text import one_line
+from vralphy.units import show_duration
+
+MARGIN = 5.0  # after a lease's end, for the worker to end its processes
+_CANCEL_WAIT, _RETRY = 8.0, 0.5
+
+
+class Lost(Exception):
+    """A job has no result, through no fault of its own. None of its processes is left."""
+
+
+class Link:
+    def __init__(self, connection: Connection, address: str, lease: float) -> None:
+        self._connection, self.address, self._lease, self._name = connection, address, lease, os.urandom(8).hex()
+        self.is_answering, self.free = True, 0  # free slots, with other runs' jobs counted
+        self.ending, self.has_failed = "", False  # why the session is over, and whether a new one would fail too
+        self._unsent, self._has_orders = bytearray(), anyio.Event()
+        self._jobs: dict[str, MemoryObjectSendStream[m.Reply]] = {}
+
+    def send(self, order: m.Order) -> None:
+        self._unsent += m.encode(order)
+        self._has_orders.set()
+
+    def refuse(self, error: Exception) -> Lost:
+        """End a session whose worker has said what cannot be true. Gives the error for the job."""
+        self.ending, self.has_failed = f"its answer is not valid: {one_line(str(error), 200)}", True
+        self.send(m.Close(""))
+        return Lost(self.ending)
+
+    async def run(self, tree: str, on_reply: Callable[[m.Reply], None], on_renew: Callable[[], None]) -> None:
+        """Returns once no process of the session can be left. `on_reply` gets the replies that no job waits for."""
+        try:
+            with anyio.move_on_after(self._lease + MARGIN) as lease:
+                on_renew()
+                await self._repeat(relay.start, self._name, tree, self._lease)
+                async with together() as group:
+                    group.start_soon(self._write)
+                    await self._read(lease, on_reply, on_renew)
+                    group.cancel_scope.cancel()
+        finally:
+            self.ending = self.ending or f"it has not answered for {show_duration(self._lease)}"
+            for stream in self._jobs.values():
+                stream.close()
+
+    async def _repeat(self, function: Callable[..., object], *args: object) -> object:
+        while True:
+            try:
+                answer = await self._connection.run(self.address, function, *args, timeout=self._lease / 2 + 1)
+            except NoAnswer:
+                self.is_answering = False
+                await anyio.sleep(_RETRY)
+            else:
+                self.is_answering = True
+                return answer
+
+    async def _write(self) -> None:
+        offset = 0
+        while True:
+            await self._has_orders.wait()
+            self._has_orders = anyio.Event()
+            while self._unsent:
+                received = await self._repeat(relay.send, self._name, offset, bytes(self._unsent[: relay.PIECE]))
+                if isinstance(received, int):
+                    del self._unsent[: received - offset]
+                    offset = received
+
+    async def _read(
+        self, lease: anyio.CancelScope, on_reply: Callable[[m.Reply], None], on_renew: Callable[[], None]
+    ) -> None:
+        offset, polled, lines = 0, relay.Polled(), Lines(m.LONGEST_LINE)
+        while not polled.ending:
+            # The worker counts its lease from the stamp in its last answer, so that lease ends before this one.
+            lease.deadline = anyio.current_time() + self._lease + MARGIN
+            on_renew()
+            answer = await self._repeat(relay.poll, self._name, offset, polled.stamp)
+            try:
+                polled = msgspec.msgpack.decode(msgspec.convert(answer, bytes), type=relay.Polled)
+                offset, self.free = offset + len(polled.data), polled.free
+                for line in lines.add(polled.data).splitlines():
+                    reply: m.Reply = from_json(line, m.Reply)
+                    stream = self._jobs.get(reply.job)
+                    stream.send_nowait(reply) if stream else on_reply(reply)
+            except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+                self.refuse(error)
+                await anyio.sleep_forever()  # with no poll, its lease runs out
+        self.ending, self.has_failed = self.ending or one_line(polled.ending, 400), self.has_failed or polled.has_failed
+
+    async def run_job(self, order: m.Job, on_reply: Callable[[m.Reply], None]) -> None:
+        """Raises Lost. If this is cancelled, so is the job, and `on_reply` still gets its last replies."""
+        if self.ending:
+            raise Lost(self.ending)
+        self._jobs[order.job], replies = anyio.create_memory_object_stream[m.Reply](math.inf)
+
+        async def read() -> None:
+            async for reply in replies:
+                if isinstance(reply, m.Ended):
+                    if reply.problem:
+                        raise Lost(one_line(reply.problem, 400))
+                    return
+                try:
+                    on_reply(reply)
+                except (ValueError, LookupError) as error:
+                    raise self.refuse(error) from None
+            raise Lost(self.ending)
+
+        self.send(order)
+        try:
+            await read()
+        except anyio.get_cancelled_exc_class():
+            self.send(m.Cancel(order.job))
+            with anyio.move_on_after(_CANCEL_WAIT * self.is_answering, shield=True), suppress(Lost):
+                await read()
+            raise
+        except BaseException:
+            self.send(m.Cancel(order.job))
+            raise
+        finally:
+            self._jobs.pop(order.job).close()
+            replies.close()

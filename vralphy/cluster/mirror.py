@@ -1,0 +1,115 @@
+"""A worker's copy of a project's commits, and the work of its calls, which stays until a coordinator takes it."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from vralphy.cluster import files
+from vralphy.cluster.messages import Call, Open, Pack, Work
+from vralphy.errors import Stop
+from vralphy.files import write_file
+from vralphy.journal.store import from_json, to_json
+from vralphy.project.layout import Project
+from vralphy.repo import kinds, worktree
+from vralphy.repo.git import Git, environment
+from vralphy.repo.status import scan
+
+_TIP = "refs/vralphy/received"
+
+
+class _Running(Struct, tag=True):
+    """Enough to collect a call's work after its session has died."""
+
+    job: str
+    task: str
+    base: str
+    top: str
+    sent: list[str]
+    environment: list[str]  # what was outside git before the call, and never travels
+
+
+class Mirror:
+    def __init__(self, folder: Path, order: Open) -> None:
+        top, self._calls = folder / "mirror" / order.name, folder / "calls"
+        argv = ["git", "init", "--quiet", "--template=", f"--object-format={order.object_format}", str(top)]
+        subprocess.run(argv, env=environment(), stdin=subprocess.DEVNULL, check=True)
+        self._git = git = Git(top)
+        self.project = Project(git, git.top / order.prefix, plan=order.plan, is_mirror=True)
+        self.project.root.mkdir(parents=True, exist_ok=True)
+        git.run("-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
+        self._pack = bytearray()
+
+    @property
+    def commits(self) -> list[str]:
+        tip = self._git.resolve(_TIP)
+        return self._git.run("rev-list", "--first-parent", "-50", tip).split() if tip else []
+
+    def receive(self, piece: Pack) -> None:
+        self._pack += piece.data
+        if not piece.commit:
+            return
+        git, shallow = self._git, self._git.common / "shallow"
+        git.raw("index-pack", "--stdin", "--fix-thin", stdin=bytes(self._pack))
+        self._pack.clear()
+        if piece.shallow:
+            known = shallow.read_text().split() if shallow.exists() else []
+            write_file(shallow, "".join(f"{commit}\n" for commit in {*known, *piece.shallow}))
+        git.run("update-ref", _TIP, piece.commit)
+        if piece.tags:  # a project may take its version from them
+            git.drop_refs("refs/tags/")
+            git.raw("update-ref", "--stdin", stdin=os.fsencode(_updates(piece.tags)), allow=(128,))
+
+    def begin(self, order: Call, git: Git) -> None:
+        """Before the call's files are written."""
+        outside = git.paths("ls-files", "-z", "--others", "--directory")
+        running = _Running(order.job, order.task, order.checkout.commit, str(git.top), [*order.files], outside)
+        write_file(self._calls / order.job, to_json(running))
+
+    def work_of(self, job: str, git: Git | None = None) -> Work:
+        found: _Running | Work = from_json((self._calls / job).read_text(), _Running | Work)
+        if isinstance(found, _Running):
+            if not worktree.exists(Path(found.top)):
+                raise Stop("the engine has broken its checkout")
+            write_file(self._calls / job, to_json(found := _collect(found, git or Git(Path(found.top)))))
+        return found
+
+    def leftovers(self) -> Iterator[Work]:
+        """What the calls of earlier sessions have left."""
+        for file in sorted(self._calls.glob("[!.]*"), key=os.path.getmtime):
+            try:
+                yield self.work_of(file.name)
+            except (Stop, ValueError):
+                file.unlink()
+
+    def drop(self, job: str) -> None:
+        with suppress(FileNotFoundError):
+            (self._calls / job).unlink()
+
+
+def _updates(refs: dict[str, str]) -> str:
+    return "".join(f"update {name} {target}\n" for name, target in refs.items())
+
+
+def _collect(call: _Running, git: Git) -> Work:
+    status, staged = scan(git), list[str]()
+    if status.head != call.base or any(change.index != change.head for change in status.changes.values()):
+        staged = git.paths("diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", call.base, "--")
+        git.run("update-ref", "--no-deref", "HEAD", call.base)
+        git.run("reset", "--quiet")
+        status = scan(git)
+    before = set(call.environment)
+
+    def is_new(path: str) -> bool:
+        return before.isdisjoint((path, *(f"{folder}/" for folder in Path(path).parents)))
+
+    changed = {p for p, c in status.changes.items() if not c.untracked or is_new(p)}
+    changed -= {p for p in changed if status.changes[p].untracked and kinds.is_by_product(git.top, p)}
+    nested = {path for path in changed if path.endswith("/") or status.changes[path].submodule}
+    ignored = (p for found in status.ignored if is_new(found) for p in kinds.handmade(git.top, found) if is_new(p))
+    forced = [path for path in staged if path not in status.changes and is_new(path)]
+    found, too_large = files.read(git.top, {*call.sent, *(changed - nested), *ignored, *forced})
+    return Work(call.job, call.task, call.base, found, forced, sorted({*nested, *too_large}))

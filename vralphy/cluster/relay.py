@@ -1,0 +1,175 @@
+"""The functions that Dask runs in a worker's own process. They pass bytes to and from a session's process.
+
+Each may be called twice with the same arguments, as when an answer is lost, and then does nothing twice.
+"""
+
+import asyncio
+import atexit
+import hashlib
+import math
+import os
+import shutil
+import socket
+import sys
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import anyio
+import msgspec
+from msgspec import Struct
+
+import vralphy
+from vralphy.journal.lock import count_free_slots
+from vralphy.process.capture import Capture
+from vralphy.process.supervisor import Command, Process, supervise
+from vralphy.repo import worktree
+from vralphy.text import one_line
+
+NAME_VARIABLE = "VRALPHY_WORKER_NAME"
+PIECE = 1 << 20  # bytes in one call
+EXPIRED = 75  # a session's exit code
+_BUFFER = 4 * PIECE
+_BATCH, _LONGEST_POLL = 0.02, 5.0
+_ID = os.urandom(8).hex()
+
+
+class Hello(Struct):
+    """Any version can read it, so that a coordinator can name the version that it refuses."""
+
+    version: str
+    id: str = ""  # of the process, which keeps its sessions while it joins a scheduler again
+    name: str = ""
+    slots: int = 1
+    free: int = 0
+
+
+class Polled(Struct):
+    data: bytes = b""
+    stamp: float = 0.0  # the worker's clock; sent back, it renews the lease from that moment
+    free: int = 0
+    ending: str = ""  # why the session is over, once all its output has been read and its processes are gone
+    has_failed: bool = False
+
+
+class Terms(Struct):
+    """What a session's process is started with."""
+
+    slots: int
+    slots_folder: str
+    lease_file: str  # its time of change is when the lease ends
+    hidden: list[str]
+
+
+@cache
+def version() -> str:
+    """With a digest of the source, since two builds of one version may not understand each other."""
+    files = sorted(Path(vralphy.__file__).parent.rglob("*.py"))
+    return f"{vralphy.__version__}+{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:8]}"
+
+
+def home() -> Path:
+    return worktree.home().with_name("cluster")
+
+
+@cache
+def _folder() -> Path:
+    (folder := home() / "workers" / _ID).mkdir(mode=0o700, parents=True, exist_ok=True)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+class _Session:
+    def __init__(self, name: str, tree: str, lease: float, worker: Any) -> None:
+        self.tree, self.lease, self.slots = tree, lease, int(worker.state.nthreads)
+        self.lease_file = _folder() / f"lease-{name}"
+        self.lease_file.touch()
+        self.renew(time.time())
+        self.process: Process | None = None
+        self.received = self.taken = 0  # offsets in the two streams
+        self.output, self.ending = bytearray(), Polled()
+        self.started, self.news = asyncio.Event(), asyncio.Event()
+        security = worker.security
+        keys = [security.tls_ca_file, security.tls_worker_cert, security.tls_worker_key]
+        hidden = [os.path.abspath(key) for key in keys if key]
+        self.task = asyncio.create_task(
+            self._run(name, Terms(self.slots, str(_folder()), str(self.lease_file), hidden))
+        )
+
+    def renew(self, stamp: float) -> None:
+        if self.lease_file.exists():
+            os.utime(self.lease_file, (stamp + self.lease, stamp + self.lease))
+
+    async def _run(self, name: str, terms: Terms) -> None:
+        argv = [sys.executable, "-P", "-m", "vralphy.cluster.session", msgspec.json.encode(terms).decode()]
+        env = {key: value for key, value in os.environ.items() if not key.startswith("DASK_")}  # they may hold keys
+        errors, code = Capture(2000), None
+        try:
+            async with supervise(Command(argv, _folder(), env, math.inf, stdin=None, merge_stderr=False)) as process:
+                self.process = process
+                self.started.set()
+                async for is_stderr, block in process.output():
+                    errors.add(block) if is_stderr else self.output.extend(block)
+                    self.news.set()
+                    while len(self.output) > _BUFFER and self.lease_file.exists() and not process.is_stopping:
+                        await anyio.sleep(_BATCH)
+            code = process.ending.code if process.ending else None
+        finally:
+            has_failed = code not in (0, EXPIRED) and not (self.process and self.process.is_stopping)
+            cause = one_line(errors.text().strip().rpartition("\n")[2], 400) or f"exit {code}"
+            reason = "its lease ran out" if code == EXPIRED else "its session was ended"
+            self.ending = Polled(ending=f"its session failed: {cause}" if has_failed else reason, has_failed=has_failed)
+            self.lease_file.unlink(missing_ok=True)
+            self.started.set()
+            self.news.set()
+            asyncio.get_running_loop().call_later(self.lease, _SESSIONS.pop, name)
+
+
+_SESSIONS: dict[str, _Session] = {}
+
+
+def hello(dask_worker: Any) -> bytes:
+    name, slots = os.environ.get(NAME_VARIABLE) or socket.gethostname(), dask_worker.state.nthreads
+    return msgspec.msgpack.encode(Hello(version(), _ID, name, slots, count_free_slots(_folder(), slots)))
+
+
+async def start(name: str, tree: str, lease: float, dask_worker: Any) -> None:
+    """First ends the sessions that an earlier run in the same work tree has left."""
+    for other in [other for key, other in _SESSIONS.items() if other.tree == tree and key != name]:
+        await other.started.wait()
+        if other.process and not other.task.done():
+            other.process.stop()
+        await asyncio.wait([other.task])
+    if name not in _SESSIONS:
+        _SESSIONS[name] = _Session(name, tree, lease, dask_worker)
+    await _SESSIONS[name].started.wait()
+
+
+async def send(name: str, offset: int, data: bytes) -> int:
+    """Gives the offset up to which the session has taken the stream."""
+    session = _SESSIONS[name]
+    if session.process and not session.task.done() and session.process.unsent < _BUFFER:
+        session.process.send(new := data[session.received - offset :])
+        session.received += len(new)
+    else:
+        await anyio.sleep(_BATCH)
+    return session.received
+
+
+async def poll(name: str, offset: int, stamp: float) -> bytes:
+    """The stream from this offset on, as soon as there is any."""
+    if not (session := _SESSIONS.get(name)):
+        return msgspec.msgpack.encode(Polled(ending="it was started again, or its lease ran out"))
+    if stamp and offset >= session.taken:
+        session.renew(stamp)
+    del session.output[: max(offset - session.taken, 0)]
+    session.taken = max(offset, session.taken)
+    with anyio.move_on_after(min(session.lease / 4, _LONGEST_POLL)):
+        while not (session.output or session.ending.ending):
+            session.news.clear()
+            await session.news.wait()
+        await anyio.sleep(_BATCH * (len(session.output) < PIECE))
+    free = count_free_slots(_folder(), session.slots)
+    polled = Polled(bytes(session.output[:PIECE]), time.time(), free)
+    return msgspec.msgpack.encode(session.ending if session.ending.ending and not polled.data else polled)

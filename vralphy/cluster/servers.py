@@ -1,0 +1,88 @@
+"""Dask's scheduler and workers, with mutual TLS, and with their HTTP ports empty and on loopback."""
+
+import asyncio
+import logging
+import ssl
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import dask
+from distributed import Scheduler, Security, Worker
+from distributed.comm.core import FatalCommClosedError
+
+from vralphy.errors import Exit, Stop
+from vralphy.project.config import ClusterConfig
+from vralphy.text import one_line
+
+_PAUSE = 2.0
+_NO_HTTP: dict[str, Any] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # Dask opens the port anyway
+_SETTINGS = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.comm.timeouts.connect": "10s",
+}
+Say = Callable[[str, str], None]  # what has happened, and an address or a reason
+
+
+def security(settings: ClusterConfig) -> Security:
+    """Also quietens Dask, whose log and warnings would break into the live view."""
+    if not settings.keys:
+        raise Stop("a cluster needs keys; make them with `vralphy cluster init DIR`, and set cluster.keys to DIR")
+    authority, certificate, key = map(str, settings.key_files)
+    try:
+        ssl.create_default_context(cafile=authority).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        names = ", ".join(file.name for file in settings.key_files)
+        raise Stop(f"cluster.keys names {settings.keys}, but its {names} cannot be used: {error.strerror}") from None
+    dask.config.set(_SETTINGS)
+    logging.disable()
+    warnings.filterwarnings("ignore", module="distributed")
+    roles = ("client", "scheduler", "worker")
+    files = {f"tls_{role}_{part}": file for role in roles for part, file in (("cert", certificate), ("key", key))}
+    return Security(require_encryption=True, tls_ca_file=authority, **files)
+
+
+def has_other_keys(error: BaseException) -> bool:
+    return isinstance(error, FatalCommClosedError) or bool(error.__cause__ and has_other_keys(error.__cause__))
+
+
+def why_unreachable(address: str, error: BaseException) -> str:
+    if has_other_keys(error):
+        return f"the scheduler at {address} has another certificate; copy its folder of keys to this machine"
+    cause = error.__cause__ or error
+    return (
+        f"the scheduler at {address} cannot be reached: {one_line(str(cause).rpartition('>: ')[2], 200) or 'no answer'}"
+    )
+
+
+async def run_scheduler(address: str, settings: ClusterConfig, say: Say) -> None:
+    host, _, port = address.removeprefix("tls://").rpartition(":")
+    options = {"host": host.strip("[]"), "port": int(port), "protocol": "tls", "security": security(settings)}
+    try:
+        scheduler = await Scheduler(**options, **_NO_HTTP)  # type: ignore[arg-type]
+    except RuntimeError as error:
+        raise Stop(f"cannot listen at {address}: {error.__cause__ or error}") from None
+    say("listening", f"tls://{host}:{scheduler.port}")
+    await scheduler.finished()
+
+
+async def run_worker(address: str, settings: ClusterConfig, slots: int, port: int | None, say: Say) -> None:
+    """A Dask worker ends for good when it loses its scheduler, so this starts one after another."""
+    keys, problem = security(settings), ""
+    while True:
+        worker = Worker(address, nthreads=slots, port=port, security=keys, memory_limit=0, death_timeout=15, **_NO_HTTP)
+        try:
+            await worker
+        except (OSError, RuntimeError) as error:
+            if has_other_keys(error):
+                raise Stop(why_unreachable(address, error), Exit.NO_ENGINE) from None
+            if not problem:
+                say("waiting", problem := why_unreachable(address, error))
+        else:
+            say("joined", worker.address)
+            await worker.finished()
+            say("waiting", problem := f"lost the scheduler at {address}")
+        await asyncio.sleep(_PAUSE)

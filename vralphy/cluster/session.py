@@ -1,0 +1,264 @@
+"""The process on a worker that serves one run: it takes orders on stdin, and replies on stdout.
+
+It is apart from Dask's own process, so that git never blocks that, and so that all it started ends when either dies.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from vralphy.calls.machine import ThisMachine
+from vralphy.calls.pool import EngineSlot
+from vralphy.calls.sandbox import SandboxChoice
+from vralphy.cluster import files, relay, settings
+from vralphy.cluster import messages as m
+from vralphy.cluster.mirror import Mirror
+from vralphy.engines.protocol import Chunk
+from vralphy.engines.survey import EngineState, check_engine
+from vralphy.errors import Stop
+from vralphy.gate.checkouts import AnyTree, Checkouts
+from vralphy.gate.runner import Runner
+from vralphy.journal.events import Event, GateEnded, GateStarted, Notice
+from vralphy.journal.lock import lock_tree, take_slot
+from vralphy.journal.store import Journal, from_json
+from vralphy.journal.transcripts import KEEP_BYTES
+from vralphy.process.capture import Capture, Lines
+from vralphy.process.task_group import together
+from vralphy.project.config import Config
+from vralphy.project.layout import Project
+from vralphy.text import listing
+from vralphy.workspace import provision
+from vralphy.workspace.worktrees import Worktrees
+
+_TICK = 0.2
+Send = Callable[[m.Reply], None]
+
+
+class _Output:
+    """A job's transcripts and events, which the coordinator keeps."""
+
+    def __init__(self, job: str, send: Send) -> None:
+        self._job, self._send = job, send
+
+    def name(self, label: str) -> str:
+        return label
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[Callable[[bytes], None]]:
+        capture = Capture(KEEP_BYTES)
+        try:
+            yield lambda block: self._print(capture.add(block))
+        finally:
+            self._print(capture.rest())
+
+    def _print(self, data: bytes) -> None:
+        if data:
+            self._send(m.Printed(self._job, data))
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, GateStarted | GateEnded | Notice):
+            self._send(m.Happened(self._job, event))
+
+    def say(self, chunk: Chunk) -> bool:
+        if kind := next((name for name, kind in m.CHUNKS.items() if type(chunk) is kind), None):
+            self._send(m.Said(self._job, kind, msgspec.to_builtins(chunk)))
+        return False
+
+
+class _Session:
+    def __init__(self, terms: relay.Terms, send: Send, resources: ExitStack) -> None:
+        self._terms, self._send, self._resources = terms, send, resources
+        self._jobs: dict[str, anyio.CancelScope] = {}
+        self._engines: dict[tuple[str, Path], EngineSlot] = {}  # by name and checkout
+        self._landed: set[str] = set()
+        self._gates: dict[tuple[int, bool], Checkouts] = {}  # by generation, and whether they are for short runs
+
+    async def serve(self) -> None:
+        async with together() as group:
+            async for order in _orders():
+                match order:
+                    case m.Open():
+                        self._open(order)
+                    case m.Pack():
+                        self._mirror.receive(order)
+                    case m.Cancel(job):
+                        self._jobs.get(job, anyio.CancelScope()).cancel()
+                    case m.Taken(job):
+                        self._mirror.drop(job)
+                    case m.Close():
+                        break
+                    case _:
+                        self._jobs[order.job] = anyio.CancelScope()
+                        group.start_soon(self._run, order)
+            group.cancel_scope.cancel()
+
+    def _open(self, order: m.Open) -> None:
+        resources, home = self._resources, relay.home() / order.project
+        number, lock = take_slot(home / "locks")  # two workers may share a disk
+        resources.enter_context(lock)
+        resources.enter_context(lock_tree(folder := home / str(number), "a cluster session"))
+        self._configure(order.settings)
+        self._mirror = mirror = Mirror(folder, order)
+        for work in mirror.leftovers():
+            self._send(work)
+        journal = resources.enter_context(closing(Journal(mirror.project.git.state, "")))
+        self._worktrees = Worktrees(mirror.project, journal, os.urandom(2).hex())
+        self._remove_checkouts()
+        self._checkouts = Checkouts(mirror.project, self._worktrees, AnyTree(), lambda _: None)
+        self._send(m.Opened("", mirror.commits))
+        resources.callback(self._remove_checkouts)
+
+    def _remove_checkouts(self) -> None:
+        list(self._mirror.leftovers())  # collects what is still in a checkout
+        for path in self._worktrees.paths.copy():
+            self._worktrees.remove(Path(path))
+
+    def _configure(self, sent: Config) -> None:
+        self._config = settings.on_worker(sent)
+        self._sandbox = replace(SandboxChoice.choose(self._config), hidden=tuple(map(Path, self._terms.hidden)))
+        self._machine = ThisMachine(self._sandbox)
+
+    async def _run(self, order: m.Job) -> None:
+        output, problem = _Output(order.job, self._send), ""
+        try:
+            with self._jobs[order.job]:
+                if isinstance(order, m.Survey):
+                    await self._survey(order)
+                else:
+                    runner = Runner(self._config.gate, self._sandbox, output, output.emit)
+                    async with self._slot():
+                        await (
+                            self._call(order, runner, output)
+                            if isinstance(order, m.Call)
+                            else self._judge(order, runner)
+                        )
+        except (Stop, OSError) as error:
+            problem = str(error)
+        del self._jobs[order.job]
+        self._send(m.Ended(order.job, problem))
+
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        """Other runs may be using this worker too."""
+        while True:
+            number, lock = take_slot(Path(self._terms.slots_folder))
+            with lock:
+                if number <= self._terms.slots:
+                    yield
+                    return
+            await anyio.sleep(_TICK)
+
+    async def _engine(self, name: str, root: Path) -> EngineSlot:
+        if (name, root) not in self._engines:
+            self._engines[name, root] = slot = EngineSlot.of(name, "", "", self._config, root)
+            await slot.prepare(self._sandbox)
+        return self._engines[name, root]
+
+    async def _survey(self, order: m.Survey) -> None:
+        if not order.checkout:
+            self._configure(order.settings)
+            return await self._survey_in(Path.cwd(), order)
+        async with self._checkouts.lend(order.checkout) as checkout:
+            return await self._survey_in(checkout.project.root, order)
+
+    async def _survey_in(self, root: Path, order: m.Survey) -> None:
+        states, troubles = [EngineState(name) for name in order.engines], dict[str, str]()
+        notes = [f"no sandbox: {self._sandbox.unavailable}"] * bool(self._sandbox.unavailable)
+
+        async def check(state: EngineState) -> None:
+            await check_engine(state, self._config, root)
+            if not state.installed:
+                troubles[state.name] = state.describe()
+            elif (slot := await self._engine(state.name, root)).out:
+                troubles[state.name] = slot.trouble
+            elif order.checkout:
+                notes.extend(slot.billing_notes)
+                await slot.engine.warm_up(self._mirror.project.git.user_env | {**slot.engine.settings.env})
+
+        async with together() as group:
+            for state in states:
+                group.start_soon(check, state)
+        self._send(m.Surveyed(order.job, states, troubles, notes))
+
+    async def _call(self, order: m.Call, runner: Runner, output: _Output) -> None:
+        async with self._checkouts.lend(order.checkout) as checkout, checkout.at(order.checkout, runner) as setup:
+            project, writes = checkout.project, order.call.mode == "write"
+            if setup:  # an installer may rewrite its lock file
+                project.git.run("reset", "--quiet", "--hard")
+            if writes:
+                self._mirror.begin(order, project.git)
+            try:
+                await self._put_files(order, project, runner)
+                slot = await self._engine(order.engine, project.root)
+                with output.open("") as record:
+                    await self._machine.call_in(project, slot, order.call, output.say, record)
+            finally:
+                if writes:
+                    self._send(self._mirror.work_of(order.job, project.git))
+
+    async def _put_files(self, order: m.Call, project: Project, runner: Runner) -> None:
+        """The work of the task's earlier calls, with the packages that it names."""
+        if refused := files.write(project.git.top, order.files):
+            self._mirror.drop(order.job)  # or they would come back as deleted
+            raise Stop(f"it cannot write {listing(refused)}")
+        if provision.dependency_files(order.files) and (
+            setup := provision.setup_command(project, self._config.threads)
+        ):
+            await runner.run(project, "setup", setup)
+
+    async def _judge(self, order: m.Judge, runner: Runner) -> None:
+        self._landed.update(order.landed)
+        project, landed = self._mirror.project, AnyTree() if order.is_spare else self._landed
+        new = Checkouts(project, self._worktrees, landed, lambda _: None)
+        checkouts = self._gates.setdefault((order.generation, order.is_spare), new)
+        report = await checkouts.judge(order.spec, runner)
+        blobs = project.git.read(report.rewritten.values())
+        self._send(m.Judged(order.job, report, blobs, checkouts.had_leftovers and not order.is_spare))
+
+
+async def _orders() -> AsyncIterator[m.Order]:
+    lines = Lines(m.LONGEST_LINE)
+    while True:
+        await anyio.wait_readable(0)
+        if not (block := os.read(0, relay.PIECE)):
+            return
+        for line in lines.add(block).splitlines():
+            yield from_json(line, m.Order)
+
+
+def _watch_lease(file: Path) -> None:
+    """In a thread, so that no slow git call delays it. The keepers then end every engine and gate."""
+    with suppress(OSError):
+        while file.stat().st_mtime > time.time():
+            time.sleep(_TICK)
+    file.unlink(missing_ok=True)
+    os._exit(relay.EXPIRED)
+
+
+def main() -> None:
+    terms = msgspec.json.decode(sys.argv[1], type=relay.Terms)
+    threading.Thread(target=_watch_lease, args=[Path(terms.lease_file)], daemon=True).start()
+    os.environ["GIT_LFS_SKIP_SMUDGE"] = "1"  # there is no remote to fetch from
+    with open(os.dup(1), "wb") as replies, ExitStack() as resources:
+        os.dup2(2, 1)  # an engine from another package may print
+
+        def send(reply: m.Reply) -> None:
+            replies.write(m.encode(reply))
+            replies.flush()
+
+        try:
+            anyio.run(_Session(terms, send, resources).serve)
+        except (Stop, OSError) as problem:
+            sys.exit(str(problem))
+
+
+if __name__ == "__main__":
+    main()

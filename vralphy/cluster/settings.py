@@ -1,0 +1,34 @@
+"""Which of the user's settings travel to a worker, and which the worker adds."""
+
+from dataclasses import replace
+
+from vralphy.project import config as configuration
+from vralphy.project.config import Config, EngineConfig, Threads
+from vralphy.project.layout import CONFIG, Project
+
+
+def for_workers(config: Config, project: Project | None) -> Config:
+    """Only what calls and gates need. A variable in an engine's `env` may be a secret, unless git has it anyway."""
+    is_public = project and not project.git.ask("check-ignore", "--", f"./{project.prefix}{CONFIG}")
+    private, engines = configuration.load(None, {}).engines, {}
+    for name, engine in config.engines.items():
+        public = engine.env.items() - private.get(name, EngineConfig()).env.items() if is_public else ()
+        engines[name] = replace(engine, env=dict(public))
+    return Config(
+        plan_file=config.plan_file,
+        sandbox=config.sandbox,
+        sandbox_writable=config.sandbox_writable,
+        gate=config.gate,
+        threads=Threads(setup=config.threads.setup),
+        engines=engines,
+    )
+
+
+def on_worker(sent: Config) -> Config:
+    """The worker's own user file may define engines, add to their `env`, and open folders in its sandbox."""
+    own = configuration.load(None, {})
+    engines = {**own.engines, **sent.engines}
+    for name, engine in own.engines.items():
+        chosen = engine if engine.command or engine.acp else engines[name]
+        engines[name] = replace(chosen, env={**engines[name].env, **engine.env})
+    return replace(sent, engines=engines, sandbox_writable=(*sent.sandbox_writable, *own.sandbox_writable))

@@ -1,0 +1,136 @@
+"""A worker that a run has a session on: sending it commits, and running jobs there."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import anyio
+from msgspec import structs
+
+from vralphy.cluster import files, relay
+from vralphy.cluster import messages as m
+from vralphy.cluster.link import Link, Lost
+from vralphy.gate.runner import Runner
+from vralphy.gate.types import GateReport, JudgeSpec
+from vralphy.journal.events import GateEnded, GateStarted, Notice
+from vralphy.repo.git import Git
+
+_REMEMBERED = 30  # of the commits that a worker has, to leave their objects out of the next pack
+_MAX_FAILURES = 3
+OnReply = Callable[[m.Reply], None]
+
+
+class Worker:
+    def __init__(self, name: str, hello: relay.Hello, link: Link, git: Git) -> None:
+        self.name, self.id, self.slots, self.link, self._git = name, hello.id, max(hello.slots, 1), link, git
+        self.is_admitted = False
+        self.survey = m.Surveyed("", [], {}, [])
+        self.opened = anyio.Event()
+        self.commits: list[str] = []  # the newest last
+        self._sending, self._has_tags = anyio.Lock(), False
+        self._landed: set[str] = set()
+        self._failures = 0  # jobs in a row
+
+    @property
+    def host(self) -> str:
+        return self.link.address.rpartition(":")[0]
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_admitted and self.link.is_answering and not self.link.ending
+
+    def dismiss(self, reason: str) -> None:
+        """It gets no more work in this run."""
+        self.link.ending, self.link.has_failed = self.link.ending or reason, True
+        self.link.send(m.Close(""))
+
+    async def run(self, order: m.Job, commit: str, runner: Runner, on_reply: OnReply) -> None:
+        """Raises Lost. The commands that the job runs there go into `runner`'s events and transcripts."""
+        await self._send_commit(commit)
+        with ExitStack() as transcript:
+            commands = _Commands(self.name, runner, transcript)
+            try:
+                await self.link.run_job(order, lambda reply: None if commands.take(reply) else on_reply(reply))
+            except Lost as problem:
+                self._failures += 1
+                if self._failures >= _MAX_FAILURES and not self.link.ending:
+                    self.dismiss(f"{_MAX_FAILURES} jobs in a row failed there: {problem}")
+                raise
+        self._failures = 0
+
+    async def _send_commit(self, commit: str) -> None:
+        """A thin pack is a bundle without its header. Unlike one it needs no ref, and works from a shallow clone."""
+        async with self._sending:
+            if commit in self.commits:
+                return
+            git, tags = self._git, dict[str, str]()
+            if not self._has_tags:
+                rows = git.run("for-each-ref", f"--merged={commit}", "--format=%(refname) %(objectname)", "refs/tags/")
+                tags = {name: target for name, _, target in (row.partition(" ") for row in rows.splitlines())}
+            wanted = [commit, *tags.values(), *(f"^{known}" for known in self.commits[-_REMEMBERED:])]
+            options = "--quiet", "--revs", "--thin", "--delta-base-offset", "--missing=allow-promisor", "--stdout"
+            make = partial(git.raw, "pack-objects", *options, stdin="\n".join([*wanted, ""]).encode())
+            pack = (await anyio.to_thread.run_sync(make, abandon_on_cancel=True)).stdout  # the first may take minutes
+            for start in range(0, len(pack), relay.PIECE):
+                self.link.send(m.Pack("", pack[start : start + relay.PIECE]))
+            shallow = (git.common / "shallow").read_text().split() if (git.common / "shallow").exists() else ()
+            self.link.send(m.Pack("", b"", commit, tuple(shallow), tags))
+            self.commits, self._has_tags = [*self.commits, commit], True
+
+    async def judge(
+        self, job: str, spec: JudgeSpec, runner: Runner, landed: set[str], generation: int = 0, is_spare: bool = False
+    ) -> m.Judged:
+        """Raises Lost. The files that the gate has rewritten are in git afterwards."""
+        answers: list[m.Judged] = []
+
+        def take(reply: m.Reply) -> None:
+            if isinstance(reply, m.Judged):
+                self._check(spec, reply.report, reply.blobs)
+                answers.append(reply)
+
+        new = landed - self._landed
+        await self.run(m.Judge(job, spec, is_spare, [*new], generation), spec.commit, runner, take)
+        self._landed |= new
+        if not answers:
+            raise Lost("it gave no report")
+        return answers[0]
+
+    def _check(self, spec: JudgeSpec, report: GateReport, blobs: list[bytes]) -> None:
+        ran = tuple((result.name, result.command) for result in report.results)
+        if report.tree != spec.tree or not report.clean or ran != spec.commands[: len(ran) if report.red else None]:
+            raise ValueError("its report is not on the gate that it was given")
+        for path in (*report.created, *report.rewritten):
+            files.check_path(path.removesuffix("/"))
+        for (path, item), data in zip(report.rewritten.items(), blobs, strict=True):
+            if item and item not in map(f"{{}} {self._git.store(data)}".format, ("100644", "100755", "120000")):
+                raise ValueError(f"{path!r} is not the file that its report names")
+
+
+class _Commands:
+    """Records a job's gate and set-up commands as if they had run here."""
+
+    def __init__(self, worker: str, runner: Runner, transcript: ExitStack) -> None:
+        self._worker, self._runner, self._transcript = worker, runner, transcript
+        self._name = ""
+        self._record: Callable[[bytes], None] | None = None
+
+    def take(self, reply: m.Reply) -> bool:
+        """False for a reply that is about something else."""
+        if isinstance(reply, m.Printed) and self._record:
+            self._record(reply.data)
+            return True
+        if not isinstance(reply, m.Happened):
+            return False
+        match event := structs.replace(reply.event, task="", thread=""):
+            case GateStarted():
+                self._name = self._runner.transcripts.name(f"{os.path.basename(event.name)[:20]}.log")
+                self._record = self._transcript.enter_context(self._runner.transcripts.open(self._name))
+                event.worker = self._worker
+            case GateEnded():
+                self._transcript.close()
+                self._record, event.transcript, event.worker = None, self._name, self._worker
+            case Notice():
+                event.text = f"on {self._worker}, {event.text}"
+        self._runner.emit(event)
+        return True
