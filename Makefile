@@ -3,13 +3,13 @@ NIGHTS ?= 1000
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-long test-portable test-engines test-runners test-projects lint bench soak docs pictures
+.PHONY: demo test test-long test-portable test-engines test-runners test-projects test-cluster lint bench soak docs pictures
 
 demo: .venv/run-ready
 	$(BIN)/vralphy demo
 
 test: .venv/dev-ready
-	$(PYTEST) -q -n 4 --dist loadgroup -m 'not long and not engines and not runners and not projects'
+	$(PYTEST) -q -n 4 --dist loadgroup -m 'not long and not engines and not runners and not projects and not cluster'
 
 test-long: .venv/dev-ready
 	$(PYTEST) -q -n 4 --dist loadgroup -m 'long and not runners and not projects'
@@ -26,6 +26,9 @@ test-runners: .venv/dev-ready .runners/ready
 
 test-projects: .venv/dev-ready .runners/ready .projects/ready
 	PATH="$(CURDIR)/.projects/bin:$(CURDIR)/.runners/node_modules/.bin:$$PATH" $(PYTEST) -q -n 3 -m projects tests/projects
+
+test-cluster: .venv/dev-ready
+	tests/real/isolated $(PYTEST) -q -n 3 -m cluster tests/cluster
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

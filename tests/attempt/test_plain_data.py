@@ -16,7 +16,7 @@ from tests.harness import GATE, GUIDE, PLAN
 from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate
 from vralphy.gate.types import GateReport, JudgeSpec
 from vralphy.journal.store import from_json, to_json
-from vralphy.project.config import Config, GateConfig
+from vralphy.project.config import Config, EngineConfig
 from vralphy.project.plan import Plan
 from vralphy.workspace.state import Tip
 
@@ -46,7 +46,7 @@ def bundle_of(repo, folder, commit):
 @pytest.mark.parametrize("content", ["fine", "BUG"])
 def test_attempt_and_judge_each_run_in_a_process_and_a_clone_of_their_own(repo, content):
     repo.create(files={".gitignore": f".vralphy\n{PLAN}\n"}).engine(f"work {content}; tick; echo 'Subject: Add one'")
-    plan, settings = Plan(repo.read(PLAN)), Config(engine="fake", engines={"fake": ("stand-in",)}, gate=GateConfig())
+    plan, settings = Plan(repo.read(PLAN)), Config(engine="fake", engines={"fake": EngineConfig(("stand-in",))})
     base = Tip(*repo.git("rev-parse", "HEAD", "HEAD^{tree}").split(), plan.text, {GUIDE: "An ignored guide\n"})
     spec = AttemptSpec(Assignment("task", plan.tasks[0], plan.source(plan.tasks[0])), base, settings, (GATE,))
 

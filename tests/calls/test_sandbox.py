@@ -109,7 +109,7 @@ def test_a_refused_set_up_and_a_nested_sandbox_are_named_too(confined):
 
 @pytest.mark.long
 def test_a_gate_that_is_red_anywhere_is_repaired(confined):
-    gate = "touch $(git rev-parse --git-common-dir)/hooks/new; test -e src/fixed"
+    gate = "touch $(git rev-parse --path-format=absolute --git-common-dir)/hooks/new; test -e src/fixed"
     confined.create(gate={"test": gate}, sandbox_writable=["../log"]).engine("touch src/fixed")
     assert "sandbox_writable" not in confined.run("build").text
 

@@ -19,6 +19,7 @@ BOTH_DONE = "- [x] one\n- [x] two\n"
 
 def load(repo, name):
     unpack(json.loads((RECORDED / f"{name}.json").read_text()), repo.folder)
+    repo.env["VRALPHY_LIMITS_TIME"] = "100h"  # for a while after the recording, its deadline would be inherited
     if name.endswith("in_subfolder"):
         repo.root /= "app"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import GUIDE, PLAN
+from tests.harness import GUIDE, PLAN, PLANNED
 from tests.helpers import long_case
 
 WRITE = f"echo '- [ ] T1: planned' > {PLAN}"
@@ -46,7 +46,7 @@ def test_plan_may_change_only_plan_and_guide(repo):
         f"{WRITE}; echo tip > {GUIDE}; echo x > code.py; rm src/base.txt; git add -A; git commit -qm x"
     )
     repo.run("plan", "1")
-    assert repo.git("diff", "--name-only", "HEAD~1").split() == [GUIDE, PLAN]
+    assert repo.git("diff", "--name-only", "HEAD~1").split() == [GUIDE, PLANNED, PLAN]
     assert repo.status == ""
     repo.restore("code.py")
     assert repo.has("code.py")
@@ -56,7 +56,7 @@ def test_plan_may_change_only_plan_and_guide(repo):
 def test_on_red_the_plan_waits_for_the_first_green_commit(repo):
     repo.create("", files={"src/old.txt": "BUG"}).engine(WRITE, "rm src/old.txt")
     assert "waits for the next green commit" in repo.run("plan", "1").stdout
-    assert (repo.subjects, repo.status) == ([], f" M {PLAN}")
+    assert (repo.subjects, repo.status) == ([], f" M {PLAN}\n?? {PLANNED}")
     repo.run("build")
     assert repo.git("show", f"HEAD~1:{PLAN}") == "- [ ] T1: planned"
 

@@ -11,7 +11,7 @@ import shutil
 
 import pytest
 
-from tests.harness import CONFIG, PLAN, is_running, script
+from tests.harness import CONFIG, PLAN, PLANNED, is_running, script
 from tests.helpers import long_case
 from tests.workflows import prepare
 
@@ -183,7 +183,11 @@ def check_the_four_promises(repo, seed, mode, stage=""):
     assert code in (0, 4)
     assert " " not in (states["alpha"], states["beta"])
     assert repo.git("branch", "--show-current") == "main"
-    assert {line for line in repo.status.split("\n") if "inner" not in line} <= {"?? diary", f" M {PLAN}"}
+    assert {line for line in repo.status.split("\n") if "inner" not in line} <= {
+        "?? diary",
+        f" M {PLAN}",
+        f"?? {PLANNED}",
+    }
     assert not any(map(is_running, repo.logged("pids").split()))
     assert repo.git("worktree", "list").count("\n") == 0
     assert "vralphy/" not in repo.git("branch")

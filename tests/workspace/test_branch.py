@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.harness import PLAN
+from tests.harness import PLAN, PLANNED
 from tests.helpers import COMMIT_ALL, ONE_ATTEMPT, long_case
 
 
 def only_the_plan_changed(repo, start):
-    return repo.git("diff", "--name-only", start, "HEAD") == PLAN and repo.status == ""
+    return set(repo.git("diff", "--name-only", start, "HEAD").split()) - {PLANNED} == {PLAN} and repo.status == ""
 
 
 @pytest.mark.long

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.harness import CONFIG, PLAN, Scratch
+from tests.harness import CONFIG, PLAN, PLANNED, Scratch
 from tests.helpers import long_case
 
 ODD = r"""
@@ -39,7 +39,7 @@ def test_parking_in_a_repository_with_no_commit(repo):
     repo.create(["one", "two"], commit=False, limits={"attempts": 1})
     repo.engine("work BUG; tick")
     repo.run("build", code=4)
-    assert repo.tracked == {PLAN, CONFIG, "specs/app.md", "src/two.txt"}
+    assert repo.tracked == {PLAN, PLANNED, CONFIG, "specs/app.md", "src/two.txt"}
     repo.restore("src/one.txt")
     assert repo.read("src/one.txt") == "BUG\n"
 

@@ -1,5 +1,6 @@
 """A job's turns: its attempts, then its recovery rounds, and the record of what they tried."""
 
+import re
 from collections import deque
 
 from vralphy.attempt.types import Assignment, AttemptResult, Candidate, RecoveryRound, Wording
@@ -72,7 +73,8 @@ class Turns:
         self.wording = Wording() if red.reason == MESSAGE_REFUSED else self.wording
         if tried.answer and not tried.diagnosis:
             self._record.append(f"Attempt {self.number} said: {one_line(clip(tried.answer, _MAX_SAID), 2 * _MAX_SAID)}")
-        ending = red.output if len(red.output) <= 400 else red.output[-400:].partition(" ")[2]
+        text = re.sub(r"[-=_]{5,}", "", red.output)  # a runner's rules would take up the room
+        ending = text if len(text) <= 400 else text[-400:].partition(" ")[2]
         output = f" It ended with: {one_line(ending, 400)}" * bool(red.output.strip())
         self._record.append(
             f"Attempt {self.number} failed: {one_line(red.reason, _MAX_SAID)}{'.' * bool(output)}{output}"
