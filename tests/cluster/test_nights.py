@@ -83,12 +83,13 @@ def test_every_kind_of_change_comes_back(net):
     user = net.start(net.a).user
     user.git("init", "-q")
     user.root = user.root / "app"
-    user.write({PLAN: "- [ ] one\n", GUIDE: "Old\n", ".gitignore": f".vralphy\n{PLAN}\n*.dat\n", "specs/app.md": "# A"})
+    user.write({PLAN: "- [ ] one\n", ".gitignore": f".vralphy\n{PLAN}\n*.dat\n", "specs/app.md": "# A"})
     user.write({"gone.txt": "x", "dir/file": "x", "version": "1\n", "version.lock": "1\n", "back.txt": "old\n"})
     user.configure(gate={"test": f"cp version version.lock; {GATE}"})
     user.commit("Start")
     user.git("tag", "-a", "-m", "v1", "v1")
     first = "work BUG; echo new > back.txt; echo kept > forced.dat; rm gone.txt; rm -r dir; echo file > dir"
+    first += f"; mkdir .vralphy; echo Old > {GUIDE}"
     second = f"""work; git checkout -q back.txt; git add -f forced.dat; git describe > tag; echo 2 > version
         printf '\\377\\0\\r\\n' > "$(printf 'odd \\377')"; touch tool; chmod +x tool; ln -s tool link
         echo New >> {GUIDE}; tick; git add -A; git commit -qm mine"""
@@ -158,7 +159,7 @@ def test_a_call_goes_to_a_worker_with_its_engine_and_a_login(net):
     with_claude(net, ["one", "two"])
     (net.a.bin / "claude").unlink()
     ran = net.build("1", "--parallel", "2", code=3)
-    assert (net.a.calls, "on a, claude: not installed" in notices(ran, "engine")[0]) == ([], True)
+    assert (net.a.calls, "on a, claude: not installed" in notices(ran, "engine")[-1]) == ([], True)
     net.b.engine(default=f"{recorded_stream('not_logged_in')}; exit 1")
     assert "claude is not logged in" in net.build(code=5).events("run_ended")[0]["reason"]
     (net.b.bin / "claude").unlink()
@@ -181,18 +182,17 @@ def test_tell_and_stop(net):
 
 def test_a_local_cluster_needs_nothing_and_leaves_nothing(net):
     user = net.user
-    del user.env["VRALPHY_CLUSTER_KEYS"]
     # As with an editable install, Python finds the user's checkout wherever it runs.
     script(user.bin / "python", f'PYTHONPATH="$PYTHONPATH:{user.root}/lib" exec {sys.executable} "$@"')
     gate = "python -BP -c 'import app; assert app.OK'"
     user.with_sandbox().create(["one", "two"], {"lib/app.py": "OK = True\n"}, gate={"test": gate}, sandbox=True)
-    keys = f"cat {user.root}/.git/vralphy/cluster-keys/*/key.pem > src/$VRALPHY_TASK.txt"
+    keys = "cat ~/keys/key.pem ~/.local/share/vralphy/keys/*/key.pem > src/$VRALPHY_TASK.txt"
     red = 'case $VRALPHY_TASK in one) echo "OK = $(echo $VRALPHY_PHASE | grep -c fix)" > lib/app.py; esac'
     script(user.bin / "stand-in", f'{keys}; {red}; sed -i "s/\\[ \\] $VRALPHY_TASK/[x] $VRALPHY_TASK/" {PLAN}')
     ran = user.run("build", "--cluster", "local", "--parallel", "2", "--json")
     assert {event["worker"] for event in ran.events("call_ended")} == {"local-1", "local-2"}
     assert ([e["task"] for e in ran.events("attempt_failed")], user.read("src/two.txt")) == (["one"], "")
-    assert (user.processes, user.listening, list(user.root.rglob("key.pem"))) == ([], [], [])
+    assert (user.processes, user.listening, list(user.home.glob(".local/**/key.pem"))) == ([], [], [])
 
 
 def test_the_keys_are_hidden_from_engine_and_gate(net):

@@ -290,3 +290,14 @@ def test_in_its_own_sandbox_codex_can_write_the_package_caches(real):
     real.create(gate=GREP).serve(shell("mkdir ~/.cache/uv ~/go/pkg/mod ~/escaped"), work("one"), "Done.")
     real.run("build")
     assert [(real.home / name).exists() for name in (".cache/uv", "go/pkg/mod", "escaped")] == [True, True, False]
+
+
+@pytest.mark.parametrize("real", ["claude"], indirect=True)
+def test_on_a_cluster(real):
+    assert real.offer("bwrap")
+    real.create(["one", "two"], gate=GREP)
+    real.serve(work("one", "BUG"), "Done.", work("one"), "Subject: Add one", work("two"), "Subject: Add two")
+    ran = real.run("build", "--cluster", "local", "--sandbox", "--json")
+    assert (real.subjects, real.processes) == (["Add one", "Add two"], [])
+    assert [(e["worker"][:6], e["tokens"]) for e in ran.events("call_ended")] == [("local-", 2 * 650)] * 3
+    assert "src/one.txt:BUG" in json.dumps(real.requests[2:])

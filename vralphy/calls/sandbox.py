@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +12,13 @@ from vralphy.process import caches, refusals, sandbox
 from vralphy.process.sandbox import Sandbox
 from vralphy.project.config import Config
 from vralphy.project.layout import CONFIG, Project
+from vralphy.repo import worktree
 from vralphy.repo.git import environment
 
-LOCAL_KEYS = "cluster-keys"  # in the state folder, while `--cluster local` runs
+
+def local_keys() -> Path:
+    """Where each `--cluster local` keeps its keys while it runs."""
+    return worktree.home().with_name("keys")
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,9 @@ class SandboxChoice:
             return cls()
         if (reason := sandbox.unavailable_reason()) and config.sandbox:
             raise Stop(f"the sandbox is required, but {reason}; fix that or use --no-sandbox")
-        return cls(not reason, reason, config.sandbox_writable, config.cluster.key_files)
+        with suppress(OSError):  # what does not exist cannot be hidden
+            local_keys().mkdir(mode=0o700, parents=True, exist_ok=True)
+        return cls(not reason, reason, config.sandbox_writable, (local_keys(), *config.cluster.key_files))
 
     def wrapper(self, project: Project, engine: Adapter | None = None, frozen: Iterable[Path] = ()) -> list[str]:
         """The arguments to put before a command that works in this project's work tree."""
@@ -45,8 +52,7 @@ class SandboxChoice:
             if not (path.suffix or path.exists()):
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
         env = caches.pnpm_store(project.root, git.top)
-        hidden = *self.hidden, git.state / LOCAL_KEYS
-        return Sandbox((git.top, git.common), tuple(guarded), self._granted(project), env, hidden).wrapper(
+        return Sandbox((git.top, git.common), tuple(guarded), self._granted(project), env, self.hidden).wrapper(
             state, frozen
         )
 

@@ -23,8 +23,8 @@ class Trial:
     runner: Runner
 
 
-def check_gate(gate: Gate) -> None:
-    if not gate.commands:
+def check_gate(gate: Gate, spec: JudgeSpec) -> None:
+    if not spec.commands:
         raise Stop(f"a cluster needs a gate; set [gate] in {CONFIG}, or let a run without --cluster do the first task")
     if gate.clean is False:
         reason = gate.unclean_reason or "gate.clean is false"

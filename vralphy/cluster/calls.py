@@ -102,6 +102,7 @@ class _Call:
         self.name, self.hands_over = worker.name, False
         self._job, self._is_stopped = calls.members.new_job(), False
         self._written: list[str] = []
+        self._failure: Failure | None = None
 
     async def call(
         self, slot: EngineSlot, call: EngineCall, workspace: Workspace, on_chunk: OnChunk, on_output: OnOutput
@@ -131,6 +132,8 @@ class _Call:
                 on_chunk(Failure(kind, f"the call on {self.name} was lost: {problem}"))
             return
         del calls.losses[task]
+        if self._failure:
+            on_chunk(self._blame(slot, self._failure))
         project = workspace.project
         has_hook = project.home and provision.dependency_files(self._written) and project.git.has_hook("pre-commit")
         if has_hook and (setup := calls.config.threads.setup):  # the hook may need the engine's new packages
@@ -154,13 +157,21 @@ class _Call:
             if not calls.logins.rest(worker, calls.members.ready, slot, reserve, now):
                 return
         if isinstance(chunk, Failure):
-            if not (failure := calls.logins.rest(worker, calls.members.ready, slot, chunk, now)):
-                self.hands_over = True
-                self._recorder.notice("worker", f"on {self.name}, {slot.describe(chunk)}; other workers take over")
-            chunk = failure or chunk
-        if on_chunk(chunk) and not self._is_stopped:
+            self._failure = chunk
+        elif on_chunk(chunk) and not self._is_stopped:
             self._is_stopped = True
             worker.link.send(m.Cancel(self._job))
+
+    def _blame(self, slot: EngineSlot, failure: Failure) -> Failure:
+        """Gives the failure as the run must see it. One that is only this login's is handed over."""
+        calls = self._calls
+        if failure.kind == FailureKind.START and self._written:  # so it did start
+            return failure
+        if of_all := calls.logins.rest(self._worker, calls.members.ready, slot, failure, self._recorder.clock.now()):
+            return of_all
+        self.hands_over = True
+        self._recorder.notice("worker", f"on {self.name}, {slot.describe(failure)}; other workers take over")
+        return failure
 
     def _bring_back(self, workspace: Workspace, sent: m.Files, work: m.Work) -> None:
         files.check(work.files)

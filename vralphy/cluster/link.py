@@ -30,7 +30,7 @@ class Link:
     def __init__(self, connection: Connection, address: str, lease: float) -> None:
         self._connection, self.address, self._lease, self._name = connection, address, lease, os.urandom(8).hex()
         self.is_answering, self.free = True, 0  # free slots, with other runs' jobs counted
-        self.ending, self.has_failed = "", False  # why the session is over, and whether a new one would fail too
+        self.ending, self.is_refused, self.has_crashed = "", False, False  # why the session is over
         self._unsent, self._has_orders = bytearray(), anyio.Event()
         self._jobs: dict[str, MemoryObjectSendStream[m.Reply]] = {}
 
@@ -38,11 +38,13 @@ class Link:
         self._unsent += m.encode(order)
         self._has_orders.set()
 
-    def refuse(self, error: Exception) -> Lost:
-        """End a session whose worker has said what cannot be true. Gives the error for the job."""
-        self.ending, self.has_failed = f"its answer is not valid: {one_line(str(error), 200)}", True
+    def refuse(self, reason: str) -> None:
+        """End the session. Its worker gets no other in this run."""
+        self.ending, self.is_refused = self.ending or reason, True
         self.send(m.Close(""))
-        return Lost(self.ending)
+
+    def _refuse_answer(self, error: Exception) -> None:
+        self.refuse(f"its answer is not valid: {one_line(str(error), 200)}")
 
     async def run(self, tree: str, on_reply: Callable[[m.Reply], None], on_renew: Callable[[], None]) -> None:
         """Returns once no process of the session can be left. `on_reply` gets the replies that no job waits for."""
@@ -98,9 +100,9 @@ class Link:
                     stream = self._jobs.get(reply.job)
                     stream.send_nowait(reply) if stream else on_reply(reply)
             except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-                self.refuse(error)
+                self._refuse_answer(error)
                 await anyio.sleep_forever()  # with no poll, its lease runs out
-        self.ending, self.has_failed = self.ending or one_line(polled.ending, 400), self.has_failed or polled.has_failed
+        self.ending, self.has_crashed = self.ending or one_line(polled.ending, 400), polled.has_failed
 
     async def run_job(self, order: m.Job, on_reply: Callable[[m.Reply], None]) -> None:
         """Raises Lost. If this is cancelled, so is the job, and `on_reply` still gets its last replies."""
@@ -117,7 +119,8 @@ class Link:
                 try:
                     on_reply(reply)
                 except (ValueError, LookupError) as error:
-                    raise self.refuse(error) from None
+                    self._refuse_answer(error)
+                    break
             raise Lost(self.ending)
 
         self.send(order)

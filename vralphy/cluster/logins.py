@@ -10,6 +10,7 @@ from vralphy.calls.pool import EngineSlot
 from vralphy.cluster.worker import Worker
 from vralphy.engines.protocol import Failure, FailureKind
 
+_LEAST_REST = 60.0  # or two logins could pass a call back and forth with no backoff
 _FOR_GOOD = FailureKind.AUTH, FailureKind.CREDIT
 _FOR_NOW = FailureKind.RATE_LIMIT, FailureKind.SERVER, FailureKind.START
 
@@ -51,7 +52,7 @@ class Logins:
         login = self._of(worker, slot)
         login.failure = failure
         login.rests_until = (
-            math.inf if failure.kind in _FOR_GOOD else max(failure.retry_at or now + MAX_BACKOFF, now + 1)
+            math.inf if failure.kind in _FOR_GOOD else max(failure.retry_at or now + MAX_BACKOFF, now + _LEAST_REST)
         )
         logins = [self._of(other, slot) for other in self.usable(workers, slot)]
         if any(other.rests_until <= now for other in logins):

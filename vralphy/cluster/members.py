@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import anyio
 from anyio.abc import TaskGroup
 
-from vralphy.calls.sandbox import LOCAL_KEYS
+from vralphy.calls.sandbox import local_keys
 from vralphy.cluster import admission, client, relay, settings
 from vralphy.cluster import messages as m
 from vralphy.cluster.admission import Trial
@@ -69,7 +69,7 @@ class Members:
         git, settings = self._project.git, self._config.cluster
         async with AsyncExitStack() as stack:
             if self._is_local:
-                servers = client.local_cluster(git.state / LOCAL_KEYS / git.tree_name, math.ceil(width / 2))
+                servers = client.local_cluster(local_keys() / self._id(git.tree_name), math.ceil(width / 2))
                 settings = await stack.enter_async_context(servers)
             self._connection = await stack.enter_async_context(client.connect(settings))
             self._group, scope = await stack.enter_async_context(together()), anyio.CancelScope(shield=True)
@@ -144,7 +144,7 @@ class Members:
             same.link.address = address  # it has joined the scheduler again
             self._joining.discard(address)
             await self.wait_until(lambda: same not in self.workers)
-            return same.link.has_failed
+            return same.link.is_refused
         names = itertools.chain([hello.name], (f"{hello.name}-{number}" for number in itertools.count(2)))
         name = next(name for name in names if all(name != worker.name for worker in self.workers))
         if hello.version != relay.version():
@@ -162,7 +162,7 @@ class Members:
             self._journal.put(self._key, self._leases or None)
         if not self._is_closing:
             self._leave_out(name, worker.link.ending, "was lost" if worker.is_admitted else "")
-        return worker.link.has_failed
+        return worker.link.is_refused or (worker.link.has_crashed and not worker.is_admitted)
 
     def _id(self, part: str) -> str:
         """It tells a worker nothing about this machine."""
@@ -201,13 +201,14 @@ class Members:
         except Lost as lost:
             problem = "" if worker.link.ending else str(lost)
         if problem:
-            worker.dismiss(problem)
+            worker.link.refuse(problem)
         if not worker.link.ending:
+            again = " again" * (worker.id in self._fit or worker.name in self.problems)
             self._fit.add(worker.id)
             self._joining.discard(address)
             self.problems.pop(worker.name, None)
             worker.is_admitted = True
-            self._tell("cluster", f"worker {worker.name} has joined, with {count(worker.slots, 'slot')}")
+            self._tell("cluster", f"worker {worker.name} has joined{again}, with {count(worker.slots, 'slot')}")
             for text in (*worker.survey.notes, *(f"{name}: {why}" for name, why in worker.survey.troubles.items())):
                 self._tell("engine", f"on {worker.name}, {text}")
         self._dispatch()

@@ -15,7 +15,7 @@ from vralphy.project.config import Config
 from vralphy.repo.saves import Content
 
 LONGEST_LINE = 300_000_000
-CHUNKS: dict[str, type[Chunk]] = {k.__name__: k for k in (Text, ToolCall, Denial, Usage, Quota, Result, Failure)}
+CHUNKS: dict[str, type[Chunk]] = {k.__name__: k for k in (Text, Denial, ToolCall, Usage, Quota, Result, Failure)}
 Files = dict[str, Content | None]  # by path in the work tree; None is for a deleted one
 
 

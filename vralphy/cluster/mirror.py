@@ -15,7 +15,7 @@ from vralphy.files import write_file
 from vralphy.journal.store import from_json, to_json
 from vralphy.project.layout import Project
 from vralphy.repo import kinds, worktree
-from vralphy.repo.git import Git, environment
+from vralphy.repo.git import Git, GitError, environment
 from vralphy.repo.status import scan
 
 _TIP = "refs/vralphy/received"
@@ -40,7 +40,8 @@ class Mirror:
         self._git = git = Git(top)
         self.project = Project(git, git.top / order.prefix, plan=order.plan, is_mirror=True)
         self.project.root.mkdir(parents=True, exist_ok=True)
-        git.run("-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
+        with suppress(GitError):  # it fails if a blobless clone has sent the history
+            git.run("-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
         self._pack = bytearray()
 
     @property
@@ -69,12 +70,13 @@ class Mirror:
         running = _Running(order.job, order.task, order.checkout.commit, str(git.top), [*order.files], outside)
         write_file(self._calls / order.job, to_json(running))
 
-    def work_of(self, job: str, git: Git | None = None) -> Work:
+    def work_of(self, job: str, checkout: Project | None = None) -> Work:
         found: _Running | Work = from_json((self._calls / job).read_text(), _Running | Work)
         if isinstance(found, _Running):
             if not worktree.exists(Path(found.top)):
                 raise Stop("the engine has broken its checkout")
-            write_file(self._calls / job, to_json(found := _collect(found, git or Git(Path(found.top)))))
+            found = _collect(found, checkout or self.project.in_worktree(Path(found.top)))
+            write_file(self._calls / job, to_json(found))
         return found
 
     def leftovers(self) -> Iterator[Work]:
@@ -94,7 +96,8 @@ def _updates(refs: dict[str, str]) -> str:
     return "".join(f"update {name} {target}\n" for name, target in refs.items())
 
 
-def _collect(call: _Running, git: Git) -> Work:
+def _collect(call: _Running, project: Project) -> Work:
+    git = project.git
     status, staged = scan(git), list[str]()
     if status.head != call.base or any(change.index != change.head for change in status.changes.values()):
         staged = git.paths("diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", call.base, "--")
@@ -111,5 +114,6 @@ def _collect(call: _Running, git: Git) -> Work:
     nested = {path for path in changed if path.endswith("/") or status.changes[path].submodule}
     ignored = (p for found in status.ignored if is_new(found) for p in kinds.handmade(git.top, found) if is_new(p))
     forced = [path for path in staged if path not in status.changes and is_new(path)]
-    found, too_large = files.read(git.top, {*call.sent, *(changed - nested), *ignored, *forced})
+    notes = (p for p in project.inputs_on_disk() if project.is_note(p) and p.startswith(tuple(status.ignored)))
+    found, too_large = files.read(git.top, {*call.sent, *(changed - nested), *ignored, *forced, *notes})
     return Work(call.job, call.task, call.base, found, forced, sorted({*nested, *too_large}))

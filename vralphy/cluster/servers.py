@@ -1,6 +1,7 @@
 """Dask's scheduler and workers, with mutual TLS, and with their HTTP ports empty and on loopback."""
 
 import asyncio
+import errno
 import logging
 import ssl
 import warnings
@@ -9,7 +10,7 @@ from typing import Any
 
 import dask
 from distributed import Scheduler, Security, Worker
-from distributed.comm.core import FatalCommClosedError
+from distributed.comm.core import FatalCommClosedError, connect
 
 from vralphy.errors import Exit, Stop
 from vralphy.project.config import ClusterConfig
@@ -73,12 +74,16 @@ async def run_worker(address: str, settings: ClusterConfig, slots: int, port: in
     """A Dask worker ends for good when it loses its scheduler, so this starts one after another."""
     keys, problem = security(settings), ""
     while True:
-        worker = Worker(address, nthreads=slots, port=port, security=keys, memory_limit=0, death_timeout=15, **_NO_HTTP)
         try:
-            await worker
+            # A worker would try again in silence, whatever is wrong.
+            await (await connect(address, timeout=_PAUSE * 2, **keys.get_connection_args("worker"))).close()
+            options: dict[str, Any] = {"nthreads": slots, "port": port, "memory_limit": 0, "death_timeout": 30}
+            worker = await Worker(address, security=keys, **options, **_NO_HTTP)
         except (OSError, RuntimeError) as error:
             if has_other_keys(error):
                 raise Stop(why_unreachable(address, error), Exit.NO_ENGINE) from None
+            if isinstance(cause := error.__cause__, OSError) and cause.errno in (errno.EADDRINUSE, errno.EACCES):
+                raise Stop(f"cannot listen at port {port}: {cause.strerror}") from None
             if not problem:
                 say("waiting", problem := why_unreachable(address, error))
         else:

@@ -68,7 +68,7 @@ class _Output:
             self._send(m.Happened(self._job, event))
 
     def say(self, chunk: Chunk) -> bool:
-        if kind := next((name for name, kind in m.CHUNKS.items() if type(chunk) is kind), None):
+        if kind := next((name for name, kind in m.CHUNKS.items() if isinstance(chunk, kind)), None):
             self._send(m.Said(self._job, kind, msgspec.to_builtins(chunk)))
         return False
 
@@ -123,7 +123,8 @@ class _Session:
 
     def _configure(self, sent: Config) -> None:
         self._config = settings.on_worker(sent)
-        self._sandbox = replace(SandboxChoice.choose(self._config), hidden=tuple(map(Path, self._terms.hidden)))
+        sandbox = SandboxChoice.choose(self._config)
+        self._sandbox = replace(sandbox, hidden=(*sandbox.hidden, *map(Path, self._terms.hidden)))
         self._machine = ThisMachine(self._sandbox)
 
     async def _run(self, order: m.Job) -> None:
@@ -202,7 +203,7 @@ class _Session:
                     await self._machine.call_in(project, slot, order.call, output.say, record)
             finally:
                 if writes:
-                    self._send(self._mirror.work_of(order.job, project.git))
+                    self._send(self._mirror.work_of(order.job, project))
 
     async def _put_files(self, order: m.Call, project: Project, runner: Runner) -> None:
         """The work of the task's earlier calls, with the packages that it names."""

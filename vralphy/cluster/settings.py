@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vralphy.project import config as configuration
-from vralphy.project.config import Config, EngineConfig, Threads
+from vralphy.project.config import ClusterConfig, Config, EngineConfig, Threads
 from vralphy.project.layout import CONFIG, Project
 
 
@@ -20,6 +20,7 @@ def for_workers(config: Config, project: Project | None) -> Config:
         sandbox_writable=config.sandbox_writable,
         gate=config.gate,
         threads=Threads(setup=config.threads.setup),
+        cluster=ClusterConfig(keys=config.cluster.keys),  # to hide them from a worker on this machine
         engines=engines,
     )
 

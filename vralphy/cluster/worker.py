@@ -40,11 +40,6 @@ class Worker:
     def is_ready(self) -> bool:
         return self.is_admitted and self.link.is_answering and not self.link.ending
 
-    def dismiss(self, reason: str) -> None:
-        """It gets no more work in this run."""
-        self.link.ending, self.link.has_failed = self.link.ending or reason, True
-        self.link.send(m.Close(""))
-
     async def run(self, order: m.Job, commit: str, runner: Runner, on_reply: OnReply) -> None:
         """Raises Lost. The commands that the job runs there go into `runner`'s events and transcripts."""
         await self._send_commit(commit)
@@ -55,7 +50,7 @@ class Worker:
             except Lost as problem:
                 self._failures += 1
                 if self._failures >= _MAX_FAILURES and not self.link.ending:
-                    self.dismiss(f"{_MAX_FAILURES} jobs in a row failed there: {problem}")
+                    self.link.refuse(f"{_MAX_FAILURES} jobs in a row failed there: {problem}")
                 raise
         self._failures = 0
 

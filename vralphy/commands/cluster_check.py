@@ -14,7 +14,7 @@ async def try_workers(
     gate: Gate, spec: JudgeSpec, report: GateReport, engines: list[str], journal: Journal
 ) -> tuple[int, list[str], list[str]]:
     """How many workers can run the first engine, a line for each that is admitted, and the problems."""
-    admission.check_gate(gate)
+    admission.check_gate(gate, spec)
     members = Members(gate.project, gate.config, journal, lambda *_: None)
     trial = admission.Trial(engines, structs.replace(spec, settings=members.settings), report, gate.runner)
     async with members.connected(2):

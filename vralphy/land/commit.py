@@ -157,7 +157,8 @@ async def _run_git_commit(workspace: Workspace, config: Config, green: Green) ->
         history.RUN_TRAILER: recorder.run,
     }
     committer = Committer(workspace.git, config.limits.git, workspace.state.user_files.paths, config.commit.signoff)
-    subjects = [closing_nothing(candidate.subject) if candidate.closes else candidate.subject]
+    may_close = candidate.outcome == "done" and not candidate.closes
+    subjects = [candidate.subject if may_close else closing_nothing(candidate.subject)]
     if not candidate.is_engines_subject and workspace.git.has_hook("commit-msg"):
         subjects.append(conventional(subjects[0]))
     for subject in subjects:

@@ -41,9 +41,9 @@ class ClusterRun:
     async def admit(self, report: GateReport) -> None:
         """After the first gate, whose report each worker must match, and before any call."""
         caller, gate, members, tip = self._caller, self._gate, self._members, self._workspace.tip()
-        admission.check_gate(gate)
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
         spec = structs.replace(gate.spec(tip.commit, tip.tree, tuple(gate.commands.items())), settings=members.settings)
+        admission.check_gate(gate, spec)
         await members.admit(Trial([*dict.fromkeys(slot.name for slot in slots)], spec, report, gate.runner), self._save)
         await self.calls.check(slots)
         caller.pool.check(runs_here=False)

@@ -13,7 +13,7 @@ _WORDS = {
     FailureKind.AUTH: r"authenticat|unauthori[sz]ed|not logged in"
     r"|(invalid|incorrect) (api )?key|api key (is )?(not|missing)",
     FailureKind.CONTEXT: r"context (length|window)|prompt is too long|token count.* exceeds",
-    FailureKind.MODEL: r"\bmodel\b.{0,100}(not found|not supported|not available|does not exist)",
+    FailureKind.MODEL: r"\bmodel\b.{0,100}(not found|not supported|not available|does not (exist|support))",
 }
 _STATUSES = {
     401: FailureKind.AUTH,
