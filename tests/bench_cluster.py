@@ -1,4 +1,4 @@
-"""One worker beside two, on 64 tasks whose engine and gate sleep for 4 s each; and what a task costs the coordinator."""
+"""One worker beside two, on 64 tasks whose engine and gate sleep for 4 s each, and the coordinator's cost."""
 
 import resource
 import tempfile

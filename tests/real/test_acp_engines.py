@@ -119,6 +119,9 @@ def test_skills_agents_and_effort(real):
     real.run("agents", "create", "reader", "--mission", "Mind the quokka", "--tools", "Read,Edit")
     real.commit("Add an agent")
     real.serve("Nothing to do.")
+    if real.name == "copilot":
+        assert "does not support reasoning effort" in real.run("build", code=5).stderr
+        real.env["VRALPHY_MODEL"] = "gpt-5.2"
     shown = real.run("build", code=4).stdout
     assert "wombat" in real.run("skills").stdout
     assert all(text in json.dumps(real.requests[-1]) for text in ("Mind the quokka", "Groom the wombat"))
@@ -132,7 +135,8 @@ def test_research_has_no_shell_and_writes_its_note(real):
     real.run("research", "limits")
     assert "token bucket" in real.read(".vralphy/research/limits.md")
     assert not tools_offered(real) & {"bash", "run_shell_command"}
-    assert "web_fetch" in tools_offered(real) or real.name == "copilot"  # it has no web tools when offline
+    # qwen names it among the tools to search for, and copilot has no web tools when offline.
+    assert "web_fetch" in json.dumps(real.requests[-1]) or real.name == "copilot"
 
 
 @built_in

@@ -10,6 +10,8 @@ from typing import Any
 
 
 def is_allowed(request: dict[str, Any], folders: list[str]) -> bool:
+    if "permission_suggestions" not in request:  # the only sign that one of the user's `ask` rules is asking
+        return False
     if request["tool_name"].startswith("mcp__") or not folders:
         return True
     arguments = request["tool_input"]
