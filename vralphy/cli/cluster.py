@@ -83,7 +83,10 @@ def _serve(shared: Shared, server: Callable[[Callable[[str, str], None]], Awaita
 @shared_options
 @pass_shared
 def init(shared: Shared, folder: Path) -> None:
-    """Make the keys for mutual TLS, in a new folder."""
+    """Make the keys for mutual TLS, in a new folder.
+
+    Example: vralphy cluster init ~/.vralphy-keys
+    """
     from vralphy.cluster import keys
 
     made = keys.create((shared.directory / folder.expanduser()).resolve()).keys
@@ -96,7 +99,10 @@ def init(shared: Shared, folder: Path) -> None:
 
 @_at_address("scheduler")
 def scheduler(shared: Shared, address: str) -> None:
-    """Run the scheduler, listening at ADDRESS, which is tls://HOST:PORT."""
+    """Run the scheduler, listening at ADDRESS, which is tls://HOST:PORT.
+
+    Example: vralphy cluster scheduler tls://0.0.0.0:8786
+    """
     from vralphy.cluster import servers
 
     _serve(shared, lambda report: servers.run_scheduler(address, _project(shared)[1].cluster, report))
@@ -107,7 +113,10 @@ def scheduler(shared: Shared, address: str) -> None:
 @click.option("--name", metavar="NAME", help="For reports. [the host's name]")
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="Where the scheduler reaches it. [any]")
 def worker(shared: Shared, address: str, slots: int, name: str | None, port: int | None) -> None:
-    """Run a worker for the scheduler at ADDRESS. It joins again by itself after losing that."""
+    """Run a worker for the scheduler at ADDRESS. It joins again by itself after losing that.
+
+    Example: vralphy cluster worker tls://big-box:8786 --slots 8
+    """
     from vralphy.cluster import relay, servers
 
     os.environ.update({relay.NAME_VARIABLE: name} if name else {})
@@ -117,7 +126,10 @@ def worker(shared: Shared, address: str, slots: int, name: str | None, port: int
 
 @_at_address("status")
 def status(shared: Shared, address: str) -> None:
-    """List the workers, with their versions, engines and free slots. Exits 5 if none can be used."""
+    """List the workers, with their versions, engines and free slots. Exits 5 if none can be used.
+
+    Example: vralphy cluster status tls://big-box:8786
+    """
     from vralphy.cluster.status import workers
 
     project, config = _project(shared)
