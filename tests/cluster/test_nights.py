@@ -195,6 +195,18 @@ def test_a_local_cluster_needs_nothing_and_leaves_nothing(net):
     assert (user.processes, user.listening, list(user.home.glob(".local/**/key.pem"))) == ([], [], [])
 
 
+@pytest.mark.parametrize("module", ["other", "app"])
+def test_a_checkout_in_a_workers_python_counts_only_if_it_is_of_this_project(net, module):
+    net.a.write({"../code/.git/HEAD": "", "../code/tests/__init__.py": "", f"../code/{module}.py": ""})
+    checkout = (net.a.root / "../code").resolve()
+    script(net.a.bin / "python", f'PYTHONPATH="$PYTHONPATH:{checkout}" exec {sys.executable} "$@"')
+    user = net.start(net.a).user.create(files={"app.py": "", "tests/test_app.py": ""})
+    net.a.engine(SUCCEED)
+    ran = net.build(code=0 if module == "other" else 5)
+    refusals = [text for text in notices(ran, "worker") if f"Python imports {checkout}, so" in text]
+    assert (len(refusals), "one" in user.subjects) == ((0, True) if module == "other" else (1, False))
+
+
 def test_the_keys_are_hidden_from_engine_and_gate(net):
     peek = 'cat "$HOME"/keys/*.pem'
     for machine in (net.user, net.a):

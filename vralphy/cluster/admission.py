@@ -8,7 +8,7 @@ from vralphy.cluster.worker import Worker
 from vralphy.errors import Stop
 from vralphy.gate.gate import Gate, progress
 from vralphy.gate.runner import Runner
-from vralphy.gate.types import GateReport, JudgeSpec
+from vralphy.gate.types import NOT_RUN, GateReport, JudgeSpec
 from vralphy.project.layout import CONFIG
 from vralphy.text import count, one_line
 
@@ -45,7 +45,8 @@ def shortfall(here: GateReport, there: GateReport) -> str:
     """Why a worker's verdicts would not be this machine's; or nothing."""
     if (red := there.red) and (progress(there) < progress(here) or not here.red):
         last = one_line(red.output.strip().rpartition("\n")[2], 200)
-        return f"{red.why_not}{f' ({last})' * bool(last and not red.start_error)}; {red.refusal or _CURE}"
+        cure = "" if red.status == NOT_RUN else f"; {red.refusal or _CURE}"  # an unfit checkout names its own
+        return f"{red.why_not}{f' ({last})' * bool(last and not red.start_error)}{cure}"
     ran, expected = (report.counts.ran if report.counts else 0 for report in (there, here))
     if ran < expected:
         return f"the gate runs {count(ran, 'test')} there, and {expected} here; {_CURE}"

@@ -54,9 +54,8 @@ def why_unreachable(address: str, error: BaseException) -> str:
     if has_other_keys(error):
         return f"the scheduler at {address} has another certificate; copy its folder of keys to this machine"
     cause = error.__cause__ or error
-    return (
-        f"the scheduler at {address} cannot be reached: {one_line(str(cause).rpartition('>: ')[2], 200) or 'no answer'}"
-    )
+    reason = one_line(str(cause).rpartition(">: ")[2], 200) or "no answer; is it running, and its port open?"
+    return f"the scheduler at {address} cannot be reached: {reason}"
 
 
 async def run_scheduler(address: str, settings: ClusterConfig, say: Say) -> None:

@@ -17,6 +17,7 @@ from vralphy.repo import worktree
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB")
 REDIRECTED = "installed a worktree into the Python environment of your checkout; install your checkout there again"
+_IN_ANY_PROJECT = re.compile(r"(tests?|docs?)/|(setup|conftest|noxfile)\.py$")
 _MARKER = "vralphy-imports:"
 # The probe runs in the project's own Python, of any version, and imports none of the project's code.
 _PROBE = f"""
@@ -72,6 +73,7 @@ class PythonImports:
         self._project, self._home, self._commands = project, project.home, list(commands)
         files = [PurePath(path) for path in project.git.paths("ls-files", "-z", "--", "*.py")]
         self._folders = {folder for file in files for folder in file.parents}
+        self._own_files = [file for file in files if not _IN_ANY_PROJECT.match(str(file))] or files
         packages = {file.parent for file in files if file.name == "__init__.py"}
         tops = (place for place in (*files, *self._folders) if place.parent not in packages)
         self._names = " ".join({place.stem for place in tops if place.stem.isidentifier()})
@@ -81,11 +83,12 @@ class PythonImports:
         self.check_commands()
         if has_setup and await self.home_is_redirected():
             raise Stop(f"[threads] setup has {REDIRECTED}, and have the set-up use an environment of its own")
-        roots = self._in_home([place for places in await self._ask(self._project) for place in places])
+        found = self._in_home([place for places in await self._ask(self._project) for place in places])
+        roots = list(dict.fromkeys(found.values()))
         prefer(self._project, roots)
         if roots and (leaks := self._in_home((await self._ask(self._project))[1])):
             raise Stop(
-                f"in a worktree Python imports {self._home.git.top / leaks[0]}, so tests would not see the engine's"
+                f"in a worktree Python imports {next(iter(leaks))}, so tests would not see the engine's"
                 " work; give each worktree an environment of its own, with [threads] setup"
             )
         return roots
@@ -106,17 +109,19 @@ class PythonImports:
                         f"`{command}` names {top / rest}, so it would not test a worktree; make the path relative"
                     )
 
-    def _in_home(self, places: list[str]) -> list[str]:
+    def _in_home(self, places: list[str]) -> dict[str, str]:
+        """The places that hold the user's copy of the code, each with its folder in the project."""
         tops = {place: self._checkout_of(place) for place in places}
-        inside = (Path(place).resolve().relative_to(top) for place, top in tops.items() if _is_in(place, top))
-        return list(dict.fromkeys(str(folder) for folder in inside if folder in self._folders))
+        inside = {place: Path(place).resolve().relative_to(top) for place, top in tops.items() if _is_in(place, top)}
+        return {place: str(folder) for place, folder in inside.items() if folder in self._folders}
 
     def _checkout_of(self, place: str) -> Path:
-        """A worker does not know where its machine has a checkout of the project, so any other one may be that."""
+        """A worker does not know where its machine has a checkout of the project, so any with its files counts."""
         path = Path(place).resolve()
         found = (top for top in (path, *path.parents) if self._home.is_mirror and os.path.exists(top / ".git"))
         top = next(found, self._home.git.top)
-        return self._home.git.top if top == self._project.git.top else top
+        is_other = top not in (self._home.git.top, self._project.git.top)
+        return top if is_other and any(os.path.exists(top / file) for file in self._own_files) else self._home.git.top
 
     async def _ask(self, project: Project) -> tuple[list[str], list[str]]:
         """All search paths, and the folders in which the project's names are found."""
