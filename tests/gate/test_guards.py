@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tests.harness import GATE, PLAN
 from tests.helpers import SECRET, long_case
 from vralphy.gate.cases import cases_in, skips_in
-from vralphy.gate.counts import CountReader, Counts, read_junit
+from vralphy.gate.counts import CountReader, Counts
+from vralphy.gate.results.junit import read_reports
 from vralphy.process.capture import Lines
 
 RUNNERS = Path(__file__).parents[1] / "runners"
@@ -139,8 +140,8 @@ def test_counts_in_real_output_however_it_is_cut(recording, size):
 
 @pytest.mark.parametrize("report", sorted(RUNNERS.glob("*.xml")), ids=lambda path: path.stem)
 def test_counts_in_real_reports(report):
-    assert read_junit(RUNNERS, [report.name], 0) == Counts(3, 2)
-    assert read_junit(RUNNERS, [report.name], report.stat().st_mtime + 1) is None
+    assert read_reports(RUNNERS, [report.name], 0, []).counts == Counts(3, 2)
+    assert read_reports(RUNNERS, [report.name], report.stat().st_mtime + 1, []) is None
 
 
 @given(st.lists(st.sampled_from([*SUITE.values(), '"""', "/*", "it(", "\n", "@Test", "def test"])).map("".join))
@@ -225,7 +226,7 @@ def test_a_gate_that_selects_tests_may_leave_new_ones_out(repo):
 
 def test_a_report_in_an_exotic_encoding_is_no_count(tmp_path):
     (tmp_path / "r.xml").write_text('<?xml version="1.0" encoding="Shift_JIS"?><testcase/>')
-    assert read_junit(tmp_path, ["r.xml"], 0) is None
+    assert read_reports(tmp_path, ["r.xml"], 0, []) is None
 
 
 @pytest.mark.long

@@ -1,27 +1,14 @@
-"""Reading how many tests ran, from a runner's output or from JUnit XML."""
+"""Reading how many tests ran, from a runner's output."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal, NamedTuple
-from xml.etree import ElementTree
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _COUNT_AND_WORD = re.compile(r"(\d{1,12}) (expected fail|[a-z]+)")
 _RAN = {"passed", "failed", "xpassed"}
 _SKIPPED = {"skipped", "xfailed", "todo", "ignored", "expected fail"}
-JUNIT_PLACES = (
-    "*junit*.xml",
-    "report*.xml",
-    "test-results/**/*.xml",
-    "reports/**/*.xml",
-    "target/surefire-reports/TEST-*.xml",
-    "*/target/surefire-reports/TEST-*.xml",
-    "build/test-results/**/TEST-*.xml",
-    "*/build/test-results/**/TEST-*.xml",
-)
 
 
 @dataclass(frozen=True)
@@ -111,36 +98,3 @@ class CountReader:
 
 def without_colour(text: str) -> str:
     return _COLOUR.sub("", text)
-
-
-class JunitCase(NamedTuple):
-    group: str
-    name: str
-    file: str
-    outcome: Literal["passed", "failed", "skipped"]
-
-
-def junit_cases(root: Path, globs: Iterable[str], since: float) -> list[JunitCase]:
-    """The cases in reports newer than `since`, or of any age for Gradle, which skips unchanged tests."""
-    cases = []
-    for file in sorted({file for glob in globs for file in root.glob(glob.lstrip("/")) if file.is_file()}):
-        if file.stat().st_mtime < since and "build/test-results/" not in str(file):
-            continue
-        try:
-            for _, element in ElementTree.iterparse(file):
-                if element.tag == "testcase":
-                    tags = {child.tag for child in element}
-                    group, name, path = (element.get(key, "") for key in ("classname", "name", "file"))
-                    failed, skipped = tags & {"failure", "error"}, "skipped" in tags
-                    cases.append(
-                        JunitCase(group, name, path, "failed" if failed else "skipped" if skipped else "passed")
-                    )
-                    element.clear()
-        except (ElementTree.ParseError, ValueError, LookupError):  # malformed, or in an unsupported encoding
-            return []
-    return cases
-
-
-def read_junit(root: Path, globs: Iterable[str], since: float) -> Counts | None:
-    outcomes = [case.outcome for case in junit_cases(root, globs, since)]
-    return Counts(len(outcomes) - outcomes.count("skipped"), outcomes.count("skipped")) if outcomes else None

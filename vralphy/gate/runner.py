@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from vralphy.calls.sandbox import SandboxChoice
-from vralphy.gate.counts import JUNIT_PLACES, CountReader, Counts
+from vralphy.gate.counts import CountReader, Counts
 from vralphy.gate.excerpt import Excerpt
 from vralphy.gate.results.collector import Request, collecting
-from vralphy.gate.results.junit import read_reports
+from vralphy.gate.results.junit import JUNIT_PLACES, read_reports
 from vralphy.gate.results.records import Run
 from vralphy.gate.types import CommandResult, worst_results
 from vralphy.journal.events import Emit, GateEnded, GateStarted, Notice

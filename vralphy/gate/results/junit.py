@@ -4,14 +4,52 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, NamedTuple
+from xml.etree import ElementTree
 
-from vralphy.gate.counts import junit_cases
 from vralphy.gate.results.records import Run
+
+JUNIT_PLACES = (
+    "*junit*.xml",
+    "report*.xml",
+    "test-results/**/*.xml",
+    "reports/**/*.xml",
+    "target/surefire-reports/TEST-*.xml",
+    "*/target/surefire-reports/TEST-*.xml",
+    "build/test-results/**/TEST-*.xml",
+    "*/build/test-results/**/TEST-*.xml",
+)
+
+
+class _Case(NamedTuple):
+    group: str
+    name: str
+    file: str
+    outcome: Literal["passed", "failed", "skipped"]
+
+
+def _cases(root: Path, globs: Iterable[str], since: float) -> list[_Case]:
+    """The cases in reports newer than `since`, or of any age for Gradle, which skips unchanged tests."""
+    cases = []
+    for file in sorted({file for glob in globs for file in root.glob(glob.lstrip("/")) if file.is_file()}):
+        if file.stat().st_mtime < since and "build/test-results/" not in str(file):
+            continue
+        try:
+            for _, element in ElementTree.iterparse(file):
+                if element.tag == "testcase":
+                    tags = {child.tag for child in element}
+                    group, name, path = (element.get(key, "") for key in ("classname", "name", "file"))
+                    failed, skipped = tags & {"failure", "error"}, "skipped" in tags
+                    cases.append(_Case(group, name, path, "failed" if failed else "skipped" if skipped else "passed"))
+                    element.clear()
+        except (ElementTree.ParseError, ValueError, LookupError):  # malformed, or in an unsupported encoding
+            return []
+    return cases
 
 
 def read_reports(root: Path, globs: Iterable[str], since: float, recorded: Iterable[str]) -> Run | None:
     """The cases in fresh reports, without those that end in the same word as a test that is `recorded` already."""
-    if not (cases := junit_cases(root, globs, since)):
+    if not (cases := _cases(root, globs, since)):
         return None
     run, seen, endings = Run("junit", ended=True), Counter[str](), set(map(_last_word, recorded))
     for case in cases:
