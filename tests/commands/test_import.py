@@ -75,6 +75,12 @@ def test_task_master(repo, data):
     assert all(text in repo.read(".vralphy/imported/task-master-2.txt") for text in ("Compare bytes", "Use csv"))
 
 
+def test_an_id_with_a_decimal_point_is_the_same_task(repo):
+    run_import(repo.create([]), {"tasks": TASKS})
+    again = run_import(repo, {"tasks": [task | {"id": float(task["id"])} for task in TASKS]})
+    assert "0 tasks added, 4 imported before" in again.stdout
+
+
 @pytest.mark.long
 def test_later_imports(repo):
     repo.create([])

@@ -81,7 +81,7 @@ def _texts(value: str | list[str] | None) -> list[str]:
 def read(file: Path, tag: str | None = None, *, any_tag: bool = False) -> list[Imported]:
     """The tasks in the order in which to do them. Raises BadFile."""
     try:
-        data = json.loads(normalise(read_exact(file, MAX_BYTES)))
+        data = json.loads(normalise(read_exact(file, MAX_BYTES)), parse_float=_number)
         if isinstance(data, dict) and "userStories" in data:
             stories = _convert(file, data, _Stories)
             items = sorted(stories.user_stories, key=_priority)
@@ -94,6 +94,11 @@ def read(file: Path, tag: str | None = None, *, any_tag: bool = False) -> list[I
         raise BadFile(file, error.lineno, f"is not valid JSON: {error.msg}{cure}") from None
     except (RecursionError, ValueError):
         raise BadFile(file, None, "is nested too deeply, or has too long a number") from None
+
+
+def _number(text: str) -> int | str:
+    """As text, so that the subtask 4.10 is not 4.1. Some programs write the id 4 as 4.0."""
+    return int(text[:-2]) if text.endswith(".0") else text
 
 
 def _convert(file: Path, data: object, kind: type[T]) -> T:
