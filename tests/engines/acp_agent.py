@@ -48,6 +48,9 @@ while request := receive():
     method = request["method"]
     if method == "session/prompt":
         send(id=request["id"], result=take_turn(request))
+        while quirk == "lingers":
+            print("still here", file=sys.stderr, flush=True)
+            time.sleep(0.2)
     elif method == "initialize":
         send(id=request["id"], result={"protocolVersion": 2 if quirk == "newer" else 1})
     elif quirk == "logged-out":

@@ -13,8 +13,9 @@ from tests.helpers import STREAMS, call_failures, long_case
 from vralphy.engines import ExecuteOptions, Text, ToolCall
 from vralphy.engines.acp.client import AcpReader
 from vralphy.engines.acp.failures import classify
-from vralphy.engines.registry import BUILT_IN
+from vralphy.engines.registry import BUILT_IN, load
 from vralphy.process.supervisor import Ending
+from vralphy.project.config import Config, EngineConfig
 
 RECORDINGS = sorted(STREAMS.glob("acp/*/*.jsonl"))
 OPTIONS = ExecuteOptions(cwd=Path("/project"), env={})
@@ -47,7 +48,7 @@ def replay(file, recorded=None):
                 reader.is_stopped = number == 3 and case in ("sigterm", "stdin_closed")
         elif not reader.must_abort:
             reader.is_stopped |= '"cancelled"' in json.dumps(message)
-            message = message if "method" in message else message | {"id": ids.get(message.get("id"))}
+            message = message if "method" in message else message | {"id": ids.get(message.get("id"), 99)}
             chunks += reader.read(json.dumps(message).encode() + b"\n")
     ending = Ending("exited", 0) if case in ("cancel", "sigterm", "stdin_closed") else Ending("idle", None)
     return reader, chunks, reader.conclude(ending, OPTIONS)
@@ -82,10 +83,70 @@ def test_a_stated_wait_is_read():
         ("429 Check your plan and billing details", "rate_limit"),
         ("connect ECONNREFUSED 127.0.0.1:401", "server"),
         ("503 The model is overloaded", "server"),
+        ("write: disk quota exceeded", "other"),
     ],
 )
 def test_other_errors(text, kind):
     assert classify(text).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("wait", "seconds"), [("3600s.", 3600), ("2 hours", 7200), ("1h2m3.5s", 3723), ("90000ms", 90)]
+)
+def test_other_ways_to_state_a_wait(wait, seconds):
+    assert classify(f"Rate limit, try again in {wait}").retry_at - time.time() == pytest.approx(seconds, abs=30)
+
+
+def in_a_turn(*messages):
+    reader = AcpReader("Do the task.", OPTIONS)
+    for message in ({"id": 1, "result": None}, {"id": 2, "method": None, "result": {"sessionId": "s"}}, *messages):
+        list(reader.read(b"\x1b]0;a title\a\x1b[0m" + json.dumps(message).encode() + b"\n"))
+    return reader
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ({"error": {"code": -32603, "message": "Internal error", "data": {"message": "Usage limit"}}}, "rate_limit"),
+        ({"error": {"code": -32603, "data": {"error": {"message": "401 Unauthorized"}}}}, "auth"),
+        ({"error": {"code": "rate_limit_exceeded", "message": "Slow down"}}, "rate_limit"),
+        ({"error": {"code": -32000, "message": "Sign in"}}, "auth"),
+        ({"error": "Too many requests"}, "rate_limit"),
+        ({"id": None, "error": {"code": -32700, "message": "Parse error"}}, "other"),
+        ({"result": {"stopReason": "end_turn", "usage": {"outputTokens": 10.0}}}, None),
+    ],
+)
+def test_other_shapes_of_a_last_message(message, kind):
+    reader = in_a_turn({"id": 3} | message)
+    assert (reader.finished, reader.failure and reader.failure.kind) == (True, kind)
+
+
+def test_a_general_error_after_work_is_no_failed_login():
+    call = {"method": "session/update", "params": {"update": {"sessionUpdate": "tool_call", "toolCallId": "1"}}}
+    assert in_a_turn(call, {"id": 3, "error": {"code": -32000, "message": "Tool crashed"}}).failure.kind == "other"
+
+
+@pytest.mark.parametrize(
+    ("stderr", "kind"), [(b"log\n429 Slow down\n", "rate_limit"), (b"429 once\nKeyError\n", "other")]
+)
+def test_the_last_words_before_an_exit(stderr, kind):
+    (reader := in_a_turn()).read_stderr(stderr)
+    assert reader.conclude(Ending("exited", 1), OPTIONS).kind == kind
+
+
+def test_permission_for_always_is_refused_without_ending_the_turn():
+    options = [{"optionId": kind, "kind": kind} for kind in ("allow_always", "reject_once")]
+    reader = in_a_turn({"id": 9, "method": "session/request_permission", "params": {"options": options}})
+    assert json.loads(reader.to_send.splitlines()[-1])["result"]["outcome"]["optionId"] == "reject_once"
+
+
+@pytest.mark.parametrize(("name", "program", "folders"), [("local", "ssh", []), ("config", "droid", [".factory"])])
+def test_only_a_known_agents_folders_are_writable(tmp_path, monkeypatch, name, program, folders):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for folder in (".local", ".config", ".ssh", ".factory"):
+        (tmp_path / folder).mkdir()
+    engine = load(name, Config(engines={name: EngineConfig(acp=(program,))}), tmp_path)
+    assert [path.name for path in engine.state_paths({})] == folders
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -146,3 +207,15 @@ def test_an_agent_that_cannot_work_exits_5(repo, quirk, said):
 def test_an_agent_that_stops_reading_blocks_nothing(repo):
     create(repo, "deaf", fallback=["fake"]).write({".vralphy/prompts/build.md": "x" * 500_000})
     assert call_failures(repo.run("build", "--json", "--idle-timeout", "4s")) == ["rate_limit", None]
+
+
+@pytest.mark.long
+def test_an_agent_that_logs_on_after_its_turn_is_stopped(repo):
+    shown = create(repo, "lingers").run("build", "--max-cost", "5").stdout
+    assert (len(repo.subjects), "--max-cost may not hold" in shown) == (1, True)
+
+
+@pytest.mark.long
+def test_doctor_sees_a_setting_that_the_agent_lacks(repo):
+    ran = create(repo, "plain", 'effort = "high"\n').run("doctor", code=None)
+    assert (ran.code != 0, "no setting for `effort`" in " ".join(ran.stdout.split())) == (True, True)

@@ -4,6 +4,9 @@ import pytest
 
 from tests.harness import CONFIG, script
 from tests.helpers import create_with_claude, long_case
+from vralphy.engines import ExecuteOptions
+from vralphy.engines.command import CommandEngine
+from vralphy.project.config import EngineConfig
 
 
 def add(repo, text):
@@ -78,3 +81,27 @@ def test_mistakes(repo, text, problem):
 def test_a_stub_that_npm_left_gets_the_command_that_works(repo):
     script(repo.create().bin / "claude", "echo native binary not installed; exit 1")
     assert "--allow-scripts=@anthropic-ai/claude-code" in repo.run("engines").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "left"),
+    [
+        ("--model openai/{model} --yes", "--yes"),
+        ("-c reasoning={effort} --yes", "--yes"),
+        ("--yes --model={model} {effort}", "--yes"),
+        ("--yes --model {model} {effort} run", "--yes run"),
+    ],
+)
+def test_a_placeholder_that_is_not_set_takes_only_its_own_flag(tmp_path, arguments, left):
+    engine = CommandEngine("mine", EngineConfig(command=("agent", *arguments.split())), tmp_path)
+    assert engine.flags(ExecuteOptions(cwd=tmp_path, env={})) == left.split()
+
+
+@pytest.mark.long
+def test_where_a_program_is_looked_for(repo):
+    script(repo.home / "own/agent", "true")
+    engines = (
+        f'[engines.typo]\nacp = ["~nobody-here/x"]\n[engines.own]\ncommand = ["agent"]\nenv.PATH = "{repo.home}/own"\n'
+    )
+    found = {e["name"]: e["installed"] for e in add(repo.create(), engines).run("engines", "--json").json["engines"]}
+    assert (found["typo"], found["own"]) == (False, True)

@@ -153,12 +153,14 @@ class EnginePool:
                 continue
             for caveat in slot.caveats:
                 notice("engine", caveat)
-            if limits.cost is not None and not slot.traits.reports_cost:
-                notice("budget", f"{slot.name} reports no cost, so --max-cost cannot hold for it")
-            if limits.tokens is not None and not slot.traits.reports_tokens:
-                notice("budget", f"{slot.name} reports no tokens, so --max-tokens cannot hold for it")
-            if limits.reserve is not None and not slot.traits.reports_quota:
-                notice("budget", f"{slot.name} reports no quota, so --reserve cannot hold for it")
+            reports, cannot = ("may report", "may not") if slot.traits.may_report else ("reports", "cannot")
+            for flag, limit, what, is_reported in (
+                ("--max-cost", limits.cost, "cost", slot.traits.reports_cost),
+                ("--max-tokens", limits.tokens, "tokens", slot.traits.reports_tokens),
+                ("--reserve", limits.reserve, "quota", slot.traits.reports_quota),
+            ):
+                if limit is not None and not is_reported:
+                    notice("budget", f"{slot.name} {reports} no {what}, so {flag} {cannot} hold for it")
             for text in slot.billing_notes if runs_here else ():
                 notice("billing", text)
         self.current = usable[0]

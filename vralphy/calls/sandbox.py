@@ -1,6 +1,7 @@
 """Choosing the sandbox for a run."""
 
 import json
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -57,7 +58,7 @@ class SandboxChoice:
         )
 
     def _granted(self, project: Project) -> tuple[Path, ...]:
-        return tuple((project.home or project).root / Path(path).expanduser() for path in self.granted)
+        return tuple((project.home or project).root / os.path.expanduser(path) for path in self.granted)
 
     def refusal(self, project: Project, output: str) -> str:
         """What the sandbox has refused a command that failed with this output, and the cure; or nothing."""

@@ -89,7 +89,7 @@ def init(shared: Shared, folder: Path) -> None:
     """
     from vralphy.cluster import keys
 
-    made = keys.create((shared.directory / folder.expanduser()).resolve()).keys
+    made = keys.create(Path(shared.directory, os.path.expanduser(folder)).resolve()).keys
     if shared.json:
         return say_json({"keys": made})
     say(f"The keys are in {made}. Whoever holds them can run code on every machine of the cluster, yours included.")

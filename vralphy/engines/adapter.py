@@ -18,6 +18,7 @@ class Traits:
     reports_tokens: bool = False
     reports_cost: bool = False
     reports_quota: bool = False
+    may_report: bool = False  # tokens, cost or quota, though that is not known
     install: str = ""
     login: str = ""
     billed_keys: tuple[str, ...] = ()  # API key variables that override a subscription login
@@ -54,7 +55,7 @@ class Adapter(Engine):
         return None
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
-        """Whether it has credentials, which may still be stale. None if unknown."""
+        """Whether it has credentials, which may still be stale. None if unknown. Raises Stop as `version` does."""
         return None
 
     async def prepare(self, env: Mapping[str, str], *, must_confine: bool) -> str:
@@ -67,6 +68,8 @@ class Adapter(Engine):
 
 class Plugin(Adapter):
     """An engine from another package."""
+
+    traits = Traits(may_report=True)
 
     def __init__(self, engine: Engine, settings: EngineConfig) -> None:
         super().__init__(settings)

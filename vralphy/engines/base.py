@@ -128,7 +128,7 @@ class CliEngine(Adapter):
         return True
 
     async def is_available(self) -> bool:
-        return shutil.which(self.command()) is not None
+        return shutil.which(self.command(), path=self.settings.env.get("PATH")) is not None
 
     async def version(self, env: Mapping[str, str]) -> str | None:
         if not self.traits.install:  # a program of the user's choice may take --version for a prompt

@@ -4,6 +4,7 @@ It allows the user's MCP tools, and edits. With folders as arguments, it allows 
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ def is_allowed(request: dict[str, Any], folders: list[str]) -> bool:
     if request["tool_name"].startswith("mcp__") or not folders:
         return True
     arguments = request["tool_input"]
-    file = Path(request["cwd"], Path(arguments.get("file_path") or arguments["notebook_path"]).expanduser()).resolve()
+    file = Path(request["cwd"], os.path.expanduser(arguments.get("file_path") or arguments["notebook_path"])).resolve()
     is_inside = any(file.is_relative_to(Path(folder).resolve()) for folder in folders)
     return is_inside and ".git" not in map(str.lower, file.parts)
 

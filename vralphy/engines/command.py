@@ -44,7 +44,7 @@ class Configured(CliEngine):
         super().__init__(settings)
         program, *arguments = settings.command or settings.acp
         self.name, self.arguments = name, [*arguments, *settings.args]
-        self._program = str(root / Path(program).expanduser()) if "/" in program else program
+        self._program = str(root / os.path.expanduser(program)) if "/" in program else program
         self.traits = replace(self.traits, sets_effort=self.traits.sets_effort or self.takes("{effort}"))
 
     def command(self) -> str:
@@ -56,13 +56,15 @@ class Configured(CliEngine):
     def flags(self, options: ExecuteOptions) -> list[str]:
         values = {"{model}": options.model, "{executor}": options.executor, "{effort}": self.settings.effort}
         flags: list[str] = []
+        takes_value = False  # the last argument was kept, and is a flag with no value of its own
         for argument in self.arguments:
-            if not any(name in argument and not value for name, value in values.items()):
+            if is_set := not any(name in argument and not value for name, value in values.items()):
                 for name, value in values.items():
                     argument = argument.replace(name, value or "")
                 flags.append(argument)
-            elif argument in values and flags and flags[-1].startswith("-"):
+            elif takes_value and not argument.startswith("-"):
                 flags.pop()  # no model is set, so drop the flag in `--model {model}` too
+            takes_value = is_set and argument.startswith("-") and "=" not in argument
         return flags
 
     def supports_interactive(self) -> bool:

@@ -45,7 +45,10 @@ async def check_engine(state: EngineState, config: Config, root: Path) -> None:
     except Stop as error:
         state.installed, state.cure = False, f"{error}; {install}"
         return
-    state.logged_in = await engine.logged_in(env)
+    try:
+        state.logged_in = await engine.logged_in(env)
+    except Stop as error:
+        state.cure = str(error)
     if state.logged_in is False:
         state.cure = f"run: {traits.login}" if traits.login else "log in with its own command"
 

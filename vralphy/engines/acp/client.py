@@ -2,12 +2,13 @@
 
 import json
 import re
+import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec.json import decode
 
 from vralphy import __version__
 from vralphy.engines.acp import messages as acp
@@ -17,6 +18,7 @@ from vralphy.engines.base import Json, Reader, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
 from vralphy.process.supervisor import Ending
 
+T = TypeVar("T")
 Requests = Generator[tuple[str, Json], acp.Response, None]
 _HELLO = {
     "protocolVersion": 1,
@@ -25,6 +27,8 @@ _HELLO = {
 }
 _TOOL_KINDS = {"bash": ("execute",), "edit": ("edit", "delete", "move"), "web": ("fetch",)}
 _START_WAIT, _MAX_ANSWER, _MAX_REPLIES = 180.0, 200_000, 10
+_AUTH_REQUIRED = -32000  # also JSON-RPC's code for any error of a server
+_TERMINAL_CODES = re.compile(rb"(?:\s|\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\a\x1b]*(?:\a|\x1b\\))*")
 
 
 class AcpReader(Reader):
@@ -40,6 +44,7 @@ class AcpReader(Reader):
         self._options, self._id, self._method = options, 0, ""
         self._text, self._replies = "", set[str | None]()  # since the last tool call
         self._tools: dict[str, tuple[str, bool]] = {}  # by id, each running call's kind and whether it has been shown
+        self._has_worked, self._exit_by = False, 0.0
         self._requests = self._conversation(prompt, model, effort)
         self._request(*next(self._requests))
 
@@ -50,7 +55,7 @@ class AcpReader(Reader):
             )
         opened = yield "session/new", {"cwd": str(self._options.cwd), "mcpServers": []}
         session, settings = {"sessionId": opened.session_id}, opened.config_options or []
-        for category, value in (("model", model), ("thought_level", effort)) if prompt else ():
+        for category, value in (("model", model), ("thought_level", effort)):
             if value and (name := next((s.id for s in settings if category in (s.category, s.id)), None)):
                 changed = yield "session/set_config_option", session | {"configId": name, "value": value}
                 settings = changed.config_options or settings
@@ -72,20 +77,22 @@ class AcpReader(Reader):
         self._send({"id": self._id, "method": method, "params": params})
 
     def read(self, lines: bytes) -> Iterator[Chunk]:
-        for line in lines.split(b"\n"):
-            if self.finished or not line.lstrip().startswith(b"{"):
+        for whole_line in lines.split(b"\n"):
+            line = _TERMINAL_CODES.sub(b"", whole_line, count=1)
+            if self.finished or not line.startswith(b"{"):
                 continue
             usage = self.usage
             try:
-                message = decode(_well_formed(line), type=acp.Message)
+                message = _decode(_well_formed(line), acp.Message)
             except (msgspec.DecodeError, RecursionError):
-                if len(line) >= self.max_line:
+                if len(whole_line) >= self.max_line:
                     self.give_up(Failure(FailureKind.OTHER, f"it sent a message of over {self.max_line // 10**6} MB"))
                 continue
             # The agent numbers its own requests, so an id alone does not make a response.
+            is_response = str(message.id) == str(self._id) or (message.id is None and message.error)
             if message.method:
                 yield from self._serve(message)
-            elif str(message.id) == str(self._id) and not self.is_stopped:  # gemini reports success as it is stopped
+            elif is_response and not self.is_stopped:  # gemini reports success as it is stopped
                 self._take_response(message)
                 yield from self._flush()
             if self.usage != usage:
@@ -93,22 +100,23 @@ class AcpReader(Reader):
 
     def _take_response(self, message: acp.Message) -> None:
         try:
-            if not message.error:
-                return self._request(
-                    *self._requests.send(decode(message.result, type=acp.Response | None) or acp.Response())
-                )
-            self.failure = self._classify(message.error)
+            if not (error := message.error):
+                result = b"{}" if bytes(message.result) == b"null" else message.result
+                return self._request(*self._requests.send(_decode(result, acp.Response)))
+            self.failure = self._classify(acp.Error(message=error) if isinstance(error, str) else error)
         except StopIteration:
             pass
-        except (msgspec.DecodeError, RecursionError) as error:
-            self.failure = self._classify(acp.Error(message=f"its answer to {self._method} is no ACP: {error}"))
-        self.finished = True
+        except (msgspec.DecodeError, RecursionError) as cause:
+            self.failure = self._classify(acp.Error(message=f"its answer to {self._method} is no ACP: {cause}"))
+        self.finished, self._exit_by = True, time.monotonic() + self.exit_wait
         return None
 
     def _classify(self, error: acp.Error) -> Failure:
-        details = error.data.get("details") if isinstance(error.data, dict) else error.data
-        parts = error.message.removeprefix("Internal error").lstrip(": "), details if isinstance(details, str) else ""
-        failure = classify(": ".join(filter(None, parts))[:4000] or f"error {error.code}", error.code)
+        parts = (error.message or "").removeprefix("Internal error").lstrip(": "), _details(error.data)
+        text = ": ".join(filter(None, parts))[:4000] or f"error {error.code}"
+        failure = classify(f"{text} ({error.code})") if isinstance(error.code, str) else classify(text, error.code or 0)
+        if failure.kind == FailureKind.OTHER and error.code == _AUTH_REQUIRED and not self._has_worked:
+            return Failure(FailureKind.AUTH, text)
         if failure.kind != FailureKind.OTHER or self.saw_output:
             return failure
         return Failure(FailureKind.START, f"{self._method}: {failure.message}")
@@ -123,9 +131,9 @@ class AcpReader(Reader):
         answer: Json = {"error": {"code": -32601, "message": "Method not found"}}
         with suppress(msgspec.DecodeError, RecursionError):  # a shape from another version is skipped
             if message.method == "session/update":
-                yield from self._update(decode(message.params, type=acp.Notification).update)
+                yield from self._update(_decode(message.params, acp.Notification).update)
             elif message.method == "session/request_permission":
-                outcome = yield from self._permit(decode(message.params, type=acp.PermissionRequest))
+                outcome = yield from self._permit(_decode(message.params, acp.PermissionRequest))
                 answer = {"result": {"outcome": outcome}}
         if message.id is not None:
             self._send({"id": message.id} | answer)
@@ -138,14 +146,16 @@ class AcpReader(Reader):
         if options.mode == "read":
             is_allowed &= kind in ("read", "search", "think") or (kind == "fetch" and options.web)
         yield from self._tool(call)
-        wanted = "allow_once" if is_allowed else "reject_once"
-        choice = next((option.option_id for option in request.options if option.kind == wanted), None)
-        if not is_allowed or choice is None:
+        offered = {option.kind: option.option_id for option in reversed(request.options)}
+        is_allowed &= "allow_once" in offered
+        choice = offered.get("allow_once" if is_allowed else "reject_once")
+        if not is_allowed:
             yield Denial(kind, _detail(call))
         return {"outcome": "cancelled"} if choice is None else {"outcome": "selected", "optionId": choice}
 
     def _update(self, update: acp.Update) -> Iterator[Chunk]:
         meta = update.meta or acp.Meta()
+        self._has_worked |= update.session_update in ("tool_call", "agent_message_chunk")
         if meta.usage:  # qwen's, for each request
             self.usage += _usage(meta.usage)
         if update.cost and update.cost.currency == "USD":
@@ -153,14 +163,14 @@ class AcpReader(Reader):
         if update.session_update in ("tool_call", "tool_call_update"):
             yield from self._tool(update)
         elif update.session_update == "agent_thought_chunk":
-            self.thought(decode(update.content, type=acp.Content).text)
+            self.thought(_decode(update.content, acp.Content).text)
         elif update.session_update == "agent_message_chunk" and not meta.parent_tool_call_id:
             if update.message_id not in self._replies:
                 yield from self._flush()
                 self._replies.add(update.message_id)
             if len(self._replies) > _MAX_REPLIES:  # opencode compacts, or retries a cut-off reply, without end
                 self.give_up(Failure(FailureKind.STALLED, "it starts one reply after another, and uses no tool"))
-            self.say(decode(update.content, type=acp.Content).text)
+            self.say(_decode(update.content, acp.Content).text)
 
     def say(self, text: str) -> None:
         self._text = (self._text + text)[-_MAX_ANSWER:]
@@ -196,7 +206,9 @@ class AcpReader(Reader):
             self._tools[call.tool_call_id] = kind, is_shown
 
     def idle_timeout(self) -> float:
-        return super().idle_timeout() if self.saw_output or self.finished else _START_WAIT
+        if self.finished:  # output after the turn does not extend the wait
+            return max(self._exit_by - time.monotonic(), 0)
+        return super().idle_timeout() if self.saw_output else _START_WAIT
 
     @property
     def awaits_the_model(self) -> bool:
@@ -211,6 +223,25 @@ class AcpReader(Reader):
                     FailureKind.RATE_LIMIT, "probably; it is silent with no tool at work, and hides such waits"
                 )
         return super().conclude(ending, options)
+
+    def classify_exit(self, code: int | None, stderr: str) -> Failure | None:
+        """Only the last line of stderr counts: the rest may be a log of errors that it got past."""
+        stated = classify(stderr.rpartition("\n")[2])
+        if code and code > 0 and stated.kind in (FailureKind.RATE_LIMIT, FailureKind.AUTH, FailureKind.CREDIT):
+            return stated
+        return super().classify_exit(code, stderr)
+
+
+def _decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
+    return msgspec.json.decode(data, type=kind, strict=False)  # a count may come as 10.0
+
+
+def _details(data: Any) -> str:
+    """An error's `data` has no set shape."""
+    for _ in range(3):
+        if isinstance(data, dict):
+            data = data.get("details") or data.get("message") or data.get("error")
+    return data if isinstance(data, str) else ""
 
 
 def _well_formed(line: bytes) -> bytes:

@@ -9,7 +9,7 @@ _STATUS = re.compile(r"""(?:^|HTTP |[Ee]rror: |status:? |"code": ?)([45]\d\d)\b(
 # The first match wins. Words come before statuses: gemini gives 400 for a bad key, and 500 for an unknown model.
 _WORDS = {
     FailureKind.CREDIT: r"insufficient[_ ](quota|balance|credit)|credit balance|out of credits",
-    FailureKind.RATE_LIMIT: r"rate.?limit|usage limit|too many requests|quota|RESOURCE_EXHAUSTED",
+    FailureKind.RATE_LIMIT: r"rate.?limit|usage limit|too many requests|(?<!disk )quota|RESOURCE_EXHAUSTED",
     FailureKind.AUTH: r"authenticat|unauthori[sz]ed|not logged in"
     r"|(invalid|incorrect) (api )?key|api key (is )?(not|missing)",
     FailureKind.CONTEXT: r"context (length|window)|prompt is too long|token count.* exceeds",
@@ -24,7 +24,8 @@ _STATUSES = {
     429: FailureKind.RATE_LIMIT,
 }
 _SERVER = r"server error|overloaded|unavailable|connect|network|fetch failed|terminated|time[d_ ]*out|HTTP request"
-_AUTH_REQUIRED = -32000
+_DELAY = re.compile(r"(?i)(?:retry|try again) (?:after|in) ((?:\d{1,7}(?:\.\d+)? ?[a-z]+[ ,]*)+)")
+_SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600, "day": 86400}
 
 
 def classify(text: str, code: int = 0) -> Failure:
@@ -33,6 +34,7 @@ def classify(text: str, code: int = 0) -> Failure:
     kind = FailureKind.CREDIT if status == 402 else next(by_words, None) or _STATUSES.get(status)
     if not kind and (status >= 500 or re.search(_SERVER, text, re.IGNORECASE)):
         kind = FailureKind.SERVER
-    kind = kind or (FailureKind.AUTH if code == _AUTH_REQUIRED else FailureKind.OTHER)
-    delay = re.search(r"(?i)retry (?:after|in) (\d{1,7}(?:\.\d+)?) ?s", text)
-    return Failure(kind, text, time.time() + float(delay[1]) if delay else None)
+    stated = _DELAY.search(text)
+    parts = re.findall(r"([\d.]+) ?([a-z]{1,3})", stated[1].lower()) if stated else []
+    delay = sum(float(number) * _SECONDS.get(unit, 0) for number, unit in parts)
+    return Failure(kind or FailureKind.OTHER, text, time.time() + delay if delay else None)

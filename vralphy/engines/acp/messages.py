@@ -8,17 +8,17 @@ _NULL = Raw(b"null")
 
 
 class Error(Struct):
-    code: int = 0
-    message: str = ""
+    code: int | str | None = None
+    message: str | None = None
     data: Any = None
 
 
 class Message(Struct):
     id: int | str | None = None
-    method: str = ""
+    method: str | None = None
     params: Raw = _NULL
     result: Raw = _NULL
-    error: Error | None = None
+    error: Error | str | None = None
 
 
 class Tokens(Struct, rename="camel"):

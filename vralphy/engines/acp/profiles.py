@@ -14,10 +14,16 @@ from vralphy.engines.adapter import Adapter, Traits
 from vralphy.engines.base import FILES, CliEngine, Reader
 from vralphy.engines.command import Configured
 from vralphy.engines.protocol import ExecuteOptions, Failure, FailureKind
+from vralphy.errors import Stop
 from vralphy.project.config import EngineConfig
+from vralphy.text import one_line
 
 Tools = Mapping[str, tuple[str, ...]]
 _NO_COST = "{} reports no cost and no quota, so the report will count only its tokens"
+_STATE_FOLDERS = {"cursor-agent": "cursor", "kiro-cli": "kiro", "auggie": "augment", "droid": "factory"}
+_STATE_FOLDERS |= {
+    name: name.removesuffix("-acp") for name in ("kimi", "goose", "kilo", "cline", "vibe-acp", "amp-acp")
+}
 
 
 class AcpEngine(CliEngine):
@@ -35,11 +41,16 @@ class AcpEngine(CliEngine):
         kinds = {"bash", "edit", *["web"] * (not options.web)} if options.mode == "read" else set()
         return [tool for kind in sorted(kinds | options.denied) for tool in self.tools[kind]]
 
-    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
-        """Opening a session asks no model."""
+    async def open_session(self, env: Mapping[str, str]) -> Failure | None:
+        """This asks no model."""
         async with self.execute("", ExecuteOptions(cwd=Path.cwd(), env=env, timeout=90)) as chunks:
-            kinds = [chunk.kind async for chunk in chunks if isinstance(chunk, Failure)]
-        return False if FailureKind.AUTH in kinds else None if kinds else True
+            failures = [chunk async for chunk in chunks if isinstance(chunk, Failure)]
+        return failures[0] if failures else None
+
+    async def logged_in(self, env: Mapping[str, str]) -> bool | None:
+        if not (failure := await self.open_session(env)):
+            return True
+        return False if failure.kind == FailureKind.AUTH else None
 
 
 def _model(options: ExecuteOptions) -> list[str]:
@@ -218,7 +229,7 @@ class OtherAgent(Configured, AcpEngine):
 
     def __init__(self, name: str, settings: EngineConfig, root: Path, same_program: Adapter | None) -> None:
         caveat = f"{name} may report no tokens or cost, and may write during a read-only call, which is then put back"
-        self.traits, self._same_program = Traits(sets_effort=True, caveat=caveat), same_program
+        self.traits, self._same_program = Traits(sets_effort=True, may_report=True, caveat=caveat), same_program
         super().__init__(name, settings, root)
 
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
@@ -227,17 +238,20 @@ class OtherAgent(Configured, AcpEngine):
         return reader_type(prompt, options, model, "" if self.takes("{effort}") else self.settings.effort)
 
     def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        """For a program that vralphy does not know: the usual places, where they exist."""
+        """Only for known agents: a guess from a name such as `local` or `ssh` would open the user's own folders."""
         if self._same_program:
             return self._same_program.state_paths(env)
         program = Path(self.command()).name
-        names = {self.name, program, re.sub(r"-(agent|cli|acp)$", "", program)}
+        names = {program, _STATE_FOLDERS[program]} if program in _STATE_FOLDERS else set()
         homes = (".", ".config/", ".local/share/", ".local/state/")
         return [path for name in names for home in homes if (path := Path.home() / f"{home}{name}").is_dir()]
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         """opencode, for one, opens a session without a login."""
-        return False if await super().logged_in(env) is False else None
+        failure = await self.open_session(env)
+        if failure and failure.kind == FailureKind.START:
+            raise Stop(f"it fails to start ({one_line(failure.message)})")
+        return False if failure and failure.kind == FailureKind.AUTH else None
 
     async def warm_up(self, env: Mapping[str, str]) -> None:
-        await self.logged_in(env)  # a first start may create a database
+        await self.open_session(env)  # a first start may create a database
