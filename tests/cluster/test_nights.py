@@ -159,7 +159,7 @@ def test_a_call_goes_to_a_worker_with_its_engine_and_a_login(net):
     with_claude(net, ["one", "two"])
     (net.a.bin / "claude").unlink()
     ran = net.build("1", "--parallel", "2", code=3)
-    assert (net.a.calls, "on a, claude: not installed" in notices(ran, "engine")[-1]) == ([], True)
+    assert (net.a.calls, "on a, claude: not installed" in " ".join(notices(ran, "engine"))) == ([], True)
     net.b.engine(default=f"{recorded_stream('not_logged_in')}; exit 1")
     assert "claude is not logged in" in net.build(code=5).events("run_ended")[0]["reason"]
     (net.b.bin / "claude").unlink()

@@ -122,3 +122,11 @@ def test_limit_waits_are_shared(repo):
     )
     ran = repo.run("build", "--parallel", "2", "--json")
     assert len(ran.events("waiting")) == 1
+
+
+@pytest.mark.long
+def test_a_first_guide_that_git_ignores_reaches_later_threads(repo):
+    repo.create("- [ ] T1: one\n- [ ] T2: two\n  - after: T1\n", {".gitignore": "AGENTS.md\n"})
+    repo.engine(default=f'work; tick; echo "tip from $VRALPHY_TASK" >> {GUIDE}')
+    repo.run("build", "--parallel", "2")
+    assert (repo.read(GUIDE), "tip from one" in repo.prompt(2)) == ("tip from one\ntip from two\n", True)

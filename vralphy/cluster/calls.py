@@ -10,7 +10,7 @@ import msgspec
 
 from vralphy.calls.machine import EngineCall, Machine, OnChunk, OnOutput
 from vralphy.calls.pool import EngineSlot
-from vralphy.cluster import files
+from vralphy.cluster import files, filters
 from vralphy.cluster import messages as m
 from vralphy.cluster.link import Lost
 from vralphy.cluster.logins import Logins
@@ -146,7 +146,8 @@ class _Call:
         inputs = (path for path in project.inputs_on_disk() if project.is_note(path) or project.is_frozen(path))
         made = (path for path in self._calls.ignored[project.git.top] if is_file(project.git.top, path))
         ignored = (path for path in (*inputs, *made) if path.startswith(tuple(changes.ignored)))
-        return files.read(project.git.top, {*changes.work, *ignored})[0]
+        found = files.read(project.git.top, {*changes.work, *ignored})[0]
+        return filters.to_send(project.git, workspace.files.start_commit, found)
 
     def _pass_on(self, chunk: Chunk, slot: EngineSlot, on_chunk: OnChunk) -> None:
         calls, worker, now = self._calls, self._worker, self._recorder.clock.now()
@@ -175,20 +176,31 @@ class _Call:
 
     def _bring_back(self, workspace: Workspace, sent: m.Files, work: m.Work) -> None:
         files.check(work.files)
-        git = workspace.git
+        git, base = workspace.git, workspace.files.start_commit
         changed = {path: file for path, file in work.files.items() if path not in sent or file != sent[path]}
         # The engine cannot have meant to replace a file that it never saw.
         if unseen := {path for path in changed.keys() - sent.keys() if is_file(git.top, path)}:
             unseen -= set(git.paths("ls-files", "-z", env=workspace.files.start.index))
-        refused = {*unseen, *files.write(git.top, {p: file for p, file in changed.items() if p not in unseen})}
-        self._written = [*changed.keys() - refused]
+        damaged = filters.damaged(git, base, changed) - unseen
+        refused = {*unseen, *files.write(git.top, {p: changed[p] for p in changed.keys() - unseen - damaged})}
+        self._written = [*changed.keys() - refused - damaged]
+        files.write(git.top, filters.decoded(git, base, {path: changed[path] for path in self._written}))
         self._calls.ignored[git.top].update(self._written)
-        git.stage({}, (path for path in work.forced if path in work.files and path not in refused))
-        if refused:
-            reason = f"written on {self.name}, where you have other files: {listing(refused)}"
-            saved = workspace.save.saves.save_contents(None, {path: changed[path] for path in refused}, reason, "")
-            self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")
+        git.stage({}, (path for path in work.forced if path in work.files and path not in refused | damaged))
+        for paths, why in (
+            (refused, "where you have other files"),
+            (damaged, "which has them only as git stores them"),
+        ):
+            if paths:
+                reason = f"written on {self.name}, {why}: {listing(paths)}"
+                saved = workspace.save.saves.save_contents(None, {path: changed[path] for path in paths}, reason, "")
+                self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")
+        if damaged:
+            self._recorder.tell_engine(
+                f"These are encrypted or pointers, so your edits were undone: {listing(damaged)}"
+            )
         if work.left_out:
-            text = f"too large, unreadable or in another repository, so left on {self.name}: {listing(work.left_out)}"
+            text = f"too large, unreadable or in another repository, so left on {self.name}"
+            text += f" in {work.left_in}: {listing(work.left_out)}"
             self._recorder.notice("left_out", text)
             self._recorder.tell_engine(f"Your changes to these files were {text}")

@@ -19,8 +19,9 @@ _PLAIN, _PROGRAM, _LINK = 0o100644, 0o100755, 0o120000
 def read(top: Path, paths: Iterable[str]) -> tuple[Files, list[str]]:
     """The files, and the paths that do not travel: unreadable ones, and the largest if the limit is passed."""
     files: Files = dict.fromkeys(paths)
+    room, left_out = MAX_BYTES, [path for path in files if not _is_path(path)]
+    files = {path: None for path in files if path not in left_out}
     found = {path: (top / path).lstat() for path in files if is_file(top, path)}
-    room, left_out = MAX_BYTES, []
     for path in sorted(found, key=lambda path: found[path].st_size):
         file, mode, room = top / path, found[path].st_mode, room - found[path].st_size
         if stat.S_ISLNK(mode):
@@ -42,10 +43,14 @@ def check(files: Files) -> None:
 
 
 def check_path(path: str) -> None:
+    if not _is_path(path):
+        raise ValueError(f"{path!r} is no path in a work tree")
+
+
+def _is_path(path: str) -> bool:
     # macOS ignores letter case, and characters that have no width.
     parts = "".join(letter for letter in path if unicodedata.category(letter) != "Cf").casefold().split("/")
-    if {"", ".", "..", ".git"}.intersection(parts) or not _is_name(os.fsencode(path)):
-        raise ValueError(f"{path!r} is no path in a work tree")
+    return {"", ".", "..", ".git"}.isdisjoint(parts) and _is_name(os.fsencode(path))
 
 
 def _is_name(name: bytes) -> bool:

@@ -41,6 +41,7 @@ class Pack(Message, frozen=True):
     commit: str = ""
     shallow: tuple[str, ...] = ()  # where the history ends
     tags: dict[str, str] = {}
+    branches: dict[str, str] = {}
 
 
 class Survey(Message, frozen=True):
@@ -107,6 +108,7 @@ class Work(Message, frozen=True):
     files: Files
     forced: list[str] = []  # ignored files that the engine has staged
     left_out: list[str] = []
+    left_in: str = ""  # the folder on the worker that keeps those
 
 
 class Judged(Message, frozen=True):

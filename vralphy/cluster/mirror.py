@@ -1,12 +1,13 @@
 """A worker's copy of a project's commits, and the work of its calls, which stays until a coordinator takes it."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from vralphy.cluster import files
 from vralphy.cluster.messages import Call, Open, Pack, Work
@@ -19,6 +20,13 @@ from vralphy.repo.git import Git, GitError, environment
 from vralphy.repo.status import scan
 
 _TIP = "refs/vralphy/received"
+# The worker's own settings must not change or hide an engine's work.
+_SETTINGS = {
+    "core.autocrlf": "false",
+    "core.eol": "lf",
+    "core.excludesFile": os.devnull,
+    "core.attributesFile": os.devnull,
+}
 
 
 class _Running(Struct, tag=True):
@@ -35,9 +43,13 @@ class _Running(Struct, tag=True):
 class Mirror:
     def __init__(self, folder: Path, order: Open) -> None:
         top, self._calls = folder / "mirror" / order.name, folder / "calls"
-        argv = ["git", "init", "--quiet", "--template=", f"--object-format={order.object_format}", str(top)]
+        argv = ["git", "init", "--quiet", "--template=", "--initial-branch=vralphy-mirror"]
+        argv += [f"--object-format={order.object_format}", str(top)]
         subprocess.run(argv, env=environment(), stdin=subprocess.DEVNULL, check=True)
         self._git = git = Git(top)
+        for name, value in _SETTINGS.items():
+            git.run("config", name, value)
+        self._has_branches = False
         self.project = Project(git, git.top / order.prefix, plan=order.plan, is_mirror=True)
         self.project.root.mkdir(parents=True, exist_ok=True)
         with suppress(GitError):  # it fails if a blobless clone has sent the history
@@ -63,10 +75,16 @@ class Mirror:
         if piece.tags:  # a project may take its version from them
             git.drop_refs("refs/tags/")
             git.raw("update-ref", "--stdin", stdin=os.fsencode(_updates(piece.tags)), allow=(128,))
+        for prefix in () if self._has_branches else ("refs/heads/", "refs/remotes/"):
+            git.drop_refs(prefix)
+        self._has_branches = True
+        if piece.branches:
+            git.raw("update-ref", "--stdin", stdin=os.fsencode(_updates(piece.branches)), allow=(128,))
 
     def begin(self, order: Call, git: Git) -> None:
         """Before the call's files are written."""
-        outside = git.paths("ls-files", "-z", "--others", "--directory")
+        status = scan(git)
+        outside = [*status.ignored, *(path for path, change in status.changes.items() if change.untracked)]
         running = _Running(order.job, order.task, order.checkout.commit, str(git.top), [*order.files], outside)
         write_file(self._calls / order.job, to_json(running))
 
@@ -75,8 +93,16 @@ class Mirror:
         if isinstance(found, _Running):
             if not worktree.exists(Path(found.top)):
                 raise Stop("the engine has broken its checkout")
-            found = _collect(found, checkout or self.project.in_worktree(Path(found.top)))
+            project, kept = checkout or self.project.in_worktree(Path(found.top)), self._calls.with_name("left") / job
+            found = structs.replace(_collect(found, project), left_in=str(kept))
             write_file(self._calls / job, to_json(found))
+            for path in found.left_out:  # the checkout is about to be used again
+                with suppress(OSError):
+                    (kept / path).parent.mkdir(parents=True, exist_ok=True)
+                    if (source := project.git.top / path).is_dir() and not path.endswith("/"):  # a submodule stays
+                        shutil.copytree(source, kept / path, symlinks=True)
+                    else:
+                        shutil.move(source, kept / path)
         return found
 
     def leftovers(self) -> Iterator[Work]:

@@ -73,9 +73,15 @@ def home() -> Path:
     return worktree.home().with_name("cluster")
 
 
-@cache
 def _folder() -> Path:
-    (folder := home() / "workers" / _ID).mkdir(mode=0o700, parents=True, exist_ok=True)
+    """Made each time, since the user may delete it between runs."""
+    _own_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return _own_folder()
+
+
+@cache
+def _own_folder() -> Path:
+    folder = home() / "workers" / _ID
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
 

@@ -60,7 +60,7 @@ def why_unreachable(address: str, error: BaseException) -> str:
 
 async def run_scheduler(address: str, settings: ClusterConfig, say: Say) -> None:
     host, _, port = address.removeprefix("tls://").rpartition(":")
-    options = {"host": host.strip("[]"), "port": int(port), "protocol": "tls", "security": security(settings)}
+    options = {"host": host, "port": int(port), "protocol": "tls", "security": security(settings)}
     try:
         scheduler = await Scheduler(**options, **_NO_HTTP)  # type: ignore[arg-type]
     except RuntimeError as error:
@@ -75,9 +75,11 @@ async def run_worker(address: str, settings: ClusterConfig, slots: int, port: in
     while True:
         try:
             # A worker would try again in silence, whatever is wrong.
-            await (await connect(address, timeout=_PAUSE * 2, **keys.get_connection_args("worker"))).close()
+            trial = await connect(address, timeout=_PAUSE * 2, **keys.get_connection_args("worker"))
+            host = trial.local_address.removeprefix("tls://").rpartition(":")[0]  # Dask would listen on all
+            await trial.close()
             options: dict[str, Any] = {"nthreads": slots, "port": port, "memory_limit": 0, "death_timeout": 30}
-            worker = await Worker(address, security=keys, **options, **_NO_HTTP)
+            worker = await Worker(address, host=host, security=keys, **options, **_NO_HTTP)
         except (OSError, RuntimeError) as error:
             if has_other_keys(error):
                 raise Stop(why_unreachable(address, error), Exit.NO_ENGINE) from None

@@ -1,7 +1,7 @@
 """A worker that a run has a session on: sending it commits, and running jobs there."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 
@@ -18,17 +18,22 @@ from vralphy.repo.git import Git
 
 _REMEMBERED = 30  # of the commits that a worker has, to leave their objects out of the next pack
 _MAX_FAILURES = 3
+_BASES = "HEAD", "main", "master", "develop", "trunk"
 OnReply = Callable[[m.Reply], None]
 
 
 class Worker:
-    def __init__(self, name: str, hello: relay.Hello, link: Link, git: Git) -> None:
+    def __init__(self, name: str, hello: relay.Hello, link: Link, git: Git, bases: Iterable[str]) -> None:
+        """`bases` may be the names of branches that the gate compares with."""
         self.name, self.id, self.slots, self.link, self._git = name, hello.id, max(hello.slots, 1), link, git
         self.is_admitted = False
         self.survey = m.Surveyed("", [], {}, [])
         self.opened = anyio.Event()
         self.commits: list[str] = []  # the newest last
-        self._sending, self._has_tags = anyio.Lock(), False
+        self._sending = anyio.Lock()
+        names = {*_BASES, *bases}
+        self._patterns = [f"refs/{place}/{name}" for name in names for place in ("heads", "remotes", "remotes/*")]
+        self._branches: dict[str, str] | None = None
         self._landed: set[str] = set()
         self._failures = 0  # jobs in a row
 
@@ -57,21 +62,24 @@ class Worker:
     async def _send_commit(self, commit: str) -> None:
         """A thin pack is a bundle without its header. Unlike one it needs no ref, and works from a shallow clone."""
         async with self._sending:
-            if commit in self.commits:
+            git, sent, branches = self._git, self._branches or {}, self._refs(*self._patterns)
+            if commit in self.commits and branches == self._branches:
                 return
-            git, tags = self._git, dict[str, str]()
-            if not self._has_tags:
-                rows = git.run("for-each-ref", f"--merged={commit}", "--format=%(refname) %(objectname)", "refs/tags/")
-                tags = {name: target for name, _, target in (row.partition(" ") for row in rows.splitlines())}
-            wanted = [commit, *tags.values(), *(f"^{known}" for known in self.commits[-_REMEMBERED:])]
+            tags = self._refs(f"--merged={commit}", "refs/tags/") if self._branches is None else {}
+            known = (*self.commits[-_REMEMBERED:], *sent.values())
+            wanted = [commit, *tags.values(), *branches.values(), *(f"^{other}" for other in known)]
             options = "--quiet", "--revs", "--thin", "--delta-base-offset", "--missing=allow-promisor", "--stdout"
             make = partial(git.raw, "pack-objects", *options, stdin="\n".join([*wanted, ""]).encode())
             pack = (await anyio.to_thread.run_sync(make, abandon_on_cancel=True)).stdout  # the first may take minutes
             for start in range(0, len(pack), relay.PIECE):
                 self.link.send(m.Pack("", pack[start : start + relay.PIECE]))
             shallow = (git.common / "shallow").read_text().split() if (git.common / "shallow").exists() else ()
-            self.link.send(m.Pack("", b"", commit, tuple(shallow), tags))
-            self.commits, self._has_tags = [*self.commits, commit], True
+            self.link.send(m.Pack("", b"", commit, tuple(shallow), tags, branches))
+            self.commits, self._branches = [*self.commits, commit], branches
+
+    def _refs(self, *selection: str) -> dict[str, str]:
+        rows = self._git.run("for-each-ref", "--format=%(refname) %(objectname)", *selection)
+        return {name: target for name, _, target in (row.partition(" ") for row in rows.splitlines())}
 
     async def judge(
         self, job: str, spec: JudgeSpec, runner: Runner, landed: set[str], generation: int = 0, is_spare: bool = False

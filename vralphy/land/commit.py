@@ -80,7 +80,8 @@ def _obstruction(workspace: Workspace, tree: str) -> Red | None:
     git, own = workspace.git, workspace.state.user_files
     changes = git.diff(workspace.files.staged.tree, tree)
     new = [path for path, change in changes.items() if not change.old]
-    taken = {p for p in new if own.includes(p, False) or (os.path.lexists(git.top / p) and not (git.top / p).is_dir())}
+    present = {p for p in new if os.path.lexists(file := git.top / p) and file.parent.resolve() == file.parent}
+    taken = {p for p in new if own.includes(p, False) or (p in present and not (git.top / p).is_dir())}
     taken |= {path for path in changes if path in own.paths}
     taken |= {path for path in new if in_the_way(git, path) - changes.keys()}
     if theirs := taken - own.leftovers.keys():

@@ -235,6 +235,10 @@ class Git:
         """Write a blob, and give its id."""
         return self.raw("hash-object", "-w", "--stdin", *options, stdin=data).stdout.decode().strip()
 
+    def object_id(self, data: bytes) -> str:
+        """Of a blob, which is not written."""
+        return hashlib.new(self._hash, b"blob %d\0%b" % (len(data), data)).hexdigest()
+
     def holds_exactly(self, path: str, item: str) -> bool:
         """Whether an entry has the file's bytes, so that no filter or line-end conversion has changed them."""
         file = self.top / path

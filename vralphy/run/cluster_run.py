@@ -7,7 +7,7 @@ import anyio
 from msgspec import structs
 
 from vralphy.calls.caller import Caller
-from vralphy.cluster import admission, files
+from vralphy.cluster import admission, files, filters
 from vralphy.cluster import messages as m
 from vralphy.cluster.admission import Trial
 from vralphy.cluster.calls import WorkerCalls
@@ -61,6 +61,7 @@ class ClusterRun:
         code = {p: file for p, file in work.files.items() if p != project.plan_path and not project.is_frozen(p)}
         if code and not all(map(project.is_input, code)):
             base = project.git.resolve(f"{work.base}^{{commit}}") if work.base.isalnum() else None
+            code |= filters.decoded(project.git, base, code) if base else {}
             reason = f"unfinished work from worker {worker.name}"
             with self._recorder.about(work.task):
                 saved = self._workspace.save.saves.save_contents(base, code, reason, work.task)

@@ -56,6 +56,7 @@ class Workspace:
             self.plan.own = next((task for task in self.plan.accepted.tasks if task.line == point.line), None)
         self.is_open, self._task_started = True, time.time()
         self._inputs: dict[str, str] = {}  # as a thread was given them
+        self._is_thread = False
         self.store(point.work, point.intent)
 
     def store(self, work: list[str] | None, intent: str | None = None) -> None:
@@ -145,10 +146,12 @@ class Workspace:
         """The staged work as plain data."""
         assert self.plan.accepted
         path, staged, own = self.state.prefix + GUIDE, self.files.staged, self.plan.own
-        guide = read_raw(self.git.top / path) if path in self._inputs else None
+        guide = read_raw(self.git.top / path) if self._is_thread else None
+        if guide is not None and path not in self._inputs and not self.git.ask("check-ignore", "--", f"./{path}"):
+            guide = None
         guide = None if guide == self._inputs.get(path) else guide
         line = own.line if own else None
-        before = "" if guide is None else self._inputs[path]
+        before = "" if guide is None else self._inputs.get(path, "")
         return Patch(self.files.start.tree, staged.tree, self.plan.accepted.text, plan_after, line, guide, before)
 
     def take_guide(self, patch: Patch) -> None:
@@ -158,6 +161,10 @@ class Workspace:
             texts = read_raw(file) or "", patch.guide_before, patch.guide
             merged, _ = merge_text(self.git, [text.encode(errors="surrogateescape") for text in texts], "--union")
             write_file(file, merged)
+            if (
+                path := self.project.prefix + GUIDE
+            ) not in self.state.user_files.copies:  # so that later threads get it
+                self.ownership.backups.keep([path])
 
     def check_out(self, tree: str) -> None:
         """Change the files to those of another tree, which then count as the task's work."""
@@ -178,6 +185,7 @@ class Workspace:
                 write_raw(self.git.top / path, text)
                 self.state.user_files.paths.add(path)
         self.ownership.backups.keep(tip.inputs)
+        self._is_thread = True
         self._inputs, self.state.config = tip.inputs, read_raw(self.git.top / self.ownership.config_path)
         self.plan.write(tip.plan if plan is None else plan)
         self.plan.trust(self.plan.parse(tip.plan))
