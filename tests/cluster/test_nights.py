@@ -160,7 +160,7 @@ def test_a_call_goes_to_a_worker_with_its_engine_and_a_login(net):
     (net.a.bin / "claude").unlink()
     ran = net.build("1", "--parallel", "2", code=3)
     assert (net.a.calls, "on a, claude: not installed" in " ".join(notices(ran, "engine"))) == ([], True)
-    net.b.engine(default=f"{recorded_stream('not_logged_in')}; exit 1")
+    net.b.engine(default=f"case $1 in -p|--print) {recorded_stream('not_logged_in')}; exit 1;; esac")
     assert "claude is not logged in" in net.build(code=5).events("run_ended")[0]["reason"]
     (net.b.bin / "claude").unlink()
     assert "no worker can run claude" in net.build(code=5).events("run_ended")[0]["reason"]
