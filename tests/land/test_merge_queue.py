@@ -14,7 +14,7 @@ def test_green_alone_and_red_together_never_both_land(repo):
     repo.engine(default=f"{WAIT_FOR_BOTH}; work; tick")
     ran = repo.run(*PARALLEL, code=4)
     [loser] = {"one", "two"} - set(repo.subjects)
-    assert "the merge was refused" in ran.stdout
+    assert "on top of what landed meanwhile" in ran.stdout
     assert (f"[!] {loser}" in repo.read(PLAN), repo.status, repo.has(f"src/{loser}.txt")) == (True, "", False)
     assert repo.calls.count(f"fix:{loser}") == 2
     repo.assert_no_threads_left()

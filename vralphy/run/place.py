@@ -75,7 +75,7 @@ class Place:
         combined, landed = combine(self._run.project, candidate.patch, tip), self._landed_since()
         await self.follow_tip(combined.tree, combined.plan)
         self._run.recorder.tell_engine(_REBASED + landed)
-        return Red(f"the merge was refused: {red.reason}", red.output, red.clean)
+        return Red(f"on top of what landed meanwhile, {red.reason}", red.output, red.clean)
 
     def _landed_since(self) -> str:
         """The commits that the engine has not seen, each with its files."""
