@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.cluster.test_nights import notices
+from tests.harness import wait_for
 
 pytestmark = pytest.mark.cluster
 
@@ -24,18 +25,49 @@ def test_a_gate_that_compares_with_another_branch(net):
     assert not net.a.holds("on-a-private-branch")
 
 
-def test_encrypted_files_survive_a_move_and_an_edit(net):
+def with_secrets(net):
     user = net.start(net.a).user.create()
     assert user.offer("git-crypt")
     subprocess.run([user.bin / "git-crypt", "init"], cwd=user.root, env=user.env, check=True, capture_output=True)
     user.write({".gitattributes": "*.sec filter=git-crypt\n", "a.sec": "first-plain\n", "b.sec": "second-plain\n"})
     user.commit("Add secrets")
+    return user
+
+
+def test_encrypted_files_survive_a_move_and_an_edit(net):
+    user = with_secrets(net)
     net.a.engine(
         "work BUG; mv a.sec moved.sec; echo more >> b.sec; echo new > c.sec", 'cp moved.sec "$LOG"; work; tick'
     )
     ran = net.build()
     assert [user.read(name) for name in ("moved.sec", "b.sec", "c.sec")] == ["first-plain\n", "second-plain\n", "new\n"]
     assert (user.status, "b.sec" in notices(ran, "left_out")[0], net.a.holds("-plain")) == ("", True, False)
+
+
+@pytest.mark.parametrize("change", ["echo more >> b.sec", "mv b.sec moved.sec"])
+def test_work_on_encrypted_files_is_saved_but_not_resumed_after_a_crash(net, change):
+    user = with_secrets(net)
+    net.a.engine(f"{change}; hang", "work; tick")
+    build = net.start_build()
+    wait_for(lambda: net.a.hanging)
+    build.kill()
+    net.build()
+    assert (user.subjects[-1], user.read("b.sec")) == ("one", "second-plain\n")
+    assert "b.sec" in user.run("restore").stdout
+    assert not user.in_git_objects("second-plain")
+
+
+def test_only_whole_names_of_branches_count(net):
+    user = net.start(net.a).user.create(gate={"test": "true test origin"})
+    user.git("checkout", "-qb", "test/private")
+    user.write({"diary": "on-a-private-branch"})
+    user.commit("Private")
+    user.git("update-ref", "refs/remotes/origin/other", "HEAD")
+    user.git("checkout", "-qb", "c++", "main")
+    net.a.engine("git for-each-ref --format='%(refname)' refs/heads refs/remotes > src/refs.txt; tick")
+    net.build()
+    assert user.read("src/refs.txt").split() == ["refs/heads/c++", "refs/heads/main"]
+    assert not net.a.holds("on-a-private-branch")
 
 
 def test_neither_setup_nor_the_workers_git_settings_hide_work(net):

@@ -187,18 +187,15 @@ class _Call:
         files.write(git.top, filters.decoded(git, base, {path: changed[path] for path in self._written}))
         self._calls.ignored[git.top].update(self._written)
         git.stage({}, (path for path in work.forced if path in work.files and path not in refused | damaged))
-        for paths, why in (
-            (refused, "where you have other files"),
-            (damaged, "which has them only as git stores them"),
-        ):
-            if paths:
-                reason = f"written on {self.name}, {why}: {listing(paths)}"
-                saved = workspace.save.saves.save_contents(None, {path: changed[path] for path in paths}, reason, "")
-                self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")
+        if refused:
+            reason = f"written on {self.name}, where you have other files: {listing(refused)}"
+            saved = workspace.save.saves.save_contents(None, {path: changed[path] for path in refused}, reason, "")
+            self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")
         if damaged:
-            self._recorder.tell_engine(
-                f"These are encrypted or pointers, so your edits were undone: {listing(damaged)}"
-            )
+            reason = f"edited on {self.name}, which has them only encrypted or as pointers: {listing(damaged)}"
+            saved = workspace.save.saves.save_contents(None, {path: changed[path] for path in damaged}, reason, "")
+            self._recorder.notice("left_out", f"{reason}; left out, and kept as saved work {saved}")
+            self._recorder.tell_engine(f"Your changes to these files were undone, as they were {reason}")
         if work.left_out:
             text = f"too large, unreadable or in another repository, so left on {self.name}"
             text += f" in {work.left_in}: {listing(work.left_out)}"

@@ -12,7 +12,7 @@ _LINK = 0o120000
 
 def to_send(git: Git, base: str, files: Files) -> Files:
     """A moved or copied file goes as it is stored, so that no decrypted text travels."""
-    if not (paths := _filtered(git, _plain(files))):
+    if not (paths := filtered(git, _plain(files))):
         return files
     known, files = set(_blobs(git, base).values()), dict(files)
     for path, (mode, data) in _plain(files, paths).items():
@@ -23,7 +23,7 @@ def to_send(git: Git, base: str, files: Files) -> Files:
 
 def decoded(git: Git, base: str, files: Files) -> Files:
     """Of a worker's files, the moved and copied ones as a checkout has them. Git would else filter them twice."""
-    paths = _filtered(git, _plain(files))
+    paths = filtered(git, _plain(files))
     known = set(_blobs(git, base).values()) if paths else ()
     found = ((path, mode, git.object_id(data)) for path, (mode, data) in _plain(files, paths).items())
     return {path: (mode, git.as_checked_out(path, f"100644 {blob}")) for path, mode, blob in found if blob in known}
@@ -31,7 +31,7 @@ def decoded(git: Git, base: str, files: Files) -> Files:
 
 def damaged(git: Git, base: str, files: Files) -> set[str]:
     """The files in which an engine has edited the stored form, which cannot be decoded any more."""
-    if not (paths := _filtered(git, files)):
+    if not (paths := filtered(git, files)):
         return set()
     blobs, headers = _blobs(git, base), set[bytes]()
     for path in paths & blobs.keys():
@@ -50,7 +50,7 @@ def _read(git: Git, blob: str) -> bytes:
     return git.raw("cat-file", "blob", blob).stdout
 
 
-def _filtered(git: Git, paths: Iterable[str], index: Mapping[str, str] | None = None) -> set[str]:
+def filtered(git: Git, paths: Iterable[str], index: Mapping[str, str] | None = None) -> set[str]:
     if not (names := b"".join(os.fsencode(path) + b"\0" for path in paths)):
         return set()
     found = git.raw("check-attr", "-z", "--stdin", *["--cached"] * bool(index), "filter", stdin=names, env=index)
@@ -63,4 +63,4 @@ def _blobs(git: Git, commit: str) -> dict[str, str]:
     rows = (row.split("\t", 1) for row in git.paths("ls-tree", "-r", "-z", commit) if row.startswith("100"))
     blobs = {path: fields.split()[2] for fields, path in rows}
     with git.scratch_index(commit) as index:
-        return {path: blobs[path] for path in _filtered(git, blobs, index)}
+        return {path: blobs[path] for path in filtered(git, blobs, index)}

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import math
 import os
-import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -151,9 +150,8 @@ class Members:
         if hello.version != relay.version():
             self._leave_out(name, f"it has vralphy {hello.version}, and this machine has {relay.version()}")
             return True
-        git, link = self._project.git, Link(self._connection, address, self._config.cluster.lease)
-        words = " ".join([git.ask("branch", "--show-current") or "", *self._config.gate.commands.values()])
-        worker = Worker(name, hello, link, git, re.findall(r"\w+(?:[-./]\w+)*", words))
+        link = Link(self._connection, address, self._config.cluster.lease)
+        worker = Worker(name, hello, link, self._project.git, self._config.gate.commands.values())
         self.workers.append(worker)
         async with together() as group:
             group.start_soon(self._admit, worker, address)

@@ -8,7 +8,7 @@ from functools import partial
 import anyio
 from msgspec import structs
 
-from vralphy.cluster import files, relay
+from vralphy.cluster import files, refs, relay
 from vralphy.cluster import messages as m
 from vralphy.cluster.link import Link, Lost
 from vralphy.gate.runner import Runner
@@ -18,22 +18,19 @@ from vralphy.repo.git import Git
 
 _REMEMBERED = 30  # of the commits that a worker has, to leave their objects out of the next pack
 _MAX_FAILURES = 3
-_BASES = "HEAD", "main", "master", "develop", "trunk"
 OnReply = Callable[[m.Reply], None]
 
 
 class Worker:
-    def __init__(self, name: str, hello: relay.Hello, link: Link, git: Git, bases: Iterable[str]) -> None:
-        """`bases` may be the names of branches that the gate compares with."""
+    def __init__(self, name: str, hello: relay.Hello, link: Link, git: Git, gate: Iterable[str]) -> None:
         self.name, self.id, self.slots, self.link, self._git = name, hello.id, max(hello.slots, 1), link, git
         self.is_admitted = False
         self.survey = m.Surveyed("", [], {}, [])
         self.opened = anyio.Event()
         self.commits: list[str] = []  # the newest last
         self._sending = anyio.Lock()
-        names = {*_BASES, *bases}
-        self._patterns = [f"refs/{place}/{name}" for name in names for place in ("heads", "remotes", "remotes/*")]
-        self._branches: dict[str, str] | None = None
+        self._branch_names = refs.branch_names(git, gate)
+        self._branches: dict[str, str] | None = None  # as last sent
         self._landed: set[str] = set()
         self._failures = 0  # jobs in a row
 
@@ -62,10 +59,10 @@ class Worker:
     async def _send_commit(self, commit: str) -> None:
         """A thin pack is a bundle without its header. Unlike one it needs no ref, and works from a shallow clone."""
         async with self._sending:
-            git, sent, branches = self._git, self._branches or {}, self._refs(*self._patterns)
+            git, sent, branches = self._git, self._branches or {}, refs.branches(self._git, self._branch_names)
             if commit in self.commits and branches == self._branches:
                 return
-            tags = self._refs(f"--merged={commit}", "refs/tags/") if self._branches is None else {}
+            tags = refs.tags(git, commit) if self._branches is None else {}
             known = (*self.commits[-_REMEMBERED:], *sent.values())
             wanted = [commit, *tags.values(), *branches.values(), *(f"^{other}" for other in known)]
             options = "--quiet", "--revs", "--thin", "--delta-base-offset", "--missing=allow-promisor", "--stdout"
@@ -76,10 +73,6 @@ class Worker:
             shallow = (git.common / "shallow").read_text().split() if (git.common / "shallow").exists() else ()
             self.link.send(m.Pack("", b"", commit, tuple(shallow), tags, branches))
             self.commits, self._branches = [*self.commits, commit], branches
-
-    def _refs(self, *selection: str) -> dict[str, str]:
-        rows = self._git.run("for-each-ref", "--format=%(refname) %(objectname)", *selection)
-        return {name: target for name, _, target in (row.partition(" ") for row in rows.splitlines())}
 
     async def judge(
         self, job: str, spec: JudgeSpec, runner: Runner, landed: set[str], generation: int = 0, is_spare: bool = False

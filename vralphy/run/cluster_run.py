@@ -61,12 +61,13 @@ class ClusterRun:
         code = {p: file for p, file in work.files.items() if p != project.plan_path and not project.is_frozen(p)}
         if code and not all(map(project.is_input, code)):
             base = project.git.resolve(f"{work.base}^{{commit}}") if work.base.isalnum() else None
-            code |= filters.decoded(project.git, base, code) if base else {}
             reason = f"unfinished work from worker {worker.name}"
             with self._recorder.about(work.task):
                 saved = self._workspace.save.saves.save_contents(base, code, reason, work.task)
                 self._workspace.save.announce(saved, reason)
-            if base and plan and not self._has_begun and any(task.label == work.task for task in plan.having(OPEN)):
+            is_open = plan and any(task.label == work.task for task in plan.having(OPEN))
+            # Work with a filtered file is only saved: it may not be possible to decode that.
+            if base and is_open and not self._has_begun and not filters.filtered(project.git, code):
                 earlier = self._unfinished.all().get(work.task)
                 self._unfinished.drop({work.task})
                 self._unfinished.add(work.task, saved, earlier.attempt if earlier else 1)
