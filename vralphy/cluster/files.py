@@ -17,10 +17,11 @@ _PLAIN, _PROGRAM, _LINK = 0o100644, 0o100755, 0o120000
 
 
 def read(top: Path, paths: Iterable[str]) -> tuple[Files, list[str]]:
-    """The files, and the paths that do not travel: unreadable ones, and the largest if the limit is passed."""
+    """The files, and the paths that do not travel: invalid and unreadable ones, and the largest past the limit."""
     files: Files = dict.fromkeys(paths)
     room, left_out = MAX_BYTES, [path for path in files if not _is_path(path)]
-    files = {path: None for path in files if path not in left_out}
+    for path in left_out:
+        del files[path]
     found = {path: (top / path).lstat() for path in files if is_file(top, path)}
     for path in sorted(found, key=lambda path: found[path].st_size):
         file, mode, room = top / path, found[path].st_mode, room - found[path].st_size

@@ -1,31 +1,31 @@
 """Files with a git filter, such as git-crypt's. A worker has their stored form, and a work tree here the other."""
 
 import os
+import stat
 from collections.abc import Iterable, Mapping
 
 from vralphy.cluster.messages import Files
 from vralphy.repo.git import Git
 
 _HEADER = 10  # bytes that tell a stored form, such as "\0GITCRYPT\0"
-_LINK = 0o120000
 
 
 def to_send(git: Git, base: str, files: Files) -> Files:
     """A moved or copied file goes as it is stored, so that no decrypted text travels."""
-    if not (paths := filtered(git, _plain(files))):
+    if not (paths := filtered(git, _regular(files))):
         return files
     known, files = set(_blobs(git, base).values()), dict(files)
-    for path, (mode, data) in _plain(files, paths).items():
+    for path, (mode, data) in _regular(files, paths).items():
         if (blob := git.raw("hash-object", "--stdin", f"--path={path}", stdin=data).stdout.decode().strip()) in known:
-            files[path] = mode, _read(git, blob)
+            files[path] = mode, git.read([f"100644 {blob}"])[0]
     return files
 
 
 def decoded(git: Git, base: str, files: Files) -> Files:
     """Of a worker's files, the moved and copied ones as a checkout has them. Git would else filter them twice."""
-    paths = filtered(git, _plain(files))
+    paths = filtered(git, _regular(files))
     known = set(_blobs(git, base).values()) if paths else ()
-    found = ((path, mode, git.object_id(data)) for path, (mode, data) in _plain(files, paths).items())
+    found = ((path, mode, git.object_id(data)) for path, (mode, data) in _regular(files, paths).items())
     return {path: (mode, git.as_checked_out(path, f"100644 {blob}")) for path, mode, blob in found if blob in known}
 
 
@@ -35,19 +35,15 @@ def damaged(git: Git, base: str, files: Files) -> set[str]:
         return set()
     blobs, headers = _blobs(git, base), set[bytes]()
     for path in paths & blobs.keys():
-        header = _read(git, blobs[path])[:_HEADER]
-        if not git.as_checked_out(path, f"100644 {blobs[path]}").startswith(header):
+        header = git.read([item := f"100644 {blobs[path]}"])[0][:_HEADER]
+        if not git.as_checked_out(path, item).startswith(header):
             headers.add(header)
-    edited = {p: data for p, (_, data) in _plain(files, paths).items() if data.startswith(tuple(headers))}
+    edited = {p: data for p, (_, data) in _regular(files, paths).items() if data.startswith(tuple(headers))}
     return {path for path, data in edited.items() if git.object_id(data) not in blobs.values()}
 
 
-def _plain(files: Files, only: set[str] | None = None) -> dict[str, tuple[int, bytes]]:
-    return {p: file for p, file in files.items() if file and file[0] != _LINK and (only is None or p in only)}
-
-
-def _read(git: Git, blob: str) -> bytes:
-    return git.raw("cat-file", "blob", blob).stdout
+def _regular(files: Files, only: set[str] | None = None) -> dict[str, tuple[int, bytes]]:
+    return {p: file for p, file in files.items() if file and not stat.S_ISLNK(file[0]) and (only is None or p in only)}
 
 
 def filtered(git: Git, paths: Iterable[str], index: Mapping[str, str] | None = None) -> set[str]:

@@ -49,11 +49,12 @@ class Mirror:
         self._git = git = Git(top)
         for name, value in _SETTINGS.items():
             git.run("config", name, value)
-        self._has_branches = False
         self.project = Project(git, git.top / order.prefix, plan=order.plan, is_mirror=True)
         self.project.root.mkdir(parents=True, exist_ok=True)
         with suppress(GitError):  # it fails if a blobless clone has sent the history
             git.run("-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
+        for prefix in ("refs/heads/", "refs/remotes/"):  # each session is sent them anew
+            git.drop_refs(prefix)
         self._pack = bytearray()
 
     @property
@@ -74,12 +75,8 @@ class Mirror:
         git.run("update-ref", _TIP, piece.commit)
         if piece.tags:  # a project may take its version from them
             git.drop_refs("refs/tags/")
-            git.raw("update-ref", "--stdin", stdin=os.fsencode(_updates(piece.tags)), allow=(128,))
-        for prefix in () if self._has_branches else ("refs/heads/", "refs/remotes/"):
-            git.drop_refs(prefix)
-        self._has_branches = True
-        if piece.branches:
-            git.raw("update-ref", "--stdin", stdin=os.fsencode(_updates(piece.branches)), allow=(128,))
+        for refs in filter(None, (piece.tags, piece.branches)):
+            git.raw("update-ref", "--stdin", stdin=os.fsencode(_updates(refs)), allow=(128,))
 
     def begin(self, order: Call, git: Git) -> None:
         """Before the call's files are written."""
@@ -96,13 +93,7 @@ class Mirror:
             project, kept = checkout or self.project.in_worktree(Path(found.top)), self._calls.with_name("left") / job
             found = structs.replace(_collect(found, project), left_in=str(kept))
             write_file(self._calls / job, to_json(found))
-            for path in found.left_out:  # the checkout is about to be used again
-                with suppress(OSError):
-                    (kept / path).parent.mkdir(parents=True, exist_ok=True)
-                    if (source := project.git.top / path).is_dir() and not path.endswith("/"):  # a submodule stays
-                        shutil.copytree(source, kept / path, symlinks=True)
-                    else:
-                        shutil.move(source, kept / path)
+            _keep(project.git.top, found.left_out, kept)
         return found
 
     def leftovers(self) -> Iterator[Work]:
@@ -116,6 +107,17 @@ class Mirror:
     def drop(self, job: str) -> None:
         with suppress(FileNotFoundError):
             (self._calls / job).unlink()
+
+
+def _keep(top: Path, paths: list[str], folder: Path) -> None:
+    """Take files out of a checkout that is about to be used again. A submodule is copied, since that needs it."""
+    for path in paths:
+        with suppress(OSError):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            if (top / path).is_dir() and not path.endswith("/"):
+                shutil.copytree(top / path, folder / path, symlinks=True)
+            else:
+                shutil.move(top / path, folder / path)
 
 
 def _updates(refs: dict[str, str]) -> str:

@@ -161,9 +161,8 @@ class Workspace:
             texts = read_raw(file) or "", patch.guide_before, patch.guide
             merged, _ = merge_text(self.git, [text.encode(errors="surrogateescape") for text in texts], "--union")
             write_file(file, merged)
-            if (
-                path := self.project.prefix + GUIDE
-            ) not in self.state.user_files.copies:  # so that later threads get it
+            path = self.project.prefix + GUIDE
+            if path not in self.state.user_files.copies:  # later threads get only the inputs that have a copy
                 self.ownership.backups.keep([path])
 
     def check_out(self, tree: str) -> None:
