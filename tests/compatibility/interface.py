@@ -8,6 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.harness import PLAN, script, wait_for
+from tests.helpers import add_feature, create_calc
 
 STREAMS = Path(__file__).parents[1] / "streams/claude"
 PLAYBOOK = {".vralphy/playbook.md": "- [abc] helpful=0 harmful=0 :: Parse invoice dates as UTC\n"}
@@ -160,6 +161,18 @@ def steering(repo, keys):
     keys.document("threads kill", run)
 
 
+def unreliable_tests(repo, keys):
+    files = {
+        "test_old.py": "def test_old():\n    assert 0\n",
+        "test_net.py": "import os\n\n\ndef test_net():\n    assert os.system('rm $LOG/flake')\n",
+    }
+    create_calc(repo, files=files)
+    keys.document("baseline")
+    add_task = f"echo '- [ ] two' >> {PLAN}"
+    repo.by_task(one=f'{add_feature()}; touch "$LOG/flake"; {add_task}; tick', two=f"{add_feature('TWO')}; tick")
+    keys.events("build", "--parallel", "2")
+
+
 # Each tour, with the events that it brings about on purpose. Others that it happens to see are not pinned.
 TOURS = {
     a_night: "run_started ready plan_read task_started call_started call_ended gate_started gate_ended attempt_failed "
@@ -169,6 +182,7 @@ TOURS = {
     threads_and_workflows: "thread_started thread_ready thread_ended scored unmerged traced workflow_ended pushed "
     "pull_request",
     steering: "activity waiting paused resumed detached call_started gate_ended",
+    unreliable_tests: "known_failures flaky proof_run queued tasks_added",
 }
 
 

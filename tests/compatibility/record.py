@@ -1,8 +1,10 @@
 """Records what a release stores and prints, for the tests in this folder.
 
-    python -m tests.compatibility.record PATH/TO/VENV/bin/vralphy tests/compatibility/v1
+    python -m tests.compatibility.record PATH/TO/VENV/bin/vralphy tests/compatibility/v3
 
-v1 is commit 68377fc. Never record it again with later code: a later release gets a folder of its own.
+Install the release with its `cluster` extra, without which the cluster's commands have no help.
+A folder is named after the format version of its journal: v1 is commit 68377fc, and v3 is commit bf5cfe8.
+Never record one again with later code: a later release gets a folder of its own.
 """
 
 import json
@@ -18,6 +20,7 @@ from tests.compatibility.scenarios import SCENARIOS
 from tests.compatibility.stored_state import pack
 from tests.harness import Scratch
 
+RELEASES = ["v1", "v3"]
 # For the release's own Python. Each config key gets the first of these values that it accepts.
 NAMES = """
 import json
@@ -26,13 +29,16 @@ from vralphy.journal.events import Event
 from vralphy.project.config import PARSERS
 from vralphy.project.prompts import VARIABLES
 
+SAMPLES = False, 2, ["fake"], "07:00", "10%", "2h", "IMPLEMENTATION_PLAN.md", "report", "{subject}", "~/keys", ""
+
 def sample(parse):
-    for value in (False, 2, ["fake"], "07:00", "10%", "2h"):
+    for value in SAMPLES:
         try:
             parse(value)
         except ValueError:
             continue
         return value
+    raise SystemExit(f"no sample suits {parse}")
 
 def text_or_sample(parse):
     return "fake" if parse.__name__ == "_text" else sample(parse)

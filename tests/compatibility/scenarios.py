@@ -29,10 +29,17 @@ def suspended(repo):
     _interrupt(repo, signal.SIGTERM, "build")
 
 
+def killed_in_call(repo):
+    repo.create(["one", "two"]).write(DIARY)
+    repo.engine("echo edited > src/base.txt; work half; tick; hang")
+    _interrupt(repo, signal.SIGKILL, "build")
+
+
 def _killed_in_hook(repo, hook):
     repo.create(["one", "two"]).write(DIARY)
     repo.engine("work whole; rm diary; tick")
-    repo.hook(hook, 'echo $$ > "$LOG/hanging"; sleep 600')
+    # A run tries the hooks out before its first call, and that trial must pass.
+    repo.hook(hook, '[ -f src/one.txt ] || exit 0; echo $$ > "$LOG/hanging"; sleep 600')
     _interrupt(repo, signal.SIGKILL, "build")
 
 
@@ -82,6 +89,7 @@ def retry_pending_in_subfolder(repo):
 
 SCENARIOS = [
     suspended,
+    killed_in_call,
     killed_in_commit_msg,
     killed_in_post_commit,
     killed_in_threads,

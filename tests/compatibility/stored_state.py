@@ -51,6 +51,11 @@ def _replace(text, pairs):
     return text
 
 
+def _is_git_index(path):
+    """vralphy keeps indexes of its own, under other names than git's."""
+    return path.read_bytes().startswith(b"DIRC")
+
+
 def pack(folder):
     pairs = [(value, placeholder) for placeholder, value in (_place_values(folder) | _stat_values(folder)).items()]
     with closing(sqlite3.connect(folder / JOURNAL)) as db:
@@ -64,7 +69,7 @@ def pack(folder):
             continue
         if path.is_dir():
             state["empty folders"] += [] if any(path.iterdir()) else [name]
-        elif name.endswith("/index") or "/.git/objects/" in name:
+        elif _is_git_index(path) or "/.git/objects/" in name:
             state["base64"][name] = base64.b64encode(path.read_bytes()).decode()
         else:
             state["text"][name] = re.sub(r"\(pid \d+\)", f"(pid {NO_SUCH_PID})", _replace(path.read_text(), pairs))

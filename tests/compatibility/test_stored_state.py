@@ -8,17 +8,23 @@ from pathlib import Path
 
 import pytest
 
+from tests.compatibility.record import RELEASES
 from tests.compatibility.scenarios import DIARY
 from tests.compatibility.stored_state import unpack
 from tests.harness import PLAN
 from tests.helpers import long_case
 
-RECORDED = Path(__file__).parent / "v1"
 BOTH_DONE = "- [x] one\n- [x] two\n"
 
 
-def load(repo, name):
-    unpack(json.loads((RECORDED / f"{name}.json").read_text()), repo.folder)
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
+
+
+def load(repo, release, name):
+    recording = Path(__file__).parent / release / f"{name}.json"
+    unpack(json.loads(recording.read_text()), repo.folder)
     repo.env["VRALPHY_LIMITS_TIME"] = "100h"  # for a while after the recording, its deadline would be inherited
     if name.endswith("in_subfolder"):
         repo.root /= "app"
@@ -35,8 +41,8 @@ def assert_only_the_users_file_is_left(repo):
 
 
 @pytest.mark.long
-def test_a_suspended_task_goes_on_with_its_work_and_the_uncommitted_spec(repo):
-    load(repo, "suspended")
+def test_a_suspended_task_goes_on_with_its_work_and_the_uncommitted_spec(repo, release):
+    load(repo, release, "suspended")
     repo.engine("tick")
     repo.run("build")
     assert (repo.calls, repo.subjects) == (["build:one", "build:two"], ["one", "two"])
@@ -47,8 +53,22 @@ def test_a_suspended_task_goes_on_with_its_work_and_the_uncommitted_spec(repo):
 
 
 @pytest.mark.long
-def test_work_whose_commit_was_cut_short_lands_once(repo):
-    load(repo, "killed_in_commit_msg")
+@pytest.mark.parametrize("release", RELEASES[1:])  # v1 has no such recording
+def test_a_task_that_was_killed_in_its_call_goes_on_with_its_work_and_without_its_tick(repo, release):
+    load(repo, release, "killed_in_call")
+    assert repo.read(PLAN) == "- [x] one\n- [ ] two\n"
+    repo.engine(f'cp {PLAN} "$LOG/plan"; tick')
+    repo.run("build")
+    assert (repo.calls, repo.subjects) == (["build:one", "build:two"], ["one", "two"])
+    assert repo.logged("plan") == "- [ ] one\n- [ ] two\n"
+    landed = [repo.git("show", f"HEAD~1:{path}") for path in ("src/one.txt", "src/base.txt")]
+    assert landed == ["half", "edited"]
+    assert_only_the_users_file_is_left(repo)
+
+
+@pytest.mark.long
+def test_work_whose_commit_was_cut_short_lands_once(repo, release):
+    load(repo, release, "killed_in_commit_msg")
     repo.by_task(one="tick")
     repo.run("build")
     assert (repo.subjects, committed(repo, "src/one.txt")) == (["one", "two"], "whole")
@@ -57,8 +77,8 @@ def test_work_whose_commit_was_cut_short_lands_once(repo):
 
 
 @pytest.mark.long
-def test_a_commit_that_was_made_just_before_the_crash_is_not_made_again(repo):
-    load(repo, "killed_in_post_commit")
+def test_a_commit_that_was_made_just_before_the_crash_is_not_made_again(repo, release):
+    load(repo, release, "killed_in_post_commit")
     made = repo.git("rev-parse", "HEAD")
     repo.run("build")
     assert (repo.calls, repo.subjects, repo.git("rev-parse", "HEAD~1")) == (["build:two"], ["one", "two"], made)
@@ -68,8 +88,8 @@ def test_a_commit_that_was_made_just_before_the_crash_is_not_made_again(repo):
 
 @pytest.mark.long
 @pytest.mark.parametrize("mode", [["--parallel", "2"], []])
-def test_the_work_of_killed_threads_comes_back(repo, mode):
-    load(repo, "killed_in_threads")
+def test_the_work_of_killed_threads_comes_back(repo, release, mode):
+    load(repo, release, "killed_in_threads")
     assert repo.git("worktree", "list").count("[vralphy-thread/") == 2
     repo.engine(default="tick")
     repo.run("build", *mode)
@@ -79,8 +99,8 @@ def test_the_work_of_killed_threads_comes_back(repo, mode):
 
 
 @pytest.mark.long
-def test_an_unmerged_side_branch_can_be_merged(repo):
-    load(repo, "side_branch_unmerged")
+def test_an_unmerged_side_branch_can_be_merged(repo, release):
+    load(repo, release, "side_branch_unmerged")
     tip = repo.git("rev-parse", "vralphy/main")
     assert "Waiting to be merged" in repo.run("report").stdout
     repo.run("threads", "merge")
@@ -90,8 +110,8 @@ def test_an_unmerged_side_branch_can_be_merged(repo):
 
 
 @pytest.mark.long
-def test_a_killed_run_on_a_side_branch_resumes_and_can_be_merged(repo):
-    load(repo, "side_branch_killed")
+def test_a_killed_run_on_a_side_branch_resumes_and_can_be_merged(repo, release):
+    load(repo, release, "side_branch_killed")
     repo.engine("tick")
     repo.run("build", "--worktree")
     assert (repo.calls, repo.subjects) == (["build:two"], [])
@@ -101,8 +121,8 @@ def test_a_killed_run_on_a_side_branch_resumes_and_can_be_merged(repo):
 
 
 @pytest.mark.long
-def test_a_workflow_reuses_its_finished_session(repo):
-    load(repo, "workflow_killed")
+def test_a_workflow_reuses_its_finished_session(repo, release):
+    load(repo, release, "workflow_killed")
     repo.engine("echo more >> src/second.txt; echo 'new answer'")
     [ended] = repo.run("run", "flow.prose", "--json").events("workflow_ended")
     assert (ended["outputs"], repo.calls) == ({"both": ["old answer", "new answer"]}, ["session:second"])
@@ -111,8 +131,8 @@ def test_a_workflow_reuses_its_finished_session(repo):
 
 
 @pytest.mark.long
-def test_a_pending_retry_starts_from_the_saved_work(repo):
-    load(repo, "retry_pending_in_subfolder")
+def test_a_pending_retry_starts_from_the_saved_work(repo, release):
+    load(repo, release, "retry_pending_in_subfolder")
     repo.run("build")
     assert (repo.calls, committed(repo, "src/half.txt")) == (["build:one"], "half")
     assert committed(repo, PLAN) == "- [x] T1: one\n- [x] T2: two"
@@ -122,8 +142,8 @@ def test_a_pending_retry_starts_from_the_saved_work(repo):
 
 
 @pytest.mark.long
-def test_parked_work_can_be_restored(repo):
-    load(repo, "retry_pending_in_subfolder")
+def test_parked_work_can_be_restored(repo, release):
+    load(repo, release, "retry_pending_in_subfolder")
     repo.restore("app/src/half.txt")
     assert (repo.read("src/half.txt"), repo.read("src/one.txt")) == ("half\n", "BUG\n")
 
@@ -141,8 +161,8 @@ def test_parked_work_can_be_restored(repo):
         long_case("workflow_killed", "crashed", "first", 0),
     ],
 )
-def test_the_record_of_an_old_run_can_be_read(repo, name, state, task, saves):
-    load(repo, name)
+def test_the_record_of_an_old_run_can_be_read(repo, release, name, state, task, saves):
+    load(repo, release, name)
     [run] = repo.run("runs", "--json").json["runs"]
     assert (run["state"], repo.run("status", "--json").json["last_run"]["state"]) == (state, state)
     story = repo.run("report", "--json").json
