@@ -2,6 +2,8 @@ PYTHON ?= python3
 NIGHTS ?= 1000
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
+# Without cached bytecode, each pytest process would rewrite the asserts of every test file and plugin again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-long test-portable test-engines test-runners test-projects test-cluster lint bench soak docs pictures
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests import fork_server
 from vralphy.process.sandbox import unavailable_reason
 
 PLAN, CONFIG, GUIDE = "IMPLEMENTATION_PLAN.md", ".vralphy/config.toml", ".vralphy/AGENTS.md"
@@ -20,6 +21,8 @@ PLANNED = ".vralphy/planned.txt"  # the first commit of a build adds it
 PORTABLE_VRALPHY = [sys.executable, "-P", str(Path(__file__).parent / "portable/cli.py")]
 VRALPHY = PORTABLE_VRALPHY if os.environ.get("TEST_PORTABLE") else [sys.executable, "-P", "-m", "vralphy"]
 HAS_LINUX_EXTRAS = sys.platform == "linux" and VRALPHY != PORTABLE_VRALPHY
+# macOS's libraries are not safe to use after a fork. TEST_NO_FORK shows whether forking is the cause of a failure.
+FORKS = fork_server.ForkServer() if HAS_LINUX_EXTRAS and not os.environ.get("TEST_NO_FORK") else None
 # All that is on PATH. No engine of this machine can be reached.
 TOOLS = (
     "git sh bash cat cp mv rm rmdir mkdir ln ls touch chmod sed grep awk head tail tr wc seq sleep "
@@ -110,7 +113,7 @@ class Scratch:
             "PATH": str(self.bin),
             "LOG": str(self.log),
             "TMPDIR": str(folder / "tmp"),
-            "LANG": "C.UTF-8",
+            "LANG": fork_server.LANG,
             "GIT_CONFIG_NOSYSTEM": "1",
             "VRALPHY_LIMITS_BACKOFF": "10ms",
             "VRALPHY_GATE_PROOF": "report",
@@ -118,6 +121,7 @@ class Scratch:
         if sys.platform == "darwin":  # the tests look for vralphy's files where Linux has them
             self.env |= {"XDG_DATA_HOME": f"{self.home}/.local/share", "XDG_CONFIG_HOME": f"{self.home}/.config"}
         self.started = []
+        self.may_fork = True  # False makes `run` start the real executable, as `start` always does
         self.engine()
 
     def offer(self, *programs):
@@ -216,15 +220,12 @@ class Scratch:
         return remote
 
     def run(self, *args, code=0, stdin="", env=None, cwd=None, timeout=TIMEOUT):
-        done = subprocess.run(
-            [*self.vralphy, *args],
-            cwd=cwd or self.root,
-            env=self.env | (env or {}),
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        cwd, env = cwd or self.root, self.env | (env or {})
+        if FORKS and self.may_fork and self.vralphy == VRALPHY and fork_server.can_imitate(env):
+            done = FORKS.run(args, cwd=cwd, env=env, stdin=stdin, timeout=timeout)
+        else:
+            argv = [*self.vralphy, *args]
+            done = subprocess.run(argv, cwd=cwd, env=env, input=stdin, capture_output=True, text=True, timeout=timeout)
         ran = Ran(done.returncode, done.stdout, done.stderr)
         assert 'vralphy/cli/__init__.py", line' not in ran.stderr, ran.stderr  # no traceback
         assert code is None or ran.code == code, ran.text[-5000:]

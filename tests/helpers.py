@@ -146,6 +146,8 @@ def add_feature(name="ONE"):
 
 def create_calc(repo, tasks=("one",), files=None, gate=None, **config):
     """A pytest project without specs, in which reviews are on."""
+    # The plugins that vralphy's own tests need would take nearly half of each run of this gate.
+    repo.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     enable_side_call(repo, "review")
     del repo.env["VRALPHY_GATE_PROOF"]
     config = {"limits": ONE_ATTEMPT, "gate": {"test": PYTEST_GATE} | (gate or {})} | config
