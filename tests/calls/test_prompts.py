@@ -78,11 +78,18 @@ def test_inits_prompt_includes_the_packaged_one_and_takes_more_lines(repo):
     assert repo.run("build", "--dry-run", "--json").json["prompt"] == packaged + "Be brief.\n"
 
 
-@pytest.mark.parametrize(("edit", "is_used"), [("", False), ("Be brief.\r\n", True)])
-def test_an_unedited_copy_from_the_release_counts_as_the_packaged_prompt(repo, edit, is_used):
+@pytest.mark.parametrize("edit", ["", "Be brief.\r\n"])
+def test_the_copy_that_the_first_releases_init_wrote_works_as_the_projects_own(repo, edit):
     released = (Path(__file__).parents[1] / "compatibility/v1-build-prompt.txt").read_text()
     repo.create(files={".vralphy/prompts/build.md": released.replace("\n", "\r\n") + edit})
-    assert ("The gate sees only what git" not in repo.run("build", "--dry-run").stdout) == is_used
+    repo.engine("work BUG; tick", "work")
+    repo.run("build")
+    assert (repo.calls, repo.subjects) == (["build:one", "fix:one"], ["one"])
+    for prompt in (repo.prompt(1), repo.prompt(2)):
+        assert "commits your work if the gate passes. Saying that" in prompt
+        assert "The gate sees only what git" not in prompt
+        assert ("Be brief." in prompt) == bool(edit)
+    assert "src/one.txt:BUG" in repo.prompt(2)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Prompt templates: the packaged ones, and the project's own by the same names."""
 
-import hashlib
 import json
 import re
 import traceback
@@ -57,11 +56,6 @@ VARIABLES = {
     "judge.md": _COMMON | {"question", "material", "options"},
     "init.md": _COMMON | {"facts"},
 }
-# The prompts that an earlier release shipped, some of which its `init` copied into projects. See `_digest`.
-_RELEASED = (
-    "ec4f2775d9e3 6ae7605567fd f258e9440d2a 8b954f062a7b 6b36d0378849 359ec7c0e856 b0de792688bb "
-    "b8de18325c34 7490e4e72ccd a8630263aa53 f96dc26d03b6 6b7a32dc962c d5d2209a11d5"
-).split()
 _HEADER = re.compile(r"(?:\s*<!--.*?-->)*", re.DOTALL)
 _DOLLAR = re.compile(r"(?s:\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\})|\$\{\{.*?\}\}|\$\{([^}\n]*)\}")
 
@@ -75,11 +69,6 @@ def _to_jinja(match: re.Match[str]) -> str:
     return match[0]
 
 
-def _digest(text: str) -> str:
-    """Without the characters that a formatter of Markdown adds or changes."""
-    return hashlib.sha256(re.sub(r"[\s\\*_]", "", text).encode()).hexdigest()[:12]
-
-
 def _source(file: Path) -> str:
     """Comments at the top are for people and linters. They become Jinja's, so that line numbers hold."""
     header = _HEADER.match(text := read_text(file))
@@ -91,7 +80,7 @@ class Prompts:
     """The templates as they were when the run started. Raises BadFile on a mistake in an override."""
 
     def __init__(self, root: Path) -> None:
-        overrides = {f.name: f for f in (root / PROMPTS).glob("*.md") if _digest(read_text(f)) not in _RELEASED}
+        overrides = {file.name: file for file in (root / PROMPTS).glob("*.md")}
         packaged = {file.name: file for file in PACKAGED.glob("*.md")}
         self._files = packaged | overrides | {f"packaged/{name}": file for name, file in packaged.items()}
         # Jinja drops the last line end, which an include needs before the project's own lines.
