@@ -4,6 +4,10 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 # Without cached bytecode, each pytest process would rewrite the asserts of every test file and plugin again.
 unexport PYTHONDONTWRITEBYTECODE
+# The tests that end or signal processes, or that ask for the sandbox. The others run alike without Linux's extras.
+PORTABLE_TESTS := tests/process tests/calls/test_sandbox.py tests/calls/test_timeouts.py tests/commands/test_doctor.py \
+  tests/run/test_control.py tests/run/test_detach.py tests/run/test_locks.py tests/run/test_resume.py \
+  tests/run/test_task_hooks.py
 
 .PHONY: demo test test-long test-portable test-engines test-runners test-projects test-cluster lint bench soak docs pictures
 
@@ -17,8 +21,7 @@ test-long: .venv/dev-ready
 	$(PYTEST) -q -n 4 --dist loadgroup -m 'long and not runners and not projects'
 
 test-portable: .venv/dev-ready
-	TEST_PORTABLE=1 $(MAKE) test
-	TEST_PORTABLE=1 $(PYTEST) -q -n 4 -m long tests/process tests/calls/test_timeouts.py tests/run/test_resume.py
+	TEST_PORTABLE=1 $(PYTEST) -q -n 4 $(PORTABLE_TESTS)
 
 test-engines: .venv/dev-ready .engines/ready
 	tests/real/isolated $(PYTEST) -q -n 2 -m engines tests/real
