@@ -28,7 +28,7 @@ ROUNDS = 3
 @contextmanager
 def project(tasks, gate="true", files=0, specs=1, engine=ENGINE, sandbox=False):
     with tempfile.TemporaryDirectory() as folder:
-        repo = Scratch(Path(folder).resolve())
+        repo = Scratch(Path(folder).resolve()).without_side_calls()
         if sandbox:
             repo.offer("bwrap")
         plan = "".join(

@@ -32,13 +32,46 @@ TOOLS = (
 SETSID = """exec python -c 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])' "$@" """
 GNU_NAMES = {"sed": "gsed"} if sys.platform == "darwin" else {}
 TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 300))  # seconds before a run counts as hung
-SIDE_CALLS = [f"VRALPHY_SIDE_{name}" for name in ("RECOVER", "REVIEW", "REFLECT")]
+# The calls that vralphy makes beside a task's attempts, each with the setting that switches it off.
+SIDE_CALLS = {
+    "proof": ("VRALPHY_GATE_PROOF", "report"),  # the review of a change that no test proves
+    "review": ("VRALPHY_SIDE_REVIEW", "false"),  # the review against the specs
+    "recover": ("VRALPHY_SIDE_RECOVER", "false"),
+    "reflect": ("VRALPHY_SIDE_REFLECT", "false"),
+}
+# These commands exist to make a side call, so the test's scripts answer it.
+_SIDE_COMMANDS = {"review": "review", "reflect": "reflect", "retrospective": "reflect"}
 GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
-# Call N runs $LOG/N.sh if there is one, else default.sh.
+# A side call gets a neutral answer and no number, unless it is named in $SCRIPTED.
+# Of the other calls, call N runs $LOG/N.sh if there is one, else default.sh.
 STAND_IN = r"""#!/bin/sh
+prompt="$LOG/prompt$$"
+cat > "$prompt"
+side=$VRALPHY_PHASE
+if [ "$side" = review ] && [ -n "$VRALPHY_TASK" ]; then
+  if grep -q '^<change>' "$prompt"; then side=proof; else side=confirm; fi
+fi
+every_criterion_is_met() {
+  printf '{"criteria": [{"criterion": "It works", "met": true}'
+  sed -n '/^## Answer each/,$ s/^\([0-9]*\)\. .*/, {"criterion": "", "met": true, "number": \1}/p' "$prompt"
+  echo ']}'
+}
+case " $SCRIPTED " in *" $side "*) side=scripted;; esac
+case $side in
+  proof) answer='{"verdict": true, "reason": "It does the task."}';;
+  review) answer=$(every_criterion_is_met);;
+  recover) answer='{"diagnosis": "No idea.", "action": "Nothing.", "decision": "fix"}';;
+  reflect) answer='{"summary": "Nothing to learn.", "causes": []}';;
+  *) answer=;;
+esac
+if [ -n "$answer" ]; then
+  echo "$side:$VRALPHY_TASK" >> "$LOG/side_calls"
+  echo "$answer"
+  exit
+fi
 echo "$VRALPHY_PHASE:$VRALPHY_TASK" >> "$LOG/calls"
 N=0; set -C; until N=$((N + 1)); { true > "$LOG/$N.call"; } 2> /dev/null; do :; done; set +C
-cat > "$LOG/$N.prompt"
+mv "$prompt" "$LOG/$N.prompt"
 env > "$LOG/$N.env"
 printf '%s\n' "$@" > "$LOG/$N.argv"
 mark() {
@@ -116,8 +149,8 @@ class Scratch:
             "LANG": fork_server.LANG,
             "GIT_CONFIG_NOSYSTEM": "1",
             "VRALPHY_LIMITS_BACKOFF": "10ms",
-            "VRALPHY_GATE_PROOF": "report",
-        } | dict.fromkeys(SIDE_CALLS, "false")
+            "SCRIPTED": "",
+        }
         if sys.platform == "darwin":  # the tests look for vralphy's files where Linux has them
             self.env |= {"XDG_DATA_HOME": f"{self.home}/.local/share", "XDG_CONFIG_HOME": f"{self.home}/.config"}
         self.started = []
@@ -164,10 +197,20 @@ class Scratch:
             (self.log / f"{number}.sh").write_text(text + "\n")
         (self.log / "default.sh").write_text(default + "\n")
 
-    def with_side_calls(self):
-        """They are off unless a test is about them, so that the stand-in's calls can be counted."""
-        for name in SIDE_CALLS:
-            del self.env[name]
+    def with_side_calls(self, *kinds):
+        """Number these side calls and let the test's scripts answer them. By default, all but `proof`."""
+        for kind in kinds or ("review", "recover", "reflect"):
+            variable, _ = SIDE_CALLS[kind]
+            self.env.pop(variable, None)
+            self.env["SCRIPTED"] += f" {kind}"
+        return self
+
+    def without_side_calls(self, *kinds):
+        """Switch these side calls off, as a user can. By default, all that the test does not script."""
+        scripted = self.env["SCRIPTED"].split()
+        for kind in kinds or SIDE_CALLS.keys() - scripted:
+            variable, off = SIDE_CALLS[kind]
+            self.env[variable] = off
         return self
 
     def with_sandbox(self):
@@ -179,6 +222,8 @@ class Scratch:
         return self
 
     def pose_as(self, *names):
+        """The neutral answers are plain text, which no real CLI prints, so side calls are off unless scripted."""
+        self.without_side_calls()
         for name in names:
             (self.bin / name).symlink_to("stand-in")
 
@@ -219,8 +264,13 @@ class Scratch:
         self.git("push", "-q", "origin", "main")
         return remote
 
+    def _env_for(self, args):
+        if args and args[0] in _SIDE_COMMANDS:
+            return self.env | {"SCRIPTED": f"{self.env['SCRIPTED']} {_SIDE_COMMANDS[args[0]]}"}
+        return self.env
+
     def run(self, *args, code=0, stdin="", env=None, cwd=None, timeout=TIMEOUT):
-        cwd, env = cwd or self.root, self.env | (env or {})
+        cwd, env = cwd or self.root, self._env_for(args) | (env or {})
         if FORKS and self.may_fork and self.vralphy == VRALPHY and fork_server.can_imitate(env):
             done = FORKS.run(args, cwd=cwd, env=env, stdin=stdin, timeout=timeout)
         else:
@@ -234,7 +284,7 @@ class Scratch:
     def start(self, *args, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
         process = subprocess.Popen(
-            [*self.vralphy, *args], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, **options
+            [*self.vralphy, *args], cwd=self.root, env=self._env_for(args), stdin=subprocess.DEVNULL, **options
         )
         self.started.append(process)
         return process
@@ -260,6 +310,11 @@ class Scratch:
     @property
     def calls(self):
         return self.logged("calls").splitlines()
+
+    @property
+    def side_calls(self):
+        """Those that got the neutral answer, such as `proof:one`."""
+        return self.logged("side_calls").splitlines()
 
     @property
     def gate_runs(self):

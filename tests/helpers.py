@@ -62,8 +62,7 @@ def json_answer(**answer):
 
 
 def enable_side_call(repo, side):
-    del repo.env[f"VRALPHY_SIDE_{side.upper()}"]
-    return repo
+    return repo.with_side_calls(side)
 
 
 def phases(repo):
@@ -145,10 +144,9 @@ def add_feature(name="ONE"):
 
 
 def create_calc(repo, tasks=("one",), files=None, gate=None, **config):
-    """A pytest project without specs, in which reviews are on."""
+    """A pytest project without specs, in which the test's scripts answer the reviews."""
     # The plugins that vralphy's own tests need would take nearly half of each run of this gate.
     repo.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    enable_side_call(repo, "review")
-    del repo.env["VRALPHY_GATE_PROOF"]
+    repo.with_side_calls("review", "proof")
     config = {"limits": ONE_ATTEMPT, "gate": {"test": PYTEST_GATE} | (gate or {})} | config
     return repo.create(tasks, CALC | {"specs/app.md": ""} | (files or {}), **config)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import GUIDE, PLAN, TIMEOUT, VRALPHY, script
+from tests.harness import GUIDE, PLAN, SIDE_CALLS, TIMEOUT, VRALPHY, script
 from tests.helpers import CALC, add_feature, json_answer, phases
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
@@ -15,8 +15,7 @@ TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 
 @pytest.mark.long
 def test_the_tutorial(repo):
-    repo.with_side_calls().git("init", "-q")
-    del repo.env["VRALPHY_GATE_PROOF"]
+    repo.with_side_calls(*SIDE_CALLS).git("init", "-q")
     repo.write(CALC | {"../home/.config/vralphy/config.toml": 'engine = "x"\n[engines.x]\ncommand = ["stand-in"]\n'})
     repo.commit("Start")
     script(repo.bin / "vralphy", f'exec {shlex.join(VRALPHY)} "$@"')

@@ -111,6 +111,7 @@ def setting_up(repo, keys):
 
 
 def side_calls(repo, keys):
+    repo.without_side_calls("reflect")  # or the build would look back before the command does
     repo.create().engine("work BUG; tick", "work")
     repo.run("build")
     repo.engine(_answer(summary="A typo.", causes=[{"category": "knowledge", "cause": "typo", "evidence": "BUG"}]))

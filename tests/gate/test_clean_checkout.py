@@ -184,7 +184,15 @@ def test_the_users_index_holds_no_attempt_while_it_is_gated(repo, engine):
 
 
 @pytest.mark.long
-def test_an_edit_during_the_gate_is_saved_and_joins_no_commit(repo):
+@pytest.mark.parametrize(
+    "proof",
+    [
+        "report",
+        pytest.param("review", marks=pytest.mark.xfail(strict=True, reason="a review after the gate loses the edit")),
+    ],
+)
+def test_an_edit_during_the_gate_is_saved_and_joins_no_commit(repo, proof):
+    repo.env["VRALPHY_GATE_PROOF"] = proof
     edit = f"echo mine >> {repo.root}/src/one.txt; echo new > {repo.root}/note"
     repo.create(["one", "two"], gate={"test": f"[ ! -f src/one.txt -o -f src/two.txt ] || {{ {edit}; }}"}).run("build")
     assert (repo.git("show", "HEAD:src/one.txt"), repo.status) == ("fine", "?? note")

@@ -77,6 +77,7 @@ def test_gate_generated_beats_noise(repo):
 )
 @pytest.mark.long
 def test_generated_files_must_pass_gate_and_guards_themselves(repo, test, reason):
+    repo.without_side_calls("recover")  # a round would fail for the same reason again
     create_with_suite(repo, files=FILES | {"tests/test_a.py": "def test_a(): pass\n"})
     repo.engine(f"echo '{test}' > t_1.sh; {BUMP}")
     [failed] = repo.run("build", "--json", code=4).events("attempt_failed")

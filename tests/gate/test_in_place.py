@@ -14,6 +14,7 @@ def doctor(repo, code=0):
 
 @pytest.mark.long
 def test_it_keeps_building_in_place_and_says_why_and_how_to_cure_it(repo):
+    repo.without_side_calls("proof")  # that review can add a run of the gate
     create_with_suite(repo, ["one", "two"], NEEDS_ENV).by_task(two="work; echo x > extra.log; tick")
     ran = repo.run("build", "--json")
     assert (gate_places(ran), repo.subjects) == (["clean", *["in place"] * 3], ["one", "two"])

@@ -42,6 +42,7 @@ def test_a_test_that_only_failed_to_load_is_marked(repo, mode, clean):
     ],
 )
 def test_work_that_no_test_shows_does_not_land_against_a_review(repo, work):
+    repo.without_side_calls("recover")  # a round would ask the review again
     create_calc(repo, ["one\n  - check: true"]).engine(f"{work}; tick", NO)
     assert "a review says that it is not: it does nothing" in repo.run("build", code=4).stdout
     assert "+# TODO" in repo.prompt(2)

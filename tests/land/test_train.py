@@ -33,6 +33,7 @@ def test_prefixes_are_gated_at_once_and_each_only_once(repo):
 
 
 def test_those_behind_a_red_candidate_are_restacked_at_no_cost(repo):
+    repo.without_side_calls("recover")  # the gate counts on one try of each task
     create(repo, list("abc"), 'hold a "gate a b c"; hold "a b" never; hold "a b c" never', limits={"attempts": 1})
     repo.by_task(**IN_TURN | {"a": "work BUG; tick"})
     ran = repo.run("build", "--parallel", "3", "--json", code=4)
@@ -120,7 +121,7 @@ def test_a_persons_red_commit_costs_the_queue_no_attempt(repo):
 
 def test_a_review_that_is_certain_costs_no_second_gate(repo):
     create(repo, list("abc"), "true", jobs=1, files={"specs/app.md": ""})
-    del enable_side_call(repo, "review").env["VRALPHY_GATE_PROOF"]
+    repo.with_side_calls("review", "proof")
     yes = json_answer(verdict=True, reason="It does")
     repo.engine(default=f"if [ $VRALPHY_PHASE = review ]; then {yes}; else echo 1 > src/$VRALPHY_TASK; tick; fi")
     ran = repo.run("build", "--parallel", "3", "--json")

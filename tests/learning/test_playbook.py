@@ -90,6 +90,7 @@ def test_malformed_or_hostile_answers_change_nothing(repo, answer):
 
 @pytest.mark.long
 def test_reflect_on_demand_judges_a_task_once(repo):
+    repo.without_side_calls("reflect")  # or the build would look back before the command does
     assert "nothing to go on" in repo.create(["T1: invoice", "T2: easy"], {PLAYBOOK: KNOWN}).run("reflect").stdout
     repo.engine(RED_WORK, "work")
     repo.run("build")

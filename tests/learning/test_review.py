@@ -15,6 +15,7 @@ def criteria(*met, **fields):
 
 @pytest.mark.long
 def test_a_green_night_costs_one_extra_call_on_the_executor(repo):
+    repo.without_side_calls("proof")  # this gate has no tests that could prove the work
     repo.with_side_calls().create(["one", "two"], executor="cheap").engine("work; tick", "work; tick", criteria(True))
     calls = repo.run("build", "--json").events("call_started")
     assert [(c["phase"], c["model"]) for c in calls] == [("build", None), ("build", None), ("review", "cheap")]

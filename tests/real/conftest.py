@@ -32,6 +32,7 @@ class RealEngine(Scratch):
     def __init__(self, folder, name):
         super().__init__(folder)
         self.may_fork = False  # `processes` goes by the environment that a process was started with
+        self.without_side_calls()  # a model server plays its turns in order, whoever asks
         program = "opencode" if name == "mine" else name
         assert (INSTALLED / program).exists(), f"{program} is not installed; run `make test-engines`"
         assert self.offer("node", "rg"), "node and rg must be installed"

@@ -99,6 +99,7 @@ class TestANight:
 
 
 def test_the_other_things_that_need_the_user(repo):
+    repo.without_side_calls("proof")  # so that work lands unproven
     flaky = f'{GATE}; [ "$(grep -c "" "$LOG/gate")" != 2 ]'
     repo.create("- [ ] one\n- [ ] two\n  - check: true\n- [!] old\n", gate={"test": flaky, "retries": 1})
     repo.engine(f"work; tick; echo more >> specs/app.md; echo '- Test: `true`' > {GUIDE}", "tick")
