@@ -33,7 +33,9 @@ def assert_moved_once_and_collected(net, build, bring_back):
     [saved] = wait_for(lambda: net.events("saved"))
     (net.b.log / "go").touch()
     assert (build.wait(), net.user.read("src/one.txt"), net.calls) == (0, "once\n", ["build:one"] * 2)
-    assert ([e["attempt"] for e in net.events("call_started")], net.events("attempt_failed")) == ([1, 1], [])
+    calls = [(e["phase"], e["attempt"]) for e in net.events("call_started")]
+    assert calls == [("build", 1), ("build", 1), ("review", 0), ("review", 0)]
+    assert net.events("attempt_failed") == []
     assert "worker a was lost" in net.user.run("report").stdout
     net.user.run("restore", str(saved["id"]))
     assert net.user.read("src/half.txt") == "half\n"

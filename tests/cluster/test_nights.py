@@ -53,7 +53,8 @@ def test_a_whole_night(net):
         wait_for(lambda w=worker: not any("session" in " ".join(argv) for argv in w.processes))
         assert not list(worker.home.glob(".local/share/vralphy/worktrees/*"))
     story = user.run("report", "--json").json
-    assert sum(row["calls"] for row in story["workers"].values()) == 9
+    side_calls = net.a.side_calls + net.b.side_calls
+    assert sum(row["calls"] for row in story["workers"].values()) == 9 + len(side_calls)
     assert "Ran on " in user.run("report").stdout
     assert "src/two.txt:BUG" in user.run("log", "--task", "T2").stdout
     assert "Workers:" in user.run("threads", "status", ran.events("thread_started")[0]["thread"]).stdout
