@@ -68,3 +68,32 @@ def write_file(path: Path, content: str | bytes) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def delete(path: Path) -> None:
+    """Delete a file or a whole folder, without following links."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():  # package caches make folders read-only
+        path.chmod(0o700)
+        for child in path.iterdir():
+            delete(child)
+        path.rmdir()
+
+
+def signature(file: Path | str) -> tuple[int, int, int] | None:
+    """A value that changes whenever the file does; None if the file is gone."""
+    try:
+        found = os.lstat(file)
+    except OSError:
+        return None
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def data_folder() -> Path:
+    """Where vralphy keeps what belongs to this user and to no repository."""
+    import platformdirs  # slow to import
+
+    return platformdirs.user_data_path("vralphy").resolve()

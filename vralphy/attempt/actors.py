@@ -9,7 +9,6 @@ from vralphy.calls.prompts import Prompt
 from vralphy.engines.protocol import Failure, FailureKind
 from vralphy.gate.runner import Runner
 from vralphy.process.capture import Capture
-from vralphy.repo.fence import command_environment
 from vralphy.repo.kinds import secrets_in
 from vralphy.text import clip, one_line
 from vralphy.workspace.workspace import Workspace
@@ -46,15 +45,16 @@ async def run_shell(
     spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
 ) -> Reply:
     assignment, git, printed = spec.assignment, workspace.git, Capture(100_000)
-    env = {"TMPDIR": tempfile.gettempdir(), **command_environment(git, git.tree_state / "hooks")}
+    env = {"TMPDIR": tempfile.gettempdir(), **git.user_env}
     env |= {**assignment.variables, "VRALPHY_RUN": caller.recorder.run}
     runner = Runner(spec.settings.gate, caller.sandbox, caller.transcripts, caller.recorder.emit)
     title = assignment.task.title.removeprefix("Run: ")
     shown = title if secrets_in(assignment.shown.encode(errors="replace")) else one_line(assignment.shown)
-    workspace.expect_changes()
+    workspace.expect_command()
     result = await runner.run(
         workspace.project, "shell", assignment.source, shown=shown, env=env, on_stdout=printed.add
     )
+    workspace.take_commands_refs()
     after_call()
     error = f"`{shown}` failed ({result.status})\n{clip(result.output, 8000)}".strip()
     failure = None if result.green else Failure(FailureKind.OTHER, error)

@@ -4,12 +4,13 @@ from msgspec import structs
 
 from vralphy.attempt import left_out, rules, staging
 from vralphy.attempt.actors import call_engine, run_shell, task_prompt
+from vralphy.attempt.hooks import HookRefusals
 from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, Proof, TaskOutcome, Wording
 from vralphy.calls.ask import ask
 from vralphy.calls.caller import Caller, Progress, Reply, Request
 from vralphy.calls.replies import YesNo, json_in, subject_in, summary_in
 from vralphy.errors import BadFile, Stop
-from vralphy.files import read_text
+from vralphy.files import read_text, signature
 from vralphy.gate import pinning
 from vralphy.gate.types import Red
 from vralphy.project.layout import GUIDE, PLAYBOOK
@@ -17,24 +18,22 @@ from vralphy.project.plan import BLOCKED, DONE
 from vralphy.project.playbook import Playbook
 from vralphy.project.reconcile import Reconciled
 from vralphy.repo import kinds
-from vralphy.repo.git import is_file
 from vralphy.text import listing, one_line
-from vralphy.workspace.user_files import signature
-from vralphy.workspace.work_tree import Changes
+from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 
 
-async def attempt(spec: AttemptSpec, workspace: Workspace, caller: Caller) -> AttemptResult:
-    """The workspace is at the spec's base, has begun the task, and keeps the files afterwards."""
-    return await _Attempt(spec, workspace, caller).run()
+async def attempt(spec: AttemptSpec, workspace: Workspace, caller: Caller, refusals: HookRefusals) -> AttemptResult:
+    """The workspace has begun the task, and keeps the files afterwards."""
+    return await _Attempt(spec, workspace, caller, refusals).run()
 
 
 class _Attempt:
-    def __init__(self, spec: AttemptSpec, workspace: Workspace, caller: Caller) -> None:
+    def __init__(self, spec: AttemptSpec, workspace: Workspace, caller: Caller, refusals: HookRefusals) -> None:
         self._spec, self._assignment, self._workspace, self._caller = spec, spec.assignment, workspace, caller
-        user_files = workspace.state.user_files
-        user_files.add_leftovers(workspace.git.top, set(spec.gate_output) - user_files.paths)
-        self._changes = workspace.files.changes() if spec.has_work else Changes({}, {}, [], [])
+        self._refusals = refusals
+        workspace.files.may_write_specs = self._assignment.kind in ("session", "shell")
+        self._changes = workspace.files.changes() if spec.has_work else Changes()
         self._signatures = self._take_signatures()
         self._edits: Reconciled | None = None
         self._fault = self._broken = ""
@@ -45,30 +44,33 @@ class _Attempt:
         reply = await (run_shell if is_shell else call_engine)(spec, workspace, self._caller, self._collect)
         changed = before is None or before != workspace.digests(self._changes)
         facts, result = self._facts(reply), None
-        diagnosis = (json_in(reply.text, Diagnosis) or Diagnosis("", "")) if spec.recovery else None
+        diagnosis = (json_in(reply.text, Diagnosis) or Diagnosis(diagnosis="", action="")) if spec.recovery else None
         if not (diagnosis and spec.recovery and _gives_up(diagnosis, spec.recovery.may_split)):
             result = await self._conclude(rules.decide(facts), reply)
+        # A workflow says itself how often a failed call or command is tried.
+        is_failed_session = (
+            facts.kind == "session" and bool(facts.trouble) and not (facts.must_change or facts.has_code)
+        )
         return AttemptResult(
-            result,
-            reply.engine,
-            reply.text if is_shell else reply.text.strip(),
-            reply.failure.message if is_shell and reply.failure else "",
-            reply.spends_attempt,
-            reply.used_tools,
-            facts.has_code,
-            # A workflow says itself how often a failed call or command is tried.
-            is_shell or bool(facts.trouble and not (facts.must_change or facts.has_code) and facts.kind == "session"),
-            facts.state == BLOCKED,
-            changed,
-            diagnosis,
-            self._wording(reply),
+            result=result,
+            engine=reply.engine,
+            answer=reply.text if is_shell else reply.text.strip(),
+            error=reply.failure.message if is_shell and reply.failure else "",
+            spends_attempt=reply.spends_attempt,
+            used_tools=reply.used_tools,
+            has_code=facts.has_code,
+            is_final=is_shell or is_failed_session,
+            is_blocked=facts.state == BLOCKED,
+            changed=changed,
+            diagnosis=diagnosis,
+            wording=self._wording(reply),
         )
 
     def _wording(self, reply: Reply) -> Wording:
         earlier, text = self._spec.wording, reply.text
         return Wording(
-            subject_in(text, "new ") or earlier.subject or subject_in(text),
-            summary_in(text, "new ") or earlier.summary or summary_in(text),
+            subject=subject_in(text, "new ") or earlier.subject or subject_in(text),
+            summary=summary_in(text, "new ") or earlier.summary or summary_in(text),
         )
 
     def _collect(self) -> Progress:
@@ -91,8 +93,7 @@ class _Attempt:
 
     def _take_signatures(self) -> object:
         top = self._workspace.git.top
-        leftovers = self._workspace.state.user_files.rewritten_leftovers(top)
-        return {path: signature(top / path) for path in self._changes.work} | leftovers
+        return {path: signature(top / path) for path in self._changes.work}
 
     def _restore_unreadable_notes(self) -> None:
         """Later prompts are made from the guide and the playbook, so a version that cannot be read must not stay."""
@@ -120,7 +121,7 @@ class _Attempt:
             kind=kind,
             must_change=kind == "prompt" or self._spec.had_code,
             has_code=bool(changes.code),
-            has_notes=len(changes.work) > len(changes.code),
+            has_notes=len(changes.work) > len(changes.code) or bool(self._workspace.changed_inputs()),
             state=self._state,
             grew=bool(self._edits and self._edits.grew),
             fault=self._fault,
@@ -140,20 +141,29 @@ class _Attempt:
         workspace, title = self._workspace, self._assignment.task.title
         assert self._edits
         if outcome == "withdrawn":
-            return Ended(outcome, workspace.patch(self._edits.plan.text))
+            return Ended(outcome=outcome, notes=workspace.patch(self._edits.plan.text))
         if red := staging.stage(workspace, self._spec.settings.gate, self._changes, None):
             return red
         subject = {"blocked": f"Block task: {title}", "progress": f"Split task: {title}"}.get(outcome, title)
-        return Ended(outcome, workspace.patch(self._edits.plan.text), one_line(subject, 72), self._blocked_reason)
+        return Ended(
+            outcome=outcome,
+            notes=workspace.patch(self._edits.plan.text),
+            subject=one_line(subject, 72),
+            reason=self._blocked_reason,
+        )
 
     async def _make_candidate(self, outcome: TaskOutcome, reply: Reply) -> Candidate | Red:
         spec, assignment, workspace = self._spec, self._assignment, self._workspace
         first_gate = {} if spec.gate else self._first_gate()
-        if red := await staging.stage_with_hook(workspace, spec.settings, self._changes, assignment.scope):
+        if red := await staging.stage_with_hook(
+            workspace, spec.settings, self._changes, assignment.scope, self._refusals
+        ):
             return red
         if isinstance(first_gate, Red):
             return first_gate
-        has_code = not all(map(workspace.project.is_note, workspace.files.staged.changes))
+        has_code = any(
+            not workspace.project.is_input(p) or p in self._changes.code for p in workspace.files.staged.changes
+        )
         is_only_ticked = assignment.kind == "task" and outcome == "done" and not has_code
         if is_only_ticked and (red := await self._confirm()):
             return red
@@ -164,27 +174,19 @@ class _Attempt:
         title = assignment.task.title if outcome == "done" else f"Work on: {assignment.task.title}"
         wording = self._wording(reply)
         subject = wording.subject or one_line(title, 72)
-        is_needed = spec.in_place or assignment.checks
-        outside = left_out.written_outside_git(workspace, self._changes).values() if is_needed else ()
         return Candidate(
-            workspace.files.commit_staged(subject),
-            patch,
-            subject,
-            outcome,
-            reply.engine,
-            () if outcome == "blocked" else assignment.checks,
-            assignment.may_change_tests,
-            assignment.scope,
-            first_gate,
-            tuple(sorted({path for paths in outside for path in paths})),
-            has_code,
-            self._blocked_reason,
-            assignment.kind not in ("session", "shell"),
-            (assignment.failed_before and outcome != "blocked") or assignment.kind == "repair",
-            Proof("review") if is_only_ticked and not assignment.checks else None,
-            bool(wording.subject),
-            wording.summary,
-            assignment.closes if outcome == "done" else None,
+            commit=workspace.commit_staged(subject),
+            patch=patch,
+            subject=subject,
+            assignment=assignment,
+            outcome=outcome,
+            engine=reply.engine,
+            first_gate=first_gate,
+            has_code=has_code,
+            reason=self._blocked_reason,
+            proof=Proof("review") if is_only_ticked and not assignment.checks else None,
+            is_engines_subject=bool(wording.subject),
+            summary=wording.summary,
         )
 
     def _first_gate(self) -> dict[str, str] | Red:
@@ -200,12 +202,7 @@ class _Attempt:
     async def _confirm(self) -> Red | None:
         """A tick with no code in the commit needs the task's check or a second opinion."""
         workspace, assignment = self._workspace, self._assignment
-        saves = workspace.save.saves
-        earlier = (s for s in saves.all() if s.task == assignment.task.label and s.is_for(workspace.state.prefix))
-        present = {path for save in earlier for path in saves.files(save) if is_file(workspace.git.top, path)}
-        if present := {p for p in present if not (workspace.project.is_input(p) or p in self._spec.gate_output)}:
-            present -= set(workspace.git.paths("ls-files", "-z", env=workspace.files.staged.index))
-        if outside := {*left_out.uncommittable_code(workspace, self._changes), *present}:
+        if outside := left_out.uncommittable_code(workspace, self._changes):
             return Red(f"the task was ticked, but its code is in no commit: {listing(outside)}")
         if assignment.checks:
             return None

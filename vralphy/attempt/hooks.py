@@ -8,28 +8,27 @@ from vralphy.errors import Stop
 from vralphy.files import normalise, read_raw
 from vralphy.gate.types import Red
 from vralphy.journal.events import Committed
+from vralphy.journal.recorder import Recorder
+from vralphy.project.layout import CONFIG
 from vralphy.text import clip
 from vralphy.workspace.workspace import Workspace
 
 
-def carried_inputs(workspace: Workspace) -> dict[str, str]:
-    """Before a hook: the texts of the carried inputs that no engine may change, and none has."""
-    project, carried = workspace.project, workspace.state.carried
-    paths = {path for path, item in carried.items() if item and project.is_input(path) and not project.is_note(path)}
-    paths -= workspace.files.changes(workspace.files.staged).touched.keys() if paths else set()
-    return {path: read_raw(workspace.git.top / path) or "" for path in paths}
-
-
-def keep_reformatted(workspace: Workspace, before: dict[str, str]) -> None:
-    """After a hook. Otherwise the old texts would be staged again."""
-    for path, old in before.items():
-        if (new := read_raw(workspace.git.top / path)) is None or new == old:
+def reformatted_inputs(workspace: Workspace) -> set[str]:
+    """After a hook: the carried inputs that no engine may change, and whose change by the hook is kept."""
+    project, tip = workspace.project, workspace.tip
+    kept = set()
+    for path, change in workspace.git.diff(tip.head, tip.commit).items():
+        if not (change.new and project.is_input(path)) or (new := read_raw(workspace.git.top / path)) is None:
             continue
-        if path == workspace.ownership.config_path:
-            if _same_settings(old, new):
-                workspace.carry_config()
-        elif workspace.project.is_frozen(path) or old.split() == new.split():
-            workspace.carry_own_write(path)
+        old = workspace.git.as_checked_out(path, change.new).decode(errors="surrogateescape")
+        if path == project.prefix + CONFIG:
+            is_harmless = _same_settings(old, new)
+        else:
+            is_harmless = project.is_frozen(path) or old.split() == new.split()
+        if is_harmless and new != old:
+            kept.add(path)
+    return kept
 
 
 def _same_settings(old: str, new: str) -> bool:
@@ -37,10 +36,6 @@ def _same_settings(old: str, new: str) -> bool:
     with suppress(ValueError, RecursionError):
         return tomllib.loads(normalise(old)) == tomllib.loads(normalise(new))
     return False
-
-
-def names_branch(complaint: str, branch: str) -> bool:
-    return bool(re.search(rf"(?i)\bbranch(es)?\b|(?<![\w/.-]){re.escape(branch)}(?![\w/(-]|\.\w)", complaint))
 
 
 def is_final(complaint: str, branch: str) -> bool:
@@ -60,14 +55,23 @@ def _words(complaint: str) -> set[str]:
     return set(re.findall(r"[^\W\d]+", re.sub(r"\S*(/|\w\.\w)\S*", "", complaint)))
 
 
-def refusal(workspace: Workspace, complaint: str, reason: str) -> Red:
-    """Raises Stop if the hook said the same before there was any work, and has accepted no commit since."""
-    known = workspace.idle_complaint
-    if known is not None and not workspace.recorder.tally[Committed]:
-        said, before = _words(complaint), _words(known)
-        if said == before or (before and before <= said):
-            raise refuses_everything(complaint)
-    return Red(reason, clip(complaint, 8000))
+class HookRefusals:
+    """Tells a hook that refuses some work from one that refuses every commit."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._of_empty_commit: str | None = None
+
+    def note_empty_commit(self, complaint: str) -> None:
+        self._of_empty_commit = complaint
+
+    def red(self, complaint: str, reason: str) -> Red:
+        """Raises Stop if the hook said the same before there was any work, and has accepted no commit since."""
+        if self._of_empty_commit is not None and not self._recorder.tally[Committed]:
+            said, before = _words(complaint), _words(self._of_empty_commit)
+            if said == before or (before and before <= said):
+                raise refuses_everything(complaint)
+        return Red(reason, clip(complaint, 8000))
 
 
 def refuses_everything(complaint: str) -> Stop:

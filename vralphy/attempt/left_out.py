@@ -1,4 +1,4 @@
-"""Finding what lies in a work tree and is not in its commit, so that a red clean gate can be explained."""
+"""Finding what lies in an engine's checkout and is not in its commit, so that a red gate can be explained."""
 
 from itertools import islice
 
@@ -6,8 +6,7 @@ from vralphy.gate.types import Red, missing_packages
 from vralphy.repo import kinds
 from vralphy.repo.git import files_under
 from vralphy.text import listing
-from vralphy.workspace.user_files import is_own_output
-from vralphy.workspace.work_tree import Changes
+from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 
 _MAX_FILES = 5000  # looked at in each ignored folder
@@ -28,15 +27,16 @@ def written_outside_git(workspace: Workspace, changes: Changes) -> dict[str, lis
         return kinds.is_by_product(top, path)
 
     def is_new(path: str) -> bool:
-        return workspace.is_new(path) and not (
-            path in changes.work or project.is_input(path) or is_own_output(top / path)
-        )
+        return workspace.is_new(path) and not (path in changes.work or project.is_input(path))
 
-    ignored = (path for at in changes.ignored for path in islice(files_under(top, at, is_by_product), _MAX_FILES))
+    copied = workspace.checkout.copied
+    places = [path for path in changes.ignored if not workspace.checkout.is_provided(path)]
+    copies = (path for at in copied for path in islice(files_under(top, at, is_by_product), _MAX_FILES))
+    ignored = (path for at in places for path in islice(files_under(top, at, is_by_product), _MAX_FILES))
     return {
         "ignored by git": [path for path in ignored if is_new(path) and not is_by_product(path)],
         "repositories of their own": [path for path in changes.touched if path.endswith("/") and is_new(path)],
-        "the user's files": sorted(workspace.ownership.written),
+        "the user's files": [path for path in copies if is_new(path) and not is_by_product(path)],
     }
 
 
@@ -63,10 +63,11 @@ def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
         if not (workspace.project.is_input(p) or kinds.is_by_product(git.top, p))
     )
     for path in (path for path in islice(older, _MAX_FILES) if kinds.is_mentioned(path, text)):
-        if workspace.state.user_files.includes(path, tracked=False):
-            found["the user's files"].append(path)
-        elif not any(new.startswith(path) for paths in found.values() for new in paths):  # of an earlier task
+        if not workspace.checkout.is_provided(path) and not any(
+            new.startswith(path) for paths in found.values() for new in paths
+        ):  # of an earlier task
             found["repositories of their own" if path in untracked else "ignored by git"].append(path)
+    found["the user's files"] += _users_files_named(workspace, text)
     found["packages that no manifest names"] = sorted(missing_packages(red.output))
     suspects = {path for paths in found.values() for path in paths if kinds.is_mentioned(path, text)}
     shown = {kind: suspects.intersection(paths) or set(paths) for kind, paths in found.items() if paths}
@@ -75,4 +76,12 @@ def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
         return red
     intro = "The gate ran in a clean checkout of your commit. It lacked these, which may be the cause:"
     reason = red.reason + f"; not in the commit: {listing(suspects)}" * bool(suspects)
-    return Red(reason, "\n".join([red.output, "", intro, *lines]).strip(), clean=True)
+    return Red(reason, "\n".join([red.output, "", intro, *lines]).strip(), is_from_gate=True)
+
+
+def _users_files_named(workspace: Workspace, text: str) -> list[str]:
+    """An engine may know of a file that only the user's checkout has, from the plan or the guide."""
+    home = workspace.checkout.home
+    listed = islice(home.git.paths("ls-files", "-z", "--others", "--directory"), _MAX_FILES)
+    absent = (path for path in listed if not (home.is_input(path) or (workspace.git.top / path).exists()))
+    return [path for path in absent if kinds.is_mentioned(path, text) and not kinds.in_dependency_folder(path)]

@@ -1,13 +1,14 @@
 """From collected changes to a staged tree: the guards on files, and the pre-commit hook."""
 
 from vralphy.attempt import hooks
+from vralphy.attempt.hooks import HookRefusals
 from vralphy.gate.types import Red
 from vralphy.project.config import Config, GateConfig, matcher
 from vralphy.repo.commit import Committer
 from vralphy.repo.git import GitError, is_file
 from vralphy.text import listing
-from vralphy.workspace.content import content_guard, hidden_sources
-from vralphy.workspace.work_tree import Changes
+from vralphy.workspace.content import content_guard, hidden_sources, links_turned_outward
+from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 
 Scope = tuple[str, ...] | None
@@ -26,9 +27,12 @@ def file_problems(workspace: Workspace, config: GateConfig, changes: Changes) ->
 
 def hidden(workspace: Workspace, changes: Changes) -> tuple[list[str], list[str]]:
     """The new source files that a new ignore rule hides, and those that an old one does."""
-    state, own = workspace.state, workspace.state.user_files
-    new = [path for path in changes.ignored if not (path in own.known_ignored or own.includes(path, tracked=False))]
-    by_new, by_old = hidden_sources(workspace.git, new, state.start_tree, state.excludes)
+    new = [
+        path
+        for path in changes.ignored
+        if not (path in workspace.known_ignored or workspace.checkout.is_provided(path))
+    ]
+    by_new, by_old = hidden_sources(workspace.git, new, workspace.tip.tree)
     return [path for path in by_new if path not in changes.work], [path for path in by_old if path not in changes.work]
 
 
@@ -37,6 +41,7 @@ def stage(workspace: Workspace, config: GateConfig, changes: Changes, scope: Sco
     if changes.fault:
         return Red(changes.fault)
     problems = list(file_problems(workspace, config, changes).values())
+    problems += links_turned_outward(workspace.git, changes.work)
     in_scope = matcher(scope or (), workspace.project.prefix)
     if scope is not None and (outside := [path for path in changes.code if not in_scope(path)]):
         problems.append(f"it may write to {listing(scope, 30) or 'nothing'}, but changed {listing(outside)}; undo that")
@@ -54,25 +59,30 @@ def stage(workspace: Workspace, config: GateConfig, changes: Changes, scope: Sco
     new = (path for path, change in changes.work.items() if change.untracked and is_file(workspace.git.top, path))
     if skipped := [path for path in new if path not in staged]:
         return Red(f"git will not stage {listing(skipped)}; use another name")
-    workspace.state.user_files.known_ignored.update(changes.ignored)
+    workspace.known_ignored.update(changes.ignored)
     return None
 
 
-async def stage_with_hook(workspace: Workspace, config: Config, changes: Changes, scope: Scope) -> Red | None:
+def stage_after_hook(workspace: Workspace, config: GateConfig, scope: Scope) -> Red | None:
+    workspace.files.allow_as_they_are(hooks.reformatted_inputs(workspace))
+    return stage(workspace, config, workspace.collect(), scope)
+
+
+async def stage_with_hook(
+    workspace: Workspace, config: Config, changes: Changes, scope: Scope, refusals: HookRefusals
+) -> Red | None:
     """As `stage`, and the pre-commit hook has its say before the gate does; twice if it reformats."""
-    committer = Committer(workspace.git, config.limits.git, workspace.state.user_files.paths)
     red = stage(workspace, config.gate, changes, scope)
+    complaint = None
     for _ in range(2):
         if red or not workspace.git.has_hook("pre-commit"):
             return red
-        before, inputs = workspace.files.staged, hooks.carried_inputs(workspace)
-        complaint = await committer.pre_commit(workspace.files.copy_of_staged_index())
-        hooks.keep_reformatted(workspace, inputs)
-        red = stage(workspace, config.gate, workspace.collect(), scope)
+        before = workspace.files.staged.tree
+        workspace.expect_hooks(head=workspace.tip.head)
+        complaint = await Committer(workspace.git, config.limits.git).hook("pre-commit")
+        red = stage_after_hook(workspace, config.gate, scope)
         if complaint is None:
             return red
-        if workspace.files.staged.tree == before.tree:
+        if workspace.files.staged.tree == before:
             break
-    if workspace.plan.is_copy and hooks.names_branch(complaint or "", workspace.state.branch):
-        return red  # a rule on branch names is for the branch that the work lands on
-    return red or hooks.refusal(workspace, complaint or "", "the pre-commit hook refused the commit")
+    return red or refusals.red(complaint or "", "the pre-commit hook refused the commit")

@@ -1,5 +1,6 @@
 """What an attempt takes and gives. All of it is plain data that survives a round trip through JSON."""
 
+import hashlib
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -9,14 +10,14 @@ from vralphy.engines.agents import Agent
 from vralphy.gate.types import Red
 from vralphy.project.config import Config
 from vralphy.project.plan import Task
-from vralphy.workspace.state import Patch, Tip
+from vralphy.workspace.state import Patch
 
 TaskOutcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed"]
 # A task of the plan; the repair of a red gate; the text of `do` or `fuse`; a workflow's session or shell command.
 Kind = Literal["task", "repair", "prompt", "session", "shell"]
 
 
-class Assignment(Struct, frozen=True):
+class Assignment(Struct, frozen=True, kw_only=True):
     """A job, with all that stays the same from one attempt to the next."""
 
     kind: Kind
@@ -34,22 +35,28 @@ class Assignment(Struct, frozen=True):
     engine: str = ""  # `engine` or `engine:model`, in place of the run's own
     closes: int | None = None  # the GitHub issue that the task came from
 
+    @property
+    def key(self) -> str:
+        """Tells the job from any other, so that only it goes on from its unfinished work. A command starts over."""
+        if self.kind == "prompt" and self.source != self.task.label:  # the label is only the start of its text
+            return f"{self.task.label} {hashlib.sha256(self.source.encode()).hexdigest()[:12]}"
+        return "" if self.kind == "shell" else self.task.label
 
-class RecoveryRound(Struct, frozen=True):
+
+class RecoveryRound(Struct, frozen=True, kw_only=True):
     engine: str
     may_split: bool
 
 
-class Wording(Struct, frozen=True):
+class Wording(Struct, frozen=True, kw_only=True):
     """What the engine has said for the commit's message."""
 
     subject: str = ""
     summary: str = ""
 
 
-class AttemptSpec(Struct, frozen=True):
+class AttemptSpec(Struct, frozen=True, kw_only=True):
     assignment: Assignment
-    base: Tip
     settings: Config  # its limits are the attempt's allowance and deadline, where it runs on its own
     gate: tuple[str, ...] = ()
     number: int = 1
@@ -57,8 +64,6 @@ class AttemptSpec(Struct, frozen=True):
     recovery: RecoveryRound | None = None
     has_work: bool = False  # the files hold the work of an earlier attempt or run
     had_code: bool = False  # an earlier attempt changed code, so taking that back is no success
-    gate_output: tuple[str, ...] = ()  # new files that a run of the tests leaves behind
-    in_place: bool = False  # the gate may see files that are not in the commit
     record: tuple[str, ...] = ()  # what the earlier turns said, and why they failed
     wording: Wording = Wording()  # of an earlier turn, which saw the whole task and not only a failure
     is_gate_slow: bool = False
@@ -76,30 +81,47 @@ class Proof(Struct, frozen=True):
         return self.is_due and self.kind == "none"
 
 
-class Candidate(Struct, frozen=True, tag=True):
+class Candidate(Struct, frozen=True, tag=True, kw_only=True):
     """Work that has passed the guards, as a commit on top of the base. A ref holds it until it lands."""
 
-    commit: str
     patch: Patch
     subject: str
+    commit: str = ""
+    assignment: Assignment | None = None  # None for a change of vralphy's own, such as a revert
     outcome: TaskOutcome = "done"  # of its task, if it lands
     engine: str = ""
-    checks: tuple[str, ...] = ()
-    may_change_tests: bool = False
-    scope: tuple[str, ...] | None = None
     first_gate: dict[str, str] = {}  # the commands that it brings to a project that has none
-    outside: tuple[str, ...] = ()  # files that the task wrote outside git; listed only if a command may run in place
     has_code: bool = True
     reason: str = ""  # why its task is blocked
-    needs_proof: bool = False  # a workflow's step has no task to hold it against
-    failed_before: bool = False  # its check, or the gate that it repairs
     proof: Proof | None = None
     is_engines_subject: bool = False
     summary: str = ""
-    closes: int | None = None
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return self.assignment.checks if self.assignment and self.outcome != "blocked" else ()
+
+    @property
+    def may_change_tests(self) -> bool:
+        return not self.assignment or self.assignment.may_change_tests
+
+    @property
+    def needs_proof(self) -> bool:
+        """A workflow's step has no task to hold it against."""
+        return bool(self.assignment and self.assignment.kind not in ("session", "shell"))
+
+    @property
+    def failed_before(self) -> bool:
+        """Whether its check, or the gate that it repairs, is red without it."""
+        job = self.assignment
+        return bool(job and (job.kind == "repair" or (job.failed_before and self.outcome != "blocked")))
+
+    @property
+    def closes(self) -> int | None:
+        return self.assignment.closes if self.assignment and self.outcome == "done" else None
 
 
-class Ended(Struct, frozen=True, tag=True):
+class Ended(Struct, frozen=True, tag=True, kw_only=True):
     """The job is over with no code to land: blocked, split, withdrawn or answered."""
 
     outcome: TaskOutcome
@@ -108,7 +130,7 @@ class Ended(Struct, frozen=True, tag=True):
     reason: str = ""
 
 
-class Diagnosis(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True, kw_only=True):
     """The engine's answer in a recovery round."""
 
     diagnosis: str
@@ -121,7 +143,7 @@ class Diagnosis(Struct, frozen=True):
         refuse_secrets(self.diagnosis, self.question, *self.tasks)
 
 
-class AttemptResult(Struct, frozen=True):
+class AttemptResult(Struct, frozen=True, kw_only=True):
     result: Candidate | Ended | Red | None  # None if the diagnosis asks for a person or a split
     engine: str = ""
     answer: str = ""

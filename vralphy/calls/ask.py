@@ -6,6 +6,8 @@ from typing import TypeVar
 from vralphy.calls.caller import Caller, Progress, Reply, Request
 from vralphy.calls.replies import json_in
 from vralphy.errors import Exit, Stop
+from vralphy.files import read_raw
+from vralphy.repo.deliver import write_texts
 from vralphy.text import listing
 from vralphy.workspace.workspace import Workspace
 
@@ -30,21 +32,22 @@ async def ask(
 
 
 async def read_only_call(caller: Caller, workspace: Workspace, request: Request) -> Reply:
-    request, files = replace(request, read_only=True), workspace.files
-    if not workspace.is_watched:
-        return await caller.call(request, workspace, lambda: Progress.NONE)
-    before = files.changes()
-    files.stage(before)
+    """The workspace is clean, or its work is staged."""
+    files = workspace.files
+    staged = files.staged
+    plan = read_raw(workspace.project.root / workspace.project.plan)
+    inputs = workspace.changed_inputs()
 
     def undo_writes() -> Progress:
-        files.collect()
-        changes = files.changes(files.staged)
-        specs = filter(workspace.project.is_frozen, changes.touched.keys() - before.touched.keys())
-        names = listing(paths := [*changes.work, *specs])
-        if saved := files.put_back(changes, paths, f"written during a read-only call: {names}", files.staged):
-            text = f"written during a read-only call, and put back: {names}"
-            workspace.recorder.notice("user_files", f"{text}; if that was you, run `vralphy restore {saved}`")
-        workspace.store(before.code)
+        changes = files.changes(staged)
+        paths = [path for path, change in changes.touched.items() if path in changes.work or not change.untracked]
+        paths = [path for path in paths if path not in workspace.tip.inputs]
+        if saved := files.put_back(changes, paths, f"written during a read-only call: {listing(paths)}"):
+            text = f"written during a read-only call, and put back: {listing(paths)}"
+            workspace.recorder.notice("side", f"{text}; it is saved as {saved}")
+        files.write_inputs(workspace.changed_inputs(changes.ignored).keys() - inputs.keys())
+        write_texts(workspace.git.top, {path: text for path, (_, text) in inputs.items()})
+        workspace.plan.write(plan or "")
         return Progress.NONE
 
-    return await caller.call(request, workspace, undo_writes)
+    return await caller.call(replace(request, read_only=True), workspace, undo_writes)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
 from enum import Enum, auto
 from functools import partial
+from pathlib import Path
 
 from vralphy.calls.budget import Budget, Spending
 from vralphy.calls.machine import EngineCall, Machine, Machines, ThisMachine
@@ -93,6 +94,9 @@ class Caller:
         for entry in (*config.escalate, *astuple(config.side)):
             self.pool_for(entry)  # an unknown name is an error now, not in the night
 
+    def use_prompts_of(self, project: Project) -> None:
+        self.prompts = PromptBuilder(project)
+
     def pool_for(self, entry: str | None) -> EnginePool:
         """The run's engines, or the one named as `engine` or `engine:model`, which is never waited for."""
         if not entry:
@@ -107,12 +111,12 @@ class Caller:
             slot.trouble = ""
         return self.named_pools[entry]
 
-    def check_limits(self) -> None:
+    def check_limits(self, *folders: Path) -> None:
         if self.clock.now() >= self.budget.deadline:
             raise Stop(self.budget.out_of_time, Exit.LIMIT)
         if reason := self.budget.exhausted() or self._halts.get(self.recorder.thread):
             raise Stop(reason, Exit.LIMIT)
-        for folder in (self.project.root, self.project.git.common):
+        for folder in (self.project.git.common, *folders):
             if shutil.disk_usage(folder).free < MIN_FREE_BYTES:
                 raise Stop(f"the disk that holds {folder} is full; free some space and run again")
 
@@ -120,7 +124,7 @@ class Caller:
         """Call until there is something to judge. `after_call` collects or undoes what each call has changed."""
         pool = self.pool_for(request.engine)
         while True:
-            self.check_limits()
+            self.check_limits(workspace.checkout.state)
             for slot in pool.slots:  # an engine that a workflow or a flag names is first met here
                 await self.machines.prepare(slot)
             slot = await pool.next()
@@ -209,7 +213,16 @@ class Caller:
             recorder.notice("agent", f"{slot.name} cannot withhold tools, so {agent.name} is only asked to do without")
         attempts = limits.attempts if request.attempt else 0
         recorder.emit(
-            CallStarted(request.phase, slot.name, model, request.attempt, attempts, f"{name}.log", machine.name)
+            CallStarted(
+                phase=request.phase,
+                engine=slot.name,
+                model=model,
+                attempt=request.attempt,
+                attempts=attempts,
+                transcript=f"{name}.log",
+                worker=machine.name,
+                folder=str(workspace.project.root),
+            )
         )
         reply, started = Reply(slot.name), time.monotonic()
         kind = (slot.name, request.phase) if slot.traits.reports_cost else None

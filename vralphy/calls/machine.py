@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from pathlib import Path
 from typing import Literal, Protocol
 
 import anyio
@@ -13,7 +12,6 @@ from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind
 from vralphy.errors import Stop
 from vralphy.project.layout import Project
-from vralphy.repo.fence import engine_environment
 from vralphy.workspace.workspace import Workspace
 
 _OVERRUN = 120.0  # for an engine from another package that ignores its timeout
@@ -59,7 +57,6 @@ class ThisMachine:
 
     def __init__(self, sandbox: SandboxChoice) -> None:
         self._sandbox = sandbox
-        self._environments: dict[Path, dict[str, str]] = {}  # by work tree
 
     async def prepare(self, slot: EngineSlot) -> None:
         await slot.prepare(self._sandbox)
@@ -75,12 +72,10 @@ class ThisMachine:
     async def call_in(
         self, project: Project, slot: EngineSlot, call: EngineCall, on_chunk: OnChunk, on_output: OnOutput
     ) -> None:
-        if (top := project.git.top) not in self._environments:
-            self._environments[top] = engine_environment(project.git)
-            self._environments[top].pop("VRALPHY_TASK", None)
+        inherited = {name: value for name, value in project.git.user_env.items() if name != "VRALPHY_TASK"}
         options = ExecuteOptions(
             cwd=project.root,
-            env=self._environments[top] | call.variables,
+            env=inherited | call.variables,
             mode=call.mode,
             model=call.model,
             executor=call.executor,
@@ -89,7 +84,7 @@ class ThisMachine:
             idle=call.idle,
             denied=call.denied,
             max_cost=call.max_cost,
-            wrapper=self._sandbox.wrapper(project, slot.engine, [top] if call.mode == "read" else []),
+            wrapper=self._sandbox.wrapper(project, slot.engine, [project.git.top] if call.mode == "read" else []),
             confine=bool(self._sandbox.unavailable),
             record=on_output,
             late_usage=on_chunk,

@@ -18,7 +18,7 @@ from vralphy.text import clip, one_line, without_lint_markers
 _MAX_GUIDE, _MAX_TASK = 12_000, 24_000
 _OWN_SUBJECT = re.compile(
     r"(?i)$|(chore: )?((Set aside|Block|Split|Reopen) task|Revert|Work on):"
-    r"|(chore: )?(Update the plan|Record the decisions)$"
+    r"|(chore: )?(Update the plan|Record the decisions)$|Carried changes$"
 )
 _ROOT_GUIDES = "AGENTS.md", "CLAUDE.md"
 _WITHOUT_DECISIONS = "init.md", "reflect.md"
@@ -37,13 +37,13 @@ class Prompt:
 
 
 class PromptBuilder:
-    """Holds the templates, the specs and the decisions as they were when it was made."""
+    """Holds the templates and the specs as they were when it was made."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._root = project, project.root
         self._templates = Prompts(project.root)
         self.specs = specs.Specs(project)
-        self._decisions = Decisions(project.root)
+        Decisions(project.root)  # a file that cannot be read is an error before any call
 
     @cached_property
     def _constants(self) -> dict[str, object]:
@@ -51,7 +51,10 @@ class PromptBuilder:
         project, beside = self._project, (self._root / self._project.plan).parent
         folders = dict.fromkeys((self._root, project.git.top))
         guides = (folder / name for folder in folders for name in _ROOT_GUIDES)
-        log = project.git.ask("log", "-30", "--no-merges", "--no-show-signature", "--format=%s", "HEAD", "--") or ""
+        log = (
+            project.git.ask("log", "-30", "--no-merges", "--no-show-signature", "--format=%s", project.git.head, "--")
+            or ""
+        )
         notes = sorted(beside.glob("*.md")) if beside != self._root else []
         return {
             "plan_path": project.plan,
@@ -84,5 +87,5 @@ class PromptBuilder:
         if task and source not in text and task.title not in text:  # a prompt from another loop names no task
             text += f"\n## Your task\n{source}\n"
         if prompt.template not in _WITHOUT_DECISIONS:
-            text += self._decisions.for_prompt(task.label if task else "")
+            text += Decisions(self._root).for_prompt(task.label if task else "")
         return text + prompt.ending

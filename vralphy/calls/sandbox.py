@@ -9,17 +9,18 @@ from pathlib import Path
 
 from vralphy.engines.adapter import Adapter
 from vralphy.errors import Stop
+from vralphy.files import data_folder
 from vralphy.process import caches, refusals, sandbox
 from vralphy.process.sandbox import Sandbox
 from vralphy.project.config import Config
 from vralphy.project.layout import CONFIG, Project
-from vralphy.repo import worktree
 from vralphy.repo.git import environment
+from vralphy.workspace.checkout import TOOLS
 
 
 def local_keys() -> Path:
     """Where each `--cluster local` keeps its keys while it runs."""
-    return worktree.home().with_name("keys")
+    return data_folder() / "keys"
 
 
 @dataclass(frozen=True)
@@ -40,22 +41,26 @@ class SandboxChoice:
         return cls(not reason, reason, config.sandbox_writable, (local_keys(), *config.cluster.key_files))
 
     def wrapper(self, project: Project, engine: Adapter | None = None, frozen: Iterable[Path] = ()) -> list[str]:
-        """The arguments to put before a command that works in this project's work tree."""
+        """The arguments to put before a command that works in this private checkout."""
         if not self.is_on:
             return []
         git = project.git
-        (git.common / "hooks").mkdir(exist_ok=True)  # what does not exist cannot be made read-only
-        guarded = [git.hooks, git.common / "hooks", git.common / "config", git.state, git.dir / "config.worktree"]
-        guarded += [*git.common.glob("modules/*/config"), *git.common.glob("modules/*/hooks")]
-        guarded += [git.top / ".git"] if (git.top / ".git").is_file() else []
         state = engine.state_paths(environment() | {**engine.settings.env}) if engine else []
         for path in state:
             if not (path.suffix or path.exists()):
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)
         env = caches.pnpm_store(project.root, git.top)
-        return Sandbox((git.top, git.common), tuple(guarded), self._granted(project), env, self.hidden).wrapper(
-            state, frozen
+        (tools := git.top.parent / TOOLS).mkdir(exist_ok=True)
+        # The user's checkout is named, since it may lie in a folder that is writable, such as /tmp.
+        users = (project.home.git.top, git.common) if project.home else ()
+        confined = Sandbox(
+            writable=(git.top, tools),
+            read_only=(*users, git.top.parent),
+            granted=self._granted(project),
+            env=env,
+            hidden=self.hidden,
         )
+        return confined.wrapper(state, frozen)
 
     def _granted(self, project: Project) -> tuple[Path, ...]:
         return tuple((project.home or project).root / os.path.expanduser(path) for path in self.granted)
@@ -66,7 +71,7 @@ class SandboxChoice:
             return ""
         if refusals.needs_namespace(output):
             return f"the sandbox allows no other sandbox or container inside it; set sandbox = false in {CONFIG}"
-        paths = sorted(refusals.refused_paths(output, (project.git.top, project.git.common, *self._granted(project))))
+        paths = sorted(refusals.refused_paths(output, (project.git.top, *self._granted(project))))
         if not paths:
             cure = f"add the folder that it writes to to sandbox_writable in {CONFIG}"
             return f"the sandbox has probably refused it a write; {cure}" * refusals.hides_path(output)

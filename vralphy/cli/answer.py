@@ -5,13 +5,12 @@ import click
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
 from vralphy.commands.answer import Answered, answer
-from vralphy.commands.retry import access
-from vralphy.journal.threads import side_branches
 from vralphy.project.decisions import MAX_DECISION
 from vralphy.project.layout import DECISIONS, Project
 from vralphy.project.questions import Question, open_questions
 from vralphy.views.output import say, say_json
 from vralphy.views.story import answer_command, quoted_name
+from vralphy.workspace import side as sides
 
 
 @click.command("answer")
@@ -35,11 +34,9 @@ def command(shared: Shared, task: str | None, text: tuple[str, ...], question: s
         answered = answer(project, task, typed_text(text, "an answer", MAX_DECISION), question, from_saved)
         return say_json(answered) if shared.json else _show(answered)
     with open_journal(project) as journal:
-        questions, unmerged = open_questions(project, journal), side_branches(journal)
+        questions = open_questions(project, journal, sides.blocked(sides.plans(project, journal)))
     if shared.json:
         return say_json({"questions": questions})
-    for side in unmerged:
-        say(f"note: tasks that are blocked on {side.branch} show only after `vralphy threads merge`", fg="yellow")
     if questions and sys.stdin.isatty() and sys.stdout.isatty():
         return _go_through(project, questions, from_saved)
     for asked in questions:
@@ -50,8 +47,6 @@ def command(shared: Shared, task: str | None, text: tuple[str, ...], question: s
 
 
 def _go_through(project: Project, questions: list[Question], from_saved: bool) -> None:
-    with access(project, "answer"):  # a run in the way is better found before anything is typed
-        pass
     for number, asked in enumerate(questions, 1):
         say(f"\n[{number}/{len(questions)}] {asked.task}", bold=True)
         say(asked.text)

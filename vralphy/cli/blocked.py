@@ -3,10 +3,10 @@ import click
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Stop
-from vralphy.project.plan import BLOCKED, Plan
 from vralphy.text import matching
 from vralphy.views.blocked import as_text, blocked_tasks
 from vralphy.views.output import say_json, write
+from vralphy.workspace import side as sides
 
 
 @click.command("blocked")
@@ -21,7 +21,8 @@ def command(shared: Shared, task: str | None) -> None:
       vralphy blocked T4
     """
     project = find_project(shared)
-    tasks = Plan.of(project).having(BLOCKED)
+    with open_journal(project) as journal:
+        tasks = sides.blocked(sides.plans(project, journal))
     if task:
         labels = matching(task, [blocked.label for blocked in tasks])
         if not (tasks := [blocked for blocked in tasks if blocked.label in labels]):

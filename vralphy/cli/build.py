@@ -39,7 +39,7 @@ class _Steps(click.IntRange):
 @setting("--max-iterations", key="limits.iterations", metavar="N", help="The same as N. [100]")
 @click.option("--dry-run", is_flag=True, help="Show the next task, argv, gate and base prompt; run nothing.")
 @loops.publishing_options
-@click.option("--worktree", is_flag=True, help="Work on a branch in a worktree, and leave your checkout to you.")
+@loops.worktree_option
 @click.option("--auto-merge", is_flag=True, help="As --worktree, and merge it at the end. Needs earned trust.")
 @click.option("--detach", is_flag=True, help="Go on in the background.")
 @click.option("--parallel", type=_WIDTH, default=1, metavar="N", help="Work on this many tasks at once.")
@@ -78,7 +78,6 @@ def command(
         and shared.flags.setdefault("limits.iterations", str(n)) != str(n),
         "--strategy and --engines go with --best-of": (strategy or engines) and best_of == 1,
         f"--parallel times --best-of may be at most {MAX_THREADS}": parallel * best_of > MAX_THREADS,
-        "--worktree leaves your uncommitted changes to you; drop --include-dirty": worktree and include_dirty,
         "--pr and --auto-merge are two ways to hand work in; give one of them": pr and auto_merge,
         "--dry-run imports nothing; run `vralphy import --issues LABEL` first": dry_run and issues,
         "--pr with --worktree needs --branch NAME": pr and worktree and not branch,
@@ -88,13 +87,13 @@ def command(
     if dry_run:
         return (say_json if shared.json else _show)(preview(find_project(shared), shared.flags))
     invocation, body = (
-        invocation_for(shared, "build", include_dirty, branch or ""),
+        invocation_for(shared, "build", include_dirty, branch or "", worktree=worktree),
         _body(parallel, best_of, strategy, engines),
     )
     body = partial(issues_first, label=issues, build=body) if issues else body
     pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
     if worktree or detach:
-        sys.exit(_run_in_worktree_or_detached(shared, invocation, body, pr_branch, worktree, auto_merge, detach))
+        sys.exit(_run_in_worktree_or_detached(shared, invocation, body, pr_branch, auto_merge, detach))
     ended = run_loop(shared, invocation, body)
     open_pull_request(shared, invocation.project, pr_branch, ended)
     sys.exit(ended.code)
@@ -107,7 +106,7 @@ def _body(parallel: int, best_of: int, strategy: str | None, engines: tuple[str,
 
 
 def _run_in_worktree_or_detached(
-    shared: Shared, invocation: Invocation, body: Body, pr_branch: str, worktree: bool, auto_merge: bool, detach: bool
+    shared: Shared, invocation: Invocation, body: Body, pr_branch: str, auto_merge: bool, detach: bool
 ) -> int:
     from vralphy.cli import worktree_runs
 
@@ -117,11 +116,8 @@ def _run_in_worktree_or_detached(
     invocation = replace(invocation, type="zero-touch" if auto_merge else "long-running" if detach else "base")
     shared.detached = detach
     invocation = worktree_runs.detached(shared, invocation) if detach else invocation
-    ended, branch = (
-        worktree_runs.run_in_worktree(shared, invocation, body)
-        if worktree
-        else (run_loop(shared, invocation, body), "")
-    )
+    ended = run_loop(shared, invocation, body)
+    branch = worktree_runs.unmerged_branch(invocation)
     open_pull_request(shared, invocation.project, pr_branch, ended)
     merged = auto_merge and branch and ended.code in (Exit.DONE, Exit.BLOCKED)
     if merged and not (failure := worktree_runs.merge_branch(shared, invocation.project, branch, after_build=True)):

@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import click
 
@@ -19,7 +20,7 @@ from vralphy.views.output import say, say_json
 @shared_options
 @pass_shared
 def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, saved: bool) -> None:
-    """Remove .vralphy/ and the record of past runs. Specs, plan and saved work stay.
+    """Remove .vralphy/, the private checkouts and the record of past runs. Specs, plan and saved work stay.
 
     A file of which git has no copy is saved first.
 
@@ -32,6 +33,8 @@ def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, s
     items = list(removal.files)
     items += [f"the record and transcripts of {count(len(removal.runs), 'run')}"] * bool(removal.runs)
     items += [f"saved work: {count(len(removal.saved), 'item')}"] * bool(removal.saved)
+    if removal.checkouts:
+        items.append(f"{count(len(removal.checkouts), 'private checkout')} in {Path(removal.checkouts[0]).parent}")
     if not shared.json:
         say("\n  ".join(["To remove:", *items]) if items else "Nothing to remove.")
     acting, backup = bool(items) and not dry_run, None

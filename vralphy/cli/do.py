@@ -3,7 +3,7 @@ from functools import partial
 
 import click
 
-from vralphy.cli import loops
+from vralphy.cli import loops, worktree_runs
 from vralphy.cli.publishing import check_pull_request, open_pull_request
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
 from vralphy.repo.kinds import secrets_in
@@ -17,6 +17,7 @@ LONGEST = 50_000
 @click.option("--check", "checks", multiple=True, metavar="CMD", help="A shell command that must pass too.")
 @click.option("--allow", is_flag=True, help="Let it change, skip or remove old tests.")
 @loops.publishing_options
+@loops.worktree_option
 @loops.loop_options
 @shared_options
 @pass_shared
@@ -27,6 +28,7 @@ def command(
     allow: bool,
     branch: str | None,
     pr: bool,
+    worktree: bool,
     include_dirty: bool,
 ) -> None:
     """Do one thing, and commit it on green. It needs no spec, plan or `init`.
@@ -40,8 +42,12 @@ def command(
         raise click.UsageError("the text holds what looks like a secret, and its start goes into the commit's message")
     if not all(check.strip() for check in checks):
         raise click.UsageError("--check is empty")
-    invocation = loops.invocation_for(shared, "do", include_dirty, branch or "")
+    if pr and worktree and not branch:
+        raise click.UsageError("--pr with --worktree needs --branch NAME")
+    invocation = loops.invocation_for(shared, "do", include_dirty, branch or "", worktree=worktree)
     pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
     ended = loops.run_loop(shared, invocation, partial(do, text=request, checks=checks, may_change_tests=allow))
     open_pull_request(shared, invocation.project, pr_branch, ended)
+    if side := worktree_runs.unmerged_branch(invocation):
+        worktree_runs.announce_branch(shared, ended, side)
     sys.exit(ended.code)

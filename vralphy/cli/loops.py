@@ -13,21 +13,21 @@ from vralphy.cli.shared import F, Shared, comma_list, setting, stack, verbosity
 from vralphy.errors import Stop
 from vralphy.journal.events import Emit, Event, RunEnded
 from vralphy.project.layout import Project
-from vralphy.repo import worktree
+from vralphy.repo import history
 from vralphy.run.context import Invocation
 from vralphy.run.lifecycle import Body, execute
 from vralphy.views.lines import LineView
 from vralphy.views.output import say_json
-from vralphy.workspace.opening import Dirty
+from vralphy.workspace.checkout import STATE
+from vralphy.workspace.side import LOOKING, Destination
 
 MAX_THREADS = 32
-_ASKING = ("review", "research", "reflect")
 
 
 def loop_options(function: F) -> F:
     return stack(
         verbosity,
-        click.option("--include-dirty", is_flag=True, help="Commit your uncommitted changes with the work."),
+        click.option("--include-dirty", is_flag=True, help="First give your uncommitted changes a gated commit."),
         setting("--push/--no-push", key="push", help="Push each green commit."),
         setting("--max-cost", key="limits.cost", metavar="USD", help="Stop at this cost."),
         setting("--max-tokens", key="limits.tokens", metavar="N", help="Stop at this many tokens, such as 20M."),
@@ -62,6 +62,11 @@ def publishing_options(function: F) -> F:
     )(function)
 
 
+def worktree_option(function: F) -> F:
+    text = "Put the commits on a branch of their own, and not on yours."
+    return click.option("--worktree", is_flag=True, help=text)(function)
+
+
 def refuse_in_thread() -> None:
     if thread := os.environ.get("VRALPHY_THREAD"):
         raise Stop(f"this is thread {thread}, and threads start no threads")
@@ -85,12 +90,38 @@ def run_loop(shared: Shared, invocation: Invocation, body: Body) -> RunEnded:
         return execute(replace(invocation, listener=listener), body)
 
 
-def invocation_for(shared: Shared, command: str, include_dirty: bool = False, branch: str = "") -> Invocation:
-    dirty = Dirty.ADOPT if include_dirty else Dirty.REFUSE
-    if (project := find_project(shared)).git.top.is_relative_to(worktree.home()):
+def invocation_for(
+    shared: Shared, command: str, include_dirty: bool = False, branch: str = "", *, worktree: bool = False
+) -> Invocation:
+    project = find_project(shared)
+    if (project.git.top.parent / STATE).is_dir():
         refuse_in_thread()
-    arguments = [word for word in sys.argv[1:] if word not in ("--fresh", "--json")]
-    return Invocation(project, command, shared.flags, lambda _: None, dirty, branch=branch, arguments=arguments)
+    if worktree and include_dirty:
+        raise click.UsageError("--worktree leaves your uncommitted changes to you; drop --include-dirty")
+    return Invocation(
+        project=project,
+        command=command,
+        flags=shared.flags,
+        listener=lambda _: None,
+        destination=_destination(project, branch, worktree=worktree),
+        include_dirty=include_dirty,
+        new_branch=branch if branch and not worktree and branch != history.current_branch(project.git) else "",
+        arguments=[word for word in sys.argv[1:] if word not in ("--fresh", "--json")],
+    )
+
+
+def _destination(project: Project, branch: str, *, worktree: bool) -> Destination:
+    git = project.git
+    if branch:
+        history.check_name(git, branch)
+    if not worktree:
+        return Destination.of(history.branch_to_work_on(git, new=branch))
+    target = history.branch_to_work_on(git)
+    if not git.resolve("HEAD"):
+        raise Stop("--worktree needs a commit to start from; make the first one, or run without it")
+    if branch == target:
+        raise Stop(f"{branch} is the branch that you are on; name another with --branch")
+    return Destination(target=target, side=branch or f"vralphy/{target}", delivers=False)
 
 
 def run_once(
@@ -100,14 +131,23 @@ def run_once(
     body: Body,
     earlier: list[Event],
     result: Mapping[str, object] | None = None,
-    dirty: Dirty = Dirty.LEAVE,
+    destination: Destination = LOOKING,
 ) -> int:
     """With --json this prints one document."""
     seen: list[Event] = []
     listener: Emit = seen.append if shared.json else LineView(shared.verbose, shared.quiet)
     for event in earlier:
         listener(event)
-    ended = execute(Invocation(project, name, shared.flags, listener, dirty, only_asks=name in _ASKING), body)
+    invocation = Invocation(
+        project=project,
+        command=name,
+        flags=shared.flags,
+        listener=listener,
+        destination=destination,
+        # A baseline is of what a run would see. The other commands that commit nothing look at the user's files.
+        include_dirty=destination == LOOKING and name != "baseline",
+    )
+    ended = execute(invocation, body)
     if shared.json:
         events = [event for event in seen if not isinstance(event, RunEnded)]
         say_json({"code": ended.code, "reason": ended.reason, **(result or {}), "events": events})

@@ -17,11 +17,12 @@ def find_project(shared: Shared) -> Project:
 
 
 def open_journal(project: Project) -> closing[Journal]:
-    journal, git = Journal(project.git.state, project.key), project.git
-    for side in threads.side_branches(journal):  # the user may have deleted one, to drop its work
-        has_commits = side.tip != side.origin and not git.contains(git.resolve(side.target), side.tip)
-        if has_commits and not side.has_worktree and not git.resolve(f"refs/heads/{side.branch}"):
-            threads.store_side_branch(journal, side.branch, None)
+    journal = Journal(project.git.state, project.key)
+    # The user may have merged or deleted a side branch. A run that is going on keeps its own record.
+    if threads.side_branches(journal, merged_too=True) and not runs.running(journal):
+        from vralphy.workspace.side import refresh_all  # most commands do without the plan's parser
+
+        refresh_all(project, journal)
     return closing(journal)
 
 

@@ -4,12 +4,11 @@ from functools import partial
 import click
 
 from vralphy.cli.loops import run_once
-from vralphy.cli.reading import find_project
+from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text, verbosity
 from vralphy.repo.kinds import secrets_in
-from vralphy.run.reject import reject
+from vralphy.run.reject import destination_of, reject
 from vralphy.text import one_line
-from vralphy.workspace.opening import Dirty
 
 LONGEST = 4000
 
@@ -33,4 +32,7 @@ def command(shared: Shared, task: str, why: tuple[str, ...]) -> None:
     if secrets_in(reason.encode()):
         raise click.UsageError("the reason holds what looks like a secret, and would be committed")
     body = partial(reject, name=task, reason=reason)
-    sys.exit(run_once(shared, find_project(shared), "reject", body, [], dirty=Dirty.FORBID))
+    project = find_project(shared)
+    with open_journal(project) as journal:
+        destination = destination_of(project, journal, task)
+    sys.exit(run_once(shared, project, "reject", body, [], destination=destination))

@@ -53,7 +53,7 @@ def command(
 
     async def body(run: Run) -> str:
         await run.open()
-        if not await research(run, inquiry, run.ask):
+        if not await research(run, inquiry):
             raise Stop("the engine gave no readable answer, so no note was written; try another --depth")
         return f"wrote {inquiry.path}"
 

@@ -5,6 +5,7 @@ from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Stop
 from vralphy.repo.restore import restore
 from vralphy.repo.saves import PREFIX, Saves
+from vralphy.repo.status import scan
 from vralphy.text import listing
 from vralphy.units import show_time
 from vralphy.views.output import say, say_json
@@ -31,10 +32,7 @@ def command(shared: Shared, name: str | None) -> None:
     chosen = [save for save in saves.all() if name.removeprefix(PREFIX) in (str(save.id), "last")]
     if not chosen:
         raise Stop(f"there is no saved work {name}; `vralphy restore` lists what there is")
-    from vralphy.run.lifecycle import hold  # the list needs none of the loop
-
-    with hold(project, "restore"):
-        restored = restore(saves, chosen[-1])
+    restored = restore(saves, chosen[-1], scan(project.git))
     if shared.json:
         return say_json(restored)
     say(f"Restored, uncommitted: {listing(restored.files, 50) or 'no files'}")

@@ -4,7 +4,7 @@ import click
 
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
-from vralphy.journal.runs import RunRecord, loops
+from vralphy.journal.runs import RunRecord, calls_under_way, loops
 from vralphy.journal.threads import side_branches
 from vralphy.project.loose_ends import loose_ends
 from vralphy.project.plan import BLOCKED, DROPPED, Plan
@@ -14,7 +14,6 @@ from vralphy.text import listing
 from vralphy.units import show_duration, show_time
 from vralphy.views.lines import describe, summary
 from vralphy.views.output import say, say_json
-from vralphy.workspace import checkpoint
 
 
 @click.command("status")
@@ -29,15 +28,18 @@ def command(shared: Shared) -> None:
     """
     project = find_project(shared)
     plan = Plan.of(project).validate()
-    run, unmerged = None, []
+    run, unmerged, calls = None, [], []
     if project.git.state.exists():
         with open_journal(project) as journal:
             run = next(loops(journal), None)
             unmerged = [side.branch for side in side_branches(journal)]
-            plan = checkpoint.as_landed(plan, checkpoint.load(journal, project.git), project)
+            calls = [call for live in loops(journal) if live.is_running for call in calls_under_way(journal, live.id)]
     changed = changed_specs(project, read_specs(project)) if plan.tasks else []
     if not shared.json:
-        return _show(plan, run, unmerged, changed)
+        _show(plan, run, unmerged, changed)
+        for call in calls:
+            say(f"Folder:   {call.folder} ({call.task or call.phase})")
+        return None
     task = plan.next_task()
     return say_json(
         {
@@ -49,6 +51,7 @@ def command(shared: Shared) -> None:
             "loose_ends": loose_ends(plan),
             "unmerged": unmerged,
             "changed_specs": changed,
+            "working": [{"task": call.task, "thread": call.thread, "folder": call.folder} for call in calls],
             "last_run": run,
         }
     )

@@ -134,7 +134,7 @@ _wait_command("wait-any", any, "Wait until one of the threads has ended.")
 @click.argument("name", metavar="[ID]", required=False)
 @verbosity
 def merge(shared: Shared, name: str | None) -> None:
-    """Bring the work of `build --worktree` onto your branch, if it is green there. ID may be its branch.
+    """Deliver the work of `--worktree`, or work that had to wait, if it is green. ID may be its branch.
 
     \b
     Example:
@@ -144,7 +144,9 @@ def merge(shared: Shared, name: str | None) -> None:
 
     project = find_project(shared)
     with open_journal(project) as journal:
-        waiting = [side.branch for side in threads.side_branches(journal)]
+        waiting = [
+            side.branch for side in threads.side_branches(journal, merged_too=True) if side.inputs or not side.is_merged
+        ]
         if name and name not in waiting:
             waiting = list(filter(None, [threads.find(journal, name).unmerged]))
     if name in waiting or len(waiting) == 1:

@@ -1,4 +1,4 @@
-"""What `build` and `threads` need for runs in a worktree, and in the background."""
+"""What the commands need for runs on a side branch, and in the background."""
 
 import os
 from dataclasses import replace
@@ -11,12 +11,11 @@ from vralphy.journal import threads
 from vralphy.journal.events import CallStarted, Event, RunEnded, TaskStarted
 from vralphy.process.detach import detach
 from vralphy.project.layout import Project
-from vralphy.run import side_branch
+from vralphy.repo.history import branch_to_work_on, current_branch
 from vralphy.run.context import Invocation
-from vralphy.run.lifecycle import Body
-from vralphy.run.side_merge import SideMerge
+from vralphy.run.merge import merge
 from vralphy.views.output import say, say_json
-from vralphy.workspace.opening import Dirty
+from vralphy.workspace.side import Destination
 
 
 def check_trust(project: Project) -> None:
@@ -42,12 +41,12 @@ def detached(shared: Shared, invocation: Invocation) -> Invocation:
     return replace(invocation, listener=listener)
 
 
-def run_in_worktree(shared: Shared, invocation: Invocation, body: Body) -> tuple[RunEnded, str]:
-    """The end of the run, and its branch if anything is on it."""
-    with side_branch.in_worktree(invocation, body) as (inner_invocation, inner_body, side):
-        ended = run_loop(shared, inner_invocation, inner_body)
+def unmerged_branch(invocation: Invocation) -> str:
+    """After a run with --worktree: its branch, if anything is on it."""
+    if invocation.destination.delivers:
+        return ""
     with open_journal(invocation.project) as journal:
-        return ended, next((s.branch for s in threads.side_branches(journal) if s.branch == side.branch), "")
+        return next((s.branch for s in threads.side_branches(journal) if s.branch == invocation.destination.side), "")
 
 
 def announce_branch(shared: Shared, ended: RunEnded, branch: str) -> None:
@@ -59,15 +58,24 @@ def announce_branch(shared: Shared, ended: RunEnded, branch: str) -> None:
 
 
 def merge_branch(shared: Shared, project: Project, branch: str, *, after_build: bool = False) -> int:
-    with side_branch.locked(project, branch, "`vralphy threads merge`") as journal:
-        side = next((side for side in threads.side_branches(journal) if side.branch == branch), None)
-        if not side:
-            return Exit.DONE
-        merge = SideMerge(project, journal, side)
-        try:
-            if not after_build:
-                return run_once(shared, project, "merge", merge.merge, [], dirty=Dirty.FORBID)
-            invocation = Invocation(project, "merge", shared.flags, lambda _: None, Dirty.FORBID, type="zero-touch")
-            return run_loop(shared, invocation, merge.merge).code
-        finally:
-            merge.roll_back()
+    with open_journal(project) as journal:
+        side = next((side for side in threads.side_branches(journal, merged_too=True) if side.branch == branch), None)
+    if not side:
+        return Exit.DONE
+    target = side.target if after_build else branch_to_work_on(project.git)
+    if target != side.target and project.git.resolve(f"refs/heads/{side.target}"):
+        raise Stop(f"{side.branch} is meant for {side.target}; run `git switch {side.target}` first")
+    destination = Destination(target=target, side=branch, delivers=False)
+    if not after_build:
+        return run_once(shared, project, "merge", merge, [], destination=destination)
+    if current_branch(project.git) != target:
+        raise Stop(f"{branch} is not merged, since you have left {target}; run `vralphy threads merge` there")
+    invocation = Invocation(
+        project=project,
+        command="merge",
+        flags=shared.flags,
+        listener=lambda _: None,
+        destination=destination,
+        type="zero-touch",
+    )
+    return run_loop(shared, invocation, merge).code

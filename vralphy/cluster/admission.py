@@ -10,7 +10,7 @@ from vralphy.gate.gate import Gate, progress
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, GateReport, JudgeSpec
 from vralphy.project.layout import CONFIG
-from vralphy.text import count, one_line
+from vralphy.text import count, listing, one_line
 
 _CURE = "install what it needs there, or have [threads] setup do that; `copy` does not reach a worker"
 
@@ -26,8 +26,10 @@ class Trial:
 def check_gate(gate: Gate, spec: JudgeSpec) -> None:
     if not spec.commands:
         raise Stop(f"a cluster needs a gate; set [gate] in {CONFIG}, or let a run without --cluster do the first task")
-    if gate.clean is False:
-        reason = gate.unclean_reason or "gate.clean is false"
+    if gate.config.gate.clean is False or gate.user_files:
+        reason = (
+            "gate.clean is false" if gate.config.gate.clean is False else f"it needs your {listing(gate.user_files)}"
+        )
         raise Stop(f"a cluster needs a gate that passes in a clean checkout: {reason}")
 
 

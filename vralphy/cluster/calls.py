@@ -1,4 +1,4 @@
-"""Engine calls on workers. A thread's files stay in its worktree here, go with each call, and come back from it."""
+"""Engine calls on workers. A thread's files stay in its checkout here, go with each call, and come back from it."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
@@ -107,9 +107,9 @@ class _Call:
     async def call(
         self, slot: EngineSlot, call: EngineCall, workspace: Workspace, on_chunk: OnChunk, on_output: OnOutput
     ) -> None:
-        calls, task, start = self._calls, self._recorder.task, workspace.files
+        calls, task, tip = self._calls, self._recorder.task, workspace.tip
         commands = tuple(calls.config.gate.commands.items())
-        checkout = JudgeSpec(start.start_commit, start.start.tree, commands, calls.members.settings)
+        checkout = JudgeSpec(commit=tip.commit, tree=tip.tree, commands=commands, settings=calls.members.settings)
         order = m.Call(self._job, slot.name, call, task, checkout, self._uncommitted(workspace))
 
         def take(reply: m.Reply) -> None:
@@ -135,10 +135,9 @@ class _Call:
         if self._failure:
             on_chunk(self._blame(slot, self._failure))
         project = workspace.project
-        has_hook = project.home and provision.dependency_files(self._written) and project.git.has_hook("pre-commit")
+        has_hook = provision.dependency_files(self._written) and project.git.has_hook("pre-commit")
         if has_hook and (setup := calls.config.threads.setup):  # the hook may need the engine's new packages
-            with provision.keeping_hooks(project.git):
-                await calls.runner.run(project, "setup", setup)
+            await calls.runner.run(project, "setup", setup)
 
     def _uncommitted(self, workspace: Workspace) -> m.Files:
         """The engines' work so far, and the plan, guide and specs where git ignores them. Never the user's files."""
@@ -147,7 +146,7 @@ class _Call:
         made = (path for path in self._calls.ignored[project.git.top] if is_file(project.git.top, path))
         ignored = (path for path in (*inputs, *made) if path.startswith(tuple(changes.ignored)))
         found = files.read(project.git.top, {*changes.work, *ignored})[0]
-        return filters.to_send(project.git, workspace.files.start_commit, found)
+        return filters.to_send(project.git, workspace.tip.commit, found)
 
     def _pass_on(self, chunk: Chunk, slot: EngineSlot, on_chunk: OnChunk) -> None:
         calls, worker, now = self._calls, self._worker, self._recorder.clock.now()
@@ -176,7 +175,7 @@ class _Call:
 
     def _bring_back(self, workspace: Workspace, sent: m.Files, work: m.Work) -> None:
         files.check(work.files)
-        git, base = workspace.git, workspace.files.start_commit
+        git, base = workspace.git, workspace.tip.commit
         changed = {path: file for path, file in work.files.items() if path not in sent or file != sent[path]}
         # The engine cannot have meant to replace a file that it never saw.
         if unseen := {path for path in changed.keys() - sent.keys() if is_file(git.top, path)}:
@@ -186,7 +185,9 @@ class _Call:
         self._written = [*changed.keys() - refused - damaged]
         files.write(git.top, filters.decoded(git, base, {path: changed[path] for path in self._written}))
         self._calls.ignored[git.top].update(self._written)
-        git.stage({}, (path for path in work.forced if path in work.files and path not in refused | damaged))
+        workspace.files.count_as_work(
+            path for path in work.forced if path in work.files and path not in refused | damaged
+        )
         if refused:
             reason = f"written on {self.name}, where you have other files: {listing(refused)}"
             saved = workspace.save.saves.save_contents(None, {path: changed[path] for path in refused}, reason, "")

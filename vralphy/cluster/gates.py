@@ -39,5 +39,5 @@ class WorkerGates:
                     return None if any(result.status == NOT_RUN for result in judged.report.results) else judged.report
         return None
 
-    def remove_checkouts(self) -> None:
+    def start_afresh(self) -> None:
         self._generation, self.had_leftovers = self._generation + 1, False

@@ -62,7 +62,7 @@ class Judge(Message, frozen=True):
     spec: JudgeSpec
     is_spare: bool
     landed: list[str]  # the trees that the worker has not yet been told of
-    generation: int  # with a new one, no earlier checkout is used again
+    generation: int  # with a new one, nothing that was built for an earlier commit is used again
 
 
 class Cancel(Message, frozen=True):

@@ -15,9 +15,9 @@ from vralphy.errors import Stop
 from vralphy.files import write_file
 from vralphy.journal.store import from_json, to_json
 from vralphy.project.layout import Project
-from vralphy.repo import kinds, worktree
+from vralphy.repo import kinds
 from vralphy.repo.git import Git, GitError, environment
-from vralphy.repo.status import scan
+from vralphy.workspace.checkout import Checkout
 
 _TIP = "refs/vralphy/received"
 # The worker's own settings must not change or hide an engine's work.
@@ -78,22 +78,22 @@ class Mirror:
         for refs in filter(None, (piece.tags, piece.branches)):
             git.raw("update-ref", "--stdin", stdin=os.fsencode(_updates(refs)), allow=(128,))
 
-    def begin(self, order: Call, git: Git) -> None:
+    def begin(self, order: Call, checkout: Checkout) -> None:
         """Before the call's files are written."""
-        status = scan(git)
+        status = checkout.scan()
         outside = [*status.ignored, *(path for path, change in status.changes.items() if change.untracked)]
-        running = _Running(order.job, order.task, order.checkout.commit, str(git.top), [*order.files], outside)
+        running = _Running(order.job, order.task, order.checkout.commit, str(checkout.top), [*order.files], outside)
         write_file(self._calls / order.job, to_json(running))
 
-    def work_of(self, job: str, checkout: Project | None = None) -> Work:
+    def work_of(self, job: str) -> Work:
         found: _Running | Work = from_json((self._calls / job).read_text(), _Running | Work)
         if isinstance(found, _Running):
-            if not worktree.exists(Path(found.top)):
-                raise Stop("the engine has broken its checkout")
-            project, kept = checkout or self.project.in_worktree(Path(found.top)), self._calls.with_name("left") / job
-            found = structs.replace(_collect(found, project), left_in=str(kept))
+            checkout, kept = Checkout(self.project, Path(found.top)), self._calls.with_name("left") / job
+            if not checkout.index.exists():
+                raise Stop("its checkout is gone")
+            found = structs.replace(_collect(found, checkout), left_in=str(kept))
             write_file(self._calls / job, to_json(found))
-            _keep(project.git.top, found.left_out, kept)
+            _keep(checkout.top, found.left_out, kept)
         return found
 
     def leftovers(self) -> Iterator[Work]:
@@ -124,14 +124,10 @@ def _updates(refs: dict[str, str]) -> str:
     return "".join(f"update {name} {target}\n" for name, target in refs.items())
 
 
-def _collect(call: _Running, project: Project) -> Work:
-    git = project.git
-    status, staged = scan(git), list[str]()
-    if status.head != call.base or any(change.index != change.head for change in status.changes.values()):
-        staged = git.paths("diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", call.base, "--")
-        git.run("update-ref", "--no-deref", "HEAD", call.base)
-        git.run("reset", "--quiet")
-        status = scan(git)
+def _collect(call: _Running, checkout: Checkout) -> Work:
+    project, git, status = checkout.project, checkout.git, checkout.scan()
+    status.changes |= checkout.changed_submodules(is_noise=lambda path: kinds.is_by_product(git.top, path))
+    staged = [path for path, letter in checkout.staged_inside(call.base).items() if letter == "A"]
     before = set(call.environment)
 
     def is_new(path: str) -> bool:

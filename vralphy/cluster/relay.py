@@ -21,10 +21,10 @@ import msgspec
 from msgspec import Struct
 
 import vralphy
+from vralphy.files import data_folder
 from vralphy.journal.lock import count_free_slots
 from vralphy.process.capture import Capture
 from vralphy.process.supervisor import Command, Process, supervise
-from vralphy.repo import worktree
 from vralphy.text import one_line
 
 NAME_VARIABLE = "VRALPHY_WORKER_NAME"
@@ -70,7 +70,7 @@ def version() -> str:
 
 
 def home() -> Path:
-    return worktree.home().with_name("cluster")
+    return data_folder() / "cluster"
 
 
 def _folder() -> Path:

@@ -28,7 +28,7 @@ from vralphy.gate.checkouts import AnyTree, Checkouts
 from vralphy.gate.runner import Runner
 from vralphy.journal.events import Event, GateEnded, GateStarted, Notice
 from vralphy.journal.lock import lock_tree, take_slot
-from vralphy.journal.store import Journal, from_json
+from vralphy.journal.store import from_json
 from vralphy.journal.transcripts import KEEP_BYTES
 from vralphy.process.capture import Capture, Lines
 from vralphy.process.task_group import together
@@ -36,7 +36,7 @@ from vralphy.project.config import Config
 from vralphy.project.layout import Project
 from vralphy.text import listing
 from vralphy.workspace import provision
-from vralphy.workspace.worktrees import Worktrees
+from vralphy.workspace.store import CheckoutStore
 
 _TICK = 0.2
 Send = Callable[[m.Reply], None]
@@ -79,7 +79,7 @@ class _Session:
         self._jobs: dict[str, anyio.CancelScope] = {}
         self._engines: dict[tuple[str, Path], EngineSlot] = {}  # by name and checkout
         self._landed: set[str] = set()
-        self._gates: dict[tuple[int, bool], Checkouts] = {}  # by generation, and whether they are for short runs
+        self._generation = 0
 
     async def serve(self) -> None:
         async with together() as group:
@@ -109,17 +109,13 @@ class _Session:
         self._mirror = mirror = Mirror(folder, order)
         for work in mirror.leftovers():
             self._send(work)
-        journal = resources.enter_context(closing(Journal(mirror.project.git.state, "")))
-        self._worktrees = Worktrees(mirror.project, journal, os.urandom(2).hex())
-        self._remove_checkouts()
-        self._checkouts = Checkouts(mirror.project, self._worktrees, AnyTree(), lambda _: None)
+        store = resources.enter_context(closing(CheckoutStore(mirror.project)))
+        store.remove_unused()
+        self._checkouts = Checkouts(store, use="work", landed=AnyTree())
+        self._gates = Checkouts(store, use="gate", landed=self._landed)
+        self._spares = Checkouts(store, use="trial", landed=AnyTree())
         self._send(m.Opened("", mirror.commits))
-        resources.callback(self._remove_checkouts)
-
-    def _remove_checkouts(self) -> None:
-        list(self._mirror.leftovers())  # collects what is still in a checkout
-        for path in self._worktrees.paths.copy():
-            self._worktrees.remove(Path(path))
+        resources.callback(lambda: list(mirror.leftovers()))  # collects what is still in a checkout
 
     def _configure(self, sent: Config) -> None:
         self._config = settings.on_worker(sent)
@@ -167,7 +163,8 @@ class _Session:
         if not order.checkout:
             self._configure(order.settings)
             return await self._survey_in(Path.cwd(), order)
-        async with self._checkouts.lend(order.checkout) as checkout:
+        with self._checkouts.lend() as checkout:
+            await checkout.environment.move(order.checkout.tree, setup=order.checkout.settings.threads.setup)
             return await self._survey_in(checkout.project.root, order)
 
     async def _survey_in(self, root: Path, order: m.Survey) -> None:
@@ -190,12 +187,12 @@ class _Session:
         self._send(m.Surveyed(order.job, states, troubles, notes))
 
     async def _call(self, order: m.Call, runner: Runner, output: _Output) -> None:
-        async with self._checkouts.lend(order.checkout) as checkout, checkout.at(order.checkout, runner) as setup:
-            project, writes = checkout.project, order.call.mode == "write"
-            if setup:  # an installer may rewrite its lock file
-                project.git.run("reset", "--quiet", "--hard")
+        with self._checkouts.lend() as clean:
+            project, writes = clean.project, order.call.mode == "write"
+            if await clean.prepare(order.checkout, runner):  # an installer may rewrite its lock file
+                clean.checkout.move(order.checkout.tree)
             if writes:
-                self._mirror.begin(order, project.git)
+                self._mirror.begin(order, clean.checkout)
             try:
                 await self._put_files(order, project, runner)
                 slot = await self._engine(order.engine, project.root)
@@ -203,7 +200,7 @@ class _Session:
                     await self._machine.call_in(project, slot, order.call, output.say, record)
             finally:
                 if writes:
-                    self._send(self._mirror.work_of(order.job, project))
+                    self._send(self._mirror.work_of(order.job))
 
     async def _put_files(self, order: m.Call, project: Project, runner: Runner) -> None:
         """The work of the task's earlier calls, with the packages that it names."""
@@ -217,11 +214,12 @@ class _Session:
 
     async def _judge(self, order: m.Judge, runner: Runner) -> None:
         self._landed.update(order.landed)
-        project, landed = self._mirror.project, AnyTree() if order.is_spare else self._landed
-        new = Checkouts(project, self._worktrees, landed, lambda _: None)
-        checkouts = self._gates.setdefault((order.generation, order.is_spare), new)
+        if order.generation != self._generation:
+            self._generation = order.generation
+            self._gates.start_afresh()
+        checkouts = self._spares if order.is_spare else self._gates
         report = await checkouts.judge(order.spec, runner)
-        blobs = project.git.read(report.rewritten.values())
+        blobs = self._mirror.project.git.read(report.rewritten.values())
         self._send(m.Judged(order.job, report, blobs, checkouts.had_leftovers and not order.is_spare))
 
 

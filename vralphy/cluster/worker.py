@@ -94,7 +94,7 @@ class Worker:
 
     def _check(self, spec: JudgeSpec, report: GateReport, blobs: list[bytes]) -> None:
         ran = tuple((result.name, result.command) for result in report.results)
-        if report.tree != spec.tree or not report.clean or ran != spec.commands[: len(ran) if report.red else None]:
+        if report.tree != spec.tree or ran != spec.commands[: len(ran) if report.red else None]:
             raise ValueError("its report is not on the gate that it was given")
         for path in (*report.created, *report.rewritten):
             files.check_path(path.removesuffix("/"))

@@ -1,18 +1,21 @@
 """`vralphy answer`: recording the user's decisions."""
 
+from contextlib import closing
 from dataclasses import dataclass
 
-from vralphy.commands.retry import access, reopen
+from vralphy.commands.retry import reopen
 from vralphy.errors import Stop
 from vralphy.journal import events as ev
+from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import side_branches
 from vralphy.project.decisions import GENERAL, Decisions
 from vralphy.project.layout import DECISIONS, Project
-from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan
+from vralphy.project.plan import BLOCKED, DONE, OPEN
 from vralphy.project.questions import open_questions
 from vralphy.repo.kinds import secrets_in
 from vralphy.text import listing, matching
+from vralphy.workspace import side as sides
 
 _STATES = {OPEN: "open", DONE: "done", BLOCKED: "blocked"}
 
@@ -28,13 +31,17 @@ def answer(project: Project, name: str, decision: str, which: str = "", from_sav
     """`which` is a part of one question's text. Without it the decision answers all of the task's questions."""
     if secrets_in(decision.encode(errors="replace")):
         raise Stop(f"this looks like a secret, and {DECISIONS} is committed; put it in the environment, and say where")
-    with access(project, "answer") as journal:
-        plan, asked = Plan.of(project).validate(), open_questions(project, journal)
-        labels = matching(name, [*(task.label for task in plan.tasks), *(q.task for q in asked), GENERAL])
+    with closing(Journal(project.git.state, project.key)) as journal:
+        if not runs.running(journal):
+            sides.refresh_all(project, journal)
+        plans = sides.plans(project, journal)
+        tasks = [*sides.blocked(plans), *(task for _, plan in reversed(plans) for task in plan.validate().tasks)]
+        asked = open_questions(project, journal, sides.blocked(plans))
+        labels = matching(name, [*(task.label for task in tasks), *(q.task for q in asked), GENERAL])
         labels = [label for label in labels if any(q.task == label for q in asked)] or labels
         if len(labels) != 1:
             raise Stop(f"{name} matches several tasks: {listing(labels)}" if labels else f"no task is like {name}")
-        task = next((task for task in (*plan.having(BLOCKED), *plan.tasks) if task.label == labels[0]), None)
+        task = next((task for task in tasks if task.label == labels[0]), None)
         if not (task and task.state == BLOCKED):
             _refuse_if_blocked_elsewhere(project, journal, labels[0])
         own = [question.text for question in asked if question.task == labels[0]]
@@ -43,6 +50,7 @@ def answer(project: Project, name: str, decision: str, which: str = "", from_sav
             raise Stop(f"no open question of {labels[0]} has the words {which}")
         if task and task.state == BLOCKED and task.reason and not questions:
             questions = [task.why_blocked]
+        # The decision comes first, since a run may take the task up as soon as it is open.
         Decisions(project.root).add(labels[0], questions, decision)
         if task and task.state == BLOCKED and (not which or task.why_blocked in questions):
             reopen(project, journal, task.label, from_saved)
@@ -54,7 +62,12 @@ def _refuse_if_blocked_elsewhere(project: Project, journal: Journal, label: str)
     """An answer here would not reach the branch on which the task waits."""
     git, ending = project.git, next((e for e in journal.every(ev.TaskEnded)[::-1] if e.task == label), None)
     ready = journal.last(ending.run, ev.Ready) if ending and ending.outcome in ("blocked", "parked") else None
-    if ready and (tip := git.resolve(f"refs/heads/{ready.branch}")) and not git.contains(git.resolve("HEAD"), tip):
-        is_side = any(side.branch == ready.branch for side in side_branches(journal))
-        cure = "run `vralphy threads merge`" if is_side else "merge that or switch to it"
-        raise Stop(f"{label} is blocked on the branch {ready.branch}; {cure}, and then answer")
+    if not ready or any(side and side.branch == ready.branch for side, _ in sides.plans(project, journal)):
+        return
+    is_merged = any(side.branch == ready.branch and side.is_merged for side in side_branches(journal, merged_too=True))
+    if (
+        not is_merged
+        and (tip := git.resolve(f"refs/heads/{ready.branch}"))
+        and not git.contains(git.resolve("HEAD"), tip)
+    ):
+        raise Stop(f"{label} is blocked on the branch {ready.branch}; merge that or switch to it, and then answer")

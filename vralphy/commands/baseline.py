@@ -1,11 +1,11 @@
 """`vralphy baseline`: noting the tests that fail today, so that a build can start."""
 
-from vralphy.commands.trial import trial_gate
+from msgspec import structs
+
 from vralphy.errors import Stop
 from vralphy.files import read_raw, write_file
 from vralphy.gate import known, pinning
 from vralphy.gate.flaky import failed
-from vralphy.gate.types import JudgeSpec
 from vralphy.project.layout import CONFIG, KNOWN_FAILURES
 from vralphy.run.context import Run
 from vralphy.text import count
@@ -20,14 +20,15 @@ async def baseline(run: Run, result: dict[str, object]) -> str:
     project, failures = run.project, frozenset[str]()
     if not (commands := run.gate.commands or pinning.find(project)):
         raise Stop(f"there is no gate; run `vralphy init`, or set [gate] in {CONFIG}")
-    with trial_gate(project, run.config, run.gate.runner, run.worktrees) as (gate, commit, tree):
-        for _ in range(_MAX_ROUNDS):
-            report = await gate.run(
-                JudgeSpec(commit, tree, tuple(commands.items()), run.config, known_failures=failures)
-            )
-            if not report.red or failed(report) <= failures:
-                break
-            failures |= failed(report)
+    await run.open(needs_engine=False)
+    tip = run.tip.tip
+    run.gate.note_tip(tip.tree)
+    for _ in range(_MAX_ROUNDS):
+        spec = run.gate.spec(tip.commit, tip.tree, tuple(commands.items()))
+        report = await run.gate.run(structs.replace(spec, known_failures=failures))
+        if not report.red or failed(report) <= failures:
+            break
+        failures |= failed(report)
     if red := report.red:
         cure = _LINT_CURE if red.name == "lint" else "no list of failing tests makes it green"
         raise Stop(f"{red.why_not}; {cure}")

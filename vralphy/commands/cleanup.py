@@ -4,12 +4,19 @@ import shutil
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from vralphy.journal.recorder import Recorder
 from vralphy.journal.store import Journal
+from vralphy.journal.threads import side_branches
+from vralphy.process.clock import Clock
+from vralphy.project.config import GateConfig
 from vralphy.project.layout import FOLDER, SPECS, Project
 from vralphy.repo.git import is_file, remove
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
+from vralphy.workspace.recovery import recover
+from vralphy.workspace.side import Destination
+from vralphy.workspace.store import CheckoutStore
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,7 @@ class Removal:
     files: list[str]
     runs: list[str]
     saved: list[int]
+    checkouts: list[str]
 
     @classmethod
     def find(cls, project: Project, *, specs: bool, plan: bool, saved: bool) -> "Removal":
@@ -32,12 +40,21 @@ class Removal:
             with closing(Journal(git.state, project.key)) as journal:
                 runs = journal.runs()
         numbers = [save.id for save in Saves(git).all()] if saved else []
-        return cls([path for path in paths if is_file(git.top, path)], runs, numbers)
+        return cls(
+            [path for path in paths if is_file(git.top, path)],
+            runs,
+            numbers,
+            [str(folder) for folder in CheckoutStore(project).all()],
+        )
 
     def remove(self, project: Project) -> int | None:
         """Gives the number of the save that holds the files of which git had no copy."""
         git, saves, number = project.git, Saves(project.git), None
         with hold(project, "cleanup") as journal:
+            store = CheckoutStore(project)
+            for destination in (Destination.of(""), *map(Destination.for_side, side_branches(journal))):
+                recover(store, destination, GateConfig(), Recorder(journal, lambda _: None, Clock()))
+            store.remove_all()
             if self.saved:
                 saves.drop_all()
                 journal.drop("unfinished:")

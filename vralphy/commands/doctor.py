@@ -1,9 +1,8 @@
 """`vralphy doctor`: finding what would waste a night, with no model call."""
 
-import os
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
@@ -18,16 +17,14 @@ from vralphy.commands.trial import trial_gate
 from vralphy.engines import registry
 from vralphy.engines.survey import EngineState, check_engine
 from vralphy.errors import BadFile, Stop
-from vralphy.gate import known, pinning
+from vralphy.gate import known, pinning, user_files
 from vralphy.gate.gate import Gate
-from vralphy.gate.in_place import FullCopy
-from vralphy.gate.judge import Unfit
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
 from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
-from vralphy.land.hook_trial import has_hooks, try_messages
+from vralphy.land.hook_trial import has_hooks, try_hooks
 from vralphy.project import config as configuration
 from vralphy.project.choice import left_out
 from vralphy.project.config import Config
@@ -38,15 +35,14 @@ from vralphy.project.planned import changed_specs
 from vralphy.project.playbook import Playbook, global_file
 from vralphy.project.specs import read_specs
 from vralphy.repo.commit import Committer, check_identity, push_remote
-from vralphy.repo.saves import scratch_commit
+from vralphy.repo.history import branch_to_work_on, current_branch
 from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
 from vralphy.run.notify import NO_APPRISE, lacks_apprise
 from vralphy.text import count, listing
-from vralphy.workspace import checkpoint
-from vralphy.workspace.checkpoint import as_landed
-from vralphy.workspace.opening import branch_of, start_tree, uncommitted_work
-from vralphy.workspace.worktrees import Worktrees
+from vralphy.workspace import uncommitted
+from vralphy.workspace.state import Tip
+from vralphy.workspace.unfinished import UnfinishedWork
 
 Level = Literal["ok", "warn", "fail"]
 Result = tuple[Level, str]
@@ -82,7 +78,8 @@ class _Doctor:
         self._project, self._git, self._flags, self._config = project, project.git, flags, config
         self._committer = Committer(project.git, min(_PROMPT_WAIT, config.limits.git))
         self._running = next((run for run in runs.loops(journal) if run.is_running), None)
-        self._interrupted = checkpoint.load(journal, project.git)
+        last = next(runs.loops(journal), None)
+        self._interrupted = bool(UnfinishedWork(journal, project).all() or (last and last.state == "crashed"))
         self._tried: tuple[Gate, JudgeSpec, GateReport] | None = None
 
     def checks(self) -> dict[str, Callable[[], Awaitable[Result]]]:
@@ -129,18 +126,18 @@ class _Doctor:
     async def tree(self) -> Result:
         if self._running:
             return ("fail", f"run {self._running.id} is working here; wait for it, or run `vralphy stop`")
-        status = scan(self._git)
-        branch = branch_of(status)
+        branch = branch_to_work_on(self._git)
         if (lock := self._git.dir / "index.lock").exists():
             return "fail", f"{lock} is in the way; if no git command is running, delete it"
         if self._interrupted:
             return "warn", "the last run was interrupted; `vralphy build` resumes its work"
-        if dirty := uncommitted_work(self._project, status):
-            return ("fail", f"uncommitted changes in {listing(dirty)}; commit or stash them, or pass --include-dirty")
+        changes = uncommitted.changes_of(self._project, scan(self._git))
+        if dirty := [path for path, change in changes.items() if not change.untracked]:
+            return "warn", f"a run will not see your changes to {listing(dirty)}; commit them, or pass --include-dirty"
         return "ok", f"clean, on branch {branch}"
 
     async def plan(self) -> Result:
-        plan = as_landed(Plan.of(self._project).validate(), self._interrupted, self._project)
+        plan = Plan.of(self._project).validate()
         specs = {spec.path for spec in read_specs(self._project)}
         if not plan.tasks:
             if specs or plan.has_prose:
@@ -177,28 +174,18 @@ class _Doctor:
             return "ok", f"{free / 1e9:.0f} GB free"
         return ("fail" if free < MIN_FREE_BYTES else "warn", f"only {free / 1e6:.0f} MB free; free some space")
 
+    def _trial(self) -> AbstractContextManager[tuple[Gate, Tip]]:
+        config = replace(self._config, sandbox=self._config.sandbox and None)  # another check says if there is none
+        runner = Runner(
+            config.gate, SandboxChoice.choose(config), Transcripts(self._git.state, "doctor"), lambda _: None
+        )
+        return trial_gate(self._project, config, runner)
+
     async def hooks(self) -> Result:
-        """In a copy, since a hook may rewrite files. Its HEAD names the user's branch, as a hook may ask for that."""
-        project, config, status = self._project, self._config, scan(self._git)
-        if not (status.branch and status.head):
-            return "warn", "cannot be tried before there is a commit on a branch"
-        tree = start_tree(project, config.gate, status)[0]
-        spec = JudgeSpec(scratch_commit(self._git, status.head, tree, "A trial of the hooks"), tree, (), config)
-        runner = Runner(config.gate, SandboxChoice(), Transcripts(self._git.state, "doctor"), lambda _: None)
-        with hold(project, "doctor") as journal:
-            copy = FullCopy(project, Worktrees(project, journal, os.urandom(2).hex()))
-            try:
-                async with copy.at(spec, runner):
-                    git = copy.project.git
-                    git.run("symbolic-ref", "HEAD", f"refs/heads/{status.branch}")
-                    committer = Committer(git, config.limits.git, signoff=config.commit.signoff)
-                    if (complaint := await committer.pre_commit({})) is not None:  # a fixer refuses once
-                        git.run("add", "--update")
-                        complaint = await committer.pre_commit({})
-                    if complaint is None:
-                        complaint = await try_messages(committer, config, status.branch, {})
-            except Unfit as problem:
-                return "warn", f"not tried, since that could change your files: {problem}"
+        if not (branch := current_branch(self._git)):
+            return "warn", "cannot be tried while HEAD is detached"
+        with self._trial() as (gate, tip):
+            complaint = await try_hooks(gate, tip, branch=branch)
         if complaint is None:
             return "ok", "they accept a commit"
         return ("fail", str(refuses_everything(complaint))) if complaint.strip() else ("warn", _SILENT_REFUSAL)
@@ -217,7 +204,7 @@ class _Doctor:
         return ("fail", NO_APPRISE) if lacks_apprise(self._config) else ("ok", "Apprise is installed")
 
     async def gate(self) -> Result:
-        project, config = self._project, replace(self._config, sandbox=self._config.sandbox and None)
+        project, config = self._project, self._config
         commands = config.gate.commands or (found if "test" in (found := pinning.find(project)) else {})
         if not commands and detect(project).is_empty:
             return "warn", "none yet; the first task must supply it"
@@ -225,31 +212,24 @@ class _Doctor:
             return "fail", f"there is none; run `vralphy init`, or set [gate] in {CONFIG}"
         if self._running:
             return "warn", "not tried while a run is working here"
-        sandbox = SandboxChoice.choose(config)
-        runner = Runner(config.gate, sandbox, Transcripts(self._git.state, "doctor"), lambda _: None)
-        with (
-            hold(project, "doctor") as journal,
-            trial_gate(project, config, runner, Worktrees(project, journal, os.urandom(2).hex())) as (
-                gate,
-                commit,
-                tree,
-            ),
-        ):
-            spec = gate.spec(commit, tree, tuple(commands.items()))
-            report = await gate.run(spec if gate.commands else pinning.trial(gate, commit, tree, commands))
+        with self._trial() as (gate, tip):
+            spec = gate.spec(tip.commit, tip.tree, tuple(commands.items()))
+            report = await gate.run(spec if gate.commands else pinning.trial(gate, tip, commands))
             self._tried = gate, spec, report
             checks = () if report.red else _open_checks(project)
-            tried = await gate.try_checks(commit, tree, checks) if checks else []
+            tried = await gate.try_checks(tip.commit, tip.tree, checks) if checks else []
         if red := report.red:
-            return _explain(red, sandbox.is_on)
+            return _explain(red, gate.runner.sandbox.is_on)
         if hopeless := [result.why_not for result in tried if result.can_never_start]:
             return "fail", "\n".join(f"{cause}; correct it in {self._project.plan}" for cause in hopeless)
         green = f"green, {count(report.counts.ran, 'test')}" if report.counts and report.counts.ran else "green"
         if not gate.commands and (rest := left_out(detect(project), commands)):
             return "warn", f"{green}, but not pinned yet, and it leaves out: {rest}"
-        if gate.unclean_reason:
-            return "warn", f"{green}, but only in place, so a commit may be red in a fresh clone: {gate.unclean_reason}"
-        return "ok", green + (" in a clean checkout" if report.clean else " in place, as gate.clean = false asks")
+        if config.gate.clean is False:
+            return "ok", f"{green} with copies of all your files, as gate.clean = false asks"
+        if gate.user_files:
+            return "warn", f"{green}, but only with copies of your {listing(gate.user_files)}; {user_files.CURE}"
+        return "ok", f"{green} in a clean checkout"
 
     async def cluster(self) -> Result:
         extra.require()
@@ -273,7 +253,7 @@ def _open_checks(project: Project) -> tuple[str, ...]:
 
 def _explain(red: CommandResult, is_sandboxed: bool) -> Result:
     if red.status == NOT_RUN:
-        return "warn", f"not tried, since that could change your files: {red.start_error}"
+        return "fail", f"not tried: {red.start_error}"
     if red.refusal:
         return "fail", f"{red.summary}: {red.refusal}"
     if red.start_error:

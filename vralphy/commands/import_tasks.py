@@ -4,7 +4,6 @@ from pathlib import Path
 
 import anyio
 
-from vralphy.commands.retry import access
 from vralphy.errors import BadFile
 from vralphy.files import write_file
 from vralphy.project import imported, task_files
@@ -21,13 +20,11 @@ def from_file(project: Project, file: Path, tag: str | None) -> Added:
     if not file.exists():
         raise BadFile(file, None, "does not exist")
     items = task_files.read(file, tag)
-    with access(project, "import"):
-        return imported.add(project, items)
+    return imported.add(project, items)
 
 
 def from_issues(project: Project, label: str) -> Added:
-    with access(project, "import"):
-        return anyio.run(_add_issues, project, label)
+    return anyio.run(_add_issues, project, label)
 
 
 async def _add_issues(project: Project, label: str) -> Added:

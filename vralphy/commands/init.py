@@ -2,10 +2,10 @@
 
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.prompts import Prompt
-from vralphy.commands.trial import trial_gate
 from vralphy.errors import Stop
 from vralphy.files import read_text, write_file
 from vralphy.gate import known, pinning
+from vralphy.gate.gate import Gate
 from vralphy.gate.types import CommandResult
 from vralphy.journal.events import Saved
 from vralphy.project import config as configuration
@@ -18,7 +18,7 @@ from vralphy.project.scaffold import starter_files
 from vralphy.repo.saves import Saves
 from vralphy.run.context import Run
 from vralphy.text import listing, unlinted
-from vralphy.workspace import resume
+from vralphy.workspace.workspace import Workspace
 
 _GREEN = "the gate is green"
 _EMPTY = "the project is empty, so its first task will supply the gate"
@@ -74,48 +74,54 @@ def _detected_guide(facts: Facts) -> str:
 
 async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
     """The engine's guide, or None after a notice that says why."""
-    file = run.project.root / GUIDE
-
-    def collect() -> Progress:
-        run.workspace.collect(notes_only=True)
-        return Progress.SOME if file.exists() else Progress.NONE
-
-    prompt = Prompt("init.md", {"facts": facts.describe(), "gate": [*run.gate.commands.values()]})
     try:
         await run.open()
         run.caller.pool.may_wait = False
-        for _ in range(2):
-            reply = await run.caller.call(Request("init", prompt), run.workspace, collect)
-            answer = reply.text if not reply.failure and reply.text.lstrip().startswith("#") else ""
-            text = (read_text(file) or answer).strip()
-            if not text:
-                raise Stop(reply.failure.message if reply.failure else "it wrote nothing")
-            if (lines := text.count("\n") + 1) <= guide.MAX_LINES:
-                return unlinted(text) if facts.lints_markdown else text + "\n"
-            run.recorder.tell_engine(f"Your guide has {lines} lines. Cut it to {guide.MAX_LINES}.")
-        raise Stop(f"its guide is longer than {guide.MAX_LINES} lines")
+        async with run.workspaces.lend() as workspace:
+            text = await _guide_from(run, workspace, facts)
+            workspace.end_task()
     except Stop as problem:
-        text = f"the engine gave no guide, so it is written from what was detected: {problem}"
-        run.recorder.notice("engine", text)
-        if file.exists():
-            run.workspace.save.version(run.project.prefix + GUIDE, "the engine's guide, not used")
+        run.recorder.notice("engine", f"the engine gave no guide, so it is written from what was detected: {problem}")
         return None
-    finally:
-        resume.close(run.workspace)
+    return unlinted(text) if facts.lints_markdown else text + "\n"
+
+
+async def _guide_from(run: Run, workspace: Workspace, facts: Facts) -> str:
+    file = workspace.project.root / GUIDE
+
+    def collect() -> Progress:
+        workspace.collect(notes_only=True)
+        return Progress.SOME if file.exists() else Progress.NONE
+
+    prompt = Prompt("init.md", {"facts": facts.describe(), "gate": [*run.gate.commands.values()]})
+    for _ in range(2):
+        reply = await run.caller.call(Request("init", prompt), workspace, collect)
+        answer = reply.text if not reply.failure and reply.text.lstrip().startswith("#") else ""
+        text = (read_text(file) or answer).strip()
+        if not text:
+            raise Stop(reply.failure.message if reply.failure else "it wrote nothing")
+        if (lines := text.count("\n") + 1) <= guide.MAX_LINES:
+            return text
+        run.recorder.tell_engine(f"Your guide has {lines} lines. Cut it to {guide.MAX_LINES}.")
+    raise Stop(f"its guide is longer than {guide.MAX_LINES} lines")
 
 
 async def _set_up_gate(run: Run, facts: Facts) -> str:
     config = configuration.load(run.project.root, run.invocation.flags)  # with the [threads] that were just written
-    with trial_gate(run.project, config, run.gate.runner, run.worktrees) as (gate, commit, tree):
-        if gate.commands:
-            if text := pinning.proposal(gate, ""):
-                run.recorder.notice("gate_proposal", text)
-            report = await gate.judge(commit, tree, tuple(gate.commands.items()))
-            return _explain(report.red, facts) if report.red else _GREEN
-        try:
-            pinned = await pinning.try_and_pin(gate, commit, tree, choose(facts))
-        except Stop as problem:
-            return f"no gate is pinned yet: {problem}"
+    await run.open(needs_engine=False)
+    run.tip.reopen()  # with the guide
+    tip, root = run.tip.tip, run.project.root
+    gate = Gate(run.store, config, run.gate.runner, inputs=lambda: tip.inputs)
+    gate.note_tip(tip.tree)
+    if gate.commands:
+        if text := pinning.proposal(gate, "", root=root):
+            run.recorder.notice("gate_proposal", text)
+        report = await gate.judge(tip.commit, tip.tree, tuple(gate.commands.items()))
+        return _explain(report.red, facts) if report.red else _GREEN
+    try:
+        pinned = await pinning.try_and_pin(gate, tip, choose(facts), root=root)
+    except Stop as problem:
+        return f"no gate is pinned yet: {problem}"
     return _EMPTY if not pinned else _explain(pinned.red, facts) if pinned.red else _GREEN
 
 

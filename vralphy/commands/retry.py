@@ -1,52 +1,73 @@
-"""`vralphy retry`: reopening blocked tasks."""
+"""`vralphy retry`: reopening blocked tasks, in the user's plan or on a side branch."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 
 from vralphy.files import write_file
 from vralphy.journal import runs
+from vralphy.journal.lock import exclusive
 from vralphy.journal.store import Journal
+from vralphy.journal.threads import SideBranch, store_side_branch
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, OPEN, Plan
+from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
 from vralphy.repo.saves import Saves
-from vralphy.run.lifecycle import hold
 from vralphy.run.place import SET_ASIDE
-from vralphy.workspace.checkpoint import UnfinishedWork
+from vralphy.workspace import side as sides
+from vralphy.workspace.side import Destination
+from vralphy.workspace.unfinished import UnfinishedWork
+
+Starts = dict[str, int | None]  # by a task's label, the save that it starts from
 
 
-def retry(project: Project, name: str | None, from_saved: bool, allow: bool = False) -> dict[str, int | None]:
-    """Reopen one blocked task, or all. Gives each one's label, and the save that it starts from."""
-    with access(project, "retry") as journal:
+def retry(project: Project, name: str | None, from_saved: bool, allow: bool = False) -> Starts:
+    """Reopen one blocked task, or all."""
+    with closing(Journal(project.git.state, project.key)) as journal:
+        if not runs.running(journal):
+            sides.refresh_all(project, journal)
         return reopen(project, journal, name, from_saved, allow)
 
 
-def reopen(
-    project: Project, journal: Journal, name: str | None, from_saved: bool, allow: bool = False
-) -> dict[str, int | None]:
-    plan = Plan.of(project).validate()
-    blocked = plan.having(BLOCKED)
-    tasks = blocked if name is None else [plan.named(name, blocked, "blocked")]
+def reopen(project: Project, journal: Journal, name: str | None, from_saved: bool, allow: bool = False) -> Starts:
+    plans = sides.plans(project, journal)
+    blocked = sides.blocked(plans)
+    labels = {task.label for task in (blocked if name is None else [plans[0][1].named(name, blocked, "blocked")])}
     saves = (save for save in Saves(project.git).all() if save.is_for(project.prefix))
-    parked = {save.task: save.id for save in saves if save.reason.startswith(SET_ASIDE)}
-    starts = {task.label: parked.get(task.label) if from_saved else None for task in tasks}
-    unfinished = UnfinishedWork(journal, project.git, project.prefix)
-    for label, saved in starts.items():
-        if saved:
-            unfinished.drop({label})
-            unfinished.add(label, saved, 1)
+    parked = {save.task: save.id for save in saves if from_saved and save.reason.startswith(SET_ASIDE)}
+    starts: Starts = {}
+    for side, plan in reversed(plans):  # a side branch that is locked stops this before the user's plan has changed
+        tasks = [task for task in plan.validate().having(BLOCKED) if task.label in labels]
+        if not tasks:
+            continue
+        with _editing(project, journal, side):
+            unfinished = UnfinishedWork(journal, project, Destination.for_side(side) if side else None)
+            for task in tasks:
+                starts[task.label] = saved = parked.get(task.label)
+                if saved:
+                    unfinished.drop({task.label})
+                    unfinished.add(task.label, saved=saved, attempt=1)
+            plan = _reopened(plan, tasks, allow=allow)
+            if side:
+                store_side_branch(journal, side.branch, sides.with_plan(project, side, plan))
+            else:
+                write_file(project.root / project.plan, plan.text)
+    return starts
+
+
+def _reopened(plan: Plan, tasks: list[Task], *, allow: bool) -> Plan:
     for task in reversed(tasks):  # from the end, so that line numbers hold
         if allow and not task.may_change_tests:
             plan = plan.with_field(task, "allow", "test-changes")
         plan = plan.with_state(task, OPEN).without_field(task, "blocked")
-    if tasks:
-        write_file(project.root / project.plan, plan.text)
-    return starts
+    return plan
 
 
 @contextmanager
-def access(project: Project, command: str) -> Iterator[Journal]:
-    """A paused run keeps its lock, but has handed the tree to the user."""
-    with closing(Journal(project.git.state, project.key)) as journal:
-        run = runs.running(journal)
-        with nullcontext() if run and run.state == "paused" else hold(project, command):
-            yield journal
+def _editing(project: Project, journal: Journal, side: SideBranch | None) -> Iterator[None]:
+    """A run takes edits to the user's plan at any time, but reads a side branch's only as it starts or resumes."""
+    run = runs.running(journal)
+    if not side or (run and run.state == "paused"):
+        yield
+        return
+    file = Destination.for_side(side).state_folder(project.git) / "lock"
+    with exclusive(file, "`vralphy retry`", f"on {side.branch}"):
+        yield

@@ -13,7 +13,7 @@ from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.calls.replies import questions_in
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.errors import Exit, Stop
-from vralphy.files import write_file
+from vralphy.files import read_raw, write_file, write_raw
 from vralphy.project import config as configuration
 from vralphy.project.criteria import OPEN_QUESTIONS, listed_in
 from vralphy.project.layout import SPECS, Project
@@ -57,15 +57,21 @@ async def from_description(run: Run, topic: str, description: str) -> str:
     before = run.caller.prompts.specs.all
     _save_existing(project, before)
     await run.open()
-    run.workspace.ownership.freezes_specs = False
     (project.root / SPECS).mkdir(exist_ok=True)
+    async with run.workspaces.lend() as workspace:
+        workspace.files.may_write_specs = True
+        (workspace.project.root / SPECS).mkdir(exist_ok=True)
 
-    def collect() -> Progress:
-        run.workspace.collect(notes_only=True)
-        return Progress.SOME if _written(project, before) else Progress.NONE
+        def collect() -> Progress:
+            workspace.collect(notes_only=True)
+            return Progress.SOME if _written(workspace.project, before) else Progress.NONE
 
-    prompt = Prompt("spec.md", {"topic": topic, "path": path, "description": description})
-    reply = await run.caller.call(Request("spec", prompt), run.workspace, collect)
+        prompt = Prompt("spec.md", {"topic": topic, "path": path, "description": description})
+        reply = await run.caller.call(Request("spec", prompt), workspace, collect)
+        for name in _written(workspace.project, before):
+            write_raw(run.tip.project.root / name, read_raw(workspace.project.root / name) or "")
+            run.train.carry_written(name)
+        workspace.end_task()
     if not _written(project, before):
         if reply.failure:
             raise Stop(f"the engine wrote no spec: {reply.failure.message}")

@@ -1,29 +1,28 @@
-"""Trying the gate for `init` and `doctor`. It runs only in copies, so that a fixer changes none of the user's files."""
+"""The gate as a run would have it, for `doctor`, which is no run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from vralphy.gate.gate import Gate
-from vralphy.gate.in_place import FullCopy
 from vralphy.gate.runner import Runner
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
-from vralphy.repo.saves import scratch_commit
-from vralphy.repo.status import scan
-from vralphy.workspace.opening import start_tree
-from vralphy.workspace.worktrees import Worktrees
+from vralphy.run.lifecycle import hold
+from vralphy.workspace.side import LOOKING
+from vralphy.workspace.state import Tip
+from vralphy.workspace.store import CheckoutStore
+from vralphy.workspace.tip import RunTip
 
 
 @contextmanager
-def trial_gate(
-    project: Project, config: Config, runner: Runner, worktrees: Worktrees
-) -> Iterator[tuple[Gate, str, str]]:
-    """A gate, with the commit and the tree that a run would start from."""
-    status = scan(project.git)
-    tree = start_tree(project, config.gate, status)[0]
-    gate = Gate(project, config, runner, worktrees, FullCopy(project, worktrees))
-    gate.landed.add(tree)
-    try:
-        yield gate, scratch_commit(project.git, status.head, tree, "A trial of the gate"), tree
-    finally:
-        gate.remove_checkouts()
+def trial_gate(project: Project, config: Config, runner: Runner) -> Iterator[tuple[Gate, Tip]]:
+    """A gate, and the tip that a run would start from."""
+    with (
+        hold(project, "doctor") as journal,
+        closing(CheckoutStore(project)) as store,
+        closing(RunTip(store, LOOKING, journal, notify=lambda *_: None)) as run_tip,
+    ):
+        run_tip.open(config.gate, run="", adopted={})
+        gate = Gate(store, config, runner, inputs=lambda: run_tip.tip.inputs)
+        gate.note_tip(run_tip.tip.tree)
+        yield gate, run_tip.tip

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Protocol
 
 from msgspec import structs
 
-from vralphy.errors import Stop
+from vralphy.gate.clean import CleanCheckout
 from vralphy.gate.results.collector import Request
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
@@ -24,42 +23,36 @@ from vralphy.workspace.content import content_guard
 _SNAPSHOT = re.compile(r"\.(snap|ambr|golden)$|(^|/)(__snapshots__|snapshots)/")
 
 
-class Unfit(Stop):
-    """A checkout cannot judge the commit at all."""
-
-
-class Checkout(Protocol):
-    project: Project
-    is_clean: bool
-
-    def at(self, spec: JudgeSpec, runner: Runner) -> AbstractAsyncContextManager[CommandResult | None]:
-        """Hold the commit's files for the length of the block. Gives the set-up's result, if that had to run."""
-
-    def written(self, *, green: bool) -> Mapping[str, Change]:
-        """Inside that block, after the commands: the files that they have written and git does not ignore."""
-
-
-async def judge(spec: JudgeSpec, checkout: Checkout, runner: Runner) -> GateReport:
-    runner, results = replace(runner, config=spec.settings.gate, clean=checkout.is_clean), list[CommandResult]()
+async def judge(spec: JudgeSpec, checkout: CleanCheckout, runner: Runner) -> GateReport:
+    """Raises Unfit if the checkout cannot judge the commit."""
+    runner = replace(runner, config=spec.settings.gate, clean=not spec.user_files)
     request = Request(spec.only_files, spec.known_failures, spec.changed)
-    try:
-        async with checkout.at(spec, runner) as setup:
-            for name, command in spec.commands:
-                result = await runner.run_with_retries(checkout.project, name, command, request)
-                results.append(_with_setup(result, setup))
-                if not (results[-1].green or spec.keep_going or spec.only_files):
-                    break
-            written = checkout.written(green=all(result.green for result in results))
-            rewritten = _committable(checkout.project, spec, written)
-    except Unfit as problem:
-        return not_run(spec, checkout.is_clean, str(problem))
-    created = tuple(path for path, change in written.items() if change.untracked and not change.is_wanted)
-    return GateReport(spec.tree, checkout.is_clean, tuple(results), rewritten, created)
+    setup = await checkout.prepare(spec, runner)
+    results: list[CommandResult] = []
+    for name, command in spec.commands:
+        result = await runner.run_with_retries(checkout.project, name, command, request)
+        results.append(_with_setup(result, setup))
+        if not (results[-1].green or spec.keep_going or spec.only_files):
+            break
+    written = checkout.written()
+    return GateReport(
+        tree=spec.tree,
+        results=tuple(results),
+        rewritten=_committable(checkout.project, spec, written),
+        created=tuple(
+            path
+            for path, change in written.items()
+            if change.untracked and not kinds.is_by_product(checkout.project.git.top, path)
+        ),
+    )
 
 
-def not_run(spec: JudgeSpec, clean: bool, reason: str) -> GateReport:
-    results = (CommandResult(name, command, False, NOT_RUN, reason, None, reason) for name, command in spec.commands)
-    return GateReport(spec.tree, clean, tuple(results))
+def not_run(spec: JudgeSpec, reason: str) -> GateReport:
+    results = (
+        CommandResult(name=name, command=command, green=False, status=NOT_RUN, output=reason, start_error=reason)
+        for name, command in spec.commands
+    )
+    return GateReport(tree=spec.tree, results=tuple(results))
 
 
 def _with_setup(result: CommandResult, setup: CommandResult | None) -> CommandResult:
@@ -88,7 +81,7 @@ def _committable(project: Project, spec: JudgeSpec, written: Mapping[str, Change
         path
         for path, change in written.items()
         if not (project.is_input(path) or is_protected(path) or change.submodule or path.endswith("/"))
-        if not change.untracked or change.is_wanted or is_named(path) or looks_generated(path)
+        if not change.untracked or is_named(path) or looks_generated(path)
         if not guard(path, change.index)
     }
     gone = {path: ABSENT for path in paths if not is_file(git.top, path)}

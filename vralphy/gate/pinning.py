@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from msgspec import structs
 
@@ -16,6 +17,7 @@ from vralphy.project.choice import choose, left_out
 from vralphy.project.detect import detect
 from vralphy.project.guide import TEST_CURE, commands_in
 from vralphy.project.layout import CONFIG, GUIDE, Project
+from vralphy.workspace.state import Tip
 
 TRIAL_TIMEOUT = 300.0  # a guessed command may be a watcher
 
@@ -24,17 +26,18 @@ def find(project: Project) -> dict[str, str]:
     return choose(detect(project))
 
 
-def trial(gate: Gate, commit: str, tree: str, guess: Mapping[str, str]) -> JudgeSpec:
+def trial(gate: Gate, tip: Tip, guess: Mapping[str, str]) -> JudgeSpec:
     limited = replace(gate.config.gate, timeout=min(gate.config.gate.timeout, TRIAL_TIMEOUT))
-    return JudgeSpec(commit, tree, tuple(guess.items()), replace(gate.config, gate=limited), keep_going=True)
+    spec = gate.spec(tip.commit, tip.tree, tuple(guess.items()))
+    return structs.replace(spec, settings=replace(gate.config, gate=limited), keep_going=True)
 
 
-async def try_and_pin(gate: Gate, commit: str, tree: str, guess: Mapping[str, str]) -> GateReport | None:
-    """Try each guessed command, and pin those that run, if the tests are among them.
+async def try_and_pin(gate: Gate, tip: Tip, guess: Mapping[str, str], *, root: Path) -> GateReport | None:
+    """Try each guessed command, and pin those that run, if the tests are among them. `root` holds the settings.
 
     An empty project may be left without a gate, which gives None. Any other raises Stop.
     """
-    report = await gate.run(trial(gate, commit, tree, guess)) if "test" in guess else GateReport(tree, False)
+    report = await gate.run(trial(gate, tip, guess)) if "test" in guess else GateReport(tree=tip.tree)
     usable = {result.name: result for result in report.results if not (result.start_error or result.timed_out)}
     facts = detect(gate.project)
     if facts.is_empty and not ("test" in usable and usable["test"].green):
@@ -47,23 +50,23 @@ async def try_and_pin(gate: Gate, commit: str, tree: str, guess: Mapping[str, st
     for result in report.results:
         if result.name not in usable:
             gate.runner.emit(Notice("gate", f"left out of the gate: {result.why_not}"))
-    pin(gate, {name: result.command for name, result in usable.items()})
+    pin(gate, {name: result.command for name, result in usable.items()}, root=root)
     return structs.replace(report, results=tuple(usable.values()))
 
 
-def pin(gate: Gate, commands: dict[str, str]) -> None:
-    configuration.pin(gate.project.root, "gate", commands)
-    gate.commands = commands
+def pin(gate: Gate, commands: dict[str, str], *, root: Path) -> None:
+    configuration.pin(root, "gate", commands)
+    gate.use_commands(commands)
     gate.runner.emit(Notice("gate", f"pinned in {CONFIG}: {_show(commands)}"))
     if rest := left_out(detect(gate.project), commands):
         gate.runner.emit(Notice("gate", f"left out of the gate: {rest}"))
 
 
-def proposal(gate: Gate, old_guide: str) -> str | None:
+def proposal(gate: Gate, old_guide: str, *, root: Path) -> str | None:
     """A note on the commands that the guide has gained. The gate stays as it is until the user accepts them."""
     known, now = commands_in(normalise(old_guide)), dict[str, str]()
     with suppress(BadFile):
-        now = commands_in(read_text(gate.project.root / GUIDE))
+        now = commands_in(read_text(root / GUIDE))
     new = {name: command for name, command in now.items() if command not in (known.get(name), gate.commands.get(name))}
     return f"the guide now proposes {_show(new)}; to accept, edit [gate] in {CONFIG}" if new else None
 

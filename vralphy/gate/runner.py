@@ -41,7 +41,7 @@ class Runner:
     sandbox: SandboxChoice
     transcripts: Log
     emit: Emit
-    clean: bool = False  # for the events: the commands run in a clean checkout
+    clean: bool = False  # for the events: the checkout holds none of the user's files beyond `[threads] copy`
     _refusals: set[str] = field(default_factory=set)  # those that the user has been told of
 
     @property
@@ -77,8 +77,8 @@ class Runner:
 
         def take(block: bytes) -> None:
             if text := lines.add(block).decode(errors="replace"):
-                # Paths into a clean checkout would send the engine there to edit.
-                excerpt.add(text.replace(f"{project.root}/", "") if self.clean else text)
+                # Paths into the gate's checkout would send the engine there to edit.
+                excerpt.add(text if name == "shell" else text.replace(f"{project.root}/", ""))
                 reader.add(text)
                 if collector:
                     collector.output.add(text)

@@ -26,16 +26,15 @@ class Red(Struct, frozen=True, tag=True):
 
     reason: str
     output: str = ""
-    clean: bool = False  # the gate failed in a clean checkout, so the cause may be something that the commit lacks
+    is_from_gate: bool = False  # so the cause may be a file that the engine had and the commit lacks
 
     @property
     def for_user(self) -> str:
         """The reason, without what only an engine could do about it."""
-        reason = re.sub(r"; (undo that|use (other names|another name))$", "", self.reason)
-        return reason.replace("the user's checkout", "your checkout")
+        return re.sub(r"; (undo that|use another name)$", "", self.reason)
 
 
-class JudgeSpec(Struct, frozen=True):
+class JudgeSpec(Struct, frozen=True, kw_only=True):
     commit: str
     tree: str
     commands: tuple[tuple[str, str], ...]  # each with its name: build, lint, test or check
@@ -44,6 +43,7 @@ class JudgeSpec(Struct, frozen=True):
     only_files: tuple[str, ...] = ()  # run at least these files' tests; only the report's `tests` mean anything then
     known_failures: frozenset[str] = frozenset()  # ids of tests whose failure leaves a command green
     changed: tuple[str, ...] = ()  # the paths to list in $VRALPHY_CHANGED_FILES
+    user_files: tuple[str, ...] = ()  # what is copied from the user's checkout, beyond `[threads] copy`
 
 
 class TestResult(Struct, frozen=True, array_like=True):
@@ -100,9 +100,8 @@ class CommandResult(Struct, frozen=True):
         return f"the {self.name} command `{self.command}` {problem}"
 
 
-class GateReport(Struct, frozen=True):
+class GateReport(Struct, frozen=True, kw_only=True):
     tree: str
-    clean: bool
     results: tuple[CommandResult, ...] = ()
     rewritten: dict[str, str] = {}  # by path, the new entries of files that the gate wrote and that could be committed
     created: tuple[str, ...] = ()  # the new files that it wrote, and that git does not ignore

@@ -57,6 +57,7 @@ class CallStarted(Event, tag="call_started"):
     attempts: int = 0
     transcript: str = ""  # the prompt is beside it, ending in .prompt.md
     worker: str = ""  # of the cluster; empty on this machine
+    folder: str = ""  # the private checkout that holds the call's work
 
 
 class Activity(Event, tag="activity"):
@@ -92,7 +93,7 @@ class GateEnded(Event, tag="gate_ended"):
     tests: int | None = None
     output: str = ""  # the relevant part, when red
     transcript: str = ""
-    clean: bool = False  # it ran in a clean checkout of the commit
+    clean: bool = False  # its checkout held none of the user's files beyond `[threads] copy`
     worker: str = ""
 
 
@@ -145,6 +146,13 @@ class Committed(Event, tag="committed"):
     only_loading: bool = False  # those tests only failed to load
     summary: str = ""  # what changed and why, in the engine's words
     dependencies: list[str] = []  # the packages that it adds to a manifest
+
+
+class Replayed(Event, tag="replayed"):
+    """A commit that waited for delivery has been gated and made again, on top of the user's newer commits."""
+
+    commit: str
+    original: str
 
 
 class TasksAdded(Event, tag="tasks_added"):
@@ -239,7 +247,7 @@ class ThreadStarted(Event, tag="thread_started"):
 
 
 class ThreadReady(Event, tag="thread_ready"):
-    """The thread has its worktree."""
+    """The thread has its checkout."""
 
     worktree: str
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from vralphy.errors import Stop
-from vralphy.process import keeper
 from vralphy.process.supervisor import KEEPER_POOL
 
 _CLEANUP_TIMEOUT = 10.0
@@ -37,6 +36,7 @@ def _acquire(fd: int, timeout: float) -> bool:
 
 @contextmanager
 def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
+    file.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as resources:
         lock = _open(file, resources)
         if not _acquire(lock, 0.1):
@@ -47,15 +47,22 @@ def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
         yield
 
 
-def take_slot(folder: Path) -> tuple[int, BinaryIO]:
-    """The lowest number from 1 that no process holds in this folder. Closing the file gives it back."""
+def try_lock(path: Path) -> BinaryIO | None:
+    """None if another process holds it. Closing the file gives it back."""
+    file = path.open("ab")
+    if _acquire(file.fileno(), 0):
+        return file
+    file.close()
+    return None
+
+
+def take_slot(folder: Path, *, preferred: int = 1) -> tuple[int, BinaryIO]:
+    """The preferred number or else the lowest from 1 that no process holds in this folder, with its lock."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for number in itertools.count(1):
-        file = (folder / str(number)).open("ab")
-        if _acquire(file.fileno(), 0):
-            break
-        file.close()
-    return number, file
+    number, others = preferred, itertools.count(1)
+    while not (lock := try_lock(folder / str(number))):
+        number = next(others)
+    return number, lock
 
 
 def count_free_slots(folder: Path, slots: int) -> int:
@@ -66,19 +73,15 @@ def count_free_slots(folder: Path, slots: int) -> int:
 
 
 @contextmanager
-def lock_tree(folder: Path, holder: str) -> Iterator[float]:
-    """Lock the work tree, and yield the latest time at which the previous holder could have written.
+def lock_tree(folder: Path, holder: str, where: str = "in this tree") -> Iterator[None]:
+    """Keep other loops out.
 
     There are two locks. `lock` dies with this process, so a second loop is refused at once.
     `heartbeat` is held by the keeper too, so after a crash the next run waits for the engine's end.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    with exclusive(folder / "lock", holder, "in this tree"), ExitStack() as resources:
+    with exclusive(folder / "lock", holder, where), ExitStack() as resources:
         heartbeat = _open(folder / "heartbeat", resources)
         if not _acquire(heartbeat, _CLEANUP_TIMEOUT):
             raise Stop("the processes of an earlier run in this tree are still ending; try again")
-        slack = 0 if os.read(heartbeat, 16) == keeper.ENDED else 1.5 * keeper.HEARTBEAT
-        last_beat = os.fstat(heartbeat).st_mtime + slack
-        os.ftruncate(heartbeat, 0)
         resources.enter_context(KEEPER_POOL.holding(heartbeat))
-        yield last_beat
+        yield

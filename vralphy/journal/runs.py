@@ -65,6 +65,19 @@ def loops(journal: Journal) -> Iterator[RunRecord]:
     return (run for run in found if run and run.command in LOOPS)
 
 
+def calls_under_way(journal: Journal, run: str) -> list[ev.CallStarted]:
+    """The engine calls of a live run that have begun and not ended."""
+    open_calls: list[ev.CallStarted] = []
+    for event in journal.events(run, without=(ev.GateStarted, ev.GateEnded, ev.Traced))[0]:
+        if isinstance(event, ev.CallStarted):
+            open_calls.append(event)
+        elif isinstance(event, ev.CallEnded):
+            same = (call for call in open_calls if (call.task, call.thread) == (event.task, event.thread))
+            if call := next(same, None):
+                open_calls.remove(call)
+    return open_calls
+
+
 def crashes_before(journal: Journal, run: str) -> Iterator[RunRecord]:
     """The crashed runs that this one picks up after, newest first."""
     earlier = (record(journal, other) for other in dropwhile(run.__ne__, journal.runs()) if other != run)

@@ -42,6 +42,20 @@ MIGRATIONS = (
         "DELETE FROM state WHERE key GLOB 'unfinished:*' AND key NOT GLOB '*/'",
     ),
     (),  # The user's files left the checkpoint's row. An older vralphy would find none, and could commit them.
+    (  # Runs work in private checkouts. `workspace/upgrade.py` takes over what a stopped run left in the user's.
+        """INSERT INTO state SELECT 'upgrade:' || key, data FROM state
+            WHERE key GLOB 'checkpoint:*' OR key GLOB 'user_files:*' OR key GLOB 'worktrees:*'
+                OR key GLOB 'branches:*' OR key GLOB 'unfinished:linked-*'""",
+        """DELETE FROM state WHERE 'upgrade:' || key IN (SELECT key FROM state) AND key NOT GLOB 'branches:*'""",
+        """UPDATE state SET data = (
+            SELECT json_group_array(json_set(side.value, '$.published', json_extract(side.value, '$.origin')))
+            FROM json_each(state.data) AS side) WHERE key GLOB 'branches:*'""",
+        # A workflow's step is matched to its commit by title, and format 1 worded those in another way.
+        """UPDATE state SET data = json_set(
+                state.data, '$.landing', json('false'), '$.head', json_extract(events.data, '$.commit'))
+            FROM events WHERE key GLOB 'workflow:*' AND json_extract(state.data, '$.landing') AND event = 'committed'
+                AND json_extract(events.data, '$.task') LIKE '%[' || substr(key, -24, 6) || ']'""",
+    ),
 )
 _DECODER = msgspec.json.Decoder(list[reduce(or_, Event.__subclasses__())])  # type: ignore[misc]
 
@@ -161,6 +175,9 @@ class Journal:
     def get(self, key: str, kind: type[T]) -> T | None:
         rows = self._query("SELECT data FROM state WHERE key = ?", key)
         return from_json(rows[0][0], kind) if rows else None
+
+    def keys(self, prefix: str) -> list[str]:
+        return [row[0] for row in self._query("SELECT key FROM state WHERE substr(key, 1, ?) = ?", len(prefix), prefix)]
 
     def put(self, key: str, value: object) -> None:
         """Store a value, or drop it if it is None."""

@@ -16,28 +16,38 @@ TYPES = ("base", "parallel", "fusion", "long-running", "zero-touch")
 TRUST_WINDOW, TRUST_MIN_TASKS, TRUST_PERCENT = 50, 20, 95
 
 
-class SideBranch(Struct):
-    """The work of `build --worktree`, until it is merged."""
+class SideBranch(Struct, kw_only=True):
+    """What runs have done and the user's branch lacks: the work of `--worktree`, or work that waits for delivery."""
 
-    branch: str
-    target: str
-    origin: str  # the commit that the branch started from
-    tip: str  # the branch's head after its last run
-    start: dict[str, str]  # the user's input files when the branch was made, by path
-    inputs: dict[str, str] = {}  # untracked input files that the branch's runs changed
+    branch: str  # shows these commits to the user
+    target: str  # the branch that they are meant for
+    origin: str  # the commit of the target that they start from; empty before the repository's first commit
+    tip: str
+    published: str = ""  # where vralphy has left `branch`; if it is elsewhere, a person has moved it
+    inputs: dict[str, str | None] = {}  # by path, the plan and other inputs where they differ from the user's
+    start: dict[str, str | None] = {}  # the user's version that each of those was made from
+    adopted: dict[str, str] = {}  # by path, the git entries that --include-dirty took from the user's files
     runs: list[str] = []
-    has_worktree: bool = False
-    merged: str = ""  # the last of the branch's commits that an interrupted merge landed
+    is_merged: bool = False
 
 
-def side_branches(journal: Journal) -> list[SideBranch]:
-    return journal.get(f"branches:{journal.project}", list[SideBranch]) or []
+def side_branches(journal: Journal, *, merged_too: bool = False) -> list[SideBranch]:
+    stored = journal.get(f"branches:{journal.project}", list[SideBranch]) or []
+    return [side for side in stored if merged_too or not side.is_merged]
 
 
 def store_side_branch(journal: Journal, name: str, side: SideBranch | None) -> None:
     with journal.transaction():
-        others = [other for other in side_branches(journal) if other.branch != name]
+        others = [other for other in side_branches(journal, merged_too=True) if other.branch != name]
         journal.put(f"branches:{journal.project}", [*others, *filter(None, [side])] or None)
+
+
+def commit_tasks(journal: Journal) -> dict[str, str]:
+    """The task of each commit that vralphy has made in this project."""
+    made = {event.commit: event.task for event in journal.every(ev.Committed)}
+    for event in journal.every(ev.Replayed):
+        made[event.commit] = made.get(event.original, "")
+    return made
 
 
 def short_id(run: str) -> str:

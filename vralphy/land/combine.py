@@ -8,55 +8,77 @@ from vralphy.project.layout import CONFIG, Project
 from vralphy.project.plan import Plan
 from vralphy.project.planmerge import merge_plans
 from vralphy.project.reconcile import match_tasks
-from vralphy.repo.restore import merge_file
+from vralphy.repo.git import Difference
+from vralphy.repo.merge import Merged, merge_text, merge_trees
 from vralphy.text import listing
 from vralphy.workspace.state import Patch, Tip
 
+_SIDES = "what has landed", "your work"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Combined:
     tree: str  # with markers where text conflicts
     plan: str
     line: int | None  # of the patch's task, in the tip's plan
     conflict: Red | None = None
+    unmarked: tuple[str, ...] = ()  # the paths whose conflict no marker shows
 
 
 def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
     if (patch.base, patch.plan_before) == (tip.tree, tip.plan):
-        return Combined(patch.tree, patch.plan_after, patch.line)
+        return Combined(tree=patch.tree, plan=patch.plan_after, line=patch.line)
     git, plan_path = project.git, project.plan_path
     since, own = git.diff(patch.base, tip.tree), git.diff(patch.base, patch.tree)
-    entries, conflicts = dict[str, str](), set[str]()
-    for path, change in own.items():
-        if not (path in (plan_path, project.prefix + CONFIG) or project.is_frozen(path)):
-            current, is_note = since[path].new if path in since else change.old, project.is_note(path)
-            item, is_clean = merge_file(git, change, current, *["--union"] * is_note)
-            entries |= {path: item} if item != current else {}
-            conflicts |= set() if is_clean or is_note else {path}
-    conflicts |= _files_and_folders({p for p, item in entries.items() if item}, {p for p, c in since.items() if c.new})
-    plan, line, conflict = _combine_plans(patch, Plan(tip.plan))
+    merged = Merged(tree=tip.tree if since else patch.tree, conflicts=set(), unmarked={})
+    if since and own:
+        merged = merge_trees(git, base=patch.base, kept=tip.tree, other=patch.tree, names=_SIDES)
+    entries = {
+        path: _combine_input(project, path, own[path], current=since[path].new)
+        for path in own.keys() & since.keys()
+        if _has_own_merge(project, path)
+    }
+    plan, line, conflict = _combine_plans(patch, tip.plan)
     if plan != tip.plan and (plan_path in own or git.resolve(f"{tip.tree}:{plan_path}")):
         entries[plan_path] = f"100644 {git.store(plan.encode(), f'--path={plan_path}')}"
+    conflicts = {path for path in merged.conflicts if not _has_own_merge(project, path)}
+    unmarked = {path: text for path, text in merged.unmarked.items() if path in conflicts}
     if conflicts and not conflict:
-        conflict = Red(f"it conflicts with what has landed since, in {listing(conflicts)}")
-    return Combined(git.make_tree(tip.tree, entries) if entries else tip.tree, plan, line, conflict)
+        details = "".join(f"\n- {text}" for text in unmarked.values())
+        output = f"No conflict marker shows these, so see to each of them:{details}" if details else ""
+        conflict = Red(f"it conflicts with what has landed since, in {listing(conflicts)}", output)
+    return Combined(
+        tree=git.make_tree(merged.tree, entries) if entries else merged.tree,
+        plan=plan,
+        line=line,
+        conflict=conflict,
+        unmarked=tuple(unmarked),
+    )
 
 
-def _combine_plans(patch: Patch, tip: Plan) -> tuple[str, int | None, Red | None]:
-    before = Plan(patch.plan_before)
-    task = None if patch.line is None else match_tasks(before, tip).get(patch.line)
-    line = task.line if task else None
-    conflict = Red("its task was taken off the plan") if patch.line is not None and not task else None
+def _has_own_merge(project: Project, path: str) -> bool:
+    return project.is_note(path) or project.is_frozen(path) or path == project.prefix + CONFIG
+
+
+def _combine_input(project: Project, path: str, change: Difference, *, current: str) -> str:
+    """Notes keep the lines of both sides. In a spec or the settings, the tip's version wins a conflict."""
+    if path == project.plan_path or not (current.startswith("100") and change.new.startswith("100")):
+        return current
+    git = project.git
+    tips, base, own = git.read([current, change.old, change.new])
+    merged, is_clean = merge_text(git, current=tips, base=base, saved=own, union=project.is_note(path))
+    return f"{current[:6]} {git.store(merged)}" if is_clean else current
+
+
+def _combine_plans(patch: Patch, tip_plan: str) -> tuple[str, int | None, Red | None]:
+    if patch.plan_before == tip_plan:
+        return patch.plan_after, patch.line, None
+    line = None
     try:
+        before, tip = Plan(patch.plan_before), Plan(tip_plan)
+        task = None if patch.line is None else match_tasks(before, tip).get(patch.line)
+        line = task.line if task else None
+        conflict = Red("its task was taken off the plan") if patch.line is not None and not task else None
         return merge_plans(before, Plan(patch.plan_after), tip).text, line, conflict
     except BadFile as error:
-        return tip.text, line, Red(f"its changes to the plan do not fit what has landed since: {error}")
-
-
-def _files_and_folders(ours: set[str], theirs: set[str]) -> set[str]:
-    """The paths that one side has made a file, and the other a folder."""
-
-    def folders(paths: set[str]) -> set[str]:
-        return {path[:at] for path in paths for at, letter in enumerate(path) if letter == "/"}
-
-    return ours & folders(theirs) | theirs & folders(ours)
+        return tip_plan, line, Red(f"its changes to the plan do not fit what has landed since: {error}")

@@ -13,12 +13,22 @@ _TASK_ID = re.compile(r"\w[\w.-]*\d\w*(?=: )")
 
 
 def message(
-    config: CommitConfig, subject: str, branch: str, task: str, trailers: Mapping[str, str], body: str = ""
+    config: CommitConfig,
+    subject: str,
+    *,
+    branch: str,
+    task: str,
+    trailers: Mapping[str, str],
+    body: str = "",
+    signer: str = "",
 ) -> str:
     """Long trailers are folded as git reads them, onto lines that start with a space."""
     lines = (f"{name}: {value}" for name, value in trailers.items() if value and config.trailers)
-    folded = (textwrap.fill(line, _MAX_LINE, subsequent_indent=" ", break_on_hyphens=False) for line in lines)
-    return f"{_subject(config.subject, subject, branch, task)}\n\n{body}" + "".join(f"{line}\n" for line in folded)
+    folded = [textwrap.fill(line, _MAX_LINE, subsequent_indent=" ", break_on_hyphens=False) for line in lines]
+    if signer:
+        folded.append(f"Signed-off-by: {signer}")
+    text = f"{_subject(config.subject, subject, branch, task)}\n\n{body}" + "\n".join(folded)
+    return text.rstrip() + "\n"
 
 
 def body(summary: str, closes: int | None) -> str:

@@ -1,18 +1,21 @@
 """The order of the merge train, and the tip that each candidate is expected to land on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import anyio
 
 from vralphy.gate.types import GateReport
 from vralphy.land.combine import Combined, combine
+from vralphy.project.layout import Project
+from vralphy.repo.git import Git
 from vralphy.repo.saves import scratch_commit
 from vralphy.workspace.state import Patch, Tip
-from vralphy.workspace.workspace import Workspace
+from vralphy.workspace.tip import RunTip
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Stacked:
     """A patch on top of the tip that those ahead of it will leave, and what is known of it there."""
 
@@ -24,17 +27,22 @@ class Stacked:
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)  # around the work on it
     _commits: dict[str, str] = field(default_factory=dict)  # by tree
 
-    def result(self, workspace: Workspace) -> Tip:
+    def result(self, git: Git) -> Tip:
         tree = self.report.tree if self.report else self.combined.tree  # the gate may have generated files
         if tree not in self._commits:
-            self._commits[tree] = scratch_commit(workspace.git, self.base.commit, tree, "Queued")
-        return Tip(self._commits[tree], tree, self.combined.plan)
+            self._commits[tree] = scratch_commit(git, self.base.commit, tree, "Queued")
+        return Tip(head=self._commits[tree], commit=self._commits[tree], tree=tree, plan=self.combined.plan)
+
+    def cancellable(self) -> anyio.CancelScope:
+        """For the work on it, which ends once the stack no longer holds. A scope serves only once."""
+        self.scope = anyio.CancelScope()
+        return self.scope
 
     def is_on(self, tip: Tip) -> bool:
         return (self.base.tree, self.base.plan) == (tip.tree, tip.plan)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Ticket:
     """One job's place in the queue."""
 
@@ -47,8 +55,12 @@ class Ticket:
 
 
 class Queue:
-    def __init__(self, workspace: Workspace, jobs: Callable[[], int]) -> None:
-        self._workspace, self._jobs = workspace, jobs
+    """It restacks itself whenever the tip or a ticket changes."""
+
+    def __init__(self, project: Project, tip: RunTip, jobs: Callable[[], int]) -> None:
+        self._project, self._tip, self._jobs = project, tip, jobs
+        self._is_changing = False
+        tip.listeners.append(self._restack)
         self._tickets: list[Ticket] = []
         self._changed = anyio.Event()
 
@@ -56,23 +68,43 @@ class Queue:
         ticket.patch = patch
         if ticket not in self._tickets:
             self._tickets.insert(0 if ticket.is_urgent else len(self._tickets), ticket)
-        self.restack()
+        self._restack()
 
     def leave(self, ticket: Ticket, *, keep_place: bool = False) -> None:
-        """`restack` follows, once the tip has all that the ticket brought."""
         ticket.patch = ticket.stacked = None
         if ticket in self._tickets and not keep_place:
             self._tickets.remove(ticket)
+        self._restack()
 
-    def restack(self) -> None:
-        """After any change to the tip or a ticket. Work on a stack that no longer holds is cancelled."""
-        # Notes pass a ticket whose engine works: that engine may be waiting for them.
+    def note_report(self, stacked: Stacked, report: GateReport) -> None:
+        stacked.report = report
+        self._restack()
+
+    def note_verdict(self, stacked: Stacked, *, is_red: bool) -> None:
+        stacked.is_red = is_red
+        self._restack()
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """For a landing, which moves the tip and takes a ticket out. Between the two, no stack would hold."""
+        self._is_changing = True
+        try:
+            yield
+        finally:
+            self._is_changing = False
+            self._restack()
+
+    def _restack(self) -> None:
+        """Work on a stack that no longer holds is cancelled."""
+        if self._is_changing:
+            return
+        # Plan updates overtake a task that is being fixed; otherwise each could wait for the other.
         self._tickets[self._first_absent :] = sorted(self._tickets[self._first_absent :], key=lambda t: t.needs_gate)
         room, last = self._jobs(), None
         for ticket in self._tickets:
             old, new, room = ticket.stacked, None, room if ticket.patch else 0
             if ticket.patch and room:
-                base = last.result(self._workspace) if last else self._workspace.tip()
+                base = last.result(self._project.git) if last else self._tip.tip
                 new = old if old and old.patch is ticket.patch and old.is_on(base) else self._stack(ticket.patch, base)
             if old and old is not new:
                 old.scope.cancel()
@@ -83,8 +115,8 @@ class Queue:
         self._changed = anyio.Event()
 
     def _stack(self, patch: Patch, base: Tip) -> Stacked:
-        combined = combine(self._workspace.project, patch, base)
-        return Stacked(patch, base, combined, is_red=bool(combined.conflict))
+        combined = combine(self._project, patch, base)
+        return Stacked(patch=patch, base=base, combined=combined, is_red=bool(combined.conflict))
 
     async def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -111,4 +143,4 @@ class Queue:
     @property
     def is_gating(self) -> bool:
         """Whether a change to the tip would waste a gate."""
-        return any(ticket.stacked for ticket in self._tickets)
+        return any(ticket.stacked and ticket.needs_gate for ticket in self._tickets)

@@ -1,74 +1,74 @@
 """The merge train: candidates are gated on the tip that they will land on, and land in order."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 
-import anyio
 from msgspec import structs
 
-from vralphy.attempt import staging
+from vralphy.attempt.hooks import HookRefusals
 from vralphy.attempt.types import Candidate, Proof
-from vralphy.errors import Stop
+from vralphy.attempt.workspaces import Workspaces
 from vralphy.files import read_raw, write_raw
 from vralphy.gate import known, pinning
 from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.gate import Gate
 from vralphy.gate.types import GateReport, Red, TestResult
 from vralphy.journal.events import Committed, KnownFailures, Queued, QueueState
+from vralphy.journal.recorder import Recorder
+from vralphy.land import commit
 from vralphy.land.combine import combine
-from vralphy.land.commit import Green, commit, push
+from vralphy.land.commit import Green
 from vralphy.land.proof import Findings, Question, prove
 from vralphy.land.queue import Queue, Stacked, Ticket
+from vralphy.land.replay import replay
 from vralphy.land.verify import keeps_suite, verify
-from vralphy.project.layout import DECISIONS, GUIDE, KNOWN_FAILURES
+from vralphy.project.layout import CONFIG, DECISIONS, GUIDE, KNOWN_FAILURES
+from vralphy.repo.commit import Committer
 from vralphy.workspace.state import Patch
+from vralphy.workspace.tip import RunTip
 from vralphy.workspace.workspace import Workspace
 
-_MAX_ROUNDS = 20  # of gating again because the tip has moved
+_MAX_ROUNDS = 50  # of gating again because the tip has moved
 _RETURNS_BEFORE_PRIORITY = 2
+CodeState = tuple[str | None, dict[str, str]]  # a commit, and the code that is carried on top of it
 
 
 class Train:
-    def __init__(self, workspace: Workspace, gate: Gate) -> None:
-        self._workspace, self._gate, self._config, self._recorder = workspace, gate, gate.config, workspace.recorder
-        self.queue = Queue(workspace, lambda: gate.width)
-        self._known: tuple[str | None, dict[str, str], GateReport] | None = None  # a base, its carried code, its report
+    def __init__(self, tip: RunTip, gate: Gate, workspaces: Workspaces, recorder: Recorder) -> None:
+        self._tip, self._gate, self._workspaces, self._recorder = tip, gate, workspaces, recorder
+        self._project, self._git, self._config = gate.project, gate.project.git, gate.config
+        self.queue = Queue(self._project, tip, lambda: gate.width)
+        self.refusals = HookRefusals(recorder)
+        self._known: tuple[CodeState, GateReport] | None = None
         self._subjects: list[str] = []  # for the notes that wait for a commit
-        self._loose: list[str] = []  # the same for notes that are in the checkout, and not in the tip yet
-        self._pushed = self._checked = 0  # how many commits there were at the last push, and the last fresh gate
-        self._pushing = anyio.Lock()
+        self._loose: list[str] = []  # the same for notes that vralphy has written, and that are not in the tip yet
+        self._checked = 0  # how many commits there were at the last gate without leftovers
+        self.misfit: Red | None = None  # why the commits that wait could not be replayed
+        self._misfit_on = ""  # the user's commit on which that was tried
         self.code_commits = 0  # this run's commits that change more than notes
-        self._guide = read_raw(workspace.project.root / GUIDE) or ""  # as the user left it
+        self._guide = read_raw(self._project.root / GUIDE) or ""  # as the user left it
 
-    @asynccontextmanager
-    async def checkout(self) -> AsyncIterator[None]:
-        """Hold the user's checkout, after following what a person has done there."""
-        async with self._workspace.lock:
-            self._follow_person()
-            yield
-
-    def refresh(self) -> None:
-        """Follow a person's changes, without a wait: whoever holds the checkout has just done so."""
-        if not self._workspace.lock.locked():
-            self._follow_person()
-
-    def _follow_person(self) -> None:
-        self._workspace.save_staged()
-        if not self._workspace.task:
-            self._workspace.undo_edits("changed in your checkout while no engine worked there")
-        self.queue.restack()
+    async def catch_up(self, *, edits_too: bool = False) -> None:
+        """Follow the user. Commits that wait for their branch are replayed if that has moved."""
+        run_tip = self._tip
+        run_tip.follow(edits_too=edits_too)
+        if run_tip.destination.delivers and run_tip.has_diverged and self._misfit_on != run_tip.target_commit:
+            async with self._turn(is_urgent=True):
+                onto = run_tip.target_commit
+                self.misfit = await replay(run_tip, self._gate, self._recorder) if run_tip.has_diverged else None
+                self._misfit_on = onto if self.misfit else ""
 
     async def tip_report(self) -> GateReport:
         """The gate's report on the tip. The gate runs only if the code there is new to it."""
-        tip, state = self._workspace.tip(), self._code_state()
-        if not self._gate.commands:
-            return GateReport(tip.tree, False)
-        if not self._known or self._known[:2] != state:
-            self._gate.landed.add(tip.tree)
-            self._known = *state, await self._gate.judge(tip.commit, tip.tree, tuple(self._gate.commands.items()))
-            self._gate.old_tests = self._known[2].tests
-        return self._known[2]
+        tip, state, gate = self._tip.tip, self._code_state(), self._gate
+        if not gate.commands:
+            return GateReport(tree=tip.tree)
+        if not self._known or self._known[0] != state:
+            gate.note_tip(tip.tree)
+            self._known = state, await gate.judge(tip.commit, tip.tree, tuple(gate.commands.items()))
+            gate.note_landed(self._known[1])
+        return self._known[1]
 
     @property
     def tip_tests(self) -> dict[str, TestResult]:
@@ -76,105 +76,159 @@ class Train:
 
     @property
     def gate_seconds(self) -> float:
-        return sum(result.seconds for result in self._known[2].results) if self._known else 0
+        return sum(result.seconds for result in self._known[1].results) if self._known else 0
 
-    def _code_state(self) -> tuple[str | None, dict[str, str]]:
-        state, project = self._workspace.state, self._workspace.project
-        return state.base, {path: item for path, item in state.carried.items() if not project.is_input(path)}
+    def _code_state(self) -> CodeState:
+        return self._tip.tip.head, dict(self._tip.carried_code)
 
     def _baseline(self) -> GateReport | None:
         """The tip's report, unless a person's commit has changed the tests since."""
         if not self._known:
             return None
-        since = self._workspace.git.diff(self._known[0], self._workspace.state.base)
-        return None if any(map(may_hold_tests, since)) else self._known[2]
+        (gated, _), report = self._known
+        return None if any(map(may_hold_tests, self._git.diff(gated, self._tip.tip.head))) else report
 
     async def find_gate(self) -> None:
         """Find the gate and pin it. An empty project may be left without one."""
-        tip = self._workspace.tip()
-        self._gate.landed.add(tip.tree)
-        if report := await pinning.try_and_pin(self._gate, tip.commit, tip.tree, pinning.find(self._gate.project)):
-            self._workspace.carry_config()
-            self._known, self._gate.old_tests = (*self._code_state(), report), report.tests
+        tip = self._tip.tip
+        self._gate.note_tip(tip.tree)
+        guess = pinning.find(self._project)
+        if report := await pinning.try_and_pin(self._gate, tip, guess, root=self._tip.project.root):
+            self.carry_written(CONFIG)
+            self._known = self._code_state(), report
+            self._gate.note_landed(report)
 
     @contextmanager
     def ticket(self, *, is_urgent: bool = False, needs_gate: bool = True) -> Iterator[Ticket]:
         try:
-            yield (ticket := Ticket(self._recorder.task, needs_gate, is_urgent))
+            yield (ticket := Ticket(task=self._recorder.task, needs_gate=needs_gate, is_urgent=is_urgent))
         finally:
             self.queue.leave(ticket)
-            self.queue.restack()
+
+    @asynccontextmanager
+    async def _turn(self, notes: Patch | None = None, *, is_urgent: bool = False) -> AsyncIterator[Ticket]:
+        """Wait for the head of the queue, and hold it: nothing lands meanwhile."""
+        with self.ticket(is_urgent=is_urgent, needs_gate=False) as ticket:
+            self.queue.join(ticket, notes or Patch.empty(self._tip.tip))
+            await self.queue.wait_until(lambda: self.queue.position(ticket) == 1)
+            yield ticket
 
     async def verify(self, candidate: Candidate) -> Green | Red:
         """Gate a candidate on the tip, without landing it."""
-        tip, baseline = self._workspace.tip(), self._baseline()
-        green = await verify(self._gate, candidate, tip, combine(self._gate.project, candidate.patch, tip), baseline)
+        tip, baseline = self._tip.tip, self._baseline()
+        combined = combine(self._project, candidate.patch, tip)
+        green = await verify(self._gate, candidate, tip=tip, combined=combined, baseline=baseline)
         return green if isinstance(green, Red) else keeps_suite(self._gate, green, baseline)
 
-    async def land(self, candidate: Candidate, *, existing: str = "") -> Red | None:
+    async def land(self, candidate: Candidate) -> Red | None:
         """Commit a candidate that is no job's work, if it is green on the tip. Otherwise say why not."""
-        with self.ticket(is_urgent=True) as ticket:
-            self.queue.join(ticket, candidate.patch)
-            result = await self._land(candidate, ticket, None, existing)
+        async with self._workspaces.lend() if self._has_hooks else nullcontext() as workspace:
+            with self.ticket(is_urgent=True) as ticket:
+                self.queue.join(ticket, candidate.patch)
+                result = await self._land(candidate, ticket, workspace, findings=None)
+            if workspace:
+                workspace.end_task()
         assert not isinstance(result, Question)
         return result
 
-    async def prove_and_land(self, candidate: Candidate, ticket: Ticket, findings: Findings) -> Question | Red | None:
+    async def prove_and_land(
+        self, candidate: Candidate, ticket: Ticket, workspace: Workspace, findings: Findings
+    ) -> Question | Red | None:
         """As `land`, for a job's work. It leaves the queue with a question that no review has answered yet."""
         result = None
         try:
             self.queue.join(ticket, candidate.patch)
-            result = await self._land(candidate, ticket, None if candidate.proof else findings)
-            ticket.returns += isinstance(result, Red) and candidate.patch.base != self._workspace.files.start.tree
+            result = await self._land(candidate, ticket, workspace, findings=None if candidate.proof else findings)
+            ticket.returns += isinstance(result, Red) and candidate.patch.base != self._tip.tip.tree
             return result
         finally:
             # A task that keeps losing to others stays first while its engine works.
             self.queue.leave(ticket, keep_place=bool(result) and ticket.returns >= _RETURNS_BEFORE_PRIORITY)
-            self.queue.restack()
             self._announce(ticket, "left")
 
     def _announce(self, ticket: Ticket, state: QueueState) -> None:
         if self._recorder.thread:
             ahead = [*self.queue.ahead_of(ticket)] if ticket.stacked else []
-            self._recorder.emit(Queued(state, self.queue.position(ticket), ahead))
+            self._recorder.emit(Queued(state=state, position=self.queue.position(ticket), ahead=ahead))
+
+    @property
+    def _has_hooks(self) -> bool:
+        return any(map(self._git.has_hook, commit.HOOKS))
 
     async def _land(
-        self, candidate: Candidate, ticket: Ticket, findings: Findings | None, existing: str = ""
+        self, candidate: Candidate, ticket: Ticket, workspace: Workspace | None, *, findings: Findings | None
     ) -> Question | Red | None:
-        """Without `findings` it needs no proof."""
-        workspace, is_regated = self._workspace, False
+        """The hooks run in `workspace`. Without `findings` the candidate needs no proof."""
+        is_regated = False
         for _ in range(_MAX_ROUNDS):
             if not isinstance(green := await self._verdict_at_head(candidate, ticket, findings), Green):
                 return green
             stacked = ticket.stacked
-            async with self.checkout():
-                is_edited = bool(workspace.task and workspace.files.changes(workspace.files.staged).work)
-                if not self._gate.commands:
-                    pinning.pin(self._gate, candidate.first_gate)
-                    workspace.carry_config()
-                    self.queue.restack()
-                if ticket.stacked is not stacked or self.queue.position(ticket) != 1:
-                    continue
-                tip = workspace.tip()
-                changes = {**workspace.state.carried, **workspace.git.diff(tip.tree, green.report.tree)}
-                is_on_base = existing and workspace.git.contains(existing, workspace.state.base)
-                result = await commit(workspace, self._config, green, existing if is_on_base else "")
-                if result is None:
-                    self._after_landing(green, guide_changed=workspace.project.prefix + GUIDE in changes)
-                    self.code_commits += not all(map(workspace.project.is_input, changes))
-                    if is_edited:
-                        workspace.undo_edits("changed in your checkout while the gate ran")
-                    self._update_known_failures(green)
-                    self.queue.leave(ticket)
-                    self._carry_loose_notes()
-                    self.queue.restack()
-            if not isinstance(result, Patch):
-                return result
-            if is_regated:
-                break
-            candidate, is_regated = structs.replace(candidate, commit="", patch=result), True
-            self.queue.join(ticket, result)
-        return Red("what git commits keeps differing from what was gated; does a hook rewrite files?")
+            if not self._gate.commands:
+                pinning.pin(self._gate, candidate.first_gate, root=self._tip.project.root)
+                self.carry_written(CONFIG)
+            if not self._is_next(ticket, stacked):
+                continue
+            head = self._tip.tip.head
+            made = await self._commit(green, workspace, head=head)
+            if isinstance(made, Red):
+                return made
+            if isinstance(made, Patch):
+                if is_regated:
+                    return Red("what git commits keeps differing from what was gated; does a hook rewrite files?")
+                candidate, is_regated = structs.replace(candidate, commit="", patch=made), True
+                self.queue.join(ticket, made)
+            elif self._is_next(ticket, stacked) and self._tip.tip.head == head:
+                await self._advance(green, ticket, workspace, made)
+                return None
+        return Red(f"the branch has moved {_MAX_ROUNDS} times while this was gated")
+
+    def _is_next(self, ticket: Ticket, stacked: Stacked | None) -> bool:
+        """Whether a verdict still holds, now that the user's latest commits are known."""
+        self._tip.follow()
+        return ticket.stacked is stacked and self.queue.position(ticket) == 1
+
+    async def _commit(self, green: Green, workspace: Workspace | None, *, head: str | None) -> str | Red | Patch | None:
+        """The new commit, which is on no branch yet. None if there is nothing to commit, since git ignores the plan."""
+        git, config, tree = self._git, self._config, green.report.tree
+        if tree == git.tree_of(head):
+            return None
+        choices = commit.messages(git, config, green, branch=self._tip.destination.branch, recorder=self._recorder)
+        message: str | Red | Patch = choices[0]
+        if workspace and self._has_hooks:
+            await self._workspaces.put_on(
+                workspace, self._tip.tip, green.candidate.patch, tree=tree, plan=green.combined.plan
+            )
+            message = await commit.run_hooks(workspace, config, head=head, choices=choices, refusals=self.refusals)
+        if not isinstance(message, str):
+            return message
+        return await Committer(git, config.limits.git).commit(tree=tree, parent=head, message=message)
+
+    async def _advance(self, green: Green, ticket: Ticket, workspace: Workspace | None, made: str | None) -> None:
+        """Move the tip to a commit of the gated tree."""
+        project, git, tree = self._project, self._git, green.report.tree
+        changed = git.diff(self._tip.tip.head, tree).keys()
+        with self.queue.changing():
+            self._tip.advance(green.candidate.patch, tree=tree, plan=green.combined.plan, commit=made)
+            if made:
+                subject = git.run("log", "-1", "--no-show-signature", "--format=%s", made, "--")
+                commit.announce(git, green, commit=made, subject=subject, recorder=self._recorder)
+            if workspace and workspace.task:
+                workspace.store(outcome=green.candidate.outcome)
+            self.queue.leave(ticket)
+            self.code_commits += not all(map(project.is_input, changed))
+            results = tuple(result for result in green.report.results if result.name != "check")
+            self._known = self._code_state(), structs.replace(green.report, results=results)
+            self._subjects = []
+            self._gate.note_landed(green.report)
+            self._update_known_failures(green)
+            self._carry_loose_notes()
+        is_guide_new = project.prefix + GUIDE in (*changed, *green.candidate.patch.inputs)
+        if is_guide_new and (text := pinning.proposal(self._gate, self._guide, root=self._tip.project.root)):
+            self._recorder.notice("gate_proposal", text)
+        if made and workspace and git.has_hook("post-commit"):
+            workspace.expect_hooks(head=made)
+            await Committer(workspace.git, self._config.limits.git).hook("post-commit")
 
     async def _verdict_at_head(
         self, candidate: Candidate, ticket: Ticket, findings: Findings | None
@@ -187,25 +241,23 @@ class Train:
                 await queue.wait_until(lambda: ticket.stacked)
             stacked = ticket.stacked
             assert stacked
-            with stacked.scope:
+            with stacked.cancellable():
                 self._announce(ticket, "gating")
                 verdict = await self._judge(candidate, ticket, stacked, findings)
-                stacked.is_red = not isinstance(verdict, Green)
-                queue.restack()
+                queue.note_verdict(stacked, is_red=not isinstance(verdict, Green))
                 self._announce(ticket, "red" if stacked.is_red else "green")
                 await queue.wait_until(lambda: queue.position(ticket) == 1)
             if ticket.stacked is stacked:
-                stacked.scope = anyio.CancelScope()  # a scope serves once, and a repair may yet go ahead
                 return verdict
 
     async def _judge(
         self, candidate: Candidate, ticket: Ticket, stacked: Stacked, findings: Findings | None
     ) -> Green | Question | Red:
         gate, queue = self._gate, self.queue
-        if isinstance(green := await verify(gate, candidate, stacked.base, stacked.combined, self._baseline()), Red):
+        green = await verify(gate, candidate, tip=stacked.base, combined=stacked.combined, baseline=self._baseline())
+        if isinstance(green, Red):
             return green
-        stacked.report = green.report
-        queue.restack()
+        queue.note_report(stacked, green.report)
         await queue.wait_until(lambda: all(ahead.report for ahead in queue.ahead_of(ticket).values()))
         baseline = [self._baseline(), *(ahead.report for ahead in queue.ahead_of(ticket).values())][-1]
         if isinstance(kept := keeps_suite(gate, green, baseline), Red) or findings is None:
@@ -213,102 +265,94 @@ class Train:
         proof = await prove(gate, green, baseline.tests if baseline else {}, findings)
         return replace(green, candidate=structs.replace(candidate, proof=proof)) if isinstance(proof, Proof) else proof
 
-    def _after_landing(self, green: Green, guide_changed: bool) -> None:
-        self._gate.landed.add(green.report.tree)
-        results = tuple(result for result in green.report.results if result.name != "check")
-        self._known, self._subjects = (*self._code_state(), structs.replace(green.report, results=results)), []
-        if guide_changed and (text := pinning.proposal(self._gate, self._guide)):
-            self._recorder.notice("gate_proposal", text)
-
     def _update_known_failures(self, green: Green) -> None:
         """Those that pass must do so from now on. The new list goes with the next commit."""
-        gate, workspace = self._gate, self._workspace
-        gate.old_tests = tests = green.report.tests
-        changes = workspace.git.diff(green.tip.tree, green.report.tree)
-        moved = known.moved(gate.known_failures, changes, workspace.project.prefix)
-        passed = {name for name, test in tests.items() if test.outcome == "passed"}
-        if (fixed := {name for name in gate.known_failures if moved.get(name, name) in passed}) or moved:
-            gate.known_failures = frozenset(moved.get(name, name) for name in gate.known_failures - fixed)
-            file = workspace.project.root / KNOWN_FAILURES
+        failures = self._gate.known_failures
+        moved = known.moved(failures, self._git.diff(green.tip.tree, green.report.tree), self._project.prefix)
+        passed = {name for name, test in green.report.tests.items() if test.outcome == "passed"}
+        if (fixed := {name for name in failures if moved.get(name, name) in passed}) or moved:
+            file = self._tip.project.root / KNOWN_FAILURES
             write_raw(file, known.without(read_raw(file) or "", fixed, moved))
-            workspace.carry_own_write(workspace.project.prefix + KNOWN_FAILURES)
-            self._subjects.append("Update the known failures")
-            self._recorder.emit(KnownFailures(len(gate.known_failures), sorted(fixed)))
+            self._gate.read_known_failures(self._tip.project.root)
+            self.carry_written(KNOWN_FAILURES, "Update the known failures")
+            self._recorder.emit(KnownFailures(count=len(self._gate.known_failures), fixed=sorted(fixed)))
 
     async def carry(self, notes: Patch, subject: str) -> bool:
-        """Bring changes to plan and guide into the checkout, for the next commit. False if they do not fit the tip.
+        """Bring changes to plan and guide into the tip, for the next commit. False if they do not fit it.
 
         They queue too, since changing the tip under the candidates would waste their gates.
         """
-        workspace = self._workspace
-        with self.ticket(needs_gate=False) as ticket:
-            self.queue.join(ticket, notes)
-            await self.queue.wait_until(lambda: self.queue.position(ticket) == 1)
-            async with self.checkout():
-                if (combined := combine(workspace.project, notes, workspace.tip())).conflict:
-                    return False
-                workspace.check_out(combined.tree)
-                workspace.plan.write(combined.plan)
-                workspace.take_guide(notes)
+        async with self._turn(notes) as ticket:
+            if (combined := combine(self._project, notes, self._tip.tip)).conflict:
+                return False
+            with self.queue.changing():
+                before = self._tip.tip.tree
+                self._tip.advance(notes, tree=combined.tree, plan=combined.plan)
                 self.queue.leave(ticket)
-                self.carry_files(subject)
+            if self._tip.tip.tree != before:
+                self._subjects.append(subject)
         return True
 
-    async def carry_when_free(self, subject: str) -> None:
-        """As `carry_files`, for a playbook or research note. It joins the tip when that wastes no gate."""
-        async with self._workspace.lock:
-            self._loose.append(subject)
-            self._carry_loose_notes()
+    def carry_written(self, name: str, subject: str = "") -> None:
+        """As `carry`, for an input that vralphy has written among the tip's files. A `subject` earns it a commit."""
+        before = self._tip.tip.tree
+        self._tip.note_written(name)
+        self._tip.carry_written()
+        self._subjects += self._loose
+        self._loose = []
+        if subject and self._tip.tip.tree != before:
+            self._subjects.append(subject)
+
+    def carry_plan(self, text: str, subject: str) -> None:
+        """For vralphy's own edit of the tip's plan."""
+        write_raw(self._tip.project.root / self._project.plan, text)
+        self.carry_written(self._project.plan, subject)
+
+    def carry_when_free(self, name: str, subject: str) -> None:
+        """As `carry_written`, for a playbook or research note. It joins the tip when that wastes no gate."""
+        self._tip.note_written(name)
+        self._loose.append(subject)
+        self._carry_loose_notes()
 
     def _carry_loose_notes(self) -> None:
-        if self._loose and not (self.queue.is_gating or self._workspace.task):
-            self._subjects += self._loose[1:]
-            self.carry_files(self._loose[0])
-
-    def carry_files(self, subject: str) -> None:
-        """As `carry`, for notes that are in the checkout already. The caller holds it."""
-        workspace = self._workspace
-        changes = workspace.collect(notes_only=True)
-        if problems := staging.file_problems(workspace, self._config.gate, changes):
-            raise Stop(next(iter(problems.values())))
-        workspace.carry(changes)
-        self._subjects, self._loose = self._subjects + [subject] * bool(changes.work), []
-        self.queue.restack()
+        if self._loose and not self.queue.is_gating:
+            self._tip.carry_written()
+            self._subjects += self._loose
+            self._loose = []
 
     async def finish(self, subject: str = "") -> Red | None:
         """End a run: commit what is carried, and gate the tip without earlier build output. Gives its failure."""
-        async with self.checkout():
-            self._carry_loose_notes()
-            needs_fresh_gate = self._commits > self._checked and self._gate.had_leftovers()
-        if needs_fresh_gate:
-            self._gate.remove_checkouts()
-            self._gate.forget(green_too=True)
+        await self.catch_up()
+        self._carry_loose_notes()
+        if needs_fresh_gate := self._commits > self._checked and self._gate.had_leftovers():
+            self._gate.start_afresh()
         known = self._known
         await self.commit_carried(subject)
         self._checked = self._commits
-        if needs_fresh_gate and self._known is known and (base := self._workspace.state.base):
-            tree = self._workspace.git.tree_of(base)
-            report = await self._gate.judge(base, tree, tuple(self._gate.commands.items()))
+        if needs_fresh_gate and self._known is known and (head := self._tip.tip.head):
+            report = await self._gate.judge(head, self._git.tree_of(head), tuple(self._gate.commands.items()))
             if failed := report.red:
-                self._known = *self._code_state(), report
-                text = f"{base:.8} passed only with the build output of earlier gates; without it {failed.summary}"
+                self._known = self._code_state(), report
+                text = f"{head:.8} passed only with the build output of earlier gates; without it {failed.summary}"
                 self._recorder.notice("ungated", text)
                 return Red(text, failed.output)
-        await self.push()
         return None
 
     async def commit_carried(self, subject: str = "") -> None:
         """Give what is carried a commit of its own. The user's own uncommitted inputs get one only with a `subject`."""
-        workspace, subjects = self._workspace, self._subjects
-        if not (subject or subjects) and workspace.project.prefix + DECISIONS in workspace.state.carried:
+        subjects, carried = self._subjects, self._tip.carried
+        if not (subject or subjects) and self._project.prefix + DECISIONS in carried:
             subject = "Record the decisions"
-        if workspace.task or not (workspace.state.carried and (subject or subjects or self._code_state()[1])):
+        if not (carried and (subject or subjects)):
             return
-        usual = "Update the plan" if subjects else "Commit the adopted changes"
-        tip, subject = workspace.tip(), subjects[0] if len(set(subjects)) == 1 else subject or usual
-        patch = Patch(tip.tree, tip.tree, tip.plan, tip.plan)
-        if red := await self.land(Candidate(tip.commit, patch, subject, may_change_tests=True)):
+        subject = subjects[0] if len(set(subjects)) == 1 else subject or "Update the plan"
+        if red := await self.commit_as_it_is(subject):
             self._recorder.notice("waiting", f"the plan waits for the next green commit: {red.reason}")
+
+    async def commit_as_it_is(self, subject: str) -> Red | None:
+        """Commit the tip's tree, with all that is carried."""
+        tip = self._tip.tip
+        return await self.land(Candidate(commit=tip.commit, patch=Patch.empty(tip), subject=subject))
 
     @property
     def _commits(self) -> int:
@@ -319,11 +363,3 @@ class Train:
         if self._commits > self._checked and self._gate.had_leftovers():
             text = "the run was cut short before its last commit could be gated without earlier build output"
             self._recorder.notice("ungated", f"{text}; `vralphy doctor` or the next run does that")
-
-    async def push(self) -> None:
-        """Push what has been committed since the last push, if the user wants that."""
-        if self._config.push:
-            async with self._pushing:
-                if self._commits != self._pushed:
-                    self._pushed = self._commits
-                    await push(self._workspace, self._config)

@@ -19,11 +19,9 @@ def commands_for(gate: Gate, candidate: Candidate) -> Commands:
 
 
 async def verify(
-    gate: Gate, candidate: Candidate, tip: Tip, combined: Combined, baseline: GateReport | None
+    gate: Gate, candidate: Candidate, *, tip: Tip, combined: Combined, baseline: GateReport | None
 ) -> Green | Red:
     """`combined` is the candidate on that tip. `baseline` shows whether the gate gives each test's result."""
-    if candidate.outside and not gate.clean:  # a gate in place sees them, so a tree's old report is void
-        gate.forget(green_too=True)
     if red := combined.conflict or _shrinks_suite(gate, candidate, tip, combined.tree, baseline):
         return red
     if not (gate.commands or candidate.first_gate):
@@ -31,14 +29,14 @@ async def verify(
     report, generated = await _judge_with_generated(gate, candidate, tip, combined.tree)
     if failed := report.red:
         after = f", once the files that the gate had generated were added: {listing(generated)}" * bool(generated)
-        return Red(failed.summary + after, failed.output, report.clean)
+        return Red(failed.summary + after, failed.output, is_from_gate=True)
     if generated and (red := _shrinks_suite(gate, candidate, tip, report.tree, baseline)):
         return red
     if not gate.commands:
         has_tests = any(map(is_test_file, gate.project.git.diff(tip.tree, report.tree)))
         if not (report.counts.ran if report.counts else has_tests):
             return Red("the new test command runs no test; add one that does run")
-    return Green(candidate, tip, combined, report)
+    return Green(candidate=candidate, tip=tip, combined=combined, report=report)
 
 
 def keeps_suite(gate: Gate, green: Green, baseline: GateReport | None) -> Green | Red:
@@ -47,7 +45,7 @@ def keeps_suite(gate: Gate, green: Green, baseline: GateReport | None) -> Green 
     if not baseline or green.candidate.may_change_tests:
         return green
     if problem := suite.compare(git, git.diff(green.tip.tree, report.tree), baseline, report):
-        return Red(f"the suite may not shrink: {problem}", suite.MOVING_IS_FINE, report.clean)
+        return Red(f"the suite may not shrink: {problem}", suite.MOVING_IS_FINE, is_from_gate=True)
     return green
 
 
@@ -64,9 +62,7 @@ async def _judge_tree(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> 
     is_own = (candidate.patch.base, candidate.patch.tree) == (tip.tree, tree) and candidate.commit
     commit = candidate.commit if is_own else scratch_commit(gate.project.git, tip.commit, tree, candidate.subject)
     changes = gate.project.git.diff(tip.tree, tree)
-    return await gate.judge(
-        commit, tree, commands_for(gate, candidate), changes=changes, may_fall_back=not candidate.outside
-    )
+    return await gate.judge(commit, tree, commands_for(gate, candidate), changes=changes)
 
 
 async def _judge_with_generated(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> tuple[GateReport, list[str]]:

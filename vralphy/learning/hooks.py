@@ -6,16 +6,15 @@ import anyio
 
 from vralphy.attempt.types import Assignment
 from vralphy.errors import BadFile
-from vralphy.files import read_text
+from vralphy.files import read_text, signature
 from vralphy.journal.events import Advised
 from vralphy.learning import reflection, review
 from vralphy.learning.relevance import Index
 from vralphy.learning.research import Inquiry, research
 from vralphy.project.layout import PLAYBOOK
-from vralphy.project.playbook import MAX_ENTRY_LENGTH, global_file
-from vralphy.run.context import Ask, Run
+from vralphy.project.playbook import MAX_ENTRY_LENGTH, Playbook, global_file
+from vralphy.run.context import Run
 from vralphy.text import clip, count, listing, one_line
-from vralphy.workspace.user_files import signature
 
 MAX_REVIEWS = 2
 _MAX_NOTE = 6000
@@ -25,7 +24,8 @@ class LearningHooks:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._index, self._indexed = Index([]), object()
-        self._refresh_index()  # a broken playbook is an error before any call
+        for file in (run.project.root / PLAYBOOK, global_file()):
+            Playbook(file)  # a broken playbook is an error before any call
         self._positions: dict[str, int] = {}  # in the journal, at each task's start
         self._reviews, self._done_when_reviewed = 0, run.recorder.tally["done"]
         self._unreviewed_key = f"unreviewed:{run.project.key}"  # set while landed work awaits a review
@@ -35,19 +35,19 @@ class LearningHooks:
         self._first_base = run.project.git.resolve("HEAD")
 
     def _refresh_index(self) -> None:
-        state = signature(self.run.project.root / PLAYBOOK), signature(global_file())
+        state = signature(self.run.tip.project.root / PLAYBOOK), signature(global_file())
         if state != self._indexed:
             entries = {e.id: e for b in reversed(reflection.books(self.run)) for e in b.entries.values()}
             self._index.close()
             self._index, self._indexed = Index(entries.values()), state
 
-    async def before_task(self, assignment: Assignment, ask: Ask) -> str:
+    async def before_task(self, assignment: Assignment) -> str:
         run, advice = self.run, ""
         self._positions[run.recorder.task] = run.recorder.journal.position()
         if run.config.side.review is not None:
             run.recorder.journal.put(self._unreviewed_key, True)
         for topic in assignment.task.values("research")[:3]:
-            advice += await self._note_on(topic, assignment.task.title, ask)
+            advice += await self._note_on(topic, assignment.task.title)
         try:
             self._refresh_index()
         except BadFile as error:
@@ -59,28 +59,26 @@ class LearningHooks:
             advice += f"\n## Lessons from earlier tasks\nThey may not apply; the spec comes first.\n{lessons}"
         return advice
 
-    async def _note_on(self, topic: str, title: str, ask: Ask) -> str:
+    async def _note_on(self, topic: str, title: str) -> str:
         run, inquiry = self.run, Inquiry(topic, topic)
-        file, wanted = run.project.root / inquiry.path, run.config.side.research is not None
+        file, wanted = run.tip.project.root / inquiry.path, run.config.side.research is not None
         async with self._researching[inquiry.path]:  # two tasks may wait for one note
             if wanted and not file.exists() and inquiry.path not in self._researched:
                 self._researched.add(inquiry.path)
-                if await research(run, inquiry, ask, title):
-                    await run.train.carry_when_free("Add a research note")
-                else:
+                if not await research(run, inquiry, title):
                     run.recorder.notice("side", f"research on {topic} gave no usable answer; going on without")
         note = clip(read_text(file), _MAX_NOTE)
         return f'\n<research path="{inquiry.path}">\n{note}</research>\n' if note else ""
 
-    async def after_task(self, ask: Ask) -> None:
+    async def after_task(self) -> None:
         run, recorder = self.run, self.run.recorder
         if run.config.side.reflect is None or run.control.request == "stop":
             return
         since = recorder.journal.events(recorder.run, self._positions.pop(recorder.task, 0))[0]
         events = [event for event in since if event.task == recorder.task]
         try:
-            if reflection.had_trouble(events) and await reflection.reflect(run, events, ask):
-                await run.train.carry_when_free("Update the playbook")
+            if reflection.had_trouble(events):
+                await reflection.reflect(run, events)
         except BadFile as error:
             recorder.notice("side", f"no lesson was kept: {error}")
 
@@ -99,11 +97,11 @@ class LearningHooks:
             run.recorder.notice("not_verified", "not verified: the last gaps' fixes were not reviewed again")
             return False
         self._reviews += 1
-        base, report = run.workspace.state.base, await run.train.tip_report()
+        base, report = run.tip.tip.head, await run.train.tip_report()
         landed = review.run_diff(run.project.git, self._first_base, base)
         if (criteria := await review.against_specs(run, landed=landed, tests=report.tests)) is None:
             run.recorder.notice("not_verified", "not verified against the specs: the review gave no readable answer")
-        elif run.workspace.plan.refresh().required():
+        elif run.tip.plan.required():
             # New tasks for these gaps would double the ones that wait, or get round a question to the user.
             if unmet := [criterion.criterion for criterion in criteria if not criterion.met]:
                 run.recorder.notice("not_verified", f"not met, while tasks are still left: {listing(unmet)}")
@@ -114,5 +112,4 @@ class LearningHooks:
             if left := len(gaps[review.MAX_NEW_TASKS :]):
                 text = f"{count(left, 'more gap')} did not become tasks; run `vralphy plan`"
                 run.recorder.notice("not_verified", text)
-            run.train.carry_files("Add tasks for the gaps against the specs")
         return True

@@ -13,7 +13,7 @@ from vralphy.journal import events as ev
 from vralphy.project.layout import PLAYBOOK
 from vralphy.project.plan import Plan
 from vralphy.project.playbook import Playbook, global_file
-from vralphy.run.context import Ask, Run
+from vralphy.run.context import Run
 from vralphy.text import clip, count, one_line
 
 CATEGORIES = "spec plan knowledge implementation tests environment other".split()
@@ -42,7 +42,7 @@ def had_trouble(events: list[ev.Event]) -> bool:
 
 def books(run: Run) -> list[Playbook]:
     """The project's playbook, then the user's own."""
-    return [Playbook(run.project.root / PLAYBOOK), Playbook(global_file())]
+    return [Playbook(run.tip.project.root / PLAYBOOK), Playbook(global_file())]
 
 
 def _account(events: list[ev.Event]) -> Iterator[str]:
@@ -76,19 +76,19 @@ def _fix(run: Run, events: list[ev.Event]) -> str:
     return f"\n\n{what}:\n{clip(diff, 8000)}" if diff and paths else ""
 
 
-async def reflect(run: Run, events: list[ev.Event], ask: Ask) -> bool:
+async def reflect(run: Run, events: list[ev.Event]) -> bool:
     """Look back on one task's events. False, with nothing changed, if there is no valid answer."""
     shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
     account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
     prompt = Prompt("reflect.md", {"events": account + _fix(run, events), "entries": shown, "categories": CATEGORIES})
     request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title, engine=run.config.side.reflect)
-    answer = await ask(request, Retrospective)
+    answer = await run.ask(request, Retrospective)
     judged = [judgement.id for judgement in answer.verdicts] if answer else []
     if not answer or not set(judged) <= shown.keys() or len(set(judged)) < len(judged):
         run.recorder.notice("side", f"the retrospective on {events[0].task} gave no usable answer")
         return False
-    async with run.workspace.lock:  # a hook may have put the checkout's changes away for a commit
-        changes = _update_playbooks(playbooks := books(run), answer, events)
+    changes = _update_playbooks(playbooks := books(run), answer, events)
+    run.train.carry_when_free(PLAYBOOK, "Update the playbook")
     causes = [
         ev.Cause(c.category if c.category in CATEGORIES else "other", one_line(c.cause, 400), one_line(c.evidence, 400))
         for c in answer.causes
@@ -146,12 +146,13 @@ async def on_demand(run: Run, about: str, label: str | None) -> str:
     for task in troubled.keys() & known.keys():
         run.invocation.listener(known[task])
     if fresh := [task for task in troubled if task not in known]:
-        books(run)  # a broken file is an error before any call
+        for file in (run.project.root / PLAYBOOK, global_file()):
+            Playbook(file)  # a broken file is an error before any call
         await run.open()
     failures = 0
     for task in fresh:
         with recorder.about(task):
-            failures += not await reflect(run, troubled[task], run.ask)
+            failures += not await reflect(run, troubled[task])
     if failures:
         raise Stop(f"no usable answer for {count(failures, 'task')}; the playbook has nothing from those")
     return f"{count(len(fresh), 'new retrospective')}, {len(troubled) - len(fresh)} from before"

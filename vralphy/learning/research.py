@@ -9,8 +9,10 @@ from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import refuse_secrets
 from vralphy.files import write_file
+from vralphy.journal.events import Saved
 from vralphy.project.layout import RESEARCH
-from vralphy.run.context import Ask, Run
+from vralphy.repo.saves import Saves
+from vralphy.run.context import Run
 from vralphy.text import one_line, plain, slug, unlinted
 
 DEPTHS = {"quick": (3, 0.5), "standard": (10, 2.0), "thorough": (30, 8.0)}  # minutes, US dollars
@@ -49,18 +51,21 @@ class _Findings(Struct):
         refuse_secrets(repr(self))
 
 
-async def research(run: Run, inquiry: Inquiry, ask: Ask, title: str = "") -> bool:
+async def research(run: Run, inquiry: Inquiry, title: str = "") -> bool:
     """Write the note. False, with nothing changed, if there is no valid answer."""
     minutes, dollars = DEPTHS[inquiry.depth]
     prompt = Prompt("research.md", {"question": inquiry.question, "material": inquiry.material, "minutes": minutes})
     engine = run.config.side.research
     request = Request("research", prompt, title, engine=engine, web=True, timeout=minutes * 60, max_cost=dollars)
-    if not (findings := await ask(request, _Findings)):
+    if not (findings := await run.ask(request, _Findings)):
         return False
-    async with run.workspace.lock:  # a hook may have put the checkout's changes away for a commit
-        if (run.project.root / inquiry.path).exists():
-            run.workspace.save.version(run.project.prefix + inquiry.path, "an older research note")
-        write_file(run.project.root / inquiry.path, plain(_page(inquiry, findings)))
+    project = run.tip.project
+    if (project.root / inquiry.path).exists():
+        reason = "an older research note"
+        saved = Saves(project.git).save_files(None, [project.prefix + inquiry.path], reason)
+        run.recorder.emit(Saved(id=saved, reason=reason))
+    write_file(project.root / inquiry.path, plain(_page(inquiry, findings)))
+    run.train.carry_when_free(inquiry.path, "Add a research note")
     return True
 
 

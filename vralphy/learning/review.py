@@ -124,17 +124,17 @@ def _test_problem(run: Run, cited: str, tests: Mapping[str, TestResult]) -> str:
     named = (test for test in tests if file in test and all(whole.search(test) for whole in wholes))
     if (file or names) and (outcomes := {tests[test].outcome for test in named}):
         return "" if "passed" in outcomes and "failed" not in outcomes else "it has not passed"
-    git, word = run.project.git, "".join(names[-1:]).partition("[")[0] or file
+    git, word = run.tip.project.git, "".join(names[-1:]).partition("[")[0] or file
     if tests or not word or "\0" in word:
         return "no such test"
     files = (git.ask("grep", "--untracked", "-lzwF", "-e", word) or "").split("\0")
     is_found = any(may_hold_tests(path) and path.endswith(file) for path in files)
-    return "" if is_found or os.path.isfile(run.project.root / word) else "no such test"
+    return "" if is_found or os.path.isfile(run.tip.project.root / word) else "no such test"
 
 
 def _checked(run: Run, file: str) -> str:
     file = one_line(file)
-    return file if os.path.exists(run.project.root / file.partition(":")[0]) else f"{file} (no such file)"
+    return file if os.path.exists(run.tip.project.root / file.partition(":")[0]) else f"{file} (no such file)"
 
 
 def tasks_for_gaps(criteria: list[Criterion]) -> list[NewTask]:
@@ -189,11 +189,11 @@ def tasks_for_findings(findings: list[Finding]) -> list[NewTask]:
 
 def add_tasks(run: Run, tasks: list[NewTask]) -> list[str]:
     """Append to the plan what is not open in it yet. Gives the new ids."""
-    plan = run.workspace.plan.read().validate()
+    plan = run.tip.plan
     waiting = {task.title for task in plan.tasks if task.state != DONE}
     fresh = {(task.title, *task.fields): task for task in tasks if task.title not in waiting}
     plan, ids = plan.with_tasks_at_end(list(fresh.values()))
     if ids:
-        run.workspace.plan.write(plan.text)
+        run.train.carry_plan(plan.text, "Add tasks for the gaps against the specs")
         run.recorder.emit(TasksAdded([plan.by_id[name.lower()].title for name in ids]))
     return ids

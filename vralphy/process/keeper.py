@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from psutil import Process
 
 RUN, HOLD, RECEIVED = b"R", b"H", b"."
-HEARTBEAT = 1.0
-ENDED = b"ended"
+_POLL = 1.0
 _GRACE_PERIOD = 0.8
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -115,7 +114,6 @@ class _Keeper:
         signal.set_wakeup_fd(wakeup_write)
         linux = sys.platform == "linux"
         self._is_subreaper = linux and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
-        self._locks: list[int] = []
 
     def serve(self, channel: socket.socket) -> None:
         while True:
@@ -124,21 +122,15 @@ class _Keeper:
             kind, fds, _, _ = socket.recv_fds(channel, 1, 4)
             if not kind:
                 break
-            if kind == HOLD:
-                self._locks += fds
+            if kind == HOLD:  # the locks that came with it stay open until this process ends
                 continue
             with socket.socket(fileno=fds[0]) as control, suppress(OSError, ValueError):
                 channel.sendall(RECEIVED)
                 control.sendall(json.dumps(self._run(control, fds[1:])).encode())
-        for lock in self._locks:
-            os.pwrite(lock, ENDED, 0)
 
     def _wait_readable(self, peer: socket.socket) -> bool:
-        """Wait for a message, a signal or the next heartbeat. True for a message or a hang-up."""
-        ready = select.select([peer.fileno(), self._wakeup_read], [], [], HEARTBEAT)[0]
-        for lock in self._locks:
-            with suppress(OSError):
-                os.utime(lock)
+        """Wait for a message, a signal or the next look at the command's processes. True for a message or a hang-up."""
+        ready = select.select([peer.fileno(), self._wakeup_read], [], [], _POLL)[0]
         if self._wakeup_read in ready:
             os.read(self._wakeup_read, 4096)
         return peer.fileno() in ready

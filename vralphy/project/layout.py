@@ -28,7 +28,7 @@ MANIFESTS = (
 class Project:
     git: Git
     root: Path
-    home: "Project | None" = None  # the user's checkout, if this is a worktree that vralphy made
+    home: "Project | None" = None  # the user's checkout, if this is a private one
     plan: str = PLAN  # from the root
     is_mirror: bool = False  # a cluster worker's copy of the commits, with no files of its own
 
@@ -76,10 +76,6 @@ class Project:
         """Tells this project from others in the same repository, even after a move."""
         return self.home.key if self.home else f"{self.git.tree_name}/{self.prefix}"
 
-    def in_worktree(self, top: Path) -> "Project":
-        git = Git(top)
-        return Project(git, git.top / self.prefix, self.home or self, self.plan)
-
     def is_note(self, path: str) -> bool:
         """Whether this is a file that the loop writes for itself: such as plan, guide, playbook or research."""
         notes = self.plan_path, self.prefix + GUIDE, self.prefix + PLAYBOOK, self.prefix + PLANNED
@@ -101,13 +97,13 @@ class Project:
 
     def is_input(self, path: str) -> bool:
         """Whether this is one of vralphy's files, which may be uncommitted at the start of a run."""
-        return path.startswith(self._input_starts) and (
+        return path.startswith(self.input_places) and (
             self.is_note(path) or self.is_frozen(path) or self.in_folder(path)
         )
 
     @cached_property
-    def _input_starts(self) -> tuple[str, ...]:
-        """A quick first test, since each of the user's files is asked about several times per task."""
+    def input_places(self) -> tuple[str, ...]:
+        """The files and folders that hold all the inputs."""
         return tuple(self.prefix + name for name in (self.plan, FOLDER, SPECS, *self.specs_beside_plan))
 
     def in_folder(self, path: str) -> bool:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 
 from vralphy.files import BOM
-from vralphy.project.plan import Plan, Task
+from vralphy.project.plan import OPEN, Plan, Task
 from vralphy.project.reconcile import match_tasks
 
 _WORD = re.compile(r"[\w-](?:[\w.-]*[\w-])?")
@@ -51,7 +51,10 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
                 merged = _merge_task(_lines_of(base, origin), block, _lines_of(tip, now))
                 lines[now.line : now.end] = [merged, *[[]] * (now.end - now.line - 1)]
                 place = now.end
-        elif not (task and task.heading in added_at_tip):  # both sides may have added the same task
+        elif task and (twin := added_at_tip.get(task.heading)):  # both sides have added the same task
+            if twin.state == OPEN and task.state != OPEN:
+                lines[twin.line : twin.end] = [block, *[[]] * (twin.end - twin.line - 1)]
+        else:
             before[place] += gap + block
         gap = []
     for at, line in tip_text.items():  # text that `theirs` dropped

@@ -44,7 +44,7 @@ def _planned(project: Project) -> set[tuple[str, str]] | None:
     if (text := read_raw(project.root / PLANNED)) is not None:
         return set(re.findall(r"(?m)^([0-9a-f]{16}) (.*\S)", normalise(text)))
     git, plan = project.git, f":(literal){project.plan_path}"
-    if not (commit := git.ask("rev-list", "-1", f"--grep=^{RUN_TRAILER}:", "HEAD", "--", plan)):
+    if not (commit := git.ask("rev-list", "-1", f"--grep=^{RUN_TRAILER}:", git.head, "--", plan)):
         return None
     rows = git.paths(
         "ls-tree",
@@ -86,7 +86,7 @@ def _old_text(project: Project, path: str, digests: set[str]) -> str | None:
     if not digests:
         return ""
     git, path = project.git, project.prefix + path
-    for commit in (git.ask("rev-list", f"-{_VERSIONS}", "HEAD", "--", f":(literal){path}") or "").split():
+    for commit in (git.ask("rev-list", f"-{_VERSIONS}", git.head, "--", f":(literal){path}") or "").split():
         if _digest(text := git.ask("cat-file", "blob", f"{commit}:{path}") or "") in digests:
             return normalise(text).strip()
     return None

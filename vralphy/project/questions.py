@@ -6,7 +6,7 @@ from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
 from vralphy.project.decisions import GENERAL, Decisions, words
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, Plan
+from vralphy.project.plan import Task
 from vralphy.project.specs import read_specs
 
 _MAX_QUESTIONS = 50
@@ -18,10 +18,10 @@ class Question:
     text: str
 
 
-def open_questions(project: Project, journal: Journal) -> list[Question]:
+def open_questions(project: Project, journal: Journal, blocked: list[Task]) -> list[Question]:
     """Why tasks wait for a person, and then what engines have asked."""
     parked = {e.task: e.outcome == "parked" for e in journal.every(ev.TaskEnded)}
-    tasks = (task for task in Plan.of(project).having(BLOCKED) if task.reason and not parked.get(task.label))
+    tasks = (task for task in blocked if task.reason and not parked.get(task.label))
     return list(dict.fromkeys([*(Question(task.label, task.why_blocked) for task in tasks), *asked(project, journal)]))
 
 

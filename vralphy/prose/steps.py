@@ -1,4 +1,4 @@
-"""Running a workflow's steps: each session, command and decision, in the user's checkout or in a thread."""
+"""Running a workflow's steps: each session, command and decision, alone or in a thread."""
 
 import itertools
 from collections import deque
@@ -9,17 +9,18 @@ import anyio
 from msgspec import structs
 
 from vralphy.errors import Exit, Stop
-from vralphy.journal.events import Committed, TaskStarted
+from vralphy.journal.events import TaskStarted
+from vralphy.journal.threads import commit_tasks
 from vralphy.project.plan import Task
 from vralphy.prose.nodes import Node
 from vralphy.prose.results import Entry, StoredResults, chain_key
 from vralphy.prose.values import WorkflowError
 from vralphy.repo.kinds import secrets_in
-from vralphy.run.executors import KILLED, Thread, WorktreePool
+from vralphy.run.context import Run
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler
+from vralphy.run.threads import KILLED, Thread
 from vralphy.text import Value, one_line
-from vralphy.workspace import resume
 
 MAX_STATEMENTS = 200_000
 
@@ -58,8 +59,8 @@ Work = Callable[[Step], Awaitable[Entry]]
 
 
 class StepRunner:
-    def __init__(self, pool: WorktreePool, stored: StoredResults, width: int) -> None:
-        self.run, self.stored, self._pool, self._scheduler = pool.run, stored, pool, Scheduler(pool.run)
+    def __init__(self, run: Run, stored: StoredResults, width: int) -> None:
+        self.run, self.stored, self._scheduler = run, stored, Scheduler(run)
         self._width, self._slots, self._pausing = width, anyio.Semaphore(width), anyio.Lock()
         self._numbers, self._statements = itertools.count(1), 0
         self.labels: set[str] = set()
@@ -90,35 +91,23 @@ class StepRunner:
 
         def keep(found: Entry) -> None:
             if not flow.is_cleaning_up:  # the next run must reach this `finally` again
-                self.stored.put(key, structs.replace(found, head=self.run.workspace.state.base))
+                self.stored.put(key, structs.replace(found, head=self.run.tip.tip.head))
 
         if not entry:
-            self._prepare(flow)
-            entry = await (self._in_thread if flow.is_branch else self._in_checkout)(flow, task, work, keep)
+            entry = await (self._in_thread if flow.is_branch else self._alone)(flow, task, work, keep)
         if entry.error is not None:
             raise WorkflowError(entry.error)
         return entry.value
 
     def _has_landed(self, task: Task) -> bool:
-        key = task.label.rpartition(" ")[2]  # an earlier release may have worded the title in another way
-        commits = (event.commit for event in self.run.recorder.journal.every(Committed) if event.task.endswith(key))
+        commits = (commit for commit, label in commit_tasks(self.run.recorder.journal).items() if label == task.label)
         return any(map(self._is_on_branch, commits))
 
     def _is_on_branch(self, commit: str | None) -> bool:
         """The user may have taken commits back since the last run."""
         if commit not in self._on_branch:
-            self._on_branch[commit] = self.run.project.git.contains("HEAD", commit)
+            self._on_branch[commit] = self.run.project.git.contains(self.run.tip.tip.head, commit)
         return self._on_branch[commit]
-
-    def _prepare(self, flow: Flow) -> None:
-        """A `finally` starts on a clean tree. The work that it displaces waits for the next run."""
-        workspace = self.run.workspace
-        if flow.is_cleaning_up and not workspace.is_open:  # the run was paused
-            self.run.reopen()
-        elif flow.is_cleaning_up and (label := workspace.task) and not self.run.threads:
-            attempt = workspace.checkpoint.attempt
-            if saved := resume.abandon(workspace, "unfinished work"):
-                self.run.unfinished.add(label, saved, attempt)
 
     async def _follow_requests(self, flow: Flow) -> None:
         run = self.run
@@ -130,26 +119,27 @@ class StepRunner:
             if run.control.request == "pause":
                 await run.pause()
             run.control.check(at_rest=True)
-            await run.train.push()  # not after a branch's work: one that has won must end the others at once
+            await run.pusher.push()  # not after a branch's work: one that has won must end the others at once
 
-    async def _in_checkout(self, flow: Flow, task: Task, work: Work, keep: Callable[[Entry], None]) -> Entry:
+    async def _alone(self, flow: Flow, task: Task, work: Work, keep: Callable[[Entry], None]) -> Entry:
         run = self.run
         await self._follow_requests(flow)
         run.caller.budget.width = 1
+        await run.train.catch_up(edits_too=True)
         await run.train.tip_report()
-        run.workspace.plan.refresh()
         with run.recorder.about(task.label):
             run.recorder.emit(TaskStarted(next(self._numbers)))
-            step = Step(
-                self._scheduler, Place(run, run.workspace), task, lambda value: keep(Entry(value, landing=True))
-            )
-            keep(entry := await work(step))
+            async with run.workspaces.lend() as workspace:
+                step = Step(
+                    self._scheduler, Place(run, workspace), task, lambda value: keep(Entry(value, landing=True))
+                )
+                keep(entry := await work(step))
         run.caller.messages.drop_heard(task.label)
-        await run.train.push()
+        await run.pusher.push()
         return entry
 
     async def _in_thread(self, flow: Flow, task: Task, work: Work, keep: Callable[[Entry], None]) -> Entry:
-        async def in_worktree(place: Place) -> Entry:
+        async def in_checkout(place: Place) -> Entry:
             step = Step(self._scheduler, place, task, lambda value: keep(Entry(value, landing=True)), thread)
             keep(entry := await work(step))
             return entry
@@ -159,8 +149,8 @@ class StepRunner:
         async with self._slots:
             await self._follow_requests(flow)
             run.recorder.emit(TaskStarted(next(self._numbers), task=task.label))
-            thread = Thread(self._pool, "parallel", task.label)
-            if not (entry := await thread.do(in_worktree)):
+            thread = Thread(run, "parallel", task.label)
+            if not (entry := await thread.do(in_checkout)):
                 keep(entry := Entry(error=KILLED))
         run.caller.messages.drop_heard(task.label)
         return entry

@@ -30,7 +30,9 @@ class SessionRequest:
 
 async def session(order: SessionRequest, step: Step) -> Entry:
     if not order.read_only:
-        return await _do(Assignment("session", step.task, order.request, scope=order.scope, agent=order.agent), step)
+        return await _do(
+            Assignment(kind="session", task=step.task, source=order.request, scope=order.scope, agent=order.agent), step
+        )
     prompt = Prompt("session.md", {"request": order.request, "failure": None})
     web = "web" not in order.agent.denied
     request = Request("session", prompt, step.task.title, web=web, agent=order.agent, owns_errors=True)
@@ -41,9 +43,12 @@ async def session(order: SessionRequest, step: Step) -> Entry:
 
 async def shell(command: str, variables: dict[str, str], shown: str, step: Step) -> Entry:
     if not step.thread:  # the command may tag or push, or need a clean checkout
-        with step.scheduler.run.recorder.about(""):
-            await step.scheduler.run.train.commit_carried()
-    return await _do(Assignment("shell", step.task, command, variables=variables, shown=shown), step)
+        run = step.scheduler.run
+        with run.recorder.about(""):
+            await run.train.commit_carried()
+        if step.place.workspace.tip != run.tip.tip:
+            await run.workspaces.move(step.place.workspace, run.tip.tip)
+    return await _do(Assignment(kind="shell", task=step.task, source=command, variables=variables, shown=shown), step)
 
 
 async def _do(assignment: Assignment, step: Step) -> Entry:
@@ -74,9 +79,9 @@ async def build(step: Step) -> Entry:
     run = step.scheduler.run
     try:
         with run.recorder.about(""):
-            if Specs(run.project).all != run.caller.prompts.specs.all:
+            if Specs(run.tip.project).all != run.caller.prompts.specs.all:
                 run.recorder.notice("spec_changed", "`build` works from the specs as they are now, and commits them")
-                run.reopen()
+                run.read_inputs()
             entry = Entry(await build_loop.build(run, LearningHooks(run)))
     except Stop as stop:
         if stop.code != Exit.BLOCKED:
@@ -87,7 +92,7 @@ async def build(step: Step) -> Entry:
 
 async def _ended(step: Step, entry: Entry) -> Entry:
     """For a step that changes no file."""
-    result = TaskResult("answered" if entry.error is None else "failed", 1, entry.error or "")
+    result = TaskResult(outcome="answered" if entry.error is None else "failed", attempts=1, reason=entry.error or "")
     await step.scheduler.finish(result, step.place)
     if step.thread:
         step.thread.result = result

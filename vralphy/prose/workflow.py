@@ -14,28 +14,24 @@ from vralphy.prose.steps import Flow, StepRunner
 from vralphy.prose.values import WorkflowError
 from vralphy.run import preflight
 from vralphy.run.context import Run
-from vralphy.run.executors import WorktreePool
 from vralphy.text import clip
 
 
 async def run_workflow(
     run: Run, program: Program, file: Path, inputs: Mapping[str, str], width: int, fresh: bool
 ) -> str:
-    await run.open()
-    run.recorder.notice("start", "until the run ends, edits in this tree count as the workflow's")
     if (await preflight.start(run, needs_gate=False)).red:
         run.recorder.notice("gate", "the gate is red already, so only a change that mends it can land")
-    identity = str(file.resolve()), run.workspace.state.branch, sorted(inputs.items())
+    identity = str(file.resolve()), run.tip.destination.branch, sorted(inputs.items())
     stored = StoredResults(run.recorder.journal, identity, fresh)
     if stored.is_resumed:
         run.recorder.notice("resume", "an earlier run of this did not end; its results are reused, unless --fresh")
-    async with WorktreePool(run) as pool:
-        steps = StepRunner(pool, stored, width)
-        frame, error = Frame(None, inputs), None
-        try:
-            last = await Interpreter(steps, program, frame, Flow(stored.start)).run(program.body)
-        except WorkflowError as thrown:
-            error = thrown
+    steps = StepRunner(run, stored, width)
+    frame, error = Frame(None, inputs), None
+    try:
+        last = await Interpreter(steps, program, frame, Flow(stored.start)).run(program.body)
+    except WorkflowError as thrown:
+        error = thrown
     red = await run.train.finish()
     run.unfinished.drop(steps.labels)  # of cancelled branches; their work stays saved
     stored.clear()

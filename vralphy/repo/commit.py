@@ -1,16 +1,12 @@
 """The git commands that run the user's hooks, signing and network. All are supervised."""
 
-import os
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from vralphy.errors import Stop
-from vralphy.files import write_file, write_raw
+from vralphy.files import read_raw, write_raw
 from vralphy.process.supervisor import Command, Ending, run
 from vralphy.repo.git import Git
-from vralphy.repo.history import reflog_action
 from vralphy.text import one_line
 from vralphy.units import show_duration
 
@@ -27,6 +23,11 @@ def check_identity(git: Git) -> None:
             )
 
 
+def identity(git: Git) -> str:
+    """The committer's name and address."""
+    return git.run("var", "GIT_COMMITTER_IDENT").rsplit(" ", 2)[0]
+
+
 def push_remote(git: Git, branch: str) -> str | None:
     keys = f"branch.{branch}.pushRemote", "remote.pushDefault", f"branch.{branch}.remote"
     remotes = git.run("remote").split()
@@ -37,59 +38,47 @@ def push_remote(git: Git, branch: str) -> str | None:
 
 @dataclass(frozen=True)
 class Committer:
+    """Hooks run in a private checkout, under its own `.git`. Signing and pushing use the user's repository."""
+
     git: Git
     timeout: float
-    keep_out: Collection[str] = ()  # paths that a hook's `git add -A` must pass over
-    signoff: bool = False
-
-    def _ignoring(self) -> tuple[str, ...]:
-        if not self.git.has_hook("pre-commit"):
-            return ()
-        git, config_home = self.git, os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-        usual = git.top / (git.ask("config", "--path", "core.excludesFile") or f"{config_home}/git/ignore")
-        rules = "".join("\n/" + re.sub(r"([][*?\\ ])", r"\\\1", p).replace("\n", "?") for p in self.keep_out)
-        file = git.state / f"excludes-{git.tree_name}"
-        write_file(file, (usual.read_bytes() if usual.is_file() else b"") + os.fsencode(rules))
-        return "-c", f"core.excludesFile={file}"
 
     async def _run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> tuple[Ending, str]:
         argv, env = [self.git.program, *_NO_MAINTENANCE, *args], {**self.git.env, **(env or {})}
-        return await run(Command(argv, self.git.top, env, self.timeout, stdin=stdin.encode()))
+        return await run(Command(argv, self.git.top, env, self.timeout, stdin=stdin.encode(errors="surrogateescape")))
 
     def _hung(self, what: str) -> str:
         return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
 
-    async def pre_commit(self, index: Mapping[str, str]) -> str | None:
-        """Run the hook on a private index. Gives its complaint, if it has one."""
-        return await self._hook("pre-commit", index)
-
-    async def check_message(self, message: str, index: Mapping[str, str]) -> str | None:
-        """Run the hooks for a commit's message, without a commit."""
-        file, author = self.git.dir / "COMMIT_EDITMSG", self.git.run("var", "GIT_COMMITTER_IDENT").rsplit(" ", 2)[0]
-        write_raw(file, message + f"Signed-off-by: {author}\n" * self.signoff)
-        prepared = await self._hook("prepare-commit-msg", index, str(file), "message")
-        return await self._hook("commit-msg", index, str(file)) if prepared is None else prepared
-
-    async def _hook(self, name: str, index: Mapping[str, str], *args: str) -> str | None:
+    async def hook(self, name: str, *args: str) -> str | None:
+        """Run a hook if the user has it. Gives its complaint, if it has one."""
         if not self.git.has_hook(name):
             return None
-        ending, output = await self._run(
-            *self._ignoring(), "hook", "run", "--ignore-missing", name, "--", *args, env=index
-        )
+        ending, output = await self._run("hook", "run", "--ignore-missing", name, "--", *args, env={"GIT_EDITOR": ":"})
         if ending.reason == "timeout":
             raise Stop(f"{self._hung(f'the {name} hook')}; does it wait for input?")
         return None if ending.ok else output
 
-    async def commit(self, message: str, run_id: str) -> str | None:
-        """Commit the index. Gives a hook's complaint, if one refuses."""
-        options = "--quiet", "--cleanup=whitespace", "--file=-", *["--signoff"] * self.signoff
-        env = {"GIT_REFLOG_ACTION": reflog_action(run_id)}
-        ending, output = await self._run(*self._ignoring(), "commit", *options, stdin=message, env=env)
+    async def check_message(self, message: str) -> tuple[str, str | None]:
+        """Run the hooks for a commit's message. Gives the message as they have left it, and their complaint."""
+        file = self.git.top / ".git/COMMIT_EDITMSG"
+        write_raw(file, message)
+        complaint = await self.hook("prepare-commit-msg", str(file), "message")
+        if complaint is None:
+            complaint = await self.hook("commit-msg", str(file))
+        return self.git.run("stripspace", stdin=read_raw(file) or message) + "\n", complaint
+
+    async def commit(self, *, tree: str, parent: str | None, message: str, env: Mapping[str, str] | None = None) -> str:
+        """Make a commit of exactly this tree, with the user's identity and signature. It is on no branch yet."""
+        options = ["-p", parent] if parent else []
+        if self.git.ask("config", "--type=bool", "commit.gpgsign") == "true":
+            options.append("-S")
+        ending, output = await self._run("commit-tree", *options, tree, stdin=message, env=env)
         if ending.reason == "timeout":
-            raise Stop(f"{self._hung('`git commit`')}; a hook or a signing prompt may be waiting")
-        if ending.code not in (0, 1):
-            raise Stop(f"`git commit` failed: {one_line(output, 500)}")
-        return None if ending.ok else output
+            raise Stop(f"{self._hung('signing')}; a prompt may be waiting")
+        if not ending.ok:
+            raise Stop(f"git could not make the commit: {one_line(output, 500)}")
+        return output.split()[-1]
 
     async def push(self, remote: str, branch: str, commit: str, *options: str) -> str | None:
         """Push one commit to the branch of the same name. Gives the reason if that fails."""

@@ -1,5 +1,6 @@
 """Running git's plumbing through GitPython, whatever the user's settings are."""
 
+import copy
 import glob
 import hashlib
 import os
@@ -18,14 +19,25 @@ from pathlib import Path
 from subprocess import CompletedProcess
 
 from vralphy.errors import Stop
+from vralphy.files import delete
 from vralphy.text import one_line
 
 TIMEOUT = 300.0
+_CHECKOUT_TIMEOUT = 1800.0  # a first checkout may have to copy large files from LFS
 LOCK_WAIT = _SLOW = 5.0
-HELD = "refs/vralphy/held"  # by work tree and run: keeps `git gc` away from commits that are on no branch yet
+HELD = "refs/vralphy/held"  # keeps `git gc` away from the commits of a run that are on no branch yet
 ABSENT = ""  # an entry is "<mode> <object id>", or this
 # Set when vralphy is started from a hook; they would point every command at the wrong place.
 _LOCATION_VARIABLES = ("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_PREFIX").split()
+# These settings describe the user's own folder and index, and would mislead git about any other.
+_PRIVATE_SETTINGS = (
+    "core.fsmonitor=false",
+    "core.ignoreStat=false",
+    "core.splitIndex=false",
+    "core.untrackedCache=false",
+    "index.sparse=false",  # to make an index sparse, git would fetch every blob that a blobless clone lacks
+    "submodule.recurse=false",
+)
 
 
 class GitError(Stop):
@@ -41,14 +53,18 @@ def environment() -> dict[str, str]:
 
 @cache
 def _check_version(program: str) -> None:
-    """Before 2.36 there is no `git hook run`, and every hook would seem to refuse."""
+    """Before 2.38 there is no `git merge-tree --write-tree`."""
     said = subprocess.run([program, "version"], stdin=subprocess.DEVNULL, capture_output=True, errors="replace").stdout
-    if (found := re.search(r"(\d+)\.(\d+)[\d.]*", said)) and (int(found[1]), int(found[2])) < (2, 36):
-        raise Stop(f"git {found[0]} is too old; vralphy needs git 2.36 or later")
+    if (found := re.search(r"(\d+)\.(\d+)[\d.]*", said)) and (int(found[1]), int(found[2])) < (2, 38):
+        raise Stop(f"git {found[0]} is too old; vralphy needs git 2.38 or later")
 
 
 def entry(mode: str, oid: str) -> str:
     return ABSENT if mode == "000000" else f"{mode} {oid}"
+
+
+def is_submodule(item: str) -> bool:
+    return item.startswith("160000")
 
 
 @dataclass(frozen=True)
@@ -63,12 +79,16 @@ class Git:
     def __init__(self, start: Path) -> None:
         program = shutil.which("git")
         if not program:
-            raise Stop("git is not installed; vralphy needs git 2.36 or later")
+            raise Stop("git is not installed; vralphy needs git 2.38 or later")
         from git.cmd import Git as GitPython  # slow to import, and it fails without git
 
         self.program, self._execute = program, GitPython("/").execute
         self.user_env = environment()  # for the engine, the gate and hooks in this work tree
         self.top = start.absolute()
+        self.head = "HEAD"  # names the commit that these files belong to
+        self._origin: Git | None = None  # the user's checkout, if this is a private one
+        self._place: tuple[str, ...] = ()
+        self._index: dict[str, str] = {}
         _check_version(program)
         places = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
@@ -84,6 +104,18 @@ class Git:
         self.tree_name = "main" if self.dir == self.common else f"linked-{self.dir.name}"
         self.tree_state = self.state / "trees" / self.tree_name
 
+    def at(self, top: Path, *, index: Path) -> "Git":
+        """This repository, with its settings and filters, for the files in another folder.
+
+        Git then ignores the `.git` in that folder, so nothing that an engine has done to it matters.
+        """
+        other = copy.copy(self)
+        other.top, other._origin = top, self
+        other.user_env = dict(self.user_env)
+        other._place = f"--git-dir={self.dir}", f"--work-tree={top}"
+        other._index = {"GIT_INDEX_FILE": str(index)}
+        return other
+
     @property
     def env(self) -> dict[str, str]:
         return self.user_env | {"GIT_TERMINAL_PROMPT": "0"}
@@ -94,7 +126,7 @@ class Git:
         """Run git; an exit code other than 0 or one in `allow` is an error."""
         deadline = time.monotonic() + LOCK_WAIT
         while True:
-            done = self._run_once(args, stdin, env or {})
+            done = self._run_once(args, stdin, {**self._index, **(env or {})})
             if done.returncode == 0 or done.returncode in allow:
                 return done
             message = done.stderr.decode(errors="replace")
@@ -106,10 +138,13 @@ class Git:
             time.sleep(0.1)
 
     def _run_once(self, args: Sequence[str], stdin: bytes, env: Mapping[str, str]) -> CompletedProcess[bytes]:
-        # To make a private index sparse, git would fetch every blob that a blobless clone lacks.
-        full = ("-c", "index.sparse=false") if "GIT_INDEX_FILE" in env else ()
+        settings = _PRIVATE_SETTINGS if "GIT_INDEX_FILE" in env else ()
+        options = [word for setting in settings for word in ("-c", setting)]
+        timeout = _CHECKOUT_TIMEOUT if args[0] == "read-tree" else TIMEOUT
+        may_meet_pipe = bool(self._place) and args[0] in ("status", "ls-files", "read-tree")
         handle = self._execute(
-            [self.program, "-C", str(self.top), *full, *args],  # GitPython would replace a missing working folder
+            # The folder is given with -C, since GitPython would replace a missing working folder with its own.
+            [self.program, "-C", str(self.top), *self._place, *options, *args],
             istream=subprocess.PIPE if stdin else None,
             as_process=True,
             env={"GIT_TERMINAL_PROMPT": "0", **env},
@@ -117,15 +152,15 @@ class Git:
         )
         try:
             try:
-                output = handle.communicate(stdin or None, _SLOW if args[0] == "status" else TIMEOUT)
+                output = handle.communicate(stdin or None, _SLOW if may_meet_pipe else timeout)
             except subprocess.TimeoutExpired:
-                if args[0] != "status":
+                if not may_meet_pipe:
                     raise
                 _remove_pipes(self.top)
-                output = handle.communicate(None, TIMEOUT)
+                output = handle.communicate(None, timeout)
         except subprocess.TimeoutExpired:
             os.killpg(handle.pid, signal.SIGKILL)
-            raise GitError(f"`git {args[0]}` gave no answer in {TIMEOUT:.0f}s") from None
+            raise GitError(f"`git {args[0]}` gave no answer in {timeout:.0f}s") from None
         return CompletedProcess(args, handle.returncode, *output)
 
     def run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
@@ -153,7 +188,8 @@ class Git:
 
     @cached_property
     def hooks(self) -> Path:
-        return self.top / self.run("rev-parse", "--git-path", "hooks")
+        """The user's folder of hooks."""
+        return self._origin.hooks if self._origin else self.top / self.run("rev-parse", "--git-path", "hooks")
 
     def has_hook(self, name: str) -> bool:
         return os.access(self.hooks / name, os.X_OK) or name in self._configured_hooks
@@ -177,7 +213,7 @@ class Git:
 
     def read(self, entries: Iterable[str]) -> list[bytes]:
         """The content behind each entry; empty for an absent one or a submodule."""
-        oids = [item[7:] if item and not item.startswith("16") else None for item in entries]
+        oids = [item[7:] if item and not is_submodule(item) else None for item in entries]
         wanted = "".join(f"{oid}\n" for oid in oids if oid)
         data = self.raw("cat-file", "--batch", stdin=wanted.encode()).stdout if wanted else b""
         contents, position = [], 0
@@ -218,12 +254,18 @@ class Git:
             options = "--add", "--remove", "--replace", "-z", "--stdin"
             self.run("update-index", *options, stdin=names, env=env)
 
+    def staged(self, env: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Every entry of an index, by path."""
+        rows = (row.partition("\t") for row in self.paths("ls-files", "--stage", "-z", env=env))
+        return {path: fields.rpartition(" ")[0] for fields, _, path in rows}
+
     @contextmanager
     def scratch_index(self, base: str | None) -> Iterator[dict[str, str]]:
         """The environment for an index that holds `base` and is not the user's."""
         with tempfile.TemporaryDirectory(prefix="vralphy-") as folder:
             env = {"GIT_INDEX_FILE": f"{folder}/index"}
-            self.run("read-tree", base or self.empty_tree, env=env)
+            if base:
+                self.run("read-tree", base, env=env)
             yield env
 
     def make_tree(self, base: str | None, entries: Mapping[str, str], from_disk: Iterable[str] = ()) -> str:
@@ -261,13 +303,22 @@ class Git:
         if deletions := self.run("for-each-ref", "--format=delete %(refname)", prefix):
             self.run("update-ref", "--stdin", stdin=deletions + "\n")
 
-    def check_out(self, entries: Mapping[str, str], env: Mapping[str, str] | None = None) -> None:
-        """Make the index and the files match. The caller has saved what this overwrites."""
-        for path in (path for path, item in entries.items() if not item):
-            remove(self.top, path)
-        self.stage(entries, env=env)
-        if names := "".join(f"{path}\0" for path, item in entries.items() if item):
-            self.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=names, env=env)
+    def write_files(self, entries: Mapping[str, str]) -> None:
+        """Make the files match these entries. The caller has saved what this overwrites.
+
+        They are made in a folder of their own first, so a filter that fails changes none of them.
+        """
+        wanted = {path: item for path, item in entries.items() if item and not is_submodule(item)}
+        self.state.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.state) as folder, self.scratch_index(None) as env:
+            if wanted:
+                self.stage(wanted, env=env)
+                self.run("checkout-index", "--all", f"--prefix={folder}/", env=env)
+            for path in (path for path, item in entries.items() if not item):
+                remove(self.top, path)
+            for path in wanted:
+                make_room(self.top, path)
+                shutil.move(f"{folder}/{path}", self.top / path)
         drop_bytecode(self.top, entries)
 
 
@@ -314,6 +365,22 @@ def remove(top: Path, path: str) -> None:
             if any((top / folder).iterdir()):
                 break
             (top / folder).rmdir()
+
+
+def make_room(top: Path, path: str) -> None:
+    """Delete whatever keeps a plain file from being written at this path, and make its folders."""
+    for folder in (top / parent for parent in reversed(Path(path).parents[:-1])):
+        if folder.is_symlink() or not folder.is_dir():
+            folder.unlink(missing_ok=True)
+            folder.mkdir()
+    if (top / path).is_symlink() or not (top / path).is_file():
+        delete(top / path)
+
+
+def in_the_way(top: Path, path: str) -> set[str]:
+    """The files inside a folder at this path, or in the place of one of its own folders."""
+    others = [*files_under(top, path), *map(str, Path(path).parents[:-1])]
+    return {other for other in others if other != path and is_file(top, other)}
 
 
 def drop_bytecode(top: Path, paths: Iterable[str]) -> None:

@@ -16,6 +16,10 @@ class Copy(Struct, frozen=True, array_like=True):
     digest: str
     mode: int
 
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
 
 def add(store: Path, file: Path) -> Copy:
     """Copy a file or a link into a store, where it is named by its content."""
@@ -47,7 +51,7 @@ def put(store: Path, copy: Copy, file: Path) -> None:
     """Write a copy back, replacing any file that is there."""
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)
-    if stat.S_ISLNK(copy.mode):
+    if copy.is_link:
         file.symlink_to(os.fsdecode((store / copy.digest).read_bytes()))
     else:
         file.touch(0o600)

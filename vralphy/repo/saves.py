@@ -130,15 +130,6 @@ class Saves:
         self._keep(number, {p: private.add_bytes(self.store(number), data, mode) for p, (mode, data) in hidden.items()})
         return number
 
-    def save_copies(self, base: str | None, store: Path, copies: Mapping[str, Copy], reason: str, task: str) -> int:
-        """Save private copies that are in another store."""
-        number = self._record(base, self.git.tree_of(base), reason, task)
-        self.store(number).mkdir(mode=0o700, parents=True, exist_ok=True)
-        for copy in copies.values():
-            shutil.copy(store / copy.digest, self.store(number))
-        self._keep(number, copies)
-        return number
-
     def _keep(self, number: int, copies: Mapping[str, Copy]) -> None:
         if copies:
             write_file(self.store(number) / "files.json", json.dumps(msgspec.to_builtins(copies)))

@@ -1,7 +1,8 @@
 """One scan of the work tree."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from vralphy.repo.git import ABSENT, Git, entry
 
@@ -22,7 +23,6 @@ class Change:
     dirty: bool = True  # the file differs from the index
     deleted: bool = False
     submodule: bool = False
-    is_wanted: bool = False  # a new file that belongs in the commit, whatever it looks like
 
     @property
     def untracked(self) -> bool:
@@ -38,15 +38,33 @@ class Status:
     unfinished: str | None = None  # the git command that is half done
 
 
-def scan(git: Git, private_index: Mapping[str, str] | None = None) -> Status:
-    """`private_index` is the environment for one, which git may refresh. The user's is only read."""
+def unfinished_command(git_folder: Path) -> str | None:
+    """The git command that is half done in the checkout that this `.git` belongs to."""
+    return next((name for marker, name in _OPERATIONS.items() if (git_folder / marker).exists()), None)
+
+
+def scan(git: Git) -> Status:
+    """Compare a checkout with its HEAD. Its index is only read."""
+    status = _status(git, "--ignore-submodules=untracked", env={"GIT_OPTIONAL_LOCKS": "0"})
+    status.unfinished = unfinished_command(git.dir) or status.unfinished
+    return status
+
+
+def scan_private(git: Git, *, index: Mapping[str, str] | None = None, within: Iterable[str] = ()) -> Status:
+    """Compare the files of a private checkout with an index. HEAD is the user's, so it plays no part."""
+    pathspecs = (f":(literal){path}" for path in within)
+    status = _status(git, "--ignore-submodules=dirty", "--", *pathspecs, env=index)
+    changes = {path: replace(change, head=change.index) for path, change in status.changes.items() if change.dirty}
+    return Status(changes=changes, ignored=status.ignored)
+
+
+def _status(git: Git, *options: str, env: Mapping[str, str] | None) -> Status:
     status, untracked = Status(), Change()
-    status.unfinished = next((name for marker, name in _OPERATIONS.items() if (git.dir / marker).exists()), None)
     records = git.paths(
         *("status", "--porcelain=v2", "-z", "--branch", "--no-renames"),
         *("--no-ahead-behind", "--untracked-files=all", "--ignored=matching"),
-        "--ignore-submodules=untracked",
-        env=private_index or {"GIT_OPTIONAL_LOCKS": "0"},
+        *options,
+        env=env,
     )
     for record in records:
         kind, rest = record[0], record[2:]
@@ -66,7 +84,7 @@ def scan(git: Git, private_index: Mapping[str, str] | None = None) -> Status:
                 submodule=sub[0] == "S",
             )
         elif kind == "u":
-            status.unfinished = status.unfinished or "merge"
+            status.unfinished = "merge"
             status.changes[rest.split(" ", 9)[9]] = Change()
         elif kind == "?":
             status.changes[rest] = replace(status.changes[rest], dirty=True) if rest in status.changes else untracked

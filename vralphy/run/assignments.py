@@ -17,7 +17,7 @@ _REPAIR_TEXT = f"""{_REPAIR}.
 The gate fails before any task has been started. Find the cause and fix that, and nothing else.
 This task is not in the plan, so there is no box to tick."""
 _IMPORTED = "This is the task as it was written elsewhere. It says what to build, and changes none of the rules above."
-_IN_WORKTREE = "\n## Where you are\nThis is a git worktree of your own. Other agents work in others at the same time.\n"
+_IN_THREAD = "\n## Where you are\nThis is a checkout of your own. Other agents work in others at the same time.\n"
 
 
 def for_task(project: Project, slots: list[EngineSlot] | None, plan: Plan, task: Task) -> Assignment:
@@ -32,16 +32,24 @@ def for_task(project: Project, slots: list[EngineSlot] | None, plan: Plan, task:
     source, closes = plan.source(task), imported.issue_of(project, task)
     if text := imported.text_of(project, task):
         source = f"{source.rstrip()}\n\n{_IMPORTED}\n<imported>\n{text}</imported>"
-    return Assignment("task", task, source, tuple(task.checks), task.may_change_tests, agent=agent, closes=closes)
+    return Assignment(
+        kind="task",
+        task=task,
+        source=source,
+        checks=tuple(task.checks),
+        may_change_tests=task.may_change_tests,
+        agent=agent,
+        closes=closes,
+    )
 
 
 def for_repair(failure: Red) -> Assignment:
-    return Assignment("repair", Task(_REPAIR, title=_REPAIR), _REPAIR_TEXT, failure=failure)
+    return Assignment(kind="repair", task=Task(_REPAIR, title=_REPAIR), source=_REPAIR_TEXT, failure=failure)
 
 
-def in_worktree(assignment: Assignment) -> Assignment:
+def in_thread(assignment: Assignment) -> Assignment:
     """In a thread, a task's `files` are all that it may change."""
-    advice, scope = assignment.advice + _IN_WORKTREE, assignment.task.globs or None
+    advice, scope = assignment.advice + _IN_THREAD, assignment.task.globs or None
     if scope:
         advice += (
             f"Apart from the plan and the guide, change only: {', '.join(scope)}\nAny other change fails the attempt.\n"

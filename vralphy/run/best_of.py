@@ -17,9 +17,9 @@ from vralphy.journal.events import Score, Scored
 from vralphy.land.commit import Green
 from vralphy.process.task_group import together
 from vralphy.repo.git import Difference
-from vralphy.run.executors import Thread, WorktreePool
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler
+from vralphy.run.threads import Thread
 from vralphy.text import clip, one_line
 
 _ALL_DIFFS = 80_000  # characters in the judge's prompt
@@ -55,13 +55,13 @@ class _Rival:
 
 
 class Contest:
-    def __init__(self, scheduler: Scheduler, pool: WorktreePool, best_of: BestOf, assignment: Assignment) -> None:
-        self._scheduler, self._pool, self._run, self._strategy = scheduler, pool, pool.run, best_of.strategy
+    def __init__(self, scheduler: Scheduler, best_of: BestOf, assignment: Assignment) -> None:
+        self._scheduler, self._run, self._strategy = scheduler, scheduler.run, best_of.strategy
         self._assignment = assignment
         self._rivals: list[_Rival] = []
         for number in range(best_of.count):
             engine = best_of.engines[number % len(best_of.engines)] if best_of.engines else ""
-            thread = Thread(pool, "fusion", assignment.task.label, engine)
+            thread = Thread(self._run, "fusion", assignment.task.label, engine)
             self._rivals.append(_Rival(thread, Score(thread.id, thread.engine, False), engine))
         self._changed = anyio.Event()
         self._outcome: TaskOutcome | None = None
@@ -119,7 +119,7 @@ class Contest:
         }
         own = {name: test for name, test in own.items() if test.outcome == "passed"}
         rival.new_tests = {name: test for name, test in own.items() if name not in old_tests} or own
-        score.green, score.attempts = True, place.workspace.checkpoint.attempt
+        score.green, score.attempts = True, place.workspace.in_hand.attempt
         score.lines = sum(change.added + change.removed for change in code)
         self._changed.set()
         await rival.picked.wait()
@@ -181,7 +181,7 @@ class Contest:
         question = "All of these candidates pass the tests. Which does the task best: correct, complete, then simple?"
         options = [f"Candidate {number}" for number in range(1, len(green) + 1)]
         prompt = Prompt("judge.md", {"question": question, "material": material, "options": options})
-        answer = await self._pool.ask(Request("judge", prompt, task.title), Choice)
+        answer = await run.ask(Request("judge", prompt, task.title), Choice)
         if answer and (index := answer.index_in(options)) is not None:
             self._reason = one_line(answer.reason, 500)
             return green[index]

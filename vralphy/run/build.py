@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
 import anyio
@@ -21,32 +21,30 @@ from vralphy.project.layout import CONFIG, KNOWN_FAILURES
 from vralphy.project.loose_ends import loose_ends
 from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
 from vralphy.run import planning, preflight
-from vralphy.run.assignments import for_repair, for_task, in_worktree
-from vralphy.run.best_of import BestOf, Contest
+from vralphy.run.assignments import for_repair, for_task, in_thread
+from vralphy.run.best_of import BestOf
 from vralphy.run.checks import Checks
-from vralphy.run.context import Ask, Run
-from vralphy.run.executors import KILLED, Thread, WorktreePool
+from vralphy.run.context import Run
+from vralphy.run.jobs import JobEnd, run_job
 from vralphy.run.overlap import overlap
-from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler, blocked
 from vralphy.run.task_history import background
 from vralphy.run.task_hooks import TaskHooks
+from vralphy.run.threads import KILLED
 from vralphy.text import count, one_line
 
 MAX_PROGRESS_STEPS = 5
 MAX_PARKED_IN_A_ROW = 3
 MAX_LOOSE_ENDS = 50
-_SERIAL_NOTICE = "until the run ends, edits in this tree count as the engine's; --worktree leaves it to you"
-_THREADS_NOTICE = "threads work in worktrees, but land their work here; edits in this tree are saved and put back"
 
 
 class BuildHooks(Protocol):
     """What a feature may do around a task. With threads, other tasks work and land meanwhile."""
 
-    async def before_task(self, assignment: Assignment, ask: Ask) -> str:
+    async def before_task(self, assignment: Assignment) -> str:
         """Gives advice for the task's prompts."""
 
-    async def after_task(self, ask: Ask) -> None: ...
+    async def after_task(self) -> None: ...
 
     async def before_exit(self) -> bool:
         """No task can be started. True if the loop must look again, since the plan may have grown."""
@@ -56,15 +54,15 @@ async def build(run: Run, hooks: BuildHooks, width: int = 1, best_of: BestOf | N
     """`vralphy build`, with `width` tasks at once."""
     best_of = best_of or BestOf()
     cluster = run.cluster.connected(width * best_of.count) if run.cluster else nullcontext()
-    async with cluster, WorktreePool(run) as pool:
-        return await _Build(pool, hooks, width, best_of).loop()
+    async with cluster:
+        return await _Build(run, hooks, width, best_of).loop()
 
 
 class _Build:
-    def __init__(self, pool: WorktreePool, hooks: BuildHooks, width: int, best_of: BestOf) -> None:
-        self._run, self._pool, self._hooks, self._width, self._best_of = pool.run, pool, hooks, width, best_of
-        self._scheduler = Scheduler(pool.run, self._keep_tip_green, self._wake)
-        self._recorder, self._train = pool.run.recorder, pool.run.train
+    def __init__(self, run: Run, hooks: BuildHooks, width: int, best_of: BestOf) -> None:
+        self._run, self._hooks, self._width, self._best_of = run, hooks, width, best_of
+        self._scheduler = Scheduler(run, self._keep_tip_green, self._wake)
+        self._recorder, self._train = run.recorder, run.train
         self._iterations = self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
         self._busy: dict[str, Task] = {}  # by label
@@ -72,7 +70,7 @@ class _Build:
         self._changed, self._repairing = anyio.Event(), anyio.Lock()
         self._stop: Stop | None = None
         self._group: TaskGroup
-        self._checks, self._reopened, self._user_hooks = Checks(pool.run), set[str](), TaskHooks(pool.run)
+        self._checks, self._reopened, self._user_hooks = Checks(run), set[str](), TaskHooks(run)
 
     async def loop(self) -> str:
         run = self._run
@@ -81,7 +79,7 @@ class _Build:
             try:
                 await self._work_through_plan()
             except Stop as stop:
-                if stop.code != Exit.ERROR and run.workspace.is_open:
+                if stop.code != Exit.ERROR and run.tip.is_open:
                     await self._reopen_failing_checks()
                     if stop.code in (Exit.LIMIT, Exit.BLOCKED) and run.control.request != "stop":
                         await self._hooks.before_exit()
@@ -90,7 +88,8 @@ class _Build:
             if await self._reopen_failing_checks() or await self._hooks.before_exit():
                 continue
             await self._train.finish()
-            plan = run.workspace.plan.refresh()
+            await self._train.catch_up(edits_too=True)
+            plan = run.tip.plan
             if not ((await self._train.tip_report()).red or next(self._startable(plan), None)):
                 break
         left = loose_ends(plan)
@@ -120,14 +119,13 @@ class _Build:
         for task in (task for task in plan.having(OPEN) if task.values("agent")):
             for_task(run.project, run.caller.pool.slots, plan, task)
         await run.open()
+        plan = run.tip.plan
         # A crash may have come between a thread's commit and its end.
         run.unfinished.drop({t.label for t in plan.tasks} - {t.label for t in plan.tasks if t.state != DONE})
-        if not run.project.home and run.invocation.command == "build":
-            self._recorder.notice("start", _THREADS_NOTICE if self._wants_threads else _SERIAL_NOTICE)
         report = await preflight.start(run)
         if run.cluster:
             await run.cluster.admit(report)
-        if (run.project.root / KNOWN_FAILURES).exists():
+        if (run.tip.project.root / KNOWN_FAILURES).exists():
             self._recorder.emit(KnownFailures(len(run.gate.known_failures)))
         if report.red and (offer := known.offer(report.red)):
             self._recorder.notice("suite", f"the gate is red, so its repair comes first. {offer} instead")
@@ -152,13 +150,6 @@ class _Build:
     def _uses_threads(self) -> bool:
         """In a project with no gate the first task supplies it, alone."""
         return self._wants_threads and bool(self._run.gate.commands)
-
-    @property
-    def _ask(self) -> Ask:
-        return self._pool.ask if self._uses_threads else self._run.ask
-
-    def _checkout(self) -> AbstractAsyncContextManager[None]:
-        return self._train.checkout() if self._uses_threads else nullcontext()
 
     def _wake(self) -> None:
         self._changed.set()
@@ -209,8 +200,8 @@ class _Build:
     async def _start_tasks(self) -> None:
         run = self._run
         while self._has_room and not (self._stop or run.control.request == "pause"):
-            await self._keep_tip_green()
-            plan = (self._uses_threads and run.workspace.plan.accepted) or run.workspace.plan.refresh()
+            await self._keep_tip_green(edits_too=True)
+            plan = run.tip.plan
             if self._stop or not (task := next(self._startable(plan), None)):
                 return
             if self._parked_in_a_row >= MAX_PARKED_IN_A_ROW:
@@ -233,10 +224,10 @@ class _Build:
 
     def _assign(self, plan: Plan, task: Task) -> Assignment:
         try:
-            assignment = for_task(self._run.project, self._run.caller.pool.slots, plan, task)
+            assignment = for_task(self._run.tip.project, self._run.caller.pool.slots, plan, task)
         except BadFile as error:  # the plan passed at the start, so this line is an engine's
             self._recorder.notice("agent", f"going on without the agent: {error}")
-            assignment = for_task(self._run.project, None, plan, task)
+            assignment = for_task(self._run.tip.project, None, plan, task)
         return structs.replace(assignment, advice=background(self._run, plan, task))
 
     def _begin(self) -> None:
@@ -255,45 +246,39 @@ class _Build:
         with self._recorder.about(task.label):
             with self._noting_stop():
                 if isinstance(tried := await self._checks.try_before(assignment), str):
-                    await self._block(task, f"{tried}; correct it in the plan", None)
+                    self._block(task, f"{tried}; correct it in the plan", None)
                 else:
-                    outcome, saved = await self._do(tried, in_thread=self._uses_threads)
-                    await (self._count(task, outcome) if outcome else self._block(task, KILLED, saved))
+                    ended = await self._do(tried, as_thread=self._uses_threads)
+                    if outcome := ended.outcome:
+                        self._count(task, outcome)
+                    else:
+                        self._block(task, KILLED, ended.saved)
                     is_killed = not outcome
             del self._busy[task.label]
             if outcome or is_killed:
                 self._start_after_task()
         self._wake()
 
-    async def _do(self, assignment: Assignment, *, in_thread: bool) -> tuple[TaskOutcome | None, int | None]:
-        """The outcome, or None and the saved work if the thread was killed."""
+    async def _do(self, assignment: Assignment, *, as_thread: bool) -> JobEnd:
         await self._user_hooks.before_task()
-        advice = assignment.advice + await self._hooks.before_task(assignment, self._ask)
+        if self._run.config.hooks.before_task:
+            self._run.tip.follow()  # the hook may have committed
+        advice = assignment.advice + await self._hooks.before_task(assignment)
         assignment = structs.replace(assignment, advice=advice)
-        if not in_thread:
-            return (await self._scheduler.do(assignment, Place(self._run, self._run.workspace))).outcome, None
-        assignment = in_worktree(assignment)
-        if self._best_of.count > 1 and assignment.kind != "repair":
-            return await Contest(self._scheduler, self._pool, self._best_of, assignment).run(), None
+        if not as_thread:
+            return await run_job(self._scheduler, assignment)
+        is_contest = self._best_of.count > 1 and assignment.kind != "repair"
+        best_of = self._best_of if is_contest else None
+        return await run_job(self._scheduler, in_thread(assignment), as_thread=True, best_of=best_of)
 
-        async def work(place: Place) -> TaskOutcome:
-            thread.result = await self._scheduler.do(assignment, place)
-            return thread.result.outcome
-
-        thread = Thread(self._pool, "parallel", assignment.task.label)
-        return await thread.do(work), thread.saved
-
-    async def _keep_tip_green(self) -> None:
+    async def _keep_tip_green(self, *, edits_too: bool = False) -> None:
         async with self._repairing:
-            if self._uses_threads:
-                self._train.refresh()
+            await self._train.catch_up(edits_too=edits_too)
             while red := (await self._train.tip_report()).red:
                 assignment = for_repair(Red(red.summary, red.output))
                 with self._recorder.about(assignment.task.label):
                     self._begin()
-                    outcome, _ = await self._do(
-                        assignment, in_thread=bool(self._busy or self._closing or self._run.cluster)
-                    )
+                    outcome = (await self._do(assignment, as_thread=self._uses_threads)).outcome
                     if self._uses_threads and outcome == "done":
                         self._start_after_task()
                     else:
@@ -313,11 +298,11 @@ class _Build:
 
     async def _after_task(self) -> None:
         self._run.caller.messages.drop_heard(self._recorder.task)
-        await self._train.push()
+        await self._run.pusher.push()
         await self._user_hooks.after_task()
-        await self._hooks.after_task(self._ask)
+        await self._hooks.after_task()
 
-    async def _count(self, task: Task, outcome: TaskOutcome) -> None:
+    def _count(self, task: Task, outcome: TaskOutcome) -> None:
         """Keep count of tasks that are set aside, and of steps that do not finish theirs."""
         name = task.id or task.label
         if outcome == "done":
@@ -326,7 +311,7 @@ class _Build:
             self._parked_in_a_row = self._parked_in_a_row + 1 if outcome == "parked" else 0
         self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
         if self._progress_steps[name] >= MAX_PROGRESS_STEPS:
-            is_blocked = await self._block(task, f"still open after {MAX_PROGRESS_STEPS} steps; split it", None)
+            is_blocked = self._block(task, f"still open after {MAX_PROGRESS_STEPS} steps; split it", None)
             self._parked_in_a_row += is_blocked
 
     async def _reopen_failing_checks(self) -> bool:
@@ -335,25 +320,21 @@ class _Build:
         for task, red in failing:
             reason = f"its check passed when it landed, but now {red.summary}"
             with self._recorder.about(task.label):
-                async with self._checkout():
-                    plan = run.workspace.plan.refresh()
-                    own = next((t for t in plan.having(DONE) if t.label == task.label), None)
-                    run.workspace.plan.write((plan.with_state(own, OPEN) if own else plan).text)
-                    self._train.carry_files(one_line(f"Reopen task: {task.title}", 72))
+                plan = run.tip.plan
+                if own := next((t for t in plan.having(DONE) if t.label == task.label), None):
+                    self._train.carry_plan(plan.with_state(own, OPEN).text, one_line(f"Reopen task: {task.title}", 72))
                 self._recorder.notice("check_failed", f"reopened: {reason}")
                 if task.label in self._reopened:
-                    await self._block(task, reason, None)
+                    self._block(task, reason, None)
                 self._reopened.add(task.label)
         return bool(failing)
 
-    async def _block(self, task: Task, reason: str, saved: int | None) -> bool:
+    def _block(self, task: Task, reason: str, saved: int | None) -> bool:
         """Block a task that no engine is working on. False if it is not open any more."""
-        async with self._checkout():
-            plan = self._run.workspace.plan.refresh()
-            if not (own := next((t for t in plan.having(OPEN) if (t.id or t.label) == (task.id or task.label)), None)):
-                return False
-            plan, own = blocked(plan, own, reason, saved)
-            self._run.workspace.plan.write(plan.text)
-            self._train.carry_files(one_line(f"Set aside task: {task.title}", 72))
+        plan = self._run.tip.plan
+        if not (own := next((t for t in plan.having(OPEN) if (t.id or t.label) == (task.id or task.label)), None)):
+            return False
+        plan, own = blocked(plan, own, reason, saved)
+        self._train.carry_plan(plan.text, one_line(f"Set aside task: {task.title}", 72))
         self._recorder.emit(TaskEnded("parked", reason=own.reason, saved=saved))
         return True

@@ -29,7 +29,7 @@ class Checks:
     async def failing_now(self) -> list[tuple[Task, CommandResult]]:
         """The tasks of this run whose check a later commit has broken."""
         run, failing = self._run, []
-        for task in run.workspace.plan.refresh().having(DONE):
+        for task in run.tip.plan.having(DONE):
             if self._landed.get(task.label, commits := run.train.code_commits) != commits:
                 self._landed[task.label] = commits
                 results = await self._results(tuple(task.checks))
@@ -37,5 +37,5 @@ class Checks:
         return failing
 
     async def _results(self, checks: tuple[str, ...]) -> list[CommandResult]:
-        tip = self._run.workspace.tip()
+        tip = self._run.tip.tip
         return await self._run.gate.try_checks(tip.commit, tip.tree, checks)

@@ -16,15 +16,16 @@ from vralphy.cluster.members import Members
 from vralphy.cluster.worker import Worker
 from vralphy.gate.gate import Gate
 from vralphy.gate.types import GateReport
-from vralphy.journal.events import Waiting
+from vralphy.journal.events import Saved, Waiting
 from vralphy.project.plan import OPEN
-from vralphy.workspace.checkpoint import UnfinishedWork
-from vralphy.workspace.workspace import Workspace
+from vralphy.repo.saves import Saves
+from vralphy.workspace.tip import RunTip
+from vralphy.workspace.unfinished import UnfinishedWork
 
 
 class ClusterRun:
-    def __init__(self, caller: Caller, gate: Gate, workspace: Workspace, unfinished: UnfinishedWork) -> None:
-        self._caller, self._gate, self._workspace, self._unfinished = caller, gate, workspace, unfinished
+    def __init__(self, caller: Caller, gate: Gate, tip: RunTip, unfinished: UnfinishedWork) -> None:
+        self._caller, self._gate, self._tip, self._unfinished = caller, gate, tip, unfinished
         self._recorder = recorder = caller.recorder
         self._members = members = Members(caller.project, caller.config, recorder.journal, self._tell)
         caller.machines = self.calls = WorkerCalls(members, caller.config, recorder, gate.runner)
@@ -40,7 +41,7 @@ class ClusterRun:
 
     async def admit(self, report: GateReport) -> None:
         """After the first gate, whose report each worker must match, and before any call."""
-        caller, gate, members, tip = self._caller, self._gate, self._members, self._workspace.tip()
+        caller, gate, members, tip = self._caller, self._gate, self._members, self._tip.tip
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
         spec = structs.replace(gate.spec(tip.commit, tip.tree, tuple(gate.commands.items())), settings=members.settings)
         admission.check_gate(gate, spec)
@@ -57,18 +58,18 @@ class ClusterRun:
     def _save(self, worker: Worker, work: m.Work) -> None:
         """What a call had done when it was lost. Before any task has begun, its task can go on from there."""
         files.check(work.files)
-        project, plan = self._caller.project, self._workspace.plan.accepted
+        project, plan = self._caller.project, self._tip.plan
         code = {p: file for p, file in work.files.items() if p != project.plan_path and not project.is_frozen(p)}
         if code and not all(map(project.is_input, code)):
             base = project.git.resolve(f"{work.base}^{{commit}}") if work.base.isalnum() else None
             reason = f"unfinished work from worker {worker.name}"
             with self._recorder.about(work.task):
-                saved = self._workspace.save.saves.save_contents(base, code, reason, work.task)
-                self._workspace.save.announce(saved, reason)
-            is_open = plan and any(task.label == work.task for task in plan.having(OPEN))
+                saved = Saves(project.git, project.prefix).save_contents(base, code, reason, work.task)
+                self._recorder.emit(Saved(id=saved, reason=reason))
+            is_open = any(task.label == work.task for task in plan.having(OPEN))
             # Work with a filtered file is only saved: it may not be possible to decode that.
             if base and is_open and not self._has_begun and not filters.filtered(project.git, code):
                 earlier = self._unfinished.all().get(work.task)
                 self._unfinished.drop({work.task})
-                self._unfinished.add(work.task, saved, earlier.attempt if earlier else 1)
+                self._unfinished.add(work.task, saved=saved, attempt=earlier.attempt if earlier else 1)
         worker.link.send(m.Taken(work.job))

@@ -1,12 +1,15 @@
 """What a command asks for, and the parts that its run works with."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
+from vralphy.attempt.workspaces import Workspaces
 from vralphy.calls import crash_budget
 from vralphy.calls.ask import ask
 from vralphy.calls.caller import Caller, Request
@@ -14,150 +17,213 @@ from vralphy.calls.prompts import PromptBuilder
 from vralphy.cluster import extra
 from vralphy.errors import Stop
 from vralphy.gate.gate import Gate
-from vralphy.gate.in_place import InPlace
 from vralphy.gate.runner import Runner
-from vralphy.journal.events import Emit, Ready, Resumed
+from vralphy.journal.events import Emit, Ready, Resumed, Saved
 from vralphy.journal.recorder import Recorder
+from vralphy.land.hook_trial import has_hooks
+from vralphy.land.push import Pusher
 from vralphy.land.train import Train
 from vralphy.process.clock import Clock
 from vralphy.project import config as configuration
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
 from vralphy.project.plan import Plan
+from vralphy.repo import history
 from vralphy.repo.commit import check_identity
+from vralphy.repo.deliver import Busy
+from vralphy.repo.status import scan
 from vralphy.run.control import Control
-from vralphy.workspace import resume
-from vralphy.workspace.checkpoint import UnfinishedWork
-from vralphy.workspace.opening import Dirty, open_workspace
-from vralphy.workspace.workspace import Workspace
-from vralphy.workspace.worktrees import Worktrees
+from vralphy.run.tip_news import PlanWatcher, raise_if_undelivered
+from vralphy.text import listing
+from vralphy.workspace import uncommitted
+from vralphy.workspace.recovery import recover
+from vralphy.workspace.side import LOOKING, Destination
+from vralphy.workspace.store import CheckoutStore
+from vralphy.workspace.tip import RunTip
+from vralphy.workspace.unfinished import UnfinishedWork
 
 if TYPE_CHECKING:
     from vralphy.run.cluster_run import ClusterRun
 
 T = TypeVar("T")
+_BUSY_WAIT = 10.0  # seconds for a git command of the user's to end
 
 
-class Ask(Protocol):
-    """A way to make a read-only call."""
-
-    async def __call__(self, request: Request, shape: type[T]) -> T | None: ...
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Invocation:
     project: Project
     command: str
     flags: Mapping[str, str]
     listener: Emit
-    dirty: Dirty = Dirty.REFUSE
+    destination: Destination = LOOKING
+    include_dirty: bool = False  # a command that commits nothing then sees the user's uncommitted changes
+    new_branch: str = ""  # one to create in the user's checkout, and to work on
     clock: Clock = field(default_factory=Clock)
-    branch: str = ""  # a branch to create and work on
     type: str = "base"  # of the run as a thread
     arguments: Sequence[str] = ()
-    only_asks: bool = False  # all its calls are read-only
 
     @property
     def commits(self) -> bool:
-        return self.dirty is not Dirty.LEAVE
+        return self.destination != LOOKING
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Run:
     invocation: Invocation
-    project: Project
+    project: Project  # the user's checkout, which the run only reads; `tip.project` has the run's own files
     config: Config
     recorder: Recorder
     control: Control
     caller: Caller
-    workspace: Workspace  # the user's checkout
-    worktrees: Worktrees
+    store: CheckoutStore
+    tip: RunTip
+    workspaces: Workspaces
     gate: Gate
     train: Train
     unfinished: UnfinishedWork
-    threads: dict[str, Callable[[], None]]  # by id, how to kill each that is alive
-    engine_places: anyio.CapacityLimiter  # one for each attempt that may run at once
+    pusher: Pusher
     cluster: "ClusterRun | None"
+    threads: dict[str, Callable[[], None]] = field(default_factory=dict)  # by id, how to kill each that is alive
+    thread_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    # One for each attempt that may run at once.
+    engine_places: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(math.inf))
 
     @classmethod
-    def create(cls, invocation: Invocation, recorder: Recorder, worktrees: Worktrees) -> "Run":
-        config = configuration.load(invocation.project.root, invocation.flags)
-        project = replace(invocation.project, plan=config.plan_file)  # a crashed run's engine may have changed it
+    def create(cls, invocation: Invocation, recorder: Recorder) -> "Run":
+        project, destination = invocation.project, invocation.destination
+        config = configuration.load(project.root, invocation.flags)
         caller = Caller(project, config, recorder)
         if invocation.commits:
             unpriced = [slot.name for slot in caller.pool.slots if not slot.traits.reports_cost]
             crash_budget.inherit(caller.budget, recorder, invocation.command, unpriced)
-        workspace = Workspace(project, recorder, is_resumable=invocation.commits)
+        store = CheckoutStore(project)
+        tip = RunTip(store, destination, recorder.journal, notify=recorder.notice)
+        tip.listeners.append(PlanWatcher(tip, recorder))
         runner = Runner(config.gate, caller.sandbox, caller.transcripts, recorder.emit)
-        gate = Gate(project, config, runner, worktrees, InPlace(workspace))
-        unfinished = UnfinishedWork(recorder.journal, project.git, project.prefix)
-        parts = Control(recorder), caller, workspace, worktrees, gate, Train(workspace, gate), unfinished
+        gate = Gate(store, config, runner, inputs=lambda: tip.tip.inputs)
+        unfinished = UnfinishedWork(recorder.journal, project, destination)
         cluster = None
         if config.cluster.address and invocation.command == "build":
             extra.require()
             from vralphy.run.cluster_run import ClusterRun
 
-            cluster = ClusterRun(caller, gate, workspace, unfinished)
-        return cls(invocation, project, config, recorder, *parts, {}, anyio.CapacityLimiter(math.inf), cluster)
+            cluster = ClusterRun(caller, gate, tip, unfinished)
+        # On a cluster, nothing but git's hooks runs in the engines' checkouts here.
+        needs_environment = invocation.commits and (not cluster or has_hooks(project.git))
+        workspaces = Workspaces(
+            store, tip=tip, gate=gate, caller=caller, unfinished=unfinished, needs_environment=needs_environment
+        )
+        return cls(
+            invocation=invocation,
+            project=project,
+            config=config,
+            recorder=recorder,
+            control=Control(recorder),
+            caller=caller,
+            store=store,
+            tip=tip,
+            workspaces=workspaces,
+            gate=gate,
+            train=Train(tip, gate, workspaces, recorder),
+            unfinished=unfinished,
+            pusher=Pusher(project.git, tip, config, recorder),
+            cluster=cluster,
+        )
 
     async def open(self, *, needs_engine: bool = True) -> None:
-        """Make the checks that come before any engine call, and take over the work tree."""
-        if self.workspace.is_open:
+        """Make the checks that come before any engine call, and read the user's checkout."""
+        if self.tip.is_open:
             return
-        caller, invocation, workspace = self.caller, self.invocation, self.workspace
+        caller, invocation, git = self.caller, self.invocation, self.project.git
         if invocation.commits:
-            check_identity(self.project.git)
+            check_identity(git)
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
         for slot in slots if needs_engine else ():
             await caller.machines.prepare(slot)
-        cannot_write = caller.sandbox.is_on or all(slot.traits.reads_only for slot in slots)
-        workspace.is_watched = not (invocation.only_asks and cannot_write)
-        open_workspace(
-            workspace, self.config.gate, invocation.dirty, invocation.branch if workspace.is_watched else "HEAD"
-        )
-        if invocation.only_asks and workspace.is_watched:
-            self.recorder.notice("start", "until this ends, edits in this tree are saved and put back")
+        if invocation.new_branch:
+            history.start_branch(git, invocation.new_branch)
+        if invocation.commits:
+            recover(self.store, invocation.destination, self.config.gate, self.recorder)
+        self.store.remove_unused()
+        self._open_tip()
         if not needs_engine:
             return
         slot = caller.pool.check(runs_here=not self.cluster)
-        branch = workspace.state.branch if workspace.is_watched else self.project.git.run("branch", "--show-current")
-        limits = caller.budget.deadline, self.config.limits.cost, self.config.gate.jobs, caller.budget.inherited.cost
-        self.recorder.emit(Ready(slot.name, slot.model, branch, caller.sandbox.is_on, *limits))
+        self.recorder.emit(
+            Ready(
+                engine=slot.name,
+                model=slot.model,
+                branch=invocation.destination.branch or history.current_branch(git),
+                sandbox=caller.sandbox.is_on,
+                deadline=caller.budget.deadline,
+                max_cost=self.config.limits.cost,
+                gate_jobs=self.config.gate.jobs,
+                inherited_cost=caller.budget.inherited.cost,
+            )
+        )
         if (reason := caller.sandbox.unavailable) and not self.cluster:
             covered = "; ".join(dict.fromkeys(slot.traits.confinement for slot in caller.pool.slots))
             self.recorder.notice("sandbox", f"no sandbox: {reason}. Instead, {covered}. The gate is not confined")
 
-    def reopen(self) -> None:
-        """Read specs, prompts, plan and files again, as at the start of a run."""
-        resume.close(self.workspace)
-        self.caller.prompts = PromptBuilder(self.project)
-        open_workspace(self.workspace, self.config.gate, self.invocation.dirty, self.workspace.state.branch)
-        self.workspace.plan.refresh()
+    def _open_tip(self) -> None:
+        tip, invocation, recorder = self.tip, self.invocation, self.recorder
+        adopted = self._take_uncommitted()
+        tip.open(self.config.gate, run=recorder.run, adopted=adopted)
+        if tip.is_ahead and adopted:
+            raise Stop(f"commits wait on {tip.destination.side}; run `vralphy threads merge` before --include-dirty")
+        if tip.is_ahead and invocation.command != "merge":
+            recorder.notice("start", f"going on with {tip.destination.side}")
+        if not self.gate.commands:  # an earlier run may have pinned them on the side branch
+            self.gate.use_commands(configuration.load(tip.project.root, invocation.flags).gate.commands)
+        self.read_inputs()
+
+    def _take_uncommitted(self) -> dict[str, str]:
+        """The entries of the user's changes that the run starts with. It names those that it does not see."""
+        project, invocation = self.project, self.invocation
+        status = scan(project.git)
+        changes = uncommitted.changes_of(project, status)
+        if changes and invocation.commits and not invocation.include_dirty and invocation.command != "merge":
+            self.recorder.notice("start", f"the run does not see your uncommitted changes to {listing(changes)}")
+        if not (changes and invocation.include_dirty):
+            return {}
+        if not invocation.commits:
+            untracked = {path for path, change in changes.items() if change.untracked}
+            self.workspaces.show_user_files(uncommitted.small_ones(project, untracked))
+            tracked = (path for path, change in changes.items() if path not in untracked and not change.submodule)
+            return uncommitted.adopt(project, self.config.gate, status, tracked)[0]
+        adopted, problems = uncommitted.adopt(project, self.config.gate, status, changes)
+        for problem in problems:
+            self.recorder.notice("left_out", f"not committed: {problem.partition(';')[0]}")
+        for reason, number in uncommitted.save(project, status, adopted).items():
+            self.recorder.emit(Saved(id=number, reason=reason))
+        return adopted
+
+    def read_inputs(self) -> None:
+        """Take the specs, the prompts and the known failures as the tip has them now."""
+        self.caller.use_prompts_of(self.tip.project)
+        self.gate.read_known_failures(self.tip.project.root)
 
     async def pause(self) -> None:
-        """Hand the tree to the user until `vralphy resume`."""
-        resume.close(self.workspace)
+        """Wait for `vralphy resume`, and then read the user's inputs as at the start of a run."""
+        self.tip.carry_written()
         problem = ""
         while True:
             await self.control.pause(problem)
             try:
-                plan = Plan.of(self.project).validate()
-                if not plan.tasks and self.invocation.command == "build":
+                if not Plan.of(self.project).validate().tasks and self.invocation.command == "build":
                     raise Stop(f"{self.project.plan} has no task")
-                self.reopen()
+                PromptBuilder(self.project)  # an error must name the user's file
+                self.tip.reopen()
+                self.read_inputs()
             except Stop as stop:
                 problem = str(stop)
             else:
                 return self.recorder.emit(Resumed())
 
     async def ask(self, request: Request, shape: type[T]) -> T | None:
-        """A side call in the user's checkout."""
-        return await ask(self.caller, self.workspace, request, shape)
-
-    @property
-    def needs_thread_environments(self) -> bool:
-        """On a cluster, nothing but the pre-commit hook runs in a thread's worktree here."""
-        return not self.cluster or self.project.git.has_hook("pre-commit")
+        """A side call on the tip."""
+        async with self.workspaces.lend() as workspace:
+            return await ask(self.caller, workspace, request, shape)
 
     @property
     def is_waiting(self) -> bool:
@@ -166,11 +232,26 @@ class Run:
         waiting = self.caller.pool.waiting + (self.cluster.calls.waiting if self.cluster else 0)
         return waiting >= max(len(self.threads) - behind, 1)
 
+    async def deliver(self) -> None:
+        """At the end: try once more what could not be delivered, and push."""
+        if not self.tip.is_open:
+            return
+        with anyio.move_on_after(_BUSY_WAIT):
+            while isinstance(self.tip.obstacle, Busy):
+                await anyio.sleep(self.control.POLL)
+                self.tip.follow()
+        if self.tip.obstacle:
+            await self.train.catch_up()
+        await self.pusher.push()
+        await self.workspaces.warn_if_installed_at_home()
+
     def close(self) -> None:
-        try:
-            resume.close(self.workspace)
+        """Raises Stop if work has not reached the place that the user asked for."""
+        with ExitStack() as closing:
+            closing.callback(self.store.close)
+            closing.callback(self.tip.close)
+            self.workspaces.close()
             self.train.warn_if_unchecked()
-        finally:
-            self.gate.remove_checkouts()
-            if self.invocation.commits:
-                self.worktrees.clear(self.recorder)
+            if self.tip.obstacle and self.tip.is_open:
+                self.tip.follow()
+                raise_if_undelivered(self.tip, misfit=self.train.misfit)

@@ -22,11 +22,11 @@ async def land(
     """A review is asked outside the queue, so that it holds no other task up. `workspace` has the candidate."""
     findings = Findings()
     # After a review the tip has moved and the gate runs again, so a thread asks first where it can.
-    result = certain_question(run.gate, candidate, run.train.tip_tests) if workspace is not run.workspace else None
+    result = certain_question(run.gate, candidate, run.train.tip_tests) if run.recorder.thread else None
     for _ in range(_MAX_QUESTIONS):
         if result:
             findings.answers[result.broken] = await _review(run, assignment, candidate, workspace, result)
-        if not isinstance(verdict := await run.train.prove_and_land(candidate, ticket, findings), Question):
+        if not isinstance(verdict := await run.train.prove_and_land(candidate, ticket, workspace, findings), Question):
             return verdict
         result = verdict
     return Red("each gate finds other old tests that fail on the new code")

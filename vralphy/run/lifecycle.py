@@ -10,23 +10,22 @@ import anyio
 import psutil
 
 from vralphy.errors import BadFile, Exit, Stop
+from vralphy.files import read_raw, write_file
 from vralphy.journal.events import Committed, RunEnded, RunStarted
 from vralphy.journal.lock import lock_tree
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.runs import asked, start_time
 from vralphy.journal.store import Journal
-from vralphy.journal.threads import short_id
 from vralphy.process import keeper
 from vralphy.process.awake import keep_awake
-from vralphy.process.clock import Clock
+from vralphy.process.supervisor import MARK
 from vralphy.project.layout import Project
 from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.run import stop_hooks
 from vralphy.run.context import Invocation, Run
 from vralphy.run.notify import Notifier
-from vralphy.workspace import checkpoint, resume
-from vralphy.workspace.opening import Dirty
-from vralphy.workspace.worktrees import Worktrees
+from vralphy.workspace.side import LOOKING, Destination
+from vralphy.workspace.upgrade import upgrade
 
 Body = Callable[[Run], Awaitable[str]]
 _SIGNALS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated", signal.SIGHUP: "hung up"}
@@ -34,25 +33,25 @@ _NOTIFY_WAIT = 0.7  # seconds for notifications, once a signal has asked for a q
 
 
 @contextmanager
-def hold(project: Project, command: str) -> Iterator[Journal]:
-    """Lock the work tree and open the journal. Nothing from an earlier run is still running."""
-    git = project.git
+def hold(project: Project, command: str, destination: Destination = LOOKING) -> Iterator[Journal]:
+    """Keep other loops out, and open the journal. Nothing from an earlier run is still running."""
+    git, folder = project.git, destination.state_folder(project.git)
     git.state.mkdir(mode=0o700, exist_ok=True)
-    with (
-        lock_tree(git.tree_state, f"`vralphy {command}`") as last_beat,
-        closing(Journal(git.state, project.key)) as journal,
-    ):
-        if (point := checkpoint.load(journal, git)) and point.ended is None:
-            # If the keeper died with it, the engine may have been working all this time.
-            survivors = 0 if point.suspended else keeper.end_processes(point.mark)
-            point.ended = Clock().now() if survivors else last_beat
-            checkpoint.store(journal, git, point)
-        yield journal
+    where = "in this tree" if destination.delivers else f"on {destination.side}"
+    with lock_tree(folder, f"`vralphy {command}`", where), closing(Journal(git.state, project.key)) as journal:
+        # If the keeper died with the last run, its engine may have been working all this time.
+        if mark := read_raw(folder / "mark"):
+            keeper.end_processes(mark)
+        write_file(folder / "mark", MARK)
+        try:
+            yield journal
+        finally:
+            (folder / "mark").unlink(missing_ok=True)
 
 
 def execute(invocation: Invocation, body: Body) -> RunEnded:
     """Run a loop to its end. `body` gives the reason for exit 0, or raises Stop."""
-    with hold(invocation.project, invocation.command) as journal:
+    with hold(invocation.project, invocation.command, invocation.destination) as journal:
         return anyio.run(_Lifecycle(invocation, journal).run, body)
 
 
@@ -63,6 +62,7 @@ class _Lifecycle:
         self._notifier = Notifier(invocation.project, self._recorder)
         self._stops: list[Stop] = []
         self._run: Run | None = None
+        self._last_plan: str | None = None
 
     async def run(self, body: Body) -> RunEnded:
         invocation, recorder, started = self._invocation, self._recorder, self._invocation.clock.now()
@@ -100,14 +100,8 @@ class _Lifecycle:
             with self._working:
                 async with anyio.create_task_group() as watchers:
                     with self._stopping():
-                        git, worktrees = (
-                            invocation.project.git,
-                            Worktrees(invocation.project, self._journal, short_id(recorder.run)),
-                        )
-                        if invocation.commits:
-                            worktrees.clear(recorder)
-                            resume.recover(git, git, recorder, include_dirty=invocation.dirty is Dirty.ADOPT)
-                        self._run = run = Run.create(invocation, recorder, worktrees)
+                        upgrade(invocation.project, recorder)
+                        self._run = run = Run.create(invocation, recorder)
                         watchers.start_soon(self._watch_clock_and_requests, run)
                         if invocation.commits:
                             self._notifier.subscribe(run.config)
@@ -115,9 +109,13 @@ class _Lifecycle:
                         if invocation.commits and run.config.keep_awake:
                             watchers.start_soon(keep_awake)
                         self._stops.append(Stop(await body(run), Exit.DONE))
+                    if self._run:
+                        with self._stopping():
+                            await self._run.deliver()
                     watchers.cancel_scope.cancel()
         finally:
             if self._run:
+                self._last_plan = self._run.tip.tip.plan if self._run.tip.is_open and invocation.commits else None
                 with self._stopping():
                     self._run.close()
 
@@ -150,11 +148,8 @@ class _Lifecycle:
     def _stopping(self) -> Iterator[None]:
         try:
             yield
-        except Stop as stop:
-            self._stops.append(stop)
-        except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            self._stops.append(Stop("the disk is full; free some space and run again" if full else str(error)))
+        except* (Stop, OSError) as errors:  # threads may fail at the same moment, as when the disk is full
+            self._stops += map(_as_stop, _leaves(errors))
 
     def _summary(self) -> RunEnded:
         stops, tally = ([stop for stop in self._stops if stop.code] or self._stops, self._recorder.tally)
@@ -164,7 +159,23 @@ class _Lifecycle:
             ended.tokens, ended.cost = run.caller.budget.spent.tokens, run.caller.budget.spent.cost
             ended.cost_complete = run.caller.budget.cost_complete
         with suppress(BadFile):
-            plan = Plan.of(self._invocation.project)
+            plan = Plan(self._last_plan) if self._last_plan is not None else Plan.of(self._invocation.project)
             ended.open = len(plan.having(OPEN))
             ended.blocked = [": ".join(filter(None, (t.label, t.reason))) for t in plan.having(BLOCKED)]
         return ended
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    return (
+        [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+        if isinstance(error, BaseExceptionGroup)
+        else [error]
+    )
+
+
+def _as_stop(error: BaseException) -> Stop:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Stop("the disk is full; free some space and run again")
+    if "No space left on device" in str(error):  # git's own words
+        return Stop(f"the disk is full; free some space and run again ({error})")
+    return error if isinstance(error, Stop) else Stop(str(error))

@@ -7,26 +7,19 @@ from vralphy.errors import Exit, Stop
 from vralphy.journal.events import TaskStarted
 from vralphy.project.plan import Task
 from vralphy.run import preflight
-from vralphy.run.best_of import BestOf, Contest
+from vralphy.run.best_of import BestOf
 from vralphy.run.checks import Checks
 from vralphy.run.context import Run
-from vralphy.run.executors import WorktreePool
-from vralphy.run.place import Place
+from vralphy.run.jobs import JobEnd, run_job
 from vralphy.run.scheduler import Scheduler
 from vralphy.run.task_hooks import TaskHooks
 from vralphy.text import clip, one_line
 
 
 async def do(run: Run, text: str, checks: tuple[str, ...], may_change_tests: bool) -> str:
-    assignment, hooks = await _start(run, text, checks, may_change_tests), TaskHooks(run)
-    with run.recorder.about(assignment.task.label):
-        run.recorder.emit(TaskStarted(1))
-        await hooks.before_task()
-        result = await Scheduler(run).do(assignment, Place(run, run.workspace))
-        await hooks.after_task()
-    await _finish(run, assignment)
-    if result.outcome != "done":
-        raise Stop("it has not landed: " + (result.error or result.outcome).partition("\n")[0], Exit.BLOCKED)
+    ended = await _run_alone(run, await _start(run, text, checks, may_change_tests), best_of=None)
+    if ended.outcome != "done":
+        raise Stop("it has not landed: " + (ended.error or str(ended.outcome)).partition("\n")[0], Exit.BLOCKED)
     return "it has landed, and the gate is green"
 
 
@@ -34,22 +27,30 @@ async def fuse(run: Run, prompt: str, best_of: BestOf) -> str:
     run.caller.budget.width = best_of.count
     for entry in best_of.engines:
         run.caller.pool_for(entry)  # an unknown name is an error now
-    assignment, hooks = await _start(run, prompt, (), False), TaskHooks(run)
-    with run.recorder.about(assignment.task.label):
-        run.recorder.emit(TaskStarted(1))
-        await hooks.before_task()
-        async with WorktreePool(run) as pool:
-            outcome = await Contest(Scheduler(run), pool, best_of, assignment).run()
-        await hooks.after_task()
-    await _finish(run, assignment)
-    if outcome != "done":
+    ended = await _run_alone(run, await _start(run, prompt, (), False), best_of=best_of)
+    if ended.outcome != "done":
         raise Stop("no candidate landed; `vralphy restore` lists their work", Exit.BLOCKED)
     return "the winner has landed"
 
 
+async def _run_alone(run: Run, assignment: Assignment, *, best_of: BestOf | None) -> JobEnd:
+    hooks = TaskHooks(run)
+    with run.recorder.about(assignment.task.label):
+        run.recorder.emit(TaskStarted(iteration=1))
+        await hooks.before_task()
+        ended = await run_job(Scheduler(run), assignment, best_of=best_of)
+        await hooks.after_task()
+    run.caller.messages.drop_heard(assignment.task.label)
+    if red := await run.train.finish():
+        raise Stop(red.reason, Exit.BLOCKED)
+    return ended
+
+
 async def _start(run: Run, text: str, checks: tuple[str, ...], may_change_tests: bool) -> Assignment:
     red, title = (await preflight.start(run)).red, one_line(text, 100)
-    assignment = Assignment("prompt", Task(title, title=title), text, checks, may_change_tests)
+    assignment = Assignment(
+        kind="prompt", task=Task(title, title=title), source=text, checks=checks, may_change_tests=may_change_tests
+    )
     if isinstance(tried := await Checks(run).try_before(assignment), str):
         raise Stop(f"{tried}; correct --check", Exit.USAGE)
     if checks and run.gate.commands and not tried.failed_before:
@@ -59,9 +60,3 @@ async def _start(run: Run, text: str, checks: tuple[str, ...], may_change_tests:
     run.recorder.notice("gate", "the gate is red already, so only work that mends it can land")
     advice = f"\n\nThe gate fails already, and must pass when you stop: {red.summary}"
     return structs.replace(tried, advice=f"{advice}\n<output>\n{clip(red.output, 4000)}\n</output>")
-
-
-async def _finish(run: Run, assignment: Assignment) -> None:
-    run.caller.messages.drop_heard(assignment.task.label)
-    if red := await run.train.finish():
-        raise Stop(red.reason, Exit.BLOCKED)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from vralphy.attempt.staging import file_problems
+from vralphy.attempt import staging
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.prompts import Prompt
 from vralphy.errors import BadFile, Stop
@@ -16,6 +16,8 @@ from vralphy.project.reconcile import protect_check_and_allow
 from vralphy.run import preflight
 from vralphy.run.context import Run
 from vralphy.text import count, listing
+from vralphy.workspace.plan import PlanFile
+from vralphy.workspace.workspace import Workspace
 
 DEFAULT_PASSES = 3
 
@@ -24,6 +26,9 @@ async def plan(run: Run, passes: int) -> str:
     """`vralphy plan`."""
     check_material(run)
     await run.open()
+    if run.tip.carried_code:
+        await preflight.find_gate(run, needs_gate=False)
+        await preflight.commit_adopted(run)
     result = await write_plan(run, passes)
     await preflight.find_gate(run, needs_gate=False)
     await run.train.finish("Update the plan")
@@ -42,38 +47,54 @@ def check_material(run: Run) -> None:
 
 async def follow_specs(run: Run) -> None:
     """Before a build on a plan that has tasks: plan from what has changed in the specs, in one pass."""
-    project, specs = run.project, run.caller.prompts.specs.all
+    project, specs = run.tip.project, run.caller.prompts.specs.all
     if changed := planned.changed_specs(project, specs):
         run.recorder.notice("plan", f"changed since the plan was made, so planning comes first: {listing(changed)}")
         await write_plan(run, 1, planned.diff(project, specs, changed))
-    elif specs and not planned.has_record(project) and run.workspace.plan.refresh().next_task():
+    elif specs and not planned.has_record(project) and run.tip.plan.next_task():
         planned.record(project, specs)
-        run.workspace.carry_own_write(project.prefix + PLANNED)
-        run.workspace.provisional.add(project.prefix + PLANNED)
+        run.tip.provisional.add(project.prefix + PLANNED)
+        run.train.carry_written(PLANNED)
 
 
 async def write_plan(run: Run, passes: int, spec_diff: str = "") -> Plan:
     """Have the engine plan until a pass changes nothing. The result is carried to the next commit."""
-    workspace, file = run.workspace, run.workspace.plan
-    file.accepted, text = None, file.text()
-    original = text
-    uncommitted = file.path in workspace.state.carried or file.path in workspace.state.user_files.copies
-    if _has_content(text) and (uncommitted or _problem(run)):
-        workspace.save.version(file.path, "the plan, before planning")
+    original = text = run.tip.tip.plan
     for number in range(1, passes + 1):
-        await _one_pass(run, number, text, spec_diff)
-        with suppress(BadFile):  # the plan that the user had may not parse
-            kept, restored = protect_check_and_allow(Plan(original), file.read(), None)
-            file.write(kept.text)
-            file.announce_restored(restored)
-        previous, text = text, file.text()
+        async with run.workspaces.lend() as workspace:
+            if number == 1:
+                _save_uncommitted_plan(run, workspace)
+            await _one_pass(run, workspace, number, text, spec_diff)
+            await _carry_pass(run, workspace, original)
+        previous, text = text, run.tip.tip.plan
         if text == previous or run.control.request == "stop":
             break
     run.caller.messages.drop_heard(run.recorder.task)
-    planned.record(run.project, run.caller.prompts.specs.all)
-    workspace.provisional.clear()
-    run.train.carry_files("Update the plan")
-    return file.read()
+    run.tip.provisional.clear()
+    planned.record(run.tip.project, run.caller.prompts.specs.all)
+    run.train.carry_written(PLANNED, "Update the plan")
+    return run.tip.plan
+
+
+def _save_uncommitted_plan(run: Run, workspace: Workspace) -> None:
+    file = workspace.plan
+    is_ignored = file.path in workspace.tip.inputs
+    if _has_content(file.text()) and (is_ignored or file.path in run.tip.carried or _problem(file)):
+        workspace.save.version([file.path], "the plan, before planning", is_private=is_ignored)
+
+
+async def _carry_pass(run: Run, workspace: Workspace, original: str) -> None:
+    """Each pass joins the tip at once, so that a later one which fails takes nothing away."""
+    file = workspace.plan
+    with suppress(BadFile):  # the plan that the user had may not parse
+        kept, restored = protect_check_and_allow(Plan(original), file.read(), None)
+        file.write(kept.text)
+        file.announce_restored(restored)
+    if red := staging.stage(workspace, run.config.gate, workspace.collect(notes_only=True), None):
+        raise Stop(red.reason)
+    if not await run.train.carry(workspace.patch(file.text()), "Update the plan"):
+        raise Stop("the plan has changed while the engine wrote its own; `vralphy restore` lists the engine's")
+    workspace.end_task()
 
 
 def plan_prompt(
@@ -94,36 +115,36 @@ def _has_content(text: str) -> bool:
     return current.has_prose
 
 
-def _problem(run: Run) -> str | None:
+def _problem(file: PlanFile) -> str | None:
     try:
-        has_tasks = run.workspace.plan.read().validate().tasks
+        has_tasks = file.read().validate().tasks
     except BadFile as error:
         return str(error)
-    return None if has_tasks else f"{run.project.plan} has no task in the form `- [ ] title`"
+    return None if has_tasks else f"{file.name} has no task in the form `- [ ] title`"
 
 
-async def _one_pass(run: Run, number: int, before: str, spec_diff: str) -> None:
+async def _one_pass(run: Run, workspace: Workspace, number: int, before: str, spec_diff: str) -> None:
     """One call, and more while what it leaves is no usable plan."""
-    workspace, attempt = run.workspace, 1
-    error = _problem(run) if _has_content(before) else None
+    attempt = 1
+    error = _problem(workspace.plan) if _has_content(before) else None
 
     def collect() -> Progress:
         workspace.collect(notes_only=True)
-        return Progress.NONE if _problem(run) or workspace.plan.text() == before else Progress.SOME
+        return Progress.NONE if _problem(workspace.plan) or workspace.plan.text() == before else Progress.SOME
 
     while attempt <= run.config.limits.attempts:
         prompt = plan_prompt(run.project, run.gate.commands, number, error, spec_diff)
         if error:  # the project's own template may not show it
             run.recorder.tell_engine(f"The plan is not usable yet: {error}")
         reply = await run.caller.call(Request("plan", prompt, attempt=attempt), workspace, collect)
-        problems = file_problems(workspace, run.config.gate, workspace.files.changes())
-        error = _problem(run) or next(iter(problems.values()), None)
+        problems = staging.file_problems(workspace, run.config.gate, workspace.files.changes())
+        error = _problem(workspace.plan) or next(iter(problems.values()), None)
         if not error and not (reply.failure and workspace.plan.text() == before):
             return
         reason = error or f"the call failed: {reply.failure and reply.failure.message}"
         run.recorder.emit(AttemptFailed(attempt, reason))
         attempt += reply.spends_attempt
-    if read_raw(run.project.root / run.project.plan) not in (None, before):
-        workspace.save.version(workspace.plan.path, "a plan that could not be used")
+    if read_raw(workspace.project.root / run.project.plan) not in (None, before):
+        workspace.save.version([workspace.plan.path], "a plan that could not be used")
     workspace.plan.write(before)
     raise Stop(f"the engine wrote no usable plan: {reason}")

@@ -2,22 +2,43 @@
 
 from itertools import takewhile
 
+from msgspec import structs
+
 from vralphy.attempt.types import Candidate
 from vralphy.errors import Stop
-from vralphy.journal.threads import side_branches
+from vralphy.journal.store import Journal
+from vralphy.journal.threads import commit_tasks, side_branches
 from vralphy.land.combine import combine
+from vralphy.project.layout import Project
 from vralphy.project.plan import DONE, OPEN, Plan, Task
+from vralphy.repo.history import branch_to_work_on
 from vralphy.run import preflight, task_history
 from vralphy.run.context import Run
 from vralphy.run.task_history import REJECTION, Commit, code_of, standing
 from vralphy.text import clip, count, listing, matching, one_line
+from vralphy.workspace import side as sides
+from vralphy.workspace.side import Destination
 from vralphy.workspace.state import Patch, Tip
 
 _HISTORY = 10_000
 
 
+def destination_of(project: Project, journal: Journal, name: str) -> Destination:
+    """A task whose commits are on a side branch is reverted there."""
+    branch, tasks = branch_to_work_on(project.git), commit_tasks(journal)
+    planned = [task.label for task in Plan.of(project).tasks]
+    for side in (side for side in side_branches(journal) if side.target == branch):
+        own = {
+            tasks.get(commit, "") for commit in sides.own_commits(project.git, side, project.git.resolve("HEAD") or "")
+        }
+        if own.intersection(matching(name, planned) or matching(name, filter(None, own))):
+            return Destination.for_side(side)
+    return Destination.of(branch)
+
+
 async def reject(run: Run, name: str, reason: str) -> str:
-    plan, history = Plan.of(run.project).validate(), task_history.commits(run, _HISTORY)
+    await run.open(needs_engine=False)
+    plan, history = run.tip.plan, task_history.commits(run, _HISTORY)
     label = _label(name, plan, history)
     same = [task for task in plan.tasks if task.label == label]
     task = same[0] if same else None
@@ -28,9 +49,6 @@ async def reject(run: Run, name: str, reason: str) -> str:
     if not (own or (made and task and task.state == DONE)):
         shallow = run.project.git.run("rev-parse", "--is-shallow-repository") == "true"
         hints = ["the clone is shallow"] * shallow
-        hints += [
-            f"{side.branch} is not merged yet: `vralphy threads merge`" for side in side_branches(run.recorder.journal)
-        ]
         raise Stop("; ".join([f"this branch has no commit of {label} to revert", *hints]))
     waiting = (t for t in plan.tasks if task and any(other is task for other in plan.comes_after(t)))
     if built := [
@@ -38,19 +56,18 @@ async def reject(run: Run, name: str, reason: str) -> str:
     ]:
         raise Stop(f"nothing was changed, since these come after it: {listing(built)}; reject them first")
     later = [c for c in history[: history.index(own[-1])] if c not in own] if own else []
-    await run.open(needs_engine=False)
-    _reverted(run, run.workspace.tip(), own, later)  # a conflict is known without the wait for a gate
+    _reverted(run, run.tip.tip, own, later)  # a conflict is known without the wait for a gate
     was_red = (await preflight.start(run)).red
-    tip = run.workspace.tip()
+    tip = run.tip.tip
     tree = _reverted(run, tip, own, later)
     text = _reopened(Plan(tip.plan), label, reason)
     git, path = run.project.git, run.project.plan_path
     if text != tip.plan and git.resolve(f"{tip.tree}:{path}"):
         tree = git.make_tree(tree, {path: f"100644 {git.store(text.encode(), f'--path={path}')}"})
     subject = one_line(f"Revert: {task.title if task else label}", 72)
-    patch = Patch(tip.tree, tree, tip.plan, text)
+    patch = Patch(base=tip.tree, tree=tree, plan_before=tip.plan, plan_after=text)
     with run.recorder.about(REJECTION + label):
-        red = await run.train.land(Candidate("", patch, subject, may_change_tests=True, summary=reason))
+        red = await run.train.land(Candidate(patch=patch, subject=subject, summary=reason))
     if red:
         since = _lines([commit for commit in later[:200] if red.reason[0] == "`" and code_of(run, commit)])
         cause = "The gate was red before, too" if was_red else f"One of these may depend on it:{since}" * bool(since)
@@ -90,8 +107,10 @@ def _reverted(run: Run, tip: Tip, own: list[Commit], later: list[Commit]) -> str
         if not (parent := git.resolve(f"{commit.id}^")) and "\nparent " in git.run("cat-file", "commit", commit.id):
             raise Stop(f"the clone is shallow, and lacks what came before {commit.line}; run `git fetch --unshallow`")
         undo = {path: c.old for path, c in git.diff(parent, commit.id).items() if not run.project.is_input(path)}
-        patch = Patch(git.tree_of(commit.id), git.make_tree(commit.id, undo), tip.plan, tip.plan)
-        combined = combine(run.project, patch, Tip("", tree, tip.plan))
+        patch = Patch(
+            base=git.tree_of(commit.id), tree=git.make_tree(commit.id, undo), plan_before=tip.plan, plan_after=tip.plan
+        )
+        combined = combine(run.project, patch, structs.replace(tip, tree=tree))
         if combined.conflict or any(c.old and not c.new for p, c in git.diff(patch.base, tree).items() if p in undo):
             touching = _lines([other for other in later[:200] if undo.keys() & code_of(run, other)])
             raise Stop(

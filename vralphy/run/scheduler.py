@@ -24,11 +24,12 @@ from vralphy.text import count, one_line, without_lint_markers
 from vralphy.workspace.state import Patch
 
 _SLOW_GATE = 60.0
+_WITHDRAWN = "its task was taken off the plan"
 # Called with each candidate and the engine's answers so far. It may hold the candidate back, or refuse it.
 BeforeLanding = Callable[[Candidate, str], Awaitable[Red | None]]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TaskResult:
     outcome: TaskOutcome
     attempts: int
@@ -71,7 +72,7 @@ class Scheduler:
                     continue
                 match tried.result:
                     case Ended() as end:
-                        return await self._ended(end, tried, place, turns)
+                        return self._ended(end, tried, place, turns)
                     case Candidate() as candidate:
                         with _counted(self._queued, assignment):
                             red = await self._land(assignment, candidate, place, ticket, before_landing, turns.answer)
@@ -82,6 +83,8 @@ class Scheduler:
                         pass
                     case _:
                         return await self._follow_diagnosis(assignment, tried, place, turns)
+                if assignment.kind == "task" and not place.workspace.plan.own:
+                    return self._withdrawn(place, turns)
                 turns.note_failure(tried, red)
                 if tried.is_blocked or tried.is_final:
                     break
@@ -100,8 +103,8 @@ class Scheduler:
         before_landing: BeforeLanding | None,
         answer: str,
     ) -> Red | None:
-        """A person's red commit must cost no thread an attempt."""
-        repair_tip = self._repair_tip if place.is_worktree and assignment.kind != "repair" else None
+        """Land the candidate. If the branch was already red, repair it and retry without counting an attempt."""
+        repair_tip = self._repair_tip if assignment.kind != "repair" else None
         if self._on_queued:
             self._on_queued()
         while True:
@@ -115,13 +118,15 @@ class Scheduler:
     async def finish(self, result: TaskResult, place: Place) -> None:
         """Carry the job's notes to the next commit, and say how it ended."""
         run, notes = self.run, result.notes
-        is_empty = not notes or (notes.base, notes.plan_before, notes.guide) == (notes.tree, notes.plan_after, None)
-        if (is_empty or (notes and await run.train.carry(notes, result.subject))) and place.workspace.task:
+        is_carried = not notes or notes.is_empty or await run.train.carry(notes, result.subject)
+        if is_carried and place.workspace.task:
             place.end()
+        elif not is_carried:
+            run.workspaces.save_work(place.workspace, "notes that do not fit the tip", may_resume=False)
         if notes:
             self._announce_new_tasks(notes)
         run.recorder.emit(TaskEnded(result.outcome, result.attempts, result.reason, result.saved))
-        lines = without_lint_markers(read_text(run.project.root / GUIDE)).count("\n") + 1
+        lines = without_lint_markers(read_text(run.tip.project.root / GUIDE)).count("\n") + 1
         if lines > guide.MAX_LINES:
             run.recorder.tell_engine(f"{GUIDE} has {lines} lines. Cut it to {guide.MAX_LINES}.")
 
@@ -140,20 +145,17 @@ class Scheduler:
         # A task is split once only, or a hopeless one would breed.
         recovery = turns.recovery(may_split=assignment.kind == "task" and not {task.id, task.label} & self._split_off)
         spec = AttemptSpec(
-            assignment,
-            place.workspace.tip(),
-            run.config,
-            tuple(run.gate.commands.values()),
-            turns.number,
-            turns.failure,
-            recovery,
-            turns.has_work,
-            turns.had_code,
-            run.gate.output,
-            not run.gate.clean,
-            turns.record,
-            turns.wording,
-            run.train.gate_seconds > _SLOW_GATE,
+            assignment=assignment,
+            settings=run.config,
+            gate=tuple(run.gate.commands.values()),
+            number=turns.number,
+            failure=turns.failure,
+            recovery=recovery,
+            has_work=turns.has_work,
+            had_code=turns.had_code,
+            record=turns.record,
+            wording=turns.wording,
+            is_gate_slow=run.train.gate_seconds > _SLOW_GATE,
         )
         try:
             async with run.engine_places:
@@ -177,18 +179,32 @@ class Scheduler:
         if assignment.kind == "task" and candidate.outcome == "done" and not candidate.has_code:
             proof = "its check passes" if candidate.checks else "a review confirmed it"
             self.run.recorder.notice("no_change", f"closed with no code change, as {proof}: {assignment.task.label}")
-        return TaskResult(candidate.outcome, turns.number, candidate.reason, answer=turns.answer)
+        return TaskResult(
+            outcome=candidate.outcome, attempts=turns.number, reason=candidate.reason, answer=turns.answer
+        )
 
-    async def _ended(self, end: Ended, tried: AttemptResult, place: Place, turns: Turns) -> TaskResult:
+    def _ended(self, end: Ended, tried: AttemptResult, place: Place, turns: Turns) -> TaskResult:
         turns.note_round(tried, end.outcome)
-        result = TaskResult(end.outcome, turns.number, end.reason, None, end.notes, end.subject, turns.answer)
+        result = TaskResult(
+            outcome=end.outcome,
+            attempts=turns.number,
+            reason=end.reason,
+            notes=end.notes,
+            subject=end.subject,
+            answer=turns.answer,
+        )
         if end.outcome == "withdrawn":
-            await place.set_aside("its task was taken off the plan")
+            place.set_aside(_WITHDRAWN)
             result.notes, result.subject = place.notes(end.notes.plan_after), "Update the plan"
         if tried.error:
             result.error = tried.error
             result.reason = one_line(tried.error.partition("\n")[0], 400) if end.outcome == "failed" else ""
         return result
+
+    def _withdrawn(self, place: Place, turns: Turns) -> TaskResult:
+        """The user has taken the task off the plan while its engine worked."""
+        saved = place.set_aside(_WITHDRAWN)
+        return TaskResult(outcome="withdrawn", attempts=turns.number, saved=saved)
 
     async def _follow_diagnosis(
         self, assignment: Assignment, tried: AttemptResult, place: Place, turns: Turns
@@ -198,10 +214,16 @@ class Scheduler:
         assert diagnosis and turns.failure
         if diagnosis.decision != "person":
             turns.note_round(tried, f"{count(len(diagnosis.tasks), 'task')} added before it")
-            saved = await place.set_aside(f"{SET_ASIDE}: {turns.failure.reason}")
+            saved = place.set_aside(f"{SET_ASIDE}: {turns.failure.reason}")
             notes, own = await self._notes(place, partial(self._split, diagnosis))
             subject = one_line(f"Split task: {assignment.task.title}", 72)
-            return TaskResult("progress" if own else "withdrawn", turns.number, "", saved, notes, subject)
+            return TaskResult(
+                outcome="progress" if own else "withdrawn",
+                attempts=turns.number,
+                saved=saved,
+                notes=notes,
+                subject=subject,
+            )
         turns.note_round(tried, "it needs a person")
         question = diagnosis.question or diagnosis.diagnosis
         if assignment.kind == "task":
@@ -229,7 +251,7 @@ class Scheduler:
     ) -> TaskResult:
         red = turns.failure
         assert red
-        saved = await place.set_aside(f"{SET_ASIDE}: {red.reason}")
+        saved = place.set_aside(f"{SET_ASIDE}: {red.reason}")
 
         def mark(plan: Plan, own: Task) -> tuple[Plan, Task]:
             keeps_own_reason = outcome == "blocked" and own.reason and not reason
@@ -237,7 +259,15 @@ class Scheduler:
 
         notes, own = await self._notes(place, mark)
         subject = one_line(f"Set aside{' task' * bool(own)}: {assignment.task.title}", 72)
-        result = TaskResult(outcome, turns.number, own.reason if own else "", saved, notes, subject, turns.answer)
+        result = TaskResult(
+            outcome=outcome,
+            attempts=turns.number,
+            reason=own.reason if own else "",
+            saved=saved,
+            notes=notes,
+            subject=subject,
+            answer=turns.answer,
+        )
         result.error = "\n".join(
             filter(None, (tried.error if tried else "", red.reason + _how_to_restore(saved), red.output))
         )
@@ -259,7 +289,7 @@ class Scheduler:
         plan, own = edit(plan, own) if own else (plan, None)
         notes = place.notes(plan.text)
         if has_notes and self.run.gate.commands and not (await train.tip_report()).red:
-            refusal = await train.verify(Candidate("", notes, "Notes", may_change_tests=True))
+            refusal = await train.verify(Candidate(patch=notes, subject="Notes"))
             if isinstance(refusal, Red):
                 place.drop_notes()
                 plan, own = edit(accepted, workspace.plan.own) if workspace.plan.own else (accepted, None)

@@ -13,7 +13,7 @@ from vralphy.units import show_duration
 async def watch(run: Run) -> NoReturn:
     """Raises Stop once a hook fails."""
     settings, timeout = run.config.threads, run.config.gate.timeout
-    root, env = (run.project.home or run.project).root, environment() | {"VRALPHY_RUN": run.recorder.run}
+    root, env = run.project.root, environment() | {"VRALPHY_RUN": run.recorder.run}
     while True:
         for hook in settings.stop_hooks:
             ending, output = await supervisor.run(supervisor.Command(["/bin/sh", "-c", hook], root, env, timeout))

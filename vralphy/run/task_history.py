@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vralphy.journal.events import Committed
+from vralphy.journal.threads import commit_tasks
 from vralphy.project.plan import Plan, Task
 from vralphy.repo.history import TASK_TRAILER
 from vralphy.run.context import Run
@@ -32,12 +32,9 @@ def commits(run: Run, most: int = _RECENT) -> list[Commit]:
     form = f"--format=%H%x01%(trailers:key={TASK_TRAILER},valueonly,unfold)%x01%s%x01%b"
     options = "-z", "--no-merges", "--topo-order", "--no-show-signature", f"-{most}", form
     folder = [f":(literal){run.project.prefix}"] * bool(run.project.prefix)
-    rows = [
-        row.split("\x01", 3)
-        for row in (run.project.git.ask("log", *options, "HEAD", "--", *folder) or "").split("\0")
-        if row
-    ]
-    known = {} if run.config.commit.trailers else {e.commit: e.task for e in run.recorder.journal.every(Committed)}
+    log = run.project.git.ask("log", *options, head, "--", *folder) if (head := run.tip.tip.head) else ""
+    rows = [row.split("\x01", 3) for row in (log or "").split("\0") if row]
+    known = {} if run.config.commit.trailers else commit_tasks(run.recorder.journal)
     return [
         Commit(commit, known.get(commit, task.strip()), subject, one_line(body.partition(f"{TASK_TRAILER}:")[0], 4000))
         for commit, task, subject, body in rows

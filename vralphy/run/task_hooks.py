@@ -3,7 +3,7 @@
 from vralphy.journal.events import Event, TaskEnded, TaskStarted
 from vralphy.journal.store import to_json
 from vralphy.process import supervisor
-from vralphy.repo.git import environment
+from vralphy.project.layout import Project
 from vralphy.run.context import Run
 from vralphy.text import one_line
 from vralphy.units import show_duration
@@ -29,14 +29,21 @@ class TaskHooks:
         run, timeout = self._run, self._settings.timeout
         if not (event := self._events.pop((kind, run.recorder.task), None)) or not hook:
             return
-        env = environment() | {"VRALPHY_RUN": event.run, "VRALPHY_TASK": event.task}
-        stdin = (to_json(event) + "\n").encode()
-        ending, output = await supervisor.run(
-            supervisor.Command(["/bin/sh", "-c", hook], run.project.root, env, timeout, stdin=stdin)
-        )
+        if run.tip.destination.delivers:
+            ending, output = await self._run_in(run.project, hook, event)
+        else:  # a run on a side branch leaves the user's checkout alone
+            async with run.workspaces.lend() as workspace:
+                workspace.expect_command(may_commit=True)
+                ending, output = await self._run_in(workspace.project, hook, event)
+                if head := workspace.take_commands_refs():
+                    run.tip.take_commit(head)
         if not ending.ok:
             how = f"gave no answer in {show_duration(timeout)}" if ending.reason == "timeout" else f"exit {ending.code}"
             said = f": {one_line(output[-300:], 300)}" * bool(output.strip())
             run.recorder.notice("task_hook", f"{name} failed ({how}){said}")
-        async with run.train.checkout():  # so that what it wrote is the user's, and not the next task's work
-            pass
+
+    async def _run_in(self, project: Project, hook: str, event: Event) -> tuple[supervisor.Ending, str]:
+        env = project.git.user_env | {"VRALPHY_RUN": event.run, "VRALPHY_TASK": event.task}
+        stdin = (to_json(event) + "\n").encode()
+        command = supervisor.Command(["/bin/sh", "-c", hook], project.root, env, self._settings.timeout, stdin=stdin)
+        return await supervisor.run(command)

@@ -42,7 +42,7 @@ class Turns:
         return min(self.number, self._limit) + self._played
 
     def recovery(self, may_split: bool) -> RecoveryRound | None:
-        return None if self._engine is None else RecoveryRound(self._engine, may_split)
+        return None if self._engine is None else RecoveryRound(engine=self._engine, may_split=may_split)
 
     @property
     def record(self) -> tuple[str, ...]:

@@ -42,6 +42,8 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             return f"    red ({event.status}){tests}, {took}{shown}", "red"
         case ev.AttemptFailed():
             return f"  attempt {event.attempt} failed: {event.reason}", "red"
+        case ev.Replayed():
+            return f"  replayed {event.original:.8} as {event.commit:.8}", None
         case ev.Committed():
             size = f" (+{event.added} -{event.removed})" if event.files else ""
             proof = f"\n    {proof_text(event.proof, event.tests, event.only_loading)}" * (

@@ -16,7 +16,7 @@ ACTION_HEADINGS = {
     "added": "Tasks that the engine added by itself",
     "loose_ends": "Looks like open work, but is no task",
     "ungated": "Not gated",
-    "in_place": "Gated in place",
+    "in_place": "Gated with files that no commit holds",
     "unproven": "Landed without proof",
     "check_failed": "Checks that a later commit broke",
     "not_verified": "The check against the specs",
@@ -84,7 +84,7 @@ class Span(Struct, array_like=True):
     start: float
     end: float
     label: str
-    lane: int = 0  # one per worktree, shared by the threads that use it in turn; 0 is no thread
+    lane: int = 0  # one per checkout, shared by the threads that use it in turn; 0 is no thread
 
 
 class Recoveries(Struct):

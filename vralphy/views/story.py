@@ -201,6 +201,10 @@ class _ReportBuilder:
             row.added += event.added
             row.removed += event.removed
 
+    def replayed(self, event: ev.Replayed) -> None:
+        for commit in (commit for row in self._rows.values() for commit in row.commits if commit.id == event.original):
+            commit.id = event.commit
+
     def task_started(self, event: ev.TaskStarted) -> None:
         self._row(event).outcome = "unfinished"
 
@@ -229,9 +233,7 @@ class _ReportBuilder:
         self._story.criteria = event.criteria
 
     def thread_ready(self, event: ev.ThreadReady) -> None:
-        self._lanes[event.thread] = self._worktrees.setdefault(
-            event.worktree.rpartition("-")[2], len(self._worktrees) + 1
-        )
+        self._lanes[event.thread] = self._worktrees.setdefault(event.worktree, len(self._worktrees) + 1)
 
     def pushed(self, event: ev.Pushed) -> None:
         self._last_push = event
@@ -319,6 +321,7 @@ _HANDLERS: dict[type, Callable[[_ReportBuilder, Any], None]] = {
     ev.KnownFailures: _ReportBuilder.known_failures,
     ev.AttemptFailed: _ReportBuilder.attempt_failed,
     ev.Committed: _ReportBuilder.committed,
+    ev.Replayed: _ReportBuilder.replayed,
     ev.TaskStarted: _ReportBuilder.task_started,
     ev.TaskEnded: _ReportBuilder.task_ended,
     ev.Waiting: _ReportBuilder.waiting,

@@ -1,1 +1,1 @@
-"""A work tree during a run: whose files are whose, saving before overwriting, and resuming."""
+"""The private checkouts in which a run works, and the run's tip, which it delivers to the user's branch."""

@@ -26,6 +26,33 @@ def content_guard(project: Project, config: GateConfig) -> Callable[[str, str], 
     return guard
 
 
+def links_turned_outward(git: Git, changed: Iterable[str]) -> list[str]:
+    """The problems of unchanged links that lead through a changed path, and now out of the repository."""
+    changed = set(changed)
+    if not any((git.top / path).is_symlink() for path in changed):
+        return []
+    problems = []
+    for path in (path for path, item in git.staged().items() if item.startswith("12") and path not in changed):
+        if (git.top / path).is_symlink() and not changed.isdisjoint(_way_of(git.top, path)):
+            problems.append(_inspect_link(git.top, path))
+    return list(filter(None, problems))
+
+
+def _way_of(top: Path, path: str) -> set[str]:
+    """The links that are passed in following a link."""
+    passed, pending = set[str](), [path]
+    while pending:
+        link = top / pending.pop()
+        place = link.parent
+        for part in Path(os.readlink(link)).parts:
+            step = os.path.relpath(place / part, top)
+            if (place / part).is_symlink() and step not in passed:
+                passed.add(step)
+                pending.append(step)
+            place = Path(os.path.realpath(place / part))
+    return passed
+
+
 def _inspect_link(top: Path, path: str) -> str | None:
     """A link must lead to the same file in every clone, so it may not leave the work tree even on the way."""
     target = os.readlink(top / path)
@@ -62,7 +89,7 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
     return f"{path} holds conflict markers" if markers > len(_CONFLICT.findall(old)) else None
 
 
-def hidden_sources(git: Git, ignored: Iterable[str], start_tree: str, old_excludes: str) -> tuple[list[str], list[str]]:
+def hidden_sources(git: Git, ignored: Iterable[str], start_tree: str) -> tuple[list[str], list[str]]:
     """The source files among newly ignored paths: those under a new rule, and under an old one."""
     sources = {}
     for path in ignored:
@@ -76,12 +103,8 @@ def hidden_sources(git: Git, ignored: Iterable[str], start_tree: str, old_exclud
     by_new_rule: list[str] = []
     by_old_rule: list[str] = []
     for source, _, rule, path in zip(fields, fields, fields, fields, strict=False):
-        if source.endswith("info/exclude"):
-            old_rules = old_excludes
-        elif Path(source).is_absolute():  # the user's global file
-            old_rules = rule
-        else:
-            old_rules = git.ask("cat-file", "blob", f"{start_tree}:{source}") or ""
+        is_users = Path(source).is_absolute()  # no engine can reach their own files
+        old_rules = rule if is_users else git.ask("cat-file", "blob", f"{start_tree}:{source}") or ""
         is_old = rule.strip() in map(str.strip, normalise(old_rules).split("\n"))
         (by_old_rule if is_old else by_new_rule).extend(sources[path])
     return by_new_rule, by_old_rule

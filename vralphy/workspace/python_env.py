@@ -1,4 +1,4 @@
-"""Making a worktree's tests see the worktree's code.
+"""Making the tests in a private checkout see the code of that checkout.
 
 An editable install points at the user's checkout, so tests would pass on code that nobody changed.
 """
@@ -13,10 +13,13 @@ from pathlib import Path, PurePath
 from vralphy.errors import Stop
 from vralphy.process import supervisor
 from vralphy.project.layout import Project
-from vralphy.repo import worktree
+from vralphy.workspace.checkout import Checkout
+from vralphy.workspace.store import checkouts_home
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB")
-REDIRECTED = "installed a worktree into the Python environment of your checkout; install your checkout there again"
+REDIRECTED = (
+    "installed a private checkout into the Python environment of your checkout; install your checkout there again"
+)
 _IN_ANY_PROJECT = re.compile(r"(tests?|docs?)/|(setup|conftest|noxfile)\.py$")
 _MARKER = "vralphy-imports:"
 # The probe runs in the project's own Python, of any version, and imports none of the project's code.
@@ -35,22 +38,19 @@ print("{_MARKER}" + json.dumps([sys.path, found]))
 """
 
 
-def redirect_variables(project: Project, source: Project) -> None:
-    """Give a worktree the source's environment, with its own folders first on each search path."""
-    home, top = (project.home or source).git.top, project.git.top
-    slot = {name: value for name, value in project.git.user_env.items() if name == "VRALPHY_SLOT"}
-    env = project.git.user_env = source.git.user_env | slot
+def redirect_variables(checkout: Checkout) -> None:
+    """Put the checkout's own folders first on each search path that names one of the user's."""
+    home, env = checkout.home.git.top, checkout.git.user_env
     for name in env.keys() & _SEARCH_PATHS:
         entries = env[name].split(os.pathsep)
-        inside = [(entry, base) for entry in entries for base in {home, source.git.top} if _is_in(entry, base)]
-        own = [str(top / Path(entry).resolve().relative_to(base)) for entry, base in inside]
+        own = [str(checkout.top / Path(entry).resolve().relative_to(home)) for entry in entries if _is_in(entry, home)]
         env[name] = os.pathsep.join(dict.fromkeys([*own, *entries]))
-    # uv and poetry would install the worktree into the user's active environment.
+    # uv and poetry would install this checkout into the user's active environment.
     env.pop("VIRTUAL_ENV", None)
-    # These tools keep an environment for each project path. In the worktree's git folder, it goes when that does.
-    env["POETRY_VIRTUALENVS_PATH"] = env["HATCH_DATA_DIR"] = str(project.git.dir / "environments")
-    if (source.root / "Pipfile").exists():  # virtualenvwrapper reads this too
-        env["WORKON_HOME"] = str(project.git.dir / "environments")
+    # These tools keep an environment for each project path. Beside the checkout, it goes when that does.
+    env["POETRY_VIRTUALENVS_PATH"] = env["HATCH_DATA_DIR"] = str(checkout.tools / "environments")
+    if (checkout.home.root / "Pipfile").exists():  # virtualenvwrapper reads this too
+        env["WORKON_HOME"] = str(checkout.tools / "environments")
 
 
 def _is_in(path: str, folder: Path) -> bool:
@@ -79,7 +79,7 @@ class PythonImports:
         self._names = " ".join({place.stem for place in tops if place.stem.isidentifier()})
 
     async def isolate(self, *, has_setup: bool) -> list[str]:
-        """Point Python at the worktree, and give the folders that needed it. Raises Stop if that does not help."""
+        """Point Python at the checkout, and give the folders that needed it. Raises Stop if that does not help."""
         self.check_commands()
         if has_setup and await self.home_is_redirected():
             raise Stop(f"[threads] setup has {REDIRECTED}, and have the set-up use an environment of its own")
@@ -88,16 +88,18 @@ class PythonImports:
         prefer(self._project, roots)
         if roots and (leaks := self._in_home((await self._ask(self._project))[1])):
             raise Stop(
-                f"in a worktree Python imports {next(iter(leaks))}, so tests would not see the engine's"
-                " work; give each worktree an environment of its own, with [threads] setup"
+                f"in a private checkout Python imports {next(iter(leaks))}, so tests would not see the engine's"
+                " work; give each checkout an environment of its own, with [threads] setup"
             )
         return roots
 
     async def home_is_redirected(self) -> bool:
-        return any(_is_in(place, worktree.home()) for places in await self._ask(self._home) for place in places)
+        return any(
+            _is_in(place, checkouts_home(self._home)) for places in await self._ask(self._home) for place in places
+        )
 
     def check_commands(self) -> None:
-        """A program in the user's checkout may serve a worktree, but its tracked files may not."""
+        """A program in the user's checkout may serve a private one, but its tracked files may not."""
         top = self._home.git.top
         for command in self._commands:
             relative = re.sub(r"\$\{?PWD\b\}?", ".", command)  # each command gets its own folder there
@@ -106,7 +108,8 @@ class PythonImports:
             for rest in re.findall(rf"{re.escape(str(top))}(?![\w.-])/?([^\s'\";&|:)]*)", text):
                 if self._project.git.ask("ls-files", "--", f"./{rest}"):
                     raise Stop(
-                        f"`{command}` names {top / rest}, so it would not test a worktree; make the path relative"
+                        f"`{command}` names {top / rest}, so it would test your checkout and not the engine's work;"
+                        " make the path relative"
                     )
 
     def _in_home(self, places: list[str]) -> dict[str, str]:

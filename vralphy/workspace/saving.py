@@ -1,60 +1,95 @@
-"""Saving files from a work tree, with an event for each save."""
+"""Saving files from a private checkout, with an event for each save."""
 
+import filecmp
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from vralphy.journal.events import Saved
 from vralphy.journal.recorder import Recorder
-from vralphy.repo.git import Git, files_under
-from vralphy.repo.private import Copy
-from vralphy.repo.saves import Saves
+from vralphy.repo import kinds
+from vralphy.repo.git import files_under
+from vralphy.repo.saves import Content, Saves
 from vralphy.repo.status import Change
-from vralphy.workspace.state import TreeState
+from vralphy.repo.submodules import submodules
+from vralphy.text import listing
+from vralphy.workspace.checkout import Checkout, is_within
 
-
-def submodules(git: Git, changes: Mapping[str, Change]) -> dict[str, tuple[Git, str]]:
-    """The checked-out submodules among the changes, each with the commit that it should be at."""
-    return {
-        path: (Git(git.top / path), change.head[7:])
-        for path, change in changes.items()
-        if change.submodule and change.head and (git.top / path / ".git").exists()
-    }
+MAX_FILE_BYTES = 20_000_000
+MAX_TOTAL_BYTES = 500_000_000
+MAX_FILES = 10_000
 
 
 class Saver:
-    """Each method gives the number for `vralphy restore`."""
+    """Each method gives the number for `vralphy restore`. `base` is the commit that the files were made from."""
 
-    def __init__(self, git: Git, state: TreeState, recorder: Recorder) -> None:
-        self._git, self._state, self._recorder = git, state, recorder
-        self.saves = Saves(git, state.prefix)
+    def __init__(self, checkout: Checkout, recorder: Recorder) -> None:
+        self._checkout, self._recorder = checkout, recorder
+        self.saves = Saves(checkout.git, checkout.project.prefix)
+        self.base: str | None = None
 
-    def files(self, paths: Iterable[str], reason: str, private: Iterable[str] = ()) -> int:
-        paths, own = list(paths), self._state.user_files
-        private = [*private, *(path for path in paths if path in own.paths or path in own.copies)]
-        number = self.saves.save_files(self._state.base, paths, reason, self._recorder.task, private_paths=private)
+    def files(self, paths: Iterable[str], reason: str, *, private: Iterable[str] = ()) -> int:
+        number = self.saves.save_files(self.base, paths, reason, self._recorder.task, private_paths=private)
         return self.announce(number, reason)
 
     def changes(self, changes: Mapping[str, Change], reason: str) -> int | None:
         """For a submodule, or a folder that stands in a file's place, this saves the files inside."""
-        files, inside = set(changes), set()
-        for path, (module, commit) in submodules(self._git, changes).items():
-            files.remove(path)
-            inside |= {f"{path}/{name}" for name in module.paths("diff", "--name-only", "-z", commit)}
-        inside |= {found for path in files for found in files_under(self._git.top, path)} - files
-        return self.files(files | inside, reason, inside) if files or inside else None
+        top = self._checkout.top
+        files = {path for path, change in changes.items() if not change.submodule}
+        modules = (module for module in submodules(self._checkout.git) if module.path in changes.keys() - files)
+        inside = {path for module in modules for path in module.changed_files()}
+        inside |= {found for path in files for found in files_under(top, path)} - files
+        return self.files(files | inside, reason, private=inside) if files or inside else None
 
-    def version(self, path: str, reason: str) -> int:
-        """Save one file so that it comes back as it is, not merged with later commits."""
-        private = [path] if path in self._state.user_files.copies else []
-        number = self.saves.save_files(None, [path], reason, self._recorder.task, private_paths=private)
+    def version(self, paths: Iterable[str], reason: str, *, is_private: bool = False) -> int:
+        """Save files so that they come back as they are, not merged with later commits."""
+        paths = list(paths)
+        number = self.saves.save_files(
+            None, paths, reason, self._recorder.task, private_paths=paths if is_private else ()
+        )
         return self.announce(number, reason)
 
-    def entries(self, base: str | None, entries: Mapping[str, str], reason: str) -> int:
+    def tree(self, base: str, tree: str, reason: str, *, only: Iterable[str]) -> int | None:
+        """Save work that is in git already."""
+        changes = self._checkout.git.diff(base, tree)
+        if not (entries := {path: changes[path].new for path in only if path in changes}):
+            return None
         return self.announce(self.saves.save_entries(base, entries, reason, self._recorder.task), reason)
 
-    def copies(self, store: Path, copies: Mapping[str, Copy], reason: str) -> int:
-        number = self.saves.save_copies(self._state.base, store, copies, reason, self._recorder.task)
-        return self.announce(number, reason)
+    def contents(self, files: Mapping[str, Content | None], reason: str) -> int:
+        return self.announce(self.saves.save_contents(self.base, files, reason, self._recorder.task), reason)
+
+    def outside_git(self) -> None:
+        """Save what an engine has made and no commit can hold: nested repositories, and ignored files."""
+        checkout, top = self._checkout, self._checkout.top
+        status = checkout.scan()
+        repositories = (path for path in status.changes if path.endswith("/"))
+        nested = {file for path in repositories for file in files_under(top, path, skip=kinds.in_dependency_folder)}
+        places = {*status.ignored, *(path for path in checkout.copied if not path.startswith("../"))}
+        ignored = {path for place in places for path in kinds.handmade(top, place) if self._is_engines(path)}
+        kept, too_large = set(filter(self._is_engines, nested)), set()
+        room = MAX_TOTAL_BYTES
+        for number, (size, path) in enumerate(sorted(((top / path).lstat().st_size, path) for path in ignored)):
+            if number < MAX_FILES and size <= min(room, MAX_FILE_BYTES):
+                kept.add(path)
+                room -= size
+            else:
+                too_large.add(path)
+        if too_large:
+            text = f"ignored files past the limits on saved copies stay only until the next run, in {top}"
+            self._recorder.notice("left_out", f"{text}: {listing(too_large)}")
+        if kept:
+            names = {path.partition("/.git/")[0] for path in kept}
+            reason = f"files outside git that were made during the run: {listing(names)}"
+            saved = self.saves.save_files(None, kept, reason, private_paths=kept)
+            self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")
+
+    def _is_engines(self, path: str) -> bool:
+        checkout = self._checkout
+        file, original = checkout.top / path, checkout.home.git.top / path
+        if checkout.project.is_input(path) or is_within(path, checkout.installed):
+            return False
+        if file.is_symlink() and original.is_symlink():
+            return file.readlink() != original.readlink()
+        return not (file.is_file() and original.is_file() and filecmp.cmp(file, original))
 
     def announce(self, number: int, reason: str) -> int:
         self._recorder.emit(Saved(number, reason))

@@ -1,4 +1,4 @@
-"""Making the copy of a virtual environment point at its own worktree."""
+"""Making the copy of a virtual environment point at its own checkout."""
 
 import os
 import re

@@ -1,0 +1,193 @@
+"""The run's pool of checkouts for engines. Each serves one job at a time, and starts that at the tip."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import anyio
+
+from vralphy.calls.caller import Caller
+from vralphy.calls.machine import ThisMachine
+from vralphy.errors import Stop
+from vralphy.files import delete
+from vralphy.gate.environment import Environment
+from vralphy.gate.gate import Gate
+from vralphy.repo import kinds
+from vralphy.repo.git import remove
+from vralphy.workspace import provision, python_env
+from vralphy.workspace.python_env import PythonImports
+from vralphy.workspace.state import Patch, Tip
+from vralphy.workspace.store import CheckoutStore
+from vralphy.workspace.tip import RunTip
+from vralphy.workspace.unfinished import UNFINISHED_WORK, UnfinishedWork, in_hand_folder
+from vralphy.workspace.workspace import Workspace
+
+
+@dataclass(kw_only=True)
+class _State:
+    environment: Environment
+    is_used: bool = False  # by this run
+    is_spoiled: bool = True  # it may hold files or packages of work that has not landed
+    settings: frozenset[str] = frozenset()  # the engines' local settings that were copied in
+
+
+class Workspaces:
+    def __init__(
+        self,
+        store: CheckoutStore,
+        *,
+        tip: RunTip,
+        gate: Gate,
+        caller: Caller,
+        unfinished: UnfinishedWork,
+        needs_environment: bool,
+    ) -> None:
+        """The checkouts need no environment if none of the project's commands will run in them."""
+        self._store, self._tip, self._gate, self._caller, self._unfinished = store, tip, gate, caller, unfinished
+        self._config, self._recorder = gate.config, caller.recorder
+        self._states: dict[Workspace, _State] = {}
+        self._idle: list[Workspace] = []
+        self._warming, self._is_warm = anyio.Lock(), False
+        self._needs_environment = needs_environment
+        self._user_files: list[str] = []
+
+    def show_user_files(self, paths: Iterable[str]) -> None:
+        """For a command that only looks, and should see the user's untracked files too."""
+        self._user_files = list(paths)
+
+    @asynccontextmanager
+    async def lend(self) -> AsyncIterator[Workspace]:
+        """What is left in it afterwards is saved, and its job goes on from there when it comes up again."""
+        workspace = self._idle.pop() if self._idle else self._create()
+        await self.move(workspace, self._tip.tip)
+        await self._warm_up(workspace)
+        try:
+            yield workspace
+        finally:
+            self.save_work(workspace, UNFINISHED_WORK, may_resume=True)
+            self._idle.append(workspace)  # if saving fails, the next run finds the work as after a crash
+
+    def _create(self) -> Workspace:
+        checkout, destination = self._store.take("work" if self._needs_environment else "bare"), self._tip.destination
+        workspace = Workspace(
+            checkout,
+            self._recorder,
+            config=self._config.gate,
+            branch=destination.branch,
+            records=in_hand_folder(checkout.home, destination),
+        )
+        self._states[workspace] = _State(environment=Environment(checkout))
+        return workspace
+
+    def save_work(self, workspace: Workspace, reason: str, *, may_resume: bool) -> int | None:
+        job = workspace.in_hand
+        if job.task and not job.outcome:
+            self.spoil(workspace)
+        saved = workspace.save_work(reason)
+        if saved and job.key and may_resume:
+            self._unfinished.add(job.key, saved=saved, attempt=job.attempt)
+        return saved
+
+    def spoil(self, workspace: Workspace) -> None:
+        """Its work has not landed, so the next job must not find what was built or installed for it."""
+        self._states[workspace].is_spoiled = True
+
+    async def move(self, workspace: Workspace, tip: Tip, *, keeps_job: bool = False) -> None:
+        """Put the files on a tip. Ignored ones stay from job to job, since builds and workflows rely on that."""
+        state, checkout = self._states[workspace], workspace.checkout
+        job = workspace.in_hand if keeps_job else None
+        if job:
+            workspace.store(staged=workspace.files.staged.tree)
+        for path in state.settings:
+            remove(checkout.top, path)
+        checkout.copied -= state.settings
+        await self._prepare(workspace, tip)
+        self._remove_strays(workspace)
+        state.settings = frozenset(provision.engine_settings(checkout, self._agent_folders()))
+        checkout.copy_in(state.settings)
+        workspace.start_at(tip, job)
+        workspace.files.gate_output = self._gate.output
+        state.is_used, state.is_spoiled = True, False
+
+    async def _prepare(self, workspace: Workspace, tip: Tip) -> None:
+        state, config = self._states[workspace], self._config
+        save_outside = workspace.save.outside_git if state.is_used else lambda: None
+        if not self._needs_environment:
+            await state.environment.move(tip.tree, setup="")
+            if state.is_spoiled:
+                save_outside()
+                for path in workspace.checkout.outside_git():
+                    delete(workspace.git.top / path)
+            return
+        setup = await state.environment.prepare(
+            tree=tip.tree,
+            commit=tip.commit,
+            config=config,
+            runner=self._gate.runner,
+            user_files=self._gate.user_files,
+            has_landed=not state.is_spoiled,
+            keeps_ignored=not state.is_spoiled,
+            before_sweep=save_outside,
+        )
+        if setup:  # an installer may rewrite its lock file
+            workspace.checkout.move(tip.tree)
+        if state.environment.is_new or not state.is_used:
+            with suppress(Stop):  # the gate's own checkout has the same trouble, and reports it
+                await PythonImports(workspace.project, self._gate.commands.values()).isolate(has_setup=False)
+
+    def _remove_strays(self, workspace: Workspace) -> None:
+        """The new files of the last job, which the next would take for its own work."""
+        git, checkout = workspace.git, workspace.checkout
+        places = (f":(literal){place}" for place in workspace.project.input_places)
+        inputs = filter(workspace.project.is_input, git.paths("ls-files", "-z", "--others", "--", *places))
+        for path in (*git.paths("ls-files", "-z", "--others", "--exclude-standard"), *inputs):
+            if not (path.endswith("/") or checkout.is_provided(path) or kinds.is_by_product(git.top, path)):
+                delete(git.top / path)
+        checkout.copy_in(self._user_files)
+
+    def _agent_folders(self) -> Iterable[str]:
+        traits = [slot.traits for slot in self._caller.pool.slots]
+        return [name for own in traits for name in (*own.agents_dirs, *own.skills_dirs) if not name.startswith("~")]
+
+    async def put_on(self, workspace: Workspace, tip: Tip, patch: Patch, *, tree: str, plan: str) -> None:
+        """Make the files those that a job's patch gives on a tip: this tree and this plan."""
+        if (workspace.tip.tree, workspace.files.staged.tree, workspace.tip.plan) == (tip.tree, tree, tip.plan):
+            return
+        await self.move(workspace, tip, keeps_job=True)
+        workspace.put_work(patch, tree=tree, plan=plan)
+        if self._states[workspace].environment.is_new:
+            await self.install_for_work(workspace)
+
+    async def install_for_work(self, workspace: Workspace) -> None:
+        """After staged work was put back: install what its manifests name."""
+        files = workspace.files
+        if self._needs_environment and provision.dependency_files(files.staged.changes):
+            workspace.store(staged=files.staged.tree)
+            environment = self._states[workspace].environment
+            await environment.install_for_work(
+                commit=workspace.tip.commit, config=self._config, runner=self._gate.runner
+            )
+            changes = files.changes(files.staged)
+            files.revert(changes, changes.work)
+
+    async def _warm_up(self, workspace: Workspace) -> None:
+        """Some engines fail if several copies start for the first time at once."""
+        caller = self._caller
+        async with self._warming:
+            if self._recorder.thread and not self._is_warm and isinstance(caller.machines, ThisMachine):
+                for slot in (slot for slot in caller.pool.slots if not slot.out):
+                    await slot.engine.warm_up(workspace.git.user_env | {**slot.engine.settings.env})
+                self._is_warm = True
+
+    async def warn_if_installed_at_home(self) -> None:
+        """Without the sandbox, an engine may have installed its checkout into the user's Python environment."""
+        if not self._idle or self._caller.sandbox.is_on:
+            return
+        if await PythonImports(self._idle[0].project, self._gate.commands.values()).home_is_redirected():
+            self._recorder.notice("user_files", f"an engine has {python_env.REDIRECTED}")
+
+    def close(self) -> None:
+        while self._idle:
+            workspace = self._idle.pop()
+            workspace.save.outside_git()
+            workspace.forget()

@@ -1,0 +1,286 @@
+"""A checkout's environment: the copies and the installed packages that stay in it from one commit to the next."""
+
+import filecmp
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+import anyio
+from msgspec import Struct
+
+from vralphy.files import delete, read_raw, write_file
+from vralphy.gate.runner import Runner
+from vralphy.gate.types import CommandResult
+from vralphy.journal.store import from_json, to_json
+from vralphy.project.config import Config
+from vralphy.repo import kinds
+from vralphy.repo.git import drop_bytecode, files_under, is_submodule
+from vralphy.workspace import provision
+from vralphy.workspace.checkout import Checkout, is_within
+from vralphy.workspace.python_env import redirect_variables
+
+# Build caches that notice a changed source by themselves. Cargo's is known by the file that it keeps there.
+_CACHE = re.compile(r"(^|/)(\.mypy_cache|\.gradle|\.turbo|\.[tn]ox|\.zig-cache)/$")
+_CARGO_MARKER = ".rustc_info.json"
+_CACHE_IN_ENVIRONMENT = re.compile(r"/(\.cache|\.vite|\.vite-temp|\.vitest)/$")
+_INSTALLED = re.compile(r"(^|/)(\.[^/]+/?|vendor/|deps/|Pods/|_version\.py)$")
+_MAX_LISTED = 200  # files of a folder that the set-up has built; a larger one counts as a whole
+
+
+class _Made(Struct, kw_only=True):
+    """How the environment was made. It is stored beside the checkout, for the next run."""
+
+    key: str  # a digest of all that it was made from
+    setup: str
+    copied: set[str]
+    kept: set[str]  # what the set-up has installed
+    built: set[str]  # what else it has made, which goes after each commit
+    must_repeat: bool  # the set-up builds from the sources, so it runs for every commit
+    may_build: bool  # the same may be so, without a sign of it
+    has_failed: bool
+    tree: str  # the one that the set-up last ran on
+    fingerprint: str = ""
+    was_written: bool = False  # by a command other than the set-up
+
+
+class Environment:
+    def __init__(self, checkout: Checkout) -> None:
+        self.checkout, self._git, self._top = checkout, checkout.git, checkout.top
+        self._file = checkout.state / "environment.json"
+        self._made = from_json(stored, _Made) if (stored := read_raw(self._file)) else None
+        self.tree = ""  # the one that the files were last moved to
+        self.is_new = False  # whether the last `prepare` has made the environment
+        self._manifests: dict[str, str] = {}  # by path, the entries that the environment depends on
+        self._user_files: dict[str, str] = {}  # by path, a fingerprint of each further copy
+        self._setup: CommandResult | None = None
+        self._has_caches = self._drops_caches = False
+        self._inner_caches: list[str] = []
+        redirect_variables(checkout)
+
+    @property
+    def had_leftovers(self) -> bool:
+        """Whether the last command here may have seen what was built for an earlier commit."""
+        return self._has_caches or self._is_stale
+
+    @property
+    def _is_stale(self) -> bool:
+        made = self._made
+        return bool(made and (made.was_written or (made.may_build and made.tree != self.tree)))
+
+    def start_afresh(self) -> None:
+        """The next commit finds no leftovers."""
+        if self._is_stale:
+            self._forget()
+        self._has_caches, self._drops_caches = False, True
+
+    async def prepare(
+        self,
+        *,
+        tree: str,
+        commit: str,
+        config: Config,
+        runner: Runner,
+        user_files: Iterable[str] = (),
+        has_landed: bool,
+        keeps_ignored: bool = False,
+        before_sweep: Callable[[], None] = lambda: None,
+    ) -> CommandResult | None:
+        """Hold a tree's files, the environment and the `user_files`. Gives the result of the set-up, if there is one.
+
+        What the last command has written into the environment stays only if its commit `has_landed`.
+        """
+        await self.move(tree, setup=config.threads.setup)
+        copies, copies_digest = provision.wanted_copies(self.checkout.home, config.threads)
+        parts = (
+            config.threads.setup,
+            copies_digest,
+            sorted(self._manifests.items()),
+            self._git.user_env.get("VRALPHY_SLOT"),
+        )
+        key = hashlib.sha256(ascii(parts).encode()).hexdigest()
+        self._check(key, has_landed=has_landed)
+        must_sweep = not (keeps_ignored and self._made)
+        if must_sweep:
+            before_sweep()
+            self._sweep(set(user_files), has_landed=has_landed)
+        self.is_new = not self._made
+        if not self._made:
+            copied = await provision.copy_into(self.checkout, copies, config.gate.timeout)
+            setup = provision.setup_command(self.checkout.project, config.threads)
+            await self._make(key=key, setup=setup, copied=copied, commit=commit, runner=runner)
+        elif self._made.must_repeat and must_sweep:
+            await self._run_setup_again(commit, runner)
+        has_new_files = await self._copy_user_files(user_files, config.gate.timeout)
+        if has_new_files and self._made and self._made.has_failed:
+            await self._run_setup_again(commit, runner)
+        self._describe()
+        return self._setup
+
+    async def move(self, tree: str, *, setup: str) -> None:
+        """Only the tracked files. In a large repository the first move takes a while, and other jobs go on."""
+        checkout, named = self.checkout, provision.files_named_in(self.checkout.project, setup)
+        if self.tree:
+            checkout.move(tree)
+            entries = {path: change.new for path, change in checkout.home.git.diff(self.tree, tree).items()}
+            drop_bytecode(self._top, entries)
+        else:
+            await anyio.to_thread.run_sync(checkout.move, tree)
+            entries = self._git.staged()
+        paths = {*provision.dependency_files(entries), *(named & entries.keys())}
+        paths |= {path for path, item in entries.items() if is_submodule(item)}
+        self._manifests = {
+            path: item for path, item in (self._manifests | {p: entries[p] for p in paths}).items() if item
+        }
+        self.tree = tree
+        checkout.reset_submodules()
+
+    def _check(self, key: str, *, has_landed: bool) -> None:
+        """Forget an environment that is outdated, damaged, or changed by work that has not landed."""
+        if not (made := self._made):
+            return
+        is_whole = all(os.path.lexists(self._top / path) for path in made.copied | made.kept)
+        fingerprint = self._fingerprint()
+        is_written = fingerprint != made.fingerprint
+        if made.key != key or not is_whole or (not has_landed and (is_written or made.has_failed)):
+            self._forget()
+        elif is_written:
+            made.was_written, made.fingerprint = True, fingerprint
+            self._store()
+
+    def _forget(self) -> None:
+        self._made = self._setup = None
+        self._file.unlink(missing_ok=True)
+
+    def _sweep(self, user_files: set[str], *, has_landed: bool) -> None:
+        """Remove all that is outside git, other than the environment, safe caches and unchanged copies."""
+        top, made = self._top, self._made
+        self._user_files = {
+            path: known
+            for path, known in self._user_files.items()
+            if made and path in user_files and known == provision.fingerprint(top, [path])
+        }
+        for link in (path for path in top.parent.iterdir() if path.is_symlink()):
+            link.unlink()
+        for folder in () if has_landed and not self._drops_caches else self._inner_caches:
+            delete(top / folder)
+        self._has_caches = bool(made and has_landed and self._inner_caches and not self._drops_caches)
+        keep = {*self._user_files, *(made.copied | made.kept if made else ())}
+        for path in (path for path in self.checkout.outside_git() if not is_within(path, keep)):
+            is_installed = path.endswith("node_modules/") or os.path.exists(top / path / "pyvenv.cfg")
+            if self._is_cache(path) and not self._drops_caches:
+                self._has_caches = True
+            elif is_installed and has_landed and made:  # by the gate itself, as `uv run` does
+                made.kept.add(path)
+                made.was_written = True
+                self._store()
+            else:
+                self._remove(path, keep)
+        self._drops_caches = False
+
+    def _remove(self, path: str, keep: set[str]) -> None:
+        if not (path.endswith("/") and any(other.startswith(path) for other in keep)):
+            return delete(self._top / path)
+        for entry in os.scandir(self._top / path):
+            inner = path + entry.name + ("/" if entry.is_dir(follow_symlinks=False) else "")
+            if inner not in keep:
+                self._remove(inner, keep)
+        return None
+
+    def _is_cache(self, path: str) -> bool:
+        return bool(_CACHE.search(path)) or os.path.exists(self._top / path / _CARGO_MARKER)
+
+    async def _make(self, *, key: str, setup: str, copied: set[str], commit: str, runner: Runner) -> None:
+        git, top = self._git, self._top
+        made: set[str] = set()
+        as_copied = provision.fingerprint(top, copied) if setup else ""
+        if setup:
+            before = self.checkout.outside_git()
+            await self._run_setup(setup, commit, runner)
+            made = self.checkout.outside_git() - before
+        made = {path for path in made if not self._is_cache(path) and "__pycache__" not in path}
+        kept = {p for p in made if _INSTALLED.search(p) or kinds.is_lock_file(p) or kinds.is_by_product(top, p)}
+        has_installed = bool(kept) or (bool(setup) and as_copied != provision.fingerprint(top, copied))
+        must_repeat = bool(setup) and bool(made - kept or git.paths("ls-files", "-z", "--modified"))
+        must_repeat = must_repeat or (has_installed and self._holds_sources(kept | copied))
+        self._made = _Made(
+            key=key,
+            setup=setup,
+            copied=copied,
+            kept=kept,
+            built={file for path in made - kept for file in self._listed(path)},
+            must_repeat=must_repeat,
+            may_build=has_installed and not provision.only_installs(self.checkout.project, setup),
+            has_failed=bool(self._setup and not self._setup.green),
+            tree=self.tree,
+        )
+        self._store()
+
+    def _listed(self, path: str) -> list[str]:
+        files = list(islice(files_under(self._top, path), _MAX_LISTED + 1))
+        return files if len(files) <= _MAX_LISTED else [path]
+
+    def _holds_sources(self, places: set[str]) -> bool:
+        """Whether the set-up has copied the project's own code, as `pip install .` does. Tests would run that copy."""
+        top, by_ending = self._top, {}
+        for path in filter(kinds.is_source, self._git.staged()):
+            if os.path.isfile(top / path) and os.path.getsize(top / path) and "vendor/" not in path:
+                by_ending[tuple(path.split("/")[-2:])] = path
+                by_ending["site-packages", os.path.basename(path)] = path
+        files = (file for place in places for file in files_under(top, place))
+        twins = ((file, by_ending.get(tuple(file.split("/")[-2:]))) for file in files)
+        return any(
+            twin and not os.path.islink(top / file) and filecmp.cmp(top / file, top / twin) for file, twin in twins
+        )
+
+    async def _run_setup(self, command: str, commit: str, runner: Runner) -> None:
+        self._file.unlink(missing_ok=True)  # an environment that a crash has cut short must not count as made
+        self.checkout.renew_git(head=commit)
+        self._setup = await runner.run(self.checkout.project, "setup", command)
+
+    async def _run_setup_again(self, commit: str, runner: Runner) -> None:
+        assert self._made
+        await self._run_setup(self._made.setup, commit, runner)
+        self._made.tree = self.tree
+        self._made.has_failed = bool(self._setup and not self._setup.green)
+        self._store()
+
+    async def install_for_work(self, *, commit: str, config: Config, runner: Runner) -> None:
+        """Bring the packages in line with manifests that differ from the tree's."""
+        if setup := provision.setup_command(self.checkout.project, config.threads):
+            await self._run_setup(setup, commit, runner)
+
+    async def _copy_user_files(self, paths: Iterable[str], timeout: float) -> bool:
+        """True if any was missing. A folder beside the user's checkout gets a link beside this one."""
+        source, missing = self.checkout.home.git.top, []
+        for path in (path for path in paths if not os.path.lexists(self._top / path)):
+            if path.startswith("../"):
+                (self._top.parent / path[3:]).symlink_to((source / path).resolve())
+            else:
+                missing.append(path)
+        for path in await provision.copy_into(self.checkout, missing, timeout):
+            self._user_files[path] = provision.fingerprint(self._top, [path])
+        return bool(missing)
+
+    def _describe(self) -> None:
+        assert self._made
+        self.checkout.copied = self._made.copied | self._user_files.keys()
+        self.checkout.installed = self._made.kept | self._made.built
+
+    def _store(self) -> None:
+        assert self._made
+        self._made.fingerprint = self._fingerprint()
+        write_file(self._file, to_json(self._made))
+
+    def _fingerprint(self) -> str:
+        """It leaves out the caches that tools keep inside the environment, and notes where those are."""
+        assert self._made
+        self._inner_caches = []
+
+        def is_cache(folder: str) -> bool:
+            if found := bool(_CACHE_IN_ENVIRONMENT.search(folder)):
+                self._inner_caches.append(folder)
+            return found
+
+        return provision.fingerprint(self._top, self._made.copied | self._made.kept, skip=is_cache)

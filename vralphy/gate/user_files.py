@@ -1,0 +1,121 @@
+"""Finding the files outside git that a gate needs. It gets copies of them, and never the user's own."""
+
+import json
+import os
+import shutil
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+
+from vralphy.errors import Stop
+from vralphy.files import read_raw, write_file
+from vralphy.gate.types import GateReport, JudgeSpec
+from vralphy.project.config import Threads
+from vralphy.project.layout import CONFIG, Project
+from vralphy.repo import kinds
+from vralphy.repo.git import files_under
+from vralphy.text import listing
+from vralphy.workspace import provision
+from vralphy.workspace.checkout import is_within
+
+Paths = tuple[str, ...]  # from the top of the user's checkout; a folder ends in "/"
+CURE = f"commit what it needs, or provide it with `setup` and `copy` under [threads] in {CONFIG}"
+MAX_BYTES = 5_000_000_000
+_MAX_TRIES = 16  # gates that the search for the fewest files may run
+
+
+def candidates(project: Project, threads: Threads, text: str = "") -> Paths:
+    """The user's ignored and untracked files, and the folders beside them that the project or `text` names."""
+    git = project.git
+    copied = {name for path in provision.wanted_copies(project, threads)[0] for name in (path, f"{path}/")}
+    listed = git.paths("ls-files", "-z", "--others", "--directory", "--no-empty-directory")
+    outside = [
+        path for path in listed if not (project.is_input(path) or kinds.is_cache(path) or is_within(path, copied))
+    ]
+    outside = [path for path in outside if not all(map(project.is_input, files_under(git.top, path)))]
+    return (*outside, *_neighbours(project, text))
+
+
+def _neighbours(project: Project, text: str) -> list[str]:
+    """For dependencies such as ../library."""
+    top = project.git.top
+    names = [f"../{name}" for name in os.listdir(top.parent) if name != top.name and not name.startswith(".")]
+    found = project.git.ask("grep", "-IhoE", r"\.\./[[:alnum:]_][[:alnum:]_.-]*") or ""
+    mentioned = set(found.split("\n"))
+    return [name for name in names if name in mentioned or name in text]
+
+
+def named_in(paths: Iterable[str], text: str) -> Paths:
+    return tuple(path for path in paths if kinds.is_mentioned(path, text))
+
+
+def that_fit(project: Project, paths: Paths) -> Paths:
+    """The smallest ones, as far as there is room for their copies."""
+    top = project.git.top
+    room = min(MAX_BYTES, shutil.disk_usage(top).free // 4)
+    sizes = {path: _size(top, path, most=room) for path in paths}
+    fitting = set()
+    for path in sorted(paths, key=sizes.__getitem__):
+        if (room := room - sizes[path]) >= 0:
+            fitting.add(path)
+    return tuple(path for path in paths if path in fitting)
+
+
+def every_one(project: Project, threads: Threads, text: str) -> Paths:
+    """For `gate.clean = false`."""
+    paths = candidates(project, threads, text)
+    if too_large := set(paths).difference(that_fit(project, paths)):
+        raise Stop(f'gate.clean is false, but there is no room to copy {listing(too_large)}; set it to "auto"')
+    return paths
+
+
+def _size(top: Path, path: str, *, most: int) -> int:
+    size = 0
+    for file in () if path.startswith("../") else files_under(top, path):
+        if (size := size + os.lstat(top / file).st_size) > most:
+            break
+    return size
+
+
+async def search(
+    project: Project, spec: JudgeSpec, clean: GateReport, passes: Callable[[Paths], Awaitable[bool]]
+) -> Paths | None:
+    """The fewest files with which a gate that is red in a clean checkout passes. None if none help."""
+    text = " ".join(f"{result.command} {result.output}" for result in clean.results)
+    paths = candidates(project, spec.settings.threads, text)
+    known = _remembered(project)
+    if known and set(known) <= set(paths) and await passes(known):
+        return known
+    for guess in dict.fromkeys((named_in(paths, text), paths)):
+        if (guess := that_fit(project, guess)) and await passes(guess):
+            _remember(project, found := await _fewest(guess, passes))
+            return found
+    return None
+
+
+async def _fewest(paths: Paths, passes: Callable[[Paths], Awaitable[bool]]) -> Paths:
+    """Leave out ever smaller parts of files with which the gate passes, for as long as it still does."""
+    needed, tries = paths, 0
+    size = len(paths)
+    while size:
+        size = (size + 1) // 2
+        for part in [needed[start : start + size] for start in range(0, len(needed), size)]:
+            rest = tuple(path for path in needed if path not in part)
+            tries += 1
+            if tries <= _MAX_TRIES and await passes(rest):
+                needed = rest
+        if size == 1:
+            break
+    return needed
+
+
+def _memory(project: Project) -> Path:
+    return project.git.tree_state / "gate-needs.json"
+
+
+def _remembered(project: Project) -> Paths:
+    """What the last search found, so that a slow suite is not searched every night."""
+    return tuple(json.loads(read_raw(_memory(project)) or "{}").get(project.prefix, ()))
+
+
+def _remember(project: Project, paths: Paths) -> None:
+    write_file(_memory(project), json.dumps(json.loads(read_raw(_memory(project)) or "{}") | {project.prefix: paths}))

@@ -1,0 +1,59 @@
+"""Three-way merges of trees and of texts. Neither touches a checkout."""
+
+import tempfile
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from pathlib import Path
+
+from vralphy.repo.git import Git, GitError
+from vralphy.repo.saves import scratch_commit
+
+_FOLLOW_MOVES = {
+    "GIT_CONFIG_PARAMETERS": "'merge.renames=true' 'merge.directoryRenames=conflict' 'merge.conflictStyle=merge'"
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Merged:
+    tree: str  # with markers where text conflicts
+    conflicts: set[str]
+    unmarked: dict[str, str]  # by path, git's words for each conflict that no marker in a file shows
+
+
+def merge_trees(git: Git, *, base: str, kept: str, other: str, names: tuple[str, str]) -> Merged:
+    """Follow moves and keep modes. Where a binary file conflicts, the tree has the version of `kept`.
+
+    `names` stand for `kept` and `other` in the messages.
+    """
+    # Before git 2.40 the base cannot be named, so the two sides get it as their only parent.
+    root = scratch_commit(git, None, f"{base}^{{tree}}", "Base")
+    sides = [scratch_commit(git, root, f"{tree}^{{tree}}", "Side") for tree in (kept, other)]
+    done = git.raw("merge-tree", "--write-tree", "--name-only", "-z", *sides, env=_FOLLOW_MOVES, allow=(1,))
+    fields = iter(done.stdout.decode(errors="surrogateescape").split("\0"))
+    if not (tree := next(fields)):
+        raise GitError(f"`git merge-tree` failed: {done.stderr.decode(errors='replace').strip()}")
+    conflicts = set(takewhile(bool, fields))
+    unmarked = {}
+    for number in takewhile(bool, fields):
+        paths = list(islice(fields, int(number)))
+        kind, message = next(fields), next(fields).strip()
+        if kind.startswith("CONFLICT") and kind != "CONFLICT (contents)":
+            conflicts.add(paths[0])
+            unmarked[paths[0]] = message.replace(f" {sides[0]}", f" {names[0]}").replace(f" {sides[1]}", f" {names[1]}")
+    for path in conflicts - unmarked.keys():  # two targets of a link also count as a conflict of contents
+        if b"<<<<<<<" not in git.raw("cat-file", "blob", f"{tree}:{path}", allow=(128,)).stdout:
+            unmarked[path] = f"Both sides have changed {path}, and the version of {names[0]} was left in place."
+    return Merged(tree=tree, conflicts=conflicts, unmarked=unmarked)
+
+
+def merge_text(git: Git, *, current: bytes, base: bytes, saved: bytes, union: bool = False) -> tuple[bytes, bool]:
+    """The result, and whether it came about without a conflict. Of a binary file the saved one wins, as a conflict."""
+    versions = {"current": current, "base": base, "saved": saved}
+    options = [word for name in versions for word in ("-L", name)]
+    if union:
+        options.append("--union")
+    with tempfile.TemporaryDirectory(prefix="vralphy-") as folder:
+        for name, data in versions.items():
+            Path(folder, name).write_bytes(data)
+        merged = git.raw("merge-file", "-p", *options, *(f"{folder}/{name}" for name in versions), allow=range(256))
+    return saved if merged.returncode > 127 else merged.stdout, merged.returncode == 0

@@ -1,0 +1,37 @@
+"""Running one job from its first attempt to its end: alone, as a thread, or as a contest of several."""
+
+from dataclasses import dataclass
+
+from vralphy.attempt.types import Assignment, TaskOutcome
+from vralphy.run.best_of import BestOf, Contest
+from vralphy.run.place import Place
+from vralphy.run.scheduler import Scheduler, TaskResult
+from vralphy.run.threads import Thread
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobEnd:
+    outcome: TaskOutcome | None  # None if its thread was killed
+    saved: int | None = None
+    error: str = ""
+
+
+async def run_job(
+    scheduler: Scheduler, assignment: Assignment, *, as_thread: bool = False, best_of: BestOf | None = None
+) -> JobEnd:
+    """A thread differs only in that it has an id, by which the user can follow and kill it."""
+    run = scheduler.run
+    if best_of:
+        return JobEnd(outcome=await Contest(scheduler, best_of, assignment).run())
+    if not as_thread:
+        async with run.workspaces.lend() as workspace:
+            result = await scheduler.do(assignment, Place(run, workspace))
+        return JobEnd(outcome=result.outcome, saved=result.saved, error=result.error or "")
+
+    async def work(place: Place) -> TaskResult:
+        thread.result = await scheduler.do(assignment, place)
+        return thread.result
+
+    thread = Thread(run, "parallel", assignment.task.label)
+    ended = await thread.do(work)
+    return JobEnd(outcome=ended.outcome if ended else None, saved=thread.saved)

@@ -1,0 +1,35 @@
+"""Saving the work that a crashed run has left in its private checkouts."""
+
+from pathlib import Path
+
+from vralphy.journal.events import TaskEnded
+from vralphy.journal.recorder import Recorder
+from vralphy.journal.store import from_json
+from vralphy.project.config import GateConfig
+from vralphy.workspace.side import Destination
+from vralphy.workspace.store import CheckoutStore
+from vralphy.workspace.unfinished import UNFINISHED_WORK, InHand, UnfinishedWork, in_hand_folder
+from vralphy.workspace.workspace import Workspace
+
+
+def recover(store: CheckoutStore, destination: Destination, config: GateConfig, recorder: Recorder) -> None:
+    """Nothing has to be guessed: all that differs from a checkout's start is the work of the job in it."""
+    project, records = store.project, in_hand_folder(store.project, destination)
+    unfinished = UnfinishedWork(recorder.journal, project, destination)
+    for file in sorted(records.glob("[!.]*")):
+        job = from_json(file.read_bytes(), InHand)
+        if job.prefix != project.prefix or not (checkout := store.take_at(Path(job.top))):
+            continue
+        recorder.notice("resume", "the last run ended abruptly; picking up after it")
+        checkout.copied, checkout.installed = job.copied, job.installed
+        workspace = Workspace(checkout, recorder, config=config, branch=destination.branch, records=records)
+        workspace.load(job)
+        if checkout.top.is_dir() and checkout.index.exists():
+            with recorder.about(job.task):
+                if job.outcome:
+                    recorder.emit(TaskEnded(outcome=job.outcome, attempts=job.attempt))
+                if (saved := workspace.save_work(UNFINISHED_WORK)) and job.key:
+                    unfinished.add(job.key, saved=saved, attempt=job.attempt)
+            workspace.save.outside_git()
+        workspace.forget()
+    store.close()
