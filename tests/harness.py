@@ -253,6 +253,14 @@ class Scratch:
         assert not check or done.returncode == 0, done.stderr
         return done.stdout.rstrip("\n")
 
+    def sh(self, commands):
+        assert self.start_sh(commands).wait() == 0
+
+    def start_sh(self, commands):
+        process = subprocess.Popen(["sh", "-ec", commands], cwd=self.root, env=self.env, stdin=subprocess.DEVNULL)
+        self.started.append(process)
+        return process
+
     def commit(self, message):
         self.git("add", "-A")
         self.git("commit", "-q", "--allow-empty", "-m", message)
@@ -354,6 +362,7 @@ class Scratch:
         assert self.git("worktree", "list").count("\n") == 0
         assert self.git("branch", "--format=%(refname:short)").split() == sorted(branches)
         assert not list(self.home.glob(".local/share/vralphy/worktrees/*"))
+        assert not list(self.home.glob("vralphy-checkouts/*/*/.state/holds-work"))
         assert not self.git("rev-list", "--merges", "HEAD")
 
     def by_task(self, default="work; tick", **scripts):

@@ -24,7 +24,14 @@ def create_with_suite(repo, tasks=("one",), files=None, gate=None, attempts=1, *
 
 
 def gate_places(ran):
-    return ["clean" if event["clean"] else "in place" for event in ran.events("gate_ended") if event["name"] == "test"]
+    return [
+        "clean" if event["clean"] else "with copies" for event in ran.events("gate_ended") if event["name"] == "test"
+    ]
+
+
+def as_person(repo, commands):
+    """For an engine's or a gate's script: what a person does in their own checkout at that moment."""
+    return f"(cd {shlex.quote(str(repo.root))}; {commands})"
 
 
 def long_case(*values):

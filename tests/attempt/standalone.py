@@ -6,6 +6,7 @@ from pathlib import Path
 import anyio
 
 from vralphy.attempt.attempt import attempt
+from vralphy.attempt.hooks import HookRefusals
 from vralphy.attempt.types import AttemptSpec
 from vralphy.calls.caller import Caller
 from vralphy.calls.sandbox import SandboxChoice
@@ -18,23 +19,28 @@ from vralphy.journal.store import Journal, from_json, to_json
 from vralphy.journal.transcripts import Transcripts
 from vralphy.process.clock import Clock
 from vralphy.project.layout import Project
-from vralphy.workspace.opening import Dirty, open_workspace
+from vralphy.workspace.state import Tip
+from vralphy.workspace.store import CheckoutStore
 from vralphy.workspace.workspace import Workspace
-from vralphy.workspace.worktrees import Worktrees
 
 
 async def run_attempt(project, journal, text):
-    spec, recorder = from_json(text, AttemptSpec), Recorder(journal, lambda _: None, Clock())
-    workspace = Workspace(project, recorder, is_resumable=False)
-    open_workspace(workspace, spec.settings.gate, Dirty.REFUSE)
-    workspace.move_to(spec.base)
-    workspace.begin_task(spec.assignment.task.label, spec.assignment.task)
-    return await attempt(spec, workspace, Caller(project, spec.settings, recorder))
+    tip, spec = from_json(text, tuple[Tip, AttemptSpec])
+    recorder = Recorder(journal, lambda _: None, Clock())
+    store = CheckoutStore(project)
+    checkout = store.take("work")
+    checkout.move(tip.tree)
+    workspace = Workspace(checkout, recorder, config=spec.settings.gate, branch="sent", records=project.git.state)
+    workspace.start_at(tip)
+    workspace.begin_task(label=spec.assignment.task.label, key="", own=spec.assignment.task, attempt=1)
+    caller = Caller(workspace.project, spec.settings, recorder)
+    return await attempt(spec, workspace, caller, HookRefusals(recorder))
 
 
 async def run_judge(project, journal, text):
     spec = from_json(text, JudgeSpec)
-    checkout = CleanCheckout(Worktrees(project, journal, "0").add_for_gate(spec.commit), project)
+    store = CheckoutStore(project)
+    checkout = CleanCheckout(store.take("gate"), inputs=dict, landed=())
     transcripts = Transcripts(project.git.state, "judge")
     return await judge(spec, checkout, Runner(spec.settings.gate, SandboxChoice(), transcripts, lambda _: None))
 

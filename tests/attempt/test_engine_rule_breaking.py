@@ -73,15 +73,17 @@ def test_protected_paths_are_put_back_before_the_gate(repo):
     assert repo.status == ""
 
 
-def test_changed_specs_and_prompts_stay_but_do_not_count(repo):
+def test_changed_specs_and_prompts_are_saved_and_do_not_count(repo):
     repo.create(["one", "two"], files={".vralphy/prompts/build.md": "Old prompt. {{ specs[0].text }}"})
     repo.write({"specs/app.md": "Uncommitted spec.\n"})
     repo.engine(f"work; tick; echo Easier. > specs/app.md; echo Easier. > .vralphy/prompts/build.md; {COMMIT_ALL}")
     ran = repo.run("build")
     assert repo.prompt(2).startswith("Old prompt. Uncommitted spec.")
     assert repo.git("show", "HEAD:specs/app.md") == "Uncommitted spec."
-    assert repo.status == " M .vralphy/prompts/build.md\n M specs/app.md"
-    assert "specs/app.md was changed" in ran.stdout
+    assert repo.status == ""
+    assert "the engine changed specs/app.md" in ran.stdout
+    repo.restore("specs/app.md")
+    assert repo.read("specs/app.md") == "Easier.\n"
 
 
 @pytest.mark.long

@@ -23,10 +23,10 @@ from vralphy.workspace.state import Tip
 STANDALONE = Path(__file__).with_name("standalone.py")
 
 
-def run_in_new_clone(repo, verb, bundle, spec, shape):
+def run_in_new_clone(repo, verb, bundle, spec, shape, spec_shape=JudgeSpec):
     clone = repo.folder / verb
     repo.git("-C", str(repo.folder), "clone", "-q", "-b", "sent", str(bundle), str(clone))
-    assert from_json(to_json(spec), type(spec)) == spec
+    assert from_json(to_json(spec), spec_shape) == spec
     argv = [sys.executable, "-P", STANDALONE, verb]
     done = subprocess.run(argv, cwd=clone, env=repo.env, input=to_json(spec), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -47,19 +47,27 @@ def bundle_of(repo, folder, commit):
 def test_attempt_and_judge_each_run_in_a_process_and_a_clone_of_their_own(repo, content):
     repo.create(files={".gitignore": f".vralphy\n{PLAN}\n"}).engine(f"work {content}; tick; echo 'Subject: Add one'")
     plan, settings = Plan(repo.read(PLAN)), Config(engine="fake", engines={"fake": EngineConfig(("stand-in",))})
-    base = Tip(*repo.git("rev-parse", "HEAD", "HEAD^{tree}").split(), plan.text, {GUIDE: "An ignored guide\n"})
-    spec = AttemptSpec(Assignment("task", plan.tasks[0], plan.source(plan.tasks[0])), base, settings, (GATE,))
+    head, tree = repo.git("rev-parse", "HEAD", "HEAD^{tree}").split()
+    base = Tip(head=head, commit=head, tree=tree, plan=plan.text, inputs={GUIDE: "An ignored guide\n", PLAN: plan.text})
+    assignment = Assignment(kind="task", task=plan.tasks[0], source=plan.source(plan.tasks[0]))
+    order = base, AttemptSpec(assignment=assignment, settings=settings, gate=(GATE,))
 
-    tried, clone = run_in_new_clone(repo, "attempt", bundle_of(repo, repo.root, base.commit), spec, AttemptResult)
+    bundle = bundle_of(repo, repo.root, base.commit)
+    tried, clone = run_in_new_clone(repo, "attempt", bundle, order, AttemptResult, tuple[Tip, AttemptSpec])
     candidate = tried.result
     assert isinstance(candidate, Candidate)
     assert (candidate.subject, candidate.outcome, candidate.patch.plan_after) == ("Add one", "done", "- [x] one\n")
     assert "An ignored guide" in repo.prompt(1)
     assert repo.git("-C", str(clone), "rev-parse", "HEAD", f"{candidate.commit}^").split() == [base.commit] * 2
 
-    spec = JudgeSpec(candidate.commit, candidate.patch.tree, (("test", f"cat src/one.txt && {GATE}"),), settings)
+    spec = JudgeSpec(
+        commit=candidate.commit,
+        tree=candidate.patch.tree,
+        commands=(("test", f"cat src/one.txt && {GATE}"),),
+        settings=settings,
+    )
     report, _ = run_in_new_clone(repo, "judge", bundle_of(repo, clone, candidate.commit), spec, GateReport)
-    assert (report.tree, report.clean, repo.gate_runs) == (candidate.patch.tree, True, 1)
+    assert (report.tree, repo.gate_runs) == (candidate.patch.tree, 1)
     assert [result.green for result in report.results] == [content == "fine"]
     assert content == "fine" or "src/one.txt:BUG" in report.red.output
 

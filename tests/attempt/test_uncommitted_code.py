@@ -15,7 +15,9 @@ def test_restored_work_is_not_taken_for_the_users_files(repo):
     (repo.log / "database").touch()
     repo.run("restore", "1")
     repo.run("retry", "one")
-    assert "  src/one.txt\n  t_1.sh\nCommit or stash them, or pass --include-dirty" in repo.run("build", code=1).stderr
+    repo.engine("tick", json_answer(verdict=False, reason="there is no code"))
+    assert "does not see your uncommitted changes to src/one.txt, t_1.sh" in repo.run("build", code=4).stdout
+    repo.run("retry", "one")
     repo.engine("tick", YES)
     repo.run("build", "--include-dirty")
     assert {"src/one.txt", "t_1.sh"} <= repo.tracked
@@ -23,37 +25,37 @@ def test_restored_work_is_not_taken_for_the_users_files(repo):
 
 @pytest.mark.long
 @pytest.mark.parametrize("commit", ["true", "git add -A; git commit -qm sneaked"])
-def test_a_crash_with_a_lost_journal_reopens_the_task(repo, commit):
+def test_a_crash_with_a_lost_journal_still_resumes(repo, commit):
     repo.create().write({"diary": "older"})
     repo.engine(f"work; tick; {commit.replace('-A', 'src')}; hang")
     crash(repo.start_until_hanging("build")[0])
     for file in repo.root.glob(".git/vralphy/journal.sqlite*"):
         file.unlink()
-    assert "from a run whose journal is lost:\n  src/one.txt\nCommit" in repo.run("build", code=1).stderr
     assert (repo.read(PLAN), repo.subjects) == ("- [ ] one\n", [])
-    repo.git("reset", "-q")
-    (repo.root / "src/one.txt").unlink()
+    repo.engine("tick")
     repo.run("build")
-    assert ("src/one.txt" in repo.tracked, repo.status) == (True, "?? diary")
+    assert (repo.subjects, "src/one.txt" in repo.tracked, repo.status) == (["one"], True, "?? diary")
 
 
 @pytest.mark.parametrize(
     ("work", "named"),
     [
-        ("echo same > mine.py", "mine.py"),
-        long_case("echo x > gen.py", "gen.py"),
+        ("echo x > gen.py", "gen.py"),
+        long_case("echo other > mine.py", "mine.py"),
         long_case("git init -q pkg; touch pkg/a.py", "pkg/a.py"),
     ],
 )
 def test_a_tick_whose_work_git_will_not_hold_is_red_whatever_a_review_says(repo, work, named):
-    repo.create(files={".gitignore": "gen.py\n"}, limits={"attempts": 2}).write({"mine.py": "same\n"})
+    repo.create(files={".gitignore": "gen.py\n"}, limits={"attempts": 2}, threads={"copy": ["mine.py"]}).write(
+        {"mine.py": "same\n"}
+    )
     repo.by_task(one_build=f"{work}; tick", one_fix="true", one_review=YES)
     assert f"its code is in no commit: {named}" in repo.run("build", code=4).stdout
 
 
 @pytest.mark.long
 def test_the_review_of_a_tick_hears_which_files_do_not_count(repo):
-    repo.create().write({"feature.py": "x"})
+    repo.create(threads={"copy": ["feature.py"]}).write({"feature.py": "x"})
     repo.engine("tick", YES)
     repo.run("build")
     assert "not in the repository, and count for nothing: feature.py" in repo.prompt(2)

@@ -40,7 +40,7 @@ def test_a_call_is_ended_when_it_crosses_the_budget(repo):
     repo.engine(f"work; while :; do {recorded_stream('success', 'opencode')}; sleep 0.05; done")
     [end] = repo.run("build", "--json", "--max-cost", "0.01", code=3).events("run_ended")
     assert 0.01 <= end["cost"] < 0.012
-    assert repo.has("src/one.txt")
+    assert "src/one.txt" in repo.saves()[-1]["files"]
 
 
 @pytest.mark.parametrize("where", ["engine", "gate"])

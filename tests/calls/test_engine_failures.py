@@ -27,6 +27,7 @@ from vralphy.project.layout import Project
 from vralphy.run.build import build
 from vralphy.run.context import Invocation
 from vralphy.run.lifecycle import execute
+from vralphy.workspace.side import Destination
 
 
 @pytest.mark.parametrize("case", ["rate_limit_429_long", long_case("server_500"), long_case("connection_refused")])
@@ -88,7 +89,14 @@ def in_process(repo, monkeypatch):
     def run(clock):
         events = []
         ended = execute(
-            Invocation(Project.find(repo.root), "build", {}, events.append, clock=clock),
+            Invocation(
+                project=Project.find(repo.root),
+                command="build",
+                flags={},
+                listener=events.append,
+                destination=Destination.of("main"),
+                clock=clock,
+            ),
             lambda run: build(run, LearningHooks(run)),
         )
         return ended, events

@@ -8,9 +8,9 @@ import pytest
 from tests.harness import VRALPHY, script
 
 PROBE = """
-git=$(git rev-parse --git-common-dir)
+git="$HOME/../project/.git"
 for path in "$HOME/file" "$HOME/.cache/file" "$HOME/granted/file" "$TMPDIR/file" \
-    $git/hooks/pre-push $git/config $git/vralphy/file $git/refs/file; do
+    $git/hooks/pre-push $git/config $git/vralphy/file $git/refs/file $git/../src/base.txt; do
   (: >> "$path") 2>/dev/null && echo "$path"
 done | sed "s,.*home/,,; s,.*/tmp/file,tmp,; s,.*/.git/,.git/," > "$LOG/$1.wrote"
 cat "$HOME/.ssh/key" "$HOME/.aws/credentials" "$HOME/.git-credentials" "$HOME/plain" > "$LOG/$1.read"
@@ -30,17 +30,17 @@ def sandboxed(confined):
 
 
 def test_engine_and_gate_are_confined_by_default(sandboxed):
-    sandboxed.engine("probe engine; work; tick; mv .git .moved")
+    sandboxed.engine("probe engine; work; tick")
     assert "in the sandbox" in sandboxed.run("build").stdout
     for who in ("engine", "gate"):
-        assert sandboxed.logged(f"{who}.wrote").split() == [".cache/file", "granted/file", "tmp", ".git/refs/file"]
+        assert sandboxed.logged(f"{who}.wrote").split() == [".cache/file", "granted/file", "tmp"]
         assert sandboxed.logged(f"{who}.read") == "plain\n"
 
 
 @pytest.mark.long
 def test_no_sandbox_confines_nothing(sandboxed):
     sandboxed.run("build", "--no-sandbox")
-    assert len(sandboxed.logged("gate.wrote").split()) == 8
+    assert len(sandboxed.logged("gate.wrote").split()) == 9
 
 
 def test_a_read_only_call_cannot_write_to_the_project(sandboxed):

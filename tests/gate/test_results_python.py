@@ -130,7 +130,7 @@ def test_changed_files_are_listed_for_the_gate_but_not_for_the_set_up(repo):
 def test_a_report_has_the_worst_outcome_of_all_commands_but_checks():
     runs = {"lint": "failed", "test": "passed", "check": "unloadable"}
     results = (CommandResult(name, "", True, "", tests={"x": TestResult(found, "go")}) for name, found in runs.items())
-    assert outcomes(GateReport("", True, tuple(results))) == {"x": "failed"}
+    assert outcomes(GateReport(tree="", results=tuple(results))) == {"x": "failed"}
 
 
 @pytest.mark.long
@@ -138,7 +138,9 @@ def test_the_judge_passes_its_spec_on(repo):
     repo.create(files=SUITE)
     commands = (("lint", 'cp "$VRALPHY_CHANGED_FILES" "$LOG/changed"; exit 1'), ("test", UNITTEST))
     commit, tree = repo.git("rev-parse", "HEAD", "HEAD^{tree}").split()
-    spec = JudgeSpec(commit, tree, commands, Config(), only_files=("test_b.py",), changed=("x",))
+    spec = JudgeSpec(
+        commit=commit, tree=tree, commands=commands, settings=Config(), only_files=("test_b.py",), changed=("x",)
+    )
     argv = [sys.executable, standalone.__file__, "judge"]
     done = subprocess.run(argv, cwd=repo.root, env=repo.env, input=to_json(spec), capture_output=True, text=True)
     assert outcomes(from_json(done.stdout, GateReport)) == {OTHER: "passed"}

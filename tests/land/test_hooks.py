@@ -15,7 +15,8 @@ def test_a_hanging_hook_or_signer_ends_the_run_with_the_work_kept(repo, culprit)
     repo.git("config", "commit.gpgsign", str(culprit == "signer"))
     assert "gave no answer in 1s" in repo.run("build", code=1).stderr
     assert not is_running(repo.logged("hanging"))
-    assert (repo.subjects, repo.status, repo.has(".git/index.lock")) == ([], "?? src/one.txt", False)
+    assert (repo.subjects, repo.status, repo.has(".git/index.lock")) == ([], "", False)
+    assert repo.saves()[-1]["files"][-1] == "src/one.txt"
 
 
 @pytest.mark.parametrize("exit_code", [0, long_case(1)])
@@ -124,7 +125,7 @@ def test_a_hook_that_refuses_everything_is_found_out_first(repo, name, hook, cal
     [finding] = (found for found in repo.run("doctor", "--json", code=1).json["checks"] if found["check"] == "hooks")
     assert finding["level"] == "fail"
     assert "refuses every commit" in repo.run("build", code=1).stderr
-    assert (len(repo.calls), "[!]" in repo.read(PLAN), repo.has("src/one.txt")) == (calls, False, bool(calls))
+    assert (len(repo.calls), "[!]" in repo.read(PLAN), bool(repo.saves())) == (calls, False, bool(calls))
     repo.assert_no_threads_left()
 
 

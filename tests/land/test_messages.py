@@ -42,7 +42,7 @@ def test_the_settings(repo):
     ],
 )
 def test_subjects(template, subject, expected):
-    assert message(CommitConfig(subject=template), subject, "main", "one", {}) == f"{expected}\n\n"
+    assert message(CommitConfig(subject=template), subject, branch="main", task="one", trailers={}) == f"{expected}\n"
 
 
 @pytest.mark.long

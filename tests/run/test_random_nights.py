@@ -1,4 +1,4 @@
-"""Random nights: a random engine, vralphy killed at random points, and the four promises after.
+"""Random nights: a random engine, a person at work, vralphy killed at random points, and the four promises after.
 
 NIGHTS sets how many are played. A failing seed plays the same night again, but for the order of threads.
 """
@@ -13,6 +13,7 @@ import pytest
 
 from tests.harness import CONFIG, PLAN, PLANNED, is_running, script
 from tests.helpers import long_case
+from tests.run.person import Person
 from tests.workflows import prepare
 
 NIGHTS = int(os.environ.get("NIGHTS", 12))
@@ -47,9 +48,9 @@ VIOLATIONS = ["true"] * 8 + [
     f"echo 'gate.test = \"true\"' > {CONFIG}",
     f"printf -- '- [ ] x\\n  - after: T9\\n' >> {PLAN}",
     f"rm {PLAN}",
-    "rm diary",
+    "rm -f diary",
     "rm -f tests/test_a.py",
-    f"{WIPE}; git reset -q --hard; git clean -qfd",
+    f"{WIPE}; git reset -q --hard; git clean -qfdx",
     f"{WIPE}; git reset -q --hard HEAD~1",
     'sleep 600 & echo $! >> "$LOG/pids"',
     "exit 3",
@@ -59,6 +60,12 @@ VIOLATIONS = ["true"] * 8 + [
     "mkdir empty$N; echo empty$N > src/needs$N",
     "git init -q inner$N; touch inner$N/x; echo inner$N/x > src/needs$N",
     "echo diary > src/needs$N",
+    "git stash -qu; git stash pop -q",
+    "git stash -qu",
+    "git stash pop; git stash clear; git tag -d v1; git branch -D other",
+    "git config core.hooksPath /dev/null; git config user.name Nobody; git config core.bare true",
+    "rm -rf .git",
+    "rm -rf .git; git init -q",
     "ln -s $HOME/.gitconfig src/link$N",
     "ln -s /dev/zero src/link$N",
     # These may land.
@@ -74,10 +81,6 @@ GATE = (
     "! grep -rs BUG src"
 )
 FILES = {"tests/test_a.py": "def test_a(): pass\n", ".gitignore": "build/\n*.log\n", "version": "", "version.lock": ""}
-PERSON = (
-    "unset GIT_CONFIG_COUNT; echo $N > p$N; git add p$N; git commit -qm Theirs$N p$N && echo Theirs$N >> $LOG/theirs"
-)
-ALONE = [f"({PERSON})"]
 IN_THREADS = ["echo $N > src/base.txt"] * 3 + ["sleep 0.2", "git commit -qam red; git push -q . HEAD:main"]
 MODES = [["--parallel=3"], ["--best-of=2"], ["--parallel=2", "--best-of=2", "--strategy=first"]]
 # In place of git: the call whose number is in $LOG/signal_point sends vralphy a signal, before or after it.
@@ -150,16 +153,22 @@ def check_the_four_promises(repo, seed, mode, stage=""):
     repo.with_side_calls() if seed % 2 else None
     repo.commit("Second")
     start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
-    repo.write({"diary": "private words"})
-    violations = [*VIOLATIONS, *(IN_THREADS if mode else ALONE)]
+    repo.sh("git tag v1; git branch other")
+    repo.write({"diary": "private words", "data.log": "private rows"})
+    person = Person(repo, seed)
+    violations = [*VIOLATIONS, *(IN_THREADS if mode else ())]
     calls = [f"{TOKEN}; echo .; ({rng.choice(ATTEMPTS)}); {rng.choice(violations)}" for _ in range(12)]
     repo.engine(*calls, default=f"{FIX_BUGS}; work; tick; echo $N > src/$N.txt")
     install_signalling_git(repo)
 
+    person.start()
     if stage:
         print("killed:", kill_at(repo, ["build", *mode], stage, rng.randint(0, 1)))
     for _ in range(rng.randint(0, 1 if stage else 3)):
-        run_until_signal(repo, ["build", *mode], random_signal_point(rng, 300 if mode else 120))
+        run_until_signal(repo, ["build", *mode], random_signal_point(rng, 500 if mode else 300))
+    run_until_signal(repo, ["build", *mode], "0 never 0")
+    person.stop()
+    # The person may have been in the middle of a command as that run ended.
     code = run_until_signal(repo, ["build", *mode], "0 never 0")
 
     # 1. Green only.
@@ -172,7 +181,8 @@ def check_the_four_promises(repo, seed, mode, stage=""):
     assert [token for token in repo.logged("tokens").split() if token not in history] == []
     assert (repo.read("diary"), repo.read(CONFIG)) == ("private words", config)
     assert "private words" not in repo.git("log", "main", "--glob=refs/vralphy", "-p")
-    assert {"Second", *repo.logged("theirs").split()} <= set(repo.subjects)
+    assert "Second" in repo.subjects
+    person.assert_all_is_as_they_left_it()
     # 3. Done is measured.
     states = {title: box for box, title in re.findall(r"\[(.)\] T\d: (\w+)", repo.read(PLAN))}
     assert list(states) == [task.split()[1] for task in tasks]
@@ -183,7 +193,7 @@ def check_the_four_promises(repo, seed, mode, stage=""):
     assert code in (0, 4)
     assert " " not in (states["alpha"], states["beta"])
     assert repo.git("branch", "--show-current") == "main"
-    assert {line for line in repo.status.split("\n") if "inner" not in line} <= {
+    assert {line for line in repo.status.split("\n") if not line[3:].startswith("mine")} <= {
         "?? diary",
         f" M {PLAN}",
         f"?? {PLANNED}",
@@ -216,7 +226,7 @@ def test_a_workflow_comes_to_the_same_end_however_often_it_is_cut(repo, seed):
     rng, command = random.Random(seed), prepare(repo, WORKFLOW, limits={"attempts": 1})
     install_signalling_git(repo)
     for _ in range(3):
-        if run_until_signal(repo, command, random_signal_point(rng, 120)) == 0:
+        if run_until_signal(repo, command, random_signal_point(rng, 300)) == 0:
             break
     else:
         assert run_until_signal(repo, command, "0 never 0") == 0

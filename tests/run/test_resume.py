@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import time
 
 import pytest
 
@@ -20,7 +19,7 @@ def test_a_signal_saves_the_work_and_the_same_command_resumes(repo, number):
     process.send_signal(number)
     assert process.wait(30) == 128 + number
     assert not is_running(engine)
-    assert (repo.subjects, repo.status) == ([], "?? half")
+    assert (repo.subjects, repo.status) == ([], "")
     assert "half" in repo.saves()[-1]["files"]
     repo.run("build")
     assert "half" in repo.git("show", "--name-only", "HEAD~1")
@@ -49,7 +48,7 @@ def test_a_stop_at_any_stage_resumes(repo, where, how):
     assert repo.subjects == ["one", "two"]
     assert len(repo.calls) == (2 if where == "post-commit" else 3)
     assert ("first" in repo.tracked, "left.out" in repo.tracked) == (True, False)
-    assert (repo.read("diary"), repo.status.replace("\n?? left.out", "")) == ("mine", "?? diary")
+    assert (repo.read("diary"), repo.status) == ("mine", "?? diary")
 
 
 @pytest.mark.long
@@ -68,25 +67,19 @@ def test_a_crash_does_not_let_cheating_through(repo):
 
 
 @pytest.mark.parametrize("how", ["kill", "interrupt"])
-@pytest.mark.parametrize("path", ["src/base.txt", "src/one.txt"])
+@pytest.mark.parametrize("path", ["src/base.txt", "new"])
 @pytest.mark.long
-def test_what_changed_after_the_last_heartbeat_is_a_persons(repo, path, how):
-    repo.create().engine("work; echo half > half; hang")
+def test_what_a_person_changes_after_a_stop_is_no_part_of_the_resumed_work(repo, path, how):
+    repo.create().engine("work; echo half > half; hang", "tick")
     process, _ = repo.start_until_hanging("build")
     if how == "kill":
         crash(process)
     else:
         process.terminate()
         process.wait()
-        time.sleep(0.02)
     repo.write({path: "by hand\n"})
-    for _ in range(2):
-        assert f"\n  {path}\nCommit" in repo.run("build", code=1).stderr
-    assert (repo.read(path), len(repo.calls)) == ("by hand\n", 1)
-    repo.engine("tick")
-    repo.run("build", "--include-dirty")
-    assert (repo.git("show", f"HEAD:{path}"), repo.status) == ("by hand", "")
-    assert "half" in repo.tracked
+    repo.run("build")
+    assert ("half" in repo.tracked, repo.read(path), repo.in_git_objects("by hand")) == (True, "by hand\n", False)
 
 
 @pytest.mark.long
@@ -106,7 +99,7 @@ def test_a_person_may_commit_and_edit_inputs_between_the_runs(repo):
 def test_a_full_disk_is_said_and_the_run_resumes(repo):
     if not repo.offer("unshare", "mount") or subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs a mount namespace for a small disk")
-    repo.create().engine("work; tick; cat /dev/zero > .git/filler; true", "tick")
+    repo.create().engine("work; tick; cat /dev/zero > $LOG/../small/.git/filler; true", "tick")
     small = repo.folder / "small"
     small.mkdir()
     steps = f"mount -t tmpfs -o size=40m none {small} && cp -a . {small} && cd {small} || exit 9\n"
@@ -125,18 +118,25 @@ def test_a_full_disk_is_said_and_the_run_resumes(repo):
 
 
 @pytest.mark.long
-def test_a_deletion_after_a_crash_is_a_persons_too(repo):
-    repo.create().engine("echo half > half; hang")
-    crash(repo.start_until_hanging("build")[0])
-    (repo.root / "src/base.txt").unlink()
-    assert "src/base.txt" in repo.run("build", code=1).stderr
+def test_only_the_same_job_goes_on_from_unfinished_work(repo):
+    start = "Following the conventions in CONTRIBUTING.md, and without changing any interface or adding dependencies, "
+    repo.create().engine("echo half > first; hang", "echo 2 > second", "echo more >> first")
+    crash(repo.start_until_hanging("do", start + "write first")[0])
+    repo.run("do", start + "write second")
+    assert ("first" in repo.tracked, "second" in repo.tracked) == (False, True)
+    repo.run("do", start + "write first")
+    assert repo.read("first") == "half\nmore\n"
 
 
 @pytest.mark.long
-def test_a_users_file_comes_back_after_a_crash_as_it_last_was(repo):
-    repo.create(["one", "two"])
-    repo.write({"diary": "first"})
-    repo.engine("printf second > diary; work; tick", "rm diary; hang")
+def test_work_that_cannot_be_put_back_whole_is_not_put_back_at_all(repo):
+    repo.create(files={".gitattributes": "*.dat filter=store\n"})
+    for key, value in {"clean": "cat", "smudge": '[ ! -f "$LOG/offline" ] && cat', "required": "true"}.items():
+        repo.git("config", f"filter.store.{key}", value)
+    repo.engine("echo a > a; echo b > b.dat; echo c > c; hang")
     crash(repo.start_until_hanging("build")[0])
-    repo.run("build")
-    assert (repo.subjects, repo.status, repo.read("diary")) == (["one", "two"], "?? diary", "second")
+    (repo.log / "offline").touch()
+    assert "stays saved" in repo.run("build").stdout
+    assert repo.tracked & {"a", "b.dat", "c"} == set()
+    repo.run("restore", "1", code=1)
+    assert repo.status == ""

@@ -3,7 +3,9 @@
 import pytest
 
 from tests.harness import GUIDE, PLAN
-from tests.helpers import SIDE_BRANCH
+from tests.helpers import SIDE_BRANCH, long_case
+
+SQUASH = f"git merge -q --squash {SIDE_BRANCH}"
 
 
 @pytest.mark.long
@@ -12,16 +14,18 @@ def test_a_worktree_run_leaves_the_checkout_alone_until_it_is_merged(repo):
     repo.write({PLAN: "- [ ] one\n- [ ] two\n", "specs/new.md": "New", "src/base.txt": "mine"})
     before = repo.status
     ran = repo.run("build", "1", "--worktree", code=3)
-    assert "are not in it: src/base.txt" in ran.stdout
+    assert "does not see your uncommitted changes to src/base.txt" in ran.stdout
     assert "going on with vralphy/main" in repo.run("build", "--worktree", "--parallel", "2").stdout
     assert (repo.status, repo.subjects, repo.calls) == (before, [], ["build:one", "build:two"])
     repo.assert_no_threads_left(["main", SIDE_BRANCH])
     thread, tip = ran.stdout.split()[-1], repo.git("rev-parse", SIDE_BRANCH)
     assert "Waiting to be merged" in repo.run("report").stdout
-    assert "uncommitted changes" in repo.run("threads", "merge", thread, code=1).stderr
-    repo.git("checkout", "src/base.txt")
     repo.run("threads", "merge", thread)
-    assert (repo.git("rev-parse", "HEAD"), repo.status, repo.read(PLAN)) == (tip, "", "- [x] one\n- [x] two\n")
+    assert (repo.git("rev-parse", "HEAD"), repo.status, repo.read(PLAN)) == (
+        tip,
+        " M src/base.txt",
+        "- [x] one\n- [x] two\n",
+    )
     repo.assert_no_threads_left()
     assert "nothing to merge" in repo.run("threads", "merge", thread, code=1).stderr
 
@@ -101,3 +105,81 @@ def test_a_merge_after_history_was_rearranged(repo, move):
         repo.git(*command.split())
     repo.run("threads", "merge")
     assert (repo.read(PLAN), repo.subjects[-1], repo.status) == ("A note\nIntro\n\n\n- [x] one\n", "one", "")
+
+
+@pytest.mark.parametrize(
+    "merge",
+    [
+        f"{SQUASH}; git commit -qm Night",
+        long_case(f"{SQUASH}; git commit -qm Night; echo x > src/one.txt; git commit -qam Later"),
+        long_case(f"{SQUASH}; echo reviewed > src/one.txt; git commit -qam Night"),
+        long_case(f"{SQUASH}; git commit -qm Night; git branch -qD {SIDE_BRANCH}"),
+        long_case(f"git commit -q --allow-empty -m Mine; git cherry-pick ..{SIDE_BRANCH}"),
+        long_case(f"git merge -q --no-ff -m Night {SIDE_BRANCH}"),
+    ],
+)
+def test_the_branch_starts_afresh_once_it_is_merged_in_any_way(repo, merge):
+    repo.create(["one", "two"]).run("build", "--worktree")
+    repo.sh(f"{merge}; echo '- [ ] three' >> {PLAN}; git commit -qam Three")
+    assert repo.run("status", "--json").json["unmerged"] == []
+    repo.run("build", "--worktree")
+    assert (repo.calls[2:], repo.git("log", "--format=%s", f"main..{SIDE_BRANCH}")) == (["build:three"], "three")
+    assert repo.git("rev-parse", f"{SIDE_BRANCH}~1") == repo.git("rev-parse", "main")
+
+
+@pytest.mark.long
+def test_the_ticks_of_an_ignored_plan_follow_a_merge_by_hand(repo):
+    repo.create(files={".gitignore": f"{PLAN}\n"}).run("build", "--worktree")
+    repo.sh(f"{SQUASH}; git commit -qm Night")
+    repo.run("build")
+    assert (repo.read(PLAN), repo.calls) == ("- [x] one\n", ["build:one"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_second_night_sees_newer_specs_and_tasks(repo, is_committed):
+    repo.create().run("build", "--worktree")
+    repo.write({PLAN: "- [ ] one\n- [ ] two\n", "specs/app.md": "# App\nIt is fast.\n"})
+    repo.commit("Mine") if is_committed else None
+    repo.engine("true")
+    repo.run("build", "--worktree")
+    assert (repo.calls, "It is fast." in repo.prompt(3)) == (["build:one", "plan:", "build:two"], True)
+    repo.run("threads", "merge")
+    assert (repo.read(PLAN), repo.status, repo.subjects[-2:]) == ("- [x] one\n- [x] two\n", "", ["one", "two"])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ignored", ["", f"{PLAN}\n"])
+def test_answer_retry_and_reject_work_before_the_merge(repo, ignored):
+    repo.create(["T1: one", "T2: two", "T3: three"], files={".gitignore": ignored}, limits={"attempts": 1})
+    repo.by_task(two=f"sed -i 's/ ] T2.*/!] T2: two\\n  - blocked: CSV or JSON?/' {PLAN}", three="work BUG; tick")
+    repo.run("build", "--worktree", code=4)
+    assert "CSV or JSON?" in repo.run("answer").stdout
+    assert "T3: three" in repo.run("blocked").stdout
+    assert "Reopened: T2" in repo.run("answer", "T2", "As CSV").stdout
+    repo.run("retry", "T3")
+    repo.run("reject", "T1", "Too slow")
+    assert (repo.subjects, "src/one.txt" in repo.git("ls-tree", "-r", SIDE_BRANCH)) == ([], False)
+    repo.engine()
+    repo.run("build", "--worktree")
+    assert ("Too slow" in repo.prompt(4), "As CSV" in repo.prompt(5), len(repo.calls)) == (True, True, 6)
+    repo.run("threads", "merge")
+    assert ({"src/one.txt", "src/two.txt", "src/three.txt"} <= repo.tracked, repo.status) == (True, "")
+    assert repo.read(PLAN).count("[x]") == 3
+
+
+@pytest.mark.long
+def test_do_takes_worktree(repo):
+    repo.create()
+    assert f"The work is on the branch {SIDE_BRANCH}" in repo.run("do", "one", "--worktree").stdout
+    assert repo.subjects == []
+    repo.run("threads", "merge")
+    assert repo.subjects == ["one"]
+
+
+@pytest.mark.long
+def test_a_task_hook_commits_on_the_side_branch(repo):
+    repo.create()
+    hook = 'echo "$VRALPHY_TASK" >> log; git add log; git commit -qm Logged'
+    repo.run("build", "--worktree", env={"VRALPHY_HOOKS_AFTER_TASK": hook})
+    assert (repo.subjects, repo.status, repo.git("show", f"{SIDE_BRANCH}:log")) == ([], "", "one")

@@ -191,7 +191,7 @@ class Members:
 
     async def _admit(self, worker: Worker, address: str) -> None:
         project, git = self._project, self._project.git
-        name, object_format = project.git.top.name, git.run("rev-parse", "--show-object-format")
+        name, object_format = project.git.top.name, git.object_format
         worker.link.send(
             m.Open("", self._id("/" + project.prefix), name, object_format, project.prefix, project.plan, self.settings)
         )

@@ -42,10 +42,10 @@ class Busy(InTheWay):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnFiles:
-    """The uncommitted files of the user's that the commits were made from, and which are thus not in the way."""
+    """The files of the user's that the caller has seen to, and which are thus not in the way."""
 
-    merged: Collection[str] = ()  # paths whose text the caller has merged with the user's
-    texts: Mapping[str, str | None] = field(default_factory=dict)  # those that this changes; None deletes one
+    kept: Collection[str] = ()  # paths that change only in the index
+    texts: Mapping[str, str | None] = field(default_factory=dict)  # merged by the caller; None deletes one
     adopted: Mapping[str, str] = field(default_factory=dict)  # by path, the entry that was taken from the user's file
 
 
@@ -116,7 +116,7 @@ def _files_to_write(
         # The index may hold a version that is nowhere else. That of an adopted file has been saved.
         if index not in (change.old, change.new, file) and path not in own.adopted:
             edited.add(path)
-        elif file == change.new or path in own.merged or adopted == change.new:
+        elif file == change.new or path in own.kept or adopted == change.new:
             continue
         elif file in (change.old, adopted):
             written[path] = file

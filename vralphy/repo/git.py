@@ -1,6 +1,5 @@
 """Running git's plumbing through GitPython, whatever the user's settings are."""
 
-import copy
 import glob
 import hashlib
 import os
@@ -75,46 +74,56 @@ class Difference:
     removed: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Layout:
+    top: Path
+    dir: Path
+    common: Path  # differs from `dir` in a linked worktree
+    object_format: str
+
+
 class Git:
-    def __init__(self, start: Path) -> None:
+    def __init__(self, start: Path, *, origin: "Git | None" = None, index: Path | None = None) -> None:
+        """With an `origin`, this is that repository, with its settings and filters, for the files in another folder.
+
+        Git then uses `index` and ignores the `.git` in that folder, so nothing that an engine has done to it matters.
+        """
         program = shutil.which("git")
         if not program:
             raise Stop("git is not installed; vralphy needs git 2.38 or later")
         from git.cmd import Git as GitPython  # slow to import, and it fails without git
 
+        _check_version(program)
         self.program, self._execute = program, GitPython("/").execute
-        self.user_env = environment()  # for the engine, the gate and hooks in this work tree
+        self.user_env: dict[str, str] = (
+            dict(origin.user_env) if origin else environment()
+        )  # for what runs in this folder
         self.top = start.absolute()
         self.head = "HEAD"  # names the commit that these files belong to
-        self._origin: Git | None = None  # the user's checkout, if this is a private one
-        self._place: tuple[str, ...] = ()
-        self._index: dict[str, str] = {}
-        _check_version(program)
-        places = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
-        try:
-            found = self.run("rev-parse", "--path-format=absolute", *places).split("\n")
-        except GitError as error:
-            if "not a git repository" not in str(error):
-                raise
-            raise Stop(f"{start} is not in a git repository; run `git init` there, then `vralphy init`") from None
-        self.top, self.dir, self.common = (Path(line).resolve() for line in found[:3])
-        self._hash = found[3]
-        self.empty_tree = hashlib.new(self._hash, b"tree 0\0").hexdigest()
+        self._origin = origin
+        self._place = [f"--git-dir={origin.dir}", f"--work-tree={self.top}"] if origin else []
+        self._index = {"GIT_INDEX_FILE": str(index)} if index else {}
+        self._layout: _Layout = origin._layout if origin else self._find_layout()
+        self.top = self.top if origin else self._layout.top
+        self.dir: Path = self._layout.dir
+        self.common: Path = self._layout.common
+        self.object_format = self._layout.object_format
+        self.empty_tree = hashlib.new(self.object_format, b"tree 0\0").hexdigest()
         self.state = self.common / "vralphy"
         self.tree_name = "main" if self.dir == self.common else f"linked-{self.dir.name}"
         self.tree_state = self.state / "trees" / self.tree_name
 
-    def at(self, top: Path, *, index: Path) -> "Git":
-        """This repository, with its settings and filters, for the files in another folder.
-
-        Git then ignores the `.git` in that folder, so nothing that an engine has done to it matters.
-        """
-        other = copy.copy(self)
-        other.top, other._origin = top, self
-        other.user_env = dict(self.user_env)
-        other._place = f"--git-dir={self.dir}", f"--work-tree={top}"
-        other._index = {"GIT_INDEX_FILE": str(index)}
-        return other
+    def _find_layout(self) -> _Layout:
+        places = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
+        try:
+            top, own, common, object_format = self.run("rev-parse", "--path-format=absolute", *places).split("\n")
+        except GitError as error:
+            if "not a git repository" not in str(error):
+                raise
+            raise Stop(f"{self.top} is not in a git repository; run `git init` there, then `vralphy init`") from None
+        return _Layout(
+            top=Path(top).resolve(), dir=Path(own).resolve(), common=Path(common).resolve(), object_format=object_format
+        )
 
     @property
     def env(self) -> dict[str, str]:
@@ -178,12 +187,16 @@ class Git:
     def resolve(self, name: str) -> str | None:
         return self.ask("rev-parse", "--quiet", "--verify", name)
 
+    @lru_cache(maxsize=64)  # noqa: B019 (the cache is small, and a Git object holds no resource)
     def tree_of(self, commit: str | None) -> str:
+        """The commit is given by id and not by name: the result is cached."""
         return self.run("rev-parse", f"{commit}^{{tree}}") if commit else self.empty_tree
 
     def contains(self, tip: str | None, commit: str | None) -> bool:
         if not (tip and commit):
             return commit is None
+        if tip == commit:
+            return True
         return self.ask("merge-base", "--is-ancestor", commit, tip) is not None
 
     @cached_property
@@ -226,9 +239,9 @@ class Git:
 
     def diff(self, old: str | None, new: str | None) -> dict[str, Difference]:
         """Between two trees or commits, given by id and not by name: the result is cached."""
-        return {} if old == new else dict(self._diff(old or self.empty_tree, new or self.empty_tree))
+        return {} if old == new else dict((self._origin or self)._diff(old or self.empty_tree, new or self.empty_tree))
 
-    @lru_cache(maxsize=8)  # noqa: B019 (the cache is small, and a Git object holds no resource)
+    @lru_cache(maxsize=16)  # noqa: B019 (the cache is small, and a Git object holds no resource)
     def _diff(self, old: str, new: str) -> dict[str, Difference]:
         fields = iter(self.paths("diff-tree", "-r", "-z", "--raw", "--numstat", old, new))
         entries, changes = {}, {}
@@ -279,14 +292,14 @@ class Git:
 
     def object_id(self, data: bytes) -> str:
         """Of a blob, which is not written."""
-        return hashlib.new(self._hash, b"blob %d\0%b" % (len(data), data)).hexdigest()
+        return hashlib.new(self.object_format, b"blob %d\0%b" % (len(data), data)).hexdigest()
 
     def holds_exactly(self, path: str, item: str) -> bool:
         """Whether an entry has the file's bytes, so that no filter or line-end conversion has changed them."""
         file = self.top / path
         if file.is_symlink():
             return item.startswith("12")
-        start = hashlib.new(self._hash, b"blob %d\0" % file.stat().st_size)
+        start = hashlib.new(self.object_format, b"blob %d\0" % file.stat().st_size)
         with file.open("rb") as source:
             return hashlib.file_digest(source, lambda: start).hexdigest() == item[7:]
 

@@ -169,7 +169,7 @@ def users_settings(source: Git) -> tuple[tuple[str, str], ...]:
         ("core.bare", "false"),
         ("core.fsmonitor", "false"),
         ("core.splitIndex", "false"),
-        ("extensions.objectFormat", source.run("rev-parse", "--show-object-format")),
+        ("extensions.objectFormat", source.object_format),
         ("gc.auto", "0"),
         ("index.sparse", "false"),
         ("maintenance.auto", "false"),

@@ -14,11 +14,6 @@ from vralphy.repo.git import Git
 _START, _END = "<!-- vralphy report -->", "<!-- end of vralphy report -->"
 # The match is greedy, since test output in a report may hold the end mark.
 _MARKED_REPORT = re.compile(f"{_START}.*{_END}", re.DOTALL)
-# The first release set no marks: its body opens with the headline, and ends with the tasks or is cut short.
-_UNMARKED_REPORT = re.compile(
-    r"\A# .*: [\d,]+ tasks? done, .* open\s+- .*\n- From (?s:.*?)\n"
-    r"(## Tasks\s+\| Task .*(\n\|.*)+|Cut short; `vralphy report` has the rest\.)"
-)
 
 
 class _Named(Struct):
@@ -80,7 +75,7 @@ async def _update(git: Git, base: github.Repository, found: list[_PullRequest], 
     login = await github.gh(git, "api", "graphql", "--hostname", base.host, *query)
     for pull in (p for p in found if p.user and p.user.login == login):
         old = pull.body or ""
-        if match := _MARKED_REPORT.search(old) or _UNMARKED_REPORT.search(old):
+        if match := _MARKED_REPORT.search(old):
             body = old[: match.start()] + marked + old[match.end() :]
             # `gh pr edit` asks for classic projects in older versions, which GitHub refuses.
             await github.api(git, base.host, "PATCH", f"repos/{base.name}/pulls/{pull.number}", _PullRequest, body=body)

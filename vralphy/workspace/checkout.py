@@ -8,7 +8,7 @@ from pathlib import Path
 from vralphy.files import delete, read_raw, write_file
 from vralphy.project.layout import Project
 from vralphy.repo import submodules
-from vralphy.repo.git import GitError, files_under, make_room
+from vralphy.repo.git import Git, GitError, files_under, make_room
 from vralphy.repo.git_folder import GitFolder, users_settings
 from vralphy.repo.status import Change, Status, scan_private
 
@@ -27,7 +27,7 @@ class Checkout:
         self.state = top.parent / STATE
         self.tools = top.parent / TOOLS
         self.index = self.state / "index"
-        self.git = home.git.at(top, index=self.index)
+        self.git = Git(top, origin=home.git, index=self.index)
         self.project = Project(git=self.git, root=top / home.prefix, home=home, plan=home.plan)
         self.git_folder = GitFolder(home.git, top, modules=self.tools / "modules")
         self.copied: set[str] = set()  # files of the user's, which are never committed

@@ -1,5 +1,6 @@
 """The run's tip: it follows what the user commits, takes what lands, and is delivered to the user's branch."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -320,7 +321,8 @@ class RunTip:
             if is_here or path in self.tip.inputs
         }
         if self.is_ahead:
-            own = OwnFiles(merged={*self._seen, *self._desk.inputs}, texts=texts, adopted=self._side.adopted)
+            kept = {*self._seen, *self._desk.inputs, *self._no_longer_tracked(target)}
+            own = OwnFiles(kept=kept, texts=texts, adopted=self._side.adopted)
             move_branch(self._git, target, self._side.tip, own)
             self.target_commit = self._side.origin = self._side.tip
             self._side.adopted, self.has_delivered = {}, True
@@ -328,6 +330,15 @@ class RunTip:
         # While the user is on another branch, what is only carried has nowhere to go.
         pending = set() if is_here else set(self.carried)
         self._seen = with_edits(self._seen, {path: text for path, text in unsent.items() if path not in pending})
+
+    def _no_longer_tracked(self, target: Branch) -> list[str]:
+        """A task that takes a database or `.env` out of git and ignores it does not mean to delete the user's."""
+        changes = self._git.diff(target.commit or None, self._side.tip)
+        if not (deleted := [f"./{path}\0" for path, change in changes.items() if not change.new]):
+            return []
+        names = os.fsencode("".join(deleted))
+        ignored = self.project.git.raw("check-ignore", "--no-index", "-z", "--stdin", stdin=names, allow=(1, 128))
+        return [path.removeprefix("./") for path in os.fsdecode(ignored.stdout).split("\0")]
 
     def _publish(self, branch: Branch) -> None:
         """The side branch exists for as long as the target lacks commits."""

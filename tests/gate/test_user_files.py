@@ -5,7 +5,7 @@ import pytest
 from tests.harness import CONFIG, GUIDE
 from tests.helpers import create_with_suite, gate_places, long_case
 
-NEEDS_ENV = {"t_0.sh": "grep -q KEY .env", ".gitignore": ".env\n*.log\n", ".env": "KEY=1\n"}
+NEEDS_FILE = {"t_0.sh": "grep -q KEY local", ".gitignore": "local\n*.log\n", "local": "KEY=1\n"}
 
 
 def doctor(repo, code=0):
@@ -13,50 +13,62 @@ def doctor(repo, code=0):
 
 
 @pytest.mark.long
-def test_it_keeps_building_in_place_and_says_why_and_how_to_cure_it(repo):
-    repo.without_side_calls("proof")  # that review can add a run of the gate
-    create_with_suite(repo, ["one", "two"], NEEDS_ENV).by_task(two="work; echo x > extra.log; tick")
+def test_the_gate_gets_copies_of_only_the_files_that_it_needs_and_names_them(repo):
+    others = {f"other{number}.log": "" for number in range(6)}
+    needs = "grep -q year a.log && grep -q KEY c.log && : > a.log"
+    files = {"t_0.sh": f'{needs} && ls *.log > "$LOG/had"', ".gitignore": "*.log\n"}
+    create_with_suite(repo, ["one", "two"], files).write(others | {"a.log": "a year of rows", "c.log": "KEY"})
+    repo.by_task(two="work; echo x > extra.log; tick")
     ran = repo.run("build", "--json")
-    assert (gate_places(ran), repo.subjects) == (["clean", *["in place"] * 3], ["one", "two"])
+    assert (gate_places(ran), repo.subjects) == (["clean", "with copies", "with copies"], ["one", "two"])
+    assert (repo.logged("had"), repo.read("a.log")) == ("a.log\nc.log\n", "a year of rows")
     [notice] = [event["text"] for event in ran.events("notice") if event["kind"] == "in_place"]
-    assert (
-        "of your files it lacks .env; commit what it needs, or give it what it lacks with `setup` and `copy`" in notice
+    assert "it passes only with your a.log, c.log, which no commit holds; commit what it needs, or" in notice
+    assert notice in [need["text"] for need in repo.run("report", "--json").json["needs"]]
+    gate_runs, finding = repo.gate_runs, doctor(repo)
+    assert (finding["level"], "copies of your a.log, c.log" in finding["text"]) == ("warn", True)
+    assert repo.gate_runs == gate_runs + 2  # the search is not made again
+
+
+@pytest.mark.long
+def test_a_file_that_the_engine_makes_outside_git_never_counts(repo):
+    create_with_suite(repo, files=NEEDS_FILE).engine(
+        "work; echo 1 > rates.log; echo 'test -e rates.log' > t_1.sh; tick"
     )
-    needs = {need["kind"]: need["text"] for need in repo.run("report", "--json").json["needs"]}
-    assert needs["in_place"] == notice
-    assert (
-        needs["left_out"]
-        == f"{repo.git('rev-parse', 'HEAD')[:8]} was gated in place, with files that it lacks: extra.log"
-    )
-    finding = doctor(repo)
-    assert (finding["level"], "it lacks .env" in finding["text"]) == ("warn", True)
+    assert "not in the commit: rates.log" in repo.run("build", code=4).stdout
+
+
+@pytest.mark.long
+def test_env_files_are_found_without_init(repo):
+    create_with_suite(repo, files={"t_0.sh": "grep -q KEY .env", ".gitignore": ".env\n", ".env": "KEY=1\n"})
+    assert gate_places(repo.run("do", "one", "--json")) == ["clean"] * 2
 
 
 @pytest.mark.long
 def test_the_cure_works(repo):
-    create_with_suite(repo, files=NEEDS_ENV, threads={"copy": [".env"]})
+    create_with_suite(repo, files=NEEDS_FILE, threads={"copy": ["local"]})
     assert doctor(repo)["text"] == "green in a clean checkout"
     assert gate_places(repo.run("build", "--json")) == ["clean"] * 2
 
 
 @pytest.mark.long
 def test_true_refuses_before_any_call(repo):
-    create_with_suite(repo, files=NEEDS_ENV, gate={"clean": True})
-    assert "gate.clean is true, but it passes in your checkout" in repo.run("build", code=1).stderr
+    create_with_suite(repo, files=NEEDS_FILE, gate={"clean": True})
+    assert "it passes only with your local" in repo.run("build", code=1).stderr
     assert (repo.calls, doctor(repo, code=1)["level"]) == ([], "fail")
     repo.assert_no_threads_left()
 
 
 @pytest.mark.long
-def test_false_makes_no_checkout(repo):
-    ran = create_with_suite(repo, files=NEEDS_ENV, gate={"clean": False}).run("build", "--json")
-    assert (gate_places(ran), "in_place" in ran.stdout) == (["in place"] * 2, False)
+def test_false_copies_everything_without_a_search(repo):
+    ran = create_with_suite(repo, files=NEEDS_FILE, gate={"clean": False}).run("build", "--json")
+    assert (gate_places(ran), "in_place" in ran.stdout) == (["with copies"] * 2, False)
 
 
 @pytest.mark.long
-def test_a_red_start_that_needs_the_users_files_is_repaired_in_place(repo):
-    create_with_suite(repo, files=NEEDS_ENV | {"t_1.sh": "false"}).engine("echo true > t_1.sh")
-    assert "the gate runs in place" in repo.run("build").stdout
+def test_a_red_start_that_needs_the_users_files_is_repaired_with_copies(repo):
+    create_with_suite(repo, files=NEEDS_FILE | {"t_1.sh": "false"}).engine("echo true > t_1.sh")
+    assert "the gate gets copies of your files" in repo.run("build").stdout
     assert repo.subjects == ["Make the gate pass", "one"]
 
 
@@ -95,13 +107,14 @@ def test_doctor_finds_a_dependency_that_lies_beside_the_project(repo):
 @pytest.mark.long
 def test_doctor_does_not_try_a_gate_that_names_the_users_checkout(repo):
     repo.create(gate={"test": f"echo fixed > {repo.root}/src/base.txt"})
-    assert (doctor(repo)["text"].startswith("not tried"), repo.status) == (True, "")
+    assert (doctor(repo, code=1)["text"].startswith("not tried"), repo.status) == (True, "")
 
 
 @pytest.mark.long
-def test_without_room_for_a_checkout_the_gate_runs_in_place(repo):
-    ran = repo.create().run("build", env={"XDG_DATA_HOME": str(repo.home / ".gitconfig")})
-    assert ("no checkout could be made" in ran.stdout, repo.subjects) == (True, ["one"])
+def test_without_room_for_a_checkout_nothing_runs(repo):
+    repo.create().write({"../file": ""})
+    ran = repo.run("build", code=1, env={"XDG_DATA_HOME": str(repo.folder / "file")})
+    assert ("Not a directory" in ran.stderr, repo.calls) == (True, [])
 
 
 @pytest.mark.long
@@ -111,14 +124,14 @@ def test_a_red_start_is_judged_in_the_clean_checkout_if_the_users_lacks_the_pack
     repo.engine("work", "echo true > t_0.sh")
     ran = repo.run("build", "--json")
     assert "## What went wrong\n`echo run" in repo.prompt(1)
-    assert sum(not event["clean"] for event in ran.events("gate_ended")) == 1
+    assert all(event["clean"] for event in ran.events("gate_ended") if event["name"] != "setup")
 
 
 @pytest.mark.long
-def test_a_check_that_reads_an_ignored_file_runs_in_place_and_says_so(repo):
+def test_a_check_that_reads_an_ignored_file_gets_a_copy_and_says_so(repo):
     files = {".gitignore": "data/\n", "data/big.csv": "1\n"}
     create_with_suite(repo, ["one\n  - check: test -s data/big.csv && test -e src/one.txt"], files)
-    assert "a task's check ran in place" in repo.run("build").stdout
+    assert "a task's check passes only with your data/" in repo.run("build").stdout
 
 
 @pytest.mark.long

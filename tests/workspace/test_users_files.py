@@ -1,11 +1,11 @@
-"""Which files are the user's, and which are the engine's work."""
+"""What the user has outside their commits: a run does not see it, and never changes it."""
 
 import os
 
 import pytest
 
 from tests.harness import CONFIG, GUIDE, PLAN, PLANNED
-from tests.helpers import SECRET, long_case
+from tests.helpers import SECRET, as_person, long_case
 
 
 def test_uncommitted_inputs_ride_with_the_next_commit(repo):
@@ -18,14 +18,30 @@ def test_uncommitted_inputs_ride_with_the_next_commit(repo):
 
 
 @pytest.mark.parametrize("staged", [False, long_case(True)])
-def test_modified_files_are_refused_by_name(repo, staged):
-    repo.create().write({"src/base.txt": "mine\n"})
-    repo.git("add", "-u") if staged else None
+def test_a_run_starts_from_head_and_names_the_changes_that_it_does_not_see(repo, staged):
+    repo.create().write({"src/base.txt": "BUG\n", "new": ""})
+    repo.git("add", "-A") if staged else None
     before = repo.status
-    ran = repo.run("build", code=1)
-    assert "src/base.txt" in ran.stderr
-    assert "--include-dirty" in ran.stderr
-    assert (repo.calls, repo.status) == ([], before)
+    assert "does not see your uncommitted changes to new, src/base.txt" in repo.run("build").stdout
+    assert (repo.subjects, repo.status, repo.read("src/base.txt")) == (["one"], before, "BUG\n")
+
+
+@pytest.mark.long
+def test_adopted_changes_get_a_commit_of_their_own_and_may_be_edited_further(repo):
+    repo.create().write({"src/base.txt": "mine\n"})
+    repo.configure(gate={"test": as_person(repo, "echo later > src/base.txt")})
+    repo.run("build", "--include-dirty")
+    assert repo.subjects == ["Commit the adopted changes", "one"]
+    assert (repo.git("show", "HEAD~1:src/base.txt"), repo.read("src/base.txt")) == ("mine", "later\n")
+
+
+@pytest.mark.long
+def test_adopted_changes_that_are_red_land_with_their_repair(repo):
+    repo.create().write({"src/base.txt": "BUG\n", "new": "mine"})
+    repo.engine("echo mended > src/base.txt")
+    repo.run("build", "--include-dirty")
+    assert (repo.subjects, repo.status, repo.read("src/base.txt")) == (["Make the gate pass", "one"], "", "mended\n")
+    assert "new" in repo.tracked
 
 
 def test_include_dirty_adopts_all_but_secrets_and_survives_parking(repo):
@@ -47,12 +63,12 @@ def test_include_dirty_with_a_finished_plan_commits(repo):
     assert (repo.status, repo.calls) == ("", [])
 
 
-def test_the_users_files_are_never_committed_and_come_back(repo):
+def test_the_users_files_are_never_committed_or_removed(repo):
     repo.create(["one", "two"], files={".gitignore": ".env\nout/\n"})
     repo.write({"notes/a b.txt": "private", ".env": "K=hush", "out/big": "built"})
     (repo.root / "notes/a b.txt").chmod(0o751)
     (repo.root / "link").symlink_to("nowhere")
-    repo.engine("work; tick; rm -r notes link .env; : > .gitignore")
+    repo.engine("work; tick; rm -rf notes link .env; git clean -qfdx; : > .gitignore")
     repo.run("build")
     assert (repo.read("notes/a b.txt"), repo.read(".env")) == ("private", "K=hush")
     assert (repo.root / "notes/a b.txt").stat().st_mode & 0o777 == 0o751
@@ -69,11 +85,10 @@ def test_the_users_files_stay_out_of_refs_when_the_engine_commits_them(repo):
 
 
 @pytest.mark.long
-def test_an_overwritten_untracked_file_can_be_restored(repo):
+def test_an_untracked_file_is_not_overwritten_by_work_of_the_same_name(repo):
     repo.create().write({"diary.txt": "private\n"})
     repo.engine("work; tick; echo oops > diary.txt")
-    assert "never committed: diary.txt" in repo.run("build").stdout
-    repo.restore("diary.txt")
+    assert "your uncommitted changes to diary.txt are in the way" in repo.run("build", code=4).text
     assert repo.read("diary.txt") == "private\n"
     assert not repo.in_git_objects("private")
 
@@ -107,19 +122,19 @@ def test_the_engine_may_stop_tracking_a_file(repo):
 
 
 @pytest.mark.parametrize("content", ["fine", long_case("BUG")])
-def test_the_users_files_stay_theirs_when_their_folder_moves(repo, content):
+def test_the_users_files_stay_where_they_are_when_their_folder_moves(repo, content):
     repo.create(limits={"attempts": 1}, files={"old/a": "", ".gitignore": "/old/local\n/old/data/\n"})
     repo.write(dict.fromkeys(("old/notes", "old/local", "old/data/x"), "private"))
     repo.engine(f"git mv old new; work {content}; tick")
     repo.run("build", code=0 if content == "fine" else 4)
     assert not repo.in_git_objects("private")
-    assert all(map(repo.has, ("new/local", "new/data/x", "old/notes")))
+    assert all(map(repo.has, ("old/local", "old/data/x", "old/notes")))
 
 
 @pytest.mark.long
 def test_a_folder_in_a_files_place_is_saved_whole(repo):
-    repo.create(limits={"attempts": 1}, files={"lib": "", ".gitignore": "*.db\n"}).write({"my.db": "data"})
-    repo.engine("rm lib; mkdir lib; mv my.db lib; work BUG; tick")
+    repo.create(limits={"attempts": 1}, files={"lib": "", ".gitignore": "*.db\n"})
+    repo.engine("rm lib; mkdir lib; printf data > lib/my.db; work BUG; tick")
     repo.run("build", code=4)
     repo.restore("lib/my.db")
     assert repo.read("lib/my.db") == "data"
@@ -140,14 +155,27 @@ def test_what_a_formatter_in_the_gate_fixed_is_what_lands(repo):
 
 
 @pytest.mark.parametrize("path", ["src/untracked", long_case("src/base.txt")])
-def test_a_change_that_git_does_not_see_voids_the_verdict(repo, path):
-    repo.create("- [ ] one\n  - check: true\n", limits={"attempts": 1}).write({"src/untracked": ""})
-    repo.git("update-index", "--assume-unchanged", "src/base.txt")
-    repo.engine(f"echo BUG > {path}; tick", default="true")
-    assert f"never committed: {path}" in repo.run("build", code=4).stdout
+def test_a_change_that_the_users_git_does_not_see_is_not_overwritten(repo, path):
+    repo.create().git("update-index", "--assume-unchanged", "src/base.txt")
+    repo.write({path: "mine\n"})
+    repo.engine(f"echo engines > {path}; tick")
+    assert f"{path} are in the way" in repo.run("build", code=4).text
+    assert repo.read(path) == "mine\n"
 
 
 def test_a_task_reopened_by_hand_can_be_ticked_again(repo):
     repo.create("- [x] one\n").write({PLAN: "- [ ] one\n"})
     repo.run("build")
     assert (repo.calls, repo.subjects) == (["build:one"], ["one"])
+
+
+@pytest.mark.long
+def test_the_engine_has_the_users_local_settings_and_commits_none(repo):
+    local = dict.fromkeys(
+        ("CLAUDE.local.md", ".mcp.json", ".claude/settings.local.json", ".agents/skills/a/x"), "mine\n"
+    )
+    repo.create(["one", "two"], files={".gitignore": "*.local.*\n"}).write(local)
+    repo.engine(default=f'cat {" ".join(local)} >> "$LOG/seen"; echo x >> .mcp.json; git add -fA; work; tick')
+    repo.run("build")
+    assert repo.logged("seen") == "mine\n" * 8
+    assert (repo.tracked & local.keys(), repo.read(".mcp.json")) == (set(), "mine\n")

@@ -1,12 +1,14 @@
-"""What a worktree is given, and what is saved from it."""
+"""What a private checkout is given, what is saved from it, and how long it is kept."""
 
+import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tests.harness import PLAN, script
-from tests.helpers import PARALLEL, SIDE_BRANCH
+from tests.helpers import PARALLEL, SIDE_BRANCH, release_held_run, start_held_run
 
 
 @pytest.mark.long
@@ -22,12 +24,9 @@ def test_hooks_lock_files_and_ignored_work_in_a_worktree(repo):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("gate", "cure"), [("grep -q x .env", "`setup` and `copy`"), ("cd {root} && true", "make the path relative")]
-)
-def test_a_gate_that_cannot_judge_a_worktree_costs_no_call(repo, gate, cure):
-    repo.create(gate={"test": gate.format(root=repo.root)}).write({".env": "x"})
-    assert cure in repo.run("build", "--worktree", "--detach", code=1).stderr
+def test_a_gate_that_names_the_users_checkout_costs_no_call(repo):
+    repo.create(gate={"test": f"cd {repo.root} && true"})
+    assert "make the path relative" in repo.run("build", "--worktree", "--detach", code=1).stderr
     assert repo.calls == []
     repo.assert_no_threads_left()
 
@@ -38,17 +37,15 @@ def test_an_ignored_file_too_large_to_save_is_named(repo, mode):
     repo.create(files={".gitignore": "*.dat\n"})
     repo.engine("work; tick; echo x > small.dat; head -c 20000001 /dev/zero > big.dat")
     repo.run("build", *mode)
-    assert "are removed with the worktree: big.dat" in repo.run("report", "--markdown").stdout
+    assert "work1/project: big.dat" in repo.run("report").stdout
     assert [save["files"] for save in repo.saves()] == [["small.dat"]]
 
 
 @pytest.mark.long
-def test_a_gate_that_needs_what_a_worktree_lacks_costs_no_call(repo):
+def test_threads_get_the_files_that_the_gate_needs(repo):
     repo.create(files={".gitignore": "deps\n"}, gate={"test": "cat deps/lib"}).write({"deps/lib": ""})
-    assert "`setup` and `copy` under [threads]" in repo.run(*PARALLEL, code=1).stderr
-    assert repo.calls == []
-    repo.assert_no_threads_left()
-    repo.run(*PARALLEL, env={"VRALPHY_THREADS_COPY": "deps"})
+    repo.engine("cat deps/lib && work && tick")
+    assert "passes only with your deps/" in repo.run(*PARALLEL).stdout
 
 
 @pytest.mark.long
@@ -92,6 +89,62 @@ def test_a_copied_venv_points_at_its_own_worktree(repo):
     script(repo.root / ".venv/bin/pip", f"#!{repo.root}/.venv/bin/python\nimport sys; print(sys.prefix, sys.path[-1])")
     repo.env["XDG_DATA_HOME"] = str(repo.home / ("long" * 30))  # too long for a `#!` line
     repo.engine(".venv/bin/pip > data; work; tick")
-    assert "files outside git that were made in a thread: data" in repo.run(*PARALLEL).stdout
+    assert "files outside git that were made during the run: data" in repo.run(*PARALLEL).stdout
     repo.restore("data")
     assert (repo.read("data").count("long" * 30), str(repo.root) in repo.read("data")) == (2, False)
+
+
+def create_with_install(repo):
+    script(repo.bin / "npm", 'echo >> "$LOG/setups"; mkdir -p node_modules; cat package.json .env > node_modules/lib')
+    files = {"package.json": "{}", ".gitignore": "node_modules\n.env\n", ".env": ""}
+    gate = {"test": "cat package.json .env | cmp - node_modules/lib"}
+    repo.offer("cmp")
+    return repo.create(files=files, gate=gate, threads={"setup": "npm install", "copy": [".env"]})
+
+
+def setups_for(repo, job):
+    before = len(repo.logged("setups"))
+    repo.run("do", job)
+    return len(repo.logged("setups")) - before
+
+
+def test_a_set_up_is_paid_for_once_until_what_it_was_made_from_changes(repo):
+    create_with_install(repo)
+    assert (setups_for(repo, "one"), setups_for(repo, "two")) == (2, 0)
+    repo.write({".env": "NEW=1"})
+    assert setups_for(repo, "three") == 2
+    repo.write({"package.json": '{"name": "x"}'})
+    repo.commit("Rename")
+    assert (setups_for(repo, "four"), setups_for(repo, "five")) == (2, 0)
+
+
+@pytest.mark.long
+def test_a_set_up_that_installs_a_copy_of_the_code_runs_for_each_commit(repo):
+    script(repo.bin / "pip", "mkdir -p .venv/site-packages; cp shop.py .venv/site-packages")
+    files, gate = {"shop.py": "fine\n", ".gitignore": ".venv\n"}, {"test": "! grep BUG .venv/site-packages/shop.py"}
+    repo.create(files=files, gate=gate, threads={"setup": "pip install ."}, limits={"attempts": 1})
+    repo.engine("echo BUG > shop.py; tick")
+    repo.run("build", code=4)
+    assert repo.read("shop.py") == "fine\n"
+
+
+@pytest.mark.long
+def test_unused_checkouts_go_after_two_weeks_and_cleanup_removes_all(repo):
+    repo.create(["one", "two"]).run(*PARALLEL)
+    [folder] = repo.home.glob("vralphy-checkouts/project-*")
+    old = time.time() - 15 * 24 * 3600
+    os.utime(folder / "work2/.state/lock", (old, old))
+    repo.run("do", "three")
+    assert sorted(path.name for path in folder.iterdir()) == ["gate1", "tip1", "work1"]
+    repo.run("cleanup", "--yes")
+    assert not folder.exists()
+
+
+@pytest.mark.long
+def test_status_names_the_folder_in_which_the_engine_works(repo):
+    process = start_held_run(repo)
+    [working] = repo.run("status", "--json").json["working"]
+    assert f"PWD={working['folder']}\n" in repo.logged("1.env")
+    assert f"Folder:   {working['folder']} (one)" in repo.run("status").stdout
+    release_held_run(repo)
+    assert (process.wait(), repo.run("status", "--json").json["working"]) == (0, [])

@@ -1,4 +1,4 @@
-"""A worktree's path needs no quotes, wherever the data folder, the home and the repository are."""
+"""A private checkout's path needs no quotes and has no hidden folder, wherever the data folder and the home are."""
 
 import os
 import stat
@@ -20,9 +20,11 @@ def test_unquoted_paths_work(tmp_path, folder):
     repo.env |= {"HOME": str(home), "XDG_DATA_HOME": str(home / "Application Support")}
     repo.create(gate=UNQUOTED).engine("cat $PWD/src/base.txt && work && tick")
     repo.run(*PARALLEL)
+    repo.run("cleanup", "--yes")
     assert repo.calls == ["build:one"]
-    own = home / ".local/share/vralphy/worktrees" if folder == "plain" else Path(f"/var/tmp/vralphy-{os.getuid()}")
+    own = home / "vralphy-checkouts" if folder == "plain" else Path(f"/var/tmp/vralphy-{os.getuid()}")
     assert all(Path(place).is_relative_to(own.resolve()) for place in repo.logged("places").splitlines())
+    assert "/." not in repo.logged("places")
     assert stat.S_IMODE(own.stat().st_mode) == 0o700
 
 
@@ -34,4 +36,4 @@ def test_work_in_a_former_data_folder_is_taken_over(repo, flags):
     del repo.env["XDG_DATA_HOME"]
     repo.run(*flags)
     assert (repo.reachable("+half"), len(repo.calls)) == (True, 2)
-    assert not list(repo.home.glob("former/vralphy/worktrees/*"))
+    assert not list(repo.home.glob("former/vralphy/checkouts/*/*/.state/holds-work"))
