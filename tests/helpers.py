@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import is_running, wait_for
+from tests.harness import is_running, script, wait_for
 
 STREAMS = Path(__file__).parent / "streams"
 ONE_ATTEMPT = {"attempts": 1}
@@ -31,7 +31,9 @@ def gate_places(ran):
 
 def as_person(repo, commands):
     """For an engine's or a gate's script: what a person does in their own checkout at that moment."""
-    return f"(cd {shlex.quote(str(repo.root))}; {commands})"
+    name = f"person{len(list(repo.bin.glob('person*')))}"
+    script(repo.bin / name, f"cd {shlex.quote(str(repo.root))}; {commands}")
+    return name
 
 
 def long_case(*values):

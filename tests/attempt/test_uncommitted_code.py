@@ -101,6 +101,6 @@ def test_code_that_a_parked_task_left_outside_git_does_not_count_after_a_retry(r
     create_with_suite(repo, files={".gitignore": "lib/\n"}).engine(f"{work}; tick")
     repo.run("build", code=4)
     repo.run("retry", "one")
-    repo.by_task(one_build="tick", one_review=YES)
+    repo.by_task(one_build="tick", one_review=f"ls */mod.py && {YES}")
     repo.run("build", code=4)
     assert not repo.read(PLAN).startswith("- [x]")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import GUIDE, PLAN, PLANNED, script
-from tests.helpers import SUITE_GATE, create_with_suite, gate_places, long_case
+from tests.helpers import SUITE_GATE, as_person, create_with_suite, gate_places, long_case
 
 INSTALL = 'echo >> "$LOG/installs"; rm -rf node_modules; mkdir node_modules; cp package.json node_modules/dep'
 NODE = {"package.json": "1\n", ".gitignore": "node_modules\n"}
@@ -184,20 +184,13 @@ def test_the_users_index_holds_no_attempt_while_it_is_gated(repo, engine):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "proof",
-    [
-        "report",
-        pytest.param("review", marks=pytest.mark.xfail(strict=True, reason="a review after the gate loses the edit")),
-    ],
-)
-def test_an_edit_during_the_gate_is_saved_and_joins_no_commit(repo, proof):
+@pytest.mark.parametrize("proof", ["report", "review"])
+def test_an_edit_during_the_gate_stays_and_joins_no_commit(repo, proof):
     repo.env["VRALPHY_GATE_PROOF"] = proof
-    edit = f"echo mine >> {repo.root}/src/one.txt; echo new > {repo.root}/note"
-    repo.create(["one", "two"], gate={"test": f"[ ! -f src/one.txt -o -f src/two.txt ] || {{ {edit}; }}"}).run("build")
-    assert (repo.git("show", "HEAD:src/one.txt"), repo.status) == ("fine", "?? note")
-    repo.restore("src/one.txt")
-    assert repo.read("src/one.txt") == "fine\nmine\n"
+    edit = as_person(repo, "echo mine > src/base.txt; echo new > note")
+    repo.create(["one", "two"], gate={"test": f"[ ! -f src/one.txt ] || {edit}"}).run("build")
+    assert (repo.git("show", "HEAD:src/base.txt"), repo.status) == ("base", " M src/base.txt\n?? note")
+    assert repo.read("src/base.txt") == "mine\n"
 
 
 def test_the_fix_prompt_names_files_as_the_engine_finds_them(repo):

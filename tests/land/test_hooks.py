@@ -10,7 +10,9 @@ from vralphy.attempt.hooks import is_final
 @pytest.mark.long
 @pytest.mark.parametrize("culprit", ["pre-commit", "commit-msg", "signer"])
 def test_a_hanging_hook_or_signer_ends_the_run_with_the_work_kept(repo, culprit):
-    repo.create(limits={"git": "1s"}).hook(culprit, f"[ -f src/one.txt ] || exit 0; {HANG}")
+    repo.create(limits={"git": "1s"}).hook(
+        culprit, HANG if culprit == "signer" else f"[ -f src/one.txt ] || exit 0; {HANG}"
+    )
     repo.git("config", "gpg.program", str(repo.root / ".git/hooks/signer"))
     repo.git("config", "commit.gpgsign", str(culprit == "signer"))
     assert "gave no answer in 1s" in repo.run("build", code=1).stderr

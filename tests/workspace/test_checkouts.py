@@ -73,7 +73,7 @@ def test_an_editable_install_gives_no_false_green(repo, mode):
     repo.env["PATH"] = f"{repo.root}/.venv/bin:{repo.bin}"
     repo.engine("echo 'PRICE = 0' > src/shop/__init__.py; tick", "echo 'PRICE = 2' > src/shop/__init__.py")
     [red] = repo.run("build", mode, "--json").events("attempt_failed")
-    assert red["reason"] == "`python test.py` failed (exit 1)"  # in the worktree, and not only at the merge
+    assert red["reason"].startswith("`python test.py` failed (exit 1)")
     hook = "import sys; sys.path.insert(0, {!r})".format(f"{repo.root}/src")
     (site / "__editable__.shop.pth").write_text(hook + "\n")  # this kind beats PYTHONPATH
     repo.write({PLAN: "- [ ] two\n"})

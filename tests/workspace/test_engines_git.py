@@ -138,7 +138,7 @@ def test_nothing_done_with_git_reaches_the_users_repository(repo, who, deed):
 
 def test_the_commits_of_another_branch_do_not_land_as_the_engines_work(repo):
     repo.create().sh("git switch -qc draft; echo x > draft; git add draft; git commit -qm Draft; git switch -q main")
-    repo.engine("git switch -q draft; work; tick")
+    repo.engine("git merge -q --no-edit draft; work; tick")
     repo.run("build")
     assert ("took the commits of another branch" in repo.prompt(2), "draft" in repo.tracked) == (True, False)
 

@@ -74,12 +74,12 @@ def create_with_notebook(repo, **config):
 
 @pytest.mark.long
 def test_saved_work_keeps_what_a_filter_strips_and_still_merges(repo):
-    create_with_notebook(repo).engine("echo edit >> a.ipynb; work BUG; tick")
+    create_with_notebook(repo).engine("printf 'OUTPUT: an hour\\nedit\\n' >> a.ipynb; work BUG; tick")
     repo.run("build", code=4)
     repo.write({"a.ipynb": "ONE\ntwo\nthree\nfour\n"})
     repo.commit("Later")
     repo.restore("a.ipynb")
-    assert repo.read("a.ipynb") == "ONE\ntwo\nthree\nfour\nOUTPUT: three hours\nedit\n"
+    assert repo.read("a.ipynb") == "ONE\ntwo\nthree\nfour\nOUTPUT: an hour\nedit\n"
 
 
 @pytest.mark.long

@@ -15,6 +15,7 @@ from vralphy.gate.gate import Gate
 from vralphy.repo import kinds
 from vralphy.repo.git import remove
 from vralphy.workspace import provision, python_env
+from vralphy.workspace.checkout import is_within
 from vralphy.workspace.python_env import PythonImports
 from vralphy.workspace.state import Patch, Tip
 from vralphy.workspace.store import CheckoutStore
@@ -138,9 +139,9 @@ class Workspaces:
     def _remove_strays(self, workspace: Workspace) -> None:
         """The new files of the last job, which the next would take for its own work."""
         git, checkout = workspace.git, workspace.checkout
-        places = (f":(literal){place}" for place in workspace.project.input_places)
-        inputs = filter(workspace.project.is_input, git.paths("ls-files", "-z", "--others", "--", *places))
-        for path in (*git.paths("ls-files", "-z", "--others", "--exclude-standard"), *inputs):
+        status = checkout.scan()
+        inputs = (path for path in workspace.project.inputs_on_disk() if is_within(path, set(status.ignored)))
+        for path in (*(path for path, change in status.changes.items() if change.untracked), *inputs):
             if not (path.endswith("/") or checkout.is_provided(path) or kinds.is_by_product(git.top, path)):
                 delete(git.top / path)
         checkout.copy_in(self._user_files)

@@ -117,7 +117,7 @@ class _Doctor:
         return "ok", self._git.run("var", "GIT_AUTHOR_IDENT").rsplit(" ", 2)[0]
 
     async def signing(self) -> Result:
-        if self._git.ask("config", "--type=bool", "commit.gpgsign") != "true":
+        if not self._git.signs_commits:
             return "ok", "commits are not signed"
         if problem := await self._committer.try_signing():
             return ("fail", f"{problem}; unlock the key in an agent, or run `git config commit.gpgsign false`")

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from msgspec import structs
 
@@ -32,6 +32,12 @@ from vralphy.workspace.workspace import Workspace
 _MAX_ROUNDS = 50  # of gating again because the tip has moved
 _RETURNS_BEFORE_PRIORITY = 2
 CodeState = tuple[str | None, dict[str, str]]  # a commit, and the code that is carried on top of it
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Commit:
+    id: str
+    subject: str
 
 
 class Train:
@@ -167,7 +173,7 @@ class Train:
             if not self._gate.commands:
                 pinning.pin(self._gate, candidate.first_gate, root=self._tip.project.root)
                 self.carry_written(CONFIG)
-            if not self._is_next(ticket, stacked):
+            if ticket.stacked is not stacked or (self._has_hooks and not self._is_next(ticket, stacked)):
                 continue
             head = self._tip.tip.head
             made = await self._commit(green, workspace, head=head)
@@ -188,7 +194,9 @@ class Train:
         self._tip.follow()
         return ticket.stacked is stacked and self.queue.position(ticket) == 1
 
-    async def _commit(self, green: Green, workspace: Workspace | None, *, head: str | None) -> str | Red | Patch | None:
+    async def _commit(
+        self, green: Green, workspace: Workspace | None, *, head: str | None
+    ) -> _Commit | Red | Patch | None:
         """The new commit, which is on no branch yet. None if there is nothing to commit, since git ignores the plan."""
         git, config, tree = self._git, self._config, green.report.tree
         if tree == git.tree_of(head):
@@ -202,17 +210,19 @@ class Train:
             message = await commit.run_hooks(workspace, config, head=head, choices=choices, refusals=self.refusals)
         if not isinstance(message, str):
             return message
-        return await Committer(git, config.limits.git).commit(tree=tree, parent=head, message=message)
+        made = await Committer(git, config.limits.git).commit(tree=tree, parent=head, message=message)
+        return _Commit(id=made, subject=message.partition("\n")[0])
 
-    async def _advance(self, green: Green, ticket: Ticket, workspace: Workspace | None, made: str | None) -> None:
+    async def _advance(self, green: Green, ticket: Ticket, workspace: Workspace | None, made: _Commit | None) -> None:
         """Move the tip to a commit of the gated tree."""
         project, git, tree = self._project, self._git, green.report.tree
         changed = git.diff(self._tip.tip.head, tree).keys()
         with self.queue.changing():
-            self._tip.advance(green.candidate.patch, tree=tree, plan=green.combined.plan, commit=made)
+            self._tip.advance(
+                green.candidate.patch, tree=tree, plan=green.combined.plan, commit=made.id if made else None
+            )
             if made:
-                subject = git.run("log", "-1", "--no-show-signature", "--format=%s", made, "--")
-                commit.announce(git, green, commit=made, subject=subject, recorder=self._recorder)
+                commit.announce(git, green, commit=made.id, subject=made.subject, recorder=self._recorder)
             if workspace and workspace.task:
                 workspace.store(outcome=green.candidate.outcome)
             self.queue.leave(ticket)
@@ -227,7 +237,7 @@ class Train:
         if is_guide_new and (text := pinning.proposal(self._gate, self._guide, root=self._tip.project.root)):
             self._recorder.notice("gate_proposal", text)
         if made and workspace and git.has_hook("post-commit"):
-            workspace.expect_hooks(head=made)
+            workspace.expect_hooks(head=made.id)
             await Committer(workspace.git, self._config.limits.git).hook("post-commit")
 
     async def _verdict_at_head(

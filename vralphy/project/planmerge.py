@@ -27,6 +27,7 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     lines = [[line] for line in _strip_newlines(tip.lines)]
     before: dict[int, list[str]] = defaultdict(list)
     known = Counter(_non_task_lines(base).values())
+    added_text = Counter(tip_text.values()) - known
     gap: list[str] = []  # a blank line that `tip` lacks, kept only beside what `theirs` added
     place, index, starts = 0, 0, {task.line: task for task in theirs.tasks}
     while index < len(theirs.lines):
@@ -41,8 +42,8 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
             else:
                 gap = block
             continue
-        if not task and known[block[0]] > 0:
-            known[block[0]] -= 1
+        if not task and (known[block[0]] > 0 or added_text[block[0]] > 0):  # both sides may have added the same line
+            (known if known[block[0]] > 0 else added_text)[block[0]] -= 1
             same = places[block[0]]
             if (nearest := bisect_left(same, place)) < len(same):
                 place = same[nearest] + 1

@@ -71,7 +71,7 @@ class Committer:
     async def commit(self, *, tree: str, parent: str | None, message: str, env: Mapping[str, str] | None = None) -> str:
         """Make a commit of exactly this tree, with the user's identity and signature. It is on no branch yet."""
         options = ["-p", parent] if parent else []
-        if self.git.ask("config", "--type=bool", "commit.gpgsign") == "true":
+        if self.git.signs_commits:
             options.append("-S")
         ending, output = await self._run("commit-tree", *options, tree, stdin=message, env=env)
         if ending.reason == "timeout":

@@ -105,6 +105,10 @@ def _files_to_write(
     git: Git, changes: Mapping[str, Difference], staged: Mapping[str, str], own: OwnFiles
 ) -> dict[str, str]:
     """The paths whose files must change, each with the entry for what it holds now. Raises InTheWay."""
+    settled = {
+        p for p, change in changes.items() if p in own.kept and staged.get(p, ABSENT) in (change.old, change.new)
+    }
+    changes = {path: change for path, change in changes.items() if path not in settled}
     on_disk = _entries_on_disk(git, changes)
     deleted = {path for path, change in changes.items() if not change.new}
     written, edited = {}, set()

@@ -187,10 +187,17 @@ class Git:
     def resolve(self, name: str) -> str | None:
         return self.ask("rev-parse", "--quiet", "--verify", name)
 
-    @lru_cache(maxsize=64)  # noqa: B019 (the cache is small, and a Git object holds no resource)
     def tree_of(self, commit: str | None) -> str:
         """The commit is given by id and not by name: the result is cached."""
-        return self.run("rev-parse", f"{commit}^{{tree}}") if commit else self.empty_tree
+        return (self._origin or self)._tree_of(commit) if commit else self.empty_tree
+
+    @lru_cache(maxsize=64)  # noqa: B019 (the cache is small, and a Git object holds no resource)
+    def _tree_of(self, commit: str) -> str:
+        return self.run("rev-parse", f"{commit}^{{tree}}")
+
+    @cached_property
+    def signs_commits(self) -> bool:
+        return self.ask("config", "--type=bool", "commit.gpgsign") == "true"
 
     def contains(self, tip: str | None, commit: str | None) -> bool:
         if not (tip and commit):
@@ -205,7 +212,7 @@ class Git:
         return self._origin.hooks if self._origin else self.top / self.run("rev-parse", "--git-path", "hooks")
 
     def has_hook(self, name: str) -> bool:
-        return os.access(self.hooks / name, os.X_OK) or name in self._configured_hooks
+        return os.access(self.hooks / name, os.X_OK) or name in (self._origin or self)._configured_hooks
 
     @cached_property
     def _configured_hooks(self) -> set[str]:

@@ -65,7 +65,10 @@ class Checkout:
 
     def _changes_attributes(self, former: str, tree: str) -> bool:
         """Attributes change how other files are written. If git has dropped the former tree, they may have changed."""
-        return former != tree and self.git.ask("diff-tree", "-r", former, tree, "--", "*.gitattributes") != ""
+        try:
+            return any(path.endswith(".gitattributes") for path in self.git.diff(former, tree))
+        except GitError:
+            return True
 
     def reset_submodules(self) -> None:
         for module in submodules.submodules(self.git):

@@ -38,11 +38,11 @@ def committed_text(project: Project, commit: str, path: str) -> str | None:
     return None if shown.returncode else shown.stdout.decode(errors="surrogateescape")
 
 
-def committed_edits(project: Project, old: str, new: str) -> Edits:
+def committed_edits(project: Project, old: str, new: str, *, but: str = "") -> Edits:
     """What changes in the inputs from one commit or tree to another. Links are left to git."""
     changes = project.git.diff(old or None, new or None)
     paths = (path for path, change in changes.items() if project.is_input(path) and not change.new.startswith("12"))
-    return {path: committed_text(project, new, path) for path in paths}
+    return {path: committed_text(project, new, path) for path in paths if path != but}
 
 
 def merge_input(project: Project, path: str, *, base: str | None, runs: str | None, users: str | None) -> str | None:

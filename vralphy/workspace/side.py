@@ -95,7 +95,7 @@ def refresh_all(project: Project, journal: Journal) -> None:
 def refreshed(project: Project, side: SideBranch) -> SideBranch | None:
     """None if the user has deleted the branch without merging it, which drops its work."""
     commit = project.git.resolve(f"refs/heads/{side.branch}") or ""
-    if commit and commit == side.tip:
+    if commit and commit == side.tip and not side.published:  # a crash came just after the branch was made
         side = structs.replace(side, published=commit)
     elif commit and commit != side.published:
         side = moved_to(project, side, commit)

@@ -229,7 +229,9 @@ class RunTip:
 
     def advance(self, patch: Patch, *, tree: str, plan: str, commit: str | None = None) -> None:
         """Take the tree and the plan that a patch gives on the tip. Without a `commit`, they are carried."""
-        inputs = with_edits(self._desk.inputs, committed_edits(self.project, self.tip.tree, tree))
+        inputs = with_edits(
+            self._desk.inputs, committed_edits(self.project, self.tip.tree, tree, but=self._home.plan_path)
+        )
         for path, (before, after) in patch.inputs.items():
             merged = merge_input(self.project, path, base=before, runs=after, users=inputs.get(path))
             inputs = with_edits(inputs, {path: merged})

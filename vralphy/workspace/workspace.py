@@ -68,7 +68,7 @@ class Workspace:
         self.load(job or InHand(top=str(self.checkout.top), prefix=self.project.prefix, tip=tip))
         self.files.write_inputs(tip.inputs)
         self.plan.start_at(tip.plan, own)
-        if not job:  # a job's work is held, and the tip with it, once it has been put back
+        if not job and tip.commit != tip.head:  # a job's work is held, and the tip with it, once it has been put back
             self._hold(tip.commit)
 
     def store(self, **changed: object) -> None:
