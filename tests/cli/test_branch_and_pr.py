@@ -41,7 +41,7 @@ def test_a_new_branch_leaves_the_old_one_alone_and_can_be_continued(repo):
 
 @pytest.mark.long
 def test_a_refused_run_creates_no_branch(repo):
-    repo.create().write({"src/base.txt": "dirty"})
+    repo.create().write({"IMPLEMENTATION_PLAN.md": "- [~] one\n"})
     repo.run("build", "--branch", "night", code=1)
     assert repo.git("branch") == "* main"
 

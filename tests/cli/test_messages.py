@@ -44,8 +44,8 @@ def test_init_in_an_empty_project_makes_no_call(repo):
 def test_a_refused_merge_speaks_to_the_user(repo):
     repo.create().run("build", "--worktree")
     repo.write({"src/one.txt": "mine"})
-    said = repo.run("threads", "merge", code=1).stderr
-    assert "your checkout has files outside git in the way of src/one.txt\n" in said
+    said = repo.run("threads", "merge", code=4).stderr
+    assert "your uncommitted changes to src/one.txt are in the way" in said
 
 
 @pytest.mark.long

@@ -111,9 +111,9 @@ def test_a_long_file_keeps_the_tasks_own_and_the_latest(tmp_path):
 def test_a_task_that_is_blocked_on_another_branch(repo):
     repo.create().engine(BLOCK)
     repo.run("build", "--worktree", code=4)
-    assert "threads merge" in repo.run("answer", "one", "CSV", code=1).stderr
-    repo.run("threads", "merge")
     assert "Reopened" in repo.run("answer", "one", "CSV").stdout
+    repo.engine(default="work; tick").run("build", "--worktree")
+    assert "CSV" in repo.prompt(len(repo.calls))
 
 
 @pytest.mark.long

@@ -31,7 +31,6 @@ def test_doctor_gives_the_cure_for_everything_at_once(repo):
         "engine": "codex login",
         "identity": "git config user.name",
         "signing": "commit.gpgsign false",
-        "tree": "src/base.txt; commit or stash",
         "plan": f"{PLAN}:1",
         "prompts": "build.md:1: unknown name oops",
         "sandbox": "bubblewrap",
@@ -40,5 +39,6 @@ def test_doctor_gives_the_cure_for_everything_at_once(repo):
     }
     for check, cure in cures.items():
         assert (check, found[check]["level"], cure in found[check]["text"]) == (check, "fail", True)
+    assert (found["tree"]["level"], "src/base.txt" in found["tree"]["text"]) == ("warn", True)
     repo.write({CONFIG: "nonsense = 1"})
     assert "fail  config" in repo.run("doctor", code=1).stdout

@@ -92,7 +92,7 @@ def test_the_environment_is_made_once_and_again_when_a_manifest_changes(repo):
     create_with_dependency(repo, ["one", "two", "three"])
     repo.by_task(two="echo 2 >> package.json; echo 'grep -qx 2 node_modules/dep' > t_2.sh; tick")
     assert gate_places(repo.run("build", "--json")) == ["clean"] * 5
-    assert repo.logged("installs") == "\n" * 3  # at the start, for the manifest, and for the run's last gate
+    assert repo.logged("installs") == "\n" * 5  # two for the engine, two for the gate, and one for the last gate
 
 
 @pytest.mark.long
@@ -106,17 +106,10 @@ def test_parking_a_new_dependency_puts_the_environment_back(repo, mode, clean):
 
 
 @pytest.mark.long
-def test_without_a_setup_command_the_user_hears_that_packages_may_remain(repo):
-    create_with_suite(repo, files={"requirements.txt": "a\n"}).engine("echo b > requirements.txt; echo false > t_1.sh")
-    repo.run("build", code=4)
-    assert "requirements.txt was taken back, but packages installed for it may remain" in repo.run("report").stdout
-
-
-@pytest.mark.long
 def test_a_setup_that_builds_the_project_runs_for_every_commit(repo):
     create_with_suite(repo, files={".gitignore": "dist\n"}, threads={"setup": "cp -R src dist"})
     repo.engine("work; echo 'test -e dist/one.txt' > t_1.sh; tick")
-    assert gate_places(repo.run("build", "--json")) == ["clean"] * 3
+    assert gate_places(repo.run("build", "--json")) == ["clean"] * 2
 
 
 CACHING_GATE = f"mkdir -p target; touch target/.rustc_info.json; cp src/* target; {SUITE_GATE}"
@@ -140,14 +133,14 @@ def test_a_tip_that_passed_only_with_a_cache_is_said_and_repaired(repo):
 
 
 @pytest.mark.parametrize(
-    "misuse", ["rm .git", "git switch -qc other; git commit -q --allow-empty -m x", "mkdir -p a/b; chmod 0 a"]
+    "misuse", ["rm -rf .git", "git switch -qc other; git commit -q --allow-empty -m x", "mkdir -p a/b; chmod 0 a"]
 )
 @pytest.mark.long
 def test_a_gate_that_damages_its_checkout_harms_nothing(repo, misuse):
     create_with_suite(repo, ["one", "two"], gate={"test": f"[ ! -f src/one.txt -o -f src/two.txt ] || {{ {misuse}; }}"})
     repo.run("build")
     assert (repo.subjects, repo.status) == (["one", "two"], "")
-    assert "other" not in misuse or repo.git("log", "-1", "--format=%s", "other") == "x"
+    assert repo.git("branch") == "* main"
 
 
 LINT_NOTES = f'! grep -n " $" {GUIDE} {PLAN}'

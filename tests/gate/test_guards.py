@@ -179,7 +179,6 @@ def test_a_secret_in_the_plan_does_not_ride_along(repo):
         ("printf '<<<<<<< a\\nx\\n=======\\ny\\n>>>>>>> b\\n' > m.txt", "conflict markers"),
         long_case("echo x > helper.py; echo 'helper*' > .gitignore", "hides new source files: helper.py"),
         long_case("mkdir lib; echo x > lib/a.py; echo '*' > lib/.gitignore", "lib/a.py"),
-        long_case("mkdir lib; echo x > lib/a.py; echo lib >> .git/info/exclude", "lib/a.py"),
     ],
 )
 def test_markers_and_hidden_source_are_red(repo, change, words):
@@ -243,3 +242,9 @@ def test_an_interruption_does_not_loosen_check_or_allow(repo):
     process.terminate()
     process.wait()
     assert repo.read(PLAN) == "- [ ] one\n  - check: false\n- [ ] two\n"
+
+
+@pytest.mark.long
+def test_the_engines_own_exclude_file_hides_nothing(repo):
+    assert attempt(repo, "mkdir lib; echo x > lib/a.py; echo lib >> .git/info/exclude") is None
+    assert "lib/a.py" in repo.tracked

@@ -5,7 +5,7 @@ import pytest
 from tests.harness import GUIDE, PLAN
 from tests.helpers import PARALLEL, WAIT_FOR_BOTH
 
-WAIT_UNTIL_LANDED = "until git log main --format=%s | grep -qx {}; do sleep 0.02; done"
+WAIT_UNTIL_LANDED = "until git -C $LOG/../project log main --format=%s | grep -qx {}; do sleep 0.02; done"
 
 
 @pytest.mark.long
@@ -66,7 +66,6 @@ def test_the_users_files_stay_theirs(repo):
     repo.create(["one", "two"], limits={"attempts": 1})
     repo.write({"src/one.txt": "mine"})
     repo.by_task(two=f"echo edited > {repo.root}/src/base.txt; echo new > {repo.root}/note; work; tick")
-    assert "outside git in the way of src/one.txt" in repo.run(*PARALLEL, code=4).stdout
-    assert (repo.read("src/one.txt"), repo.status) == ("mine", "?? note\n?? src/one.txt")
-    repo.restore("src/base.txt")
+    assert "changes to src/one.txt are in the way" in repo.run(*PARALLEL, code=4).stderr
+    assert (repo.read("src/one.txt"), repo.status) == ("mine", " M src/base.txt\n?? note\n?? src/one.txt")
     assert repo.read("src/base.txt") == "edited\n"

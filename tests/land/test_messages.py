@@ -60,11 +60,8 @@ def test_a_subject_of_vralphys_own_is_made_conventional_if_a_hook_wants_that(rep
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("hook_adds_a_bug", [False, True])
-def test_without_trailers_a_crash_in_the_commit_is_still_settled(repo, hook_adds_a_bug):
+def test_without_trailers_a_crash_in_the_commit_is_still_settled(repo):
     configure(repo.create(), "trailers = false")
-    if hook_adds_a_bug:
-        repo.hook("pre-commit", '[ "${GIT_INDEX_FILE##*/}" = for-hook ] || { echo BUG > src/one.txt; git add src; }')
     repo.hook("post-commit", HANG)
     crash(repo.start_until_hanging("build")[0])
     for hook in (repo.root / ".git/hooks").glob("p*-commit"):

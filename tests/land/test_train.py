@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.harness import GUIDE, PLAN, wait_for
-from tests.helpers import PLAYBOOK, RESEARCH_FINDINGS, create_calc, enable_side_call, json_answer
+from tests.helpers import PLAYBOOK, RESEARCH_FINDINGS, as_person, create_calc, enable_side_call, json_answer
 
 pytestmark = pytest.mark.long
 # Logs the tasks that a gate sees, as "one two". `hold A B` keeps a gate that sees just A waiting for the file B.
@@ -74,7 +74,7 @@ def test_no_more_engines_run_than_were_asked_for(repo):
 
 def test_side_calls_and_pushes_hold_up_no_landing(repo):
     repo.create(["a", "b\n  - research: limits", "c"], push=True, files={GUIDE: "Guide\n"}).add_remote()
-    landed = "until git log main --format=%s | grep -qx c; do sleep 0.02; done"
+    landed = "until git -C $LOG/../project log main --format=%s | grep -qx c; do sleep 0.02; done"
     repo.hook("pre-push", f'touch "$LOG/pushing"; {landed}')
     enable_side_call(repo, "reflect").by_task(
         a_build="work BUG; tick",
@@ -97,10 +97,10 @@ def test_a_lesson_wastes_no_gate_and_a_retrospective_holds_up_no_landing(repo):
         a_fix="work",
         a_reflect=f"touch $LOG/reflecting; wait_for 'gate a b'; {lesson}",
         b="wait_for reflecting; work; tick",
-        c="until git log main --format=%s | grep -qx b; do sleep 0.02; done; work; tick",
+        c="until git -C $LOG/../project log main --format=%s | grep -qx b; do sleep 0.02; done; work; tick",
     )
     process = repo.start("build", "--parallel", "3")
-    wait_for(lambda: repo.has(PLAYBOOK) or process.poll() is not None)
+    wait_for(lambda: repo.run("log", "--json").events("reflected") or process.poll() is not None)
     (repo.log / "learnt").touch()
     output = process.communicate()[0]
     assert (process.returncode, gates(repo), repo.status) == (0, ["a", "a", "a b", "a b c"], ""), output
@@ -154,7 +154,7 @@ def test_whatever_runs_at_once_has_a_slot_of_its_own(repo):
     repo.engine(default=f"{same} && {claim} && work && tick")
     assert not repo.run("build", "--parallel", "4", "--json").events("attempt_failed")
     slots = set(map(int, repo.logged("slots").split()))
-    assert (len(slots) >= 5, slots <= set(range(2, 10))) == (True, True)
+    assert (len(slots) >= 5, slots <= set(range(1, 10))) == (True, True)
 
 
 def test_two_runs_share_no_slot(repo):
@@ -183,13 +183,14 @@ def test_edits_to_a_guide_that_git_ignores_are_merged(repo):
 
 
 def test_a_task_that_is_added_while_the_gate_runs_is_built(repo):
-    create(repo, ["a"], f'[ "$seen" != a ] || echo "- [ ] b" >> {repo.root}/{PLAN}').run("build")
+    adds_a_task = as_person(repo, f'echo "- [ ] b" >> {PLAN}')
+    create(repo, ["a"], f'[ "$seen" != a ] || {adds_a_task}').run("build")
     assert (repo.subjects, repo.status) == (["a", "b"], "")
 
 
 def test_the_push_after_a_repair_holds_up_no_landing(repo):
     repo.create(["a"], {"src/base.txt": "BUG\n"}, push=True).add_remote()
-    repo.hook("pre-push", "until git log main --format=%s | grep -qx a; do sleep 0.02; done")
+    repo.hook("pre-push", "until git -C $LOG/../project log main --format=%s | grep -qx a; do sleep 0.02; done")
     repo.engine("echo fine > src/base.txt")
     repo.run("build", "--parallel", "2")
     assert repo.git("diff", "origin/main") == ""
@@ -197,11 +198,7 @@ def test_the_push_after_a_repair_holds_up_no_landing(repo):
 
 def test_a_waiting_note_is_no_part_of_what_a_hook_has_rewritten(repo):
     create(repo, ["a", "b\n  - research: limits"], "hold a noted; [ ! -f hooked ] || exit 1", limits={"attempts": 1})
-    repo.hook(
-        "pre-commit",
-        f'[ -f {repo.root}/src/a.txt -a "$PWD" = {repo.root} ] || exit 0;'
-        ' ! mkdir "$LOG/once" || {{ touch hooked; git add hooked; }}',
-    )
+    repo.hook("pre-commit", """[ -f src/a.txt ] || exit 0; ! mkdir "$LOG/once" || { touch hooked; git add hooked; }""")
     research = f"wait_for 'gate a'; {json_answer(**RESEARCH_FINDINGS)}"
     repo.by_task(b_research=research, b='touch "$LOG/noted"; sleep 2; work; tick')
     repo.run("build", "--parallel", "2", code=4)

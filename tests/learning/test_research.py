@@ -52,7 +52,7 @@ def test_topics_get_notes_of_their_own():
 
 @pytest.mark.long
 @pytest.mark.parametrize("sandbox", [False, True])
-def test_edits_during_research_stay_or_are_named(repo, sandbox):
+def test_edits_during_research_stay(repo, sandbox):
     if sandbox:
         repo.with_sandbox()
     repo.create().engine(f'echo $$ > "$LOG/hanging"; wait_for go; {json_answer(**RESEARCH_FINDINGS)}')
@@ -60,5 +60,4 @@ def test_edits_during_research_stay_or_are_named(repo, sandbox):
     process, _ = repo.start_until_hanging("research", "limits")
     repo.write({"src/base.txt": "mine", "../log/go": ""})
     output = process.communicate(timeout=30)[0]
-    assert (process.returncode, repo.read("src/base.txt") == "mine") == (0, sandbox)
-    assert ("put back: src/base.txt; if that was you" in output) != sandbox
+    assert (process.returncode, repo.read("src/base.txt") == "mine") == (0, True), output

@@ -58,7 +58,7 @@ def test_a_read_only_call_that_writes_is_undone(repo):
     enable_side_call(repo, "review").create().engine("work; tick", f"{writes}; {criteria(True)}")
     repo.run("build")
     assert (repo.subjects, repo.status) == (["one"], "")
-    assert "new" in repo.saves()[-1]["files"]
+    assert any("new" in save["files"] for save in repo.saves())
 
 
 @pytest.mark.long

@@ -196,7 +196,7 @@ def test_after_a_crash_nothing_finished_is_done_again(repo):
         parallel:
           b = if **true**:
             session "echo b > src/b; echo B"
-          c = session "[ -f $LOG/again ] && echo C || (until git show main:src/b; do sleep 0.05; done; hang)"
+          c = session "[ -f $LOG/again ] && echo C || (until [ -f $LOG/../*/src/b ]; do sleep .1; done; hang)"
         output all = [a, race, b, c]
         """
     command = prepare(repo, text)

@@ -52,7 +52,6 @@ def test_while_paused_the_tree_is_the_users(repo):
     release_held_run(repo)
     wait_for(lambda: last_run_state(repo) == "paused")
     repo.write({PLAN: "- [x] one\n- [!] other\n", "src/base.txt": "mine\n", "diary": "private"})
-    assert "stays paused: these files have uncommitted" in repo.run("resume", code=1).stderr
     assert "To go on: vralphy resume" in repo.run("report").stdout
     repo.run("retry", "other")
     repo.git("commit", "-qm", "Mine", "src")

@@ -9,8 +9,8 @@ from tests.harness import is_running, wait_for
 def test_a_detached_run_goes_on_until_a_stop_hook_fails(repo):
     hook = '[ ! -f "$LOG/low" ] || { echo Battery low; exit 1; }'
     repo.create(threads={"stop_hooks": [hook], "stop_interval": "50ms"}).engine("work half; hang")
-    repo.write({"src/base.txt": "dirty"})
-    assert "uncommitted changes" in repo.run("build", "--detach", code=1).stderr
+    repo.write({"IMPLEMENTATION_PLAN.md": "- [~] one\n"})
+    assert "IMPLEMENTATION_PLAN.md:1" in repo.run("build", "--detach", code=1).stderr
     repo.git("checkout", ".")
     started = repo.run("build", "--detach", "--json").json
     pid = wait_for(lambda: repo.logged("hanging"))

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.harness import wait_for
+from tests.helpers import as_person
 
 
 @pytest.mark.long
@@ -18,8 +19,8 @@ def test_a_second_loop_is_refused_and_names_the_first(repo):
 
 @pytest.mark.long
 def test_a_stale_index_lock_is_named_and_left(repo):
-    repo.create().engine("work; tick; touch .git/index.lock", "tick")
-    assert "index.lock is in the way" in repo.run("build", code=1).stderr
+    repo.create().engine(f"work; tick; {as_person(repo, 'touch .git/index.lock')}")
+    assert "index.lock is in the way" in repo.run("build", code=4).stderr
     (repo.root / ".git/index.lock").unlink()
     repo.run("build")
     assert repo.subjects == ["one"]
@@ -27,7 +28,7 @@ def test_a_stale_index_lock_is_named_and_left(repo):
 
 @pytest.mark.long
 def test_a_passing_index_lock_is_waited_for(repo):
-    repo.create().engine("work; tick; touch .git/index.lock")
+    repo.create().engine(f"work; tick; {as_person(repo, 'touch .git/index.lock')}")
     process = repo.start("build")
     wait_for(lambda: repo.has(".git/index.lock"))
     time.sleep(0.5)

@@ -112,10 +112,10 @@ def test_the_other_things_that_need_the_user(repo):
 def test_a_refusal_to_start_does_not_hide_the_night(repo):
     assert "no run yet" in repo.create().run("report", code=1).stderr
     repo.run("build")
-    repo.write({"src/base.txt": "dirty"})
+    repo.write({".vralphy/prompts/build.md": "{{ oops }}"})
     repo.run("build", code=1)
     assert "1 task done" in repo.run("report").stdout
-    assert "uncommitted changes" in repo.run("log").text
+    assert "unknown name oops" in repo.run("log").text
 
 
 @pytest.mark.long

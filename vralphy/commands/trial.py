@@ -20,7 +20,7 @@ def trial_gate(project: Project, config: Config, runner: Runner) -> Iterator[tup
     with (
         hold(project, "doctor") as journal,
         closing(CheckoutStore(project)) as store,
-        closing(RunTip(store, LOOKING, journal, notify=lambda *_: None)) as run_tip,
+        closing(RunTip(store, LOOKING, journal, notify=lambda *_: None, emit=lambda _: None)) as run_tip,
     ):
         run_tip.open(config.gate, run="", adopted={})
         gate = Gate(store, config, runner, inputs=lambda: run_tip.tip.inputs)

@@ -113,6 +113,9 @@ class Journal:
 
     @contextmanager
     def transaction(self, kind: Literal["IMMEDIATE", "DEFERRED"] = "IMMEDIATE") -> Iterator[None]:
+        if self._db.in_transaction:
+            yield
+            return
         with self._db:
             self._query(f"BEGIN {kind}")
             yield

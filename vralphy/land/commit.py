@@ -80,26 +80,28 @@ async def run_hooks(
     return text if complaint is None else refusals.red(complaint, MESSAGE_REFUSED)
 
 
-def announce(git: Git, green: Green, *, commit: str, subject: str, recorder: Recorder) -> None:
+def event_for(git: Git, green: Green, *, commit: str, subject: str) -> Committed:
+    changes, proof = git.diff(green.tip.tree, green.report.tree), green.candidate.proof
+    created, changed = paths_of(changes)
+    return Committed(
+        commit=commit,
+        subject=subject,
+        files=len(changes),
+        added=sum(change.added for change in changes.values()),
+        removed=sum(change.removed for change in changes.values()),
+        created=created,
+        changed=changed,
+        proof=proof.kind if proof else "",
+        tests=[*proof.tests] if proof else [],
+        only_loading=bool(proof and proof.only_loading),
+        summary=green.candidate.summary,
+        dependencies=dependencies.added(git, changes),
+    )
+
+
+def warn_of_weak_proof(git: Git, green: Green, *, commit: str, recorder: Recorder) -> None:
     changes, candidate = git.diff(green.tip.tree, green.report.tree), green.candidate
     proof, short = candidate.proof, commit[:8]
-    created, changed = paths_of(changes)
-    recorder.emit(
-        Committed(
-            commit=commit,
-            subject=subject,
-            files=len(changes),
-            added=sum(change.added for change in changes.values()),
-            removed=sum(change.removed for change in changes.values()),
-            created=created,
-            changed=changed,
-            proof=proof.kind if proof else "",
-            tests=[*proof.tests] if proof else [],
-            only_loading=bool(proof and proof.only_loading),
-            summary=candidate.summary,
-            dependencies=dependencies.added(git, changes),
-        )
-    )
     if proof and proof.is_lacking:
         recorder.notice("unproven", f"no test, check or review shows that {short} does its task")
     is_revert = candidate.may_change_tests and not candidate.engine

@@ -44,9 +44,7 @@ async def replay(run_tip: RunTip, gate: Gate, recorder: Recorder) -> Red | None:
         made += [Replayed(commit=tip.commit, original=original) for original in waiting]
         since, waiting, red = after, [], None
     if not red and run_tip.tip.head == head:
-        for event in made:
-            recorder.emit(event)
-        run_tip.take_replayed(tip.commit, onto=onto)
+        run_tip.take_replayed(tip.commit, onto=onto, events=made)
     return red
 
 

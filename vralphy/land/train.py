@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -32,12 +32,6 @@ from vralphy.workspace.workspace import Workspace
 _MAX_ROUNDS = 50  # of gating again because the tip has moved
 _RETURNS_BEFORE_PRIORITY = 2
 CodeState = tuple[str | None, dict[str, str]]  # a commit, and the code that is carried on top of it
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Commit:
-    id: str
-    subject: str
 
 
 class Train:
@@ -196,7 +190,7 @@ class Train:
 
     async def _commit(
         self, green: Green, workspace: Workspace | None, *, head: str | None
-    ) -> _Commit | Red | Patch | None:
+    ) -> Committed | Red | Patch | None:
         """The new commit, which is on no branch yet. None if there is nothing to commit, since git ignores the plan."""
         git, config, tree = self._git, self._config, green.report.tree
         if tree == git.tree_of(head):
@@ -211,18 +205,16 @@ class Train:
         if not isinstance(message, str):
             return message
         made = await Committer(git, config.limits.git).commit(tree=tree, parent=head, message=message)
-        return _Commit(id=made, subject=message.partition("\n")[0])
+        return commit.event_for(git, green, commit=made, subject=message.partition("\n")[0])
 
-    async def _advance(self, green: Green, ticket: Ticket, workspace: Workspace | None, made: _Commit | None) -> None:
+    async def _advance(self, green: Green, ticket: Ticket, workspace: Workspace | None, made: Committed | None) -> None:
         """Move the tip to a commit of the gated tree."""
         project, git, tree = self._project, self._git, green.report.tree
         changed = git.diff(self._tip.tip.head, tree).keys()
         with self.queue.changing():
-            self._tip.advance(
-                green.candidate.patch, tree=tree, plan=green.combined.plan, commit=made.id if made else None
-            )
+            self._tip.advance(green.candidate.patch, tree=tree, plan=green.combined.plan, made=made)
             if made:
-                commit.announce(git, green, commit=made.id, subject=made.subject, recorder=self._recorder)
+                commit.warn_of_weak_proof(git, green, commit=made.commit, recorder=self._recorder)
             if workspace and workspace.task:
                 workspace.store(outcome=green.candidate.outcome)
             self.queue.leave(ticket)
@@ -237,7 +229,7 @@ class Train:
         if is_guide_new and (text := pinning.proposal(self._gate, self._guide, root=self._tip.project.root)):
             self._recorder.notice("gate_proposal", text)
         if made and workspace and git.has_hook("post-commit"):
-            workspace.expect_hooks(head=made.id)
+            workspace.expect_hooks(head=made.commit)
             await Committer(workspace.git, self._config.limits.git).hook("post-commit")
 
     async def _verdict_at_head(
@@ -305,13 +297,15 @@ class Train:
 
     def carry_written(self, name: str, subject: str = "") -> None:
         """As `carry`, for an input that vralphy has written among the tip's files. A `subject` earns it a commit."""
-        before = self._tip.tip.tree
+        self._carry_loose_notes(at_once=True)
         self._tip.note_written(name)
+        self._take_written([subject] if subject else [])
+
+    def _take_written(self, subjects: list[str]) -> None:
+        before = self._tip.tip.tree
         self._tip.carry_written()
-        self._subjects += self._loose
-        self._loose = []
-        if subject and self._tip.tip.tree != before:
-            self._subjects.append(subject)
+        if self._tip.tip.tree != before:
+            self._subjects += subjects
 
     def carry_plan(self, text: str, subject: str) -> None:
         """For vralphy's own edit of the tip's plan."""
@@ -324,10 +318,9 @@ class Train:
         self._loose.append(subject)
         self._carry_loose_notes()
 
-    def _carry_loose_notes(self) -> None:
-        if self._loose and not self.queue.is_gating:
-            self._tip.carry_written()
-            self._subjects += self._loose
+    def _carry_loose_notes(self, *, at_once: bool = False) -> None:
+        if self._loose and (at_once or not self.queue.is_gating):
+            self._take_written(self._loose)
             self._loose = []
 
     async def finish(self, subject: str = "") -> Red | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 
-from vralphy.repo.git import Git, GitError
+from vralphy.repo.git import Git, GitError, entry
 from vralphy.repo.saves import scratch_commit
 
 _FOLLOW_MOVES = {
@@ -23,7 +23,7 @@ class Merged:
 def merge_trees(git: Git, *, base: str, kept: str, other: str, names: tuple[str, str]) -> Merged:
     """Follow moves and keep modes. Where a binary file conflicts, the tree has the version of `kept`.
 
-    `names` stand for `kept` and `other` in the messages.
+    `names` stand for `kept` and `other` in the messages. The markers call them "current" and "saved".
     """
     # Before git 2.40 the base cannot be named, so the two sides get it as their only parent.
     root = scratch_commit(git, None, f"{base}^{{tree}}", "Base")
@@ -40,10 +40,24 @@ def merge_trees(git: Git, *, base: str, kept: str, other: str, names: tuple[str,
         if kind.startswith("CONFLICT") and kind != "CONFLICT (contents)":
             conflicts.add(paths[0])
             unmarked[paths[0]] = message.replace(f" {sides[0]}", f" {names[0]}").replace(f" {sides[1]}", f" {names[1]}")
-    for path in conflicts - unmarked.keys():  # two targets of a link also count as a conflict of contents
-        if b"<<<<<<<" not in git.raw("cat-file", "blob", f"{tree}:{path}", allow=(128,)).stdout:
-            unmarked[path] = f"Both sides have changed {path}, and the version of {names[0]} was left in place."
-    return Merged(tree=tree, conflicts=conflicts, unmarked=unmarked)
+    marked = _name_the_sides(git, tree, paths=conflicts, sides=sides)
+    for path in conflicts - unmarked.keys() - marked.keys():  # two targets of a link are also a conflict of contents
+        unmarked[path] = f"Both sides have changed {path}, and the version of {names[0]} was left in place."
+    return Merged(tree=git.make_tree(tree, marked) if marked else tree, conflicts=conflicts, unmarked=unmarked)
+
+
+def _name_the_sides(git: Git, tree: str, *, paths: set[str], sides: list[str]) -> dict[str, str]:
+    """New entries for the files with markers, in which git has called the sides by their ids."""
+    if not paths:
+        return {}
+    kept, other = (f" {side}".encode() for side in sides)
+    with git.scratch_index(tree) as index:
+        files = {path: item for path, item in git.staged(index).items() if path in paths and item.startswith("100")}
+    return {
+        path: entry(item.split()[0], git.store(data.replace(kept, b" current").replace(other, b" saved")))
+        for (path, item), data in zip(files.items(), git.read(files.values()), strict=True)
+        if kept in data
+    }
 
 
 def merge_text(git: Git, *, current: bytes, base: bytes, saved: bytes, union: bool = False) -> tuple[bytes, bool]:

@@ -29,8 +29,9 @@ def restore(saves: Saves, save: Save, status: Status) -> Restored:
     entries = {path: change.new for path, change in changes.items()}
     conflicts: list[str] = []
     if save.base and status.head and save.base != status.head:
-        merged = merge_trees(git, base=save.base, kept=save.commit, other=status.head, names=("saved", "current"))
+        merged = merge_trees(git, base=save.base, kept=status.head, other=save.commit, names=("current", "saved"))
         entries = {path: change.new for path, change in git.diff(status.head, merged.tree).items()}
+        entries |= {path: changes[path].new for path in merged.unmarked if path in changes and changes[path].new}
         conflicts = sorted(merged.conflicts - copies.keys())
     paths = sorted({*entries, *copies})
     _check_room(git, paths, deleted={path for path, item in entries.items() if not item})

@@ -97,7 +97,7 @@ class Run:
             unpriced = [slot.name for slot in caller.pool.slots if not slot.traits.reports_cost]
             crash_budget.inherit(caller.budget, recorder, invocation.command, unpriced)
         store = CheckoutStore(project)
-        tip = RunTip(store, destination, recorder.journal, notify=recorder.notice)
+        tip = RunTip(store, destination, recorder.journal, notify=recorder.notice, emit=recorder.emit)
         tip.listeners.append(PlanWatcher(tip, recorder))
         runner = Runner(config.gate, caller.sandbox, caller.transcripts, recorder.emit)
         gate = Gate(store, config, runner, inputs=lambda: tip.tip.inputs)
@@ -182,6 +182,8 @@ class Run:
         project, invocation = self.project, self.invocation
         status = scan(project.git)
         changes = uncommitted.changes_of(project, status)
+        if project.git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
+            self.recorder.notice("ungated", "your checkout is sparse, so the gate sees no file outside it either")
         if changes and invocation.commits and not invocation.include_dirty and invocation.command != "merge":
             self.recorder.notice("start", f"the run does not see your uncommitted changes to {listing(changes)}")
         if not (changes and invocation.include_dirty):

@@ -1,7 +1,7 @@
 """The run's tip: it follows what the user commits, takes what lands, and is delivered to the user's branch."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from msgspec import structs
 
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_raw
+from vralphy.journal.events import Committed, Emit, Event
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import SideBranch, side_branches, store_side_branch
 from vralphy.project.config import GateConfig
@@ -43,10 +44,12 @@ class RunTip:
     The journal holds whatever the user's checkout lacks, so after a crash it says what has landed.
     """
 
-    def __init__(self, store: CheckoutStore, destination: Destination, journal: Journal, notify: Notify) -> None:
+    def __init__(
+        self, store: CheckoutStore, destination: Destination, journal: Journal, *, notify: Notify, emit: Emit
+    ) -> None:
         self.destination = destination
         self._store, self._home, self._git = store, store.project, store.project.git
-        self._journal, self._notify = journal, notify
+        self._journal, self._notify, self._emit = journal, notify, emit
         self._held = sides.held_ref(self._home, destination.side)
         self._side = SideBranch(branch=destination.side, target=destination.target, origin="", tip="")
         self._stored: SideBranch | None = None
@@ -227,8 +230,8 @@ class RunTip:
         self._seen = users
         return {path: text for path, text in inputs.items() if not is_linked(self.project.git.top, path)}
 
-    def advance(self, patch: Patch, *, tree: str, plan: str, commit: str | None = None) -> None:
-        """Take the tree and the plan that a patch gives on the tip. Without a `commit`, they are carried."""
+    def advance(self, patch: Patch, *, tree: str, plan: str, made: Committed | None = None) -> None:
+        """Take the tree and the plan that a patch gives on the tip. Unless a commit was `made`, they are carried."""
         inputs = with_edits(
             self._desk.inputs, committed_edits(self.project, self.tip.tree, tree, but=self._home.plan_path)
         )
@@ -237,9 +240,11 @@ class RunTip:
             inputs = with_edits(inputs, {path: merged})
         if plan != self.tip.plan:
             inputs[self._home.plan_path] = plan
-        if commit:
+        if made:
             self._carried_code = {}
-        self._move(head=commit or self._side.tip, inputs=inputs, tree=tree)
+        self._move(
+            head=made.commit if made else self._side.tip, inputs=inputs, tree=tree, events=[made] if made else []
+        )
 
     def note_written(self, name: str) -> None:
         """vralphy has written this input, given from the project's root. `carry_written` brings it into the tip."""
@@ -249,10 +254,10 @@ class RunTip:
         if edits := self._desk.take_written():
             self._move(head=self._side.tip, inputs=with_edits(self._desk.inputs, edits), tree=self.tip.tree)
 
-    def take_replayed(self, commit: str, *, onto: str) -> None:
+    def take_replayed(self, commit: str, *, onto: str, events: Sequence[Event]) -> None:
         """The commits that waited have been made again on top of the user's."""
         self._side.origin = onto
-        self._move(head=commit, inputs=self._desk.inputs)
+        self._move(head=commit, inputs=self._desk.inputs, events=events)
 
     def take_commit(self, commit: str) -> None:
         """A command of the user's has moved the branch forward in a private checkout, as `git pull` does."""
@@ -264,14 +269,17 @@ class RunTip:
         edits = committed_edits(self.project, self._side.tip, commit)
         return self._move(head=commit, inputs=with_edits(self._desk.inputs, edits))
 
-    def _move(self, *, head: str, inputs: Texts, tree: str = "") -> None:
+    def _move(self, *, head: str, inputs: Texts, tree: str = "", events: Sequence[Event] = ()) -> None:
         git = self._git
         if not tree:
             tree = git.make_tree(head, self._carried_code) if self._carried_code else git.tree_of(head)
         self.tip: Tip = self._desk.show(head=head or None, tree=tree, inputs=inputs)
         self._side.tip = head
         git.run("update-ref", self._held, self.tip.commit)
-        self._save_record()
+        with self._journal.transaction():  # no crash leaves a commit that the journal does not know, or the reverse
+            self._save_record()
+            for event in events:
+                self._emit(event)
         self._deliver()
         for listener in self.listeners:
             listener()
