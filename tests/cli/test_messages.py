@@ -44,7 +44,7 @@ def test_init_in_an_empty_project_makes_no_call(repo):
 def test_a_refused_merge_speaks_to_the_user(repo):
     repo.create().run("build", "--worktree")
     repo.write({"src/one.txt": "mine"})
-    said = repo.run("threads", "merge", code=4).stderr
+    said = repo.run("threads", "merge", code=4).text
     assert "your uncommitted changes to src/one.txt are in the way" in said
 
 

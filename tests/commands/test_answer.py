@@ -112,7 +112,8 @@ def test_a_task_that_is_blocked_on_another_branch(repo):
     repo.create().engine(BLOCK)
     repo.run("build", "--worktree", code=4)
     assert "Reopened" in repo.run("answer", "one", "CSV").stdout
-    repo.engine(default="work; tick").run("build", "--worktree")
+    repo.engine(default="work; tick")
+    repo.run("build", "--worktree")
     assert "CSV" in repo.prompt(len(repo.calls))
 
 

@@ -85,7 +85,7 @@ def test_a_shallow_clone_is_refused_and_a_revert_waits_for_an_edit_in_its_way(re
     repo.git("clone", "-q", "--depth=1", f"file://{repo.root}", "../shallow")
     assert "shallow" in repo.run("reject", "one", "No", code=1, cwd=repo.folder / "shallow").stderr
     repo.write({"src/one.txt": "mine"})
-    assert "uncommitted changes" in repo.run("reject", "one", "No", code=4).stderr
+    assert "uncommitted changes" in repo.run("reject", "one", "No", code=4).text
     assert repo.read("src/one.txt") == "mine"
 
 

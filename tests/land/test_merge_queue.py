@@ -66,6 +66,6 @@ def test_the_users_files_stay_theirs(repo):
     repo.create(["one", "two"], limits={"attempts": 1})
     repo.write({"src/one.txt": "mine"})
     repo.by_task(two=f"echo edited > {repo.root}/src/base.txt; echo new > {repo.root}/note; work; tick")
-    assert "changes to src/one.txt are in the way" in repo.run(*PARALLEL, code=4).stderr
+    assert "changes to src/one.txt are in the way" in repo.run(*PARALLEL, code=4).text
     assert (repo.read("src/one.txt"), repo.status) == ("mine", " M src/base.txt\n?? note\n?? src/one.txt")
     assert repo.read("src/base.txt") == "edited\n"

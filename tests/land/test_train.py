@@ -100,6 +100,7 @@ def test_a_lesson_wastes_no_gate_and_a_retrospective_holds_up_no_landing(repo):
         c="until git -C $LOG/../project log main --format=%s | grep -qx b; do sleep 0.02; done; work; tick",
     )
     process = repo.start("build", "--parallel", "3")
+    wait_for(lambda: (repo.log / "reflecting").exists())
     wait_for(lambda: repo.run("log", "--json").events("reflected") or process.poll() is not None)
     (repo.log / "learnt").touch()
     output = process.communicate()[0]

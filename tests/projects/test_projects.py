@@ -14,6 +14,7 @@ from tests.projects.examples import EXAMPLES
 pytestmark = pytest.mark.projects
 GITS = Path(__file__).parents[2] / ".projects"
 TRUST = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")  # for the package registries
+NEEDS_PRICES = 'def test_prices():\n    assert "tea" in open("vendor/prices/list.txt").read()\n'
 SETTINGS = 'engine = "fake"\n[engines.fake]\ncommand = ["stand-in"]\n'
 
 
@@ -32,7 +33,7 @@ def shell(repo, command, folder=None):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def prepare(repo, example):
+def prepare(repo, example, before_init=lambda: None):
     offer(repo, example.tools)
     repo.offer("bwrap", "readlink", "realpath")
     repo.env |= {name: os.environ[name] for name in TRUST if name in os.environ}
@@ -41,6 +42,7 @@ def prepare(repo, example):
     repo.git("init", "-q")
     shell(repo, example.install)
     repo.commit("feat: start")
+    before_init()
     assert "the gate is green" in repo.run("init", "--no-ai").stdout.lower()
     repo.write(example.uncommitted | {PLAN: "# Plan\n\n- [ ] one\n- [ ] two\n"})
     repo.engine(default=f"F=$VRALPHY_TASK\n{example.engine}\ntick")
@@ -62,6 +64,46 @@ def test_a_project(repo, name):
     assert [event["proof"] for event in ran.events("committed")] == ["tests", "tests"]
     assert (repo.status, [e for e in ran.events("notice") if e["kind"] in ("in_place", "ungated")]) == ("", [])
     assert_a_clone_passes(repo, example)
+
+
+def build_with_uv(repo, before_init):
+    prepare(repo, EXAMPLES["uv"], before_init)
+    ran = repo.run("build", "--parallel", "2", "--json")
+    assert not ran.events("attempt_failed")
+    assert ([event["proof"] for event in ran.events("committed")], repo.status) == (["tests", "tests"], "")
+
+
+def test_a_project_whose_tests_need_a_submodule(repo):
+    def add_submodule():
+        repo.write({"../prices/list.txt": "tea 3\n", "tests/test_prices.py": NEEDS_PRICES})
+        shell(repo, "git init -q && git add . && git commit -qm Prices", repo.folder / "prices")
+        repo.git("config", "--global", "protocol.file.allow", "always")
+        repo.git("submodule", "add", "-q", "../prices", "vendor/prices")
+        repo.commit("Add the prices")
+
+    build_with_uv(repo, add_submodule)
+    repo.git("clone", "-q", "--recurse-submodules", ".", "../clone")
+    shell(repo, "uv run pytest", repo.folder / "clone")
+
+
+def test_a_shallow_clone(repo):
+    def keep_the_last_commit_alone():
+        repo.git("commit", "-q", "--allow-empty", "-m", "Later")
+        repo.git("clone", "-q", "--depth=1", f"file://{repo.root}", "../shallow")
+        shell(repo, "mv .git ../origin.git && mv ../shallow/.git .git")
+
+    build_with_uv(repo, keep_the_last_commit_alone)
+    assert repo.git("rev-parse", "--is-shallow-repository") == "true"
+    repo.git("push", "-q", "../origin.git", "HEAD:refs/heads/night")
+    repo.git("clone", "-q", "--branch=night", "../origin.git", "../clone")
+    shell(repo, "uv run pytest", repo.folder / "clone")
+
+
+def test_a_plan_and_specs_that_git_ignores(repo):
+    build_with_uv(repo, lambda: repo.write({".git/info/exclude": f"{PLAN}\nspecs\n.vralphy\nAGENTS.md\n"}))
+    assert repo.read(PLAN) == "# Plan\n\n- [x] one\n- [x] two\n"
+    assert not [path for path in repo.tracked if path == PLAN or path.startswith((".vralphy", "specs"))]
+    assert_a_clone_passes(repo, EXAMPLES["uv"])
 
 
 def test_vralphys_own_files_pass_the_projects_linters(repo):
@@ -102,7 +144,7 @@ def use_git(repo, name):
 @pytest.mark.parametrize("command", ["doctor", "build"])
 def test_an_old_git_is_refused_by_name(repo, command):
     use_git(repo.create(), "old-git")
-    assert "git 2.34.1 is too old; vralphy needs git 2.36" in repo.run(command, code=1).text
+    assert "git 2.34.1 is too old; vralphy needs git 2.38" in repo.run(command, code=1).text
 
 
 def test_hooks_in_gits_config(repo):

@@ -20,7 +20,7 @@ def test_a_second_loop_is_refused_and_names_the_first(repo):
 @pytest.mark.long
 def test_a_stale_index_lock_is_named_and_left(repo):
     repo.create().engine(f"work; tick; {as_person(repo, 'touch .git/index.lock')}")
-    assert "index.lock is in the way" in repo.run("build", code=4).stderr
+    assert "index.lock is in the way" in repo.run("build", code=4).text
     (repo.root / ".git/index.lock").unlink()
     repo.run("build")
     assert repo.subjects == ["one"]
