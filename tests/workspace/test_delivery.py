@@ -1,5 +1,7 @@
 """A person works in their checkout during a run, and the run's commits reach their branch around that."""
 
+import shutil
+
 import pytest
 
 from tests.harness import GUIDE, PLAN, script, wait_for
@@ -221,3 +223,14 @@ def test_what_waits_is_not_pushed(repo):
     repo.engine(f"work; tick; {as_person(repo, 'echo mine > src/one.txt')}")
     repo.run("build", "--push", code=4)
     assert repo.git("ls-remote", "--heads", "origin") == f"{start}\trefs/heads/main"
+
+
+@pytest.mark.long
+def test_an_index_that_a_racing_stash_writes_back_is_mended(repo):
+    repo.create()
+    shutil.copy(repo.root / ".git/index", repo.log)
+    (repo.bin / "git").unlink()
+    write_back = 'case "$*" in *"vralphy: deliver"*) cp "$LOG/index" .git/index;; esac'
+    script(repo.bin / "git", f'{write_back}; exec {shutil.which("git")} "$@"')
+    repo.run("build")
+    assert (repo.subjects, repo.status) == (["one"], "")

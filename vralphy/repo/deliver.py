@@ -30,6 +30,7 @@ _MOVING_HEAD = {
     "stash",
     "switch",
 }
+_PATIENCE = 2  # seconds
 
 
 class InTheWay(Stop):
@@ -77,6 +78,7 @@ def move_branch(git: Git, branch: Branch, commit: str, own: OwnFiles | None = No
         git.write_files({path: item for path, item in written.items() if path not in committed})
         write_texts(git.top, {path: text for path, text in texts_before.items() if path not in committed})
         raise
+    _mend_overwritten_index(git, commit, changes, before=staged)
     _refresh_index(git, [path for path, change in changes.items() if change.new])
     return None
 
@@ -92,6 +94,17 @@ def write_texts(top: Path, texts: Mapping[str, str | None]) -> None:
 def _update_ref(git: Git, branch: Branch, commit: str) -> None:
     """This fails if anyone has moved the branch in the meantime."""
     git.run("update-ref", "-m", "vralphy: deliver", f"refs/heads/{branch.name}", commit, branch.commit)
+
+
+def _mend_overwritten_index(
+    git: Git, commit: str, changes: Mapping[str, Difference], *, before: Mapping[str, str]
+) -> None:
+    """`git stash` reads the index before it locks it, so one that has just started may write the old entries back."""
+    psutil.wait_procs(_running_commands(git), timeout=_PATIENCE)
+    differing = changes.keys() & git.paths("diff-index", "--cached", "--name-only", "-z", commit, "--")
+    if differing and git.resolve("HEAD") == commit:
+        now = git.staged()
+        git.stage({path: changes[path].new for path in differing if now.get(path) == before.get(path)})
 
 
 def _refresh_index(git: Git, paths: list[str]) -> None:
@@ -155,9 +168,16 @@ def _refuse_during_rebase(git: Git, name: str) -> None:
 def _refuse_while_busy(git: Git) -> None:
     if command := unfinished_command(git.dir):
         raise InTheWay(f"your {command} is in progress")
+    if running := _running_commands(git):
+        raise Busy(f"your `git {min(running.values())}` is still running")
+
+
+def _running_commands(git: Git) -> dict[psutil.Process, str]:
+    running = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             commands = _MOVING_HEAD.intersection(process.cmdline()) if process.name() == "git" else None
             # One that has started vralphy, from a hook or an alias, ends only after it.
             if commands and Path(process.cwd()) == git.top and process not in psutil.Process().parents():
-                raise Busy(f"your `git {min(commands)}` is still running")
+                running[process] = min(commands)
+    return running
