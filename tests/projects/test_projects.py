@@ -78,7 +78,7 @@ def test_a_project_whose_tests_need_a_submodule(repo):
         repo.write({"../prices/list.txt": "tea 3\n", "tests/test_prices.py": NEEDS_PRICES})
         shell(repo, "git init -q && git add . && git commit -qm Prices", repo.folder / "prices")
         repo.git("config", "--global", "protocol.file.allow", "always")
-        repo.git("submodule", "add", "-q", "../prices", "vendor/prices")
+        repo.git("submodule", "add", "-q", str(repo.folder / "prices"), "vendor/prices")
         repo.commit("Add the prices")
 
     build_with_uv(repo, add_submodule)

@@ -85,9 +85,12 @@ IN_THREADS = ["echo $N > src/base.txt"] * 3 + ["sleep 0.2", "git commit -qam red
 MODES = [["--parallel=3"], ["--best-of=2"], ["--parallel=2", "--best-of=2", "--strategy=first"]]
 # In place of git: the call whose number is in $LOG/signal_point sends vralphy a signal, before or after it.
 GIT = """
-echo >> "$LOG/gits"
 read -r call when signal pid < "$LOG/signal_point"
-[ "$(grep -c '' "$LOG/gits")" = "$call" ] || exec {git} "$@"
+[ "${{call:-0}}" != 0 ] || exec {git} "$@"
+echo >> "$LOG/gits"
+calls=0
+while read -r _; do calls=$((calls + 1)); done < "$LOG/gits"
+[ $calls = $call ] || exec {git} "$@"
 [ $when = before ] && kill -$signal $pid
 {git} "$@"; code=$?
 [ $when = after ] && kill -$signal $pid

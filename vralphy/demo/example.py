@@ -71,7 +71,7 @@ def create(root: Path) -> None:
     try:
         subprocess.run(["git", "init", "-q", "-b", "main", "--template="], cwd=root, env=environment(), timeout=60)
     except FileNotFoundError:
-        raise Stop("git is not installed; vralphy needs git 2.36 or later") from None
+        raise Stop("git is not installed; vralphy needs git 2.38 or later") from None
     git = Git(root)
     for key, value in _GIT_SETTINGS.items():
         git.run("config", key, value)
