@@ -24,7 +24,7 @@ test-portable: .venv/dev-ready
 	TEST_PORTABLE=1 $(PYTEST) -q -n 4 $(PORTABLE_TESTS)
 
 test-engines: .venv/dev-ready .engines/ready
-	tests/real/isolated $(PYTEST) -q -n 2 -m engines tests/real
+	tests/real/isolated $(PYTEST) -q -n 3 -m engines tests/real
 
 test-runners: .venv/dev-ready .runners/ready
 	$(PYTEST) -q -n 4 -m runners tests/gate

@@ -33,3 +33,15 @@ def test_restore_does_not_clear_a_folder(repo):
     repo.write({"src/list.txt/mine": "x"})
     assert "in the way" in repo.run("restore", "1", code=1).stderr
     assert repo.has("src/list.txt/mine")
+
+
+@pytest.mark.long
+def test_work_in_a_submodule_comes_back_whole_and_merged(repo):
+    repo.create(limits={"attempts": 1}).write({"../lib/list": "1\n2\n3\n4\n5\n", "../lib/old": ""})
+    repo.sh("cd ../lib; git init -q; git add .; git commit -qm Lib")
+    repo.sh("git submodule add -q ../lib lib; git commit -qm Submodule")
+    repo.engine(default="cd lib; sed -i s/1/one/ list; rm -f old; echo > new")
+    repo.run("build", code=4)
+    repo.sh("cd lib; sed -i s/5/five/ list; git commit -qam Later; cd ..; git commit -qam Bump")
+    assert repo.run("restore", "1", "--json").json["conflicts"] == []
+    assert (repo.read("lib/list"), repo.has("lib/old"), repo.has("lib/new")) == ("one\n2\n3\n4\nfive\n", False, True)

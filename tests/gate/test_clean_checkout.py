@@ -218,3 +218,28 @@ def test_an_ignored_file_of_an_earlier_task_is_named_too(repo):
 def test_the_user_hears_that_a_sparse_checkout_limits_the_gate(repo):
     create_with_suite(repo, files={"far/file": ""}).git("sparse-checkout", "set", "src", "specs", ".vralphy")
     assert "your checkout is sparse" in repo.run("build").stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("file", ["node_modules/dep", ".venv/pyvenv.cfg"])
+def test_installed_packages_that_the_gate_needs_are_named_and_stay_to_the_end(repo, file):
+    folder = file.partition("/")[0]
+    repo.create(files={".gitignore": f"{folder}\n", file: ""}, gate={"test": f"cat {file}"})
+    assert f"passes only with your {folder}/" in repo.run("build").stdout
+    assert repo.calls == ["build:one"]
+
+
+@pytest.mark.long
+def test_a_copied_link_to_the_users_code_leads_to_the_checkouts(repo):
+    gate, threads = {"test": "! grep -r BUG node_modules/lib/"}, {"copy": ["node_modules"]}
+    repo.create(files={".gitignore": "node_modules\n", "node_modules/dep": ""}, gate=gate, threads=threads)
+    (repo.root / "node_modules/lib").symlink_to(repo.root / "src")
+    repo.engine("work BUG; tick", "work")
+    repo.run("build")
+    assert (repo.calls, repo.read("src/one.txt") != "BUG\n") == (["build:one", "fix:one"], True)
+
+
+@pytest.mark.long
+def test_a_committed_link_to_the_users_code_is_refused(repo):
+    (repo.root / "lib").symlink_to(repo.root / "src")
+    assert "make the link relative" in repo.create().run("build", code=1).stderr

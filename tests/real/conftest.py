@@ -1,5 +1,6 @@
 """The pinned CLIs, each pointed at its scripted model server. A missing CLI is a failure."""
 
+import hashlib
 import json
 import shutil
 import tempfile
@@ -106,6 +107,12 @@ class RealEngine(Scratch):
 
     def _point_qwen(self, url):
         return {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{url}/v1"}
+
+    @property
+    def workplace(self):
+        """The private checkout in which a serial run calls its engine. A scripted tool call needs the path."""
+        digest = hashlib.sha256(f"{self.root}/.git:".encode()).hexdigest()[:8]
+        return self.home / f"vralphy-checkouts/project-{digest}/work1/project"
 
     @property
     def processes(self):

@@ -30,12 +30,12 @@ def create(real, sandbox, *tasks, **config):
 
 def read(real, name):
     tool, _, path, _ = FILE_TOOLS[real.name]
-    return {"tool": tool, "input": {path: str(real.root / name)}}
+    return {"tool": tool, "input": {path: str(real.workplace / name)}}
 
 
 def write(real, name):
     _, tool, path, content = FILE_TOOLS[real.name]
-    return {"tool": tool, "input": {path: str(real.root / name), content: "all:\n"}}
+    return {"tool": tool, "input": {path: str(real.workplace / name), content: "all:\n"}}
 
 
 def tools_offered(real):

@@ -8,7 +8,7 @@ from tests.real.github_server import ACTIONS, ENTERPRISE, HOST, GitHub
 pytestmark = pytest.mark.engines
 APP, FORK = "acme/app", "me/app"
 MARKED = "<!-- vralphy report -->\nstale\n<!-- end of vralphy report -->"
-RELEASED = """# app: 1 task done, 0 blocked, 1 open
+UNMARKED = """# app: 1 task done, 0 blocked, 1 open
 
 - Ended with exit 3: stale
 - From 2026-01-05 01:00, 2m on branch night with claude
@@ -83,7 +83,7 @@ def test_pull_requests_from_other_forks_are_left_alone(repo, github, filters):
 
 @pytest.mark.parametrize(
     ("login", "body"),
-    [("me", "My words"), ("me", None), ("me", f"As of Monday:\n{RELEASED}"), ("colleague", MARKED)],
+    [("me", "My words"), ("me", None), ("me", f"As of Monday:\n{UNMARKED}"), ("colleague", MARKED)],
     ids=["written", "empty", "quoting", "colleague"],
 )
 def test_a_persons_pull_request_on_our_branch_is_left_alone(repo, github, login, body):
@@ -96,14 +96,8 @@ def test_a_persons_pull_request_on_our_branch_is_left_alone(repo, github, login,
 
 @pytest.mark.parametrize(
     ("before", "report"),
-    [
-        ("Fixes the login.\r\n\r\n", MARKED),
-        ("", MARKED.replace("stale", MARKED + "stale")),
-        ("", RELEASED),
-        ("", RELEASED.replace("\n", "\r\n")),
-        ("", RELEASED.partition("## Tasks")[0] + "Cut short; `vralphy report` has the rest."),
-    ],
-    ids=["marked", "marks inside", "released", "released and edited", "released and cut"],
+    [("Fixes the login.\r\n\r\n", MARKED), ("", MARKED.replace("stale", MARKED + "stale"))],
+    ids=["marked", "marks inside"],
 )
 def test_only_the_report_is_replaced(repo, github, before, report):
     after = "\n\nChecked \\1 by hand ✓\u2028"

@@ -61,7 +61,7 @@ def test_init_plan_and_build_with_a_red_first_attempt(real, sandbox):
 def test_a_read_only_call_reads_but_cannot_write(real, sandbox):
     assert not sandbox or real.offer("bwrap")
     real.create(gate=GREP, files={"src/base.txt": "the-evidence"})
-    path = str(real.root / "src/base.txt")
+    path = str(real.workplace / "src/base.txt")
     read = {
         "claude": {"tool": "Read", "input": {"file_path": path}},
         "codex": shell(f"cat {path}"),
@@ -248,7 +248,7 @@ for request in map(json.loads, sys.stdin):
 @pytest.mark.parametrize("real", ["claude"], indirect=True)
 def test_without_bubblewrap_claude_has_what_the_user_set_up_and_denials_are_reported(real):
     def write(path):
-        return {"tool": "Write", "input": {"file_path": str(real.root / path), "content": "x"}}
+        return {"tool": "Write", "input": {"file_path": str(real.workplace / path), "content": "x"}}
 
     skill = "---\nname: s\ndescription: d\nallowed-tools: Bash\n---\nthe-skill-said"
     real.create(gate=GREP, files={".claude/skills/s/SKILL.md": skill})
@@ -260,7 +260,7 @@ def test_without_bubblewrap_claude_has_what_the_user_set_up_and_denials_are_repo
         {"tool": "Read", "input": {"file_path": str(real.home / "notes")}},
         {"tool": "Skill", "input": {"skill": "s"}},
         *({"tool": f"mcp__mine__{name}", "input": {}} for name in ("look", "pay", "wipe")),
-        *map(write, (".husky/pre-commit", ".pre-commit-config.yaml", "a.pem", "../home/escaped", ".git/hooks/x")),
+        *map(write, (".husky/pre-commit", ".pre-commit-config.yaml", "a.pem", real.home / "escaped", ".git/hooks/x")),
         work("one"),
         "Done.",
     )

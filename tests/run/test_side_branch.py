@@ -171,7 +171,7 @@ def test_answer_retry_and_reject_work_before_the_merge(repo, ignored):
 @pytest.mark.long
 def test_do_takes_worktree(repo):
     repo.create()
-    assert f"The work is on the branch {SIDE_BRANCH}" in repo.run("do", "one", "--worktree").stdout
+    assert f"The work is on {SIDE_BRANCH}" in repo.run("do", "one", "--worktree").stdout
     assert repo.subjects == []
     repo.run("threads", "merge")
     assert repo.subjects == ["one"]
@@ -183,3 +183,14 @@ def test_a_task_hook_commits_on_the_side_branch(repo):
     hook = 'echo "$VRALPHY_TASK" >> log; git add log; git commit -qm Logged'
     repo.run("build", "--worktree", env={"VRALPHY_HOOKS_AFTER_TASK": hook})
     assert (repo.subjects, repo.status, repo.git("show", f"{SIDE_BRANCH}:log")) == ([], "", "one")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_squash", [True, False])
+def test_a_squash_with_a_touch_up_counts_as_merged_and_a_cherry_pick_does_not(repo, is_squash):
+    repo.create().engine("echo 1 > src/base.txt; echo 1 > src/new", "echo 2 > src/base.txt", "echo 3 > src/third")
+    repo.run("do", "First", "--worktree")
+    repo.run("do", "Second", "--worktree")
+    squash = "git merge -q --squash vralphy/main; echo better > src/base.txt; git commit -qam Squash"
+    repo.sh(squash if is_squash else "git cherry-pick -x vralphy/main^")
+    assert ("starts afresh" in repo.run("do", "Third", "--worktree").stdout) == is_squash

@@ -1,5 +1,6 @@
 """A person works in their checkout during a run, and the run's commits reach their branch around that."""
 
+import re
 import shutil
 
 import pytest
@@ -234,3 +235,46 @@ def test_an_index_that_a_racing_stash_writes_back_is_mended(repo):
     script(repo.bin / "git", f'{write_back}; exec {shutil.which("git")} "$@"')
     repo.run("build")
     assert (repo.subjects, repo.status) == (["one"], "")
+
+
+@pytest.mark.parametrize("options", ["", long_case("--include-untracked")])
+def test_a_stash_withdraws_no_edit_that_the_run_has_read(repo, options):
+    repo.create(["one", "two"]).write({PLAN: "- [ ] one\n- [ ] two\n- [ ] three\n", "specs/app.md": "# App\nMore.\n"})
+    repo.by_task(one=f"{as_person(repo, f'git stash -q {options}')}; work; tick")
+    repo.run("build")
+    assert (repo.subjects, repo.status, repo.read("specs/app.md")) == (["one", "two", "three"], "", "# App\nMore.\n")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("flags", [(), ("--worktree",)])
+def test_a_clean_tree_stays_clean_when_waiting_work_is_delivered(repo, flags):
+    repo.create().write({PLAN: "- [ ] one\n- [ ] two\n", "specs/app.md": "# App\nMore.\n", "src/one.txt": "mine"})
+    repo.run("build", *flags, code=0 if flags else 4)
+    repo.git("stash", "-qu")
+    repo.run("threads", "merge", "vralphy/main" if flags else WAITING)
+    assert (repo.status, repo.read(PLAN), "More" in repo.read("specs/app.md")) == ("", "- [x] one\n- [x] two\n", True)
+
+
+@pytest.mark.long
+def test_a_person_who_has_taken_their_inputs_to_another_branch_hears_how_to_come_back(repo):
+    repo.create().write({"specs/new.md": "# New\n"})
+    repo.engine(f"{as_person(repo, 'git switch -qc other')}; work; tick")
+    assert "specs/new.md, which you have uncommitted too; `git stash -u`" in repo.run("build").stdout
+    repo.sh("git stash -qu; git switch -q main")
+    assert repo.subjects == ["one"]
+
+
+@pytest.mark.long
+def test_where_git_cannot_make_the_waiting_branch_the_commit_is_named(repo):
+    repo.create().write({"src/one.txt": "mine"})
+    repo.git("branch", "vralphy")
+    [commit] = re.findall(r"The work is on (\w+)\.", repo.run("build", code=4).stdout)
+    assert repo.git("log", "-1", "--format=%s", commit) == "one"
+
+
+@pytest.mark.long
+def test_checkouts_that_are_deleted_during_a_run_are_named_and_made_again(repo):
+    repo.create().engine("work; tick; rm -rf $HOME/vralphy-checkouts")
+    assert "was deleted during the run" in repo.run("build", code=1).stderr
+    repo.run("build")
+    assert repo.subjects == ["one"]

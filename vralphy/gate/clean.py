@@ -11,6 +11,7 @@ from vralphy.gate.types import CommandResult, JudgeSpec
 from vralphy.repo.deliver import write_texts
 from vralphy.repo.git import GitError
 from vralphy.repo.status import Change
+from vralphy.workspace import provision
 from vralphy.workspace.checkout import Checkout
 from vralphy.workspace.python_env import PythonImports
 
@@ -47,6 +48,7 @@ class CleanCheckout:
             )
             self._is_isolated &= not environment.is_new
             if not self._is_isolated:
+                provision.refuse_links_to_home(self.checkout)
                 imports = PythonImports(self.project, (command for _, command in spec.commands))
                 await imports.isolate(has_setup=bool(setup))
                 self._is_isolated = True

@@ -156,6 +156,7 @@ class Environment:
     def _sweep(self, user_files: set[str], *, has_landed: bool) -> None:
         """Remove all that is outside git, other than the environment, safe caches and unchanged copies."""
         top, made = self._top, self._made
+        earlier_copies = set(self._user_files)
         self._user_files = {
             path: known
             for path, known in self._user_files.items()
@@ -171,7 +172,7 @@ class Environment:
             is_installed = path.endswith("node_modules/") or os.path.exists(top / path / "pyvenv.cfg")
             if self._is_cache(path) and not self._drops_caches:
                 self._has_caches = True
-            elif is_installed and has_landed and made:  # by the gate itself, as `uv run` does
+            elif is_installed and path not in earlier_copies and has_landed and made:  # by the gate, as `uv run` does
                 made.kept.add(path)
                 made.was_written = True
                 self._store()

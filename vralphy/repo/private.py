@@ -21,6 +21,9 @@ class Copy(Struct, frozen=True, array_like=True):
         return stat.S_ISLNK(self.mode)
 
 
+DELETED = Copy("", 0)  # for a file in a submodule, whose deletion no tree of the project can hold
+
+
 def add(store: Path, file: Path) -> Copy:
     """Copy a file or a link into a store, where it is named by its content."""
     mode = file.lstat().st_mode
@@ -53,7 +56,7 @@ def put(store: Path, copy: Copy, file: Path) -> None:
     file.unlink(missing_ok=True)
     if copy.is_link:
         file.symlink_to(os.fsdecode((store / copy.digest).read_bytes()))
-    else:
+    elif copy != DELETED:
         file.touch(0o600)
         shutil.copyfile(store / copy.digest, file)
         file.chmod(stat.S_IMODE(copy.mode))

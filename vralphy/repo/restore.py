@@ -9,6 +9,7 @@ from vralphy.repo.git import Git, in_the_way, is_file, make_room
 from vralphy.repo.merge import merge_text, merge_trees
 from vralphy.repo.saves import Save, Saves
 from vralphy.repo.status import Status
+from vralphy.repo.submodules import submodules
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,11 @@ def restore(saves: Saves, save: Save, status: Status) -> Restored:
         committed = git.staged(index)
     # Merging can fail, so it comes before the first file is written.
     merged_copies = {
-        path: _merge_copy(saves, save, path, old=changes[path].old, current=committed.get(path, ""))
+        path: _merge_copy(saves, save, path, git=git, old=changes[path].old, current=committed.get(path, ""))
         for path in copies.keys() & changes.keys()
         if save.base and committed.get(path, "") not in (changes[path].old, changes[path].new)
     }
+    merged_copies |= _merge_in_submodules(saves, save)
     backup = _back_up(saves, save, status, {path: committed.get(path, "") for path in paths})
     git.write_files({path: item for path, item in entries.items() if path not in copies})
     for path, copy in copies.items():
@@ -68,15 +70,30 @@ def _back_up(saves: Saves, save: Save, status: Status, committed: dict[str, str]
     return saves.save_files(status.head, at_risk, reason, private_paths=outside_git)
 
 
-def _merge_copy(saves: Saves, save: Save, path: str, *, old: str, current: str) -> tuple[bytes | None, bool]:
-    """A private copy with the later commits merged in, in the form that files have on disk, and if that was clean."""
-    git, copy = saves.git, saves.copies(save.id)[path]
-    if copy.is_link or not current.startswith("100"):
+def _merge_in_submodules(saves: Saves, save: Save) -> dict[str, tuple[bytes | None, bool]]:
+    """For the saved files that a submodule's own commits have changed since."""
+    merged, copies = {}, saves.copies(save.id)
+    for module in submodules(saves.git) if save.base else ():
+        if git := module.git:
+            base = git.resolve(f"{saves.git.resolve(f'{save.base}:{module.path}')}^{{commit}}")
+            for name, change in git.diff(base, git.resolve("HEAD")).items():
+                if (path := f"{module.path}/{name}") in copies:
+                    merged[path] = _merge_copy(saves, save, path, git=git, old=change.old, current=change.new)
+    return merged
+
+
+def _merge_copy(saves: Saves, save: Save, path: str, *, git: Git, old: str, current: str) -> tuple[bytes | None, bool]:
+    """A private copy with the later commits merged in, in the form that files have on disk, and if that was clean.
+
+    `git` is the repository that tracks the file.
+    """
+    copy, name = saves.copies(save.id)[path], str((saves.git.top / path).relative_to(git.top))
+    if copy.is_link or copy == private.DELETED or not current.startswith("100"):
         return None, False
     return merge_text(
         git,
-        current=git.as_checked_out(path, current),
-        base=git.as_checked_out(path, old),
+        current=git.as_checked_out(name, current),
+        base=git.as_checked_out(name, old),
         saved=(saves.store(save.id) / copy.digest).read_bytes(),
     )
 

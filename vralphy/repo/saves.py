@@ -77,7 +77,7 @@ class Saves:
         self, base: str | None, paths: Iterable[str], reason: str, task: str = "", *, private_paths: Iterable[str] = ()
     ) -> int:
         """Save the paths byte for byte. Secrets, large files and what git would alter or refuse get private copies."""
-        top = self.git.top
+        top, private_paths = self.git.top, set(private_paths)
         hidden = {path for path in private_paths if is_file(top, path)}
         gone, public = {}, []
         for path in set(paths) - hidden:
@@ -91,7 +91,8 @@ class Saves:
         stored = self.git.diff(base, tree)
         hidden |= {p for p in public if p not in stored or not self.git.holds_exactly(p, stored[p].new)}
         number = self._record(base, tree, reason, task)
-        self._keep(number, {path: private.add(self.store(number), top / path) for path in hidden})
+        deleted = dict.fromkeys(gone.keys() & private_paths if base else (), private.DELETED)
+        self._keep(number, deleted | {path: private.add(self.store(number), top / path) for path in hidden})
         return number
 
     def _tree_with(self, base: str | None, gone: Mapping[str, str], files: list[str]) -> str:

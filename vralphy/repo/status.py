@@ -91,3 +91,11 @@ def _status(git: Git, *options: str, env: Mapping[str, str] | None) -> Status:
         elif kind == "!":
             status.ignored.append(rest)
     return status
+
+
+def stashes(git: Git) -> set[str]:
+    return set(git.run("stash", "list", "--format=%H").split())
+
+
+def stashed_paths(git: Git, stash: str) -> list[str]:
+    return git.paths("stash", "show", "--include-untracked", "--name-only", "--no-renames", "-z", stash)

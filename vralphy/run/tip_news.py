@@ -20,7 +20,7 @@ class PlanWatcher:
     def __call__(self) -> None:
         tip = self._tip
         if tip.obstacle and tip.is_ahead:
-            self._recorder.notice("waiting", f"{tip.obstacle}, so commits wait on {tip.destination.side} for now")
+            self._recorder.notice("waiting", f"{tip.obstacle}, so commits wait on {tip.waiting_place} for now")
         if tip.tip.plan != self._plan and tip.destination.target:
             self._plan = tip.tip.plan
             with suppress(BadFile):  # a planner may yet mend it
@@ -40,6 +40,9 @@ def raise_if_undelivered(tip: RunTip, *, misfit: Red | None) -> None:
     cause, command = str(tip.obstacle), f"vralphy threads merge {side}"
     cure = f"Once that is cleared, `{command}` delivers it"
     if misfit and tip.has_diverged:
-        cause, cure = f"on top of your new commits, {misfit.for_user}", f"`git merge {side}` takes it by hand"
-    place = f"The work is on the branch {side}. " if tip.is_ahead else ""
+        cause, cure = (
+            f"on top of your new commits, {misfit.for_user}",
+            f"`git merge {tip.waiting_place}` takes it by hand",
+        )
+    place = f"The work is on {tip.waiting_place}. " if tip.is_ahead else ""
     raise Stop(f"{work} could not be delivered to {branch}: {cause}.\n{place}{cure}", Exit.BLOCKED)

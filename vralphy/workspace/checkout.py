@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from vralphy.errors import Stop
 from vralphy.files import delete, read_raw, write_file
 from vralphy.project.layout import Project
 from vralphy.repo import submodules
@@ -52,7 +53,12 @@ class Checkout:
         write_file(stamp, f"{tree} {self._settings}")
         self.project.root.mkdir(parents=True, exist_ok=True)
 
+    def check_it_is_there(self) -> None:
+        if not (self.state / "lock").exists():
+            raise Stop(f"the private checkout {self.top.parent} was deleted during the run; start it again")
+
     def _make_top(self) -> None:
+        self.check_it_is_there()
         if self.top.is_symlink() or not self.top.is_dir():
             delete(self.top)
             self.top.mkdir()

@@ -144,4 +144,32 @@ async def _copy(checkout: Checkout, path: str, timeout: float) -> set[str]:
     ending, output = await supervisor.run(supervisor.Command(argv, target.parent, checkout.git.user_env, timeout))
     if not ending.ok:
         raise Stop(f"{original} could not be copied into a private checkout: {one_line(output) or ending.reason}")
+    _redirect_links(checkout, path)
     return {path if target.is_symlink() else f"{path}/"}
+
+
+def _redirect_links(checkout: Checkout, path: str) -> None:
+    """A copied link that names the user's checkout, as `npm link` makes, would have the gate test their code."""
+    for name in files_under(checkout.top, path):
+        if (destination := _destination_at_home(checkout, name)) is not None:
+            (checkout.top / name).unlink()
+            (checkout.top / name).symlink_to(checkout.top / destination)
+
+
+def refuse_links_to_home(checkout: Checkout) -> None:
+    """A committed link cannot be redirected, since the gate must see the commit as it is."""
+    for name in (path for path, item in checkout.git.staged().items() if item.startswith("120000")):
+        destination = _destination_at_home(checkout, name)
+        if destination and checkout.git.ask("ls-files", "--", f":(literal){destination}"):
+            raise Stop(
+                f"{name} is a link to {checkout.home.git.top / destination}, so the gate would test your checkout"
+                " and not the engine's work; make the link relative"
+            )
+
+
+def _destination_at_home(checkout: Checkout, path: str) -> Path | None:
+    """For a link that leads into the user's checkout, the path that it has there."""
+    link, home = f"{checkout.top}/{path}", checkout.home.git.top
+    if os.path.islink(link) and (destination := Path(os.path.realpath(link))).is_relative_to(home):
+        return destination.relative_to(home)
+    return None

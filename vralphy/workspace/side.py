@@ -122,9 +122,18 @@ def _is_merged(project: Project, side: SideBranch) -> bool:
     candidates = git.run("rev-list", "--first-parent", "--reverse", f"{base}..{target}", "--", *pathspecs).split()
     for commit in candidates[:_MAX_SQUASHES]:
         merged = merge_trees(git, base=base, kept=commit, other=side.tip, names=(side.target, side.branch))
-        if code.isdisjoint({*merged.conflicts, *git.diff(commit, merged.tree)}):
+        lacking = code & {*merged.conflicts, *git.diff(commit, merged.tree)}
+        is_rest_taken = lacking < code and lacking <= merged.conflicts
+        if not lacking or (is_rest_taken and _are_touched_up(git, lacking, commit=commit, base=base, tip=side.tip)):
             return True
     return bool(candidates) and _has_all_tasks(project, side, base=base, target=target)
+
+
+def _are_touched_up(git: Git, paths: set[str], *, commit: str, base: str, tip: str) -> bool:
+    """Whether one commit has changed all these files, and to no version that an earlier commit up to `tip` had."""
+    changes = git.diff(git.resolve(f"{commit}^"), commit)
+    versions = set(git.run("rev-list", "--objects", "--no-object-names", f"{base}..{tip}", "--").split())
+    return all(path in changes and changes[path].new[7:] not in versions for path in paths)
 
 
 def _has_all_tasks(project: Project, side: SideBranch, *, base: str, target: str) -> bool:

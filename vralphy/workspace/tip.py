@@ -20,13 +20,15 @@ from vralphy.repo.deliver import InTheWay, OwnFiles, move_branch, write_texts
 from vralphy.repo.git import GitError
 from vralphy.repo.history import Branch
 from vralphy.repo.saves import Saves
-from vralphy.repo.status import unfinished_command
+from vralphy.repo.status import scan, stashed_paths, stashes, unfinished_command
+from vralphy.text import listing
 from vralphy.workspace import side as sides
 from vralphy.workspace.desk import Desk, Notify
 from vralphy.workspace.inputs import (
     Edits,
     Texts,
     committed_edits,
+    committed_text,
     edits_between,
     is_linked,
     merge_input,
@@ -84,6 +86,7 @@ class RunTip:
         elif target.commit:
             self._seen = with_edits(self._seen, committed_edits(self._home, self.target_commit, target.commit))
         self.target_commit = target.commit
+        self._stashes = stashes(self._git)
         self._stored = self._side_in_journal()
         self._go_on_from(self._stored)
 
@@ -111,6 +114,11 @@ class RunTip:
     def is_ahead(self) -> bool:
         """Whether the tip has commits that the user's branch lacks."""
         return self._side.tip != self._side.origin
+
+    @property
+    def waiting_place(self) -> str:
+        """The side branch, or the commit's id if git could not make that branch, as beside one named `vralphy`."""
+        return self._side.branch if self._side.published else self._side.tip[:12]
 
     def own_commits(self) -> list[str]:
         return sides.own_commits(self._git, self._side, self.target_commit)
@@ -164,6 +172,10 @@ class RunTip:
             path: merge_input(self._home, path, base=side.start.get(path), runs=text, users=self._seen.get(path))
             for path, text in side.inputs.items()
         }
+        # Edits that the side branch has committed stand, though the user has since stashed or dropped their own copy.
+        for path, text in committed_edits(self._home, side.origin, side.tip).items():
+            if self._seen.get(path) == committed_text(self._home, side.origin, path):
+                edits[path] = side.inputs.get(path, text)
         self._move(head=side.tip, inputs=with_edits(self._seen, edits))
 
     def _keep_squashed(self, side: SideBranch) -> None:
@@ -187,6 +199,7 @@ class RunTip:
         if side.commit != self._side.published:
             self.target_commit = target.commit or self.target_commit
             self._go_on_from(sides.refreshed(self._home, self._record()))
+        self._note_stashes()
         users = self._seen
         if target.commit and target.commit != self.target_commit:
             users = with_edits(users, committed_edits(self._home, self.target_commit, target.commit))
@@ -204,6 +217,17 @@ class RunTip:
             self._move(head=head, inputs=inputs)
         elif self.obstacle:
             self._deliver()
+
+    def _note_stashes(self) -> None:
+        """A stash takes the user's edits off the disk, and does not withdraw them. The run keeps what it has read."""
+        on_disk = {path: read_raw(self._git.top / path) for path in self._seen}
+        if on_disk == self._seen:
+            return
+        for stash in stashes(self._git) - self._stashes:
+            self._stashes.add(stash)
+            paths = (path for path in stashed_paths(self._git, stash) if on_disk.get(path) != self._seen.get(path))
+            committed = {path: committed_text(self._home, self.target_commit, path) for path in paths}
+            self._seen = with_edits(self._seen, committed)
 
     def _uncommitted_edits(self, target: Branch) -> Edits:
         """Specs and settings stay as they were at the start, and a plan that is half typed is not read yet."""
@@ -323,6 +347,7 @@ class RunTip:
         if self.is_ahead and (target.commit != self.target_commit or self.has_diverged):
             cause = "has moved, and the commits do not fit it yet" if target.commit else "has been deleted"
             raise InTheWay(f"{target.name} {cause}")
+        self._note_stashes()
         top, unsent = self._git.top, self._unsent()
         is_here = target.checkout == top
         texts = {
@@ -335,11 +360,20 @@ class RunTip:
             own = OwnFiles(kept=kept, texts=texts, adopted=self._side.adopted)
             move_branch(self._git, target, self._side.tip, own)
             self.target_commit = self._side.origin = self._side.tip
+            if not is_here:
+                self._warn_of_carried_edits(target)
             self._side.adopted, self.has_delivered = {}, True
         write_texts(top, texts)  # where the commits have brought them along, this changes nothing
         # While the user is on another branch, what is only carried has nowhere to go.
         pending = set() if is_here else set(self.carried)
         self._seen = with_edits(self._seen, {path: text for path, text in unsent.items() if path not in pending})
+
+    def _warn_of_carried_edits(self, target: Branch) -> None:
+        """`git switch` takes uncommitted inputs along, and refuses to go back once the branch has changed them."""
+        delivered = filter(self._home.is_input, self._git.diff(target.commit or None, self.target_commit))
+        if not target.checkout and (edited := scan(self._git).changes.keys() & delivered):
+            text = f"{target.name} now has commits with {listing(edited)}, which you have uncommitted too"
+            self._notify("waiting", f"{text}; `git stash -u` lets you switch back")
 
     def _no_longer_tracked(self, target: Branch) -> list[str]:
         """A task that takes a database or `.env` out of git and ignores it does not mean to delete the user's."""

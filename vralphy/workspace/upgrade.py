@@ -24,6 +24,7 @@ from vralphy.repo.git import HELD, Git, files_under
 from vralphy.repo.private import Copy
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
+from vralphy.text import listing
 from vralphy.workspace.checkout import is_within
 from vralphy.workspace.inputs import read_inputs
 from vralphy.workspace.side import Destination
@@ -161,6 +162,11 @@ def _undo(project: Project, point: _Checkpoint, recorder: Recorder) -> int | Non
     changed = {p: c for p, c in status.changes.items() if point.work is None or p in point.work}
     work = {p for p in changed if is_runs(p) and not (project.is_input(p) or p.endswith("/") or changed[p].submodule)}
     work = {path for path in work if changed[path].head or not kinds.is_by_product(git.top, path)}
+    if mixed := [
+        path for path in changed if not (is_runs(path) or is_within(path, own.paths) or project.is_input(path))
+    ]:
+        text = "these files have changed since the last run ended, so they stay yours, but may hold some of its work"
+        recorder.notice("resume", f"{text}: {listing(mixed)}")
     # The run reset the index before each task, so what was staged before its end is not the user's.
     is_index_runs = not point.suspended and (signature(git.dir / "index") or (0, 0))[1] / 1e9 <= (point.ended or 0)
     staged = {path: change.head for path, change in status.changes.items() if path in work or is_index_runs}

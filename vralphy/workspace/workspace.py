@@ -81,7 +81,7 @@ class Workspace:
         """All that was here has landed or is saved."""
         (self.checkout.state / HOLDS_WORK).unlink(missing_ok=True)
         self._record.unlink(missing_ok=True)
-        self.git.run("update-ref", "-d", self._held)
+        self.checkout.home.git.run("update-ref", "-d", self._held)
 
     def _hold(self, commit: str) -> str:
         self.git.run("update-ref", self._held, commit)
@@ -145,6 +145,7 @@ class Workspace:
 
     def collect(self, *, notes_only: bool = False) -> Changes:
         """After a call or a hook: take back what it had no right to change, and give the rest."""
+        self.checkout.check_it_is_there()
         fault = self._inspect_git()
         self.files.note_staged_inside()
         if fault:
