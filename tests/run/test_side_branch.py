@@ -171,7 +171,7 @@ def test_answer_retry_and_reject_work_before_the_merge(repo, ignored):
 @pytest.mark.long
 def test_do_takes_worktree(repo):
     repo.create()
-    assert f"The work is on {SIDE_BRANCH}" in repo.run("do", "one", "--worktree").stdout
+    assert f"The work is on the branch {SIDE_BRANCH}" in repo.run("do", "one", "--worktree").stdout
     assert repo.subjects == []
     repo.run("threads", "merge")
     assert repo.subjects == ["one"]

@@ -278,3 +278,12 @@ def test_checkouts_that_are_deleted_during_a_run_are_named_and_made_again(repo):
     assert "was deleted during the run" in repo.run("build", code=1).stderr
     repo.run("build")
     assert repo.subjects == ["one"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("before", "flags"), [("true", ["--worktree"]), ("git branch -m trunk; rm src/one.txt", [])])
+def test_a_run_names_waiting_commits_that_it_does_not_build_on(repo, before, flags):
+    repo.create().write({"src/one.txt": "mine", "CLAUDE.local.md": "Be brief.\n"})
+    assert "your uncommitted changes to src/one.txt\n" in repo.run("build", code=4).stdout
+    repo.sh(before)
+    assert f"the run does not see the commits on {WAITING}" in repo.run("build", *flags).stdout

@@ -33,9 +33,10 @@ from vralphy.repo.commit import check_identity
 from vralphy.repo.deliver import Busy
 from vralphy.repo.status import scan
 from vralphy.run.control import Control
-from vralphy.run.tip_news import PlanWatcher, raise_if_undelivered
+from vralphy.run.tip_news import PlanWatcher, name_other_branches, raise_if_undelivered
 from vralphy.text import listing
 from vralphy.workspace import uncommitted
+from vralphy.workspace.provision import is_engine_setting
 from vralphy.workspace.recovery import recover
 from vralphy.workspace.side import LOOKING, Destination
 from vralphy.workspace.store import CheckoutStore
@@ -173,6 +174,8 @@ class Run:
             raise Stop(f"commits wait on {tip.destination.side}; run `vralphy threads merge` before --include-dirty")
         if tip.is_ahead and invocation.command != "merge":
             recorder.notice("start", f"going on with {tip.destination.side}")
+        if invocation.commits and invocation.command != "merge":
+            name_other_branches(tip, recorder)
         if not self.gate.commands:  # an earlier run may have pinned them on the side branch
             self.gate.use_commands(configuration.load(tip.project.root, invocation.flags).gate.commands)
         self.read_inputs()
@@ -184,8 +187,9 @@ class Run:
         changes = uncommitted.changes_of(project, status)
         if project.git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
             self.recorder.notice("ungated", "your checkout is sparse, so the gate sees no file outside it either")
-        if changes and invocation.commits and not invocation.include_dirty and invocation.command != "merge":
-            self.recorder.notice("start", f"the run does not see your uncommitted changes to {listing(changes)}")
+        unseen = [path for path, change in changes.items() if change.head or not is_engine_setting(project, path)]
+        if unseen and invocation.commits and not invocation.include_dirty and invocation.command != "merge":
+            self.recorder.notice("start", f"the run does not see your uncommitted changes to {listing(unseen)}")
         if not (changes and invocation.include_dirty):
             return {}
         if not invocation.commits:

@@ -6,6 +6,7 @@ from vralphy.errors import BadFile, Exit, Stop
 from vralphy.gate.types import Red
 from vralphy.journal.events import PlanRead
 from vralphy.journal.recorder import Recorder
+from vralphy.journal.threads import side_branches
 from vralphy.text import count
 from vralphy.workspace.tip import RunTip
 
@@ -26,6 +27,15 @@ class PlanWatcher:
             with suppress(BadFile):  # a planner may yet mend it
                 counts = tip.plan.counts()
                 self._recorder.emit(PlanRead(open=counts["open"], done=counts["done"], blocked=counts["blocked"]))
+
+
+def name_other_branches(tip: RunTip, recorder: Recorder) -> None:
+    """Their tasks are still open in the user's plan, so this run would build them again."""
+    for side in side_branches(recorder.journal):
+        is_other = side.branch != tip.destination.side and side.tip != side.origin
+        is_orphan = is_other and not tip.project.git.resolve(f"refs/heads/{side.target}")
+        if is_orphan or (is_other and side.target == tip.destination.target):
+            recorder.notice("start", f"the run does not see the commits on {side.branch}, which are not merged yet")
 
 
 def raise_if_undelivered(tip: RunTip, *, misfit: Red | None) -> None:

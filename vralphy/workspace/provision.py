@@ -119,6 +119,11 @@ async def copy_into(checkout: Checkout, paths: Iterable[str], timeout: float) ->
     return made
 
 
+def is_engine_setting(home: Project, path: str) -> bool:
+    name = f"{path.removeprefix(home.prefix)}/"
+    return any(name.startswith(f"{setting}/") for setting in _LOCAL_SETTINGS)
+
+
 def engine_settings(checkout: Checkout, folders: Iterable[str]) -> set[str]:
     """The user's own files for engines and hooks, where no commit has them. `folders` hold agents and skills."""
     home = checkout.home
