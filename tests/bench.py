@@ -29,6 +29,7 @@ ROUNDS = 3
 def project(tasks, gate="true", files=0, specs=1, engine=ENGINE, sandbox=False):
     with tempfile.TemporaryDirectory() as folder:
         repo = Scratch(Path(folder).resolve()).without_side_calls()
+        repo.may_fork = False  # a forked run's CPU time would not count as this process's children's
         if sandbox:
             repo.offer("bwrap")
         plan = "".join(
@@ -207,11 +208,11 @@ def threads():
 
 if __name__ == "__main__":
     from tests.bench_cluster import cluster
-    from tests.bench_growth import growth
+    from tests.bench_growth import growth, large
     from tests.bench_train import best_of, train
 
     parts = instant, per_task, help_time, flood, scaling, endurance, interrupt, long_journal, threads
-    by_name = {part.__name__: part for part in (*parts, train, best_of, growth, cluster)}
+    by_name = {part.__name__: part for part in (*parts, train, best_of, growth, large, cluster)}
     for name in sys.argv[1:] or by_name:
         print(f"\n## {name}", flush=True)
         by_name[name]()

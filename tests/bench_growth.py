@@ -86,6 +86,16 @@ def _user_files():
             print(f"{what}, --parallel {width}: {each * 1000:.0f} ms a task, {few:.1f} s for a run of 2", flush=True)
 
 
+def large():
+    """After a first run, which fills the private checkouts."""
+    for files in (0, 50_000):
+        with project(15, files=files) as repo:
+            first, few, many = (_cpu(repo, str(tasks)) for tasks in (1, 1, 11))
+            assert repo.read(PLAN).count("[x]") == 13
+        each = (many - few) / 10
+        print(f"{files:,} files: {each:.2f} s a task; a run of 1 takes {first:.1f} s, then {few:.1f} s", flush=True)
+
+
 def growth():
     _plans()
     _tests()
