@@ -50,11 +50,11 @@ _COPY = ["cp", "-RPp", *(["--reflink=auto"] if sys.platform == "linux" else []),
 def dependency_files(paths: Iterable[str]) -> list[str]:
     """The manifests and lock files among the paths."""
 
-    def is_manifest(path: Path) -> bool:
-        in_folder = path.parent.name == "requirements"
-        return in_folder or path.name in MANIFESTS or bool(_MORE_MANIFESTS.fullmatch(path.name))
+    def is_manifest(path: str) -> bool:
+        folder, name = os.path.split(path)  # pathlib would take seconds in a large repository
+        return os.path.basename(folder) == "requirements" or name in MANIFESTS or bool(_MORE_MANIFESTS.fullmatch(name))
 
-    return [path for path in paths if kinds.is_lock_file(path) or is_manifest(Path(path))]
+    return [path for path in paths if kinds.is_lock_file(path) or is_manifest(path)]
 
 
 def setup_command(project: Project, threads: Threads) -> str:
