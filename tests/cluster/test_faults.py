@@ -171,7 +171,7 @@ def test_a_worker_that_skips_tests_gets_no_work(net):
     ("file", "old", "new"),
     [
         ("cluster/mirror.py", "call.base, found,", 'call.base, found | {"../.git/hooks/x": (0o100755, b"")},'),
-        ("cluster/session.py", "m.Judged(order.job, report,", "m.Judged(order.job, type(report)(report.tree, True),"),
+        ("cluster/session.py", "m.Judged(order.job, report,", "m.Judged(order.job, type(report)(tree=report.tree),"),
     ],
 )
 def test_a_false_answer_is_not_used(net, file, old, new):

@@ -77,7 +77,7 @@ def test_planning_and_repair_need_no_engine_here(net):
     ran = net.build()
     assert net.a.calls == ["plan:", "plan:", "fix:Make the gate pass", "build:one"]
     assert user.read("notes.txt") == "mine\n"
-    assert "notes.txt" in notices(ran, "left_out")[0]
+    assert "notes.txt" in ran.events("saved")[0]["reason"]
 
 
 def test_every_kind_of_change_comes_back(net):
