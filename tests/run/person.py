@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import threading
+import time
 
 _MAX_COMMITS = 6  # each makes the work that is under way be gated again
 
@@ -41,7 +42,9 @@ class Person:
             done = subprocess.run(argv, cwd=self._repo.root, env=self._repo.env, capture_output=True, text=True)
             if not done.returncode:
                 return done.stdout.strip()
-            assert "lock" in done.stderr, done.stderr
+            # `git stash create` says nothing when the index is locked.
+            assert "lock" in done.stderr or args == ("stash", "create"), (args, done.stdout, done.stderr)
+            time.sleep(0.02)
         raise AssertionError(done.stderr)
 
     def _work(self):
