@@ -6,6 +6,7 @@ from tests.harness import PLAN
 from tests.helpers import crash, create_with_suite, json_answer, long_case
 
 YES = json_answer(verdict=True, reason="it is there")
+NO = json_answer(verdict=False, reason="it is missing")
 
 
 @pytest.mark.long
@@ -101,6 +102,6 @@ def test_code_that_a_parked_task_left_outside_git_does_not_count_after_a_retry(r
     create_with_suite(repo, files={".gitignore": "lib/\n"}).engine(f"{work}; tick")
     repo.run("build", code=4)
     repo.run("retry", "one")
-    repo.by_task(one_build="tick", one_review=f"ls */mod.py && {YES}")
+    repo.by_task(one_build="tick", one_review=f"if [ -f */mod.py ]; then {YES}; else {NO}; fi")
     repo.run("build", code=4)
     assert not repo.read(PLAN).startswith("- [x]")

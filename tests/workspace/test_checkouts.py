@@ -77,6 +77,11 @@ def test_an_editable_install_gives_no_false_green(repo, mode):
     hook = "import sys; sys.path.insert(0, {!r})".format(f"{repo.root}/src")
     (site / "__editable__.shop.pth").write_text(hook + "\n")  # this kind beats PYTHONPATH
     repo.write({PLAN: "- [ ] two\n"})
+    repo.engine("echo 'PRICE = 0' > src/shop/__init__.py; tick", "echo 'PRICE = 3' > src/shop/__init__.py")
+    assert len(repo.run("build", mode, "--json").events("attempt_failed")) == 1  # the copy of .venv is redirected
+    (repo.root / ".venv").rename(repo.folder / "venv")  # one outside the project is not copied
+    repo.env["PATH"] = f"{repo.folder}/venv/bin:{repo.bin}"
+    repo.write({PLAN: "- [ ] three\n"})
     assert "tests would not see the engine's work" in repo.run("build", mode, code=1).stderr
 
 
