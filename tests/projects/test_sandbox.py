@@ -55,5 +55,5 @@ def test_poetry_leaves_no_environment_behind(confined, flag):
     gate, threads = {"test": "poetry run python -c 'import six'"}, {"setup": "poetry install"}
     confined.create(files=files, gate=gate, threads=threads, sandbox_writable=["../log"])
     confined.run("build", "--parallel", "2", flag)
-    confined.run("cleanup")
+    confined.run("cleanup", "--yes")
     assert (confined.calls, list(confined.folder.rglob("pyvenv.cfg"))) == (["build:one"], [])
