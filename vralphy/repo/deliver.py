@@ -30,7 +30,7 @@ _MOVING_HEAD = {
     "stash",
     "switch",
 }
-_PATIENCE = 2  # seconds
+_MAX_WAIT = 2  # seconds, for a git command that the user has started during a delivery
 
 
 class InTheWay(Stop):
@@ -100,7 +100,7 @@ def _mend_overwritten_index(
     git: Git, commit: str, changes: Mapping[str, Difference], *, before: Mapping[str, str]
 ) -> None:
     """`git stash` reads the index before it locks it, so one that has just started may write the old entries back."""
-    psutil.wait_procs(_running_commands(git), timeout=_PATIENCE)
+    psutil.wait_procs(_running_commands(git), timeout=_MAX_WAIT)
     differing = changes.keys() & git.paths("diff-index", "--cached", "--name-only", "-z", commit, "--")
     if differing and git.resolve("HEAD") == commit:
         now = git.staged()

@@ -355,20 +355,22 @@ class RunTip:
             for path, text in unsent.items()
             if is_here or path in self.tip.inputs
         }
+        moves_users_checkout = self.is_ahead and is_here
         if self.is_ahead:
             kept = {*self._seen, *self._desk.inputs, *self._no_longer_tracked(target)}
             own = OwnFiles(kept=kept, texts=texts, adopted=self._side.adopted)
             move_branch(self._git, target, self._side.tip, own)
             self.target_commit = self._side.origin = self._side.tip
             if not is_here:
-                self._warn_of_carried_edits(target)
+                self._warn_if_switching_back_fails(target)
             self._side.adopted, self.has_delivered = {}, True
-        write_texts(top, texts)  # where the commits have brought them along, this changes nothing
+        if not moves_users_checkout:  # otherwise they are written already, and the user may have edited them since
+            write_texts(top, texts)
         # While the user is on another branch, what is only carried has nowhere to go.
         pending = set() if is_here else set(self.carried)
         self._seen = with_edits(self._seen, {path: text for path, text in unsent.items() if path not in pending})
 
-    def _warn_of_carried_edits(self, target: Branch) -> None:
+    def _warn_if_switching_back_fails(self, target: Branch) -> None:
         """`git switch` takes uncommitted inputs along, and refuses to go back once the branch has changed them."""
         delivered = filter(self._home.is_input, self._git.diff(target.commit or None, self.target_commit))
         if not target.checkout and (edited := scan(self._git).changes.keys() & delivered):
