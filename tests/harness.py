@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests import fork_server
-from vralphy.process.sandbox import unavailable_reason
+from vralphy.sandbox.kinds import Kind, why_not
 
 PLAN, CONFIG, GUIDE = "IMPLEMENTATION_PLAN.md", ".vralphy/config.toml", ".vralphy/AGENTS.md"
 PLANNED = ".vralphy/planned.txt"  # the first commit of a build adds it
@@ -45,7 +45,8 @@ GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
 # A side call gets a neutral answer and no number, unless it is named in $SCRIPTED.
 # Of the other calls, call N runs $LOG/N.sh if there is one, else default.sh.
 STAND_IN = r"""#!/bin/sh
-prompt="$LOG/prompt$$"
+own=$$-$VRALPHY_SLOT  # each sandbox numbers its processes from 1
+prompt="$LOG/prompt$own"
 cat > "$prompt"
 side=$VRALPHY_PHASE
 if [ "$side" = review ] && [ -n "$VRALPHY_TASK" ]; then
@@ -77,7 +78,7 @@ printf '%s\n' "$@" > "$LOG/$N.argv"
 mark() {
   TITLE="${2:-$VRALPHY_TASK}" awk -v to="[$1]" \
     '!seen && index($0, ENVIRON["TITLE"]) && sub(/\[ \]/, to) { seen = 1 } 1' \
-    IMPLEMENTATION_PLAN.md > "$LOG/plan$$" && cat "$LOG/plan$$" > IMPLEMENTATION_PLAN.md
+    IMPLEMENTATION_PLAN.md > "$LOG/plan$own" && cat "$LOG/plan$own" > IMPLEMENTATION_PLAN.md
 }
 tick() { mark x "$1"; }
 work() { mkdir -p src; echo "${1:-fine}" > "src/$VRALPHY_TASK.txt"; }
@@ -216,8 +217,8 @@ class Scratch:
     def with_sandbox(self):
         if not HAS_LINUX_EXTRAS:
             pytest.skip("bubblewrap is Linux-only")
-        if unavailable_reason() and not os.environ.get("CI"):
-            pytest.skip(unavailable_reason())
+        if not os.environ.get("CI") and (reason := why_not(Kind.BUBBLEWRAP)):
+            pytest.skip(reason)
         self.offer("bwrap")
         return self
 

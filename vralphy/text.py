@@ -4,14 +4,16 @@ import re
 import zlib
 from collections.abc import Iterable
 
+from vralphy.masking import mask
+
 Value = str | list["Value"] | dict[str, "Value"]
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
-    """Drop escape sequences and control characters; keep newlines and tabs."""
-    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+    """Drop escape sequences and control characters, and mask secrets. Newlines and tabs stay."""
+    return mask(_CONTROLS.sub("", _ESCAPES.sub("", text)))
 
 
 def one_line(text: str, width: int = 200) -> str:
@@ -21,6 +23,7 @@ def one_line(text: str, width: int = 200) -> str:
 
 def clip(text: str, limit: int) -> str:
     """Keep the start and the end, and say how much is missing."""
+    text = mask(text)  # half a secret would no longer be found
     if len(text) <= limit:
         return text
     half = limit // 2

@@ -9,7 +9,6 @@ from vralphy.attempt.attempt import attempt
 from vralphy.attempt.hooks import HookRefusals
 from vralphy.attempt.types import AttemptSpec
 from vralphy.calls.caller import Caller
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.gate.clean import CleanCheckout
 from vralphy.gate.judge import judge
 from vralphy.gate.runner import Runner
@@ -19,6 +18,7 @@ from vralphy.journal.store import Journal, from_json, to_json
 from vralphy.journal.transcripts import Transcripts
 from vralphy.process.clock import Clock
 from vralphy.project.layout import Project
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.workspace.state import Tip
 from vralphy.workspace.store import CheckoutStore
 from vralphy.workspace.workspace import Workspace
@@ -42,7 +42,9 @@ async def run_judge(project, journal, text):
     store = CheckoutStore(project)
     checkout = CleanCheckout(store.take("gate"), inputs=dict, landed=())
     transcripts = Transcripts(project.git.state, "judge")
-    return await judge(spec, checkout, Runner(spec.settings.gate, SandboxChoice(), transcripts, lambda _: None))
+    return await judge(
+        spec, checkout, Runner(spec.settings.gate, Sandbox(config=spec.settings), transcripts, lambda _: None)
+    )
 
 
 if __name__ == "__main__":

@@ -2,13 +2,13 @@
 
 import anyio
 
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.gate.results.collector import Request
 from vralphy.gate.results.planted import plant
 from vralphy.gate.runner import Runner
 from vralphy.journal.transcripts import Transcripts
-from vralphy.project.config import GateConfig
+from vralphy.project.config import Config, GateConfig
 from vralphy.project.layout import Project
+from vralphy.sandbox.sandbox import Sandbox
 
 
 def gate(repo, command, files=None, *, only=(), known=(), changed=(), sandbox=False, name="test", **config):
@@ -18,7 +18,9 @@ def gate(repo, command, files=None, *, only=(), known=(), changed=(), sandbox=Fa
     project = Project.find(repo.root)
     project.git.user_env = repo.env | {"PYTHONDONTWRITEBYTECODE": "1"}
     transcripts = Transcripts(project.git.state, "results")
-    runner = Runner(GateConfig(timeout=100, **config), SandboxChoice(sandbox), transcripts, lambda _: None)
+    runner = Runner(
+        GateConfig(timeout=100, **config), Sandbox.choose(Config(sandbox=sandbox)), transcripts, lambda _: None
+    )
     return anyio.run(runner.run_with_retries, project, name, command, Request(only, frozenset(known), changed))
 
 

@@ -8,8 +8,8 @@ from vralphy.calls.caller import Caller, Progress, Reply, Request
 from vralphy.calls.prompts import Prompt
 from vralphy.engines.protocol import Failure, FailureKind
 from vralphy.gate.runner import Runner
+from vralphy.masking import secrets_in
 from vralphy.process.capture import Capture
-from vralphy.repo.kinds import secrets_in
 from vralphy.text import clip, one_line
 from vralphy.workspace.workspace import Workspace
 
@@ -44,9 +44,9 @@ async def call_engine(
 async def run_shell(
     spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
 ) -> Reply:
-    assignment, git, printed = spec.assignment, workspace.git, Capture(100_000)
-    env = {"TMPDIR": tempfile.gettempdir(), **git.user_env}
-    env |= {**assignment.variables, "VRALPHY_RUN": caller.recorder.run}
+    assignment, printed = spec.assignment, Capture(100_000)
+    env = {**assignment.variables, "VRALPHY_RUN": caller.recorder.run}
+    workspace.git.user_env.setdefault("TMPDIR", tempfile.gettempdir())
     runner = Runner(spec.settings.gate, caller.sandbox, caller.transcripts, caller.recorder.emit)
     title = assignment.task.title.removeprefix("Run: ")
     shown = title if secrets_in(assignment.shown.encode(errors="replace")) else one_line(assignment.shown)

@@ -156,7 +156,7 @@ class _Attempt:
         spec, assignment, workspace = self._spec, self._assignment, self._workspace
         first_gate = {} if spec.gate else self._first_gate()
         if red := await staging.stage_with_hook(
-            workspace, spec.settings, self._changes, assignment.scope, self._refusals
+            workspace, self._caller.sandbox, spec.settings, self._changes, assignment.scope, self._refusals
         ):
             return red
         if isinstance(first_gate, Red):

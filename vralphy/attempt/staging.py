@@ -4,8 +4,9 @@ from vralphy.attempt import hooks
 from vralphy.attempt.hooks import HookRefusals
 from vralphy.gate.types import Red
 from vralphy.project.config import Config, GateConfig, matcher
-from vralphy.repo.commit import Committer
 from vralphy.repo.git import GitError, is_file
+from vralphy.sandbox.git_hooks import GitHooks
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.text import listing
 from vralphy.workspace.content import content_guard, hidden_sources, links_turned_outward
 from vralphy.workspace.files import Changes
@@ -69,7 +70,7 @@ def stage_after_hook(workspace: Workspace, config: GateConfig, scope: Scope) -> 
 
 
 async def stage_with_hook(
-    workspace: Workspace, config: Config, changes: Changes, scope: Scope, refusals: HookRefusals
+    workspace: Workspace, sandbox: Sandbox, config: Config, changes: Changes, scope: Scope, refusals: HookRefusals
 ) -> Red | None:
     """As `stage`, and the pre-commit hook has its say before the gate does; twice if it reformats."""
     red = stage(workspace, config.gate, changes, scope)
@@ -79,7 +80,7 @@ async def stage_with_hook(
             return red
         before = workspace.files.staged.tree
         workspace.expect_hooks(head=workspace.tip.head)
-        complaint = await Committer(workspace.git, config.limits.git).hook("pre-commit")
+        complaint = await GitHooks(workspace.project, sandbox).run("pre-commit")
         red = stage_after_hook(workspace, config.gate, scope)
         if complaint is None:
             return red

@@ -134,7 +134,9 @@ class Workspaces:
             workspace.checkout.move(tip.tree)
         if state.environment.is_new or not state.is_used:
             with suppress(Stop):  # the gate's own checkout has the same trouble, and reports it
-                await PythonImports(workspace.project, self._gate.commands.values()).isolate(has_setup=False)
+                await PythonImports(workspace.project, self._gate.commands.values(), self._caller.sandbox).isolate(
+                    has_setup=False
+                )
 
     def _remove_strays(self, workspace: Workspace) -> None:
         """The new files of the last job, which the next would take for its own work."""
@@ -182,9 +184,11 @@ class Workspaces:
 
     async def warn_if_installed_at_home(self) -> None:
         """Without the sandbox, an engine may have installed its checkout into the user's Python environment."""
-        if not self._idle or self._caller.sandbox.is_on:
+        if not self._idle or self._caller.sandbox.kind:
             return
-        if await PythonImports(self._idle[0].project, self._gate.commands.values()).home_is_redirected():
+        if await PythonImports(
+            self._idle[0].project, self._gate.commands.values(), self._caller.sandbox
+        ).home_is_redirected():
             self._recorder.notice("user_files", f"an engine has {python_env.REDIRECTED}")
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""Calling engines: fallback, waits, budgets, prompts and the sandbox."""
+"""Calling engines: fallback, waits, budgets and prompts."""

@@ -37,6 +37,7 @@ class Budget:
         self.inherited = Usage()  # from the crashed runs that this one resumes
         self._unreported = 0.0  # an estimate for calls that were ended before they said what they had cost
         self.cost_complete = True
+        self.is_estimated = False  # some of the cost comes from tokens and list prices
         self.width = 1  # how many calls may run at once
         self._finished: Counter[str] = Counter()  # by engine: tasks' calls since one last outgrew its share
         self._calls: list[Spending] = []

@@ -1,23 +1,24 @@
 """Getting one answer out of the engines, through whatever trouble they have."""
 
 import math
+import os
 import random
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 
 from vralphy.calls.budget import Budget, Spending
+from vralphy.calls.cost_limit import CostLimit
 from vralphy.calls.machine import EngineCall, Machine, Machines, ThisMachine
 from vralphy.calls.messages import Messages
 from vralphy.calls.policy import Move, Situation, decide
 from vralphy.calls.pool import EnginePool, EngineSlot, slots_for
 from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.calls.replies import questions_in
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.adapter import Denial
 from vralphy.engines.agents import TIERS, Agent
 from vralphy.engines.protocol import Chunk, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
@@ -25,8 +26,10 @@ from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Activity, CallEnded, CallStarted
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.transcripts import Transcripts
+from vralphy.masking import mask
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.text import clip, one_line
 from vralphy.workspace.workspace import Workspace
 
@@ -72,6 +75,8 @@ class Reply:
     text: str = ""
     usage: Usage = field(default_factory=Usage)
     failure: Failure | None = None
+    model: str | None = None
+    is_estimated: bool = False  # its cost comes from its tokens
     used_tools: bool = False
     spends_attempt: bool = True
     used_share: bool = False  # it was ended at its share of the money, and may go on with more
@@ -85,7 +90,8 @@ class Caller:
         self.prompts = PromptBuilder(project)
         self.budget = Budget(config.limits, self.clock.now())
         self.pool = EnginePool(slots_for(config, project.root), self.budget, recorder, self.clock)
-        self.sandbox = SandboxChoice.choose(config)
+        self.cost_limit = CostLimit(self.budget, recorder)
+        self.sandbox = Sandbox.choose(config)
         self.transcripts = Transcripts(project.git.state, recorder.run)
         self.messages = Messages(recorder)
         self.named_pools: dict[str, EnginePool] = {}
@@ -93,6 +99,8 @@ class Caller:
         self._halts: dict[str, str] = {}  # by thread: why its share of the budget is spent
         for entry in (*config.escalate, *astuple(config.side)):
             self.pool_for(entry)  # an unknown name is an error now, not in the night
+        if any(slot.billing_notes for slot in self.pool.slots):  # a crashed run's spending counts against this limit
+            self.cost_limit.note_billed()
 
     def use_prompts_of(self, project: Project) -> None:
         self.prompts = PromptBuilder(project)
@@ -128,6 +136,7 @@ class Caller:
             for slot in pool.slots:  # an engine that a workflow or a flag names is first met here
                 await self.machines.prepare(slot)
             slot = await pool.next()
+            self.cost_limit.check(slot)
             for caveat in slot.caveats:
                 self.recorder.notice("engine", caveat)
             setbacks = slot.setbacks
@@ -166,6 +175,9 @@ class Caller:
             )
             if is_news or action.move is Move.DROP:
                 pool.apply(slot, failure, action)
+                if slot.out and kind in (FailureKind.AUTH, FailureKind.START, FailureKind.MODEL) and not machine.name:
+                    withheld = self.sandbox.withheld(os.environ, slot.engine.access(slot.env, slot.model))
+                    slot.trouble = ". ".join(filter(None, (slot.trouble, withheld)))
             if is_news and (not kind or (changed and kind in (FailureKind.START, FailureKind.OTHER))):
                 slot.failures.clear()
             if failure and action.move is Move.HALT and not (reply.used_share or self._into_reserve(slot, 1)):
@@ -180,7 +192,7 @@ class Caller:
                 return reply
 
     async def _waited_for_money(self, slot: EngineSlot, request: Request) -> bool:
-        if not slot.traits.reports_cost:
+        if not self.cost_limit.has_cost(slot):
             return False
         if await self.budget.wait_for_money((slot.name, request.phase)):
             return True
@@ -197,7 +209,7 @@ class Caller:
         notes = [] if request.read_only else list(recorder.for_engine)
         told = self.messages.waiting(recorder.task) if request.phase in _WORK_PHASES else {}
         agent = request.agent or Agent("")
-        prompt = (
+        prompt = mask(
             agent.introduction
             + self.prompts.render(request.prompt, slot)
             + _section("Notes from vralphy", notes)
@@ -224,8 +236,8 @@ class Caller:
                 folder=str(workspace.project.root),
             )
         )
-        reply, started = Reply(slot.name), time.monotonic()
-        kind = (slot.name, request.phase) if slot.traits.reports_cost else None
+        reply, started = Reply(slot.name, model=model), time.monotonic()
+        kind = (slot.name, request.phase) if self.cost_limit.has_cost(slot) else None
         try:
             with self.transcripts.open(f"{name}.log") as record, self.budget.call(kind, request.max_cost) as spending:
                 call = EngineCall(
@@ -243,13 +255,16 @@ class Caller:
                 is_cut_short = True
                 try:
                     await machine.call(slot, call, workspace, partial(self._take, slot, reply, spending), record)
-                    is_cut_short = machine.hands_over and reply.used_tools
+                    # An engine that gives its totals only at the end of a turn gives none for a turn that fails.
+                    is_cut_short = reply.used_tools and (machine.hands_over or not slot.traits.reports_cost)
                 finally:
                     if is_cut_short and kind and reply.usage.cost is None:
                         self.budget.note_unreported(kind)
         finally:
             ended = CallEnded(request.phase, slot.name, round(time.monotonic() - started, 3), worker=machine.name)
             ended.tokens, ended.cost = reply.usage.tokens, reply.usage.cost
+            ended.cost_estimated = reply.is_estimated
+            self.budget.is_estimated |= reply.is_estimated
             if reply.failure:
                 ended.failure = reply.failure.kind.value
                 ended.message = one_line(reply.failure.message, 600)
@@ -261,6 +276,8 @@ class Caller:
         if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # so the engine has read the prompt
             if kind and (cost or not reply.failure):
                 self.budget.note_cost(kind, cost)
+            if reply.usage.cost is None:
+                self.cost_limit.note_no_cost(slot)
             self.messages.mark_heard(recorder.task, told)
             for question in questions_in(reply.text) if request.phase in _WORK_PHASES else ():
                 recorder.notice("question", question)
@@ -285,7 +302,7 @@ class Caller:
         """Gives a reason if the call must end at this chunk."""
         match chunk:
             case Text(text):
-                reply.text = text
+                reply.text = mask(text)
                 self.recorder.emit(Activity("", text))
             case Denial(name, detail):
                 self.recorder.notice(
@@ -295,11 +312,13 @@ class Caller:
                 reply.used_tools = True
                 self.recorder.emit(Activity(name, clip(detail, 10_000)))
             case Result(text):
-                reply.text = text
+                reply.text = mask(text)
             case Failure():
                 reply.failure = chunk
             case Usage():
-                reply.usage = spending.usage = chunk
+                prices = self.cost_limit.prices(slot, reply.model) if chunk.cost is None and chunk.tokens else None
+                reply.is_estimated = bool(prices)
+                reply.usage = spending.usage = replace(chunk, cost=prices.of(chunk)) if prices else chunk
                 return self.budget.exhausted()
             case Quota():
                 slot.quota = chunk

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from typing import Literal, Protocol
 
 import anyio
 from msgspec import Struct
 
 from vralphy.calls.pool import EngineSlot
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind
 from vralphy.errors import Stop
 from vralphy.project.layout import Project
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.workspace.workspace import Workspace
 
 _OVERRUN = 120.0  # for an engine from another package that ignores its timeout
@@ -55,7 +56,7 @@ class Machines(Protocol):
 class ThisMachine:
     name, hands_over = "", False
 
-    def __init__(self, sandbox: SandboxChoice) -> None:
+    def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
 
     async def prepare(self, slot: EngineSlot) -> None:
@@ -73,9 +74,16 @@ class ThisMachine:
         self, project: Project, slot: EngineSlot, call: EngineCall, on_chunk: OnChunk, on_output: OnOutput
     ) -> None:
         inherited = {name: value for name, value in project.git.user_env.items() if name != "VRALPHY_TASK"}
+        sandbox, engine = self._sandbox, slot.engine
+        if sandbox.kind:
+            engine.state(slot.env).create()
+        access = engine.access(slot.env, call.model)
+        if call.mode == "read":
+            access = replace(access, read_only=(*access.read_only, project.git.top))
+        confined = sandbox.confine(project, inherited, access)
         options = ExecuteOptions(
             cwd=project.root,
-            env=inherited | call.variables,
+            env=confined.env | call.variables,
             mode=call.mode,
             model=call.model,
             executor=call.executor,
@@ -84,14 +92,14 @@ class ThisMachine:
             idle=call.idle,
             denied=call.denied,
             max_cost=call.max_cost,
-            wrapper=self._sandbox.wrapper(project, slot.engine, [project.git.top] if call.mode == "read" else []),
-            confine=bool(self._sandbox.unavailable),
+            wrapper=confined.wrapper,
+            confine=sandbox.only_stops_writes,
             record=on_output,
             late_usage=on_chunk,
         )
         try:
             with anyio.fail_after(call.timeout + _OVERRUN):
-                async with slot.engine.execute(call.prompt, options) as chunks:
+                async with engine.execute(call.prompt, options) as chunks:
                     async for chunk in chunks:
                         if on_chunk(chunk):
                             break

@@ -1,13 +1,12 @@
 """The run's engines, in order of preference, and which one can work now."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from vralphy.calls.budget import Budget
 from vralphy.calls.policy import Action, Move
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines import registry
 from vralphy.engines.adapter import Adapter, Traits
 from vralphy.engines.protocol import Failure, FailureKind, Quota
@@ -17,6 +16,7 @@ from vralphy.journal.recorder import Recorder
 from vralphy.process.clock import Clock
 from vralphy.project.config import Config
 from vralphy.repo.git import environment
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.text import one_line
 from vralphy.units import show_time
 
@@ -80,24 +80,29 @@ class EngineSlot:
         return [*filter(None, [self.traits.caveat]), *[f"{self.name} has no setting for `effort`"] * bool(no_effort)]
 
     @property
-    def billed_keys(self) -> list[str]:
-        return [key for key in self.traits.billed_keys if self.engine.settings.env.get(key, os.environ.get(key))]
+    def env(self) -> dict[str, str]:
+        return environment() | {**self.engine.settings.env}
 
-    @property
+    @cached_property
+    def priced_model(self) -> str:
+        """The model whose prices its tokens have; empty if that is not known."""
+        model = self.model or self.engine.own_model(self.env) or "auto"
+        return self.traits.priced_as if model.startswith("auto") else model
+
+    @cached_property
     def billing_notes(self) -> list[str]:
-        return [
-            f"{key} is set: {self.name} may bill that API key instead of a subscription" for key in self.billed_keys
-        ]
+        signs = self.engine.billed(self.env, self.model)
+        return [f"{sign}: {self.name} may bill each call, and not use a subscription" for sign in signs]
 
-    async def prepare(self, sandbox: SandboxChoice) -> None:
+    async def prepare(self, sandbox: Sandbox) -> None:
         """Take it out of the run if no call could work, before one is paid for."""
         if self.is_prepared:
             return
-        env, self.is_prepared = environment() | {**self.engine.settings.env}, True
+        self.is_prepared = True
         if not await self.engine.is_available():
             self.out, self.trouble = True, self.not_installed
-        elif not sandbox.is_on and (problem := await self.engine.prepare(env, must_confine=bool(sandbox.unavailable))):
-            self.out, self.trouble = True, problem
+        elif not sandbox.kind:
+            await self.engine.prepare_unconfined(self.env)
 
     @property
     def not_installed(self) -> str:
@@ -155,7 +160,6 @@ class EnginePool:
                 notice("engine", caveat)
             reports, cannot = ("may report", "may not") if slot.traits.may_report else ("reports", "cannot")
             for flag, limit, what, is_reported in (
-                ("--max-cost", limits.cost, "cost", slot.traits.reports_cost),
                 ("--max-tokens", limits.tokens, "tokens", slot.traits.reports_tokens),
                 ("--reserve", limits.reserve, "quota", slot.traits.reports_quota),
             ):

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from vralphy.repo.kinds import secrets_in
+from vralphy.masking import secrets_in
 from vralphy.text import one_line
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def summary_in(answer: str, prefix: str = "") -> str:
     if not (paragraphs or prefix) and subject_in(answer):
         paragraphs = re.split(f"(?im){labels}", ending)[:1]
     summary = one_line(paragraphs[-1], _MAX_SUMMARY) if paragraphs else ""
-    return "" if summary.startswith("<") or secrets_in(ending.encode(errors="replace")) else summary
+    return "" if summary.startswith("<") else summary
 
 
 def questions_in(answer: str) -> list[str]:

@@ -14,6 +14,7 @@ from vralphy.cli.shared import F, Shared, pass_shared, shared_options, stack
 from vralphy.cluster import extra
 from vralphy.errors import Exit, Stop
 from vralphy.process.task_group import together
+from vralphy.project import approval
 from vralphy.project import config as configuration
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
@@ -52,7 +53,7 @@ def _project(shared: Shared) -> tuple[Project | None, Config]:
     project = None
     with suppress(Stop):  # a worker needs no clone
         project = Project.find(Path(shared.directory))
-    return project, configuration.load(project.root if project else None, shared.flags)
+    return project, approval.load(project, shared.flags) if project else configuration.load(None, shared.flags)
 
 
 def _serve(shared: Shared, server: Callable[[Callable[[str, str], None]], Awaitable[None]]) -> None:

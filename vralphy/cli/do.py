@@ -6,7 +6,7 @@ import click
 from vralphy.cli import loops, worktree_runs
 from vralphy.cli.publishing import check_pull_request, open_pull_request
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
-from vralphy.repo.kinds import secrets_in
+from vralphy.masking import secrets_in
 from vralphy.run.one_job import do
 
 LONGEST = 50_000

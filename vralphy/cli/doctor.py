@@ -3,6 +3,7 @@ import sys
 import anyio
 import click
 
+from vralphy.cli.approving import ask_for_approval
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, cluster_option, pass_shared, setting, shared_options
 from vralphy.commands.doctor import Finding, examine_project
@@ -36,7 +37,8 @@ def command(shared: Shared) -> None:
             level = styled(f"{finding.level:<4}", fg=_COLOURS[finding.level])
             write(f"{level}  {finding.check:<8}  " + styled(finding.text).replace("\n", f"\n{'':16}"))
 
-    anyio.run(examine_project, find_project(shared), shared.flags, report)
+    ask_for_approval(shared, project := find_project(shared))
+    anyio.run(examine_project, project, shared.flags, report)
     failed = sum(finding.level == "fail" for finding in findings)
     if shared.json:
         say_json({"ok": not failed, "checks": findings})

@@ -4,12 +4,14 @@ from pathlib import Path
 import anyio
 import click
 
+from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.engines import registry
 from vralphy.engines.survey import check_engines
 from vralphy.errors import Stop
+from vralphy.project import approval
 from vralphy.project import config as configuration
-from vralphy.project.layout import Project
+from vralphy.text import listing
 from vralphy.views.output import say, say_json
 
 
@@ -25,10 +27,14 @@ def command(shared: Shared) -> None:
     Example:
       vralphy engines
     """
-    root = Path(shared.directory).resolve()
+    root, project = Path(shared.directory).resolve(), None
     with suppress(Stop):  # outside a repository
-        root = Project.find(root).root
-    config = configuration.load(root, shared.flags)
+        project = find_project(shared)
+        root = project.root
+    unapproved = approval.pending(project, shared.flags) if project else {}
+    config = configuration.load(project.root if project else None, shared.flags, without=unapproved)
+    if left_out := [key for key in unapproved if key.startswith("engines.")]:
+        say(f"Left out until you approve them, as `vralphy doctor` offers: {listing(left_out)}", error=True)
     states, chosen = anyio.run(check_engines, config, root), registry.chosen_name(config)
     if shared.json:
         return say_json({"default": chosen, "engines": states})

@@ -9,6 +9,7 @@ from vralphy.cli.loops import run_once
 from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
 from vralphy.commands.init import clear_for_rewrite, init
 from vralphy.journal.events import Event
+from vralphy.project import secrets
 from vralphy.project.layout import Project
 from vralphy.run.lifecycle import hold
 
@@ -16,7 +17,7 @@ from vralphy.run.lifecycle import hold
 @click.command("init")
 @click.option("--no-ai", is_flag=True, help="Write the guide from what is detected, with no engine.")
 @click.option("--force", is_flag=True, help="Write guide, config and prompts anew; the old ones are saved.")
-@setting("--sandbox/--no-sandbox", key="sandbox", help="Require the sandbox, or do without. [if available]")
+@setting("--sandbox/--no-sandbox", key="sandbox", help="Confine engine, gate and hooks, or do without. [on]")
 @shared_options
 @pass_shared
 def command(shared: Shared, no_ai: bool, force: bool) -> None:
@@ -29,6 +30,7 @@ def command(shared: Shared, no_ai: bool, force: bool) -> None:
       vralphy init --no-ai
     """
     project = Project.for_init(Path(shared.directory))
+    secrets.watch(project)
     earlier: list[Event] = []
     if force:
         with hold(project, "init"):

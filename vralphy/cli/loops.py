@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import click
 
+from vralphy.cli.approving import ask_for_approval
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import F, Shared, comma_list, setting, stack, verbosity
 from vralphy.errors import Stop
@@ -36,7 +37,7 @@ def loop_options(function: F) -> F:
         setting("--reserve", key="limits.reserve", metavar="N%", help="Leave this much of the subscription's quota."),
         setting("--call-timeout", key="limits.call", metavar="TIME", help="End an engine call after this long. [1h]"),
         setting("--idle-timeout", key="limits.idle", metavar="TIME", help="End a call that is silent this long. [15m]"),
-        setting("--sandbox/--no-sandbox", key="sandbox", help="Require the sandbox, or do without. [if available]"),
+        setting("--sandbox/--no-sandbox", key="sandbox", help="Confine engine, gate and hooks, or do without. [on]"),
     )(function)
 
 
@@ -98,6 +99,7 @@ def invocation_for(
         refuse_in_thread()
     if worktree and include_dirty:
         raise click.UsageError("--worktree leaves your uncommitted changes to you; drop --include-dirty")
+    ask_for_approval(shared, project)
     return Invocation(
         project=project,
         command=command,
@@ -134,6 +136,7 @@ def run_once(
     destination: Destination = LOOKING,
 ) -> int:
     """With --json this prints one document."""
+    ask_for_approval(shared, project)
     seen: list[Event] = []
     listener: Emit = seen.append if shared.json else LineView(shared.verbose, shared.quiet)
     for event in earlier:

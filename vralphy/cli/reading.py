@@ -8,12 +8,15 @@ from vralphy.errors import Stop
 from vralphy.journal import runs, threads
 from vralphy.journal.runs import Request, RunRecord
 from vralphy.journal.store import Journal
+from vralphy.project import secrets
 from vralphy.project.layout import Project
 from vralphy.views.output import say, say_json
 
 
 def find_project(shared: Shared) -> Project:
-    return Project.find(Path(shared.directory))
+    project = Project.find(Path(shared.directory))
+    secrets.watch(project)
+    return project
 
 
 def open_journal(project: Project) -> closing[Journal]:

@@ -6,7 +6,7 @@ import click
 from vralphy.cli.loops import run_once
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text, verbosity
-from vralphy.repo.kinds import secrets_in
+from vralphy.masking import secrets_in
 from vralphy.run.reject import destination_of, reject
 from vralphy.text import one_line
 

@@ -4,6 +4,7 @@ from typing import BinaryIO
 
 import click
 
+from vralphy.cli.approving import ask_for_approval
 from vralphy.cli.loops import run_once
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
@@ -34,6 +35,7 @@ def command(shared: Shared, topic: tuple[str, ...], source: BinaryIO | None) -> 
         sys.exit(run_once(shared, project, "spec", body, []))
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Stop("the interview needs a terminal; without one, use --from FILE or --from -", Exit.USAGE)
+    ask_for_approval(shared, project)
     outcome = interview(project, shared.flags, subject)
     say_json({"code": 0, "reason": outcome}) if shared.json else say(f"Done: {outcome}")
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 import anyio
 from anyio.abc import TaskGroup
 
-from vralphy.calls.sandbox import local_keys
 from vralphy.cluster import admission, client, relay, settings
 from vralphy.cluster import messages as m
 from vralphy.cluster.admission import Trial
@@ -22,6 +21,7 @@ from vralphy.journal.store import Journal
 from vralphy.process.task_group import together
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
+from vralphy.sandbox.sandbox import local_keys
 from vralphy.text import count
 
 _SCAN, _RETRY, _CLOSE_WAIT = 1.0, 5.0, 10.0

@@ -85,6 +85,7 @@ class Surveyed(Message, frozen=True):
     engines: list[EngineState]
     troubles: dict[str, str]  # by engine, why no call could work
     notes: list[str]
+    is_billed: bool = False  # some engine's calls are paid for one by one
 
 
 class Said(Message, frozen=True):

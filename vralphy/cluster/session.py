@@ -17,7 +17,6 @@ import msgspec
 
 from vralphy.calls.machine import ThisMachine
 from vralphy.calls.pool import EngineSlot
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.cluster import files, relay, settings
 from vralphy.cluster import messages as m
 from vralphy.cluster.mirror import Mirror
@@ -32,8 +31,10 @@ from vralphy.journal.store import from_json
 from vralphy.journal.transcripts import KEEP_BYTES
 from vralphy.process.capture import Capture, Lines
 from vralphy.process.task_group import together
+from vralphy.project import secrets
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.text import listing
 from vralphy.workspace import provision
 from vralphy.workspace.store import CheckoutStore
@@ -107,6 +108,7 @@ class _Session:
         resources.enter_context(lock_tree(folder := home / str(number), "a cluster session"))
         self._configure(order.settings)
         self._mirror = mirror = Mirror(folder, order)
+        secrets.watch(mirror.project)
         for work in mirror.leftovers():
             self._send(work)
         store = resources.enter_context(closing(CheckoutStore(mirror.project)))
@@ -119,7 +121,7 @@ class _Session:
 
     def _configure(self, sent: Config) -> None:
         self._config = settings.on_worker(sent)
-        sandbox = SandboxChoice.choose(self._config)
+        sandbox = Sandbox.choose(self._config)
         self._sandbox = replace(sandbox, hidden=(*sandbox.hidden, *map(Path, self._terms.hidden)))
         self._machine = ThisMachine(self._sandbox)
 
@@ -169,7 +171,8 @@ class _Session:
 
     async def _survey_in(self, root: Path, order: m.Survey) -> None:
         states, troubles = [EngineState(name) for name in order.engines], dict[str, str]()
-        notes = [f"no sandbox: {self._sandbox.unavailable}"] * bool(self._sandbox.unavailable)
+        notes = [self._sandbox.weakness] if self._sandbox.weakness else []
+        billing: list[str] = []
 
         async def check(state: EngineState) -> None:
             await check_engine(state, self._config, root)
@@ -178,13 +181,13 @@ class _Session:
             elif (slot := await self._engine(state.name, root)).out:
                 troubles[state.name] = slot.trouble
             elif order.checkout:
-                notes.extend(slot.billing_notes)
+                billing.extend(slot.billing_notes)
                 await slot.engine.warm_up(self._mirror.project.git.user_env | {**slot.engine.settings.env})
 
         async with together() as group:
             for state in states:
                 group.start_soon(check, state)
-        self._send(m.Surveyed(order.job, states, troubles, notes))
+        self._send(m.Surveyed(order.job, states, troubles, notes + billing, is_billed=bool(billing)))
 
     async def _call(self, order: m.Call, runner: Runner, output: _Output) -> None:
         with self._checkouts.lend() as clean:

@@ -17,7 +17,9 @@ def for_workers(config: Config, project: Project | None) -> Config:
     return Config(
         plan_file=config.plan_file,
         sandbox=config.sandbox,
+        sandbox_readable=config.sandbox_readable,
         sandbox_writable=config.sandbox_writable,
+        pass_env=config.pass_env,
         gate=config.gate,
         threads=Threads(setup=config.threads.setup),
         cluster=ClusterConfig(keys=config.cluster.keys),  # to hide them from a worker on this machine
@@ -32,4 +34,10 @@ def on_worker(sent: Config) -> Config:
     for name, engine in own.engines.items():
         chosen = engine if engine.command or engine.acp else engines[name]
         engines[name] = replace(chosen, env={**engines[name].env, **engine.env})
-    return replace(sent, engines=engines, sandbox_writable=(*sent.sandbox_writable, *own.sandbox_writable))
+    return replace(
+        sent,
+        engines=engines,
+        sandbox_readable=(*sent.sandbox_readable, *own.sandbox_readable),
+        sandbox_writable=(*sent.sandbox_writable, *own.sandbox_writable),
+        pass_env=(*sent.pass_env, *own.pass_env),
+    )

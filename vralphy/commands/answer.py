@@ -9,11 +9,11 @@ from vralphy.journal import events as ev
 from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import side_branches
+from vralphy.masking import secrets_in
 from vralphy.project.decisions import GENERAL, Decisions
 from vralphy.project.layout import DECISIONS, Project
 from vralphy.project.plan import BLOCKED, DONE, OPEN
 from vralphy.project.questions import open_questions
-from vralphy.repo.kinds import secrets_in
 from vralphy.text import listing, matching
 from vralphy.workspace import side as sides
 

@@ -1,16 +1,16 @@
 """`vralphy doctor`: finding what would waste a night, with no model call."""
 
+import os
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, closing
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 from vralphy.attempt.hooks import refuses_everything
 from vralphy.calls.caller import MIN_FREE_BYTES
 from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import PromptBuilder
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.cluster import extra
 from vralphy.commands.preview import preview
 from vralphy.commands.trial import trial_gate
@@ -25,7 +25,7 @@ from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
 from vralphy.land.hook_trial import has_hooks, try_hooks
-from vralphy.project import config as configuration
+from vralphy.project import approval
 from vralphy.project.choice import left_out
 from vralphy.project.config import Config
 from vralphy.project.detect import detect
@@ -39,6 +39,7 @@ from vralphy.repo.history import branch_to_work_on, current_branch
 from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
 from vralphy.run.notify import NO_APPRISE, lacks_apprise
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.text import count, listing
 from vralphy.workspace import uncommitted
 from vralphy.workspace.state import Tip
@@ -61,7 +62,7 @@ class Finding:
 async def examine_project(project: Project, flags: Mapping[str, str], report: Callable[[Finding], None]) -> None:
     """Report each finding as it is made: the gate may take minutes."""
     try:
-        config = configuration.load(project.root, flags)
+        config = approval.load(project, flags)
     except Stop as problem:
         report(Finding("config", "fail", str(problem)))
         return
@@ -102,14 +103,12 @@ class _Doctor:
         for state in map(EngineState, self._engines):
             await check_engine(state, self._config, self._project.root)
             slot = None if state.cure else EngineSlot.named(state.name, self._config, self._project.root)
-            if slot:
-                await slot.prepare(SandboxChoice.choose(replace(self._config, sandbox=self._config.sandbox and None)))
-            ready.append(bool(slot and not slot.out))
+            ready.append(bool(slot))
             lines.append(f"{state.name}: {state.describe()}")
-            lines += [] if not slot else [slot.trouble] if slot.out else slot.caveats
-            for key in slot.billed_keys if slot and not slot.out else ():
+            lines += slot.caveats if slot else []
+            for note in slot.billing_notes if slot else ():
                 ready.append(False)
-                lines.append(f"{key} is set, and may be billed; unset it to use a subscription")
+                lines.append(note)
         return "ok" if all(ready) else "warn" if any(ready) else "fail", "\n".join(lines)
 
     async def identity(self) -> Result:
@@ -163,10 +162,10 @@ class _Doctor:
         return "ok", "valid" + (f"; the next one has {size:,} characters" if size else "")
 
     async def sandbox(self) -> Result:
-        sandbox = SandboxChoice.choose(self._config)
-        if sandbox.unavailable:
-            return ("warn", f"none: {sandbox.unavailable}; install bubblewrap, or set sandbox = false")
-        return "ok", "bubblewrap works" if sandbox.is_on else "switched off"
+        sandbox = Sandbox.choose(self._config)
+        if sandbox.weakness:
+            return "warn", sandbox.weakness
+        return "ok", f"{sandbox.kind} works" if sandbox.kind else "switched off"
 
     async def disk(self) -> Result:
         free = min(shutil.disk_usage(folder).free for folder in (self._project.root, self._git.common))
@@ -175,10 +174,8 @@ class _Doctor:
         return ("fail" if free < MIN_FREE_BYTES else "warn", f"only {free / 1e6:.0f} MB free; free some space")
 
     def _trial(self) -> AbstractContextManager[tuple[Gate, Tip]]:
-        config = replace(self._config, sandbox=self._config.sandbox and None)  # another check says if there is none
-        runner = Runner(
-            config.gate, SandboxChoice.choose(config), Transcripts(self._git.state, "doctor"), lambda _: None
-        )
+        config = self._config
+        runner = Runner(config.gate, Sandbox.choose(config), Transcripts(self._git.state, "doctor"), lambda _: None)
         return trial_gate(self._project, config, runner)
 
     async def hooks(self) -> Result:
@@ -219,7 +216,7 @@ class _Doctor:
             checks = () if report.red else _open_checks(project)
             tried = await gate.try_checks(tip.commit, tip.tree, checks) if checks else []
         if red := report.red:
-            return _explain(red, gate.runner.sandbox.is_on)
+            return _explain(red, gate.runner.sandbox)
         if hopeless := [result.why_not for result in tried if result.can_never_start]:
             return "fail", "\n".join(f"{cause}; correct it in {self._project.plan}" for cause in hopeless)
         green = f"green, {count(report.counts.ran, 'test')}" if report.counts and report.counts.ran else "green"
@@ -251,14 +248,15 @@ def _open_checks(project: Project) -> tuple[str, ...]:
     return tuple(dict.fromkeys(check for task in tasks for check in task.checks))
 
 
-def _explain(red: CommandResult, is_sandboxed: bool) -> Result:
+def _explain(red: CommandResult, sandbox: Sandbox) -> Result:
     if red.status == NOT_RUN:
         return "fail", f"not tried: {red.start_error}"
     if red.refusal:
         return "fail", f"{red.summary}: {red.refusal}"
     if red.start_error:
         return "fail", f"{red.why_not}; install what it needs, or correct [gate] in {CONFIG}"
-    hint = "; if it passes by hand, see sandbox_writable" if is_sandboxed else ""
+    hint = "; if it passes by hand, see sandbox_readable and sandbox_writable" if sandbox.kind else ""
+    hint += f". {withheld}" if (withheld := sandbox.withheld(os.environ)) else ""
     hint += f". {offer}" if (offer := known.offer(red)) else ""
     last = "\n".join(red.output.split("\n")[-6:])
     return "fail", f"{red.summary}; fix it, or `build` spends its first step on that{hint}\n{last}"

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from vralphy.attempt.actors import task_prompt
 from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import PromptBuilder
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.gate import pinning
 from vralphy.project import config as configuration
@@ -15,6 +14,7 @@ from vralphy.project.layout import Project
 from vralphy.project.plan import Plan
 from vralphy.run.assignments import for_task
 from vralphy.run.planning import plan_prompt
+from vralphy.sandbox.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
     config = configuration.load(project.root, flags)
     plan = Plan.of(project).validate()
     slot, prompts = EngineSlot.first(config, project.root), PromptBuilder(project)
-    sandbox = SandboxChoice.choose(config)
+    sandbox = Sandbox.choose(config)
     options = ExecuteOptions(
         cwd=project.root,
         env={},
         model=slot.model,
         executor=slot.executor,
         max_cost=config.limits.cost,
-        confine=bool(sandbox.unavailable),
+        confine=sandbox.only_stops_writes,
     )
     argv = [slot.engine.command(), *slot.engine.flags(options)]
     commands = config.gate.commands or pinning.find(project)
@@ -53,4 +53,4 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
         prompt = assignment.agent.introduction if assignment.agent else ""
         prompt += prompts.render(task_prompt(assignment, "build.md", tuple(gate)), slot)
         gate += assignment.checks if gate else ()
-    return Preview(phase, title, argv, gate, sandbox.is_on, prompt)
+    return Preview(phase, title, argv, gate, bool(sandbox.kind), prompt)

@@ -14,7 +14,7 @@ from vralphy.calls.replies import questions_in
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.errors import Exit, Stop
 from vralphy.files import read_raw, write_file, write_raw
-from vralphy.project import config as configuration
+from vralphy.project import approval
 from vralphy.project.criteria import OPEN_QUESTIONS, listed_in
 from vralphy.project.layout import SPECS, Project
 from vralphy.project.specs import Spec, read_specs
@@ -89,7 +89,7 @@ async def from_description(run: Run, topic: str, description: str) -> str:
 
 def interview(project: Project, flags: Mapping[str, str], topic: str) -> str:
     """Hand the terminal to the engine's own interactive mode."""
-    slot = EngineSlot.first(configuration.load(project.root, flags), project.root)
+    slot = EngineSlot.first(approval.load(project, flags), project.root)
     engine, prompts = slot.engine, PromptBuilder(project)
     if not anyio.run(engine.is_available):
         raise Stop(slot.not_installed, Exit.NO_ENGINE)

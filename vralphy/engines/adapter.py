@@ -1,12 +1,16 @@
 """An engine as vralphy sees it: the public protocol, and capabilities that each have a default."""
 
+import os
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vralphy.engines.access import State, access_for, choices_of, clouds_in_use
 from vralphy.engines.protocol import Chunk, Engine, ExecuteOptions, ToolCall
 from vralphy.project.config import EngineConfig
+from vralphy.sandbox.rules import Access
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,12 @@ class Traits:
     install: str = ""
     login: str = ""
     billed_keys: tuple[str, ...] = ()  # API key variables that override a subscription login
+    variables: tuple[str, ...] = ()  # those of its login, with * for any text
+    priced_as: str = ""  # the dearest model that it may pick by itself
     denies_tools: bool = False
     reads_only: bool = False  # the CLI enforces read-only mode without vralphy's sandbox
     skills_dirs: tuple[str, ...] = (".agents/skills",)  # the project's own folder first
     agents_dirs: tuple[str, ...] = (".agents",)
-    confinement: str = "nothing is confined"
     sets_effort: bool = False
     caveat: str = ""  # what the user must know before a run
 
@@ -46,9 +51,32 @@ class Adapter(Engine):
         """The whole environment for a call."""
         return {**options.env, **self.settings.env}
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        """Where the engine keeps its own state. A path with a suffix is a file; any other is a folder."""
-        return []
+    def state(self, env: Mapping[str, str]) -> State:
+        return State()
+
+    def access(self, env: Mapping[str, str], model: str | None) -> Access:
+        """What it needs in the sandbox, for a call with this environment."""
+        state, traits = self.state(env), self.traits
+        shared = (os.path.expanduser(name) for name in (*traits.skills_dirs, *traits.agents_dirs) if name[0] == "~")
+        state = replace(state, readable=(*state.readable, *map(Path, shared)))
+        return access_for(state, traits.variables, env, model)
+
+    def billed(self, env: Mapping[str, str], model: str | None) -> list[str]:
+        """What shows that its calls are paid for one by one, and not by a subscription."""
+        clouds = clouds_in_use(choices_of(self.state(env), self.traits.variables, env, model))
+        keys = [f"{key} is set" for key in self.traits.billed_keys if env.get(key)]
+        stored = ["an API key is stored"] if self.has_stored_key(env) else []
+        return [*keys, *stored, *(f"{words.rpartition('|')[2].title()} is chosen" for words in clouds)]
+
+    def has_stored_key(self, env: Mapping[str, str]) -> bool:
+        return False
+
+    def own_model(self, env: Mapping[str, str]) -> str | None:
+        """The model that its own settings choose."""
+        in_settings = re.search(
+            r"""(?m)(?:^model\s*=|"model"\s*:(?:\s*\{\s*"name"\s*:)?)\s*["']([^"']+)""", self.state(env).text
+        )
+        return env.get(f"{self.name.upper()}_MODEL") or (in_settings[1] if in_settings else None)
 
     async def version(self, env: Mapping[str, str]) -> str | None:
         """None if unknown. Raises Stop if the program is there, but fails to start."""
@@ -58,9 +86,8 @@ class Adapter(Engine):
         """Whether it has credentials, which may still be stale. None if unknown. Raises Stop as `version` does."""
         return None
 
-    async def prepare(self, env: Mapping[str, str], *, must_confine: bool) -> str:
-        """Before a run without vralphy's sandbox. Gives the reason, with its cure, if no call could work here."""
-        return ""
+    async def prepare_unconfined(self, env: Mapping[str, str]) -> None:
+        """Before a run without vralphy's sandbox."""
 
     async def warm_up(self, env: Mapping[str, str]) -> None:
         """One-time setup that parallel calls would otherwise race to do."""
@@ -83,6 +110,9 @@ class Plugin(Adapter):
 
     def flags(self, options: ExecuteOptions) -> list[str]:
         return self._engine.flags(options)
+
+    def state(self, env: Mapping[str, str]) -> State:
+        return State.of_program(self.command())
 
     def supports_interactive(self) -> bool:
         return self._engine.supports_interactive()

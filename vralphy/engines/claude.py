@@ -2,18 +2,22 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from vralphy.engines import claude_permission
+from vralphy.engines.access import State
 from vralphy.engines.adapter import Denial, Traits
 from vralphy.engines.base import CliEngine, Json, Reader, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Text, ToolCall, Usage
+from vralphy.project.secrets import read_settings
 
 _ERRORS = {
     "authentication_failed": FailureKind.AUTH,
@@ -113,6 +117,10 @@ def _permission_hook(options: ExecuteOptions) -> str:
     return json.dumps({"hooks": {"PermissionRequest": [hook]}})
 
 
+def _account_file(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR", Path.home()), ".claude.json")
+
+
 class Claude(CliEngine):
     name = "claude"
     stop_signal = signal.SIGINT  # the one signal after which claude still reports its cost
@@ -125,12 +133,12 @@ class Claude(CliEngine):
         reads_only=True,
         install="npm install -g --allow-scripts=@anthropic-ai/claude-code @anthropic-ai/claude-code",
         login="claude auth login",
-        billed_keys=("ANTHROPIC_API_KEY",),
+        billed_keys=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         denies_tools=True,
         sets_effort=True,
         skills_dirs=(".claude/skills", "~/.claude/skills"),
         agents_dirs=(".claude/agents", "~/.claude/agents"),
-        confinement="claude's file tools write only in the project and temp, but its shell is not confined",
+        variables=("ANTHROPIC_*", "CLAUDE_*"),
     )
 
     def flags(self, options: ExecuteOptions) -> list[str]:
@@ -165,8 +173,19 @@ class Claude(CliEngine):
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
         return ClaudeReader()
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        return [Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude")), Path.home() / ".claude.json"]
+    def state(self, env: Mapping[str, str]) -> State:
+        folder = Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude"))
+        state = State.in_folder(
+            folder,
+            settings={"settings.json": "{}\n", "CLAUDE.md": ""},
+            protected="settings.local.json keybindings.json agents commands hooks output-styles plugins rules skills",
+            history="projects history.jsonl file-history paste-cache plans todos",
+        )
+        return replace(state, readable=(_account_file(env),))
+
+    def has_stored_key(self, env: Mapping[str, str]) -> bool:
+        settings = self.state(env).text + read_settings(_account_file(env))
+        return bool(re.search(r'"(primaryApiKey|apiKeyHelper|ANTHROPIC_API_KEY)"\s*:\s*"[^"]', settings))
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         return (await self.probe(env, "auth", "status"))[0]

@@ -8,11 +8,11 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from vralphy.engines.access import State
 from vralphy.engines.adapter import Traits
 from vralphy.engines.base import CliEngine, Json, Reader
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
-from vralphy.process import caches, sandbox
-from vralphy.text import one_line
+from vralphy.project.secrets import read_settings
 from vralphy.units import next_time_of_day
 
 # codex's failures carry no code, only a message. The first match wins.
@@ -110,7 +110,8 @@ class Codex(CliEngine):
         billed_keys=("CODEX_API_KEY",),
         skills_dirs=(".agents/skills", ".codex/skills", "~/.agents/skills", "~/.codex/skills"),
         agents_dirs=(".codex/agents", "~/.codex/agents"),
-        confinement="codex's own sandbox lets it write only in the project, the temp folder and the package caches",
+        variables=("CODEX_*", "OPENAI_*"),
+        priced_as="gpt-6.3-astra",
     )
 
     def flags(self, options: ExecuteOptions) -> list[str]:
@@ -123,9 +124,6 @@ class Codex(CliEngine):
         # codex's sandbox cannot start inside vralphy's, which then enforces the mode.
         if options.mode == "read" and not options.wrapper and self.traits.reads_only:
             flags += ["-s", "read-only"]
-        elif options.confine:  # without the network even loopback fails, and tests hang
-            flags += ["-s", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]
-            flags += [f"--add-dir={cache}" for cache in dict.fromkeys(caches.provide()) if cache.is_dir()]
         else:
             flags += ["--dangerously-bypass-approvals-and-sandbox"]
         flags += ["-c", 'web_search="live"'] if options.web else []
@@ -135,20 +133,23 @@ class Codex(CliEngine):
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
         return CodexReader()
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        return [Path(env.get("CODEX_HOME", Path.home() / ".codex"))]
+    def state(self, env: Mapping[str, str]) -> State:
+        return State.in_folder(
+            Path(env.get("CODEX_HOME", Path.home() / ".codex")),
+            settings={"config.toml": "", "AGENTS.md": ""},
+            protected="AGENTS.override.md hooks.json agents prompts rules skills",
+            history="sessions archived_sessions history.jsonl memories worktrees",
+        )
+
+    def has_stored_key(self, env: Mapping[str, str]) -> bool:
+        login = read_settings(self.state(env).folders[0] / "auth.json")
+        return bool(re.search(r'"OPENAI_API_KEY"\s*:\s*"[^"]', login)) and '"refresh_token"' not in login
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         # `login status` sees stored logins only.
         return bool(env.get("CODEX_API_KEY")) or (await self.probe(env, "login", "status"))[0]
 
-    async def prepare(self, env: Mapping[str, str], *, must_confine: bool) -> str:
+    async def prepare_unconfined(self, env: Mapping[str, str]) -> None:
         """Where user namespaces are refused, codex's sandbox fails every command, and codex reports success."""
-        if sandbox.has_user_namespaces():
-            return ""
-        works, output = await self.probe(env, "sandbox", "--", "/bin/sh", "-c", ":")
-        if not works and must_confine:
-            cure = "allow user namespaces, or set sandbox = false to run it unconfined"
-            return f"codex's own sandbox cannot start here ({one_line(output[-300:])}); {cure}"
+        works, _ = await self.probe(env, "sandbox", "--", "/bin/sh", "-c", ":")
         self.traits = replace(self.traits, reads_only=works)
-        return ""

@@ -3,14 +3,18 @@
 import errno
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from vralphy.engines.access import State
+from vralphy.engines.adapter import Adapter
 from vralphy.engines.base import CliEngine, Reader
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text
 from vralphy.process.supervisor import Ending
 from vralphy.project.config import EngineConfig
+from vralphy.sandbox import home
+from vralphy.sandbox.rules import Access
 
 _MAX_ANSWER_LENGTH = 200_000
 _PROMPT = re.compile(r"((?:--?[\w-]+=)?)\{prompt\}")  # only as a whole argument: inside a script it would be code
@@ -40,8 +44,10 @@ class PlainReader(Reader):
 class Configured(CliEngine):
     """A program of the user's choice. Its arguments may hold `{model}`, `{executor}` and `{effort}`."""
 
-    def __init__(self, name: str, settings: EngineConfig, root: Path) -> None:
+    def __init__(self, name: str, settings: EngineConfig, root: Path, same_program: Adapter | None) -> None:
+        """`same_program` is the built-in engine that runs this program, and so knows its login."""
         super().__init__(settings)
+        self._same_program = same_program
         program, *arguments = settings.command or settings.acp
         self.name, self.arguments = name, [*arguments, *settings.args]
         self._program = str(root / os.path.expanduser(program)) if "/" in program else program
@@ -49,6 +55,17 @@ class Configured(CliEngine):
 
     def command(self) -> str:
         return self._program
+
+    def state(self, env: Mapping[str, str]) -> State:
+        return self._same_program.state(env) if self._same_program else State.of_program(self._program)
+
+    def access(self, env: Mapping[str, str], model: str | None) -> Access:
+        access = self._same_program.access(env, model) if self._same_program else super().access(env, model)
+        files = [
+            Path(word) for word in (self._program, *self.arguments) if os.path.isabs(word) and os.path.isfile(word)
+        ]
+        named = *files, *map(home.installation, files), *home.named_in([self._program, *self.arguments])
+        return replace(access, readable=(*access.readable, *named))
 
     def takes(self, placeholder: str) -> bool:
         return any(placeholder in argument for argument in self.arguments)

@@ -6,13 +6,17 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
+from vralphy.engines.access import State
 from vralphy.engines.adapter import Traits
 from vralphy.engines.base import CliEngine, Json, Reader, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
 from vralphy.errors import Stop
 from vralphy.process import supervisor
+from vralphy.project.secrets import read_settings
+from vralphy.sandbox.caches import expand, expand_all
+from vralphy.sandbox.rules import Access
 
 _CONFIG_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _READ_ONLY_AGENT = "vralphy-read"  # opencode's own `plan` agent can write through the shell
@@ -26,6 +30,10 @@ _HTTP_STATUSES = {
     404: FailureKind.MODEL,
     429: FailureKind.RATE_LIMIT,
 }
+_PROVIDERS = (
+    "ANTHROPIC OPENAI OPENCODE OPENROUTER GEMINI GOOGLE_GENERATIVE_AI XAI GROQ MISTRAL DEEPSEEK CEREBRAS TOGETHER"
+    " FIREWORKS MOONSHOT ZHIPU DASHSCOPE AI_GATEWAY"
+).split()
 _NO_CREDIT = re.compile(r"credit balance|insufficient[_ ](quota|balance|credits)|current quota", re.I)
 _MAX_TRUNCATED_REPLIES, _MAX_OVERFLOWS = 5, 3  # in a row; the CLI itself has no limit
 
@@ -113,7 +121,7 @@ class OpenCode(CliEngine):
         reads_only=True,
         install="npm install -g --allow-scripts=opencode-ai opencode-ai (it also needs rg)",
         login="opencode auth login",
-        billed_keys=("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
+        billed_keys=tuple(f"{provider}_API_KEY" for provider in _PROVIDERS),
         denies_tools=True,
         sets_effort=True,
         skills_dirs=(
@@ -121,7 +129,7 @@ class OpenCode(CliEngine):
             *("~/.config/opencode/skills", "~/.claude/skills", "~/.agents/skills"),
         ),
         agents_dirs=(".opencode/agents", ".opencode/agent", "~/.config/opencode/agents"),
-        confinement="opencode's file tools stay in project and temp, but its shell is not confined",
+        variables=("OPENCODE_*", *(f"{provider}_API_KEY" for provider in _PROVIDERS)),
     )
 
     def flags(self, options: ExecuteOptions) -> list[str]:
@@ -163,11 +171,23 @@ class OpenCode(CliEngine):
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
         return OpenCodeReader()
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        homes = {"DATA": ".local/share", "STATE": ".local/state", "CONFIG": ".config", "CACHE": ".cache"}
-        return [
-            Path(env.get(f"XDG_{name}_HOME") or Path.home() / default, "opencode") for name, default in homes.items()
-        ]
+    def state(self, env: Mapping[str, str]) -> State:
+        config = expand("$XDG_CONFIG_HOME/opencode", env)
+        names = "opencode.json opencode.jsonc config.json AGENTS.md agent agents command commands plugin plugins skills"
+        return State(
+            folders=(*expand_all("$XDG_DATA_HOME/opencode $XDG_STATE_HOME/opencode", env), config),
+            protected=tuple(config / name for name in names.split()),
+            readable=tuple(expand_all("~/.claude/CLAUDE.md ~/.opencode $OPENCODE_CONFIG", env)),
+        )
+
+    def access(self, env: Mapping[str, str], model: str | None) -> Access:
+        """It knows many more providers, and a model's name starts with its own."""
+        access = super().access(env, model)
+        provider = re.split(r"[^A-Z\d]", (model or self.own_model(env) or "").upper())[0]
+        return replace(access, variables=(*access.variables, f"{provider}_API_KEY", f"{provider}_API_TOKEN"))
+
+    def has_stored_key(self, env: Mapping[str, str]) -> bool:
+        return bool(re.search(r'"type"\s*:\s*"api"', read_settings(self.state(env).folders[0] / "auth.json")))
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         ok, output = await self.probe(env, "auth", "list")
@@ -175,7 +195,7 @@ class OpenCode(CliEngine):
 
     async def warm_up(self, env: Mapping[str, str]) -> None:
         """Create opencode's database: two first runs would race to do so, and one would fail."""
-        if not any(self.state_paths(env)[0].glob("*.db")):
+        if not any(self.state(env).folders[0].glob("*.db")):
             await self.probe(env, "session", "list")
 
     async def unreported_usage(self, reader: OpenCodeReader, options: ExecuteOptions) -> Usage | None:

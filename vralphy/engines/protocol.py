@@ -22,7 +22,7 @@ class ExecuteOptions:
     idle: float = 900
     max_cost: float | None = None  # what is left of the budget, in US dollars
     wrapper: Sequence[str] = ()  # the sandbox, to put first in argv; also enforces `mode`
-    confine: bool = False  # there is no sandbox, so use the engine's own confinement
+    confine: bool = False  # the sandbox hides nothing and only stops writes, so the engine's own limits help too
     record: Callable[[bytes], object] = len  # takes raw output, for the transcript
     late_usage: Callable[["Usage"], object] = lambda _: None  # for totals that come after the caller has stopped
 

@@ -46,10 +46,9 @@ def load(name: str, config: Config, root: Path) -> Adapter:
 
 
 def _configured(name: str, settings: EngineConfig, root: Path) -> Adapter:
-    engine: Adapter = CommandEngine(name, settings, root)
-    if settings.acp:
-        same_program = BUILT_IN.get(Path(settings.acp[0]).name)
-        engine = OtherAgent(name, settings, root, same_program(EngineConfig()) if same_program else None)
+    built_in = BUILT_IN.get(Path((settings.command or settings.acp)[0]).name)
+    same_program = built_in(EngineConfig()) if built_in else None
+    engine = (OtherAgent if settings.acp else CommandEngine)(name, settings, root, same_program)
     if name in BUILT_IN:
         key = "command" if settings.command else "acp"
         caveat = f"`{key}` under [engines.{name}] replaces the built-in adapter, and with it what vralphy knows of "

@@ -49,7 +49,7 @@ class CleanCheckout:
             self._is_isolated &= not environment.is_new
             if not self._is_isolated:
                 provision.refuse_links_to_home(self.checkout)
-                imports = PythonImports(self.project, (command for _, command in spec.commands))
+                imports = PythonImports(self.project, (command for _, command in spec.commands), runner.sandbox)
                 await imports.isolate(has_setup=bool(setup))
                 self._is_isolated = True
         except GitError:

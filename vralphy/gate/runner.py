@@ -1,6 +1,7 @@
 """Running one shell command of the project's: of the gate, the set-up or a workflow."""
 
 import re
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -8,7 +9,6 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from vralphy.calls.sandbox import SandboxChoice
 from vralphy.gate.counts import CountReader, Counts
 from vralphy.gate.excerpt import Excerpt
 from vralphy.gate.results.collector import Request, collecting
@@ -21,6 +21,9 @@ from vralphy.process.capture import Lines
 from vralphy.process.supervisor import Command, Ending, supervise
 from vralphy.project.config import GateConfig
 from vralphy.project.layout import Project
+from vralphy.sandbox import network
+from vralphy.sandbox.network import Traffic
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.text import one_line
 from vralphy.units import show_duration
 
@@ -38,7 +41,7 @@ _CANNOT_START = re.compile(
 @dataclass(frozen=True)
 class Runner:
     config: GateConfig
-    sandbox: SandboxChoice
+    sandbox: Sandbox
     transcripts: Log
     emit: Emit
     clean: bool = False  # for the events: the checkout holds none of the user's files beyond `[threads] copy`
@@ -51,13 +54,37 @@ class Runner:
     async def run_with_retries(
         self, project: Project, name: str, command: str, request: Request = _WHOLE_SUITE
     ) -> CommandResult:
-        result = await self.run(project, name, command, request=request)
+        result = await self._run_in_fitting_network(project, name, command, request)
         for retry in range(0 if request.only_files else self.config.retries):
             if result.green or result.start_error:
                 break
-            result = await self.run(project, name, command, request=request)
+            result = await self._run_in_fitting_network(project, name, command, request)
             if result.green:
                 self.emit(Notice("flaky", f"`{command}` is flaky: it passed only on run {retry + 2} of the same code"))
+        return result
+
+    async def _run_in_fitting_network(
+        self, project: Project, name: str, command: str, request: Request
+    ) -> CommandResult:
+        """In a network of its own, and again with the machine's if that may be all that it lacks."""
+        known = self.sandbox.network
+        if not self.sandbox.is_full or known.is_shared(name):
+            return await self.run(project, name, command, request=request)
+        with tempfile.NamedTemporaryFile("r", prefix="vralphy-network-") as counters:
+            alone = await self.run(project, name, command, request=request, counters=counters.name)
+            traffic = Traffic.read(counters.read())
+        if _has_passed(alone, request):
+            if not request.only_files:
+                known.note_green_alone(name, traffic)
+            return alone
+        if not known.may_need_more(name, traffic, alone.output):
+            return structs.replace(alone, output=f"{alone.output}\n{network.ALONE}") if traffic.refused else alone
+        result = await self.run(project, name, command, request=request)
+        if result.green and not request.only_files:
+            known.note_green_with_network(name, traffic, was_slow=alone.timed_out)
+            how_long = "from now on" if known.is_shared(name) else "this time"
+            text = f"`{one_line(command)}` fails in a network of its own, so it gets this machine's {how_long}"
+            self.emit(Notice("network", f"{text}; a server of yours could make it green"))
         return result
 
     async def run(
@@ -70,7 +97,9 @@ class Runner:
         env: Mapping[str, str] | None = None,
         on_stdout: Callable[[bytes], object] | None = None,
         request: Request = _WHOLE_SUITE,
+        counters: str = "",
     ) -> CommandResult:
+        """With a file for the `counters` of its traffic, the command has a network of its own."""
         self.emit(GateStarted(name, shown := shown or command))
         started, since = time.monotonic(), time.time() - 0.01  # file times tick coarsely
         lines, excerpt, reader = Lines(10_000), Excerpt(), CountReader(command)
@@ -83,18 +112,27 @@ class Runner:
                 if collector:
                     collector.output.add(text)
 
-        argv, transcript = ["/bin/sh", "-c", command], self.transcripts.name(f"{name}.log")
-        env, wrapper = env or project.git.user_env, self.sandbox.wrapper(project)
+        argv = ["/bin/sh", "-c", network.COUNTING, command, counters] if counters else ["/bin/sh", "-c", command]
+        transcript = self.transcripts.name(f"{name}.log")
+        confined = self.sandbox.confine(
+            project, project.git.user_env, has_own_network=bool(counters), is_setup=name == "setup"
+        )
+        env = confined.env | dict(env or {})
         results = nullcontext() if name in ("setup", "shell") else collecting(project.root, command, env, request)
         with results as collector, self.transcripts.open(transcript) as record:
-            env = collector.env if collector else env
-            spec = Command(argv, project.root, env, self.config.timeout, merge_stderr=not on_stdout, wrapper=wrapper)
+            spec = Command(
+                argv=argv,
+                cwd=project.root,
+                env=collector.env if collector else env,
+                timeout=self.config.timeout,
+                merge_stderr=not on_stdout,
+                wrapper=confined.wrapper,
+                on_stdout=on_stdout,
+            )
             async with supervise(spec) as process:
-                async for is_stderr, block in process.output():
+                async for _, block in process.output():
                     record(block)
                     take(block)
-                    if on_stdout and not is_stderr:
-                        on_stdout(block)
             take(b"\n")
             runs = collector.runs() if collector else []
         assert process.ending
@@ -134,6 +172,11 @@ class Runner:
             found = (_NOT_FOUND if by_shell else _CANNOT_START).search(output)
             start_error = one_line(found[0]) if found else status if by_shell else start_error
         return CommandResult(name, command, ending.ok, status, output, counts, start_error, timed_out)
+
+
+def _has_passed(result: CommandResult, request: Request) -> bool:
+    """A run of a few files exits 0 whatever its tests say."""
+    return result.green and not (request.only_files and any(t.outcome == "failed" for t in result.tests.values()))
 
 
 def _with_runs(result: CommandResult, runs: list[Run], excerpt: Excerpt) -> CommandResult:

@@ -76,6 +76,7 @@ class CallEnded(Event, tag="call_ended"):
     failure: str | None = None
     message: str = ""
     worker: str = ""
+    cost_estimated: bool = False  # from its tokens and list prices
 
 
 class GateStarted(Event, tag="gate_started"):
@@ -300,6 +301,7 @@ class RunEnded(Event, tag="run_ended"):
     cost_complete: bool = True
     open: int = 0
     blocked: list[str] = []
+    cost_estimated: bool = False
 
 
 Emit = Callable[[Event], None]

@@ -6,9 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
 
 from vralphy.journal.events import Activity, Emit, Event, Notice, TaskEnded
 from vralphy.journal.store import Journal
+from vralphy.masking import mask
 from vralphy.process.clock import Clock
 
 _PER_TASK = ("question", "flaky", "tests_edited", "task_hook", "denied")
@@ -45,6 +49,7 @@ class Recorder:
     def emit(self, event: Event) -> None:
         event.run, event.time, event.task = self.run, self.clock.now(), event.task or self.task
         event.thread = event.thread or self.thread
+        _mask_fields(event)
         self.tally[event.outcome if isinstance(event, TaskEnded) else type(event)] += 1
         for listener in self.listeners:  # first, so that the user hears even of a full disk
             listener(event)
@@ -66,3 +71,21 @@ class Recorder:
     def tell_engine(self, text: str) -> None:
         if text not in self.for_engine:
             self.for_engine.append(text)
+
+
+def _mask_fields(record: Struct) -> None:
+    for name in record.__struct_fields__:
+        setattr(record, name, _masked(getattr(record, name)))
+
+
+def _masked(value: Any) -> Any:
+    match value:
+        case str():
+            return mask(value)
+        case list():
+            return [_masked(item) for item in value]
+        case dict():
+            return {key: _masked(item) for key, item in value.items()}
+        case Struct():
+            _mask_fields(value)
+    return value

@@ -14,8 +14,10 @@ from vralphy.land.message import body, conventional, message
 from vralphy.project import dependencies
 from vralphy.project.config import Config
 from vralphy.repo import history
-from vralphy.repo.commit import Committer, identity
+from vralphy.repo.commit import identity
 from vralphy.repo.git import Git, paths_of
+from vralphy.sandbox.git_hooks import GitHooks
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.text import closing_nothing, listing, one_line
 from vralphy.workspace.state import Patch, Tip
 from vralphy.workspace.workspace import Workspace
@@ -56,22 +58,22 @@ def messages(git: Git, config: Config, green: Green, *, branch: str, recorder: R
 
 
 async def run_hooks(
-    workspace: Workspace, config: Config, *, head: str | None, choices: list[str], refusals: HookRefusals
+    workspace: Workspace, sandbox: Sandbox, *, head: str | None, choices: list[str], refusals: HookRefusals
 ) -> str | Red | Patch:
     """Run the hooks on the staged work, as the commit after `head`. Gives the message that they accept.
 
     Gives a patch if a hook has changed the files, which must then be gated again.
     """
-    committer, gated = Committer(workspace.git, config.limits.git), workspace.files.staged.tree
+    hooks, gated = GitHooks(workspace.project, sandbox), workspace.files.staged.tree
     workspace.expect_hooks(head=head)
-    text, complaint = "", await committer.hook("pre-commit")
+    text, complaint = "", await hooks.run("pre-commit")
     for choice in choices if complaint is None else ():
-        text, complaint = await committer.check_message(choice)
+        text, complaint = await hooks.check_message(choice)
         if complaint is None:
             break
     # A fixer either stages what it has changed, or refuses the commit.
     if workspace.files.note_staged_inside() or complaint is not None:
-        if red := staging.stage_after_hook(workspace, config.gate, scope=None):
+        if red := staging.stage_after_hook(workspace, sandbox.config.gate, scope=None):
             return red
         if workspace.files.staged.tree != gated:
             workspace.recorder.notice("hook", "a hook changed the files being committed; gating them again")

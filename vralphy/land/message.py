@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Mapping
 
+from vralphy.masking import published
 from vralphy.project.config import PLACEHOLDER, CommitConfig
 from vralphy.text import closing_nothing, one_line
 
@@ -23,12 +24,12 @@ def message(
     signer: str = "",
 ) -> str:
     """Long trailers are folded as git reads them, onto lines that start with a space."""
-    lines = (f"{name}: {value}" for name, value in trailers.items() if value and config.trailers)
+    lines = (published(f"{name}: {value}") for name, value in trailers.items() if value and config.trailers)
     folded = [textwrap.fill(line, _MAX_LINE, subsequent_indent=" ", break_on_hyphens=False) for line in lines]
     if signer:
         folded.append(f"Signed-off-by: {signer}")
     text = f"{_subject(config.subject, subject, branch, task)}\n\n{body}" + "\n".join(folded)
-    return text.rstrip() + "\n"
+    return published(text).rstrip() + "\n"
 
 
 def body(summary: str, closes: int | None) -> str:

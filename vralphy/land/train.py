@@ -25,6 +25,7 @@ from vralphy.land.replay import replay
 from vralphy.land.verify import keeps_suite, verify
 from vralphy.project.layout import CONFIG, DECISIONS, GUIDE, KNOWN_FAILURES
 from vralphy.repo.commit import Committer
+from vralphy.sandbox.git_hooks import GitHooks
 from vralphy.workspace.state import Patch
 from vralphy.workspace.tip import RunTip
 from vralphy.workspace.workspace import Workspace
@@ -38,6 +39,7 @@ class Train:
     def __init__(self, tip: RunTip, gate: Gate, workspaces: Workspaces, recorder: Recorder) -> None:
         self._tip, self._gate, self._workspaces, self._recorder = tip, gate, workspaces, recorder
         self._project, self._git, self._config = gate.project, gate.project.git, gate.config
+        self._sandbox = gate.runner.sandbox
         self.queue = Queue(self._project, tip, lambda: gate.width)
         self.refusals = HookRefusals(recorder)
         self._known: tuple[CodeState, GateReport] | None = None
@@ -201,7 +203,9 @@ class Train:
             await self._workspaces.put_on(
                 workspace, self._tip.tip, green.candidate.patch, tree=tree, plan=green.combined.plan
             )
-            message = await commit.run_hooks(workspace, config, head=head, choices=choices, refusals=self.refusals)
+            message = await commit.run_hooks(
+                workspace, self._sandbox, head=head, choices=choices, refusals=self.refusals
+            )
         if not isinstance(message, str):
             return message
         made = await Committer(git, config.limits.git).commit(tree=tree, parent=head, message=message)
@@ -230,7 +234,7 @@ class Train:
             self._recorder.notice("gate_proposal", text)
         if made and workspace and git.has_hook("post-commit"):
             workspace.expect_hooks(head=made.commit)
-            await Committer(workspace.git, self._config.limits.git).hook("post-commit")
+            await GitHooks(workspace.project, self._sandbox).run("post-commit")
 
     async def _verdict_at_head(
         self, candidate: Candidate, ticket: Ticket, findings: Findings | None

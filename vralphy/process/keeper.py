@@ -91,17 +91,20 @@ def _reap(command: subprocess.Popen[bytes]) -> bool:
     return True
 
 
-def _send_stop_signal(pid: int, signum: int, wrapped: bool) -> None:
-    if not wrapped:
+def _send_stop_signal(pid: int, signum: int, *, spares_leader: bool) -> None:
+    """Signal a command's process group."""
+    if not spares_leader:
         with suppress(OSError):
             os.killpg(pid, signum)
         return
     import psutil
 
-    # A sandbox wrapper would die of the signal without giving its command time to answer.
+    # bubblewrap would die of the signal without giving its command time to answer.
     with suppress(psutil.Error):
-        for inner in psutil.Process(pid).children():
-            inner.send_signal(signum)
+        for inner in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error, OSError):
+                if os.getpgid(inner.pid) == pid:
+                    inner.send_signal(signum)
 
 
 class _Keeper:
@@ -160,7 +163,7 @@ class _Keeper:
             if not self._is_subreaper:  # once its parent has gone, nothing may show whose a process is
                 known = _family(ancestors, known.__contains__)
             if must_stop:
-                _send_stop_signal(child.pid, request["signal"], request["wrapped"])
+                _send_stop_signal(child.pid, request["signal"], spares_leader=request["spares_leader"])
                 deadline = time.monotonic() + _GRACE_PERIOD
                 while _reap(child) and child.returncode is None and time.monotonic() < deadline:
                     time.sleep(0.005)

@@ -19,6 +19,7 @@ from typing import Literal
 
 import anyio
 
+from vralphy.masking import MaskedStream
 from vralphy.process import keeper
 from vralphy.process.capture import Capture
 
@@ -42,6 +43,7 @@ class Command:
     merge_stderr: bool = True
     wrapper: Sequence[str] = ()
     stop_signal: int = signal.SIGTERM
+    on_stdout: Callable[[bytes], object] | None = None  # takes it unmasked, for output that is data and is not shown
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,8 @@ class Process:
     def __init__(self, command: Command, resources: ExitStack) -> None:
         self.idle = command.idle
         self.ending: Ending | None = None
+        self._on_stdout = command.on_stdout
+        self._streams = {False: MaskedStream(), True: MaskedStream()}  # by whether it is stderr
         self._reason: Reason = "exited"
         self._last_output = time.monotonic()
         self._deadline = self._last_output + command.timeout
@@ -142,7 +146,7 @@ class Process:
             "env": {**command.env, "PWD": str(command.cwd), MARK: self._serial},
             "mark": [MARK, self._serial],
             "signal": command.stop_signal,
-            "wrapped": bool(command.wrapper),
+            "spares_leader": bool(command.wrapper) and Path(command.wrapper[0]).name == "bwrap",
         }
         self._control.sendall(json.dumps(request).encode() + b"\n")
 
@@ -201,7 +205,7 @@ class Process:
                 self._control.shutdown(socket.SHUT_WR)
 
     async def output(self) -> AsyncIterator[tuple[bool, bytes]]:
-        """Yield (is_stderr, block) as output arrives, and enforce the timeouts."""
+        """Yield (is_stderr, block) as output arrives, with its secrets masked, and enforce the timeouts."""
         while self.ending is None:
             running = self._reason == "exited"
             limit = min(self._deadline, self._last_output + self.idle) if running else self._deadline
@@ -214,7 +218,9 @@ class Process:
             for key in pipes:
                 if block := os.read(key.fd, 1 << 16):
                     self._last_output = time.monotonic()
-                    yield key.data, block
+                    if self._on_stdout and not key.data:
+                        self._on_stdout(block)
+                    yield key.data, self._streams[key.data].add(block)
                 else:
                     self._selector.unregister(key.fd)
             now = time.monotonic()
@@ -226,6 +232,9 @@ class Process:
                 self.stop("timeout")
             elif now >= self._last_output + self.idle:
                 self.stop("idle")
+        for is_stderr, stream in self._streams.items():
+            if rest := stream.finish():
+                yield is_stderr, rest
 
     def _finish(self, report: bytes) -> None:
         if report:

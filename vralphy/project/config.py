@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,7 @@ def _globs(value: Any) -> tuple[str, ...]:
     return globs
 
 
-def _boolean(value: Any) -> bool:
+def boolean(value: Any) -> bool:
     value = _BOOLEANS.get(value.lower(), value) if isinstance(value, Typed) else value
     if not isinstance(value, bool):
         raise ValueError(f"expected true or false, got {value!r}")
@@ -54,7 +54,7 @@ def _boolean(value: Any) -> bool:
 
 def _auto(value: Any) -> bool | None:
     try:
-        return None if str(value).lower() == "auto" else _boolean(value)
+        return None if str(value).lower() == "auto" else boolean(value)
     except ValueError:
         raise ValueError(f'expected "auto", true or false, got {value!r}') from None
 
@@ -126,7 +126,7 @@ class Limits:
 def _side(value: Any) -> str | None:
     """None for off; otherwise the `engine:model` to use, or nothing for the usual one."""
     try:
-        return "" if _boolean(value) else None
+        return "" if boolean(value) else None
     except ValueError:
         if not isinstance(value, str):
             raise ValueError(f'expected true, false or "engine:model", got {value!r}') from None
@@ -168,8 +168,8 @@ def _subject(value: Any) -> str:
 
 @dataclass(frozen=True)
 class CommitConfig:
-    trailers: bool = _setting(True, _boolean)
-    signoff: bool = _setting(False, _boolean)
+    trailers: bool = _setting(True, boolean)
+    signoff: bool = _setting(False, boolean)
     subject: str = _setting("{subject}", _subject)
 
 
@@ -266,10 +266,12 @@ class Config:
     executor: str = _setting("", _text)
     fallback: tuple[str, ...] = _setting((), _texts)
     escalate: tuple[str, ...] = _setting((), _texts)
-    push: bool = _setting(False, _boolean)
-    sandbox: bool | None = _setting(None, _auto)  # None is "auto"
+    push: bool = _setting(False, boolean)
+    sandbox: bool | None = _setting(None, _auto)  # None is "auto", which asks for it too
+    sandbox_readable: tuple[str, ...] = _setting((), _texts)
     sandbox_writable: tuple[str, ...] = _setting((), _texts)
-    keep_awake: bool = _setting(True, _boolean)
+    pass_env: tuple[str, ...] = _setting((), _texts)
+    keep_awake: bool = _setting(True, boolean)
     notify: str = _setting("", _text)
     notify_urls: tuple[str, ...] = _setting((), _texts)
     gate: GateConfig = GateConfig()
@@ -316,18 +318,24 @@ def user_file() -> Path:
     return platformdirs.user_config_path("vralphy") / "config.toml"
 
 
-def load(root: Path | None, flags: Mapping[str, str]) -> Config:
-    """`flags` maps dotted keys to values as they were typed."""
-    files = [user_file(), *([root / CONFIG] if root else [])]
+def from_environment() -> dict[str, Any]:
     variables = {key: f"VRALPHY_{key.upper().replace('.', '_')}" for key in PARSERS}
-    from_environment = {
+    return {
         key: _parse_typed(key, value, name, Exit.ERROR)
         for key, name in variables.items()
         if (value := os.environ.get(name))
     }
+
+
+def load(root: Path | None, flags: Mapping[str, str], *, without: Container[str] = ()) -> Config:
+    """`flags` maps dotted keys to values as they were typed. The project's file counts `without` these keys.
+
+    A command that acts on the settings uses `approval.load`.
+    """
+    projects = {key: value for key, value in (read_file(root / CONFIG) if root else {}).items() if key not in without}
     from_flags = {key: _parse_typed(key, value, key, Exit.USAGE) for key, value in flags.items()}
     values: dict[str, Any] = {}
-    for layer in (*map(_read_file, files), from_environment, from_flags):
+    for layer in (read_file(user_file()), projects, from_environment(), from_flags):
         if "engine" in values and layer.get("engine", values["engine"]) != values["engine"]:
             # Models chosen along with one engine mean nothing to another.
             values = {key: v for key, v in values.items() if key not in ("model", "executor")}
@@ -369,8 +377,12 @@ def _parse_typed(key: str, value: str, source: str, code: int) -> Any:
         raise Stop(f"{source}: {error}", code) from None
 
 
-def _read_file(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+def read_file(path: Path) -> dict[str, Any]:
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: Path) -> dict[str, Any]:
+    """A file's settings, by dotted key."""
     try:
         entries = list(_flatten(tomllib.loads(text), ""))
         repr(entries)  # as an error message would

@@ -10,7 +10,6 @@ from vralphy.project.layout import IMPORTED, Project
 from vralphy.project.plan import BLOCKED, DONE, OPEN, NewTask, Plan, Task
 from vralphy.project.task_files import Imported
 from vralphy.repo.issues import Issue
-from vralphy.repo.kinds import secrets_in
 from vralphy.repo.saves import Saves
 from vralphy.text import clip, closing_nothing, count, listing, one_line, plain
 
@@ -62,9 +61,7 @@ def add(project: Project, items: list[Imported]) -> Added:
     for item in _with_own_keys(project, items):
         text, old = _as_stored(item.text), read_raw(project.root / _path(item.key))
         task = in_plan.get(item.key)
-        if secrets_in(f"{item.title}\n{text}".encode()):
-            result.notes.append(f"{item.key} is left out, since it holds what looks like a secret")
-        elif not task and old is None:
+        if not task and old is None:
             fresh.append(item)
             texts[item.key] = text
         else:

@@ -18,6 +18,7 @@ IMPORTED = f"{FOLDER}/imported"
 PLAYBOOK = f"{FOLDER}/playbook.md"
 RESEARCH = f"{FOLDER}/research"
 SPECS = "specs"
+TOOLS = ".tools"  # beside a private checkout: what other programs keep for it, such as Poetry's environment
 MANIFESTS = (
     "pyproject.toml setup.py setup.cfg requirements.txt tox.ini package.json go.mod Cargo.toml "
     "pom.xml build.gradle build.gradle.kts Makefile"

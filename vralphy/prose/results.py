@@ -6,6 +6,7 @@ import os
 from msgspec import Struct
 
 from vralphy.journal.store import Journal
+from vralphy.masking import mask
 
 
 class Entry(Struct):
@@ -33,7 +34,9 @@ class StoredResults:
         return self._journal.get(self._prefix + key, Entry)
 
     def put(self, key: str, entry: Entry) -> None:
-        self._journal.put(self._prefix + key, entry)
+        """A result that holds a secret is not kept, so a resumed workflow does that step again."""
+        if mask(entry.value) == entry.value:
+            self._journal.put(self._prefix + key, entry)
 
     def clear(self) -> None:
         self._journal.drop(self._prefix)

@@ -11,11 +11,11 @@ from msgspec import structs
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import TaskStarted
 from vralphy.journal.threads import commit_tasks
+from vralphy.masking import secrets_in
 from vralphy.project.plan import Task
 from vralphy.prose.nodes import Node
 from vralphy.prose.results import Entry, StoredResults, chain_key
 from vralphy.prose.values import WorkflowError
-from vralphy.repo.kinds import secrets_in
 from vralphy.run.context import Run
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler

@@ -1,10 +1,9 @@
-"""The git commands that run the user's hooks, signing and network. All are supervised."""
+"""The git commands that sign and push. They are supervised, and run outside the sandbox, where the user's keys are."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vralphy.errors import Stop
-from vralphy.files import read_raw, write_raw
 from vralphy.process.supervisor import Command, Ending, run
 from vralphy.repo.git import Git
 from vralphy.text import one_line
@@ -38,8 +37,6 @@ def push_remote(git: Git, branch: str) -> str | None:
 
 @dataclass(frozen=True)
 class Committer:
-    """Hooks run in a private checkout, under its own `.git`. Signing and pushing use the user's repository."""
-
     git: Git
     timeout: float
 
@@ -49,24 +46,6 @@ class Committer:
 
     def _hung(self, what: str) -> str:
         return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
-
-    async def hook(self, name: str, *args: str) -> str | None:
-        """Run a hook if the user has it. Gives its complaint, if it has one."""
-        if not self.git.has_hook(name):
-            return None
-        ending, output = await self._run("hook", "run", "--ignore-missing", name, "--", *args, env={"GIT_EDITOR": ":"})
-        if ending.reason == "timeout":
-            raise Stop(f"{self._hung(f'the {name} hook')}; does it wait for input?")
-        return None if ending.ok else output
-
-    async def check_message(self, message: str) -> tuple[str, str | None]:
-        """Run the hooks for a commit's message. Gives the message as they have left it, and their complaint."""
-        file = self.git.top / ".git/COMMIT_EDITMSG"
-        write_raw(file, message)
-        complaint = await self.hook("prepare-commit-msg", str(file), "message")
-        if complaint is None:
-            complaint = await self.hook("commit-msg", str(file))
-        return self.git.run("stripspace", stdin=read_raw(file) or message) + "\n", complaint
 
     async def commit(self, *, tree: str, parent: str | None, message: str, env: Mapping[str, str] | None = None) -> str:
         """Make a commit of exactly this tree, with the user's identity and signature. It is on no branch yet."""

@@ -26,11 +26,20 @@ class Repository:
 
 async def gh(git: Git, *args: str, stdin: str = "") -> str:
     """Run gh, and give all of its stdout. Any failure is a Stop."""
-    command = Command(["gh", *args], git.top, git.env | _PLAIN, TIMEOUT, stdin=stdin.encode(), merge_stderr=False)
     stdout, stderr = bytearray(), bytearray()
+    command = Command(
+        argv=["gh", *args],
+        cwd=git.top,
+        env=git.env | _PLAIN,
+        timeout=TIMEOUT,
+        stdin=stdin.encode(),
+        merge_stderr=False,
+        on_stdout=stdout.extend,
+    )
     async with supervise(command) as process:
         async for is_stderr, block in process.output():
-            (stderr if is_stderr else stdout).extend(block)
+            if is_stderr:
+                stderr += block
     assert process.ending
     if process.ending.reason == "timeout":
         raise Stop(f"gh gave no answer in {show_duration(TIMEOUT)}")

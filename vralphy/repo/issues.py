@@ -10,6 +10,7 @@ from msgspec import Struct
 from vralphy.errors import Stop
 from vralphy.repo import github
 from vralphy.repo.git import Git
+from vralphy.repo.visible_text import visible
 
 _COLLABORATORS = ("OWNER", "MEMBER", "COLLABORATOR")
 
@@ -55,9 +56,11 @@ async def with_label(git: Git, label: str) -> list[Issue]:
                 address = f"{path}/{number}/comments?per_page=100"
                 comments = await github.api(git, home.host, "GET", address, _Comment) if issue.comments else []
                 kept = [
-                    (c.user.login, c.body or "") for c in comments if c.user and c.author_association in _COLLABORATORS
+                    (c.user.login, visible(c.body or ""))
+                    for c in comments
+                    if c.user and c.author_association in _COLLABORATORS
                 ]
-                issues.append(Issue(number, issue.title, issue.body or "", kept))
+                issues.append(Issue(number, issue.title, visible(issue.body or ""), kept))
     except Stop as stop:
         raise Stop(f"the issues cannot be read from GitHub; try `gh auth status`. {stop}") from None
     return issues

@@ -30,19 +30,7 @@ _SECRET_NAME = re.compile(
     r"(^|/)(\.env(\.(?!.*(example|sample|template|dist|defaults|test|testing)$)[^/]+)?|id_(rsa|dsa|ecdsa|ed25519)"
     r"|\.netrc|\.pypirc|\.git-credentials|[^/]+\.(p12|pfx))$"
 )
-# Each starts with a literal, which keeps the search fast.
-_SECRET_FORMS = {
-    "a private key": rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\\nr\"']+[\w+/=:-]{4,}",
-    "an AWS access key": rb"A[KS]IA(?![A-Z0-9]{9}EXAMPLE)[A-Z0-9]{16}\b",
-    "a GitHub token": rb"g(?:h[pousr]_[A-Za-z0-9]{36,}|ithub_pat_\w{50,})",
-    "a GitLab token": rb"glpat-[\w-]{20,}",
-    "an API key": rb"sk-(?<![\w-]sk-)(?:(?:ant|proj|svcacct)-[\w-]{32,}|[A-Za-z0-9]{40,})",
-    "a Stripe key": rb"k_live_[A-Za-z0-9]{20,}",
-    "a Slack token": rb"xox[abprs]-\d+-[A-Za-z0-9-]{10,}",
-    "a Google API key": rb"AIza[\w-]{35}",
-    "an npm token": rb"npm_[A-Za-z0-9]{36}\b",
-    "a PyPI token": rb"pypi-AgE[\w-]{50,}",
-}
+_ENV_FILE = re.compile(r"(?!.*(example|sample|template|dist|defaults)$)(\.env([.-].*|rc)?|.+\.env|\.flaskenv)")
 
 
 def is_source(path: str) -> bool:
@@ -98,6 +86,5 @@ def has_secret_name(path: str) -> bool:
     return bool(_SECRET_NAME.search(path))
 
 
-def secrets_in(data: bytes) -> dict[bytes, str]:
-    """Each secret in the data, with what it is."""
-    return {found: kind for kind, form in _SECRET_FORMS.items() for found in re.findall(form, data)}
+def is_env_file(name: str) -> bool:
+    return bool(_ENV_FILE.fullmatch(name))

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from vralphy.files import write_file
+from vralphy.masking import secrets_in
 from vralphy.repo import kinds, private
 from vralphy.repo.git import ABSENT, Difference, Git, GitError, is_file
 from vralphy.repo.private import Copy
@@ -110,7 +111,7 @@ class Saves:
         secret = {
             path: data
             for path, data in zip(entries, self.git.read(entries.values()), strict=True)
-            if data and (kinds.has_secret_name(path) or kinds.secrets_in(data))
+            if data and (kinds.has_secret_name(path) or secrets_in(data))
         }
         public = {path: item for path, item in entries.items() if path not in secret}
         number = self._record(base, self.git.make_tree(base, public), reason, task)
@@ -123,7 +124,7 @@ class Saves:
         hidden = {
             path: file
             for path, file in files.items()
-            if file and (len(file[1]) > _LARGEST_BLOB or kinds.has_secret_name(path) or kinds.secrets_in(file[1]))
+            if file and (len(file[1]) > _LARGEST_BLOB or kinds.has_secret_name(path) or secrets_in(file[1]))
         }
         public = ((path, file) for path, file in files.items() if path not in hidden)
         entries = {path: f"{file[0]:o} {self.git.store(file[1])}" if file else ABSENT for path, file in public}
@@ -168,4 +169,4 @@ def is_sensitive(top: Path, path: str) -> bool:
         return False
     if kinds.has_secret_name(path) or file.stat().st_size > _LARGEST_BLOB or not os.access(file, os.R_OK):
         return True
-    return bool(kinds.secrets_in(file.read_bytes()))
+    return bool(secrets_in(file.read_bytes()))

@@ -180,9 +180,9 @@ class _Build:
 
     @property
     def _priced_call(self) -> Kind | None:
-        """The kind of a task's first call, if its engine reports cost."""
+        """The kind of a task's first call, if its engine's calls have a cost."""
         slot = self._run.caller.pool_for(next(iter(self._best_of.engines), "")).current
-        return (slot.name, "build") if slot.traits.reports_cost else None
+        return (slot.name, "build") if self._run.caller.cost_limit.has_cost(slot) else None
 
     @property
     def _has_room(self) -> bool:

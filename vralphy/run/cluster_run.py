@@ -47,6 +47,8 @@ class ClusterRun:
         admission.check_gate(gate, spec)
         await members.admit(Trial([*dict.fromkeys(slot.name for slot in slots)], spec, report, gate.runner), self._save)
         await self.calls.check(slots)
+        if any(worker.survey.is_billed for worker in members.ready):
+            caller.cost_limit.note_billed()
         caller.pool.check(runs_here=False)
         if (left := members.crashed_until - time.time()) > 0:
             reason = "a worker that cannot be reached may still be working for the run that crashed"

@@ -24,6 +24,7 @@ from vralphy.land.hook_trial import has_hooks
 from vralphy.land.push import Pusher
 from vralphy.land.train import Train
 from vralphy.process.clock import Clock
+from vralphy.project import approval
 from vralphy.project import config as configuration
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
@@ -92,10 +93,10 @@ class Run:
     @classmethod
     def create(cls, invocation: Invocation, recorder: Recorder) -> "Run":
         project, destination = invocation.project, invocation.destination
-        config = configuration.load(project.root, invocation.flags)
+        config = approval.load(project, invocation.flags)
         caller = Caller(project, config, recorder)
         if invocation.commits:
-            unpriced = [slot.name for slot in caller.pool.slots if not slot.traits.reports_cost]
+            unpriced = [slot.name for slot in caller.pool.slots if not caller.cost_limit.has_cost(slot)]
             crash_budget.inherit(caller.budget, recorder, invocation.command, unpriced)
         store = CheckoutStore(project)
         tip = RunTip(store, destination, recorder.journal, notify=recorder.notice, emit=recorder.emit)
@@ -150,21 +151,22 @@ class Run:
         if not needs_engine:
             return
         slot = caller.pool.check(runs_here=not self.cluster)
+        for usable in (other for other in slots if not other.out):
+            caller.cost_limit.check(usable)
         self.recorder.emit(
             Ready(
                 engine=slot.name,
                 model=slot.model,
                 branch=invocation.destination.branch or history.current_branch(git),
-                sandbox=caller.sandbox.is_on,
+                sandbox=bool(caller.sandbox.kind),
                 deadline=caller.budget.deadline,
-                max_cost=self.config.limits.cost,
+                max_cost=caller.budget.limits.cost,
                 gate_jobs=self.config.gate.jobs,
                 inherited_cost=caller.budget.inherited.cost,
             )
         )
-        if (reason := caller.sandbox.unavailable) and not self.cluster:
-            covered = "; ".join(dict.fromkeys(slot.traits.confinement for slot in caller.pool.slots))
-            self.recorder.notice("sandbox", f"no sandbox: {reason}. Instead, {covered}. The gate is not confined")
+        if caller.sandbox.weakness and not self.cluster:
+            self.recorder.notice("sandbox", caller.sandbox.weakness)
 
     def _open_tip(self) -> None:
         tip, invocation, recorder = self.tip, self.invocation, self.recorder

@@ -158,6 +158,7 @@ class _Lifecycle:
         if run := self._run:
             ended.tokens, ended.cost = run.caller.budget.spent.tokens, run.caller.budget.spent.cost
             ended.cost_complete = run.caller.budget.cost_complete
+            ended.cost_estimated = run.caller.budget.is_estimated
         with suppress(BadFile):
             plan = Plan(self._last_plan) if self._last_plan is not None else Plan.of(self._invocation.project)
             ended.open = len(plan.having(OPEN))

@@ -11,6 +11,7 @@ from vralphy.errors import Stop
 from vralphy.journal.events import Event, RunEnded, TaskEnded, Waiting
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.store import to_json
+from vralphy.masking import published
 from vralphy.process import supervisor
 from vralphy.project.config import Config
 from vralphy.project.layout import Project
@@ -33,7 +34,8 @@ def message_for(event: Event) -> str | None:
     match event:
         case RunEnded():
             tasks = f"{count(event.done, 'task')} done, {event.open} open, {len(event.blocked)} blocked"
-            cost = "" if event.cost is None else f", {show_cost(event.cost)}"
+            about = "about " if event.cost_estimated else ""
+            cost = "" if event.cost is None else f", {about}{show_cost(event.cost)}"
             return f"The run ended: {event.reason} ({tasks}{cost})"
         case TaskEnded(outcome="blocked" | "parked"):
             return f"Blocked: {event.task}: {event.reason}"
@@ -58,7 +60,7 @@ class Notifier:
 
     def _enqueue(self, event: Event) -> None:
         if message := message_for(event):
-            self._send.send_nowait((event, plain(message)))
+            self._send.send_nowait((event, published(plain(message))))
 
     async def serve(self) -> None:
         with self._receive:
@@ -76,7 +78,7 @@ class Notifier:
     def _commands(self, event: Event, message: str) -> dict[str, supervisor.Command]:
         config, root, commands = self._config, self._project.root, {}
         if config.notify:
-            env, data = environment() | {"VRALPHY_MESSAGE": message}, to_json(event) + "\n"
+            env, data = environment() | {"VRALPHY_MESSAGE": message}, published(to_json(event)) + "\n"
             argv = ["/bin/sh", "-c", config.notify]
             commands["notify"] = supervisor.Command(argv, root, env, TIMEOUT, stdin=data.encode())
         if config.notify_urls and not lacks_apprise(config):

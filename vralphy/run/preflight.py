@@ -20,6 +20,8 @@ async def start(run: Run, *, needs_gate: bool = True) -> GateReport:
     report = await run.train.tip_report()
     if (red := report.red) and red.refusal:
         raise Stop(f"{red.summary}: {red.refusal}")
+    if red and (withheld := run.caller.sandbox.withheld(run.project.git.user_env)):
+        run.recorder.notice("sandbox", f"the first gate is red. {withheld}")
     if complaint and is_final and needs_gate and not report.red:
         raise hooks.refuses_everything(complaint)
     if complaint is not None and (is_final or not report.red):  # a hook may run the tests, which a repair mends

@@ -10,6 +10,7 @@ from vralphy.text import as_text, count, listing, one_line
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views import threads
 from vralphy.views.output import say, styled, write
+from vralphy.views.report_types import RunReport
 
 _FAILURE_LINES = 12
 _BURST, _SECONDS_PER_LINE = 60, 1.0  # rate limit on the lines of engine activity
@@ -126,16 +127,17 @@ def proof_text(proof: str, tests: list[str], only_loading: bool) -> str:
     return {"check": "proof: its check failed before", "review": "proof: a review's yes"}.get(proof, "proof: none")
 
 
-def spending(tokens: int, cost: float | None, complete: bool = True) -> str:
-    used = count(tokens, "token") if tokens else "no tokens reported"
-    if cost is None:
+def spending(totals: ev.RunEnded | RunReport) -> str:
+    used = count(totals.tokens, "token") if totals.tokens else "no tokens reported"
+    if totals.cost is None:
         return f"{used}, no cost reported"
-    return f"{used}, cost {'' if complete else 'at least '}{show_cost(cost)}"
+    label = "estimated cost" if totals.cost_estimated else "cost"
+    return f"{used}, {label} {'' if totals.cost_complete else 'at least '}{show_cost(totals.cost)}"
 
 
 def summary(ended: ev.RunEnded) -> str:
     tasks = f"{count(ended.done, 'task')} done, {ended.open} open, {len(ended.blocked)} blocked"
-    spent = spending(ended.tokens, ended.cost, ended.cost_complete)
+    spent = spending(ended)
     return f"{tasks}; {count(ended.commits, 'commit')}; {spent}; {show_duration(ended.seconds)}"
 
 
@@ -203,14 +205,14 @@ class LineView:
             say(f"\n{name}:", bold=True)
             say(text)
         if self._did_work and self._command in ("run", "do"):
-            spent = spending(ended.tokens, ended.cost, ended.cost_complete)
+            spent = spending(ended)
             say(f"\n{count(ended.commits, 'commit')}; {spent}; {show_duration(ended.seconds)}", bold=True)
         elif self._did_work and self._command in ("build", "fuse"):
             say(f"\n{summary(ended)}", bold=True)
             for task in ended.blocked[:20]:
                 say(f"  blocked: {task}", fg="yellow")
         elif self._did_work and ended.tokens:
-            say(f"\n{spending(ended.tokens, ended.cost, ended.cost_complete)}")
+            say(f"\n{spending(ended)}")
         if ended.code == Exit.DONE and self._command == "init":
             say(f"\n{ended.reason[:1].upper()}{ended.reason[1:]}", bold=True)
         elif ended.code == Exit.DONE:

@@ -97,6 +97,7 @@ class LiveView(LineView):
         self._train: dict[str, ev.Queued] = {}  # by thread, the next to land first
         self._tokens = 0
         self._cost: float | None = None
+        self._is_estimated = False
         self._max_cost: float | None = None
         self._live = Live(
             console=self._console,
@@ -154,6 +155,7 @@ class LiveView(LineView):
                 self._train[event.thread] = event
             case ev.CallEnded():
                 self._tokens += event.tokens
+                self._is_estimated |= event.cost_estimated
                 self._cost = self._cost if event.cost is None else (self._cost or 0) + event.cost
             case ev.GateStarted():
                 self._phase = f"{event.name}: {event.command}"
@@ -232,7 +234,8 @@ class LiveView(LineView):
         parts += [count(self._tokens, "token")] if self._tokens else []
         if self._cost is not None or self._max_cost:
             limit = f" of {show_cost(self._max_cost)}" if self._max_cost else ""
-            parts.append(show_cost(self._cost or 0) + limit)
+            about = "about " if self._is_estimated else ""
+            parts.append(about + show_cost(self._cost or 0) + limit)
         return ", ".join(parts)
 
 

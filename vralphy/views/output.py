@@ -6,14 +6,15 @@ from typing import Any
 
 import click
 
+from vralphy.masking import mask
 from vralphy.text import plain
 
 
 def write(text: str, *, error: bool = False) -> None:
-    """Write a line without sanitising it. A closed pipe is not an error."""
+    """Write a line with its escape sequences. A closed pipe is not an error."""
     stream = sys.stderr if error else sys.stdout
     try:
-        click.echo(text, stream, color=False if os.environ.get("NO_COLOR") else None)
+        click.echo(mask(text), stream, color=False if os.environ.get("NO_COLOR") else None)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from vralphy.masking import published
 from vralphy.repo.git import Git
 from vralphy.text import clip, plain
 from vralphy.units import show_cost, show_duration
@@ -26,7 +27,7 @@ def as_html(story: RunReport, git: Git) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: plain(value) if type(value) is str else value,
+        finalize=lambda value: published(plain(value)) if type(value) is str else value,
     )
     template = jinja.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     length = max(story.ended - story.started, 1e-6)
@@ -42,7 +43,13 @@ def as_html(story: RunReport, git: Git) -> str:
         ticks=[f"{datetime.fromtimestamp(story.started + length * n / 2):{clock}}" for n in range(3)],
         charts=[
             *(
-                [("Cost", show_cost(story.costs[-1][1]), _step_path([(story.started, 0), *story.costs], x))]
+                [
+                    (
+                        "Estimated cost" if story.cost_estimated else "Cost",
+                        show_cost(story.costs[-1][1]),
+                        _step_path([(story.started, 0), *story.costs], x),
+                    )
+                ]
                 if story.costs
                 else []
             ),

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 
+from vralphy.masking import published
 from vralphy.text import clip, count, listing, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views.lines import outputs, proof_text, spending
@@ -36,7 +37,7 @@ def facts(story: RunReport) -> list[str]:
     return [
         one_line(ending.replace("is crashed", "crashed"), 400),
         f"From {show_time(story.started)}, {show_duration(story.ended - story.started)}{where}{who}",
-        f"{count(story.commits, 'commit')}; {spending(story.tokens, story.cost, story.cost_complete)}{budget}",
+        f"{count(story.commits, 'commit')}; {spending(story)}{budget}",
         "; ".join(setbacks),
         *([f"{count(story.known_failures, 'known failure')} left"] if story.known_failures is not None else []),
         *([_limited_by_gate(story.gate_limit)] if story.gate_limit else []),
@@ -141,14 +142,15 @@ def as_terminal(story: RunReport) -> str:
 
 def _escape(text: str) -> str:
     """Escape Markdown, so that GitHub renders no markup, link or @mention."""
-    escaped = re.sub(r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", one_line(text, 600))
+    line = one_line(published(text), 600)
+    escaped = re.sub(r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", line)
     return escaped.replace("@", "@\u200b")
 
 
 def _fenced(lines: list[str]) -> list[str]:
     longest = max(map(len, re.findall("`+", "\n".join(lines))), default=0)
     fence = "`" * max(3, longest + 1)
-    return ["", *(f"  {line}" for line in (fence, *lines, fence)), ""] if lines else []
+    return ["", *(f"  {published(line)}" for line in (fence, *lines, fence)), ""] if lines else []
 
 
 def as_markdown(story: RunReport) -> str:

@@ -118,6 +118,7 @@ class RunReport(Struct):
     tokens: int = 0
     cost: float | None = None
     cost_complete: bool = True
+    cost_estimated: bool = False
     max_cost: float | None = None
     red_attempts: int = 0
     waited: float = 0.0

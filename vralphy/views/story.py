@@ -125,6 +125,7 @@ class _ReportBuilder:
             row.workers = [*dict.fromkeys([*row.workers, event.worker])]
         if event.engine not in story.engines:
             story.engines.append(event.engine)
+        story.cost_estimated |= event.cost_estimated
         if event.cost is None:
             story.cost_complete = False
         else:

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from vralphy.errors import Stop
 from vralphy.files import delete, read_raw, write_file
-from vralphy.project.layout import Project
+from vralphy.project.layout import TOOLS, Project
 from vralphy.repo import submodules
 from vralphy.repo.git import Git, GitError, files_under, make_room
 from vralphy.repo.git_folder import GitFolder, users_settings
 from vralphy.repo.status import Change, Status, scan_private
 
 STATE = ".state"  # beside the files: what vralphy knows about them
-TOOLS = ".tools"  # beside them too: what other programs keep for this checkout, such as Poetry's environment
 
 
 class Checkout:

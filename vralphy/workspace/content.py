@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from vralphy import masking
 from vralphy.files import normalise
 from vralphy.project.config import GateConfig, matcher
 from vralphy.project.layout import Project
@@ -79,13 +80,13 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
             return None
         return f"{path} has {size:,} bytes, over the limit of {largest:,} (gate.max_file_size)"
     data = file.read_bytes()
-    secrets = kinds.secrets_in(data)
+    secrets = masking.secrets_in(data)
     markers = len(_CONFLICT.findall(data)) if b"<<<<<<<" in data or b">>>>>>>" in data else 0
     if not secrets and not markers:
         return None
-    [old] = git.read([old_entry])
-    if added := [kind for secret, kind in secrets.items() if secret not in old]:
-        return f"{path} holds what looks like {added[0]}; read it from the environment instead"
+    old = git.as_checked_out(path, old_entry)
+    if added := [kind for secret, kind in secrets.items() if not (secret in old or masking.is_public(secret))]:
+        return f"{path} holds {added[0]}; leave it out, or read it from the environment"
     return f"{path} holds conflict markers" if markers > len(_CONFLICT.findall(old)) else None
 
 

@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from vralphy.errors import Stop
 from vralphy.process import supervisor
 from vralphy.project.layout import Project
+from vralphy.sandbox.sandbox import Sandbox
 from vralphy.workspace.checkout import Checkout
 from vralphy.workspace.store import checkouts_home
 
@@ -68,8 +69,9 @@ def prefer(project: Project, roots: Iterable[str]) -> None:
 class PythonImports:
     """Asks each Python that the gate may use where it would find the project's code."""
 
-    def __init__(self, project: Project, commands: Iterable[str]) -> None:
+    def __init__(self, project: Project, commands: Iterable[str], sandbox: Sandbox) -> None:
         assert project.home
+        self._sandbox = sandbox
         self._project, self._home, self._commands = project, project.home, list(commands)
         files = [PurePath(path) for path in project.git.paths("ls-files", "-z", "--", "*.py")]
         self._folders = {folder for file in files for folder in file.parents}
@@ -130,10 +132,17 @@ class PythonImports:
         """All search paths, and the folders in which the project's names are found."""
         paths, found = [], []
         for python in self._interpreters(project) if self._folders else ():
-            env, names = project.git.user_env, self._names.encode()
-            _, output = await supervisor.run(
-                supervisor.Command([python, "-c", _PROBE], project.root, env, 60, stdin=names)
+            # Python runs code of the installed packages as it starts, and an engine may have chosen those.
+            confined = self._sandbox.confine(self._project, project.git.user_env)
+            command = supervisor.Command(
+                argv=[python, "-c", _PROBE],
+                cwd=project.root,
+                env=confined.env,
+                timeout=60,
+                stdin=self._names.encode(),
+                wrapper=confined.wrapper if project.home else (),
             )
+            _, output = await supervisor.run(command)
             for answer in re.findall(f"(?m)^{_MARKER}(.*]])$", output):
                 paths += json.loads(answer)[0]
                 found += json.loads(answer)[1]

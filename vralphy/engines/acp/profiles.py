@@ -4,9 +4,11 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+from vralphy.engines.access import State
 from vralphy.engines.acp import messages
 from vralphy.engines.acp.client import AcpReader
 from vralphy.engines.acp.failures import classify
@@ -16,10 +18,13 @@ from vralphy.engines.command import Configured
 from vralphy.engines.protocol import ExecuteOptions, Failure, FailureKind
 from vralphy.errors import Stop
 from vralphy.project.config import EngineConfig
+from vralphy.sandbox.caches import expand_all
+from vralphy.sandbox.rules import Access
 from vralphy.text import one_line
 
 Tools = Mapping[str, tuple[str, ...]]
-_NO_COST = "{} reports no cost and no quota, so the report will count only its tokens"
+_NO_COST = "{} reports no cost and no quota, so the report will go by its tokens"
+_QWEN_KEYS = "OPENAI_API_KEY", "DASHSCOPE_API_KEY", "OPENROUTER_API_KEY"
 _STATE_FOLDERS = {"cursor-agent": "cursor", "kiro-cli": "kiro", "auggie": "augment", "droid": "factory"}
 _STATE_FOLDERS |= {
     name: name.removesuffix("-acp") for name in ("kimi", "goose", "kilo", "cline", "vibe-acp", "amp-acp")
@@ -87,7 +92,9 @@ class Gemini(AcpEngine):
         login="gemini",
         skills_dirs=(".gemini/skills", ".agents/skills", "~/.gemini/skills", "~/.agents/skills"),
         agents_dirs=(".gemini/agents", "~/.gemini/agents"),
-        confinement="nothing confines gemini's shell",
+        billed_keys=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        variables=("GEMINI_*", "GOOGLE_API_KEY", "GOOGLE_GENAI_*"),
+        priced_as="gemini-2.5-pro",
         caveat=_NO_COST.format("gemini") + ", without those of subagents and of calls that fail",
     )
 
@@ -107,8 +114,16 @@ class Gemini(AcpEngine):
             rules = [_rule("*", "deny", 998), _rule([tool for tool in reading if tool not in withheld], "allow", 999)]
         return {"policy.toml": "\n".join(rules)} if withheld else {}
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        return [Path(env.get("GEMINI_CLI_HOME") or Path.home(), ".gemini")]
+    def state(self, env: Mapping[str, str]) -> State:
+        return State.in_folder(
+            Path(env.get("GEMINI_CLI_HOME") or Path.home(), ".gemini"),
+            settings={"settings.json": "{}\n", "GEMINI.md": ""},
+            protected=".env trustedFolders.json agents commands extensions policies skills",
+            history="tmp history",
+        )
+
+    def has_stored_key(self, env: Mapping[str, str]) -> bool:
+        return bool(re.search("gemini-api-key|GEMINI_API_KEY=", self.state(env).text))
 
 
 class _CopilotReader(AcpReader):
@@ -147,7 +162,8 @@ class Copilot(AcpEngine):
         login="copilot login",
         skills_dirs=(".github/skills", ".agents/skills", ".claude/skills", "~/.copilot/skills", "~/.agents/skills"),
         agents_dirs=(".github/agents", ".claude/agents", "~/.copilot/agents"),
-        confinement="nothing confines copilot",
+        billed_keys=("COPILOT_PROVIDER_API_KEY",),
+        variables=("COPILOT_*",),
         caveat=_NO_COST.format("copilot") + ", and no premium requests",
     )
 
@@ -165,9 +181,24 @@ class Copilot(AcpEngine):
             flags += ["--allow-all", *["--excluded-tools"] * bool(withheld), *withheld]
         return [*flags, "--acp", "--no-ask-user", *self.settings.args]
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        cache = Path(env.get("XDG_CACHE_HOME") or Path.home() / ".cache", "copilot")
-        return [Path(env.get("COPILOT_HOME") or Path.home() / ".copilot"), cache]
+    def state(self, env: Mapping[str, str]) -> State:
+        return State.in_folder(
+            Path(env.get("COPILOT_HOME") or Path.home() / ".copilot"),
+            settings={"copilot-instructions.md": ""},
+            protected="settings.json mcp-config.json permissions-config.json agents hooks instructions skills",
+            history="session-state history-session-state",
+        )
+
+    def access(self, env: Mapping[str, str], model: str | None) -> Access:
+        """Without a key of its own, it may log in as gh does."""
+        access = super().access(env, model)
+        if env.get("COPILOT_GITHUB_TOKEN") or env.get("COPILOT_PROVIDER_BASE_URL"):
+            return access
+        return replace(
+            access,
+            variables=(*access.variables, "GH_TOKEN", "GITHUB_TOKEN"),
+            readable=(*access.readable, *expand_all("$XDG_CONFIG_HOME/gh $GH_CONFIG_DIR", env)),
+        )
 
 
 class _QwenReader(AcpReader):
@@ -192,7 +223,8 @@ class Qwen(AcpEngine):
         login="qwen",
         skills_dirs=(".qwen/skills", ".agents/skills", "~/.qwen/skills", "~/.agents/skills"),
         agents_dirs=(".qwen/agents", "~/.qwen/agents"),
-        confinement="nothing confines qwen",
+        billed_keys=_QWEN_KEYS,
+        variables=("QWEN_*", "BAILIAN_*", *_QWEN_KEYS),
         caveat=_NO_COST.format("qwen"),
     )
 
@@ -220,8 +252,16 @@ class Qwen(AcpEngine):
             defaults["security"] = {"auth": {"selectedType": "openai"}}
         return {"defaults.json": json.dumps(defaults)}
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
-        return [Path(env.get("QWEN_HOME") or Path.home() / ".qwen")]
+    def state(self, env: Mapping[str, str]) -> State:
+        return State.in_folder(
+            Path(env.get("QWEN_HOME") or Path.home() / ".qwen"),
+            settings={"settings.json": "{}\n", "QWEN.md": ""},
+            protected=".env trustedFolders.json agents commands extensions skills",
+            history="projects tmp",
+        )
+
+    def own_model(self, env: Mapping[str, str]) -> str | None:
+        return env.get("OPENAI_MODEL") or super().own_model(env)
 
 
 class OtherAgent(Configured, AcpEngine):
@@ -229,22 +269,21 @@ class OtherAgent(Configured, AcpEngine):
 
     def __init__(self, name: str, settings: EngineConfig, root: Path, same_program: Adapter | None) -> None:
         caveat = f"{name} may report no tokens or cost, and may write during a read-only call, which is then put back"
-        self.traits, self._same_program = Traits(sets_effort=True, may_report=True, caveat=caveat), same_program
-        super().__init__(name, settings, root)
+        self.traits = Traits(sets_effort=True, may_report=True, caveat=caveat)
+        super().__init__(name, settings, root, same_program)
 
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
         model = "" if self.takes("{model}") else options.model or ""
         reader_type = getattr(self._same_program, "reader_type", AcpReader)
         return reader_type(prompt, options, model, "" if self.takes("{effort}") else self.settings.effort)
 
-    def state_paths(self, env: Mapping[str, str]) -> list[Path]:
+    def state(self, env: Mapping[str, str]) -> State:
         """Only for known agents: a guess from a name such as `local` or `ssh` would open the user's own folders."""
-        if self._same_program:
-            return self._same_program.state_paths(env)
         program = Path(self.command()).name
         names = {program, _STATE_FOLDERS[program]} if program in _STATE_FOLDERS else set()
         homes = (".", ".config/", ".local/share/", ".local/state/")
-        return [path for name in names for home in homes if (path := Path.home() / f"{home}{name}").is_dir()]
+        folders = [path for name in names for home in homes if (path := Path.home() / f"{home}{name}").is_dir()]
+        return State(folders=tuple(folders)) if folders else super().state(env)
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
         """opencode, for one, opens a session without a login."""

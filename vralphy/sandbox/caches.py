@@ -3,13 +3,17 @@
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from string import Template
 
+from vralphy.project.secrets import read_settings
+
 # By program. Those that end in "/" are folders.
 _CACHES = {
     "git": "~/.cache/ $XDG_CACHE_HOME/ $PIP_CACHE_DIR/ $POETRY_CACHE_DIR/ $PRE_COMMIT_HOME/",
+    "sandbox-exec": "~/Library/Caches/ ~/Library/pnpm/store/",  # macOS
     "uv": "$UV_CACHE_DIR/ $XDG_DATA_HOME/uv/python/",
     "npm": "~/.npm/ $npm_config_cache/ $NPM_CONFIG_CACHE/",
     "yarn": "~/.yarn/berry/ $YARN_CACHE_FOLDER/",
@@ -20,15 +24,33 @@ _CACHES = {
     "java": "~/.m2/repository/ ~/.m2/wrapper/ ~/.gradle/ $GRADLE_USER_HOME/",
     "dotnet": "~/.nuget/packages/ $NUGET_PACKAGES/",
 }
+_DEFAULTS = {
+    "XDG_CACHE_HOME": "~/.cache",
+    "XDG_CONFIG_HOME": "~/.config",
+    "XDG_DATA_HOME": "~/.local/share",
+    "XDG_STATE_HOME": "~/.local/state",
+    "PNPM_HOME": "$XDG_DATA_HOME/pnpm",
+    "CARGO_HOME": "~/.cargo",
+    "GOPATH": "~/go",
+}
 _PNPM_VARIABLES = ("npm_config_store_dir", "pnpm_config_store_dir")  # up to pnpm 10, and from 11
 
 
-def _expand(template: str) -> Path:
+def expand(template: str, env: Mapping[str, str] = os.environ) -> Path:
     """Raises KeyError if its variable is not set and has no default."""
-    env = {name: value.split(os.pathsep)[0] for name, value in os.environ.items() if value.startswith(("/", "~"))}
-    data = env.get("XDG_DATA_HOME", "~/.local/share")
-    defaults = {"XDG_DATA_HOME": data, "PNPM_HOME": f"{data}/pnpm", "CARGO_HOME": "~/.cargo", "GOPATH": "~/go"}
-    return Path(os.path.expanduser(Template(template).substitute({"XDG_CONFIG_HOME": "~/.config"} | defaults | env)))
+    values = {}
+    for name in Template(template).get_identifiers():
+        value = env.get(name, "").split(os.pathsep)[0]
+        values[name] = value if value.startswith(("/", "~")) else str(expand(_DEFAULTS[name], env))
+    return Path(os.path.expanduser(Template(template).substitute(values)))
+
+
+def expand_all(templates: str, env: Mapping[str, str] = os.environ) -> list[Path]:
+    paths = []
+    for template in templates.split():
+        with suppress(KeyError):
+            paths.append(expand(template, env))
+    return paths
 
 
 def provide() -> list[Path]:
@@ -37,7 +59,7 @@ def provide() -> list[Path]:
     for program, templates in _CACHES.items():
         for template in templates.split():
             with suppress(KeyError, OSError):
-                paths.append(path := _expand(template))
+                paths.append(path := expand(template))
                 if not path.exists() and shutil.which(program):
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.mkdir(mode=0o700) if template.endswith("/") else path.touch()
@@ -51,14 +73,10 @@ def pnpm_store(*folders: Path) -> dict[str, str]:
     """
     if not shutil.which("pnpm") or any((folder / "package-lock.json").exists() for folder in folders):
         return {}  # npm warns of variables that it does not know
-    settings = [*map(_expand, ("~/.npmrc", "$XDG_CONFIG_HOME/pnpm/rc", "$XDG_CONFIG_HOME/pnpm/config.yaml"))]
+    settings = [*map(expand, ("~/.npmrc", "$XDG_CONFIG_HOME/pnpm/rc", "$XDG_CONFIG_HOME/pnpm/config.yaml"))]
     settings += [folder / name for folder in folders for name in (".npmrc", "pnpm-workspace.yaml")]
-    if re.search(r"(?im)^\s*(p?npm_config_)?store[-_]?dir\b", "\n".join([*os.environ, *map(_read, settings)])):
+    if re.search(r"(?im)^\s*(p?npm_config_)?store[-_]?dir\b", "\n".join([*os.environ, *map(read_settings, settings)])):
         return {}
-    installed = "\n".join(_read(folder / "node_modules/.modules.yaml") for folder in folders)
+    installed = "\n".join(read_settings(folder / "node_modules/.modules.yaml") for folder in folders)
     used = re.search(r"""storeDir"?: ["']?(/[^\0\n]*)/v\d+""", installed)
-    return dict.fromkeys(_PNPM_VARIABLES, used[1] if used else str(_expand("$PNPM_HOME/store")))
-
-
-def _read(file: Path) -> str:
-    return file.read_text(errors="replace") if os.path.isfile(file) and os.access(file, os.R_OK) else ""
+    return dict.fromkeys(_PNPM_VARIABLES, used[1] if used else str(expand("$PNPM_HOME/store")))

@@ -1,0 +1,63 @@
+"""The run's cost limit: it holds for every engine or is refused, and a run that is billed by the call has one."""
+
+from dataclasses import replace
+
+from vralphy.calls.budget import Budget
+from vralphy.calls.pool import EngineSlot
+from vralphy.calls.prices import Prices, list_prices
+from vralphy.errors import Stop
+from vralphy.journal.recorder import Recorder
+from vralphy.units import show_cost
+
+DEFAULT = 50.0  # US dollars
+_DEAR_MODEL = "claude-opus-4-5"  # its prices stand in for unknown ones, so that the default limit still ends a run
+
+
+class CostLimit:
+    def __init__(self, budget: Budget, recorder: Recorder) -> None:
+        self._budget, self._recorder = budget, recorder
+        self._is_default = False
+        self._silent: set[str] = set()  # the engines that have finished a call without a cost
+
+    def note_billed(self) -> None:
+        limits = self._budget.limits
+        if limits.cost is None and limits.tokens is None:
+            self._budget.limits, self._is_default = replace(limits, cost=DEFAULT), True
+
+    def note_no_cost(self, slot: EngineSlot) -> None:
+        self._silent.add(slot.name)
+
+    def prices(self, slot: EngineSlot, model: str | None) -> Prices | None:
+        """For a call that reports tokens and no cost."""
+        if slot.traits.reports_cost:
+            return None
+        names = model, slot.priced_model, _DEAR_MODEL if self._is_default else None
+        return next(filter(None, (list_prices(name) for name in names if name)), None)
+
+    def has_cost(self, slot: EngineSlot) -> bool:
+        """Whether each call of this engine will have a cost, reported or estimated."""
+        return slot.traits.reports_cost or (slot.traits.reports_tokens and bool(self.prices(slot, slot.model)))
+
+    def check(self, slot: EngineSlot) -> None:
+        """Before a call. Raises Stop if the user's limit would not hold for this engine."""
+        if slot.billing_notes:
+            self.note_billed()
+        if self._is_default:
+            text = f"calls may be billed and no limit is set, so this run stops at {show_cost(DEFAULT)}"
+            self._recorder.notice("budget", f"{text}; --max-cost sets another")
+            if slot.traits.reports_tokens and not (slot.traits.reports_cost or list_prices(slot.priced_model)):
+                self._recorder.notice(
+                    "budget", f"{slot.name}'s model has no known price, so it counts as {_DEAR_MODEL}"
+                )
+        elif self._budget.limits.cost is not None and (reason := self._why_not(slot)):
+            raise Stop(f"the cost limit cannot hold, since {reason}")
+
+    def _why_not(self, slot: EngineSlot) -> str:
+        if self.has_cost(slot):
+            return ""
+        if not slot.traits.reports_tokens:
+            may_report = slot.traits.may_report and slot.name not in self._silent
+            return "" if may_report else f"{slot.name} reports no cost; use --max-time or -n instead"
+        if not slot.priced_model:
+            return f"{slot.name} does not say which model it uses; name one with --model, or use --max-tokens instead"
+        return f"the price of {slot.priced_model} is not known; use --max-tokens instead"

@@ -1,0 +1,1 @@
+"""What an engine, the gate or a hook may write, read and inherit."""

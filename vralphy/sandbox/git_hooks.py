@@ -1,0 +1,41 @@
+"""Running the user's git hooks. They are confined, since a hook may run the tests that an engine has written."""
+
+from dataclasses import dataclass
+
+from vralphy.errors import Stop
+from vralphy.files import read_raw, write_raw
+from vralphy.process.supervisor import Command, run
+from vralphy.project.layout import Project
+from vralphy.sandbox.sandbox import Sandbox
+from vralphy.units import show_duration
+
+
+@dataclass(frozen=True)
+class GitHooks:
+    project: Project  # a private checkout, with a `.git` of its own
+    sandbox: Sandbox
+
+    async def run(self, name: str, *args: str) -> str | None:
+        """Run a hook if the user has it. Gives its complaint, if it has one."""
+        git, timeout = self.project.git, self.sandbox.config.limits.git
+        if not git.has_hook(name):
+            return None
+        confined = self.sandbox.confine(self.project, git.env | {"GIT_EDITOR": ":"})
+        argv = [git.program, "hook", "run", "--ignore-missing", name, "--", *args]
+        ending, output = await run(Command(argv, git.top, confined.env, timeout, wrapper=confined.wrapper))
+        if ending.reason == "timeout":
+            silence = f"the {name} hook gave no answer in {show_duration(timeout)} (limits.git)"
+            raise Stop(f"{silence}; does it wait for input?")
+        if ending.ok:
+            return None
+        refusal = self.sandbox.refusal(self.project, output)
+        return f"{output}\n({refusal})" if refusal else output
+
+    async def check_message(self, message: str) -> tuple[str, str | None]:
+        """Run the hooks for a commit's message. Gives the message as they have left it, and their complaint."""
+        git = self.project.git
+        write_raw(file := git.top / ".git/COMMIT_EDITMSG", message)
+        complaint = await self.run("prepare-commit-msg", str(file), "message")
+        if complaint is None:
+            complaint = await self.run("commit-msg", str(file))
+        return git.run("stripspace", stdin=read_raw(file) or message) + "\n", complaint

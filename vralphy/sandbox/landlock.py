@@ -1,0 +1,78 @@
+"""Confining writes with Landlock, which needs no user namespace. This runs as a script, before the command.
+
+Its arguments are paths that start with + if they are writable and with - if not, then `--`, then the command.
+It imports little, since every command waits for it.
+"""
+
+import ctypes
+import os
+import signal
+import struct
+import sys
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
+_ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
+_WRITE_FILE, _TRUNCATE = 1 << 1, 1 << 14
+_CHANGE_FOLDER = 0b11_1111_1111 << 4  # remove, make and move what is in it
+_SIGNALS = 1 << 1
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(number: int, *arguments: int | bytes | None) -> int:
+    values = (ctypes.c_long(value) if isinstance(value, int) else value for value in (number, *arguments))
+    if (result := int(_libc.syscall(*values))) < 0:
+        raise OSError(os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _without(path: str, closed: list[str]) -> list[str]:
+    """Landlock cannot close part of an open folder, so a folder with such a part is opened entry by entry."""
+    if path in closed:
+        return []
+    inside = [other for other in closed if other.startswith(path.rstrip("/") + "/")]
+    if not inside:
+        return [path]
+    entries = os.scandir(path) if os.access(path, os.R_OK) else ()
+    return [part for entry in entries if not entry.is_symlink() for part in _without(entry.path, inside)]
+
+
+def _restrict(writable: list[str], closed: list[str]) -> None:
+    version = _call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    if version < 2:
+        raise OSError("before Linux 5.19 it lets no file move to another folder")
+    on_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
+    handled = struct.pack("QQQ", on_files | _CHANGE_FOLDER, 0, _SIGNALS if version >= 6 else 0)
+    ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
+    for path in (part for folder in writable for part in _without(folder, closed)):
+        try:
+            opened = os.open(path, os.O_PATH)
+            rights = on_files | (_CHANGE_FOLDER if os.path.isdir(opened) else 0)
+            _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, opened), 0)
+            os.close(opened)
+        except OSError:  # it has gone since, and so stays closed
+            continue
+    _libc.prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+    _call(_RESTRICT_SELF, ruleset, 0)
+
+
+def main(arguments: list[str]) -> None:
+    end = arguments.index("--")
+    paths, command = arguments[:end], arguments[end + 1 :]
+    try:
+        _restrict(
+            writable=["/dev", "/proc", *(path[1:] for path in paths if path[0] == "+")],
+            closed=[path[1:] for path in paths if path[0] == "-"],
+        )
+    except OSError as error:
+        sys.exit(str(error))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
