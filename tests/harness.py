@@ -222,6 +222,11 @@ class Scratch:
         self.offer("bwrap")
         return self
 
+    def without_sandbox(self):
+        """For a script that plays a person or a crash, and so must reach the user's checkout or vralphy's process."""
+        self.env["VRALPHY_SANDBOX"] = "false"
+        return self
+
     def pose_as(self, *names):
         """The neutral answers are plain text, which no real CLI prints, so side calls are off unless scripted."""
         self.without_side_calls()

@@ -31,6 +31,7 @@ def gate_places(ran):
 
 def as_person(repo, commands):
     """For an engine's or a gate's script: what a person does in their own checkout at that moment."""
+    repo.without_sandbox()
     name = f"person{len(list(repo.bin.glob('person*')))}"
     script(repo.bin / name, f"cd {shlex.quote(str(repo.root))}; {commands}")
     return name
