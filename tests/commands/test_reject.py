@@ -28,6 +28,7 @@ def test_it_reverts_reopens_and_tells_the_next_call(repo):
     )
     repo.git("clone", "-q", ".", "../fresh")
     repo.root = repo.folder / "fresh"
+    repo.env["VRALPHY_APPROVE_CONFIG"] = "true"
     repo.engine("work neat; tick part; tick")
     repo.run("build")
     assert "The reason: Too clumsy." in repo.prompt(4)

@@ -146,7 +146,7 @@ def test_only_a_known_agents_folders_are_writable(tmp_path, monkeypatch, name, p
     for folder in (".local", ".config", ".ssh", ".factory"):
         (tmp_path / folder).mkdir()
     engine = load(name, Config(engines={name: EngineConfig(acp=(program,))}), tmp_path)
-    assert [path.name for path in engine.state_paths({})] == folders
+    assert [path.name for path in engine.state({}).folders] == folders
 
 
 @pytest.mark.parametrize("seed", range(5))

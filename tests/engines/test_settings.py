@@ -93,7 +93,7 @@ def test_a_stub_that_npm_left_gets_the_command_that_works(repo):
     ],
 )
 def test_a_placeholder_that_is_not_set_takes_only_its_own_flag(tmp_path, arguments, left):
-    engine = CommandEngine("mine", EngineConfig(command=("agent", *arguments.split())), tmp_path)
+    engine = CommandEngine("mine", EngineConfig(command=("agent", *arguments.split())), tmp_path, None)
     assert engine.flags(ExecuteOptions(cwd=tmp_path, env={})) == left.split()
 
 
