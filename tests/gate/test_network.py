@@ -33,7 +33,7 @@ def test_work_that_only_the_users_server_makes_green_does_not_land(repo, connect
     create(repo, "true\n")
     (repo.log / "suite.sh").write_text(connect)
     repo.engine('cp "$LOG/suite.sh" .; tick')
-    assert "network of its own" in repo.run("build", "--json", code=4).events("attempt_failed")[0]["output"]
+    assert "network of its own" in repo.run("build", "--json", code=4).events("attempt_failed")[0]["detail"]
     assert repo.read("suite.sh") == "true\n"
 
 

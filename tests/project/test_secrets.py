@@ -31,7 +31,7 @@ def stored_text(repo):
 
 def test_what_a_failing_test_prints_is_masked_everywhere(repo):
     create(repo)
-    (repo.log / "test.sh").write_text(f'cat .env ~/.npmrc; echo "$SERVICE_TOKEN $HOME"; cat "$LOG/more"; false')
+    (repo.log / "test.sh").write_text('cat .env ~/.npmrc; echo "$SERVICE_TOKEN $HOME"; cat "$LOG/more"; false')
     (repo.log / "more").write_text(f"{SECRET} {quote(PASSWORD, safe='')}\n{KEY}")
     repo.configure(
         gate={"test": '! grep -rs BUG src || sh "$LOG/test.sh"'},
@@ -138,9 +138,7 @@ def known_password(monkeypatch):
 
 @pytest.mark.usefixtures("known_password")
 def test_a_stream_is_masked_alike_however_it_is_cut():
-    @given(
-        st.lists(st.sampled_from([PASSWORD, SECRET, KEY, "word", "\n", "é"]), max_size=8), st.integers(1, 90)
-    )
+    @given(st.lists(st.sampled_from([PASSWORD, SECRET, KEY, "word", "\n", "é"]), max_size=8), st.integers(1, 90))
     def check(parts, size):
         data, stream = " ".join(parts).encode(), masking.MaskedStream()
         blocks = (stream.add(data[start : start + size]) for start in range(0, len(data), size))
@@ -176,7 +174,12 @@ def test_each_command_inherits_only_its_own_secrets(repo, flags):
     repo.run("build", *flags, env=WITHHELD | own)
     inherited = {who: names_in(repo, f"{who}.env", WITHHELD | own) for who in ("1", "gate", "hook", "setup")}
     usual = {"TEST_DB_URL", "EDITOR"}
-    assert inherited == {"1": {*usual, "ANTHROPIC_API_KEY"}, "gate": usual, "hook": usual, "setup": {*usual, "NPM_TOKEN"}}
+    assert inherited == {
+        "1": {*usual, "ANTHROPIC_API_KEY"},
+        "gate": usual,
+        "hook": usual,
+        "setup": {*usual, "NPM_TOKEN"},
+    }
 
 
 @pytest.mark.long

@@ -49,15 +49,23 @@ class CostLimit:
                 self._recorder.notice(
                     "budget", f"{slot.name}'s model has no known price, so it counts as {_DEAR_MODEL}"
                 )
-        elif self._budget.limits.cost is not None and (reason := self._why_not(slot)):
-            raise Stop(f"the cost limit cannot hold, since {reason}")
+        elif self._budget.limits.cost is not None:
+            check_priced(slot, has_been_silent=slot.name in self._silent)
 
-    def _why_not(self, slot: EngineSlot) -> str:
-        if self.has_cost(slot):
-            return ""
-        if not slot.traits.reports_tokens:
-            may_report = slot.traits.may_report and slot.name not in self._silent
-            return "" if may_report else f"{slot.name} reports no cost; use --max-time or -n instead"
-        if not slot.priced_model:
-            return f"{slot.name} does not say which model it uses; name one with --model, or use --max-tokens instead"
-        return f"the price of {slot.priced_model} is not known; use --max-tokens instead"
+
+def check_priced(slot: EngineSlot, *, has_been_silent: bool = False) -> None:
+    """Raises Stop if a cost limit cannot hold for this engine."""
+    traits = slot.traits
+    if traits.reports_cost:
+        return
+    if not traits.reports_tokens:
+        if traits.may_report and not has_been_silent:
+            return
+        reason = f"{slot.name} reports no cost; use --max-time or -n instead"
+    elif not slot.priced_model:
+        reason = f"{slot.name} does not say which model it uses; name one with --model, or use --max-tokens instead"
+    elif list_prices(slot.priced_model):
+        return
+    else:
+        reason = f"the price of {slot.priced_model} is not known; use --max-tokens instead"
+    raise Stop(f"the cost limit cannot hold, since {reason}")

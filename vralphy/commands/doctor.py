@@ -9,7 +9,8 @@ from typing import Literal
 
 from vralphy.attempt.hooks import refuses_everything
 from vralphy.calls.caller import MIN_FREE_BYTES
-from vralphy.calls.pool import EngineSlot
+from vralphy.calls.cost_limit import check_priced
+from vralphy.calls.pool import EngineSlot, slots_for
 from vralphy.calls.prompts import PromptBuilder
 from vralphy.cluster import extra
 from vralphy.commands.preview import preview
@@ -85,6 +86,7 @@ class _Doctor:
 
     def checks(self) -> dict[str, Callable[[], Awaitable[Result]]]:
         checks = [] if self._config.cluster.address else [self.engine]
+        checks += [self.cost] if self._config.limits.cost is not None else []
         checks += [self.identity, self.signing, self.tree, self.plan, self.prompts, self.sandbox, self.disk]
         checks += [self.hooks] if has_hooks(self._git) and not self._running else []
         checks += [self.push] if self._config.push else []
@@ -110,6 +112,11 @@ class _Doctor:
                 ready.append(False)
                 lines.append(note)
         return "ok" if all(ready) else "warn" if any(ready) else "fail", "\n".join(lines)
+
+    async def cost(self) -> Result:
+        for slot in slots_for(self._config, self._project.root):
+            check_priced(slot)
+        return "ok", "the limit holds for each engine"
 
     async def identity(self) -> Result:
         check_identity(self._git)

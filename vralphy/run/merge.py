@@ -6,7 +6,6 @@ from vralphy.journal.lock import exclusive
 from vralphy.land.replay import replay
 from vralphy.run.context import Run
 from vralphy.text import clip, count
-from vralphy.workspace.side import WAITING
 from vralphy.workspace.unfinished import UnfinishedWork
 
 
@@ -33,11 +32,6 @@ async def merge(run: Run) -> str:
 async def _fit(run: Run) -> Red | None:
     if run.tip.has_diverged:
         return await replay(run.tip, run.gate, run.recorder)
-    # Commits that only waited for delivery have just passed this gate.
-    if (
-        run.tip.is_ahead
-        and not run.tip.destination.side.startswith(WAITING)
-        and (red := (await run.train.tip_report()).red)
-    ):
+    if run.tip.is_ahead and (red := (await run.train.tip_report()).red):
         return Red(red.summary, red.output)
     return None

@@ -20,6 +20,8 @@ def content_guard(project: Project, config: GateConfig) -> Callable[[str, str], 
     exempt, git, largest = matcher(config.exempt, project.prefix), project.git, config.max_file_size
 
     def guard(path: str, old_entry: str) -> str | None:
+        if not old_entry and not exempt(path) and (kind := _new_secret(os.fsencode(path))):
+            return f"the name of {path} holds {kind}; use another name"
         if (git.top / path).is_symlink():
             return _inspect_link(git.top, path)
         return None if exempt(path) or not (git.top / path).is_file() else _inspect(git, path, old_entry, largest)
@@ -61,7 +63,15 @@ def _inspect_link(top: Path, path: str) -> str | None:
     as_followed = Path(os.path.relpath(os.path.realpath(top / path), top))
     if as_written.is_absolute() or {*as_written.parts[:1], *as_followed.parts[:1]} & {"..", ".git"}:
         return f"{path} is a link that points out of the repository, to {target}; use a relative one that stays inside"
+    if kind := _new_secret(os.fsencode(target)):
+        return f"{path} is a link whose target holds {kind}; delete it"
     return None
+
+
+def _new_secret(data: bytes, *, old: bytes = b"") -> str | None:
+    """Words for the first secret in the data that neither its old version nor the repository holds."""
+    secrets = masking.secrets_in(data)
+    return next((kind for secret, kind in secrets.items() if not (secret in old or masking.is_public(secret))), None)
 
 
 def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
@@ -80,13 +90,12 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
             return None
         return f"{path} has {size:,} bytes, over the limit of {largest:,} (gate.max_file_size)"
     data = file.read_bytes()
-    secrets = masking.secrets_in(data)
     markers = len(_CONFLICT.findall(data)) if b"<<<<<<<" in data or b">>>>>>>" in data else 0
-    if not secrets and not markers:
+    if not markers and not masking.secrets_in(data):
         return None
     old = git.as_checked_out(path, old_entry)
-    if added := [kind for secret, kind in secrets.items() if not (secret in old or masking.is_public(secret))]:
-        return f"{path} holds {added[0]}; leave it out, or read it from the environment"
+    if kind := _new_secret(data, old=old):
+        return f"{path} holds {kind}; leave it out, or read it from the environment"
     return f"{path} holds conflict markers" if markers > len(_CONFLICT.findall(old)) else None
 
 
