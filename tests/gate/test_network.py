@@ -51,4 +51,4 @@ def test_a_later_gate_that_lacks_only_the_network_is_not_the_engines_fault(repo,
     (repo.log / "suite.sh").write_text(f"{DOWNLOAD}\n{ending}\n")
     repo.engine('cp "$LOG/suite.sh" .; tick')
     ran = repo.run("build", "--json", code=code, env={"NETWORK": repo.logged("network")})
-    assert (len(network_notices(ran)), len(ran.events("attempt_failed"))) == ((1, 0) if code == 0 else (0, 1))
+    assert (len(network_notices(ran)), len(ran.events("attempt_failed"))) == ((1, 0) if code == 0 else (0, 2))

@@ -163,7 +163,7 @@ def _may_hold_env(path: Path) -> bool:
 
 def _is_committed(git: Git, value: bytes) -> bool:
     """A value of several lines is committed if each of them is."""
-    search = "grep", "--quiet", "--fixed-strings", "--all-match", "--file=-", "HEAD", "--"
+    search = "grep", "--quiet", "--fixed-strings", "--all-match", "-f", "-", "HEAD", "--"
     with suppress(Stop):
         return git.raw(*search, stdin=value, allow=(1, 128)).returncode == 0
     return False

@@ -111,12 +111,13 @@ class Saves:
         secret = {
             path: data
             for path, data in zip(entries, self.git.read(entries.values()), strict=True)
-            if data and (kinds.has_secret_name(path) or secrets_in(data))
+            if data and _holds_secret(path, data)
         }
         public = {path: item for path, item in entries.items() if path not in secret}
         number = self._record(base, self.git.make_tree(base, public), reason, task)
         store = self.store(number)
-        self._keep(number, {p: private.add_bytes(store, d, 0o100600) for p, d in secret.items()})
+        modes = {path: 0o120000 if entries[path].startswith("12") else 0o100600 for path in secret}
+        self._keep(number, {path: private.add_bytes(store, data, modes[path]) for path, data in secret.items()})
         return number
 
     def save_contents(self, base: str | None, files: Mapping[str, Content | None], reason: str, task: str) -> int:
@@ -124,7 +125,7 @@ class Saves:
         hidden = {
             path: file
             for path, file in files.items()
-            if file and (len(file[1]) > _LARGEST_BLOB or kinds.has_secret_name(path) or secrets_in(file[1]))
+            if file and (len(file[1]) > _LARGEST_BLOB or _holds_secret(path, file[1]))
         }
         public = ((path, file) for path, file in files.items() if path not in hidden)
         entries = {path: f"{file[0]:o} {self.git.store(file[1])}" if file else ABSENT for path, file in public}
@@ -165,8 +166,14 @@ def scratch_commit(git: Git, base: str | None, tree: str, message: str) -> str:
 def is_sensitive(top: Path, path: str) -> bool:
     """Whether a file on disk must stay out of git objects."""
     file = top / path
-    if file.is_symlink() or not file.is_file():
+    if file.is_symlink():
+        return _holds_secret(path, os.fsencode(file.readlink()))
+    if not file.is_file():
         return False
-    if kinds.has_secret_name(path) or file.stat().st_size > _LARGEST_BLOB or not os.access(file, os.R_OK):
+    if file.stat().st_size > _LARGEST_BLOB or not os.access(file, os.R_OK):
         return True
-    return bool(secrets_in(file.read_bytes()))
+    return _holds_secret(path, file.read_bytes())
+
+
+def _holds_secret(path: str, data: bytes) -> bool:
+    return bool(kinds.has_secret_name(path) or secrets_in(os.fsencode(path)) or secrets_in(data))
