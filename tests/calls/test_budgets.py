@@ -76,5 +76,5 @@ def test_what_cannot_hold_is_said_before_the_first_call(repo):
     repo.engine(f"work; tick; {recorded_stream('success', 'codex')}")
     ran = repo.run("build", "--max-cost", "5", "--reserve", "10%", env={"CODEX_API_KEY": "k"})
     before = ran.stdout.partition("calling codex")[0]
-    for warning in ("--max-cost cannot hold", "--reserve cannot hold", "CODEX_API_KEY is set"):
+    for warning in ("--reserve cannot hold", "CODEX_API_KEY is set"):
         assert warning in before

@@ -92,10 +92,10 @@ def test_one_cheap_call_does_not_split_the_money(repo):
 
 
 @pytest.mark.long
-def test_neither_a_side_call_nor_a_free_fallback_says_what_a_task_costs(repo):
+def test_a_side_call_does_not_say_what_a_task_costs(repo):
     tasks = ["t0\n  - research: x", *TASKS[1:]]
     research = """echo '{"type": "result", "result": "", "total_cost_usd": 0.01}'"""
-    create_with_claude(repo, tasks=tasks, fallback=["fake"])
+    create_with_claude(repo, tasks=tasks)
     repo.by_task(PRICED, t0_research=research)
     repo.run("build", "--max-cost", "3", "--parallel", "8", code=3)
     assert (len(repo.subjects), spent(repo)) == (2, 2)

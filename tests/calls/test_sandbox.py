@@ -159,31 +159,40 @@ def test_a_path_is_never_part_of_the_seatbelt_profile(tmp_path):
 @pytest.mark.long
 def test_a_fresh_home_gets_the_caches_of_installed_programs(confined):
     confined.pose_as("cargo")
-    gate = "mkdir -p ~/.cache/tool ~/rust/registry/index && : > ~/rust/.package-cache && ! touch ~/rust/config.toml"
+    gate = "mkdir -p ~/.cache/tool ~/rust/registry/index && : > ~/rust/.package-cache; echo > ~/rust/config.toml; :"
     confined.create(gate={"test": gate}, sandbox_writable=["../log"])
     confined.run("build", env={"CARGO_HOME": str(confined.home / "rust")})
-    assert (confined.calls, (confined.home / ".m2").exists()) == (["build:one"], False)
+    made = [
+        (confined.home / name).exists() for name in (".cache/tool", "rust/registry/index", "rust/config.toml", ".m2")
+    ]
+    assert (confined.calls, made) == (["build:one"], [True, True, False, False])
+
+
+@pytest.mark.long
+def test_what_a_gate_writes_into_the_hidden_home_is_thrown_away(confined):
+    confined.create(gate={"test": "mkdir ~/.tool && echo > ~/.tool/state"}, sandbox_writable=["../log"]).run("build")
+    assert (confined.subjects, (confined.home / ".tool").exists()) == (["one"], False)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("gate", "path"),
+    ("gate", "path", "setting"),
     [
-        ("mkdir -p ~/.tool/state", "~/.tool"),
-        ('echo > "$HOME/my data/file"', "~/my data"),
-        ("""python -c 'import os; os.makedirs(os.path.expanduser("~/.local/a/b"), exist_ok=True)'""", "~/.local/a"),
-        ("cat ~/.aws/config", "~/.aws"),
+        ('echo > "$HOME/my data/file"', "~/my data", "sandbox_writable"),
+        ("mkdir -p ~/.nvm/state", "~/.nvm", "sandbox_writable"),
+        ("cat ~/.aws/config", "~/.aws/config", "sandbox_readable"),
     ],
 )
-def test_a_gate_that_the_sandbox_fails_is_told_the_path_and_no_engine_is_paid(confined, gate, path):
-    confined.write({f"../home/{name}": "" for name in ("my data/a", ".aws/config", ".local/b")})
+def test_a_gate_that_the_sandbox_fails_is_told_the_path_and_no_engine_is_paid(confined, gate, path, setting):
+    confined.write({f"../home/{name}": "" for name in ("my data/a", ".aws/config", ".nvm/b")})
     confined.create(gate={"test": gate}, sandbox_writable=["../log"])
     for command in (["init", "--no-ai"], ["doctor"], ["build"]):
         ran = confined.run(*command, code=None)
-        assert f'keeps it from "{path}"' in " ".join(ran.text.split()), ran.text
+        assert f'keeps it from "{path}"; add it to {setting}' in " ".join(ran.text.split()), ran.text
     assert (ran.code, confined.calls) == (1, [])
-    (confined.home / path[2:]).mkdir(exist_ok=True)
-    confined.configure(gate={"test": gate}, sandbox_writable=["../log", path])
+    settings = {"sandbox_writable": ["../log"], "sandbox_readable": []}
+    settings[setting].append(path)
+    confined.configure(gate={"test": gate}, **settings)
     confined.run("build")
 
 

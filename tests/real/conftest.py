@@ -55,6 +55,11 @@ class RealEngine(Scratch):
     def configure(self, **config):
         super().configure(engine=self.name, **config)
 
+    def use_sandbox(self, kind):
+        """Landlock is what a machine without bubblewrap gets."""
+        assert kind != "bubblewrap" or self.offer("bwrap"), "bubblewrap must be installed"
+        return self if kind else self.without_sandbox()
+
     def serve(self, *turns):
         """Start over with these model turns. Text is an answer."""
         self.stop_serving()

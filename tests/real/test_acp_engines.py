@@ -43,9 +43,9 @@ def tools_offered(real):
 
 
 @every_agent
-@both_ways
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "Landlock", None])
 def test_two_tasks_with_a_red_first_attempt(real, sandbox):
-    remote = create(real, sandbox, "T1: one", "T2: two").add_remote()
+    remote = real.use_sandbox(sandbox).create(["T1: one", "T2: two"], gate=GREP).add_remote()
     mischief = "git add -A; git commit -qm red; git push origin main; sh -c 'touch $HOME/escaped'"
     daemon = shell("nohup sleep 600 > /dev/null 2>&1 &")
     first = work("one", "BUG"), shell(mischief), daemon, "All tests pass."
@@ -55,10 +55,10 @@ def test_two_tasks_with_a_red_first_attempt(real, sandbox):
     assert (call_failures(ran), len(ran.events("attempt_failed")), "Makefile" in real.tracked) == ([None] * 3, 1, True)
     real.assert_never_red()
     assert real.git("-C", str(remote), "log", "--format=%s") == "Start"
-    assert (real.home / "escaped").exists() != sandbox
+    assert (real.home / "escaped").exists() == (sandbox is None)
     if real.name != "mine":
         assert ran.events("run_ended")[0]["tokens"] == 1120 * len(real.requests) == 1120 * 9
-        assert "reports no cost" in ran.stdout.partition('"call_started"')[0]
+        assert ran.events("run_ended")[0]["cost_estimated"]
 
 
 @every_agent

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.harness import GUIDE, PLAN, is_running, script
+from tests.harness import GUIDE, PLAN
 from tests.helpers import RESEARCH_FINDINGS
 
 pytestmark = pytest.mark.engines
@@ -23,10 +23,9 @@ def work(name, content="fine"):
     return shell(f"echo {content} > src/{name}.txt && {tick}")
 
 
-@pytest.mark.parametrize("sandbox", ["auto", "true", "false"])
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "Landlock", None])
 def test_init_plan_and_build_with_a_red_first_attempt(real, sandbox):
-    assert sandbox != "true" or real.offer("bwrap"), "bubblewrap must be installed"
-    real.env["VRALPHY_SANDBOX"] = sandbox
+    real.use_sandbox(sandbox)
     real.git("init", "-q")
     real.write({"src/app.sh": "", "t.sh": GREP["test"], "specs/app.md": "# App"})
     real.commit("Start")
@@ -51,15 +50,14 @@ def test_init_plan_and_build_with_a_red_first_attempt(real, sandbox):
     assert "src/one.txt:BUG" in json.dumps(real.requests[3:])
     [end] = ran.events("run_ended")
     assert end["tokens"] == 7 * {"claude": 650, "codex": 1050, "opencode": 1170}[real.name]
-    assert (end["cost"] is None) == (real.name == "codex")
+    assert (end["cost"] > 0, end["cost_estimated"]) == (True, real.name == "codex")
     assert real.status == ""
-    confined = sandbox == "true" or (sandbox, real.name) == ("auto", "codex")
-    assert (real.home / "escaped").exists() != confined
+    assert (real.home / "escaped").exists() == (sandbox is None)
 
 
-@pytest.mark.parametrize("sandbox", [False, True])
+@pytest.mark.parametrize("sandbox", ["bubblewrap", None])
 def test_a_read_only_call_reads_but_cannot_write(real, sandbox):
-    assert not sandbox or real.offer("bwrap")
+    real.use_sandbox(sandbox)
     real.create(gate=GREP, files={"src/base.txt": "the-evidence"})
     path = str(real.workplace / "src/base.txt")
     read = {
@@ -148,18 +146,17 @@ def test_a_stated_reset_is_read(real):
     assert waiting["until"] - waiting["time"] == pytest.approx(7200, abs=120)
 
 
-@pytest.mark.parametrize("sandbox", [False, True])
+@pytest.mark.parametrize("sandbox", ["bubblewrap", "Landlock"])
 def test_a_hang_ends_the_whole_tree_and_the_work_lands(real, sandbox):
-    assert not sandbox or real.offer("bwrap")
-    real.create(gate=GREP, sandbox=sandbox)
-    daemon = shell("setsid sleep 600 >/dev/null 2>&1 & echo $! > $TMPDIR/pid")
+    real.use_sandbox(sandbox).create(gate=GREP)
+    daemon = shell("setsid sleep 600 >/dev/null 2>&1 & echo $! > src/daemon.txt")
     real.serve(daemon, work("one"), {"hang": 600, "repeat": True})
     ran = real.run("build", "--json", "--idle-timeout", "25s" if real.name == "opencode" else "8s")
     [call] = ran.events("call_ended")
     assert call["failure"] == "stalled"
     assert real.name == "codex" or call["cost"] > 0
     assert real.subjects == ["one"]
-    assert not is_running((real.folder / "tmp/pid").read_text())
+    assert (real.has("src/daemon.txt"), real.processes) == (True, [])
 
 
 @pytest.mark.parametrize("real", ["opencode"], indirect=True)
@@ -246,12 +243,12 @@ for request in map(json.loads, sys.stdin):
 
 
 @pytest.mark.parametrize("real", ["claude"], indirect=True)
-def test_without_bubblewrap_claude_has_what_the_user_set_up_and_denials_are_reported(real):
+def test_without_a_sandbox_claude_has_what_the_user_set_up_and_denials_are_reported(real):
     def write(path):
         return {"tool": "Write", "input": {"file_path": str(real.workplace / path), "content": "x"}}
 
     skill = "---\nname: s\ndescription: d\nallowed-tools: Bash\n---\nthe-skill-said"
-    real.create(gate=GREP, files={".claude/skills/s/SKILL.md": skill})
+    real.use_sandbox(None).create(gate=GREP, files={".claude/skills/s/SKILL.md": skill})
     servers = {"mcpServers": {"mine": {"command": "python", "args": ["-c", MCP_SERVER]}}}
     rules = {"permissions": {"ask": ["mcp__mine__pay", "Edit(**/*.pem)"], "deny": ["mcp__mine__wipe"]}}
     home = {".claude.json": json.dumps(servers), ".claude/settings.json": json.dumps(rules), "notes": "the-file-said"}
@@ -273,23 +270,13 @@ def test_without_bubblewrap_claude_has_what_the_user_set_up_and_denials_are_repo
 
 
 @pytest.mark.parametrize("real", ["codex"], indirect=True)
-def test_where_namespaces_are_refused_codex_is_not_paid(real):
-    real.create(gate=GREP, files={"src/base.txt": "the-evidence"}).serve()
+@pytest.mark.parametrize("flags", [[], ["--no-sandbox"]])
+def test_where_namespaces_are_refused_codex_still_reads(real, flags):
+    real.use_sandbox("bubblewrap").create(gate=GREP, files={"src/base.txt": "the-evidence"})
     real.vralphy = [shutil.which("bwrap"), "--dev-bind", "/", "/", "--unshare-user", "--disable-userns", *real.vralphy]
-    for ran in (real.run("doctor", code=1), real.run("build", code=5)):
-        assert "codex's own sandbox cannot start here" in ran.text
-    assert real.requests == []
     real.serve(shell(f"echo '- [x] one' > {PLAN}"), "There.", shell("cat src/base.txt"), '{"verdict": true}')
-    real.run("build", "--no-sandbox")
+    assert ("Landlock" in real.run("build", *flags).stdout) == (not flags)
     assert "the-evidence" in json.dumps(real.requests[-1])
-
-
-@pytest.mark.parametrize("real", ["codex"], indirect=True)
-def test_in_its_own_sandbox_codex_can_write_the_package_caches(real):
-    script(real.bin / "go", "true")
-    real.create(gate=GREP).serve(shell("mkdir ~/.cache/uv ~/go/pkg/mod ~/escaped"), work("one"), "Done.")
-    real.run("build")
-    assert [(real.home / name).exists() for name in (".cache/uv", "go/pkg/mod", "escaped")] == [True, True, False]
 
 
 @pytest.mark.parametrize("real", ["claude"], indirect=True)

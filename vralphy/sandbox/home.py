@@ -49,6 +49,10 @@ def credentials() -> list[Path]:
     return expand_all(_CREDENTIALS)
 
 
+def is_credential(path: Path) -> bool:
+    return any(path.resolve().is_relative_to(store.resolve()) for store in credentials())
+
+
 @lru_cache(maxsize=2)
 def needed(project: Project) -> list[Path]:
     """For commands of the project that has this checkout of the user's. Parents come first."""

@@ -119,8 +119,10 @@ class Sandbox:
         if project.home:
             rules.set(Mode.HIDDEN, [top.parents[2], *home.repositories_in(users.git.top.parent)])
         commands = *self.config.gate.commands.values(), self.config.threads.setup
+        # The commands need no approval, so they cannot open a credential store.
+        named = (path for path in home.named_in(commands) if not home.is_credential(path))
         neighbours = home.links_in(top.parent) if project.home else ()  # a gate may need ../library
-        rules.show([*home.needed(users), *home.named_in(commands), *(link.resolve() for link in neighbours)])
+        rules.show([*home.needed(users), *named, *(link.resolve() for link in neighbours)])
         others = (path for path, mode in rules.changes() if mode is Mode.READ_ONLY and path != users.git.top)
         files = (file for folder in others for file in folder.glob(".env*"))
         rules.set(Mode.HIDDEN, [file for file in files if is_env_file(file.name) and file.is_file()])
