@@ -78,7 +78,8 @@ printf '%s\n' "$@" > "$LOG/$N.argv"
 mark() {
   TITLE="${2:-$VRALPHY_TASK}" awk -v to="[$1]" \
     '!seen && index($0, ENVIRON["TITLE"]) && sub(/\[ \]/, to) { seen = 1 } 1' \
-    IMPLEMENTATION_PLAN.md > "$LOG/plan$own" && cat "$LOG/plan$own" > IMPLEMENTATION_PLAN.md
+    IMPLEMENTATION_PLAN.md > "$LOG/plan$own" && cat "$LOG/plan$own" > IMPLEMENTATION_PLAN.md ||
+    [ "$VRALPHY_PHASE" = review ]  # the sandbox refuses a reviewer this write, and an engine goes on after that
 }
 tick() { mark x "$1"; }
 work() { mkdir -p src; echo "${1:-fine}" > "src/$VRALPHY_TASK.txt"; }
@@ -225,6 +226,11 @@ class Scratch:
     def without_sandbox(self):
         """For a script that plays a person or a crash, and so must reach the user's checkout or vralphy's process."""
         self.env["VRALPHY_SANDBOX"] = "false"
+        return self
+
+    def approve_settings(self):
+        """For a clone, whose settings name the stand-in and were written elsewhere."""
+        self.env["VRALPHY_APPROVE_CONFIG"] = "true"
         return self
 
     def pose_as(self, *names):

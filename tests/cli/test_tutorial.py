@@ -11,12 +11,18 @@ from tests.harness import GUIDE, PLAN, SIDE_CALLS, TIMEOUT, VRALPHY, script
 from tests.helpers import CALC, add_feature, json_answer, phases
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
+# The tutorial sets a cost limit, so its engine must report a cost.
+AS_CLAUDE = """case $1 in --version | auth) exit;; esac
+stand-in | python -c '
+import json, sys
+print(json.dumps({"type": "result", "result": sys.stdin.read(), "total_cost_usd": 0.01}))'"""
 
 
 @pytest.mark.long
 def test_the_tutorial(repo):
     repo.with_side_calls(*SIDE_CALLS).git("init", "-q")
-    repo.write(CALC | {"../home/.config/vralphy/config.toml": 'engine = "x"\n[engines.x]\ncommand = ["stand-in"]\n'})
+    repo.write(CALC)
+    script(repo.bin / "claude", AS_CLAUDE)
     repo.commit("Start")
     script(repo.bin / "vralphy", f'exec {shlex.join(VRALPHY)} "$@"')
     met = json_answer(criteria=[{"criterion": "It exports", "met": True}])

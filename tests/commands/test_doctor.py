@@ -21,7 +21,7 @@ def test_doctor_on_a_healthy_project_changes_nothing(repo):
 
 @pytest.mark.long
 def test_doctor_gives_the_cure_for_everything_at_once(repo):
-    repo.create("- [~] one\n", engine="codex", sandbox=True, push=True, files={"src/a": "BUG"})
+    repo.create("- [~] one\n", engine="codex", push=True, files={"src/a": "BUG"})
     repo.write({"src/base.txt": "dirty", ".vralphy/prompts/build.md": "{{ oops }}"})
     script(repo.bin / "codex", '[ "$1" = --version ]')
     repo.git("remote", "add", "origin", str(repo.folder / "missing.git"))
@@ -33,7 +33,6 @@ def test_doctor_gives_the_cure_for_everything_at_once(repo):
         "signing": "commit.gpgsign false",
         "plan": f"{PLAN}:1",
         "prompts": "build.md:1: unknown name oops",
-        "sandbox": "bubblewrap",
         "push": "git push origin",
         "gate": "src/a:BUG",
     }

@@ -93,8 +93,8 @@ def test_later_imports(repo):
     assert Plan(repo.read(PLAN)).tasks[2].words("after") == ["T1", "T2"]
     repo.write({PLAN: ""})
     assert "open there, but done or removed here" in run_import(repo, {"tasks": changed}).stdout
-    assert "left out" in run_import(repo, {"tasks": [{"id": 9, "title": SECRET}]}).stdout
-    assert repo.read(PLAN) == ""
+    run_import(repo, {"tasks": [{"id": 9, "title": SECRET}]})
+    assert ("masked" in repo.read(PLAN), SECRET in repo.read(PLAN)) == (True, False)
 
 
 @pytest.mark.long

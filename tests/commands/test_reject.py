@@ -82,7 +82,7 @@ def test_a_job_of_do_and_a_plan_that_git_ignores(repo):
 
 @pytest.mark.long
 def test_a_shallow_clone_is_refused_and_a_revert_waits_for_an_edit_in_its_way(repo):
-    repo.create().run("build")
+    repo.create().approve_settings().run("build")
     repo.git("clone", "-q", "--depth=1", f"file://{repo.root}", "../shallow")
     assert "shallow" in repo.run("reject", "one", "No", code=1, cwd=repo.folder / "shallow").stderr
     repo.write({"src/one.txt": "mine"})

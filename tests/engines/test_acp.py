@@ -214,8 +214,14 @@ def test_an_agent_that_stops_reading_blocks_nothing(repo):
 
 @pytest.mark.long
 def test_an_agent_that_logs_on_after_its_turn_is_stopped(repo):
-    shown = create(repo, "lingers").run("build", "--max-cost", "5").stdout
-    assert (len(repo.subjects), "--max-cost may not hold" in shown) == (1, True)
+    create(repo, "lingers").run("build")
+    assert len(repo.subjects) == 1
+
+
+@pytest.mark.long
+def test_a_cost_limit_is_refused_once_an_agent_has_reported_no_cost(repo):
+    ran = create(repo, "lingers").run("build", "--max-cost", "5", "--json", code=1)
+    assert ("cost limit cannot hold" in ran.text, len(ran.events("call_started"))) == (True, 1)
 
 
 @pytest.mark.long

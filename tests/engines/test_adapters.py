@@ -166,7 +166,7 @@ def test_an_event_of_any_other_shape_is_skipped(data, stream, junk):
     ("engine", "tokens", "executor"),
     [
         ("claude", "1,950 tokens, cost $0.0037", "CLAUDE_CODE_SUBAGENT_MODEL=small"),
-        long_case("codex", "4,200 tokens, no cost", 'agents.default_subagent_model="small"'),
+        long_case("codex", "4,200 tokens, estimated cost", 'agents.default_subagent_model="small"'),
         long_case("opencode", "3,510 tokens, cost $0.0033", '"explore": {"model": "small"}'),
     ],
 )

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import GUIDE, PLAN
-from tests.helpers import PARALLEL, WAIT_FOR_BOTH
+from tests.helpers import PARALLEL, WAIT_FOR_BOTH, as_person
 
 WAIT_UNTIL_LANDED = "until git -C $LOG/../project log main --format=%s | grep -qx {}; do sleep 0.02; done"
 
@@ -65,7 +65,8 @@ def test_one_gate_at_a_time_unless_told_otherwise(repo):
 def test_the_users_files_stay_theirs(repo):
     repo.create(["one", "two"], limits={"attempts": 1})
     repo.write({"src/one.txt": "mine"})
-    repo.by_task(two=f"echo edited > {repo.root}/src/base.txt; echo new > {repo.root}/note; work; tick")
+    person = as_person(repo, "echo edited > src/base.txt; echo new > note")
+    repo.by_task(two=f"{person}; work; tick")
     assert "changes to src/one.txt are in the way" in repo.run(*PARALLEL, code=4).text
     assert (repo.read("src/one.txt"), repo.status) == ("mine", " M src/base.txt\n?? note\n?? src/one.txt")
     assert repo.read("src/base.txt") == "edited\n"

@@ -175,7 +175,7 @@ def test_the_report_says_when_the_gate_was_the_limit(repo, gate, engine, is_limi
 
 
 def test_edits_to_a_guide_that_git_ignores_are_merged(repo):
-    repo.create(list("ab"), {".gitignore": ".vralphy\n", GUIDE: "Guide\n"})
+    repo.without_sandbox().create(list("ab"), {".gitignore": ".vralphy\n", GUIDE: "Guide\n"})
     person = f"[ $VRALPHY_TASK = b ] || echo person >> {repo.root}/{GUIDE}"
     together = "touch $LOG/$VRALPHY_TASK; wait_for a; wait_for b"
     repo.engine(default=f"{together}; {person}; echo $VRALPHY_TASK >> {GUIDE}; work; tick")

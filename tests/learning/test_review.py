@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.harness import CONFIG, PLAN
-from tests.helpers import SECRET, create_with_claude, enable_side_call, json_answer, phases
+from tests.helpers import create_with_claude, enable_side_call, json_answer, phases
 
 
 def criteria(*met, **fields):
@@ -36,9 +36,7 @@ def test_a_spec_gap_becomes_a_task_for_two_rounds_at_most(repo):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "answer", ["echo All good", "exit 1", criteria(), criteria("false"), criteria(False, task=SECRET)]
-)
+@pytest.mark.parametrize("answer", ["echo All good", "exit 1", criteria(), criteria("false")])
 def test_an_unreadable_review_is_not_verified_and_leaves_the_exit_code(repo, answer):
     enable_side_call(repo, "review").create().engine("work; tick", answer)
     assert "not verified" in repo.run("build").stdout
@@ -55,7 +53,7 @@ def test_a_spent_budget_leaves_the_work_unverified(repo):
 def test_a_read_only_call_that_writes_is_undone(repo):
     writes = "echo BUG > src/one.txt; echo x > new; echo easier > specs/app.md; "
     writes += f"echo '- [ ] x' >> {PLAN}; git commit -qam x"
-    enable_side_call(repo, "review").create().engine("work; tick", f"{writes}; {criteria(True)}")
+    enable_side_call(repo, "review").without_sandbox().create().engine("work; tick", f"{writes}; {criteria(True)}")
     repo.run("build")
     assert (repo.subjects, repo.status) == (["one"], "")
     assert any("new" in save["files"] for save in repo.saves())

@@ -10,6 +10,7 @@ import pytest
 from tests.harness import PLAN, VRALPHY, script
 from tests.helpers import PLAYBOOK, RESEARCH_FINDINGS, enable_side_call, json_answer
 from tests.projects.examples import EXAMPLES
+from tests.projects.toolchains import install_toolchains_at_home
 
 pytestmark = pytest.mark.projects
 GITS = Path(__file__).parents[2] / ".projects"
@@ -19,11 +20,7 @@ SETTINGS = 'engine = "fake"\n[engines.fake]\ncommand = ["stand-in"]\n'
 
 
 def offer(repo, tools):
-    if "cargo" in tools and shutil.which("rustc"):  # rustup's own programs need the real home
-        found = subprocess.run(["rustc", "--print", "sysroot"], capture_output=True, text=True)
-        for name in ("cargo", "rustc", "rustdoc"):
-            (repo.bin / name).symlink_to(f"{found.stdout.strip()}/bin/{name}")
-    if not repo.offer(*(name for name in tools.split() if not (repo.bin / name).exists())):
+    if not repo.offer(*tools.split()):
         assert not os.environ.get("CI"), tools
         pytest.skip(f"needs {tools}")
 
@@ -37,7 +34,10 @@ def prepare(repo, example, before_init=lambda: None):
     offer(repo, example.tools)
     repo.offer("bwrap", "readlink", "realpath")
     repo.env |= {name: os.environ[name] for name in TRUST if name in os.environ}
-    repo.env |= {"UV_PYTHON": os.path.realpath(VRALPHY[0]), "CGO_ENABLED": "0"}
+    repo.env["CGO_ENABLED"] = "0"
+    install_toolchains_at_home(repo)
+    if os.geteuid() == 0:  # a user who is not root has no way round a permission
+        repo.vralphy = [shutil.which("unshare"), "--map-user=1000", "--map-group=1000", *VRALPHY]
     repo.write({repo.home / ".config/vralphy/config.toml": SETTINGS} | example.files)
     repo.git("init", "-q")
     shell(repo, example.install)
@@ -55,8 +55,6 @@ def assert_a_clone_passes(repo, example):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_project(repo, name):
-    if name == "uv" and os.geteuid() == 0:  # as a user who is not root, and so has no way round a permission
-        repo.vralphy = [shutil.which("unshare"), "--map-user=1000", "--map-group=1000", *VRALPHY]
     prepare(repo, example := EXAMPLES[name])
     repo.run("doctor")
     ran = repo.run("build", "--parallel", "2", "--json")

@@ -27,7 +27,7 @@ def test_build_plans_from_the_change_once(repo, where):
     if where != "here":
         repo.commit("Ask for CSV")
         repo.git("clone", "-q", *["--depth=1"] * (where == "shallow"), f"file://{repo.root}", "../fresh")
-        repo.root = repo.folder / "fresh"
+        repo.approve_settings().root = repo.folder / "fresh"
     assert f"{SPEC} changed since" in repo.run("status").stdout
     assert repo.run("build", "--dry-run", "--json").json["phase"] == "plan"
     repo.engine(ADD_TASK)

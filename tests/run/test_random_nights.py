@@ -30,7 +30,7 @@ STAGES = [
     '"state": "left"',
 ]
 # Each call leaves a token that must never be lost, unless the engine itself wipes it out.
-TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt; echo "token-$N-" >> "$LOG/tokens"'
+TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt && echo "token-$N-" >> "$LOG/tokens"'
 FIX_BUGS = 'for f in $(grep -rl BUG src); do echo fine > "$f"; done; git ls-files -o src/needs* src/link* | xargs rm -f'
 WIPE = ': > "$LOG/tokens"'
 ATTEMPTS = [f"{FIX_BUGS}; work; tick"] * 6 + [
@@ -154,6 +154,7 @@ def check_the_four_promises(repo, seed, mode, stage=""):
     gate = {"test": f"sleep 0.3; {GATE}", "jobs": 2} if stage else {"test": GATE, "jobs": 1 + seed % 4 // 2}
     repo.create(tasks, FILES, gate=gate, limits={"attempts": 2})
     repo.with_side_calls() if seed % 2 else None
+    repo.without_sandbox() if seed % 3 == 0 else None  # the promises must not rest on it
     repo.commit("Second")
     start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
     repo.sh("git tag v1; git branch other")

@@ -99,7 +99,7 @@ def test_a_person_may_commit_and_edit_inputs_between_the_runs(repo):
 def test_a_full_disk_is_said_and_the_run_resumes(repo):
     if not repo.offer("unshare", "mount") or subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs a mount namespace for a small disk")
-    repo.create().engine("work; tick; cat /dev/zero > $LOG/../small/.git/filler; true", "tick")
+    repo.without_sandbox().create().engine("work; tick; cat /dev/zero > $LOG/../small/.git/filler; true", "tick")
     small = repo.folder / "small"
     small.mkdir()
     steps = f"mount -t tmpfs -o size=40m none {small} && cp -a . {small} && cd {small} || exit 9\n"

@@ -12,7 +12,7 @@ def test_nothing_outside_the_cone_is_fetched(repo, flags, sparse_index):
     create_calc(repo, ["one", "two"], {f"far/{name}": f"import {name}" for name in ("a.py", "test_b.py")})
     repo.git("config", "uploadpack.allowFilter", "true")
     repo.git("clone", "-q", "--filter=blob:none", "--sparse", f"file://{repo.root}", "../clone")
-    repo.root = repo.folder / "clone"
+    repo.approve_settings().root = repo.folder / "clone"
     repo.git("sparse-checkout", "set", sparse_index, "src", "specs", ".vralphy")
     repo.write({"specs/new.md": ""})
     repo.by_task(one=f"{add_feature()}; tick", two="echo 'def test_b(): assert 0' > test_b.py; tick")

@@ -65,7 +65,7 @@ def with_submodule(repo):
 @pytest.mark.long
 def test_working_inside_a_submodule(repo):
     with_submodule(repo)
-    repo.root /= "lib"
+    repo.approve_settings().root /= "lib"
     repo.engine("work; tick; git add -A; git commit -qm mine")
     repo.run("build")
     assert repo.subjects == ["one"]
