@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from vralphy.calls.replies import Line, refuse_secrets
+from vralphy.calls.replies import Line
 from vralphy.engines.agents import Agent
 from vralphy.gate.types import Red
 from vralphy.project.config import Config
@@ -138,9 +138,6 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     decision: Literal["fix", "split", "prerequisite", "person"] = "fix"
     tasks: Annotated[list[Line], Meta(max_length=6)] = []
     question: str = ""
-
-    def __post_init__(self) -> None:
-        refuse_secrets(self.diagnosis, self.question, *self.tasks)
 
 
 class AttemptResult(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,6 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from vralphy.masking import secrets_in
 from vralphy.text import one_line
 
 T = TypeVar("T")
@@ -36,11 +35,6 @@ class Choice(Struct):
             if (said := str(self.choice).strip().lower()) in labels:
                 return labels.index(said)
         return None
-
-
-def refuse_secrets(*texts: str) -> None:
-    if secrets_in(" ".join(texts).encode()):
-        raise ValueError("this would put a secret into a committed file")
 
 
 def subject_in(answer: str, prefix: str = "") -> str:

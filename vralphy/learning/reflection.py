@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
-from vralphy.calls.replies import Line, refuse_secrets
+from vralphy.calls.replies import Line
 from vralphy.errors import Stop
 from vralphy.journal import events as ev
 from vralphy.project.layout import PLAYBOOK
@@ -31,9 +31,6 @@ class Retrospective(Struct):
     causes: Annotated[list[ev.Cause], Meta(max_length=5)]
     lessons: Annotated[list[Line], Meta(max_length=3)] = []
     verdicts: list[Judgement] = []
-
-    def __post_init__(self) -> None:
-        refuse_secrets(*self.lessons, *(judgement.reword or "" for judgement in self.verdicts))
 
 
 def had_trouble(events: list[ev.Event]) -> bool:

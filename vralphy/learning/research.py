@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
-from vralphy.calls.replies import refuse_secrets
 from vralphy.files import write_file
 from vralphy.journal.events import Saved
 from vralphy.project.layout import RESEARCH
@@ -48,7 +47,6 @@ class _Findings(Struct):
     def __post_init__(self) -> None:
         if len({len(row) for row in self.comparison}) > 1 or [] in self.comparison:
             raise ValueError("the table is ragged")
-        refuse_secrets(repr(self))
 
 
 async def research(run: Run, inquiry: Inquiry, title: str = "") -> bool:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
-from vralphy.calls.replies import Line, refuse_secrets
+from vralphy.calls.replies import Line
 from vralphy.errors import Exit, Stop
 from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.types import TestResult
@@ -42,9 +42,6 @@ class _Answer(Struct):
 class _Criteria(Struct):
     criteria: Annotated[list[_Answer], Meta(min_length=1, max_length=MAX_CRITERIA + 100)]
 
-    def __post_init__(self) -> None:
-        refuse_secrets(*(text for c in self.criteria for text in (c.criterion, c.task)))
-
 
 class Finding(Struct):
     problem: str
@@ -53,9 +50,6 @@ class Finding(Struct):
     file: str = ""
     line: int | None = None
     reviewers: list[str] = []
-
-    def __post_init__(self) -> None:
-        refuse_secrets(self.problem, self.task)
 
     @property
     def place(self) -> str:
