@@ -28,6 +28,7 @@ _FORMS = {
 # A mask takes all the lines of a key, and no quote, so that a line of JSON stays valid.
 _WHOLE_KEY = rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:(?:\s|\\+[nr])+(?:E +|[>+] ?)?[A-Za-z0-9+/=]{16,})+"
 _MASKED_FORMS = [re.compile(form) for form in (_FORMS | {"a private key": _WHOLE_KEY}).values()]
+_PLACEHOLDER = re.compile(rb"(?i)x{8}|0{12}|[-_]your[-_]")  # as in an example file
 _KEY_START = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\sA-Za-z0-9+/=]*\Z")
 _LONGEST_HELD = 65_536  # bytes of an unfinished line that a stream keeps back
 _LONGEST_SECRET = 8192
@@ -67,8 +68,13 @@ def use(collect: Callable[[], Mapping[str, str]], *, is_public: Callable[[bytes]
 
 def secrets_in(data: bytes) -> dict[bytes, str]:
     """Each secret in the data, with words that say what it is."""
-    found = {token: f"what looks like {kind}" for kind, form in _FORMS.items() for token in re.findall(form, data)}
+    tokens = ((token, kind) for kind, form in _FORMS.items() for token in re.findall(form, data))
+    found = {token: f"what looks like {kind}" for token, kind in tokens if not _is_placeholder(token)}
     return found | {spelling: f"the value of {name}" for spelling, name in _secrets.found_in(data)}
+
+
+def _is_placeholder(token: bytes) -> bool:
+    return not token.startswith(b"-----") and bool(_PLACEHOLDER.search(token))
 
 
 def is_public(secret: bytes) -> bool:
@@ -79,7 +85,7 @@ def mask_bytes(data: bytes) -> bytes:
     for spelling, name in list(_secrets.found_in(data)):
         data = data.replace(spelling, b"[masked %b]" % re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).encode())
     for form in _MASKED_FORMS:
-        data = form.sub(b"[masked]", data)
+        data = form.sub(lambda found: found[0] if _is_placeholder(found[0]) else b"[masked]", data)
     return data
 
 

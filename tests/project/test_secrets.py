@@ -13,6 +13,7 @@ from vralphy import masking
 from vralphy.project.secrets import secret_values
 
 PASSWORD, TOKEN, REGISTRY_TOKEN = "Zq7madeUp/Passw0rd", "f3b1made9up4token77aa01", "n0tARealRegistryT0ken1"
+PATH_KEY = "Zx81Kq0Lm3Np7Rs5Tu9Vw2Yb4"
 KEY = "-----BEGIN " + "PRIVATE KEY-----\n" + "TWFkZVVwS2V5TWFkZVVwS2V5\n" * 3
 
 
@@ -89,11 +90,13 @@ def test_a_secret_that_the_user_has_typed_into_an_input_is_not_committed(repo, p
     [
         f"\ufeffDB_PASSWORD={PASSWORD}\r\nA=1\r\n",
         f"# Mine\n\nnot a setting\nexport db_password='{PASSWORD}' # live\n",
+        f"A=1\n# OLD_PASSWORD={PASSWORD}\n",
+        f"RPC_URL=https://rpc.example.com/v2/{PATH_KEY}\n",
         f'URL="postgres://app:{quote(PASSWORD, safe="")}@db/app"',
     ],
 )
 def test_an_env_file_is_read_as_people_save_it(repo, env_file):
-    create(repo, env_file).engine(f"echo {PASSWORD} > src/settings.txt; tick")
+    create(repo, env_file).engine(f"echo {PASSWORD} {PATH_KEY} > src/settings.txt; tick")
     assert "src/settings.txt holds the value of" in repo.run("build", code=4).text
 
 
@@ -103,6 +106,7 @@ def test_ordinary_and_committed_values_do_not_trip_honest_work(repo):
         "SECRET_KEY": "change-me-in-production",
         "API_TOKEN_URL": "https://example.com/oauth/token",
         "HOST": "localhost",
+        "GITHUB_TOKEN": "ghp_" + "x" * 36,
         "TEST_TOKEN": "abc123def456ghi789jkl0",
     }
     env_file = "".join(f"{name}={value}\n" for name, value in values.items())
@@ -124,6 +128,12 @@ def test_ordinary_and_committed_values_do_not_trip_honest_work(repo):
         ("GIT_AUTHOR_NAME", "Pat O'Neill", []),
         ("NEXT_PUBLIC_API_KEY", "k9J2mQ4xP7k9J2mQ4xP7", []),
         ("PASSWORD", "${DB_PASSWORD}", []),
+        ("DBPASS", "Tr0ub4dor&3", ["Tr0ub4dor&3"]),
+        ("DB_PASSWORD_PROD", "83920174652", ["83920174652"]),
+        ("TOKEN_EXPIRY", "86400555", []),
+        ("TOKEN_ENCODING", "cl100k_base", []),
+        ("PASSWORD_HASHER", "argon2id", []),
+        ("CACHE_BYPASS", "Tr0ub4dor&3", []),
     ],
 )
 def test_which_values_are_secrets(name, value, secrets):

@@ -64,7 +64,8 @@ class Adapter(Engine):
     def billed(self, env: Mapping[str, str], model: str | None) -> list[str]:
         """What shows that its calls are paid for one by one, and not by a subscription."""
         clouds = clouds_in_use(choices_of(self.state(env), self.traits.variables, env, model))
-        keys = [f"{key} is set" for key in self.traits.billed_keys if env.get(key)]
+        of_providers = re.findall(r"""(?im)^[^#\n]*env_?key["']?\s*[=:]\s*["'](\w+)""", self.state(env).text)
+        keys = [f"{key} is set" for key in dict.fromkeys((*self.traits.billed_keys, *of_providers)) if env.get(key)]
         stored = ["an API key is stored"] if self.has_stored_key(env) else []
         return [*keys, *stored, *(f"{words.rpartition('|')[2].title()} is chosen" for words in clouds)]
 

@@ -2,17 +2,21 @@
 
 import anyio
 
+from vralphy.errors import Stop
+from vralphy.gate.gate import Gate
 from vralphy.journal.events import Committed, Pushed
 from vralphy.journal.recorder import Recorder
-from vralphy.project.config import Config
+from vralphy.project.secrets import without_logins
 from vralphy.repo.commit import Committer, push_remote
-from vralphy.repo.git import Git
+from vralphy.sandbox.git_hooks import GitHooks
+from vralphy.text import one_line
 from vralphy.workspace.tip import RunTip
 
 
 class Pusher:
-    def __init__(self, git: Git, tip: RunTip, config: Config, recorder: Recorder) -> None:
-        self._git, self._tip, self._config, self._recorder = git, tip, config, recorder
+    def __init__(self, gate: Gate, tip: RunTip, recorder: Recorder) -> None:
+        self._gate, self._tip, self._recorder = gate, tip, recorder
+        self._git, self._config = gate.project.git, gate.config
         self._pushing = anyio.Lock()
         self._pushed: str | None = None
 
@@ -29,5 +33,26 @@ class Pusher:
             if not (remote := push_remote(self._git, destination.branch)):
                 recorder.notice("push", "nothing is pushed: the repository has no remote to push to")
                 return
-            problem = await Committer(self._git, self._config.limits.git).push(remote, destination.branch, commit)
+            committer = Committer(self._git, self._config.limits.git)
+            problem = await self._run_hook(remote, commit) or await committer.push(remote, destination.branch, commit)
             recorder.emit(Pushed(remote=remote, ok=problem is None, message=problem or ""))
+
+    async def _run_hook(self, remote: str, commit: str) -> str | None:
+        """The pre-push hook often runs the tests, so it gets a checkout of the gate's. Gives why it has refused."""
+        git, gate, branch = self._git, self._gate, self._tip.destination.branch
+        if not git.has_hook("pre-push"):
+            return None
+        before = git.resolve(f"refs/remotes/{remote}/{branch}") or "0" * len(commit)
+        try:
+            with gate.checkouts.lend() as clean:
+                await clean.prepare(gate.spec(commit, git.tree_of(commit), ()), gate.runner.silent)
+                clean.checkout.renew_git(head=commit, branch=branch)
+                clean.checkout.install_hooks()
+                complaint = await GitHooks(clean.project, gate.runner.sandbox).check_push(
+                    remote=remote,
+                    address=without_logins(git.run("remote", "get-url", "--push", "--", remote)),
+                    update=f"refs/heads/{branch} {commit} refs/heads/{branch} {before}",
+                )
+        except Stop as problem:
+            return str(problem)
+        return None if complaint is None else one_line(f"the pre-push hook refused it: {complaint[-300:]}", 400)

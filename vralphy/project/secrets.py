@@ -27,8 +27,14 @@ REGISTRY_SETTINGS = """
     .config/composer/auth.json .composer/auth.json auth.json .nuget/NuGet/NuGet.Config
 """.split()
 _LOGIN_FILES = ".git-credentials .aws/credentials .codex/auth.json .gemini/oauth_creds.json .gemini/.env".split()
-_STRONG_WORD = re.compile(r"\w*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)|PASS|PWD|PW|PAT|CREDENTIALS?|CREDS")
-_WEAK_WORD = re.compile(r"\w*(API|ACCESS|PRIVATE|SECRET)KEY|KEY|AUTH|AUTHORIZATION|JWT|BEARER|COOKIE|SALT|WEBHOOK|DSN")
+_STRONG_WORD = re.compile(
+    r"\w*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)|(?!BY|COM|OVER|MULTI)\w*PASS|PWD|PW|PAT|CREDENTIALS?|CREDS"
+)
+_WEAK_WORD = re.compile(
+    r"\w*(API|ACCESS|PRIVATE|SECRET)KEY|KEY|SK|AUTH|AUTHORIZATION|JWT|BEARER|COOKIE|SALT|WEBHOOK|DSN"
+)
+_STAGES = frozenset("PROD PRODUCTION LIVE STAGING STAGE DEV TEST LOCAL OLD NEW BACKUP".split())
+_TERM = re.compile(r"([a-z_.-]+\d*){1,2}[a-z_.-]*")  # such as argon2id or cl100k_base
 # A name that ends in one of these says something about a secret, or names no secret at all.
 _LAST_WORDS = frozenset(
     "FILE PATH DIR URL URI ENDPOINT HOST DOMAIN NAME USER USERNAME EMAIL ID ARN TYPE MODE METHOD PROVIDER PREFIX"
@@ -80,8 +86,17 @@ def _is_ordinary(value: str, *, is_password: bool) -> bool:
     is_reference = re.fullmatch(r"\$\{.*\}|\$[A-Z_]+|<.*>|(~|\.\.?)?(/[a-z_.][\w.-]*)+/?", value)
     if len(value) < _SHORTEST or len(rest) < 6 or is_reference or (os.path.isabs(value) and os.path.exists(value)):
         return True
+    if rest.isdecimal():
+        return not is_password
     is_words = rest.isalpha() and (rest.islower() or rest.isupper() or rest.istitle())
-    return (is_words or rest.isdecimal()) and not (is_password and len(rest) >= 12)
+    return is_words and not (is_password and len(rest) >= 12)
+
+
+def _only_describes(words: list[str], value: str) -> bool:
+    """Whether a setting such as PASSWORD_HASHER=argon2id says something about a secret, and is none itself."""
+    last = next((word for word in reversed(words) if word not in _STAGES), "")
+    is_term = len(value) < _LONG_LINE and bool(value.isdecimal() or _TERM.fullmatch(value))
+    return last in _LAST_WORDS or (is_term and not is_secret_name(last))
 
 
 def secret_values(name: str, value: str, *, is_private: bool) -> Iterator[str]:
@@ -99,9 +114,11 @@ def secret_values(name: str, value: str, *, is_private: bool) -> Iterator[str]:
             yield from secret_values(key, part, is_private=False)
     if is_address:
         is_secret = "WEBHOOK" in words and _looks_random(value)
+        path = value.partition("?")[0].split("/")[3:]
+        yield from (part for part in path if is_private and _looks_random(part))  # some services take their key there
     else:
         is_random = is_private and _looks_random(value) and " " not in value
-        is_secret = (is_secret_name(name) or is_random) and not _LAST_WORDS.intersection(words[-1:])
+        is_secret = (is_secret_name(name) or is_random) and not _only_describes(words, value)
     if is_secret and not _is_ordinary(value, is_password=any(map(_STRONG_WORD.fullmatch, words))):
         yield value
         yield from (line for line in re.split(r"\s+|\\n", value) if len(line) >= _LONG_LINE and _looks_random(line))
@@ -152,8 +169,11 @@ def _in_env_files(project: Project) -> Pairs:
         import dotenv  # slow to import, and many projects have no such file
 
         logging.getLogger("dotenv.main").disabled = True  # it warns of each line that it cannot parse
-        values = dotenv.dotenv_values(stream=io.StringIO(read_settings(file)), interpolate=False)
-        yield from ((name, value) for name, value in values.items() if value)
+        text = read_settings(file)
+        commented_out = re.findall(r"(?m)^[ \t]*#[# \t]*(.*=.*)", text)
+        for part in (text, *commented_out):
+            values = dotenv.dotenv_values(stream=io.StringIO(part), interpolate=False)
+            yield from ((name, value) for name, value in values.items() if value)
 
 
 def _may_hold_env(path: Path) -> bool:

@@ -60,11 +60,20 @@ class Committer:
         return output.split()[-1]
 
     async def push(self, remote: str, branch: str, commit: str, *options: str) -> str | None:
-        """Push one commit to the branch of the same name. Gives the reason if that fails."""
-        ending, output = await self._run("push", *options, "--", remote, f"{commit}:refs/heads/{branch}")
-        if ending.reason == "timeout":
-            return self._hung("`git push`")
-        return None if ending.ok else one_line(output, 400)
+        """Push one commit to the branch of the same name. Gives the reason if that fails.
+
+        The pre-push hook is the caller's to run, in the sandbox. So LFS, which relies on that hook, is called here.
+        """
+        commands = [("push", "--no-verify", *options, "--", remote, f"{commit}:refs/heads/{branch}")]
+        if self.git.has_hook("pre-push") and self.git.ask("lfs", "ls-files", "--name-only", commit):
+            commands.insert(0, ("lfs", "push", *options, "--", remote, commit))
+        for command in commands:
+            ending, output = await self._run(*command)
+            if ending.reason == "timeout":
+                return self._hung("`git push`")
+            if not ending.ok:
+                return one_line(output, 400)
+        return None
 
     async def try_signing(self) -> str | None:
         """Sign a commit that goes on no branch. Gives the reason if that fails."""

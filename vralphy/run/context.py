@@ -128,7 +128,7 @@ class Run:
             gate=gate,
             train=Train(tip, gate, workspaces, recorder),
             unfinished=unfinished,
-            pusher=Pusher(project.git, tip, config, recorder),
+            pusher=Pusher(gate, tip, recorder),
             cluster=cluster,
         )
 

@@ -24,6 +24,8 @@ _CACHES = {
     "java": "~/.m2/repository/ ~/.m2/wrapper/ ~/.gradle/ $GRADLE_USER_HOME/",
     "dotnet": "~/.nuget/packages/ $NUGET_PACKAGES/",
 }
+# Gradle keeps these among its caches.
+_GRADLE_SETTINGS = "gradle.properties", "init.d", "init.gradle", "init.gradle.kts"
 _DEFAULTS = {
     "XDG_CACHE_HOME": "~/.cache",
     "XDG_CONFIG_HOME": "~/.config",
@@ -64,6 +66,11 @@ def provide() -> list[Path]:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.mkdir(mode=0o700) if template.endswith("/") else path.touch()
     return paths
+
+
+def settings_inside() -> list[Path]:
+    """The user's settings that lie in a cache, and must not be writable with it."""
+    return [folder / name for folder in expand_all("~/.gradle $GRADLE_USER_HOME") for name in _GRADLE_SETTINGS]
 
 
 def pnpm_store(*folders: Path) -> dict[str, str]:

@@ -9,6 +9,14 @@ from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
 from vralphy.units import show_duration
 
+# With git as $0. Before version 2.40, `git hook run` gives a hook no input.
+_PRE_PUSH = """
+case $("$0" hook run -h 2>&1) in
+  *to-stdin*) cat > .git/push-input; exec "$0" hook run --to-stdin=.git/push-input pre-push -- "$@";;
+esac
+"$("$0" rev-parse --git-path hooks)/pre-push" "$@"
+"""
+
 
 @dataclass(frozen=True)
 class GitHooks:
@@ -17,12 +25,22 @@ class GitHooks:
 
     async def run(self, name: str, *args: str) -> str | None:
         """Run a hook if the user has it. Gives its complaint, if it has one."""
-        git, timeout = self.project.git, self.sandbox.config.limits.git
+        git = self.project.git
         if not git.has_hook(name):
             return None
-        confined = self.sandbox.confine(self.project, git.env | {"GIT_EDITOR": ":"})
-        argv = [git.program, "hook", "run", "--ignore-missing", name, "--", *args]
-        ending, output = await run(Command(argv, git.top, confined.env, timeout, wrapper=confined.wrapper))
+        return await self._run(name, [git.program, "hook", "run", "--ignore-missing", name, "--", *args])
+
+    async def check_push(self, *, remote: str, address: str, update: str) -> str | None:
+        """Run the pre-push hook. `update` is the line that git gives it for each ref."""
+        argv = ["/bin/sh", "-c", _PRE_PUSH, self.project.git.program, remote, address]
+        return await self._run("pre-push", argv, stdin=f"{update}\n")
+
+    async def _run(self, name: str, argv: list[str], *, stdin: str = "") -> str | None:
+        git, timeout = self.project.git, self.sandbox.config.limits.git
+        # Large files are sent with the push itself, outside the sandbox, where the user's login is.
+        confined = self.sandbox.confine(self.project, git.env | {"GIT_EDITOR": ":", "GIT_LFS_SKIP_PUSH": "true"})
+        command = Command(argv, git.top, confined.env, timeout, stdin=stdin.encode(), wrapper=confined.wrapper)
+        ending, output = await run(command)
         if ending.reason == "timeout":
             silence = f"the {name} hook gave no answer in {show_duration(timeout)} (limits.git)"
             raise Stop(f"{silence}; does it wait for input?")

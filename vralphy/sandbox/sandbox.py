@@ -100,6 +100,7 @@ class Sandbox:
             rules.set(Mode.READ_ONLY, [users.git.top, git.common, git.top.parent])
         rules.set(Mode.WRITABLE, [git.top, tools])
         if self.is_full:
+            rules.set(Mode.READ_ONLY, caches.settings_inside())
             rules.set(Mode.HIDDEN, home.credentials())
         rules.set(Mode.WRITABLE, access.writable)
         if self.is_full:
