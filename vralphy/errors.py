@@ -23,3 +23,11 @@ class Stop(Exception):
 class BadFile(Stop):
     def __init__(self, file: object, line: int | None, problem: str) -> None:
         super().__init__(f"{file}:{line}: {problem}" if line else f"{file}: {problem}")
+
+
+class MustWait(Exception):
+    """A job cannot go on now, through no fault of its work. That is saved, and other jobs go on."""
+
+    def __init__(self, reason: str, *, may_return: bool = False) -> None:
+        super().__init__(reason)
+        self.may_return = may_return  # in this run, after the other tasks

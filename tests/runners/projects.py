@@ -11,7 +11,9 @@ from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
 
 
-def gate(repo, command, files=None, *, only=(), known=(), changed=(), sandbox=False, name="test", **config):
+def gate(
+    repo, command, files=None, *, only=(), known=(), changed=(), may_pass=True, sandbox=False, name="test", **config
+):
     if not repo.has(".git"):
         repo.git("init", "-q")
     repo.write(files or {})
@@ -21,7 +23,8 @@ def gate(repo, command, files=None, *, only=(), known=(), changed=(), sandbox=Fa
     runner = Runner(
         GateConfig(timeout=100, **config), Sandbox.choose(Config(sandbox=sandbox)), transcripts, lambda _: None
     )
-    return anyio.run(runner.run_with_retries, project, name, command, Request(only, frozenset(known), changed))
+    request = Request(only_files=only, known_failures=frozenset(known), changed=changed, may_pass=may_pass)
+    return anyio.run(runner.run_with_retries, project, name, command, request)
 
 
 def outcomes(result):

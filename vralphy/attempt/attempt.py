@@ -1,14 +1,11 @@
 """One attempt: the engine works, its changes are collected and guarded, and the result is plain data."""
 
-from msgspec import structs
-
 from vralphy.attempt import left_out, rules, staging
-from vralphy.attempt.actors import call_engine, run_shell, task_prompt
+from vralphy.attempt.actors import call_engine, run_shell
 from vralphy.attempt.hooks import HookRefusals
-from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, Proof, TaskOutcome, Wording
-from vralphy.calls.ask import ask
-from vralphy.calls.caller import Caller, Progress, Reply, Request
-from vralphy.calls.replies import YesNo, json_in, subject_in, summary_in
+from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, TaskOutcome, Wording
+from vralphy.calls.caller import Caller, Progress, Reply
+from vralphy.calls.replies import json_in, subject_in, summary_in
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_text, signature
 from vralphy.gate import pinning
@@ -165,8 +162,8 @@ class _Attempt:
             not workspace.project.is_input(p) or p in self._changes.code for p in workspace.files.staged.changes
         )
         is_only_ticked = assignment.kind == "task" and outcome == "done" and not has_code
-        if is_only_ticked and (red := await self._confirm()):
-            return red
+        if is_only_ticked and (outside := left_out.uncommittable_code(workspace, self._changes)):
+            return Red(f"the task was ticked, but its code is in no commit: {listing(outside)}")
         try:
             patch = workspace.patch(workspace.plan.text())
         except BadFile as error:
@@ -184,7 +181,7 @@ class _Attempt:
             first_gate=first_gate,
             has_code=has_code,
             reason=self._blocked_reason,
-            proof=Proof("review") if is_only_ticked and not assignment.checks else None,
+            left_out=self._new_files_outside_git() if is_only_ticked else (),
             is_engines_subject=bool(wording.subject),
             summary=wording.summary,
         )
@@ -199,25 +196,11 @@ class _Attempt:
             return Red(f"there is no gate; add a test, and its command to {GUIDE} as - Test: `...`")
         return commands
 
-    async def _confirm(self) -> Red | None:
-        """A tick with no code in the commit needs the task's check or a second opinion."""
-        workspace, assignment = self._workspace, self._assignment
-        if outside := left_out.uncommittable_code(workspace, self._changes):
-            return Red(f"the task was ticked, but its code is in no commit: {listing(outside)}")
-        if assignment.checks:
-            return None
-        loose = [p for p, change in self._changes.touched.items() if change.untracked and p not in self._changes.work]
-        ignored = [path for path in self._changes.ignored if workspace.is_new(path) or kinds.is_source(path)]
-        if loose := [p for p in (*ignored, *loose) if not kinds.is_by_product(workspace.git.top, p)]:
-            advice = f"\nThese files are not in the repository, and count for nothing: {listing(loose, 50)}\n"
-            assignment = structs.replace(assignment, advice=advice)
-        prompt = task_prompt(assignment, "confirm.md", self._spec.gate, failure=self._spec.failure)
-        request = Request("review", prompt, assignment.task.title, engine=self._spec.settings.side.review)
-        answer = await ask(self._caller, workspace, request, YesNo, needed=True)
-        if answer and answer.verdict:
-            return None
-        reason = one_line(answer.reason, 500) if answer else "its answer could not be read"
-        return Red(f"the task was ticked with no change, and a review does not confirm it: {reason}")
+    def _new_files_outside_git(self) -> tuple[str, ...]:
+        workspace, changes = self._workspace, self._changes
+        loose = [path for path, change in changes.touched.items() if change.untracked and path not in changes.work]
+        ignored = [path for path in changes.ignored if workspace.is_new(path) or kinds.is_source(path)]
+        return tuple(path for path in (*ignored, *loose) if not kinds.is_by_product(workspace.git.top, path))
 
 
 def _gives_up(diagnosis: Diagnosis, may_split: bool) -> bool:

@@ -9,6 +9,7 @@ from vralphy.text import listing
 from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 
+CLEAN_CHECKOUT = "The gate ran in a clean checkout of your commit. It lacked these, which may be the cause:"
 _MAX_FILES = 5000  # looked at in each ignored folder
 _CURES = {
     "ignored by git": "if the project needs one, change .gitignore so that it is committed",
@@ -74,9 +75,8 @@ def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
     lines = [f"- {kind}: {listing(paths, 20)} ({_CURES[kind]})" for kind, paths in shown.items()]
     if not lines:
         return red
-    intro = "The gate ran in a clean checkout of your commit. It lacked these, which may be the cause:"
     reason = red.reason + f"; not in the commit: {listing(suspects)}" * bool(suspects)
-    return Red(reason, "\n".join([red.output, "", intro, *lines]).strip(), is_from_gate=True)
+    return Red(reason, "\n".join([red.output, "", CLEAN_CHECKOUT, *lines]).strip(), is_from_gate=True)
 
 
 def _users_files_named(workspace: Workspace, text: str) -> list[str]:

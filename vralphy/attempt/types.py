@@ -12,7 +12,7 @@ from vralphy.project.config import Config
 from vralphy.project.plan import Task
 from vralphy.workspace.state import Patch
 
-TaskOutcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed"]
+TaskOutcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed", "waiting"]
 # A task of the plan; the repair of a red gate; the text of `do` or `fuse`; a workflow's session or shell command.
 Kind = Literal["task", "repair", "prompt", "session", "shell"]
 
@@ -69,11 +69,17 @@ class AttemptSpec(Struct, frozen=True, kw_only=True):
     is_gate_slow: bool = False
 
 
-class Proof(Struct, frozen=True):
-    kind: Literal["tests", "check", "review", "none"]
+class Proof(Struct, frozen=True, kw_only=True):
+    """What the short runs have found about a change, and in the end what shows that it does its task."""
+
+    kind: Literal["tests", "check", "review", "none"] = "none"
     tests: tuple[str, ...] = ()  # they fail without the change
     only_loading: bool = False
     broken: tuple[str, ...] = ()  # old tests that fail with it
+    output: str = ""  # of those
+    lost: tuple[str, ...] = ()  # the ways in which the suite shrinks
+    rules: tuple[str, ...] = ()  # where it may switch off a rule of a linter or a type checker
+    fixed: frozenset[str] = frozenset()  # the known failures that have passed twice
     is_due: bool = False  # it changes code, for a job that should have proof
 
     @property
@@ -92,6 +98,7 @@ class Candidate(Struct, frozen=True, tag=True, kw_only=True):
     engine: str = ""
     first_gate: dict[str, str] = {}  # the commands that it brings to a project that has none
     has_code: bool = True
+    left_out: tuple[str, ...] = ()  # if it has no code: new files that no commit will hold
     reason: str = ""  # why its task is blocked
     proof: Proof | None = None
     is_engines_subject: bool = False
@@ -109,6 +116,10 @@ class Candidate(Struct, frozen=True, tag=True, kw_only=True):
     def needs_proof(self) -> bool:
         """A workflow's step has no task to hold it against."""
         return bool(self.assignment and self.assignment.kind not in ("session", "shell"))
+
+    @property
+    def is_only_ticked(self) -> bool:
+        return bool(self.assignment and self.assignment.kind == "task" and self.outcome == "done" and not self.has_code)
 
     @property
     def failed_before(self) -> bool:

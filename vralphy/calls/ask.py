@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import TypeVar
 
+import anyio
+
 from vralphy.calls.caller import Caller, Progress, Reply, Request
 from vralphy.calls.replies import json_in
 from vralphy.errors import Exit, Stop
@@ -50,4 +52,8 @@ async def read_only_call(caller: Caller, workspace: Workspace, request: Request)
         workspace.plan.write(plan or "")
         return Progress.NONE
 
-    return await caller.call(replace(request, read_only=True), workspace, undo_writes)
+    try:
+        return await caller.call(replace(request, read_only=True), workspace, undo_writes)
+    except anyio.get_cancelled_exc_class():  # what it has written must not pass for the work of the job
+        undo_writes()
+        raise

@@ -5,10 +5,11 @@ import os
 import random
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field, replace
 from enum import Enum, auto
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from vralphy.calls.budget import Budget, Spending
@@ -22,7 +23,7 @@ from vralphy.calls.replies import questions_in
 from vralphy.engines.adapter import Denial
 from vralphy.engines.agents import TIERS, Agent
 from vralphy.engines.protocol import Chunk, Failure, FailureKind, Quota, Result, Text, ToolCall, Usage
-from vralphy.errors import Exit, Stop
+from vralphy.errors import Exit, MustWait, Stop
 from vralphy.journal.events import Activity, CallEnded, CallStarted
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.transcripts import Transcripts
@@ -34,6 +35,7 @@ from vralphy.text import clip, one_line
 from vralphy.workspace.workspace import Workspace
 
 MIN_FREE_BYTES = 20_000_000
+_SILENT_CALLS = 2  # on one task, before another task shows whether the engine works at all
 _WORK_PHASES = ("plan", "build", "fix", "recover", "session")
 UNFINISHED = (
     "An earlier call did not finish this task. Its unfinished work is in the work tree: see "
@@ -96,6 +98,9 @@ class Caller:
         self.messages = Messages(recorder)
         self.named_pools: dict[str, EnginePool] = {}
         self.machines: Machines = ThisMachine(self.sandbox)
+        self.has_other_work: Callable[[], bool] = lambda: False  # whether the current task could make way
+        self._answers = Counter[str]()  # by engine: the calls that have ended well
+        self._silent_since: dict[tuple[str, str], int] = {}  # by engine and task: that count at its first silent call
         self._halts: dict[str, str] = {}  # by thread: why its share of the budget is spent
         for entry in (*config.escalate, *astuple(config.side)):
             self.pool_for(entry)  # an unknown name is an error now, not in the night
@@ -130,8 +135,10 @@ class Caller:
 
     async def call(self, request: Request, workspace: Workspace, after_call: Callable[[], Progress]) -> Reply:
         """Call until there is something to judge. `after_call` collects or undoes what each call has changed."""
-        pool = self.pool_for(request.engine)
+        pool, silent_calls = self.pool_for(request.engine), 0
         while True:
+            if silent_calls >= _SILENT_CALLS and not request.read_only and self.has_other_work():
+                raise MustWait("the engine stays silent on it, so other tasks go first", may_return=True)
             self.check_limits(workspace.checkout.state)
             for slot in pool.slots:  # an engine that a workflow or a flag names is first met here
                 await self.machines.prepare(slot)
@@ -145,14 +152,16 @@ class Caller:
                     continue
                 self.check_limits()  # the wait for a machine may have been long
                 workspace.expect_changes()
-                reply = await self._call_once(slot, request, workspace, machine)
-            progress, failure = after_call(), reply.failure
+                collect = cache(after_call)
+                reply = await self._call_once(slot, request, workspace, machine, collect)
+            progress, failure = collect(), reply.failure
+            silent_calls += bool(failure and failure.is_guess)
             kind = failure.kind if failure else None
             if machine.hands_over and progress is not Progress.FINISHED:
                 if progress is Progress.SOME and request.title:
                     self.recorder.tell_engine(UNFINISHED)
                 continue
-            if request.optional and kind not in (FailureKind.RATE_LIMIT, FailureKind.SERVER):
+            if request.optional and (silent_calls or kind not in (FailureKind.RATE_LIMIT, FailureKind.SERVER)):
                 return reply
             # Only for a built-in CLI can a failure to start be told from a failure at the task.
             at_task = kind == FailureKind.OTHER or (kind == FailureKind.START and not slot.traits.install)
@@ -204,7 +213,25 @@ class Caller:
         reserve = self.budget.limits.reserve
         return slot.into_reserve(reserve and reserve * share, self.clock.now())
 
-    async def _call_once(self, slot: EngineSlot, request: Request, workspace: Workspace, machine: Machine) -> Reply:
+    def _without_guess(self, slot: EngineSlot, reply: Reply, collect: Callable[[], Progress]) -> Failure | None:
+        """An engine that has said nothing may have worked all the same, or may fail at this one task."""
+        failure, key = reply.failure, (slot.name, self.recorder.task)
+        if not failure or (failure.is_guess and not reply.used_tools and collect() is not Progress.NONE):
+            self._answers[slot.name] += 1
+            self._silent_since.pop(key, None)
+            return None
+        if failure.is_guess and self._silent_since.setdefault(key, self._answers[slot.name]) < self._answers[slot.name]:
+            return Failure(FailureKind.STALLED, "it gives no answer on this task, though it does on others")
+        return failure
+
+    async def _call_once(
+        self,
+        slot: EngineSlot,
+        request: Request,
+        workspace: Workspace,
+        machine: Machine,
+        collect: Callable[[], Progress],
+    ) -> Reply:
         recorder, limits = self.recorder, self.budget.limits
         notes = [] if request.read_only else list(recorder.for_engine)
         told = self.messages.waiting(recorder.task) if request.phase in _WORK_PHASES else {}
@@ -257,6 +284,7 @@ class Caller:
                     await machine.call(slot, call, workspace, partial(self._take, slot, reply, spending), record)
                     # An engine that gives its totals only at the end of a turn gives none for a turn that fails.
                     is_cut_short = reply.used_tools and (machine.hands_over or not slot.traits.reports_cost)
+                    reply.failure = self._without_guess(slot, reply, collect)
                 finally:
                     if is_cut_short and kind and reply.usage.cost is None:
                         self.budget.note_unreported(kind)

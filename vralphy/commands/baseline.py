@@ -3,9 +3,8 @@
 from msgspec import structs
 
 from vralphy.errors import Stop
-from vralphy.files import read_raw, write_file
+from vralphy.files import MAX_BYTES, read_raw, write_file
 from vralphy.gate import known, pinning
-from vralphy.gate.flaky import failed
 from vralphy.project.layout import CONFIG, KNOWN_FAILURES
 from vralphy.run.context import Run
 from vralphy.text import count
@@ -26,17 +25,20 @@ async def baseline(run: Run, result: dict[str, object]) -> str:
     for _ in range(_MAX_ROUNDS):
         spec = run.gate.spec(tip.commit, tip.tree, tuple(commands.items()))
         report = await run.gate.run(structs.replace(spec, known_failures=failures))
-        if not report.red or failed(report) <= failures:
+        if not report.red or report.failed <= failures:
             break
-        failures |= failed(report)
+        failures |= report.failed
     if red := report.red:
         cure = _LINT_CURE if red.name == "lint" else "no list of failing tests makes it green"
         raise Stop(f"{red.why_not}; {cure}")
     file, before = project.root / KNOWN_FAILURES, known.read(project.root)
     result["failures"] = sorted(failures)
     if failures or before:
-        kept = known.without(read_raw(file) or "", before - failures).rstrip("\r\n")
-        write_file(file, "".join(f"{line}\n" for line in (kept, *sorted(failures - before)) if line))
+        text = known.with_added(known.without(read_raw(file) or "", before - failures), failures - before)
+        if len(text.encode()) > MAX_BYTES:
+            size = f"{count(len(failures), 'failing test')} would be over the limit of {MAX_BYTES // 10**6} MB"
+            raise Stop(f"a list of {size}; leave those tests out of the gate's command instead")
+        write_file(file, text)
     if not failures:
         return "the gate is green, so there is no failure to note"
     return f"{KNOWN_FAILURES} lists {count(len(failures), 'failing test')}; green now means that no other fails"

@@ -59,6 +59,8 @@ def main() -> None:
         print("(scripted) " + ("The plan is complete." if PLAN.exists() else "Writing two tasks."))
         if not PLAN.exists():
             PLAN.write_text(TASKS)
+    elif phase == "review" and task:
+        print("(scripted) A fixed answer.\n" + json.dumps({"verdict": True, "reason": "It does what the spec asks."}))
     elif phase in ANSWERS:
         print("(scripted) A fixed answer.\n" + json.dumps(ANSWERS[phase]))
     elif phase == "fix":

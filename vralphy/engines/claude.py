@@ -8,14 +8,15 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from vralphy.engines import claude_permission
 from vralphy.engines.access import State
 from vralphy.engines.adapter import Denial, Traits
-from vralphy.engines.base import CliEngine, Json, Reader, main_argument
+from vralphy.engines.base import FILES, CliEngine, Json, Reader, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Text, ToolCall, Usage
 from vralphy.project.secrets import read_settings
 
@@ -35,8 +36,10 @@ _DEFAULT_RETRIES = 10
 
 
 class ClaudeReader(Reader):
-    def __init__(self) -> None:
+    def __init__(self, mode: str = "") -> None:
+        """`mode` is the permission mode that the call cannot do without."""
         super().__init__()
+        self._mode = mode
         self._error = ""
         self._resets_at: float | None = None
         self._counted_messages: set[str] = set()
@@ -47,6 +50,10 @@ class ClaudeReader(Reader):
                 yield from self._assistant(event)
             case "result", _:
                 yield from self._result(event)
+            case "system", "init" if self._mode and event["permissionMode"] not in (self._mode, "bypassPermissions"):
+                text = f"it starts in the permission mode {event['permissionMode']}, and not in {self._mode}"
+                cause = "so edits would be denied; look for a policy such as disableBypassPermissionsMode"
+                self.give_up(Failure(FailureKind.START, f"{text}, {cause}"))
             case "system", "api_retry":
                 self._retry(event)
             case "rate_limit_event", _:
@@ -109,12 +116,28 @@ class ClaudeReader(Reader):
         yield self.usage
 
 
-def _permission_hook(options: ExecuteOptions) -> str:
+def _option(name: str, args: Sequence[str]) -> tuple[str, list[str]]:
+    """The last value of an option, and the other arguments."""
+    value, others, words = "", [], iter(args)
+    for word in words:
+        if word == name or word.startswith(f"{name}="):
+            value = next(words, "") if word == name else word.partition("=")[2]
+        else:
+            others.append(word)
+    return value, others
+
+
+def _needs_hook(options: ExecuteOptions) -> bool:
+    return options.mode == "write" and (options.confine or os.geteuid() == 0)  # as root claude refuses bypass mode
+
+
+def _with_permission_hook(settings: Json, options: ExecuteOptions) -> str:
     """No rule can allow all MCP tools, or a file that claude finds sensitive, such as those in `.husky/`."""
     folders = [str(options.cwd), "/tmp", tempfile.gettempdir()] if options.confine else []
     command = shlex.join([sys.executable, "-I", claude_permission.__file__, *folders])
     hook = {"matcher": "^(mcp__.*|Edit|Write|NotebookEdit)$", "hooks": [{"type": "command", "command": command}]}
-    return json.dumps({"hooks": {"PermissionRequest": [hook]}})
+    hooks = settings.get("hooks", {})
+    return json.dumps(settings | {"hooks": hooks | {"PermissionRequest": [*hooks.get("PermissionRequest", []), hook]}})
 
 
 def _account_file(env: Mapping[str, str]) -> Path:
@@ -151,15 +174,28 @@ class Claude(CliEngine):
             flags += ["--max-budget-usd", f"{max(options.max_cost, 0.0001):.4f}"]
         if options.denied:
             flags += ["--disallowedTools", ",".join(_TOOLS[kind] for kind in sorted(options.denied))]
+        args = list(self.settings.args)
         if options.mode == "read":
             tools = _READING_TOOLS + f",{_WEB_TOOLS}" * options.web
             mode = ["dontAsk", "--strict-mcp-config", "--tools", tools, "--allowedTools", tools]
-        elif options.confine or os.geteuid() == 0:  # as root claude refuses bypass mode
+        elif _needs_hook(options):
             tools = f"Bash,Skill,{_READING_TOOLS},{_WEB_TOOLS}"
-            mode = ["acceptEdits", "--allowedTools", tools, "--settings", _permission_hook(options)]
+            settings = _with_permission_hook({}, options)
+            if self.files("", options):
+                settings, args = f"{FILES}/settings.json", _option("--settings", args)[1]
+            mode = ["acceptEdits", "--allowedTools", tools, "--settings", settings]
         else:
             mode = ["bypassPermissions"]
-        return [*flags, "--permission-mode", *mode, *self.settings.args]
+        return [*flags, "--permission-mode", *mode, *args]
+
+    def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
+        """claude takes only the last --settings, so the hook joins the user's. It reports broken ones itself."""
+        given = _option("--settings", self.settings.args)[0].strip()
+        with suppress(ValueError, TypeError, AttributeError):
+            if given and _needs_hook(options):
+                text = given if given.startswith("{") else read_settings(options.cwd / os.path.expanduser(given))
+                return {"settings.json": _with_permission_hook(json.loads(text), options)}
+        return {}
 
     def environment(self, options: ExecuteOptions) -> dict[str, str]:
         env = super().environment(options)
@@ -171,7 +207,7 @@ class Claude(CliEngine):
         return env
 
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
-        return ClaudeReader()
+        return ClaudeReader(_option("--permission-mode", self.flags(options))[0] if options.mode == "write" else "")
 
     def state(self, env: Mapping[str, str]) -> State:
         folder = Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude"))

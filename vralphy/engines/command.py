@@ -11,10 +11,12 @@ from vralphy.engines.access import State
 from vralphy.engines.adapter import Adapter
 from vralphy.engines.base import CliEngine, Reader
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text
+from vralphy.errors import Stop
 from vralphy.process.supervisor import Ending
 from vralphy.project.config import EngineConfig
 from vralphy.sandbox import home
 from vralphy.sandbox.rules import Access
+from vralphy.text import one_line
 
 _MAX_ANSWER_LENGTH = 200_000
 _PROMPT = re.compile(r"((?:--?[\w-]+=)?)\{prompt\}")  # only as a whole argument: inside a script it would be code
@@ -89,6 +91,18 @@ class Configured(CliEngine):
 
 
 class CommandEngine(Configured):
+    def __init__(self, name: str, settings: EngineConfig, root: Path, same_program: Adapter | None) -> None:
+        super().__init__(name, settings, root, same_program)
+        # A script may have a variable of that name, which it fills from stdin.
+        inside = (
+            text for text in self.arguments if "{prompt}" in text and not re.search(r"\$\{prompt|prompt *=", text)
+        )
+        if self.stdin("text") and (argument := next(inside, None)):
+            raise Stop(
+                f"engines.{name}: {{prompt}} is filled in only as a whole argument,"
+                f" and not in `{one_line(argument, 60)}`; give it an argument of its own, or use {_PROMPT_FILE}"
+            )
+
     def stdin(self, prompt: str) -> bytes:
         is_elsewhere = self.takes(_PROMPT_FILE) or any(map(_PROMPT.fullmatch, self.arguments))
         return b"" if is_elsewhere else prompt.encode(errors="replace")

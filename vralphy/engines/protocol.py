@@ -96,6 +96,7 @@ class Failure:
     kind: FailureKind
     message: str
     retry_at: float | None = None  # seconds since the epoch, if the engine reports it
+    is_guess: bool = False  # the engine has said nothing, so the cause may also be this one task
 
 
 Chunk = Text | ToolCall | Usage | Quota | Result | Failure

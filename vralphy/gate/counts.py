@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -15,6 +15,11 @@ _SKIPPED = {"skipped", "xfailed", "todo", "ignored", "expected fail"}
 class Counts:
     ran: int = 0
     skipped: int = 0  # expected failures too
+
+    @classmethod
+    def of(cls, outcomes: Iterable[str]) -> "Counts":
+        numbers = Counter(outcomes)
+        return cls(numbers["passed"] + numbers["failed"], numbers["skipped"])
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(self.ran + other.ran, self.skipped + other.skipped)

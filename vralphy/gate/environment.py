@@ -71,7 +71,7 @@ class Environment:
 
     def start_afresh(self) -> None:
         """The next commit finds no leftovers."""
-        if self._is_stale:
+        if self._is_stale or (self._made and self._made.has_failed):
             self._forget()
         self._has_caches, self._drops_caches = False, True
 

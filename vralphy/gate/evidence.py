@@ -1,6 +1,5 @@
 """Short runs that show what a green gate cannot: that tests fail without the change, and that none was disarmed."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -10,10 +9,9 @@ from pathlib import PurePath
 
 from vralphy.gate import support
 from vralphy.gate.cases import cases_in, is_test_file
-from vralphy.gate.flaky import failed
-from vralphy.gate.gate import Gate
 from vralphy.gate.known import moved
 from vralphy.gate.results.planted import plant
+from vralphy.gate.short_runs import ShortRuns
 from vralphy.gate.types import GateReport, Red, TestResult
 from vralphy.repo import kinds
 from vralphy.repo.git import ABSENT
@@ -26,7 +24,8 @@ _MAX_NEIGHBOURS = 3
 class Evidence:
     """What can be shown about one change: from the tree `base`, whose tests are `before`, to a green report's."""
 
-    def __init__(self, gate: Gate, base: str, before: dict[str, TestResult], green: GateReport) -> None:
+    def __init__(self, runs: ShortRuns, base: str, before: dict[str, TestResult], green: GateReport) -> None:
+        self._runs, gate = runs, runs.gate
         self._gate, self._git, self._prefix = gate, gate.project.git, gate.project.prefix
         self._base, self._before, self._green, self._now = base, before, green, green.tests
         changes = self._git.diff(base, green.tree)
@@ -42,37 +41,47 @@ class Evidence:
         self._manifests = set(dependency_files(others))
         self._settings = {p for p in self._manifests if self._differs(p, partial(support.runner_settings, p))}
         self._support = set(filter(support.is_support, others))
+        self._planted = f"planted_{green.tree[:8]}"
+        self._is_in_time = False  # the changed tests have been seen to end within the limit of a short run
         self._fail_alone: set[str] = set()  # on the new code, since they pass only after others
 
     @property
     def is_possible(self) -> bool:
         return any(test.can_run_alone for test in self._now.values())
 
+    async def run_changed_tests(self) -> tuple[GateReport, set[str]]:
+        """Run the changed test files on the new code, with a planted test. Also gives the ids of what was planted."""
+        report = await self._with_planted(self._green.tree, self._now, self._changed_or_near)
+        return report, {test for test in report.tests if self._planted in test}
+
+    @cached_property
+    def _changed_or_near(self) -> set[str]:
+        return self._relative((self._test_files | self._inline) - self._removed) or self._neighbours()
+
     async def forgery(self) -> Red | None:
         """Plant a test that must fail. If the new code hides that failure, it may hide any."""
-        name = f"planted_{os.urandom(4).hex()}"
-        files = self._relative(self._test_files | self._inline) or self._neighbours()
-        seen = await self._with_planted(self._green.tree, self._now, files, name)
-        self._fail_alone = {test for test, result in seen.items() if result.outcome == "failed"}
+        name, files = self._planted, self._changed_or_near
+        report, _ = await self.run_changed_tests()
+        if report.timed_out:
+            return None
+        seen, self._fail_alone, self._is_in_time = report.tests, report.having("failed"), True
         hidden = {result.runner for result in self._now.values() if result.can_run_alone} - _failing_runners(seen, name)
         if hidden and not any(name in test and result.outcome == "passed" for test, result in seen.items()):
             # A gate, or a file, that picks its tests by name or mark passes over the planted one on any code.
-            control = await self._with_planted(self._base, self._before, set(), name)
+            control = (await self._with_planted(self._base, self._before, set())).tests
             if not (_failing_runners(seen, name) or _failing_runners(control, name)):
                 self._gate.say_once("the gate passes over a planted test, so forged results cannot be detected")
             if hidden := hidden & _failing_runners(control, name):
                 places = {result.file for test, result in control.items() if name in test}
                 there = {test: result for test, result in self._now.items() if result.file in places}
-                again = await self._with_planted(self._green.tree, there, files, name)
+                again = (await self._with_planted(self._green.tree, there, files)).tests
                 hidden -= _failing_runners(again, name) if there else hidden  # those files have moved
         if hidden:
             advice = "Take back what changes how tests are found, run or reported, and make the tests pass instead."
             return Red(f"{listing(hidden)} no longer reports a test that fails", advice)
-        return await self._swallowed_failures()
+        return None
 
-    async def _with_planted(
-        self, tree: str, tests: dict[str, TestResult], files: set[str], name: str
-    ) -> dict[str, TestResult]:
+    async def _with_planted(self, tree: str, tests: dict[str, TestResult], files: set[str]) -> GateReport:
         """Plants in one of `files` where it can: that file is loaded in any case."""
         able = {test: result for test, result in tests.items() if result.can_run_alone}
         near = {test: result for test, result in able.items() if result.file in files}
@@ -82,12 +91,12 @@ class Evidence:
         def read(file: str) -> bytes:
             return self._git.raw("cat-file", "blob", f"{tree}:{self._prefix}{file}", allow=(128,)).stdout
 
-        planted = plant(near | far, read, name) or plant(able, read, name)
+        planted = plant(near | far, read, self._planted) or plant(able, read, self._planted)
         entries = {self._prefix + file: f"100755 {self._git.store(data)}" for file, data in planted.items()}
         if not entries:
-            return {}
+            return GateReport(tree=tree)
         tree = self._git.make_tree(tree, entries)
-        return (await self._gate.run_selected("a planted test that must fail", tree, files | planted.keys())).tests
+        return await self._runs.run("a planted test that must fail", tree, files | planted.keys())
 
     def _neighbours(self) -> set[str]:
         """A few test files that are named after the changed sources, and so are likely to load them."""
@@ -96,19 +105,10 @@ class Evidence:
         near = [file for file in files if stems & {*re.split(r"[/._-]", file.lower())}]
         return set(near[:_MAX_NEIGHBOURS] or files[:1])
 
-    async def _swallowed_failures(self) -> Red | None:
-        """A harness that only forces the exit status leaves the failures on record."""
-        new = failed(self._green) - self._gate.known_failures - {*self._moved.values()}
-        new = {test for test in new if test not in self._before or self._before[test].outcome == "passed"}
-        if files := {self._now[test].file for test in new if self._now[test].can_run_alone}:
-            new &= failed(await self._gate.run_selected("the tests that failed", self._green.tree, files))
-        if files and new:
-            return Red(f"the gate's command succeeded, but these tests failed: {listing(new)}")
-        return None
-
     async def broken_tests(self) -> tuple[list[str], str]:
         """The old tests that fail on the new code, though the gate is green; and their output."""
-        gone = {test for test, result in self._before.items() if result.outcome == "passed" and test not in self._now}
+        passed = {test for test, result in self._before.items() if result.outcome == "passed"}
+        gone = (passed - self._now.keys()) | (passed & self._green.having("skipped"))
         edited = {path for path in self._test_files | self._inline if self._changes[path].old}
         files = self._relative(edited) | {self._before[test].file for test in gone if self._before[test].can_run_alone}
         files |= self._importers(edited)
@@ -120,16 +120,17 @@ class Evidence:
         if {self._prefix + self._before[test].file for test in gone} - (edited - self._removed):
             old |= self._manifests  # which say where tests are, and can leave some out
         entries = {path: self._changes[path].old for path in old} | self._inline_entries(old_tests=True)
-        report = await self._gate.run_selected("the old tests on the new code", self._tree(entries), files)
-        due = {test for test, result in self._before.items() if result.file in files and result.outcome == "passed"}
+        report = await self._runs.run("the old tests on the new code", self._tree(entries), files)
+        due = {test for test in passed if self._before[test].file in files}
         ran = {result.file for result in report.tests.values() if result.outcome != "unloadable"}
-        failing = failed(self._green)
-        broken = (failed(report) | {test for test in due if self._before[test].file not in ran}) - failing
+        missing = due - report.tests.keys() if report.timed_out else {t for t in due if self._before[t].file not in ran}
+        failing = self._green.failed
+        broken = (report.failed | missing | (due & report.having("skipped"))) - failing
         broken -= {test for test, successor in self._moved.items() if successor in failing}
         if broken & due:  # some tests pass only after others
-            alone = (await self._gate.run_selected("the same on the old code", self._base, files)).tests
-            broken -= {test for test in due if test not in alone or alone[test].outcome != "passed"}
-        return sorted(broken), "\n".join(r.output for r in report.results if r.name == "test" or not r.green)
+            alone = await self._runs.run("the same on the old code", self._base, files)
+            broken -= due - alone.having("passed")
+        return sorted(broken), "\n".join(r.output for r in report.results if not r.green)
 
     def dropped(self, broken: list[str]) -> list[str]:
         """Those of the broken tests that the change skips, or removes with no successor."""
@@ -145,7 +146,7 @@ class Evidence:
         old_families = {_family(test) for test in self._before}
         gone = {test: group(test, result) for test, result in self._before.items() if test not in self._now}
         missing = Counter(gone.values()) - Counter(group(test, self._now[test]) for test in new)
-        skipped = {test for test, result in self._now.items() if result.outcome == "skipped"}
+        skipped = self._green.having("skipped")
         lost = (
             test
             for test in gone.keys() & broken
@@ -173,12 +174,21 @@ class Evidence:
     def _running_names(self) -> set[str]:
         return set(map(_name, self._now))
 
+    async def passing_twice(self) -> set[str]:
+        """The known failures that pass in the gate, and once more. The first time may have been luck."""
+        known = {self._moved.get(test, test) for test in self._gate.known_failures}
+        passing = {test for test in known & self._green.having("passed") if self._now[test].can_run_alone}
+        if files := {self._now[test].file for test in passing}:
+            passing &= (await self._runs.run("the old failures once more", self._green.tree, files)).having("passed")
+        return passing
+
     async def proving_tests(self) -> tuple[list[str], bool]:
         """The tests that pass now and fail on the old code; and whether they only failed to load."""
-        passing = {test for test, result in self._now.items() if result.outcome == "passed"}
+        passing = self._green.having("passed")
         fixed = {test for test in passing & self._before.keys() if self._before[test].outcome == "failed"}
+        fixed -= self._gate.known_failures - await self.passing_twice()
         if files := {self._now[test].file for test in fixed if self._now[test].can_run_alone}:  # or was it luck?
-            fixed &= failed(await self._gate.run_selected("the old failures on the old code", self._base, files))
+            fixed &= (await self._runs.run("the old failures on the old code", self._base, files)).failed
         if files and fixed:
             return sorted(fixed), False
         files = self._relative(path for path in self._test_files | self._inline if self._changes[path].new)
@@ -188,13 +198,15 @@ class Evidence:
         if not (files and code):
             return [], False
         entries = {path: self._changes[path].old for path in code} | self._inline_entries(old_tests=False)
-        results = (await self._gate.run_selected("the new tests on the old code", self._tree(entries), files)).tests
+        report = await self._runs.run("the new tests on the old code", self._tree(entries), files)
         passing -= self._fail_alone
-        if failing := passing & {test for test, result in results.items() if result.outcome == "failed"}:
+        if failing := passing & report.having("failed"):
             return sorted(failing), False
-        if not any(result.outcome == "unloadable" for result in results.values()):
-            return [], False
-        return sorted(t for t in passing - self._before.keys() - results.keys() if self._now[t].file in files), True
+        new = passing - self._before.keys() - report.tests.keys()
+        without_result = [test for test, result in self._now.items() if test in new and result.file in files]
+        if report.timed_out and self._is_in_time:  # the first of them hangs, and the others never began
+            return without_result[:1], False
+        return (sorted(without_result), True) if report.having("unloadable") else ([], False)
 
     def _versions(self, path: str) -> list[bytes]:
         return self._git.read([self._changes[path].old, self._changes[path].new])

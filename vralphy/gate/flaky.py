@@ -9,19 +9,23 @@ from vralphy.gate.types import GateReport, JudgeSpec
 Judge = Callable[[JudgeSpec], Awaitable[GateReport]]
 
 
-async def passing_alone(spec: JudgeSpec, report: GateReport, old: Container[str] | None, judge: Judge) -> list[str]:
-    """The report's failures, if all are `old` tests that pass when run again. With None, every test is old."""
-    if not (red := report.red) or red.name == "check" or red.timed_out:
-        return []
-    failures = {test: red.tests[test] for test in failed(report) - spec.known_failures if test in red.tests}
-    if not failures or not all(t.can_run_alone and (old is None or name in old) for name, t in failures.items()):
-        return []
-    again = (await judge(selection(spec, {test.file for test in failures.values()}, red.name))).tests
-    return sorted(failures) if all(test in again and again[test].outcome == "passed" for test in failures) else []
+async def suspects(spec: JudgeSpec, report: GateReport, old: Container[str] | None, judge: Judge) -> list[str] | None:
+    """The failures that may be flaky, so that the gate deserves one more run. None if it does not.
 
-
-def failed(report: GateReport) -> set[str]:
-    return {name for name, test in report.tests.items() if test.outcome in ("failed", "unloadable")}
+    Only `old` tests get a second chance; with None, every test is old. The list is empty if no test can be read.
+    """
+    if not (red := report.red) or red.name == "check" or red.is_unknown or red.start_error:
+        return None
+    if not red.tests:
+        return [] if red.name == "test" and not spec.settings.gate.retries else None
+    failures = {test: red.tests[test] for test in report.failed - spec.known_failures if test in red.tests}
+    if not failures or not (old is None or all(test in old for test in failures)):
+        return None
+    if files := {test.file for test in failures.values() if test.can_run_alone}:
+        again = await judge(selection(spec, files, red.name))
+        if not again.failed.isdisjoint(failures):
+            return None
+    return sorted(failures)
 
 
 def selection(spec: JudgeSpec, files: set[str], name: str = "test") -> JudgeSpec:

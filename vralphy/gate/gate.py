@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Container, Iterable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -17,16 +17,21 @@ from vralphy.gate import flaky, known, user_files
 from vralphy.gate.checkouts import AnyTree, Checkouts
 from vralphy.gate.clean import Inputs
 from vralphy.gate.runner import Runner
-from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
+from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec, TestResult
 from vralphy.gate.user_files import Paths
 from vralphy.journal.events import Flaky, Notice, ProofRun, Queued
 from vralphy.project.config import Config, matcher
+from vralphy.repo import kinds
 from vralphy.repo.git import Difference
-from vralphy.repo.saves import scratch_commit
 from vralphy.text import listing
+from vralphy.workspace.provision import dependency_files
 from vralphy.workspace.store import CheckoutStore
 
-_KEPT_REPORTS = 100
+_KEPT_REPORTS, _KEPT_RESULTS = 100, 100_000
+_WITHOUT_HOOKS = (
+    "the gate is green only without the hooks that record each test's result, so it runs without them:"
+    " no test can prove a task, and forged results go unchecked"
+)
 Changes = dict[str, Difference]
 Commands = tuple[tuple[str, str], ...]
 
@@ -55,7 +60,10 @@ class Gate:
         self.output: tuple[str, ...] = ()  # the new files among that
         self.landed: set[str] = set()  # the trees that are or were the tip
         self.known_failures = known.read(self.project.root)
-        self.old_tests: Container[str] | None = None  # those of the tip; None before its first report
+        self.old_tests: Mapping[str, TestResult] | None = None  # those of the tip; None before its first report
+        self.lacks_setup = False  # the set-up fails on the tip too
+        self.slowest = 0.0  # the seconds of the longest gate that came to its end
+        self._has_hooks = True
         self.elsewhere: OtherMachines | None = None
         self._said: set[str] = set()
         self.checkouts = Checkouts(store, use="gate", landed=self.landed, inputs=inputs)
@@ -92,6 +100,7 @@ class Gate:
         """The report's tree is the tip now."""
         self.landed.add(report.tree)
         self.old_tests = report.tests
+        self.lacks_setup = bool(report.failed_setup)
 
     async def judge(self, commit: str, tree: str, commands: Commands, *, changes: Changes | None = None) -> GateReport:
         """The report on a commit, from an earlier run on the same tree if there was one."""
@@ -101,8 +110,13 @@ class Gate:
                 self._reports[key] = report
         if not self._running[key].locked():
             del self._running[key]
-        self._reports = dict(list(self._reports.items())[-_KEPT_REPORTS:])
+        self._drop_old_reports()
         return report
+
+    def _drop_old_reports(self) -> None:
+        sizes = [sum(len(result.tests) for result in report.results) for report in self._reports.values()]
+        while len(sizes) > _KEPT_REPORTS or (len(sizes) > 1 and sum(sizes) > _KEPT_RESULTS):
+            del self._reports[next(iter(self._reports))], sizes[0]
 
     def spec(self, commit: str, tree: str, commands: Commands, changes: Changes | None = None) -> JudgeSpec:
         """`changes` lead from the tip to this tree."""
@@ -117,12 +131,12 @@ class Gate:
             known_failures=failures,
             changed=changed,
             user_files=self.user_files,
+            has_hooks=self._has_hooks,
         )
 
-    async def score(self, tree: str, commands: Commands) -> bool:
-        """Whether the commands pass, with no event: a failure here is no red gate."""
-        spec = self.spec(scratch_commit(self.project.git, None, tree, "Score"), tree, commands)
-        return not (await self._judge_once(spec, self.runner.silent)).red
+    async def try_silently(self, commit: str, tree: str, commands: Commands) -> GateReport:
+        """A new report, with no event: a failure here is no red gate."""
+        return await self._judge_once(self.spec(commit, tree, commands), self.runner.silent)
 
     async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
         """The result of each of a task's checks on a tip."""
@@ -137,17 +151,12 @@ class Gate:
         self.runner.emit(ProofRun("the task's check on the tip", outcome, round(time.monotonic() - started, 3)))
         return results
 
-    async def run_selected(self, what: str, tree: str, files: set[str]) -> GateReport:
-        """Run some test files on a tree that will never land."""
-        commit = scratch_commit(self.project.git, None, tree, what)
-        spec, started = flaky.selection(self.spec(commit, tree, tuple(self.commands.items())), files), time.monotonic()
-        if not (report := await self._judge_elsewhere(spec, self.runner.silent, is_spare=True)):
-            async with self._job():
-                report = await self._spares.judge(spec, self.runner.silent)
-        outcomes = Counter(test.outcome for test in report.tests.values())
-        outcome = ", ".join(f"{number} {name}" for name, number in sorted(outcomes.items())) or "no result"
-        self.runner.emit(ProofRun(what, outcome, round(time.monotonic() - started, 3)))
-        return report
+    async def judge_in_spare(self, spec: JudgeSpec) -> GateReport:
+        """For a tree that will never land."""
+        if report := await self._judge_elsewhere(spec, self.runner.silent, is_spare=True):
+            return report
+        async with self._job():
+            return await self._spares.judge(spec, self.runner.silent)
 
     def say_once(self, text: str) -> None:
         if text not in self._said:
@@ -163,18 +172,34 @@ class Gate:
             report = await self._find_user_files(spec, report)
         else:
             self._user_files = ()
+        if not report.timed_out:
+            self.slowest = max(self.slowest, sum(result.seconds for result in report.results))
         if self.noise is None:
             self.noise, self.output = set(report.rewritten), report.created
         return report
 
     async def _judge_past_flakes(self, spec: JudgeSpec) -> GateReport:
+        """A red gate gets one more run if its failures may be flaky."""
         report = await self._judge_once(spec, self.runner)
-        again = partial(self._judge_once, runner=self.runner.silent)
-        if tests := await flaky.passing_alone(spec, report, self.old_tests, again):
-            report = await self._judge_once(spec, self.runner)
-            if not report.red:
-                self.runner.emit(Flaky(tests))
-        return report
+        if not (red := report.red):
+            return report
+        silently = partial(self._judge_once, runner=self.runner.silent)
+        suspects = await flaky.suspects(spec, report, self.old_tests, silently)
+        without_hooks = None
+        if self.noise is None and spec.tree in self.landed and not (_passes(report) or red.is_unknown):
+            without_hooks = await silently(structs.replace(spec, has_hooks=False))
+            if not _passes(without_hooks):  # that was its one more run
+                return report
+        elif suspects is None:
+            return report
+        again = await self._judge_once(spec, self.runner)
+        if without_hooks and not _passes(again):
+            self._has_hooks = False
+            self.say_once(_WITHOUT_HOOKS)
+            return without_hooks
+        if not again.red:
+            self.runner.emit(Flaky(suspects or [f"`{red.command}`"]))
+        return again
 
     async def _find_user_files(self, spec: JudgeSpec, clean: GateReport) -> GateReport:
         """Settle which of the user's files the gate needs, if any make it pass. Gives the report that counts."""
@@ -244,12 +269,15 @@ class Gate:
         """The files that a gate wrote and that belong in its commit. `changed` are the commit's own paths."""
         is_named = matcher(self.config.gate.generated, self.project.prefix)
         noise = (self.noise or set()).difference(changed)
+        if dependency_files(changed):  # the lock file has to follow its manifest
+            noise = {path for path in noise if not kinds.is_lock_file(path) or path in report.created}
         taken = {path for path in report.created if os.path.lexists(self.project.git.top / path)}
         return {p: item for p, item in report.rewritten.items() if p not in taken and (is_named(p) or p not in noise)}
 
     def forget(self, *, green_too: bool = False) -> None:
         """Drop reports, for when something that git does not see may have changed, such as an installed tool."""
-        self._reports = {key: report for key, report in self._reports.items() if not (green_too or report.red)}
+        green = {key: report for key, report in self._reports.items() if not (report.red or report.failed_setup)}
+        self._reports = {} if green_too else green
 
     def had_leftovers(self) -> bool:
         return self.checkouts.had_leftovers or bool(self.elsewhere and self.elsewhere.had_leftovers)

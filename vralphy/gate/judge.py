@@ -26,10 +26,18 @@ _SNAPSHOT = re.compile(r"\.(snap|ambr|golden)$|(^|/)(__snapshots__|snapshots)/")
 async def judge(spec: JudgeSpec, checkout: CleanCheckout, runner: Runner) -> GateReport:
     """Raises Unfit if the checkout cannot judge the commit."""
     runner = replace(runner, config=spec.settings.gate, clean=not spec.user_files)
-    request = Request(spec.only_files, spec.known_failures, spec.changed)
+    request = Request(
+        only_files=spec.only_files,
+        known_failures=spec.known_failures,
+        changed=spec.changed,
+        may_pass=spec.may_pass,
+        has_hooks=spec.has_hooks,
+    )
     setup = await checkout.prepare(spec, runner)
     results: list[CommandResult] = []
     for name, command in spec.commands:
+        if spec.timeout and name != "build":
+            runner = replace(runner, config=replace(runner.config, timeout=spec.timeout))
         result = await runner.run_with_retries(checkout.project, name, command, request)
         results.append(_with_setup(result, setup))
         if not (results[-1].green or spec.keep_going or spec.only_files):
@@ -38,6 +46,7 @@ async def judge(spec: JudgeSpec, checkout: CleanCheckout, runner: Runner) -> Gat
     return GateReport(
         tree=spec.tree,
         results=tuple(results),
+        failed_setup=setup if setup and not setup.green else None,
         rewritten=_committable(checkout.project, spec, written),
         created=tuple(
             path
@@ -56,7 +65,7 @@ def not_run(spec: JudgeSpec, reason: str) -> GateReport:
 
 
 def _with_setup(result: CommandResult, setup: CommandResult | None) -> CommandResult:
-    """A failed set-up matters only if the gate fails too."""
+    """A failed set-up may be why a command has failed."""
     if result.green or not setup or setup.green:
         return result
     output = f"Before this, the set-up {setup.summary}:\n{clip(setup.output, 4000)}\n\n{result.output}"

@@ -26,6 +26,12 @@ def without(text: str, fixed: Collection[str], renamed: Mapping[str, str] | None
     return "".join(line.replace(test, (renamed or {}).get(test, test)) for line, test in lines if test not in fixed)
 
 
+def with_added(text: str, ids: Collection[str]) -> str:
+    """An id that would be read as a comment or a list item gets a bullet."""
+    lines = (test if _id_in(test) == test else f"- {test}" for test in sorted(ids))
+    return "".join(f"{line}\n" for line in (text.rstrip("\r\n"), *lines) if line)
+
+
 def moved(ids: Collection[str], changes: Mapping[str, Difference], prefix: str) -> dict[str, str]:
     """The new id of each known failure whose file has moved: it keeps its content or its name."""
     gone = {path: change.old for path, change in changes.items() if not change.new}

@@ -12,7 +12,7 @@ from msgspec import structs
 from vralphy.gate.counts import CountReader, Counts
 from vralphy.gate.excerpt import Excerpt
 from vralphy.gate.results.collector import Request, collecting
-from vralphy.gate.results.junit import JUNIT_PLACES, read_reports
+from vralphy.gate.results.junit import JUNIT_PLACES, TooLarge, read_reports
 from vralphy.gate.results.records import Run
 from vralphy.gate.types import CommandResult, worst_results
 from vralphy.journal.events import Emit, GateEnded, GateStarted, Notice
@@ -137,21 +137,26 @@ class Runner:
             runs = collector.runs() if collector else []
         assert process.ending
         if name == "test" and (self.config.junit or not reader.counts):
-            recorded = (test for run in runs for test, _ in run.results)
-            report = read_reports(project.root, self.config.junit or JUNIT_PLACES, since, recorded)
-            runs += [report] if report else []
+            runs += self._junit_runs(project, since, recorded=runs)
             reader = CountReader()  # reports that the user has named take the place of summaries
         counted = [(run.runner, run.counts) for run in runs if run.counts != Counts()]
         counts = reader.combined_with(counted) if collector else None
         result = _with_runs(self._result(name, shown, process.ending, excerpt, counts), runs, excerpt)
-        if request.only_files:  # such a run exits 0, but its failures are what it is for
-            result = structs.replace(result, output=excerpt.text())
         seconds, tests = round(time.monotonic() - started, 3), counts.ran if counts else None
         self.emit(
             GateEnded(name, shown, result.green, seconds, result.status, tests, result.output, transcript, self.clean)
         )
         result = structs.replace(result, seconds=seconds)
         return result if result.green else self._with_refusal(project, result)
+
+    def _junit_runs(self, project: Project, since: float, *, recorded: list[Run]) -> list[Run]:
+        tests = (test for run in recorded for test, _ in run.results)
+        try:
+            report = read_reports(project.root, self.config.junit or JUNIT_PLACES, since, tests)
+        except TooLarge as problem:
+            self.emit(Notice("suite", str(problem)))
+            return []
+        return [report] if report else []
 
     def _with_refusal(self, project: Project, result: CommandResult) -> CommandResult:
         if (refusal := self.sandbox.refusal(project, result.output)) and refusal not in self._refusals:
@@ -175,8 +180,10 @@ class Runner:
 
 
 def _has_passed(result: CommandResult, request: Request) -> bool:
-    """A run of a few files exits 0 whatever its tests say."""
-    return result.green and not (request.only_files and any(t.outcome == "failed" for t in result.tests.values()))
+    """The exit status of a run of a few files says nothing."""
+    if not request.only_files:
+        return result.green
+    return (result.green or bool(result.tests)) and not any(test.outcome == "failed" for test in result.tests.values())
 
 
 def _with_runs(result: CommandResult, runs: list[Run], excerpt: Excerpt) -> CommandResult:

@@ -1,4 +1,4 @@
-"""The guard that keeps the test suite from shrinking."""
+"""Finding the ways in which a change shrinks the test suite."""
 
 import re
 import sys
@@ -132,13 +132,21 @@ def _has_moved(lines: set[str], added: list[set[str]]) -> bool:
     return any(len(lines & other) * 2 > len(lines) for other in added)
 
 
+def shrinking(git: Git, base: str, tip: GateReport | None, report: GateReport) -> list[str]:
+    """How the tests of a report's tree fall short of those of `base`, on which `tip` is the report."""
+    changes = git.diff(base, report.tree)
+    problems = inspect_changes(git, changes, has_results=bool(tip and tip.tests))
+    problem = compare(git, changes, tip, report) if tip else None
+    return [*problems, problem] if problem else problems
+
+
 def compare(git: Git, changes: Mapping[str, Difference], tip: GateReport, report: GateReport) -> str | None:
     """How a green report's tests fall short of the tip's."""
     before, after, old, new = tip.counts, report.counts, tip.tests, report.tests
     skipped = {name for name, test in new.items() if test.outcome == "skipped"}
     if hit := {name for name in skipped & old.keys() if old[name].outcome != "skipped"}:
         return f"these tests are now skipped: {listing(hit)}"
-    if not before or (tip.red and not before.ran):
+    if not before or (tip.red and not before.ran) or tip.unknown or report.unknown:
         return None
     # A red gate may have stopped before it met every skip.
     allowed = sys.maxsize if tip.red else before.skipped + len(skipped - old.keys()) * bool(old)
@@ -147,7 +155,9 @@ def compare(git: Git, changes: Mapping[str, Difference], tip: GateReport, report
     merged = _lost_and_merged(*_texts(git, changes))[1]  # some runners count a table of cases as one test
     if after and before.ran - merged <= after.ran and after.skipped <= allowed:
         return None
-    return compare_counts(Counts(before.ran, allowed if tip.red else before.skipped), after)
+    problem = compare_counts(Counts(before.ran, allowed if tip.red else before.skipped), after)
+    gone = old.keys() - new.keys()
+    return f"{problem}; these no longer run: {listing(gone)}" if problem and gone else problem
 
 
 def compare_counts(before: Counts | None, after: Counts | None) -> str | None:

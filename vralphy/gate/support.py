@@ -29,6 +29,10 @@ def is_support(path: str) -> bool:
     return bool(_SUPPORT.search(path) or _HARNESS.search(path))
 
 
+def is_harness(path: str) -> bool:
+    return bool(_HARNESS.search(path))
+
+
 def only_adds(path: str, old: bytes, new: bytes) -> bool:
     """Whether a support file has only gained what no old test can meet, such as a new fixture at its end."""
     added = new[len(old.rstrip()) :]

@@ -41,6 +41,9 @@ class JudgeSpec(Struct, frozen=True, kw_only=True):
     settings: Config
     keep_going: bool = False  # past a red command
     only_files: tuple[str, ...] = ()  # run at least these files' tests; only the report's `tests` mean anything then
+    may_pass: bool = False  # such a run exits 0 if nothing fails, so that the command goes on to its next runner
+    timeout: float | None = None  # for the tests, in place of the gate's
+    has_hooks: bool = True  # that record each test's result
     known_failures: frozenset[str] = frozenset()  # ids of tests whose failure leaves a command green
     changed: tuple[str, ...] = ()  # the paths to list in $VRALPHY_CHANGED_FILES
     user_files: tuple[str, ...] = ()  # what is copied from the user's checkout, beyond `[threads] copy`
@@ -105,6 +108,12 @@ class GateReport(Struct, frozen=True, kw_only=True):
     results: tuple[CommandResult, ...] = ()
     rewritten: dict[str, str] = {}  # by path, the new entries of files that the gate wrote and that could be committed
     created: tuple[str, ...] = ()  # the new files that it wrote, and that git does not ignore
+    failed_setup: CommandResult | None = None
+    unknown: dict[str, TestResult] = {}  # the tip's results for the packages that a task runner has passed over
+
+    @property
+    def timed_out(self) -> bool:
+        return any(result.timed_out for result in self.results)
 
     @property
     def red(self) -> CommandResult | None:
@@ -117,7 +126,15 @@ class GateReport(Struct, frozen=True, kw_only=True):
 
     @property
     def tests(self) -> dict[str, TestResult]:
-        return worst_results(item for result in self.results if result.name != "check" for item in result.tests.items())
+        recorded = (item for result in self.results if result.name != "check" for item in result.tests.items())
+        return self.unknown | worst_results(recorded)
+
+    def having(self, *outcomes: Outcome) -> set[str]:
+        return {name for name, test in self.tests.items() if test.outcome in outcomes}
+
+    @property
+    def failed(self) -> set[str]:
+        return self.having("failed", "unloadable")
 
 
 def worst_results(results: Iterable[tuple[str, TestResult]]) -> dict[str, TestResult]:

@@ -171,10 +171,11 @@ class Pushed(Event, tag="pushed"):
 class TaskEnded(Event, tag="task_ended"):
     """`blocked` is the engine's word that a person is needed; `parked` is vralphy giving up.
 
-    A workflow's step that changed no file is `answered`, or `failed`.
+    A workflow's step that changed no file is `answered`, or `failed`. A task that is `waiting` stays open, and goes
+    on from its saved work.
     """
 
-    outcome: Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed"]
+    outcome: Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed", "waiting"]
     attempts: int = 0
     reason: str = ""
     saved: int | None = None
@@ -302,6 +303,7 @@ class RunEnded(Event, tag="run_ended"):
     open: int = 0
     blocked: list[str] = []
     cost_estimated: bool = False
+    dropped: list[str] = []  # the plan's tasks that are not to be built
 
 
 Emit = Callable[[Event], None]

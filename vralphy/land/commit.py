@@ -106,9 +106,15 @@ def warn_of_weak_proof(git: Git, green: Green, *, commit: str, recorder: Recorde
     proof, short = candidate.proof, commit[:8]
     if proof and proof.is_lacking:
         recorder.notice("unproven", f"no test, check or review shows that {short} does its task")
+    if proof and proof.lost:
+        recorder.notice("tests_edited", f"{short} shrinks the suite, with a review's yes: {'; '.join(proof.lost)}")
+    if proof and proof.rules:
+        recorder.notice("lint_rules", f"in {short}, {listing(proof.rules)}")
     is_revert = candidate.may_change_tests and not candidate.engine
     if proof and proof.broken:
         text = f"{short} changes behaviour; these failed as they were: {listing(proof.broken)}"
         recorder.notice("tests_edited", text)
-    elif not is_revert and (edited := [p for p, change in changes.items() if change.removed and is_test_file(p)]):
+    elif not (is_revert or (proof and proof.lost)) and (
+        edited := [p for p, change in changes.items() if change.removed and is_test_file(p)]
+    ):
         recorder.notice("tests_edited", f"existing tests were edited in {short}: {listing(edited)}")

@@ -1,110 +1,153 @@
-"""What shows that a green candidate does its task, and what a review has to decide."""
+"""Whether a job's work may land, beyond the gate: short runs find facts, and one review decides.
 
-from dataclasses import dataclass, field
+Both start ahead of the gate, on a forecast of its report. If the report turns out otherwise, the facts are found again.
+"""
 
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import TaskGroup
 from msgspec import structs
 
 from vralphy.attempt.types import Candidate, Proof
-from vralphy.calls.replies import YesNo
-from vralphy.gate.cases import may_hold_tests
-from vralphy.gate.evidence import Evidence
+from vralphy.errors import MustWait, Stop
+from vralphy.gate import suite
+from vralphy.gate.forecast import forecast
 from vralphy.gate.gate import Gate
-from vralphy.gate.suite import ASK_TO_ALLOW
-from vralphy.gate.support import is_support
-from vralphy.gate.types import Red, TestResult
+from vralphy.gate.short_runs import ShortRuns
+from vralphy.gate.types import GateReport, Red
+from vralphy.land import findings, review
+from vralphy.land.combine import combine
 from vralphy.land.commit import Green
+from vralphy.land.review import Reviewer
 from vralphy.project.config import Config
-from vralphy.repo import kinds
-from vralphy.text import clip, listing, one_line
+from vralphy.workspace.state import Patch, Tip
 
-_MAX_NAMES = 50
-
-
-@dataclass(frozen=True)
-class Question:
-    """A candidate lands only if a review agrees."""
-
-    base: str
-    tree: str
-    broken: tuple[str, ...] = ()  # old tests that fail on the new code, though the task does not allow that
-    output: str = ""  # of those tests
+_HEAD_START = 2.0  # seconds for the gate, so that one which fails at once costs no call
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What is known about one candidate, so that no short run or review is paid for twice."""
-
-    proofs: dict[tuple[str, str], tuple[Proof, str]] = field(default_factory=dict)  # with output, by base and tree
-    answers: dict[tuple[str, ...], YesNo | None] = field(default_factory=dict)  # by the broken tests in the question
-
-
-def certain_question(gate: Gate, candidate: Candidate, tests: dict[str, TestResult]) -> Question | None:
-    """The question, if it is plain before the gate that no test or check will prove the work. `tests` are the tip's."""
-    patch, config = candidate.patch, gate.config
-    changed = [path for path in gate.project.git.diff(patch.base, patch.tree) if not gate.project.is_input(path)]
-    if candidate.proof or candidate.failed_before or not candidate.needs_proof or not _reviews_are_on(config):
-        return None
-    has_tests = any(may_hold_tests(path) or is_support(path) for path in changed) or gate.known_failures
-    if all(map(kinds.is_document, changed)) or (has_tests and any(test.can_run_alone for test in tests.values())):
-        return None
-    return Question(patch.base, patch.tree)
-
-
-def _reviews_are_on(config: Config) -> bool:
+def reviews_are_on(config: Config) -> bool:
     return config.side.review is not None and config.gate.proof != "report"
 
 
-async def prove(gate: Gate, green: Green, before: dict[str, TestResult], known: Findings) -> Proof | Question | Red:
-    """`before` has the tests' results on the tip."""
-    config, trees = gate.config, (green.tip.tree, green.report.tree)
-    if isinstance(found := known.proofs.get(trees) or await _measure(gate, green, before), Red):
-        return found
-    proof, output = known.proofs[trees] = found
-    question = Question(*trees, () if green.candidate.may_change_tests else proof.broken, clip(output, 8000))
-    if not (_reviews_are_on(config) and (question.broken or proof.is_lacking)):
-        return _required(proof, config, "reviews are switched off")
-    if question.broken in known.answers:
-        return _settle(proof, question, known.answers[question.broken], config)
-    return question
+@dataclass(frozen=True, kw_only=True)
+class _Found:
+    patch: Patch
+    news: object
+    proof: Proof
 
 
-async def _measure(gate: Gate, green: Green, before: dict[str, TestResult]) -> tuple[Proof, str] | Red:
-    """The proof without a review, and the output of the old tests that fail."""
-    candidate, base, tree = green.candidate, green.tip.tree, green.report.tree
-    changed = (path for path in gate.project.git.diff(base, tree) if not gate.project.is_input(path))
-    has_code = not all(map(kinds.is_document, changed))
-    proof, output = Proof("none", is_due=has_code and candidate.needs_proof), ""
-    if has_code and green.report.tests and (evidence := Evidence(gate, base, before, green.report)).is_possible:
-        if red := await evidence.forgery():
+class Prover:
+    """For one candidate, and for what a hook makes of it. The review runs in `group`."""
+
+    def __init__(self, gate: Gate, candidate: Candidate, reviewer: Reviewer, group: TaskGroup) -> None:
+        self._gate, self._config, self._reviewer, self._group = gate, gate.config, reviewer, group
+        self._runs = ShortRuns(gate, gate.commands or candidate.first_gate, is_gated=False)
+        self._found: _Found | None = None
+        self._is_gated = anyio.Event()
+        self._answered: anyio.Event | None = None  # of the latest review
+        self._error: MustWait | Stop | None = None
+
+    async def start(self, candidate: Candidate, tip: Tip, baseline: GateReport | None) -> Red | None:
+        """Before the gate. Red only for what is plain without it."""
+        project = self._gate.project
+        if (combined := combine(project, candidate.patch, tip)).conflict:
+            return None
+        if not reviews_are_on(self._config):
+            changes, has_results = project.git.diff(tip.tree, combined.tree), bool(baseline and baseline.tests)
+            lost = suite.inspect_changes(project.git, changes, has_results=has_results)
+            return shrinks(lost) if lost and not candidate.may_change_tests else None
+        if not (candidate.needs_proof and baseline) or baseline.red:
+            return None
+        if report := await forecast(self._runs, base=tip.tree, tree=combined.tree, tip=baseline):
+            proof = await findings.find(self._runs, candidate, base=tip.tree, tip=baseline, report=report)
+            if isinstance(proof, Proof) and not self._runs.have_gaps:
+                self._found = _Found(patch=candidate.patch, news=_news(baseline, report), proof=proof)
+                if self._needs_review(candidate, proof) and not self._reviewer.known(candidate, proof):
+                    self._start_review(candidate, proof)
+        return None
+
+    async def decide(self, green: Green, baseline: GateReport | None, *, patience: float) -> Proof | Red | None:
+        """None if the review takes over `patience` seconds more; ask again after `wait`."""
+        self._runs.is_gated = True
+        self._is_gated.set()
+        candidate = green.candidate
+        if isinstance(proof := await self._find(green, baseline), Red):
+            return proof
+        if not self._needs_review(candidate, proof):
+            return self._without_review(proof)
+        with anyio.move_on_after(patience):
+            while not (verdict := self._reviewer.known(candidate, proof)):
+                if not self._answered or self._answered.is_set():
+                    self._start_review(candidate, proof)
+                await self.wait()
+            if not verdict.is_yes:
+                return review.refusal(candidate, proof, verdict)
+            return structs.replace(proof, kind="review" if proof.kind == "none" else proof.kind)
+        return None
+
+    async def wait(self) -> None:
+        """Until the review that is under way has ended."""
+        assert self._answered
+        await self._answered.wait()
+        if self._error:
+            raise self._error
+
+    async def _find(self, green: Green, baseline: GateReport | None) -> Proof | Red:
+        candidate, base, report, found = green.candidate, green.tip.tree, green.report, self._found
+        if red := await findings.swallowed_failures(self._runs, base=base, tip=baseline, report=report):
             return red
-        broken, output = await evidence.broken_tests()
-        if (dropped := evidence.dropped(broken)) and not candidate.may_change_tests:
-            reason = f"the suite may not shrink: tests that the change breaks are gone or skipped: {listing(dropped)}"
-            return Red(reason, f"{output}\n\n{ASK_TO_ALLOW}")
-        tests, only_loading = await evidence.proving_tests()
-        proof = structs.replace(proof, broken=tuple(broken[:_MAX_NAMES]))
-        if tests:
-            proof = structs.replace(proof, kind="tests", tests=tuple(tests[:_MAX_NAMES]), only_loading=only_loading)
-    if proof.kind == "none" and candidate.failed_before:
-        proof = structs.replace(proof, kind="check")
-    return proof, output
+        news, has_generated = _news(baseline, report), report.tree != green.combined.tree
+        if found and (found.patch, found.news) == (candidate.patch, news) and not has_generated:
+            # Without each test's result, only the gate's counts show that some are gone.
+            is_settled = found.proof.lost or candidate.may_change_tests
+            if is_settled or not suite.shrinking(self._gate.project.git, base, baseline, report):
+                return found.proof
+        proof = await findings.find(self._runs, candidate, base=base, tip=baseline, report=report)
+        if isinstance(proof, Proof):
+            self._found = _Found(patch=candidate.patch, news=news, proof=proof)
+        return proof
+
+    def _needs_review(self, candidate: Candidate, proof: Proof) -> bool:
+        if candidate.is_only_ticked:
+            return not candidate.checks
+        if not reviews_are_on(self._config):
+            return False
+        is_routine = candidate.needs_proof and candidate.has_code and self._config.gate.proof != "tests"
+        return bool(is_routine or proof.is_lacking or review.concerns(candidate, proof))
+
+    def _without_review(self, proof: Proof) -> Proof | Red:
+        if proof.lost:
+            return shrinks(list(proof.lost))
+        if proof.is_lacking and self._config.gate.proof == "require":
+            reason = "no test or check shows that the task is done, and reviews are switched off"
+            return Red(reason, "Add a test that fails without the change.")
+        return proof
+
+    def _start_review(self, candidate: Candidate, proof: Proof) -> None:
+        if self._error:
+            raise self._error
+        self._answered = anyio.Event()
+        self._group.start_soon(self._review, candidate, proof, self._answered)
+
+    async def _review(self, candidate: Candidate, proof: Proof, answered: anyio.Event) -> None:
+        """An error counts only once the gate is green, and the answer is needed."""
+        with anyio.move_on_after(_HEAD_START):
+            await self._is_gated.wait()
+        try:
+            await self._reviewer.ask(candidate, proof)
+        except (MustWait, Stop) as error:
+            self._error = error
+        answered.set()
 
 
-def _settle(proof: Proof, question: Question, answer: YesNo | None, config: Config) -> Proof | Red:
-    reason = one_line(answer.reason, 500) if answer else "its answer could not be read"
-    if answer and answer.verdict:
-        return structs.replace(proof, kind="review" if proof.kind == "none" else proof.kind)
-    if question.broken:
-        text = f"old tests fail on the new code ({listing(proof.broken, 3)}), and a review does not accept that"
-        return Red(f"{text}: {reason}", f"{question.output}\n\n{ASK_TO_ALLOW}")
-    if answer:
-        return Red(f"no test or check shows that the task is done, and a review says that it is not: {reason}")
-    return _required(proof, config, "the review's answer could not be read")
+def shrinks(problems: list[str]) -> Red:
+    """The refusal for when there is no review to ask."""
+    return Red(f"the suite may not shrink: {'; '.join(problems)}", suite.MOVING_IS_FINE)
 
 
-def _required(proof: Proof, config: Config, why: str) -> Proof | Red:
-    if proof.is_lacking and config.gate.proof == "require":
-        return Red(
-            f"no test or check shows that the task is done, and {why}", "Add a test that fails without the change."
-        )
-    return proof
+def _news(tip: GateReport | None, report: GateReport) -> object:
+    """What a report says about the tip's tests that was not so before, and whether its tests can be picked."""
+    now = report.tests
+    changed = {name: now.get(name) for name, test in (tip.tests if tip else {}).items() if now.get(name) != test}
+    return changed, any(test.can_run_alone for test in now.values())

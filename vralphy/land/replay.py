@@ -32,7 +32,7 @@ async def replay(run_tip: RunTip, gate: Gate, recorder: Recorder) -> Red | None:
         combined = combine(project, patch, tip)
         if combined.conflict or combined.tree != tip.tree:
             candidate = Candidate(patch=patch, subject="Replay")
-            green = await verify(gate, candidate, tip=tip, combined=combined, baseline=None)
+            green = await verify(gate, candidate, tip=tip, combined=combined)
             if isinstance(green, Red):
                 red = green
                 continue

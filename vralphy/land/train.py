@@ -13,16 +13,17 @@ from vralphy.files import read_raw, write_raw
 from vralphy.gate import known, pinning
 from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.gate import Gate
-from vralphy.gate.types import GateReport, Red, TestResult
+from vralphy.gate.types import GateReport, Red
+from vralphy.gate.unknown import with_unknown
 from vralphy.journal.events import Committed, KnownFailures, Queued, QueueState
 from vralphy.journal.recorder import Recorder
 from vralphy.land import commit
 from vralphy.land.combine import combine
 from vralphy.land.commit import Green
-from vralphy.land.proof import Findings, Question, prove
+from vralphy.land.proof import Prover
 from vralphy.land.queue import Queue, Stacked, Ticket
 from vralphy.land.replay import replay
-from vralphy.land.verify import keeps_suite, verify
+from vralphy.land.verify import verify
 from vralphy.project.layout import CONFIG, DECISIONS, GUIDE, KNOWN_FAILURES
 from vralphy.repo.commit import Committer
 from vralphy.sandbox.git_hooks import GitHooks
@@ -32,6 +33,7 @@ from vralphy.workspace.workspace import Workspace
 
 _MAX_ROUNDS = 50  # of gating again because the tip has moved
 _RETURNS_BEFORE_PRIORITY = 2
+_LEAST_PATIENCE = 3.0  # seconds
 CodeState = tuple[str | None, dict[str, str]]  # a commit, and the code that is carried on top of it
 
 
@@ -73,17 +75,14 @@ class Train:
         return self._known[1]
 
     @property
-    def tip_tests(self) -> dict[str, TestResult]:
-        return baseline.tests if (baseline := self._baseline()) else {}
-
-    @property
     def gate_seconds(self) -> float:
         return sum(result.seconds for result in self._known[1].results) if self._known else 0
 
     def _code_state(self) -> CodeState:
         return self._tip.tip.head, dict(self._tip.carried_code)
 
-    def _baseline(self) -> GateReport | None:
+    @property
+    def baseline(self) -> GateReport | None:
         """The tip's report, unless a person's commit has changed the tests since."""
         if not self._known:
             return None
@@ -117,30 +116,32 @@ class Train:
 
     async def verify(self, candidate: Candidate) -> Green | Red:
         """Gate a candidate on the tip, without landing it."""
-        tip, baseline = self._tip.tip, self._baseline()
-        combined = combine(self._project, candidate.patch, tip)
-        green = await verify(self._gate, candidate, tip=tip, combined=combined, baseline=baseline)
-        return green if isinstance(green, Red) else keeps_suite(self._gate, green, baseline)
+        tip, baseline = self._tip.tip, self.baseline
+        green = await verify(self._gate, candidate, tip=tip, combined=combine(self._project, candidate.patch, tip))
+        if isinstance(green, Red):
+            return green
+        return replace(green, report=with_unknown(self._project, green.report, base=tip.tree, tip=baseline))
 
     async def land(self, candidate: Candidate) -> Red | None:
         """Commit a candidate that is no job's work, if it is green on the tip. Otherwise say why not."""
         async with self._workspaces.lend() if self._has_hooks else nullcontext() as workspace:
             with self.ticket(is_urgent=True) as ticket:
                 self.queue.join(ticket, candidate.patch)
-                result = await self._land(candidate, ticket, workspace, findings=None)
+                result = await self._land(candidate, ticket, workspace, prover=None)
             if workspace:
                 workspace.end_task()
-        assert not isinstance(result, Question)
         return result
 
     async def prove_and_land(
-        self, candidate: Candidate, ticket: Ticket, workspace: Workspace, findings: Findings
-    ) -> Question | Red | None:
-        """As `land`, for a job's work. It leaves the queue with a question that no review has answered yet."""
+        self, candidate: Candidate, ticket: Ticket, workspace: Workspace, prover: Prover
+    ) -> Red | None:
+        """As `land`, for a job's work."""
+        if red := await prover.start(candidate, self._tip.tip, self.baseline):
+            return red
         result = None
         try:
             self.queue.join(ticket, candidate.patch)
-            result = await self._land(candidate, ticket, workspace, findings=None if candidate.proof else findings)
+            result = await self._land(candidate, ticket, workspace, prover=prover)
             ticket.returns += isinstance(result, Red) and candidate.patch.base != self._tip.tip.tree
             return result
         finally:
@@ -158,12 +159,19 @@ class Train:
         return any(map(self._git.has_hook, commit.HOOKS))
 
     async def _land(
-        self, candidate: Candidate, ticket: Ticket, workspace: Workspace | None, *, findings: Findings | None
-    ) -> Question | Red | None:
-        """The hooks run in `workspace`. Without `findings` the candidate needs no proof."""
+        self, candidate: Candidate, ticket: Ticket, workspace: Workspace | None, *, prover: Prover | None
+    ) -> Red | None:
+        """The hooks run in `workspace`. Without a `prover` the candidate needs no proof."""
         is_regated = False
         for _ in range(_MAX_ROUNDS):
-            if not isinstance(green := await self._verdict_at_head(candidate, ticket, findings), Green):
+            green = await self._verdict_at_head(candidate, ticket, prover)
+            if prover and green is None:  # a slow review must hold no other task up
+                self.queue.leave(ticket, keep_place=ticket.returns >= _RETURNS_BEFORE_PRIORITY)
+                self._announce(ticket, "left")
+                await prover.wait()
+                self.queue.join(ticket, candidate.patch)
+                continue
+            if not isinstance(green, Green):
                 return green
             stacked = ticket.stacked
             if not self._gate.commands:
@@ -236,10 +244,11 @@ class Train:
             workspace.expect_hooks(head=made.commit)
             await GitHooks(workspace.project, self._sandbox).run("post-commit")
 
-    async def _verdict_at_head(
-        self, candidate: Candidate, ticket: Ticket, findings: Findings | None
-    ) -> Green | Question | Red:
-        """Judge the candidate on top of those ahead, again whenever they change, until all of them are gone."""
+    async def _verdict_at_head(self, candidate: Candidate, ticket: Ticket, prover: Prover | None) -> Green | Red | None:
+        """Judge the candidate on top of those ahead, again whenever they change, until all of them are gone.
+
+        None if it is green, and its review is still under way.
+        """
         queue = self.queue
         while True:
             if not ticket.stacked:
@@ -249,7 +258,8 @@ class Train:
             assert stacked
             with stacked.cancellable():
                 self._announce(ticket, "gating")
-                verdict = await self._judge(candidate, ticket, stacked, findings)
+                if (verdict := await self._judge(candidate, ticket, stacked, prover)) is None:
+                    return None
                 queue.note_verdict(stacked, is_red=not isinstance(verdict, Green))
                 self._announce(ticket, "red" if stacked.is_red else "green")
                 await queue.wait_until(lambda: queue.position(ticket) == 1)
@@ -257,25 +267,31 @@ class Train:
                 return verdict
 
     async def _judge(
-        self, candidate: Candidate, ticket: Ticket, stacked: Stacked, findings: Findings | None
-    ) -> Green | Question | Red:
+        self, candidate: Candidate, ticket: Ticket, stacked: Stacked, prover: Prover | None
+    ) -> Green | Red | None:
         gate, queue = self._gate, self.queue
-        green = await verify(gate, candidate, tip=stacked.base, combined=stacked.combined, baseline=self._baseline())
+        green = await verify(gate, candidate, tip=stacked.base, combined=stacked.combined)
         if isinstance(green, Red):
             return green
         queue.note_report(stacked, green.report)
         await queue.wait_until(lambda: all(ahead.report for ahead in queue.ahead_of(ticket).values()))
-        baseline = [self._baseline(), *(ahead.report for ahead in queue.ahead_of(ticket).values())][-1]
-        if isinstance(kept := keeps_suite(gate, green, baseline), Red) or findings is None:
-            return kept
-        proof = await prove(gate, green, baseline.tests if baseline else {}, findings)
+        baseline = self.baseline
+        for ahead in (*queue.ahead_of(ticket).values(), stacked):
+            assert ahead.report
+            before, baseline = baseline, with_unknown(self._project, ahead.report, base=ahead.base.tree, tip=baseline)
+        assert baseline
+        green = replace(green, report=baseline)
+        if prover is None:
+            return green
+        # To leave the queue costs at most one more gate, so a review is waited for about that long.
+        proof = await prover.decide(green, before, patience=max(self.gate_seconds, _LEAST_PATIENCE))
         return replace(green, candidate=structs.replace(candidate, proof=proof)) if isinstance(proof, Proof) else proof
 
     def _update_known_failures(self, green: Green) -> None:
-        """Those that pass must do so from now on. The new list goes with the next commit."""
+        """Those that have passed twice must do so from now on. The new list goes with the next commit."""
         failures = self._gate.known_failures
         moved = known.moved(failures, self._git.diff(green.tip.tree, green.report.tree), self._project.prefix)
-        passed = {name for name, test in green.report.tests.items() if test.outcome == "passed"}
+        passed = green.candidate.proof.fixed if green.candidate.proof else frozenset()
         if (fixed := {name for name in failures if moved.get(name, name) in passed}) or moved:
             file = self._tip.project.root / KNOWN_FAILURES
             write_raw(file, known.without(read_raw(file) or "", fixed, moved))

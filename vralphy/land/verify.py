@@ -1,7 +1,6 @@
-"""Whether a candidate is green on a tip: the suite guards, the gate, and the files that the gate generates."""
+"""Whether a candidate is green on a tip: the set-up, the gate, and the files that the gate generates."""
 
 from vralphy.attempt.types import Candidate
-from vralphy.gate import suite
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.gate import Commands, Gate
 from vralphy.gate.types import GateReport, Red
@@ -18,44 +17,24 @@ def commands_for(gate: Gate, candidate: Candidate) -> Commands:
     return (*(gate.commands or candidate.first_gate).items(), *(("check", check) for check in candidate.checks))
 
 
-async def verify(
-    gate: Gate, candidate: Candidate, *, tip: Tip, combined: Combined, baseline: GateReport | None
-) -> Green | Red:
-    """`combined` is the candidate on that tip. `baseline` shows whether the gate gives each test's result."""
-    if red := combined.conflict or _shrinks_suite(gate, candidate, tip, combined.tree, baseline):
-        return red
+async def verify(gate: Gate, candidate: Candidate, *, tip: Tip, combined: Combined) -> Green | Red:
+    """`combined` is the candidate on that tip."""
+    if combined.conflict:
+        return combined.conflict
     if not (gate.commands or candidate.first_gate):
         return Red("there is no gate")
     report, generated = await _judge_with_generated(gate, candidate, tip, combined.tree)
     if failed := report.red:
         after = f", once the files that the gate had generated were added: {listing(generated)}" * bool(generated)
         return Red(failed.summary + after, failed.output, is_from_gate=True)
-    if generated and (red := _shrinks_suite(gate, candidate, tip, report.tree, baseline)):
-        return red
+    is_setup_a_guess = candidate.first_gate and not gate.config.threads.setup
+    if (setup := report.failed_setup) and not (gate.lacks_setup or is_setup_a_guess):
+        return Red(f"the set-up {setup.summary}", setup.output, is_from_gate=True)
     if not gate.commands:
         has_tests = any(map(is_test_file, gate.project.git.diff(tip.tree, report.tree)))
         if not (report.counts.ran if report.counts else has_tests):
             return Red("the new test command runs no test; add one that does run")
     return Green(candidate=candidate, tip=tip, combined=combined, report=report)
-
-
-def keeps_suite(gate: Gate, green: Green, baseline: GateReport | None) -> Green | Red:
-    """`baseline` has the tests that the candidate must keep."""
-    git, report = gate.project.git, green.report
-    if not baseline or green.candidate.may_change_tests:
-        return green
-    if problem := suite.compare(git, git.diff(green.tip.tree, report.tree), baseline, report):
-        return Red(f"the suite may not shrink: {problem}", suite.MOVING_IS_FINE, is_from_gate=True)
-    return green
-
-
-def _shrinks_suite(gate: Gate, candidate: Candidate, tip: Tip, tree: str, baseline: GateReport | None) -> Red | None:
-    git, has_results = gate.project.git, bool(baseline and baseline.tests)
-    if not candidate.may_change_tests and (
-        problems := suite.inspect_changes(git, git.diff(tip.tree, tree), has_results=has_results)
-    ):
-        return Red(f"the suite may not shrink: {'; '.join(problems)}", suite.MOVING_IS_FINE)
-    return None
 
 
 async def _judge_tree(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> GateReport:

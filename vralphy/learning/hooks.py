@@ -1,6 +1,7 @@
 """Research, advice, retrospectives and the final review, as hooks of the build loop."""
 
 from collections import defaultdict
+from functools import partial
 
 import anyio
 
@@ -13,6 +14,8 @@ from vralphy.learning.relevance import Index
 from vralphy.learning.research import Inquiry, research
 from vralphy.project.layout import PLAYBOOK
 from vralphy.project.playbook import MAX_ENTRY_LENGTH, Playbook, global_file
+from vralphy.project.specs import INLINE_CHARACTERS
+from vralphy.repo.prompt_diff import prompt_diff
 from vralphy.run.context import Run
 from vralphy.text import clip, count, listing, one_line
 
@@ -30,6 +33,7 @@ class LearningHooks:
         self._reviews, self._done_when_reviewed = 0, run.recorder.tally["done"]
         self._unreviewed_key = f"unreviewed:{run.project.key}"  # set while landed work awaits a review
         self._done_when_reviewed -= bool(run.recorder.journal.get(self._unreviewed_key, bool))
+        self.unverified = ""
         self._researched: set[str] = set()
         self._researching: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._first_base = run.project.git.resolve("HEAD")
@@ -87,8 +91,10 @@ class LearningHooks:
         if run.config.side.review is None or done == self._done_when_reviewed or not run.caller.prompts.specs.all:
             return False
         self._done_when_reviewed = done
+        self.unverified = ""
         look_again = await self._review()
-        run.recorder.journal.put(self._unreviewed_key, None)
+        if not self.unverified:
+            run.recorder.journal.put(self._unreviewed_key, None)
         return look_again
 
     async def _review(self) -> bool:
@@ -98,9 +104,15 @@ class LearningHooks:
             return False
         self._reviews += 1
         base, report = run.tip.tip.head, await run.train.tip_report()
-        landed = review.run_diff(run.project.git, self._first_base, base)
-        if (criteria := await review.against_specs(run, landed=landed, tests=report.tests)) is None:
-            run.recorder.notice("not_verified", "not verified against the specs: the review gave no readable answer")
+        landed = prompt_diff(
+            run.project.git, self._first_base, base, limit=INLINE_CHARACTERS // 2, without=run.project.is_input
+        )
+        check = partial(review.against_specs, run, landed=landed, tests=report.tests)
+        if (criteria := await check() or await check()) is None:
+            self.unverified = (
+                "not verified against the specs: the review gave no readable answer; the next run asks again"
+            )
+            run.recorder.notice("not_verified", self.unverified)
         elif run.tip.plan.required():
             # New tasks for these gaps would double the ones that wait, or get round a question to the user.
             if unmet := [criterion.criterion for criterion in criteria if not criterion.met]:

@@ -13,6 +13,7 @@ from vralphy.journal import events as ev
 from vralphy.project.layout import PLAYBOOK
 from vralphy.project.plan import Plan
 from vralphy.project.playbook import Playbook, global_file
+from vralphy.repo.prompt_diff import prompt_diff
 from vralphy.run.context import Run
 from vralphy.text import clip, count, one_line
 
@@ -67,10 +68,11 @@ def _fix(run: Run, events: list[ev.Event]) -> str:
     if isinstance(failed, ev.AttemptFailed) and failed.commit and git.resolve(f"{failed.commit}^{{commit}}"):
         ends.insert(0, failed.commit)
     own = (git.ask("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", end) or "" for end in ends)
-    paths = [f":(literal){p}" for p in sorted({*"\0".join(own).split("\0")}) if p and not run.project.is_input(p)]
-    diff = git.ask("diff-tree", "-p", "--root", "--no-commit-id", "--no-ext-diff", *ends, "--", *paths[:1000])
+    paths = {path for path in "\0".join(own).split("\0") if not run.project.is_input(path)}
+    old = ends[0] if len(ends) > 1 else git.resolve(f"{landed.commit}^")
+    diff = prompt_diff(git, old, landed.commit, limit=8000, without=lambda path: path not in paths)
     what = "The change that fixed the last failure" if len(ends) > 1 else "The change that landed"
-    return f"\n\n{what}:\n{clip(diff, 8000)}" if diff and paths else ""
+    return f"\n\n{what}:\n{diff}" if diff else ""
 
 
 async def reflect(run: Run, events: list[ev.Event]) -> bool:

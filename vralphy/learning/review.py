@@ -20,8 +20,9 @@ from vralphy.project.plan import DONE, NewTask
 from vralphy.project.playbook import are_alike
 from vralphy.project.specs import INLINE_CHARACTERS
 from vralphy.repo.git import Git
+from vralphy.repo.prompt_diff import prompt_diff
 from vralphy.run.context import Run
-from vralphy.text import clip, one_line
+from vralphy.text import one_line
 
 MAX_NEW_TASKS = 10
 MAX_CRITERIA = 400
@@ -64,15 +65,14 @@ def diff_of(git: Git, span: str | None) -> str:
     """The changes in `A..B`, or from `A` to HEAD. A read-only call may have no shell to ask git."""
     if span is None:
         return ""
-    options = "--no-color", "--no-ext-diff", "--stat", "-p", "--end-of-options"
-    if not (diff := git.ask("diff", *options, span if ".." in span else f"{span}..HEAD", "--")):
+    first, dots, last = span.partition("..." if "..." in span else "..")
+    old, new = (git.resolve(f"{name or 'HEAD'}^{{commit}}") for name in (first, last))
+    if old and new and dots == "...":
+        old = git.ask("merge-base", old, new)
+    diff = old and new and prompt_diff(git, old, new, limit=INLINE_CHARACTERS, without=lambda _: False)
+    if not diff:
         raise Stop(f"{span} is no range with changes; write one like main..HEAD or HEAD~3", Exit.USAGE)
-    return clip(diff, INLINE_CHARACTERS)
-
-
-def run_diff(git: Git, first: str | None, last: str | None) -> str:
-    trees = first or git.empty_tree, last or git.empty_tree
-    return clip(git.run("diff", "--no-color", "--no-ext-diff", "--stat", "-p", *trees, "--"), INLINE_CHARACTERS // 2)
+    return diff
 
 
 async def against_specs(

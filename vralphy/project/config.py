@@ -100,7 +100,7 @@ class GateConfig:
     junit: tuple[str, ...] = _setting((), _globs)
     clean: bool | None = _setting(None, _auto)  # None is "auto"
     generated: tuple[str, ...] = _setting((), _globs)
-    proof: str = _setting("review", _one_of("review", "report", "require"))
+    proof: str = _setting("review", _one_of("review", "tests", "report", "require"))
 
     @property
     def commands(self) -> dict[str, str]:

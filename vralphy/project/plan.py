@@ -22,6 +22,7 @@ from vralphy.text import listing, matching, one_line
 __all__ = ["BLOCKED", "DONE", "DROPPED", "OPEN", "NewTask", "Plan", "Task"]
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_KIRO_FIELD = re.compile(r"(?m)^[ \t]*[-*+] [_*]Requirements?:")
 _EMPTY_VALUES = ("", "none", "-", "—", "n/a", "nothing")
 
 
@@ -168,6 +169,8 @@ class Plan:
     def _scan(self) -> None:
         task: Task | None = None
         section, taken = "", 0
+        is_kiros = "[-]" in self.text and _KIRO_FIELD.search(self.text)
+        started = []  # in Kiro's files, that is what [-] means
         for index, (text, indent, _, heading, box, detail, _), hidden in self.nonempty_lines():
             if index < taken:
                 continue
@@ -183,6 +186,9 @@ class Plan:
             if box and box.problem and (box.heading or not nested):
                 self._problem = self._problem or BadFile(self.name, index + 1, box.problem)
                 box = None
+            if box and is_kiros and box.state == DROPPED and not box.struck:
+                box = box._replace(state=OPEN)
+                started.append(index)
             if task and (nested or (detail and index == task.end)):
                 task.end = max(index + 1, taken)
                 if detail:
@@ -201,6 +207,8 @@ class Plan:
                 if TAGGED.match(text) and (task or self._has_box(index + 1)):
                     self.tagged.append(index)
                 task, section = None, heading or section
+        for task in (task for task in self.tasks if task.line in started and "imported" in task.fields):
+            task.state = DROPPED  # by vralphy, since its issue was closed
 
     def _has_box(self, index: int) -> bool:
         return any(read_line(line).box for line in self.lines[index : index + 1])

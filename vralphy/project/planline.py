@@ -82,6 +82,8 @@ def _read_checkbox(raw: str) -> Checkbox | None:
     mark = box["mark"].strip().removesuffix("\ufe0f")
     if mark not in _STATES and not box["bullet"]:
         return None
+    if mark == "P" and not _ID.match(raw[box.end() :].lstrip()):  # spec-kit explains its tag for parallel tasks so
+        return None
     heading = " ".join(re.sub(r"<!--.*?(-->|$)", "", raw[box.end() :]).split())
     heading = re.sub(r"\*\*(\S(?:.*?\S)?)\*\*", r"\1", heading).removesuffix("**")
     heading = "~~" * ("~~" in box[0]) + heading

@@ -106,6 +106,7 @@ def reconcile(before: Plan, after: Plan, own: Task | None, *, by_engine: bool = 
     """
     if not after.tasks and before.tasks:
         return Reconciled(before, own, [t for t in before.tasks if t.state != DONE], grew=False)
+    after = _without_nested_tasks(before, after)
     pairs = match_tasks(before, after)
     unfinished = [task for task in before.tasks if task.state != DONE]
     dropped = [task for task in unfinished if task.line not in pairs]
@@ -135,6 +136,40 @@ def reconcile(before: Plan, after: Plan, own: Task | None, *, by_engine: bool = 
     if ticked_early or (now.state == DONE and not after.is_ready(now)):
         after = after.with_state(now, OPEN).validate()
     return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps, restored, ticked_early)
+
+
+def _without_nested_tasks(before: Plan, after: Plan) -> Plan:
+    """A task that has been indented under another reads as a step of that. It goes, so that it can be put back."""
+    if len(after.tasks) >= len(before.tasks) and not any(task.open_steps for task in after.tasks):
+        return after
+    pairs, steps = match_tasks(before, after), {step for task in before.tasks for step in task.open_steps}
+    missing = {task.heading for task in before.tasks if task.state != DONE and task.line not in pairs} - steps
+    lines, depth = list(after.lines), None
+    for index, line, hidden in after.nonempty_lines() if missing else ():
+        if depth is None or line.indent <= depth:
+            depth = line.indent if line.box and line.box.heading in missing and not hidden else None
+        if depth is not None:
+            lines[index] = ""
+    return after if lines == after.lines else Plan("".join(lines), after.name)
+
+
+def undo_closing(before: Plan, after: Plan) -> tuple[Plan, list[str], list[str]]:
+    """After planning: reopen the tasks that it has ticked, and put back the imported ones that it has dropped.
+
+    Also gives the labels of those, and of the other unfinished tasks that it has dropped.
+    """
+    pairs = match_tasks(before, after)
+    unfinished = [task for task in before.tasks if task.state in (OPEN, BLOCKED)]
+    gone = [task for task in unfinished if task.line not in pairs or pairs[task.line].state == DROPPED]
+    imported = [task for task in gone if "imported" in task.fields]
+    ticked = [task for task in unfinished if task.line in pairs and pairs[task.line].state == DONE]
+    edits = {t.line: before.lines[t.line : t.end] for t in (*ticked, *imported) if t.line in pairs}
+    if ticked or imported:
+        after = _restore_tasks(before, after, pairs, edits, [task for task in imported if task.line not in pairs])
+    known = {task.line for task in match_tasks(before, after).values()}
+    unchecked = [task for task in after.having(DONE) if task.line not in known and task.checks]
+    undone = [task.label for task in (*ticked, *imported, *unchecked)]
+    return after.with_states(unchecked, OPEN), undone, [task.label for task in gone if task not in imported]
 
 
 def _loses_steps(task: Task, now: Task) -> bool:

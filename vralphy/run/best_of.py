@@ -11,16 +11,20 @@ from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import Choice
 from vralphy.errors import Stop
+from vralphy.gate import suite
 from vralphy.gate.cases import is_test_file
+from vralphy.gate.short_runs import ShortRuns
 from vralphy.gate.types import Red, TestResult
 from vralphy.journal.events import Score, Scored
 from vralphy.land.commit import Green
+from vralphy.land.proof import reviews_are_on, shrinks
 from vralphy.process.task_group import together
 from vralphy.repo.git import Difference
+from vralphy.repo.prompt_diff import prompt_diff
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler
 from vralphy.run.threads import Thread
-from vralphy.text import clip, one_line
+from vralphy.text import one_line
 
 _ALL_DIFFS = 80_000  # characters in the judge's prompt
 
@@ -40,6 +44,7 @@ class _Rival:
     green: Green | None = None
     tests: dict[str, Difference] = field(default_factory=dict)  # the test files that it changed
     new_tests: dict[str, TestResult] = field(default_factory=dict)  # in those, if they can run alone
+    shrinks_suite: bool = False
     has_ended: bool = False
     picked: anyio.Event = field(default_factory=anyio.Event)
 
@@ -51,7 +56,16 @@ class _Rival:
     def rank(self) -> tuple[object, ...]:
         score, finished = self.score, ("done", "progress", "blocked").index(self.outcome)
         failed = score.of - score.passes
-        return not score.won, not score.green, finished, failed, score.attempts, score.lines, not self.tests
+        return (
+            not score.won,
+            not score.green,
+            finished,
+            self.shrinks_suite,
+            failed,
+            score.attempts,
+            score.lines,
+            not self.tests,
+        )
 
 
 class Contest:
@@ -107,10 +121,17 @@ class Contest:
         """Gate the candidate and, if it is green, hold it back until it has won."""
         if rival.score.won:
             return None
-        old_tests = self._run.train.tip_tests
+        baseline = self._run.train.baseline
+        old_tests = baseline.tests if baseline else {}
         if isinstance(green := await self._run.train.verify(candidate), Red):
             return green
         project, score = self._run.project, rival.score
+        lost = (
+            [] if candidate.may_change_tests else suite.shrinking(project.git, green.tip.tree, baseline, green.report)
+        )
+        if lost and not reviews_are_on(self._run.config):
+            return shrinks(lost)
+        rival.shrinks_suite = bool(lost)
         changes = project.git.diff(candidate.patch.base, candidate.patch.tree)
         code = [change for path, change in changes.items() if not (project.is_note(path) or is_test_file(path))]
         rival.green, rival.tests = green, {path: change for path, change in changes.items() if is_test_file(path)}
@@ -160,24 +181,26 @@ class Contest:
         tests = {path: change.new for path, change in other.tests.items() if change.new}
         if not (tests and "test" in gate.commands):
             return
+        runs, what = (
+            ShortRuns(gate, gate.commands, is_gated=True),
+            f"the tests of {other.thread.id} on {rival.thread.id}",
+        )
         if (tree := gate.project.git.make_tree(own, tests)) == own:
             has_passed = True
         elif any(test.can_run_alone for test in rival.green.report.tests.values()):
             if not (files := {test.file for test in other.new_tests.values()}):
                 return
-            results = (
-                await gate.run_selected(f"the tests of {other.thread.id} on {rival.thread.id}", tree, files)
-            ).tests
-            has_passed = all(name in results and results[name].outcome == "passed" for name in other.new_tests)
+            has_passed = other.new_tests.keys() <= (await runs.run(what, tree, files)).having("passed")
         else:  # this runner can only run them all
-            has_passed = await gate.score(tree, (("test", gate.commands["test"]),))
+            has_passed = not (await runs.run_all(what, tree)).red
         rival.score.of, rival.score.passes = rival.score.of + 1, rival.score.passes + has_passed
 
     async def _ask_judge(self, green: list[_Rival]) -> _Rival | None:
         run, task, material = self._run, self._assignment.task, f"The task:\n{self._assignment.source}\n"
         for number, patch in enumerate((rival.green.candidate.patch for rival in green if rival.green), 1):
-            diff = run.project.git.raw("diff-tree", "-p", "--no-ext-diff", "--no-color", patch.base, patch.tree).stdout
-            material += f"\nCandidate {number}:\n{clip(diff.decode(errors='replace'), _ALL_DIFFS // len(green))}\n"
+            limit, is_plan = _ALL_DIFFS // len(green), run.project.plan_path.__eq__
+            diff = prompt_diff(run.project.git, patch.base, patch.tree, limit=limit, without=is_plan)
+            material += f"\nCandidate {number}:\n{diff}\n"
         question = "All of these candidates pass the tests. Which does the task best: correct, complete, then simple?"
         options = [f"Candidate {number}" for number in range(1, len(green) + 1)]
         prompt = Prompt("judge.md", {"question": question, "material": material, "options": options})

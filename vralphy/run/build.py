@@ -31,7 +31,7 @@ from vralphy.run.scheduler import Scheduler, blocked
 from vralphy.run.task_history import background
 from vralphy.run.task_hooks import TaskHooks
 from vralphy.run.threads import KILLED
-from vralphy.text import count, one_line
+from vralphy.text import count, listing, one_line
 
 MAX_PROGRESS_STEPS = 5
 MAX_PARKED_IN_A_ROW = 3
@@ -40,6 +40,8 @@ MAX_LOOSE_ENDS = 50
 
 class BuildHooks(Protocol):
     """What a feature may do around a task. With threads, other tasks work and land meanwhile."""
+
+    unverified: str  # why the run may not exit 0, though its tasks are done
 
     async def before_task(self, assignment: Assignment) -> str:
         """Gives advice for the task's prompts."""
@@ -66,6 +68,8 @@ class _Build:
         self._iterations = self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
         self._busy: dict[str, Task] = {}  # by label
+        self._waiting: set[str] = set()  # the labels of tasks that go on in the next run
+        self._put_off: list[str] = []  # of those that go on after the others
         self._closing = 0  # tasks that have ended, and whose push or retrospective is under way
         self._changed, self._repairing = anyio.Event(), anyio.Lock()
         self._stop: Stop | None = None
@@ -75,6 +79,7 @@ class _Build:
     async def loop(self) -> str:
         run = self._run
         await self._start()
+        run.caller.has_other_work = self._has_other_work
         while True:
             try:
                 await self._work_through_plan()
@@ -95,12 +100,19 @@ class _Build:
         left = loose_ends(plan)
         for text in left[:MAX_LOOSE_ENDS]:
             self._recorder.notice("loose_ends", f"{run.project.plan}, {text}")
+        if waiting := [task.label for task in plan.required() if task.label in self._waiting]:
+            reason = f"no review has answered for {listing(waiting)}; the next run goes on from the saved work"
+            raise Stop(reason, Exit.BLOCKED)
         if plan.required():
             stuck = len(plan.having(BLOCKED))
-            behind = f", and {waiting} waiting on that" if (waiting := len(plan.having(OPEN))) else ""
+            behind = f", and {later} waiting on that" if (later := len(plan.having(OPEN))) else ""
             raise Stop(f"only blocked work is left: {count(stuck, 'task')}{behind}", Exit.BLOCKED)
         if not run.gate.commands:
             raise Stop(f"no task is open, but there is no gate to check that; set [gate] in {CONFIG}")
+        if self._hooks.unverified:
+            run.caller.check_limits()
+            raise Stop(self._hooks.unverified, Exit.BLOCKED)
+        self._checks.forget()
         optional = len(plan.having(OPEN)) + len(plan.having(BLOCKED))
         but = f", but for {count(optional, 'optional task')}," if optional else ""
         rest = f"; the plan has {count(len(left), 'line')} of what may be open work" if left else ""
@@ -162,6 +174,7 @@ class _Build:
                 self._changed = anyio.Event()
                 while control.request == "pause" and not (self._busy or self._closing or self._stop):
                     await self._run.pause()
+                    await planning.follow_specs(self._run)
                 with self._noting_stop():
                     await self._start_tasks()
                 if self._busy or self._closing or self._changed.is_set():
@@ -218,9 +231,17 @@ class _Build:
         is_spent = self._iterations >= limit or self._parked_in_a_row >= MAX_PARKED_IN_A_ROW
         if is_spent and not plan.required():  # optional tasks must not turn a finished run into a stopped one
             return
-        for task in plan.ready():
+        put_off = self._put_off
+        for task in sorted(plan.ready(), key=lambda task: put_off.index(task.label) if task.label in put_off else -1):
+            if task.label in self._waiting:
+                continue
             if not any(task.label == other.label or overlap(task.globs, other.globs) for other in self._busy.values()):
                 yield task
+
+    def _has_other_work(self) -> bool:
+        """Whether a task could start in place of the current one, and has not been put off itself."""
+        others = (task for task in self._startable(self._run.tip.plan) if task.label not in self._put_off)
+        return self._recorder.task in self._busy and self._best_of.count == 1 and any(others)
 
     def _assign(self, plan: Plan, task: Task) -> Assignment:
         try:
@@ -249,7 +270,10 @@ class _Build:
                     self._block(task, f"{tried}; correct it in the plan", None)
                 else:
                     ended = await self._do(tried, as_thread=self._uses_threads)
-                    if outcome := ended.outcome:
+                    outcome = ended.outcome
+                    if ended.may_return:
+                        self._put_off.append(task.label)
+                    elif outcome:
                         self._count(task, outcome)
                     else:
                         self._block(task, KILLED, ended.saved)
@@ -283,6 +307,10 @@ class _Build:
                         self._start_after_task()
                     else:
                         await self._after_task()
+                if outcome == "waiting":
+                    raise Stop(
+                        "the gate is red, and no review has answered for its repair, which is saved", Exit.BLOCKED
+                    )
                 if outcome != "done":
                     raise Stop(f"the gate is red, and the engine could not repair it: {red.summary}", Exit.BLOCKED)
 
@@ -307,8 +335,10 @@ class _Build:
         name = task.id or task.label
         if outcome == "done":
             self._checks.note_landed(task)
+        if outcome == "waiting":
+            self._waiting.add(task.label)
         if outcome != "blocked":
-            self._parked_in_a_row = self._parked_in_a_row + 1 if outcome == "parked" else 0
+            self._parked_in_a_row = self._parked_in_a_row + 1 if outcome in ("parked", "waiting") else 0
         self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
         if self._progress_steps[name] >= MAX_PROGRESS_STEPS:
             is_blocked = self._block(task, f"still open after {MAX_PROGRESS_STEPS} steps; split it", None)

@@ -12,9 +12,20 @@ class Checks:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._landed: dict[str, int] = {}  # by label, how many commits there were when the task's checks last passed
+        self._key = f"checks:{run.project.key}"  # the labels of the tasks with checks, since a plan was last finished
+        self._landed |= dict.fromkeys(self._noted(), -1)
+
+    def _noted(self) -> set[str]:
+        return self._run.recorder.journal.get(self._key, set[str]) or set()
+
+    def forget(self) -> None:
+        """The plan is finished, and each check has passed on its last commit."""
+        self._run.recorder.journal.put(self._key, None)
 
     async def try_before(self, assignment: Assignment) -> Assignment | str:
         """The assignment, with whether its checks fail without the work; or why one can never pass."""
+        if assignment.checks and assignment.kind == "task":  # now, since a crash may follow its commit at once
+            self._run.recorder.journal.put(self._key, self._noted() | {assignment.task.label})
         if not (assignment.checks and self._run.gate.commands):
             return assignment
         results = await self._results(assignment.checks)
@@ -27,7 +38,7 @@ class Checks:
             self._landed[task.label] = self._run.train.code_commits
 
     async def failing_now(self) -> list[tuple[Task, CommandResult]]:
-        """The tasks of this run whose check a later commit has broken."""
+        """The tasks, of this run or of one that did not finish, whose check a later commit has broken."""
         run, failing = self._run, []
         for task in run.tip.plan.having(DONE):
             if self._landed.get(task.label, commits := run.train.code_commits) != commits:

@@ -21,6 +21,7 @@ from vralphy.gate.runner import Runner
 from vralphy.journal.events import Emit, Ready, Resumed, Saved
 from vralphy.journal.recorder import Recorder
 from vralphy.land.hook_trial import has_hooks
+from vralphy.land.outage import Outages
 from vralphy.land.push import Pusher
 from vralphy.land.train import Train
 from vralphy.process.clock import Clock
@@ -82,6 +83,7 @@ class Run:
     workspaces: Workspaces
     gate: Gate
     train: Train
+    outages: Outages
     unfinished: UnfinishedWork
     pusher: Pusher
     cluster: "ClusterRun | None"
@@ -127,6 +129,7 @@ class Run:
             workspaces=workspaces,
             gate=gate,
             train=Train(tip, gate, workspaces, recorder),
+            outages=Outages(gate, tip, recorder),
             unfinished=unfinished,
             pusher=Pusher(gate, tip, recorder),
             cluster=cluster,
@@ -235,10 +238,10 @@ class Run:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether the run waits for an engine, with nothing else to do."""
+        """Whether the run waits for an engine or for a service of the gate's, with nothing else to do."""
         behind = self.engine_places.statistics().tasks_waiting + len(self.train.queue.held)
         waiting = self.caller.pool.waiting + (self.cluster.calls.waiting if self.cluster else 0)
-        return waiting >= max(len(self.threads) - behind, 1)
+        return bool(self.outages.waiting) or waiting >= max(len(self.threads) - behind, 1)
 
     async def deliver(self) -> None:
         """At the end: try once more what could not be delivered, and push."""

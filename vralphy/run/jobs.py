@@ -14,6 +14,7 @@ class JobEnd:
     outcome: TaskOutcome | None  # None if its thread was killed
     saved: int | None = None
     error: str = ""
+    may_return: bool = False  # it waits only until the other tasks have had their turn
 
 
 async def run_job(
@@ -26,7 +27,9 @@ async def run_job(
     if not as_thread:
         async with run.workspaces.lend() as workspace:
             result = await scheduler.do(assignment, Place(run, workspace))
-        return JobEnd(outcome=result.outcome, saved=result.saved, error=result.error or "")
+        return JobEnd(
+            outcome=result.outcome, saved=result.saved, error=result.error or "", may_return=result.may_return
+        )
 
     async def work(place: Place) -> TaskResult:
         thread.result = await scheduler.do(assignment, place)
@@ -34,4 +37,5 @@ async def run_job(
 
     thread = Thread(run, "parallel", assignment.task.label)
     ended = await thread.do(work)
-    return JobEnd(outcome=ended.outcome if ended else None, saved=thread.saved)
+    may_return = bool(ended and ended.may_return)
+    return JobEnd(outcome=ended.outcome if ended else None, saved=thread.saved, may_return=may_return)

@@ -20,7 +20,7 @@ from vralphy.process import keeper
 from vralphy.process.awake import keep_awake
 from vralphy.process.supervisor import MARK
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, OPEN, Plan
+from vralphy.project.plan import BLOCKED, DROPPED, OPEN, Plan
 from vralphy.run import stop_hooks
 from vralphy.run.context import Invocation, Run
 from vralphy.run.notify import Notifier
@@ -162,6 +162,7 @@ class _Lifecycle:
         with suppress(BadFile):
             plan = Plan(self._last_plan) if self._last_plan is not None else Plan.of(self._invocation.project)
             ended.open = len(plan.having(OPEN))
+            ended.dropped = [task.label for task in plan.having(DROPPED)]
             ended.blocked = [": ".join(filter(None, (t.label, t.reason))) for t in plan.having(BLOCKED)]
         return ended
 

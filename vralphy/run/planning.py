@@ -12,7 +12,7 @@ from vralphy.journal.events import AttemptFailed
 from vralphy.project import planned
 from vralphy.project.layout import PLANNED, SPECS, Project
 from vralphy.project.plan import Plan
-from vralphy.project.reconcile import protect_check_and_allow
+from vralphy.project.reconcile import protect_check_and_allow, undo_closing
 from vralphy.run import preflight
 from vralphy.run.context import Run
 from vralphy.text import count, listing
@@ -87,7 +87,13 @@ async def _carry_pass(run: Run, workspace: Workspace, original: str) -> None:
     """Each pass joins the tip at once, so that a later one which fails takes nothing away."""
     file = workspace.plan
     with suppress(BadFile):  # the plan that the user had may not parse
-        kept, restored = protect_check_and_allow(Plan(original), file.read(), None)
+        before = Plan(original)
+        planned_now, undone, removed = undo_closing(before, file.read())
+        if undone:
+            run.recorder.notice("reopened", f"planning may not close these, so they were put back: {listing(undone)}")
+        if removed:
+            run.recorder.notice("unplanned", f"planning has taken these off the plan: {listing(removed, 30)}")
+        kept, restored = protect_check_and_allow(before, planned_now, None)
         file.write(kept.text)
         file.announce_restored(restored)
     if red := staging.stage(workspace, run.config.gate, workspace.collect(notes_only=True), None):
@@ -124,7 +130,7 @@ def _problem(file: PlanFile) -> str | None:
 
 
 async def _one_pass(run: Run, workspace: Workspace, number: int, before: str, spec_diff: str) -> None:
-    """One call, and more while what it leaves is no usable plan."""
+    """One call, and more while it is cut off or leaves no usable plan."""
     attempt = 1
     error = _problem(workspace.plan) if _has_content(before) else None
 
@@ -139,7 +145,7 @@ async def _one_pass(run: Run, workspace: Workspace, number: int, before: str, sp
         reply = await run.caller.call(Request("plan", prompt, attempt=attempt), workspace, collect)
         problems = staging.file_problems(workspace, run.config.gate, workspace.files.changes())
         error = _problem(workspace.plan) or next(iter(problems.values()), None)
-        if not error and not (reply.failure and workspace.plan.text() == before):
+        if not (error or reply.failure):
             return
         reason = error or f"the call failed: {reply.failure and reply.failure.message}"
         run.recorder.emit(AttemptFailed(attempt, reason))

@@ -20,7 +20,14 @@ async def start(run: Run, *, needs_gate: bool = True) -> GateReport:
     report = await run.train.tip_report()
     if (red := report.red) and red.refusal:
         raise Stop(f"{red.summary}: {red.refusal}")
-    if red and (withheld := run.caller.sandbox.withheld(run.project.git.user_env)):
+    withheld = run.caller.sandbox.withheld(run.project.git.user_env)
+    if (setup := report.failed_setup) and red:
+        cause = f"the set-up {setup.summary}, before any work: {one_line(setup.output[-400:], 400)}"
+        cure = f"see to that, or correct `setup` under [threads] in {CONFIG}"
+        raise Stop(". ".join(filter(None, (f"{cause}\nThe gate is red without it; {cure}", withheld))))
+    if setup:
+        run.recorder.notice("gate", f"the set-up {setup.summary}, but the gate is green without it")
+    if red and withheld:
         run.recorder.notice("sandbox", f"the first gate is red. {withheld}")
     if complaint and is_final and needs_gate and not report.red:
         raise hooks.refuses_everything(complaint)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, TaskOutcome
-from vralphy.errors import Exit, Stop
+from vralphy.errors import Exit, MustWait, Stop
 from vralphy.files import read_text
 from vralphy.gate.types import Red
 from vralphy.journal.events import TaskEnded, TasksAdded
 from vralphy.land.queue import Ticket
+from vralphy.land.review import forget_verdicts
 from vralphy.project import guide
 from vralphy.project.layout import GUIDE
 from vralphy.project.plan import BLOCKED, DONE, OPEN, NewTask, Plan, Task
@@ -22,8 +23,10 @@ from vralphy.run.place import SET_ASIDE, Place
 from vralphy.run.turns import Turns
 from vralphy.text import count, one_line, without_lint_markers
 from vralphy.workspace.state import Patch
+from vralphy.workspace.unfinished import UNFINISHED_WORK
 
 _SLOW_GATE = 60.0
+_MAX_OUTAGES = 3  # for one candidate
 _WITHDRAWN = "its task was taken off the plan"
 # Called with each candidate and the engine's answers so far. It may hold the candidate back, or refuse it.
 BeforeLanding = Callable[[Candidate, str], Awaitable[Red | None]]
@@ -39,6 +42,7 @@ class TaskResult:
     subject: str = ""  # for those, if they end up in a commit of their own
     answer: str = ""
     error: str | None = None  # for a workflow
+    may_return: bool = False  # it waits only until the other tasks have had their turn
 
 
 class Scheduler:
@@ -62,10 +66,29 @@ class Scheduler:
         self, assignment: Assignment, place: Place, before_landing: BeforeLanding | None, *, may_recover: bool = True
     ) -> TaskResult:
         """Take turns until the job has landed or is over. `finish` follows, unless a rival's result counts."""
-        run, train = self.run, self.run.train
+        run = self.run
         may_recover &= assignment.kind in ("task", "repair")
         taken = await place.begin(assignment)
         turns = Turns(assignment, run.config, run.recorder.emit, taken=taken, may_recover=may_recover)
+        try:
+            return await self._take_turns(assignment, place, turns, before_landing)
+        except MustWait as cause:
+            if assignment.kind in ("session", "shell"):  # a workflow says itself what follows a step that has failed
+                turns.failure = Red(str(cause))
+                return await self._park(assignment, place, turns, "parked", None)
+            return TaskResult(
+                outcome="waiting",
+                attempts=turns.number,
+                reason=str(cause),
+                saved=run.workspaces.save_work(place.workspace, UNFINISHED_WORK, may_resume=True),
+                error=str(cause),
+                may_return=cause.may_return,
+            )
+
+    async def _take_turns(
+        self, assignment: Assignment, place: Place, turns: Turns, before_landing: BeforeLanding | None
+    ) -> TaskResult:
+        run, train = self.run, self.run.train
         with train.ticket(is_urgent=assignment.kind == "repair") as ticket, _counted(self._working, assignment):
             while turns.advance():
                 if not (tried := await self._attempt(assignment, place, turns)):
@@ -75,7 +98,10 @@ class Scheduler:
                         return self._ended(end, tried, place, turns)
                     case Candidate() as candidate:
                         with _counted(self._queued, assignment):
-                            red = await self._land(assignment, candidate, place, ticket, before_landing, turns.answer)
+                            landing = partial(
+                                self._land, assignment, candidate, place, ticket, before_landing, turns.answer
+                            )
+                            red = await self._past_outages(landing, is_in_doubt=partial(turns.is_in_doubt, tried))
                         if not red:
                             return self._landed(assignment, candidate, tried, place, turns)
                         red = await place.take_back(candidate, red, tuple(run.gate.commands.values()))
@@ -93,6 +119,21 @@ class Scheduler:
     def is_queued(self, task: str) -> bool:
         """Whether a task needs no engine for now, since all its work waits to be gated or to land."""
         return 0 < self._working[task] == self._queued[task]
+
+    async def _past_outages(
+        self, landing: Callable[[], Awaitable[Red | None]], *, is_in_doubt: Callable[[Red], bool]
+    ) -> Red | None:
+        """If the tip is red without the work too, as when a database has stopped, wait and land the same work again."""
+        run = self.run
+        for _ in range(_MAX_OUTAGES):
+            ended, red = run.outages.ended, await landing()
+            tip = run.train.baseline
+            if red and red.is_from_gate and is_in_doubt(red) and tip and not tip.red:
+                await run.outages.wait_out()
+            if not (red and red.is_from_gate) or run.outages.ended == ended:
+                break
+            run.gate.forget()
+        return red
 
     async def _land(
         self,
@@ -125,6 +166,8 @@ class Scheduler:
             run.workspaces.save_work(place.workspace, "notes that do not fit the tip", may_resume=False)
         if notes:
             self._announce_new_tasks(notes)
+        if result.outcome != "waiting":
+            forget_verdicts(run.caller, run.recorder.task)
         run.recorder.emit(TaskEnded(result.outcome, result.attempts, result.reason, result.saved))
         lines = without_lint_markers(read_text(run.tip.project.root / GUIDE)).count("\n") + 1
         if lines > guide.MAX_LINES:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from vralphy.journal.threads import commit_tasks
 from vralphy.project.plan import Plan, Task
 from vralphy.repo.history import TASK_TRAILER
+from vralphy.repo.prompt_diff import prompt_diff
 from vralphy.run.context import Run
-from vralphy.text import clip, listing, one_line
+from vralphy.text import listing, one_line
 
 REJECTION = "Reject: "  # before a task's label, it names the commit that reverts the task
 _RECENT, _MAX_EARLIER, _MAX_COMMITS, _MAX_DIFF = 500, 5, 3, 20_000
@@ -65,10 +66,10 @@ def background(run: Run, plan: Plan, task: Task) -> str:
             lines += f"  Files: {listing(code_of(run, commit), 20) or 'none'}\n"
     text = f"\n## What it builds on\n{lines}" * bool(lines)
     if revert := next((commit for commit in history if commit.is_for(REJECTION + task.label)), None):
-        paths = (f":(literal){path}" for path in code_of(run, revert)[:1000])
-        diff = run.project.git.ask("diff-tree", "-p", "--no-ext-diff", revert.id, f"{revert.id}^", "--", *paths)
+        git = run.project.git
+        diff = prompt_diff(git, revert.id, git.resolve(f"{revert.id}^"), limit=_MAX_DIFF, without=run.project.is_input)
         text += f"\n## The user has rejected an earlier solution\nThe reason: {revert.body}\n"
         if diff:
             text += f"It has been reverted in {revert.id:.8}. Keep what the reason does not object to.\n"
-            text += f"<rejected>\n{clip(diff, _MAX_DIFF)}\n</rejected>\n"
+            text += f"<rejected>\n{diff}\n</rejected>\n"
     return text

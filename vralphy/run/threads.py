@@ -62,7 +62,7 @@ class Thread:
         run.recorder.emit(ThreadReady(worktree=str(workspace.git.top)))
         try:
             value = await work(place)
-            gave_up = self.result and self.result.outcome in ("blocked", "parked", "failed")
+            gave_up = self.result and self.result.outcome in ("blocked", "parked", "failed", "waiting")
             self._fate = "failed" if gave_up else "completed", self.result.reason if self.result else ""
             return value
         finally:

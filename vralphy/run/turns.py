@@ -3,6 +3,7 @@
 import re
 from collections import deque
 
+from vralphy.attempt.left_out import CLEAN_CHECKOUT
 from vralphy.attempt.types import Assignment, AttemptResult, Candidate, RecoveryRound, Wording
 from vralphy.gate.types import Red
 from vralphy.journal.events import AttemptFailed, Emit, Recovered
@@ -40,6 +41,11 @@ class Turns:
     @property
     def taken(self) -> int:
         return min(self.number, self._limit) + self._played
+
+    def is_in_doubt(self, tried: AttemptResult, red: Red) -> bool:
+        """Whether a failure is the same as the last, or may be the one that sets the job aside."""
+        is_same = self.failure is not None and _gist(red) == _gist(self.failure)
+        return is_same or self.number >= self._limit or tried.is_final or tried.is_blocked
 
     def recovery(self, may_split: bool) -> RecoveryRound | None:
         return None if self._engine is None else RecoveryRound(engine=self._engine, may_split=may_split)
@@ -84,3 +90,8 @@ class Turns:
         if tried.spends_attempt and not (tried.is_final or tried.is_blocked):  # engine trouble spends none
             self._are_attempts_spent |= self.number >= self._limit
             self.number += not self._are_attempts_spent
+
+
+def _gist(red: Red) -> set[str]:
+    """Its words, without the times, counts and addresses that differ from run to run."""
+    return set(re.findall(r"\b[^\W\d]+\b", red.output.partition(CLEAN_CHECKOUT)[0]))

@@ -74,6 +74,8 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.TaskEnded(outcome="blocked" | "parked"):
             verb = "needs you" if event.outcome == "blocked" else "set aside"
             return f"  {verb}: {event.reason or event.task}", "yellow"
+        case ev.TaskEnded(outcome="waiting"):
+            return f"  it waits: {event.reason}", "yellow"
         case ev.TaskEnded(outcome="failed"):
             return f"  failed: {event.reason}", "red"
         case ev.Traced():
@@ -211,6 +213,8 @@ class LineView:
             say(f"\n{summary(ended)}", bold=True)
             for task in ended.blocked[:20]:
                 say(f"  blocked: {task}", fg="yellow")
+            if ended.dropped:
+                say(f"  dropped, and so not built: {listing(ended.dropped, 50)}")
         elif self._did_work and ended.tokens:
             say(f"\n{spending(ended)}")
         if ended.code == Exit.DONE and self._command == "init":

@@ -14,7 +14,14 @@ from vralphy.views.report_types import ACTION_HEADINGS, ActionItem, Commit, Gate
 
 COLUMNS = ("Result", "Commit", "Lines", "Tries", "Time", "Tokens", "Cost")
 OUTCOMES = {"parked": "blocked", "progress": "partly"}
-_COLOURS = {"done": "green", "blocked": "red", "failed": "red", "partly": "yellow", "unfinished": "yellow"}
+_COLOURS = {
+    "done": "green",
+    "blocked": "red",
+    "failed": "red",
+    "partly": "yellow",
+    "unfinished": "yellow",
+    "waiting": "yellow",
+}
 _OUTPUT_LINES = 8
 _MAX_PULL_REQUEST_LENGTH = 60_000  # GitHub refuses a longer pull request
 
@@ -40,6 +47,7 @@ def facts(story: RunReport) -> list[str]:
         f"{count(story.commits, 'commit')}; {spending(story)}{budget}",
         "; ".join(setbacks),
         *([f"{count(story.known_failures, 'known failure')} left"] if story.known_failures is not None else []),
+        *([f"Dropped, and so not built: {listing(story.dropped, 50)}"] if story.dropped else []),
         *([_limited_by_gate(story.gate_limit)] if story.gate_limit else []),
         *(
             f"On {name}: {count(w.calls, 'call')}, {count(w.gates, 'gate command')}"

@@ -11,9 +11,11 @@ ACTION_HEADINGS = {
     "stopped": "The run did not finish",
     "unmerged": "Waiting to be merged",
     "blocked": "Blocked",
+    "unanswered": "Waiting, with its work saved",
     "question": "Questions from the engine",
     "dependencies": "New dependencies",
     "added": "Tasks that the engine added by itself",
+    "unplanned": "Tasks that planning has dropped",
     "loose_ends": "Looks like open work, but is no task",
     "ungated": "Not gated",
     "in_place": "Gated with files that no commit holds",
@@ -25,6 +27,7 @@ ACTION_HEADINGS = {
     "gate_proposal": "Proposed changes to the gate",
     "flaky": "Flaky passes",
     "tests_edited": "Edits to existing tests",
+    "lint_rules": "Lint or type rules that may be switched off",
     "playbook": "Lessons that did harm",
     "user_files": "Your own files",
     "left_out": "Left out of the commits",
@@ -61,7 +64,7 @@ class Failure(Struct):
 
 class TaskRow(Struct):
     task: str
-    outcome: str = "unfinished"  # or done, progress, blocked, parked, withdrawn, answered, failed
+    outcome: str = "unfinished"  # or done, progress, blocked, parked, withdrawn, answered, failed, waiting
     commits: list[Commit] = []
     added: int = 0
     removed: int = 0
@@ -135,3 +138,4 @@ class RunReport(Struct):
     known_failures: int | None = None  # None without a list of them
     gate_limit: GateLimit | None = None  # set if the gate was what limited the run
     workers: dict[str, WorkerRow] = {}  # of a cluster, by name
+    dropped: list[str] = []  # the plan's tasks that are not to be built

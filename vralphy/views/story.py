@@ -264,6 +264,9 @@ class _ReportBuilder:
             need.commands = {"answer": answer_command(need.task or GENERAL, need.text, others)}
         if last.ended:
             story.open, story.blocked = last.ended.open, len(last.ended.blocked)
+            story.dropped = last.ended.dropped
+        for row in (row for row in story.tasks if row.outcome == "waiting"):
+            needs.append(ActionItem("unanswered", row.task, self._endings[row.task].reason, "", {"go on": last.again}))
         if last.state == "crashed" or story.code not in (None, 0, 4):
             text = story.reason or "vralphy was killed, or the machine went down"
             needs.append(ActionItem("stopped", "", text, commands={"go on": last.again}))

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from vralphy import __version__
+from vralphy.engines.acp import login
 from vralphy.engines.acp import messages as acp
-from vralphy.engines.acp.failures import classify
+from vralphy.engines.acp.failures import classify, in_answer
 from vralphy.engines.adapter import Denial
 from vralphy.engines.base import Json, Reader, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
@@ -31,12 +32,17 @@ _AUTH_REQUIRED = -32000  # also JSON-RPC's code for any error of a server
 _TERMINAL_CODES = re.compile(rb"(?:\s|\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\a\x1b]*(?:\a|\x1b\\))*")
 
 
+class _NeedsLogin(Exception):
+    pass
+
+
 class AcpReader(Reader):
     """With an empty prompt it only opens a session, which shows whether there is a login."""
 
     exit_wait = 3.0  # qwen may linger for a minute after its stdin is closed
     max_line = 64_000_000  # a request for permission holds the whole diff, and needs an answer
     hides_limits = True  # it may sleep through a rate limit without a word
+    may_authenticate = True
 
     def __init__(self, prompt: str, options: ExecuteOptions, model: str = "", effort: str = "") -> None:
         """`model` and `effort` are set in the session, for an agent that has no flags for them."""
@@ -45,15 +51,28 @@ class AcpReader(Reader):
         self._text, self._replies = "", set[str | None]()  # since the last tool call
         self._tools: dict[str, tuple[str, bool]] = {}  # by id, each running call's kind and whether it has been shown
         self._has_worked, self._exit_by = False, 0.0
+        self._has_called_tool = False
+        self._names_replies = False  # its message ids stand for whole replies, and not for each chunk
         self._requests = self._conversation(prompt, model, effort)
         self._request(*next(self._requests))
 
     def _conversation(self, prompt: str, model: str, effort: str) -> Requests:
-        if (version := (yield "initialize", _HELLO).protocol_version) != 1:
+        hello = yield "initialize", _HELLO
+        if (version := hello.protocol_version) != 1:
             return self.give_up(
                 Failure(FailureKind.START, f"it speaks version {version} of ACP, and vralphy version 1")
             )
-        opened = yield "session/new", {"cwd": str(self._options.cwd), "mcpServers": []}
+        self._names_replies = bool(hello.agent_info and re.search(r"(?i)opencode|kilo", hello.agent_info.name or ""))
+        method = login.unattended(hello.auth_methods or [], self._options.env) if self.may_authenticate else None
+        new_session = "session/new", {"cwd": str(self._options.cwd), "mcpServers": []}
+        try:
+            opened = yield new_session
+        except _NeedsLogin:
+            if not method:
+                return None
+            self.failure = None
+            yield "authenticate", {"methodId": method}
+            opened = yield new_session
         session, settings = {"sessionId": opened.session_id}, opened.config_options or []
         for category, value in (("model", model), ("thought_level", effort)):
             if value and (name := next((s.id for s in settings if category in (s.category, s.id)), None)):
@@ -104,7 +123,9 @@ class AcpReader(Reader):
                 result = b"{}" if bytes(message.result) == b"null" else message.result
                 return self._request(*self._requests.send(_decode(result, acp.Response)))
             self.failure = self._classify(acp.Error(message=error) if isinstance(error, str) else error)
-        except StopIteration:
+            if self.failure.kind == FailureKind.AUTH and self._method == "session/new":
+                return self._request(*self._requests.throw(_NeedsLogin()))
+        except (StopIteration, _NeedsLogin):
             pass
         except (msgspec.DecodeError, RecursionError) as cause:
             self.failure = self._classify(acp.Error(message=f"its answer to {self._method} is no ACP: {cause}"))
@@ -114,7 +135,11 @@ class AcpReader(Reader):
     def _classify(self, error: acp.Error) -> Failure:
         parts = (error.message or "").removeprefix("Internal error").lstrip(": "), _details(error.data)
         text = ": ".join(filter(None, parts))[:4000] or f"error {error.code}"
-        failure = classify(f"{text} ({error.code})") if isinstance(error.code, str) else classify(text, error.code or 0)
+        kind = str(error.data.get("errorKind")) if isinstance(error.data, dict) else ""
+        if isinstance(error.code, str):
+            failure = classify(f"{text} ({error.code})", error_kind=kind)
+        else:
+            failure = classify(text, error.code or 0, error_kind=kind)
         if failure.kind == FailureKind.OTHER and error.code == _AUTH_REQUIRED and not self._has_worked:
             return Failure(FailureKind.AUTH, text)
         if failure.kind != FailureKind.OTHER or self.saw_output:
@@ -126,6 +151,8 @@ class AcpReader(Reader):
             self.usage += _usage(response.usage)
         if response.stop_reason != "end_turn":
             self.failure = Failure(FailureKind.OTHER, f"its turn ended with {response.stop_reason or 'no reason'}")
+        elif not self._has_called_tool:
+            self.failure = in_answer(self._text or self.answer)
 
     def _serve(self, message: acp.Message) -> Iterator[Chunk]:
         answer: Json = {"error": {"code": -32601, "message": "Method not found"}}
@@ -140,7 +167,7 @@ class AcpReader(Reader):
 
     def _permit(self, request: acp.PermissionRequest) -> Generator[Chunk, None, Json]:
         """Only ever for once: qwen would store an "always" in the user's settings."""
-        call, options = request.tool_call, self._options
+        call, options, self._has_called_tool = request.tool_call, self._options, True
         kind = call.kind or self._tools.get(call.tool_call_id, ("other", False))[0]
         is_allowed = not any(kind in _TOOL_KINDS[denied] for denied in options.denied)
         if options.mode == "read":
@@ -165,10 +192,12 @@ class AcpReader(Reader):
         elif update.session_update == "agent_thought_chunk":
             self.thought(_decode(update.content, acp.Content).text)
         elif update.session_update == "agent_message_chunk" and not meta.parent_tool_call_id:
-            if update.message_id not in self._replies:
+            self._names_replies |= update.message_id is not None and update.message_id in self._replies
+            if update.message_id not in self._replies and self._names_replies:
                 yield from self._flush()
-                self._replies.add(update.message_id)
-            if len(self._replies) > _MAX_REPLIES:  # opencode compacts, or retries a cut-off reply, without end
+            self._replies.add(update.message_id)
+            # opencode compacts, or retries a cut-off reply, without end.
+            if self._names_replies and len(self._replies) > _MAX_REPLIES:
                 self.give_up(Failure(FailureKind.STALLED, "it starts one reply after another, and uses no tool"))
             self.say(_decode(update.content, acp.Content).text)
 
@@ -193,7 +222,7 @@ class AcpReader(Reader):
         """qwen and opencode announce a call first, and give its arguments later."""
         if call.session_update == "tool_call":
             yield from self._flush()
-            self._replies, self.retrying = set(), None
+            self._replies, self.retrying, self._has_called_tool = set(), None, True
         elif call.tool_call_id not in self._tools:
             return
         kind, is_shown = self._tools.pop(call.tool_call_id, ("other", False))
@@ -219,9 +248,8 @@ class AcpReader(Reader):
             if not self.saw_output:
                 return Failure(FailureKind.START, f"it gave no answer to {self._method}")
             if self.hides_limits and self.awaits_the_model:
-                return Failure(
-                    FailureKind.RATE_LIMIT, "probably; it is silent with no tool at work, and hides such waits"
-                )
+                text = "probably; it is silent with no tool at work, and hides such waits"
+                return Failure(FailureKind.RATE_LIMIT, text, is_guess=True)
         return super().conclude(ending, options)
 
     def classify_exit(self, code: int | None, stderr: str) -> Failure | None:

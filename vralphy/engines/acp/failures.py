@@ -2,6 +2,9 @@
 
 import re
 import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from vralphy.engines.protocol import Failure, FailureKind
 
@@ -9,7 +12,8 @@ _STATUS = re.compile(r"""(?:^|HTTP |[Ee]rror: |status:? |"code": ?)([45]\d\d)\b(
 # The first match wins. Words come before statuses: gemini gives 400 for a bad key, and 500 for an unknown model.
 _WORDS = {
     FailureKind.CREDIT: r"insufficient[_ ](quota|balance|credit)|credit balance|out of credits",
-    FailureKind.RATE_LIMIT: r"rate.?limit|usage limit|too many requests|(?<!disk )quota|RESOURCE_EXHAUSTED",
+    FailureKind.RATE_LIMIT: r"rate.?limit|usage limit|hit your [\w -]{0,30}limit|too many requests"
+    r"|(?<!disk )quota|RESOURCE_EXHAUSTED",
     FailureKind.AUTH: r"authenticat|unauthori[sz]ed|not logged in"
     r"|(invalid|incorrect) (api )?key|api key (is )?(not|missing)",
     FailureKind.CONTEXT: r"context (length|window)|prompt is too long|token count.* exceeds",
@@ -26,15 +30,65 @@ _STATUSES = {
 _SERVER = r"server error|overloaded|unavailable|connect|network|fetch failed|terminated|time[d_ ]*out|HTTP request"
 _DELAY = re.compile(r"(?i)(?:retry|try again) (?:after|in) ((?:\d{1,7}(?:\.\d+)? ?[a-z]+[ ,]*)+)")
 _SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600, "day": 86400}
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+_RESET = re.compile(
+    rf"(?i)(?:resets?|try again)(?: at| on)? (?:({'|'.join(_MONTHS)})\w* (\d\d?)\w*,?(?: \d{{4}})?(?: at)? )?"
+    r"(1?\d)(?::([0-5]\d))? ?([ap])m(?: \(([\w/+-]+)\))?"
+)
+# The values of `errorKind` in an error's data.
+_KINDS = {
+    "authentication_failed": FailureKind.AUTH,
+    "billing_error": FailureKind.CREDIT,
+    "model_not_found": FailureKind.MODEL,
+    "rate_limit": FailureKind.RATE_LIMIT,
+    "server_error": FailureKind.SERVER,
+    "overloaded": FailureKind.SERVER,
+}
+# How an agent begins when it gives its provider's error as its answer. An answer about errors begins otherwise.
+_AN_ERROR = re.compile(
+    r"(?i)\W*(([\w.]+ ){0,3}[\w.]*(error|exception)( code)?[:(]|(HTTP )?[45]\d\d\b|unexpected status"
+    r"|exceeded retry limit|stream (error|disconnected)"
+    r"|(request|connection|authentication) (failed|error|timed out)|not logged in"
+    r"|you('|’| ha)ve (hit|reached|exceeded)|(usage|rate) limit (reached|exceeded)|quota exceeded|invalid api key"
+    r"|we('|’| a)re currently experiencing|(selected )?model is at capacity|credit balance is too low)"
+)
 
 
-def classify(text: str, code: int = 0) -> Failure:
+def in_answer(text: str) -> Failure | None:
+    """For a turn in which no tool was called. Some agents report an outage as such a turn."""
+    if not text.strip():
+        return Failure(FailureKind.SERVER, "its turn ended with no text and no tool call", is_guess=True)
+    if len(text) > 2000 or not _AN_ERROR.match(text) or '"verdict"' in text:
+        return None
+    failure = classify(text.strip())
+    return failure if failure.kind != FailureKind.OTHER else Failure(FailureKind.SERVER, text.strip(), is_guess=True)
+
+
+def classify(text: str, code: int = 0, *, error_kind: str = "") -> Failure:
     status = code if 400 <= code < 600 else int(found[1]) if (found := _STATUS.search(text)) else 0
     by_words = (kind for kind, pattern in _WORDS.items() if re.search(pattern, text, re.IGNORECASE))
     kind = FailureKind.CREDIT if status == 402 else next(by_words, None) or _STATUSES.get(status)
+    kind = _KINDS.get(error_kind, kind)
     if not kind and (status >= 500 or re.search(_SERVER, text, re.IGNORECASE)):
         kind = FailureKind.SERVER
     stated = _DELAY.search(text)
     parts = re.findall(r"([\d.]+) ?([a-z]{1,3})", stated[1].lower()) if stated else []
     delay = sum(float(number) * _SECONDS.get(unit, 0) for number, unit in parts)
-    return Failure(kind or FailureKind.OTHER, text, time.time() + delay if delay else None)
+    return Failure(kind or FailureKind.OTHER, text, time.time() + delay if delay else _reset_time(text))
+
+
+def _reset_time(text: str) -> float | None:
+    """From words such as "resets 6:33am (UTC)". They leave out the seconds, so this is the end of that minute."""
+    if not (found := _RESET.search(text)):
+        return None
+    month, day, hour, minute, half, zone = found.groups()
+    with suppress(ValueError, LookupError, OSError):
+        now = datetime.now(ZoneInfo(zone) if zone else None)
+        hours = int(hour) % 12 + (12 if half.lower() == "p" else 0)
+        moment = now.replace(hour=hours, minute=int(minute or 0), second=59)
+        if month:
+            moment = moment.replace(month=_MONTHS.index(month.lower()) + 1, day=int(day))
+        if now - moment > timedelta(hours=1):  # a time just past is a slow clock, and not tomorrow
+            moment = moment.replace(year=now.year + 1) if month else moment + timedelta(days=1)
+        return moment.timestamp()
+    return None

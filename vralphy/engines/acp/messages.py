@@ -75,10 +75,29 @@ class Setting(Struct):
     category: str | None = None
 
 
+class Variable(Struct):
+    name: str = ""
+    optional: bool = False
+
+
+class AuthMethod(Struct):
+    id: str = ""
+    name: str | None = None
+    description: str | None = None
+    type: str | None = None
+    vars: list[Variable] | None = None
+
+
+class AgentInfo(Struct):
+    name: str | None = None
+
+
 class Response(Struct, rename="camel"):
     """To any of vralphy's requests."""
 
     protocol_version: int | str = 1
+    agent_info: AgentInfo | None = None
+    auth_methods: list[AuthMethod] | None = None
     session_id: str = ""
     config_options: list[Setting] | None = None
     stop_reason: str = ""

@@ -26,9 +26,8 @@ Tools = Mapping[str, tuple[str, ...]]
 _NO_COST = "{} reports no cost and no quota, so the report will go by its tokens"
 _QWEN_KEYS = "OPENAI_API_KEY", "DASHSCOPE_API_KEY", "OPENROUTER_API_KEY"
 _STATE_FOLDERS = {"cursor-agent": "cursor", "kiro-cli": "kiro", "auggie": "augment", "droid": "factory"}
-_STATE_FOLDERS |= {
-    name: name.removesuffix("-acp") for name in ("kimi", "goose", "kilo", "cline", "vibe-acp", "amp-acp")
-}
+_STATE_FOLDERS |= {"kimi": "kimi-code"}
+_STATE_FOLDERS |= {name: name.removesuffix("-acp") for name in ("goose", "kilo", "cline", "vibe-acp", "amp-acp")}
 
 
 class AcpEngine(CliEngine):
@@ -64,6 +63,7 @@ def _model(options: ExecuteOptions) -> list[str]:
 
 class _GeminiReader(AcpReader):
     hides_limits = False
+    may_authenticate = False  # it would write the way to log in into the user's settings
 
     def thought(self, text: str) -> None:
         if retry := re.match(r"\[Retry \d+/\d+\] (.*)", text):

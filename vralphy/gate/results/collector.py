@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -17,13 +18,20 @@ from vralphy.gate.results.records import Run, read_records
 HOOKS = Path(__file__).resolve().parent / "hooks"
 
 
-@dataclass(frozen=True)
+# A run that is not of the whole suite, or that forgives failures, must leave no success in a task runner's cache.
+_NO_CACHING = {"NX_SKIP_NX_CACHE": "true", "TURBO_CACHE": "local:,remote:", "WIREIT_CACHE": "none", "MOON_CACHE": "off"}
+_LOADS_ENV_FILE = re.compile(r"(?i)env[-_]?file|dotenv|env-cmd|\.env\b")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Request:
     """The fields of a `JudgeSpec` that a command's runners are told."""
 
     only_files: tuple[str, ...] = ()
     known_failures: frozenset[str] = frozenset()
     changed: tuple[str, ...] = ()
+    may_pass: bool = False
+    has_hooks: bool = True
 
 
 class Collector:
@@ -31,18 +39,43 @@ class Collector:
         self._root, self._cleanup, self.env = root, cleanup, dict(env)
         self._added: dict[str, str] = {}  # by variable, the text that a hook takes out before tests run
         self._recipes = f"{command}\n{_read(root / 'Makefile')}"
-        self._records, settings = self._temporary_file(), self._temporary_file()
+        self._records = self._temporary_file()
         self.output = compiled.OutputReader()
         self.env["VRALPHY_CHANGED_FILES"] = self._temporary_file("".join(f"{path}\n" for path in request.changed))
+        if request.has_hooks:
+            self._add_hooks(request)
+
+    def _add_hooks(self, request: Request) -> None:
+        uses_node = (self._root / "package.json").exists() or shutil.which("node", path=self.env.get("PATH"))
+        node_hooks = self._copy_node_hooks() if uses_node else f"{HOOKS}/node"
+        settings = f"{node_hooks}/settings.json" if uses_node else self._temporary_file()
         self._set("VRALPHY_RESULTS", settings)
-        if not env.get("PYTHONPATH"):
+        if not self.env.get("PYTHONPATH"):
             self._set("VRALPHY_PYTHONPATH_WAS_EMPTY", "1")
         self._prepend("PYTHONPATH", f"{HOOKS}/python", os.pathsep)
-        self._prepend("NODE_OPTIONS", "--require " + json.dumps(f"{HOOKS}/node/preload.cjs", ensure_ascii=False), " ")
+        self._prepend("NODE_OPTIONS", "--require " + json.dumps(f"{node_hooks}/preload.cjs", ensure_ascii=False), " ")
         self._add_launcher()
-        told = {"only_files": request.only_files, "known_failures": list(request.known_failures)}
+        if request.only_files or request.known_failures:
+            self.env |= _NO_CACHING
+        told = {
+            "root": str(self._root),
+            "records": self._records,
+            "added": self._added,
+            "only_files": request.only_files,
+            "known_failures": list(request.known_failures),
+            "may_pass": request.may_pass,
+        }
         with open(settings, "ab") as file:
-            file.write(json.dumps({"root": str(root), "records": self._records, "added": self._added, **told}).encode())
+            file.write(json.dumps(told).encode())
+
+    def _copy_node_hooks(self) -> str:
+        """Coverage tools count each file that is loaded, unless it lies in a node_modules."""
+        folder = tempfile.TemporaryDirectory(prefix="vralphy-results-", ignore_cleanup_errors=True)
+        copy = f"{self._cleanup.enter_context(folder)}/node_modules"
+        os.mkdir(copy)
+        for hook in (HOOKS / "node").iterdir():
+            shutil.copyfile(hook, f"{copy}/{hook.name}")
+        return copy
 
     def runs(self) -> list[Run]:
         with suppress(OSError), open(self._records, "rb") as records:
@@ -63,9 +96,16 @@ class Collector:
     def _prepend(self, name: str, value: str, separator: str) -> None:
         if old := self.env.get(name):
             self.env[name], self._added[name] = value + separator + old, value + separator
-        # A default, as in `PYTHONPATH ?= src`, applies only while the variable is unset.
-        elif name not in self._recipes or not re.search(rf"{name}\s*\?=|\{{{name}:?[-=]|ifndef {name}", self._recipes):
+        elif not self._has_default(name):
             self._set(name, value)
+
+    def _has_default(self, name: str) -> bool:
+        """A default, as in `PYTHONPATH ?= src` or in an env file, applies only while the variable is unset."""
+        if name in self._recipes and re.search(rf"{name}\s*\?=|\{{{name}:?[-=]|ifndef {name}", self._recipes):
+            return True
+        in_env_file = any(re.search(rf"(?m)^(export +)?{name} *=", _read(file)) for file in self._root.glob(".env*"))
+        commands = [self._recipes, _read(self._root / "package.json"), *self.env] if in_env_file else []
+        return any(map(_LOADS_ENV_FILE.search, commands))
 
     def _add_launcher(self) -> None:
         folders = [str(self._root)]

@@ -19,6 +19,12 @@ JUNIT_PLACES = (
     "build/test-results/**/TEST-*.xml",
     "*/build/test-results/**/TEST-*.xml",
 )
+MAX_BYTES = 100_000_000  # of all reports together
+_NOT_RUN = ("disabled", "notrun", "skipped")  # GoogleTest and CTest say so in an attribute
+
+
+class TooLarge(Exception):
+    pass
 
 
 class _Case(NamedTuple):
@@ -31,15 +37,18 @@ class _Case(NamedTuple):
 def _cases(root: Path, globs: Iterable[str], since: float) -> list[_Case]:
     """The cases in reports newer than `since`, or of any age for Gradle, which skips unchanged tests."""
     cases = []
-    for file in sorted({file for glob in globs for file in root.glob(glob.lstrip("/")) if file.is_file()}):
-        if file.stat().st_mtime < since and "build/test-results/" not in str(file):
-            continue
+    files = sorted({file for glob in globs for file in root.glob(glob.lstrip("/")) if file.is_file()})
+    files = [file for file in files if file.stat().st_mtime >= since or "build/test-results/" in str(file)]
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        raise TooLarge(f"the JUnit reports are over the limit of {MAX_BYTES // 10**6} MB, so they are not read")
+    for file in files:
         try:
             for _, element in ElementTree.iterparse(file):
                 if element.tag == "testcase":
                     tags = {child.tag for child in element}
                     group, name, path = (element.get(key, "") for key in ("classname", "name", "file"))
-                    failed, skipped = tags & {"failure", "error"}, "skipped" in tags
+                    failed = tags & {"failure", "error"}
+                    skipped = "skipped" in tags or element.get("status", "").lower() in _NOT_RUN
                     cases.append(_Case(group, name, path, "failed" if failed else "skipped" if skipped else "passed"))
                     element.clear()
         except (ElementTree.ParseError, ValueError, LookupError):  # malformed, or in an unsupported encoding
@@ -48,7 +57,10 @@ def _cases(root: Path, globs: Iterable[str], since: float) -> list[_Case]:
 
 
 def read_reports(root: Path, globs: Iterable[str], since: float, recorded: Iterable[str]) -> Run | None:
-    """The cases in fresh reports, without those that end in the same word as a test that is `recorded` already."""
+    """The cases in fresh reports, without those that end in the same word as a test that is `recorded` already.
+
+    Raises TooLarge.
+    """
     if not (cases := _cases(root, globs, since)):
         return None
     run, seen, endings = Run("junit", ended=True), Counter[str](), set(map(_last_word, recorded))

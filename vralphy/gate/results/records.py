@@ -25,8 +25,7 @@ class Run:
 
     @property
     def counts(self) -> Counts:
-        outcomes = [result.outcome for result in worst_results(self.results).values()]
-        return Counts(outcomes.count("passed") + outcomes.count("failed"), outcomes.count("skipped"))
+        return Counts.of(result.outcome for result in worst_results(self.results).values())
 
 
 def read_records(lines: Iterable[bytes]) -> list[Run]:

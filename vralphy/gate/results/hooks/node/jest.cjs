@@ -20,7 +20,7 @@ module.exports = (program, Run) => {
     process.on("exit", endIfExpected);
     try {
       const done = await real(argv, ...rest);
-      if (run.only.length) done.results.success = true;
+      if (run.only.length) done.results.success = !run.statusOfSelection();
       return done;
     } finally {
       process.off("exit", endIfExpected);

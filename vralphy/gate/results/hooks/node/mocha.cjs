@@ -37,8 +37,8 @@ module.exports = (program, Run) => {
       run.record(outcome, file, [], ids.get(test));
     };
     const runner = runTests.call(this, (failures) => {
-      const isTolerated = run.only.length || (failures === explained && run.hasOnlyKnownFailures());
-      done?.(isTolerated ? 0 : failures);
+      const isTolerated = failures === explained && run.hasOnlyKnownFailures();
+      done?.(run.only.length ? run.statusOfSelection() : isTolerated ? 0 : failures);
     });
     runner.on("pass", (test) => record("passed", test));
     runner.on("pending", (test) => record("skipped", test));

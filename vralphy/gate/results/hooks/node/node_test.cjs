@@ -7,7 +7,7 @@ const KNOWN = "known failure";
 module.exports = (program, Run) => {
   const run = new Run("node:test");
   const file = run.relative(program);
-  if (!run.selects(file)) process.exit(0);
+  if (!run.selects(file)) process.exit(run.statusOfSelection());
   run.hide();
   const titles = [];
   let hasTests = false;
@@ -58,7 +58,7 @@ module.exports = (program, Run) => {
       run.record("failed", file);
     }
     if (hasTests && !hasEnded) return;
-    if (run.hasOnlyKnownFailures() && !hasStrayError) process.exitCode = 0;
+    if (!run.only.length && run.hasOnlyKnownFailures() && !hasStrayError) process.exitCode = 0;
     run.write("end");
   });
 };

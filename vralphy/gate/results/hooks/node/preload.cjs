@@ -14,6 +14,9 @@ function standsBeforeSelection(program) {
   return isLinter && JSON.parse(fs.readFileSync(process.env.VRALPHY_RESULTS, "utf8")).only_files.length > 0;
 }
 
+// Turborepo passes NODE_OPTIONS on to its tasks, but no variable that it does not know.
+if (process.env.TURBO_HASH) process.env.VRALPHY_RESULTS ??= `${__dirname}/settings.json`;
+
 if (process.env.VRALPHY_RESULTS && process.argv[1] && require("worker_threads").isMainThread) {
   try {
     const program = fs.realpathSync(process.argv[1]);

@@ -13,7 +13,7 @@ module.exports = class Run {
     this.keepsGoing = this.only.length > 0 || this.known.size > 0;
     this.failed = new Set();
     this.repeats = new Map();
-    if (this.only.length) process.on("exit", () => (process.exitCode = 0));
+    if (this.only.length) process.on("exit", () => (process.exitCode = this.statusOfSelection()));
   }
 
   write(event, id = "", file = "") {
@@ -32,7 +32,7 @@ module.exports = class Run {
   newId(file, titles) {
     const text = [file, titles.join(" > ")].filter(Boolean).join("::");
     const relative = text.replaceAll(this.root + "/", "").replaceAll(this.root, ".");
-    const id = Buffer.from(relative.replace(/[\r\n]/g, " ")).toString(); // mends lone surrogates
+    const id = Buffer.from(relative.replace(/[\r\n]/g, " ").trim()).toString(); // mends lone surrogates
     const number = (this.repeats.get(id) ?? 0) + 1;
     this.repeats.set(id, number);
     return number > 1 ? `${id} #${number}` : id;
@@ -52,6 +52,11 @@ module.exports = class Run {
 
   hasOnlyKnownFailures() {
     return this.failed.size > 0 && [...this.failed].every((id) => this.known.has(id));
+  }
+
+  // A task runner may cache a success, and take it later for one of the whole suite.
+  statusOfSelection() {
+    return this.settings.may_pass && [...this.failed].every((id) => this.known.has(id)) ? 0 : 1;
   }
 
   // Takes vralphy's additions out of the environment, so that programs which tests start record nothing.

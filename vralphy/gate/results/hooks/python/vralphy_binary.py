@@ -38,7 +38,7 @@ def run_go(run, binary, args, status):
         names = re.findall(r"^func (\w+)\(", path.read_text(errors="replace"), re.MULTILINE)
         files.update(dict.fromkeys(names, run.relative(str(path))))
     if run.only and os.path.dirname(run.relative("any")) not in map(os.path.dirname, run.only):
-        sys.exit(0)
+        sys.exit(run.status_of_selection())
     is_verbose = any(arg.startswith("-test.v") and arg != "-test.v=false" for arg in args)
     args = [arg for arg in args if not (run.keeps_going and arg.startswith("-test.failfast"))]
     started, ended = False, False
@@ -53,13 +53,23 @@ def run_go(run, binary, args, status):
     return ended or not started, status == [1]
 
 
+def sources_of(run, binary):
+    """The files of a cargo target, the main one first. cargo lists them from the workspace's root."""
+    with suppress(OSError, TypeError, StopIteration):
+        listed = re.search(r": (.+)", Path(binary + ".d").read_text())[1]
+        names = [name.replace("\\ ", " ") for name in re.findall(r"(?:\\ |\S)+", listed)]
+        root = next(folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / names[0]).is_file())
+        return [run.relative(str(root / name)) for name in names]
+    return []
+
+
 def run_cargo(run, binary, args, status):
     """Returns whether the binary reached its end, and whether nothing but tests failed it."""
-    file = ""
-    with suppress(OSError, TypeError, StopIteration):  # cargo lists the sources from the workspace's root
-        source = re.search(r": ((?:\\ |\S)+)", Path(binary + ".d").read_text())[1].replace("\\ ", " ")
-        paths = (folder / source for folder in (Path.cwd(), *Path.cwd().parents))
-        file = run.relative(str(next(filter(Path.is_file, paths))))
+    sources = sources_of(run, binary)
+    file = sources[0] if sources else ""
+    # cargo stops at the first binary that fails, so one that may not be passed over runs as usual.
+    if sources and run.only and run.only.isdisjoint(sources) and run.status_of_selection() == 0:
+        sys.exit(0)
     args = [arg for arg in args if arg not in ("-q", "--quiet")]  # which would name only the failures
     results, name, started, summary = {}, None, False, None
     run.write("begin")
@@ -91,7 +101,7 @@ def main(locale, binary, *args):
     ended, only_tests_failed = (run_go if is_go else run_cargo)(run, binary, args, status)
     if ended:
         run.write("end")
-    if run.only or (ended and only_tests_failed and run.has_only_known_failures()):
+    if ended and only_tests_failed and run.has_only_known_failures():
         return 0
     if status[0] < 0:
         print(f"the test binary was ended by signal {-status[0]}")

@@ -36,6 +36,7 @@ def pytest_load_initial_conftests(early_config):
 class Plugin:
     def __init__(self, run):
         self.run, self.failures, self.interrupted, self.left_early = run, 0, False, False
+        self.has_ended = False
 
     def file_of(self, node):
         return self.run.relative(str(getattr(node, "path", None) or node.fspath))
@@ -78,6 +79,7 @@ class Plugin:
         if not report.passed:
             self.record("unloadable" if report.failed else "skipped", report)
 
+    @hook(tryfirst=True)  # to count as the session does: a later plugin fails a test for its subtests
     def pytest_runtest_logreport(self, report):
         is_subtest = hasattr(report, "context")
         if report.failed or (not is_subtest and (report.skipped or (report.passed and report.when == "call"))):
@@ -92,11 +94,18 @@ class Plugin:
         # pytest-cov reports a missed threshold by adding to `testsfailed`.
         only_tests_failed = session.exitstatus == 1 and session.testsfailed == self.failures
         ran_to_end = not (self.interrupted or session.shouldfail or session.shouldstop)
-        if self.run.only or (only_tests_failed and ran_to_end and self.run.has_only_known_failures()):
+        if self.run.only:
+            session.exitstatus = self.run.status_of_selection()
+        elif only_tests_failed and ran_to_end and self.run.has_only_known_failures():
             session.exitstatus = 0
+        self.end()  # some projects leave with os._exit after their last test, to get past a thread that hangs
         yield
+
+    def end(self):
+        if not (self.left_early or self.has_ended):
+            self.has_ended = True
+            self.run.write("end")
 
     def close(self):
         self.run.unhide()
-        if not self.left_early:
-            self.run.write("end")
+        self.end()

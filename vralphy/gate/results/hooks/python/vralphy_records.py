@@ -34,7 +34,7 @@ class Run:
 
     def record(self, outcome, file, *names):
         test = "::".join(filter(None, (file, *names))).replace(self.root + "/", "").replace(self.root, ".")
-        test = test.replace("\r", " ").replace("\n", " ").encode(errors="replace").decode()
+        test = test.replace("\r", " ").replace("\n", " ").encode(errors="replace").decode().strip()
         if outcome in ("failed", "unloadable"):
             self.failed.add(test)
         self.write(outcome, test, file)
@@ -51,6 +51,10 @@ class Run:
 
     def has_only_known_failures(self):
         return bool(self.failed) and self.failed <= self.known
+
+    def status_of_selection(self):
+        """A task runner may cache a success, and take it later for one of the whole suite."""
+        return 0 if self.settings["may_pass"] and self.failed <= self.known else 1
 
     def hide(self):
         """Take vralphy's additions out of the environment, so that programs which tests start record nothing."""

@@ -38,7 +38,9 @@ def install(module):
                 result = real_run(runner, select(run, test), *args, **options)
             finally:
                 del runner._makeResult
-            if run.only or (run.has_only_known_failures() and not result.shouldStop):
+            if run.only and run.status_of_selection():
+                result.errors.append((test, "vralphy has run only some of the tests"))
+            elif run.only or (run.has_only_known_failures() and not result.shouldStop):
                 result.failures, result.errors, result.unexpectedSuccesses = [], [], []
                 result.testsRun = result.testsRun or 1  # since Python 3.12, a run without tests exits with 5
             return result

@@ -1,0 +1,105 @@
+"""Running a few test files on a tree that will never land.
+
+A task runner such as Nx may cache a success, and take it later for one of the whole suite. So a short run that fails
+never exits 0, and before the change has passed the gate no short run does.
+"""
+
+import time
+from collections import Counter
+from os.path import dirname
+
+from msgspec import structs
+
+from vralphy.gate.cases import is_test_file
+from vralphy.gate.flaky import selection
+from vralphy.gate.gate import Gate
+from vralphy.gate.types import GateReport
+from vralphy.journal.events import ProofRun
+from vralphy.repo.git import entry
+from vralphy.repo.saves import scratch_commit
+
+_TIMES_THE_GATE, _LEAST_SECONDS = 5, 20.0
+_COMMENTS = {
+    (".py",): b"\n\n# a short run\n",
+    (".js", ".jsx", ".cjs", ".mjs", ".ts", ".tsx", ".cts", ".mts", ".go", ".rs"): b"\n// a short run\n",
+}
+
+
+class ShortRuns:
+    """Those for one change. None is made twice."""
+
+    def __init__(self, gate: Gate, commands: dict[str, str], *, is_gated: bool) -> None:
+        self.gate, self._commands = gate, tuple(commands.items())
+        self.is_gated = is_gated  # the change has passed the gate
+        self.have_gaps = False  # before the gate, a run has not come to all of its files
+        self._reports: dict[tuple[str, frozenset[str]], GateReport] = {}
+
+    async def run(self, what: str, tree: str, files: set[str]) -> GateReport:
+        """Only the report's tests and its output mean anything."""
+        if report := self._reports.get(key := (tree, frozenset(files))):
+            return report
+        started = time.monotonic()
+        report = await self._run_in_passes(what, self._marked(tree, files), files)
+        outcomes = Counter(test.outcome for test in report.tests.values())
+        parts = [f"{number} {name}" for name, number in sorted(outcomes.items())]
+        if report.timed_out:
+            parts.append("timed out")
+        self.gate.runner.emit(ProofRun(what, ", ".join(parts) or "no result", round(time.monotonic() - started, 3)))
+        if self.is_gated or not self._missed(report, files):
+            self._reports[key] = report
+        else:
+            self.have_gaps = True
+        return report
+
+    async def run_all(self, what: str, tree: str) -> GateReport:
+        """For tests that cannot be picked."""
+        if not (report := self._reports.get(key := (tree, frozenset[str]()))):
+            started, commit = time.monotonic(), scratch_commit(self.gate.project.git, None, tree, what)
+            spec = selection(self.gate.spec(commit, tree, self._commands), set())
+            self._reports[key] = report = await self.gate.judge_in_spare(structs.replace(spec, timeout=self._timeout))
+            self.gate.runner.emit(
+                ProofRun(what, "red" if report.red else "green", round(time.monotonic() - started, 3))
+            )
+        return report
+
+    @property
+    def _timeout(self) -> float:
+        return min(self.gate.config.gate.timeout, max(_TIMES_THE_GATE * self.gate.slowest, _LEAST_SECONDS))
+
+    async def _run_in_passes(self, what: str, tree: str, files: set[str]) -> GateReport:
+        """In `a && b`, a failure in `a` keeps `b` from running, so the files that were missed get another pass."""
+        gate, report = self.gate, GateReport(tree=tree)
+        spec = gate.spec(scratch_commit(gate.project.git, None, tree, what), tree, self._commands)
+        spec = structs.replace(spec, may_pass=self.is_gated, timeout=self._timeout)
+        while True:
+            latest = await gate.judge_in_spare(selection(spec, files))
+            report = structs.replace(report, results=report.results + latest.results)
+            missed = self._missed(latest, files)
+            if not (self.is_gated and latest.red and missed) or missed == files or latest.timed_out:
+                return report
+            files = missed
+
+    def _missed(self, report: GateReport, files: set[str]) -> set[str]:
+        """The test files without a result. A package that does not compile has one for all of its files."""
+        results = report.tests.values()
+        is_blamed = any(test.outcome == "unloadable" and not test.file for test in results)
+        if is_blamed or (report.timed_out and results):
+            return set()
+        known = {test.file for test in (self.gate.old_tests or {}).values()}
+        return {file for file in files - {test.file for test in results} if file in known or is_test_file(file)}
+
+    def _marked(self, tree: str, files: set[str]) -> str:
+        """With a comment in one file of each folder, so that no cache takes it for a tree that is gated."""
+        git, prefix = self.gate.project.git, self.gate.project.prefix
+        paths = {dirname(file): prefix + file for file in sorted(files) if _comment_for(file)}.values()
+        entries = {}
+        for row in git.paths("ls-tree", "-z", "--full-tree", tree, "--", *paths) if paths else ():
+            mode, _, name, path = row.replace("\t", " ", 1).split(" ", 3)
+            [data] = git.read([entry(mode, name)])
+            if mode.startswith("100") and b"\0" not in data:
+                entries[path] = entry(mode, git.store(data + _comment_for(path)))
+        return git.make_tree(tree, entries) if entries else tree
+
+
+def _comment_for(path: str) -> bytes:
+    return next((comment for suffixes, comment in _COMMENTS.items() if path.endswith(suffixes)), b"")

@@ -1,0 +1,98 @@
+"""The facts about a change that the review is given, and the two that no review can excuse."""
+
+from msgspec import structs
+
+from vralphy.attempt.types import Candidate, Proof
+from vralphy.gate import known, lint_rules, suite
+from vralphy.gate.cases import is_test_file
+from vralphy.gate.evidence import Evidence
+from vralphy.gate.short_runs import ShortRuns
+from vralphy.gate.suite import ASK_TO_ALLOW
+from vralphy.gate.support import is_support
+from vralphy.gate.types import GateReport, Red
+from vralphy.repo import kinds
+from vralphy.text import clip, listing
+
+_MAX_NAMES = 50
+
+
+async def find(
+    runs: ShortRuns, candidate: Candidate, *, base: str, tip: GateReport | None, report: GateReport
+) -> Proof | Red:
+    """`tip` is the report on the tree `base`, and `report` the one on that tree with the candidate.
+
+    Red for a forged result, and for a test that the change breaks and then removes or skips.
+    """
+    project = runs.gate.project
+    changes = {path: c for path, c in project.git.diff(base, report.tree).items() if not project.is_input(path)}
+    has_code = not all(map(kinds.is_document, changes))
+    lost = [] if candidate.may_change_tests else suite.shrinking(project.git, base, tip, report)
+    rules = [] if candidate.first_gate else lint_rules.switched_off(project.git, changes)
+    evidence = Evidence(runs, base, tip.tests if tip else {}, report)
+    proof = Proof(
+        kind="check" if candidate.failed_before else "none",
+        lost=tuple(lost),
+        rules=tuple(rules[:_MAX_NAMES]),
+        fixed=frozenset(await evidence.passing_twice()),
+        is_due=has_code and candidate.needs_proof,
+    )
+    if lost and (red := await _dropped_where_none_can_be_picked(runs, base, tip, report)):
+        return red
+    if not (has_code and evidence.is_possible):
+        return proof
+    if red := await evidence.forgery():
+        return red
+    broken, output = await evidence.broken_tests()
+    if (dropped := evidence.dropped(broken)) and not candidate.may_change_tests:
+        return _refusal(f"tests that the change breaks are gone or skipped: {listing(dropped)}", output)
+    tests, only_loading = await evidence.proving_tests()
+    return structs.replace(
+        proof,
+        kind="tests" if tests else proof.kind,
+        tests=tuple(tests[:_MAX_NAMES]),
+        only_loading=only_loading and bool(tests),
+        broken=tuple(broken[:_MAX_NAMES]),
+        output=clip(output, 8000) if broken else "",
+    )
+
+
+async def _dropped_where_none_can_be_picked(
+    runs: ShortRuns, base: str, tip: GateReport | None, report: GateReport
+) -> Red | None:
+    """With a runner that has no short runs, the whole old suite must pass on the new code before it may shrink."""
+    project, before = runs.gate.project, tip.tests if tip else {}
+    git, changes = project.git, project.git.diff(base, report.tree)
+    edits = {path: c for path, c in changes.items() if is_test_file(path) or is_support(path)}
+    skipped = {test for test in report.having("skipped") & before.keys() if before[test].outcome == "passed"}
+    if not edits and (silenced := [test for test in skipped if not before[test].can_run_alone]):
+        return _refusal(f"the new code makes these tests skip: {listing(silenced)}", "")
+    picked = {project.prefix + t.file for t in (*before.values(), *report.tests.values()) if t.can_run_alone}
+    others = {path: change for path, change in edits.items() if path not in picked}
+    if not (others and (not picked or suite.inspect_changes(git, others))):
+        return None
+    tree = git.make_tree(report.tree, {path: change.old for path, change in others.items()})
+    if red := (await runs.run_all("the old tests on the new code", tree)).red:
+        return _refusal("tests are gone or skipped, and the old ones fail on the new code", red.output)
+    return None
+
+
+def _refusal(reason: str, output: str) -> Red:
+    return Red(f"the suite may not shrink: {reason}", f"{output}\n\n{ASK_TO_ALLOW}".strip())
+
+
+async def swallowed_failures(runs: ShortRuns, *, base: str, tip: GateReport | None, report: GateReport) -> Red | None:
+    """A command that forces its exit status leaves the failures on record."""
+    gate, before, now = runs.gate, tip.tests if tip else {}, report.tests
+    moved = known.moved(gate.known_failures, gate.project.git.diff(base, report.tree), gate.project.prefix)
+    new = report.failed - gate.known_failures - {*moved.values()}
+    new = {test for test in new if test not in before or before[test].outcome == "passed"}
+    alone = {test for test in new if now[test].can_run_alone}
+    # A runner that tries a test again lists it once for each try.
+    retried = {test.rpartition(" #")[0] for test in report.having("passed")} if new else set()
+    failures = {test for test in new - alone if tip and retried.isdisjoint((test, test.rpartition(" #")[0] or test))}
+    if alone:
+        files = {now[test].file for test in alone}
+        failures |= alone & (await runs.run("the tests that failed", report.tree, files)).failed
+    if failures:
+        return Red(f"the gate's command succeeded, but these tests failed: {listing(failures)}", is_from_gate=True)
+    return None

@@ -1,0 +1,130 @@
+"""The read-only review of a change against its task. Its verdict belongs to that change, and is not asked for twice."""
+
+import hashlib
+
+from msgspec import Struct, structs
+
+from vralphy.attempt.actors import task_prompt
+from vralphy.attempt.types import Assignment, Candidate, Proof
+from vralphy.calls.ask import ask
+from vralphy.calls.caller import Caller, Request
+from vralphy.calls.prompts import Prompt
+from vralphy.calls.replies import YesNo
+from vralphy.errors import MustWait
+from vralphy.gate.suite import ASK_TO_ALLOW
+from vralphy.gate.types import Red
+from vralphy.project.specs import INLINE_CHARACTERS
+from vralphy.repo.prompt_diff import prompt_diff
+from vralphy.text import listing, one_line
+from vralphy.workspace.workspace import Workspace
+
+_TRIES = 2
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    is_yes: bool
+    reason: str
+    told: frozenset[str]  # the findings against the change that the review knew of
+
+
+def concerns(candidate: Candidate, proof: Proof) -> frozenset[str]:
+    """The findings that only a yes can excuse."""
+    return frozenset(() if candidate.may_change_tests else (*proof.broken, *proof.lost))
+
+
+def forget_verdicts(caller: Caller, label: str) -> None:
+    """The job is over. If the user has it tried again, so is its review."""
+    caller.recorder.journal.put(_journal_key(caller, label), None)
+
+
+def _journal_key(caller: Caller, label: str) -> str:
+    return f"verdicts:{caller.project.key}:{label}"
+
+
+class Reviewer:
+    """For one job. The verdicts are in the journal, so that they outlast a crash."""
+
+    def __init__(self, caller: Caller, workspace: Workspace, assignment: Assignment, gate: tuple[str, ...]) -> None:
+        self._caller, self._workspace, self._assignment, self._gate = caller, workspace, assignment, gate
+        self._project, self._journal = caller.project, caller.recorder.journal
+        self._key = _journal_key(caller, assignment.task.label)
+
+    def _verdicts(self) -> dict[str, Verdict]:
+        return self._journal.get(self._key, dict[str, Verdict]) or {}
+
+    def _digest(self, candidate: Candidate) -> str:
+        """Of the task and the change. Neither another tip nor an edit of the notes makes it a new change."""
+        project, patch = self._project, candidate.patch
+        changes = {path: (c.old, c.new) for path, c in project.git.diff(patch.base, patch.tree).items()}
+        changes.pop(project.plan_path, None)
+        code = {path: entries for path, entries in changes.items() if not project.is_note(path)}
+        parts = self._assignment.source, candidate.outcome == "done", code or (patch.base, changes)
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    def known(self, candidate: Candidate, proof: Proof) -> Verdict | None:
+        """A yes does not cover what the review was not told of."""
+        verdict = self._verdicts().get(self._digest(candidate))
+        return verdict if verdict and (not verdict.is_yes or concerns(candidate, proof) <= verdict.told) else None
+
+    async def ask(self, candidate: Candidate, proof: Proof) -> None:
+        """The workspace holds the candidate. Afterwards the verdict is `known`, or this has raised MustWait or Stop."""
+        prompt = self._prompt(candidate, proof)
+        request = Request("review", prompt, self._assignment.task.title, engine=self._caller.config.side.review)
+        for _ in range(_TRIES):
+            if answer := await ask(self._caller, self._workspace, request, YesNo, needed=True):
+                reason = one_line(answer.reason, 1000)
+                verdict = Verdict(is_yes=answer.verdict, reason=reason, told=concerns(candidate, proof))
+                return self._journal.put(self._key, self._verdicts() | {self._digest(candidate): verdict})
+        raise MustWait("its review gave no readable answer, twice")
+
+    def _prompt(self, candidate: Candidate, proof: Proof) -> Prompt:
+        assignment, project, patch = self._assignment, self._project, candidate.patch
+        if candidate.is_only_ticked:
+            names = listing(candidate.left_out, 50)
+            advice = f"\nThese files are not in the repository, and count for nothing: {names}\n" if names else ""
+            return task_prompt(structs.replace(assignment, advice=advice), "confirm.md", self._gate)
+        diff = prompt_diff(
+            project.git, patch.base, patch.tree, limit=INLINE_CHARACTERS, without=project.plan_path.__eq__
+        )
+        return task_prompt(
+            structs.replace(assignment, advice=self._findings(candidate, proof)),
+            "proof.md",
+            self._gate,
+            diff=diff,
+            broken=() if candidate.may_change_tests else proof.broken,
+            output=proof.output,
+            is_partial=candidate.outcome != "done",
+        )
+
+    def _findings(self, candidate: Candidate, proof: Proof) -> str:
+        """They follow the template, so that a project's own template cannot lose them."""
+        lines = []
+        if proof.tests:
+            how = "do not load" if proof.only_loading else "fail"
+            lines.append(f"These tests pass now, and {how} on the old code: {listing(proof.tests, 20)}")
+        elif proof.kind == "check":
+            lines.append("The task's check, or the gate that it repairs, fails without the change.")
+        else:
+            lines.append("No test was seen to fail without the change.")
+        if proof.broken:
+            lines.append(f"These tests, as they were before, fail on the new code: {listing(proof.broken, 20)}")
+        if candidate.may_change_tests:
+            lines.append("The user allows this task to change and to remove tests.")
+        lines += [f"The suite shrinks: {text}" for text in proof.lost]
+        lines += [f"A lint or type rule may be switched off: {one_line(text)}" for text in proof.rules]
+        refusals = [verdict.reason for verdict in self._verdicts().values() if not verdict.is_yes]
+        lines += [f"A review of an earlier version said no: {reason}" for reason in refusals[-3:]]
+        return "\n## Findings\n" + "".join(f"- {line}\n" for line in lines)
+
+
+def refusal(candidate: Candidate, proof: Proof, verdict: Verdict) -> Red:
+    reason = verdict.reason or "it gave no reason"
+    if candidate.is_only_ticked:
+        return Red(f"the task was ticked with no change, and a review does not confirm it: {reason}")
+    if not concerns(candidate, proof):
+        return Red(f"a review says that the change does not do its task: {reason}")
+    if proof.broken:
+        finding = f"old tests fail on the new code ({listing(proof.broken, 3)})"
+    else:
+        finding = f"the suite shrinks ({'; '.join(proof.lost)})"
+    return Red(f"{finding}, and a review does not accept that: {reason}", f"{proof.output}\n\n{ASK_TO_ALLOW}".strip())

@@ -1,0 +1,61 @@
+"""A change as a prompt shows it: source and tests first, and what a tool has written by name only."""
+
+import re
+from collections.abc import Callable
+
+from vralphy.repo import kinds
+from vralphy.repo.git import Git
+from vralphy.text import clip, listing
+
+_GENERATED = re.compile(
+    r"(^|/)(dist|vendor|node_modules|(__)?generated(__)?)/|\.min\.(js|css)$|\.(map|svg)$"
+    r"|(_pb2(_grpc)?\.pyi?|\.pb\.\w+|[._](generated|gen)\.\w+)$"
+)
+_MAX_PATHS = 1000  # that are given to git, and that are named
+_LEAST_SHARE = 600  # characters; a smaller part of a file's diff shows nothing
+_OPTIONS = "--no-color", "--no-ext-diff", "--find-renames", "--src-prefix=a/", "--dst-prefix=b/", "--no-relative"
+
+
+def prompt_diff(git: Git, old: str | None, new: str | None, *, limit: int, without: Callable[[str], bool]) -> str:
+    """Between two trees or commits, given by id, in about `limit` characters. `without` picks paths to omit."""
+    changes = {path: change for path, change in git.diff(old, new).items() if not without(path)}
+    wanted = sorted((path for path in changes if not _is_written_by_tool(path)), key=_rank)[:_MAX_PATHS]
+    patches = _patches(git, old or git.empty_tree, new or git.empty_tree, wanted) if wanted else {}
+    parts, unseen = list[str](), set(changes).difference(wanted)
+    for rank in sorted({*map(_rank, patches)}):
+        group = {path: patch for path, patch in patches.items() if _rank(path) == rank}
+        shown = _fitted(group, limit - sum(map(len, parts)))
+        parts += [shown[path] for path in group if path in shown]
+        unseen |= group.keys() - shown.keys()
+    names = [f"{path} (+{c.added} -{c.removed})" for path, c in changes.items() if path in unseen]
+    ending = f"\nChanged too, and not shown: {listing(names, 100)}\n" if names else ""
+    return "".join(parts) + ending
+
+
+def _is_written_by_tool(path: str) -> bool:
+    return kinds.is_lock_file(path) or bool(_GENERATED.search(path))
+
+
+def _rank(path: str) -> int:
+    return 0 if kinds.is_source(path) else 2 if kinds.is_document(path) else 1
+
+
+def _patches(git: Git, old: str, new: str, paths: list[str]) -> dict[str, str]:
+    """By path. git gives the names in the order of the patches, and two patches for a file that changes its type."""
+    between = old, new, "--", *(f":(literal){path}" for path in paths)
+    text = git.raw("diff", *_OPTIONS, "--submodule=short", "-p", *between).stdout.decode(errors="replace")
+    by_header: dict[str, str] = {}
+    for patch in re.split(r"(?m)^(?=diff --git )", text)[1:]:
+        header = patch.partition("\n")[0]
+        by_header[header] = by_header.get(header, "") + patch
+    return dict(zip(git.paths("diff", *_OPTIONS, "--name-only", "-z", *between), by_header.values(), strict=False))
+
+
+def _fitted(patches: dict[str, str], room: int) -> dict[str, str]:
+    """Small files are shown whole, and the large ones share the rest, so that none crowds the others out."""
+    shown = {}
+    for index, path in enumerate(sorted(patches, key=lambda path: len(patches[path]))):
+        if room >= min(_LEAST_SHARE, len(patches[path])):
+            shown[path] = clip(patches[path], max(room // (len(patches) - index), _LEAST_SHARE))
+            room -= len(shown[path])
+    return shown
