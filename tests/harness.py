@@ -47,7 +47,7 @@ GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
 STAND_IN = r"""#!/bin/sh
 own=$$-$VRALPHY_SLOT  # each sandbox numbers its processes from 1
 prompt="$LOG/prompt$own"
-cat > "$prompt"
+cat > "$prompt" || exit 9
 side=$VRALPHY_PHASE
 if [ "$side" = review ] && [ -n "$VRALPHY_TASK" ]; then
   if grep -q '^<change>' "$prompt"; then side=proof; else side=confirm; fi

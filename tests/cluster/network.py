@@ -28,6 +28,7 @@ class Machine(Scratch):
         self.inside = [_NSENTER, "-t", self.pid, "-n", "-m", _ENV, "-C", str(self.root)]
         self.vralphy = [*self.inside, *VRALPHY]
         self.env |= {"VRALPHY_CLUSTER_KEYS": str(self.home / "keys"), "VRALPHY_CLUSTER_LEASE": f"{LEASE}s"}
+        self.env["VRALPHY_SANDBOX_WRITABLE"] = str(self.log)
 
     def ip(self, command):
         subprocess.run([*self.inside, _IP, *command.split()], check=True)

@@ -49,6 +49,7 @@ class RealEngine(Scratch):
             "VRALPHY_ENGINE": name,
             "VRALPHY_MODEL": self.model,
             "VRALPHY_EXECUTOR": self.executor,
+            "VRALPHY_SANDBOX_WRITABLE": str(self.log),  # for the stand-in, as a fallback
             "SHELL": str(self.bin / "bash"),
         }
 

@@ -243,12 +243,12 @@ for request in map(json.loads, sys.stdin):
 
 
 @pytest.mark.parametrize("real", ["claude"], indirect=True)
-def test_without_a_sandbox_claude_has_what_the_user_set_up_and_denials_are_reported(real):
+def test_under_landlock_claude_has_what_the_user_set_up_and_denials_are_reported(real):
     def write(path):
         return {"tool": "Write", "input": {"file_path": str(real.workplace / path), "content": "x"}}
 
     skill = "---\nname: s\ndescription: d\nallowed-tools: Bash\n---\nthe-skill-said"
-    real.use_sandbox(None).create(gate=GREP, files={".claude/skills/s/SKILL.md": skill})
+    real.use_sandbox("Landlock").create(gate=GREP, files={".claude/skills/s/SKILL.md": skill})
     servers = {"mcpServers": {"mine": {"command": "python", "args": ["-c", MCP_SERVER]}}}
     rules = {"permissions": {"ask": ["mcp__mine__pay", "Edit(**/*.pem)"], "deny": ["mcp__mine__wipe"]}}
     home = {".claude.json": json.dumps(servers), ".claude/settings.json": json.dumps(rules), "notes": "the-file-said"}
@@ -288,3 +288,23 @@ def test_on_a_cluster(real):
     assert (real.subjects, real.processes) == (["Add one", "Add two"], [])
     assert [(e["worker"][:6], e["tokens"]) for e in ran.events("call_ended")] == [("local-", 2 * 650)] * 3
     assert "src/one.txt:BUG" in json.dumps(real.requests[2:])
+
+
+@pytest.mark.parametrize("real", ["claude"], indirect=True)
+def test_the_users_settings_join_the_permission_hook(real):
+    real.use_sandbox("Landlock").create(gate=GREP, files={"mine.json": '{"env": {"MINE": "from-the-user"}}'})
+    real.write({"../home/.config/vralphy/config.toml": '[engines.claude]\nargs = ["--settings", "mine.json"]\n'})
+    hook = {"tool": "Write", "input": {"file_path": str(real.workplace / ".husky/pre-commit"), "content": "x"}}
+    real.serve(hook, shell("echo $MINE > src/mine.txt"), work("one"), "Done.")
+    real.run("build")
+    assert (".husky/pre-commit" in real.tracked, real.read("src/mine.txt")) == (True, "from-the-user\n")
+
+
+def test_a_review_says_no_and_then_yes(real):
+    real.create(gate=GREP).env.pop("VRALPHY_GATE_PROOF")
+    real.env.pop("VRALPHY_SIDE_REVIEW")
+    real.write({"specs/app.md": ""})
+    no, yes = '{"verdict": false, "reason": "it is a stub"}', '{"verdict": true}'
+    real.serve(work("one", "stub"), "Done.", no, work("one"), "Done.", yes)
+    assert real.run("build", "--json").events("committed")[0]["proof"] == "review"
+    assert (real.read("src/one.txt"), "it is a stub" in json.dumps(real.requests[3])) == ("fine\n", True)

@@ -16,6 +16,7 @@ from vralphy.units import next_time_of_day, show_cost, show_duration, show_time
 Kind = tuple[str, str]  # of a call: its engine, and its phase
 _TASK_PHASES = ("build", "fix", "recover", "session")
 _AMPLE = 20  # times the expected cost, with which a call needs no caution
+_DEAR_CALL = 10.0  # dollars: what a call is taken to need before any has ended
 _REMEMBERED = 10  # calls of each kind
 _ROUNDING = 1e-9
 
@@ -90,7 +91,9 @@ class Budget:
         expected, finished = self.expected(kind), self._finished[kind[0]]
         if self.limits.cost is None or expected == 0:
             return 2 * self.width
-        if expected is None or (kind[1] in _TASK_PHASES and not finished):
+        if expected is None:
+            return max(int(self._left / _DEAR_CALL), 1)
+        if kind[1] in _TASK_PHASES and not finished:
             return 1
         calls = int(self._left / expected)
         return min(calls, max(2 * finished, calls // _AMPLE)) if kind[1] in _TASK_PHASES else calls

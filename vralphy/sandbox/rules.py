@@ -25,6 +25,9 @@ class Access:
     read_only: tuple[Path, ...] = ()  # inside those that are writable
     hidden: tuple[Path, ...] = ()
 
+    def is_in_writable(self, path: Path) -> bool:
+        return not set(path.parents).isdisjoint(self.writable)
+
 
 class Rules:
     """A path has the mode of the nearest folder that has one. Without any, it is read-only."""

@@ -106,7 +106,9 @@ class Sandbox:
         if self.is_full:
             rules.show([*access.readable, *self._listed(users, config.sandbox_readable)])
             rules.set(Mode.HIDDEN, access.hidden)
-        rules.set(Mode.READ_ONLY, access.read_only)
+        # To close one file, Landlock must refuse new ones beside it, and then no engine starts or renews its login.
+        is_kept_open = access.is_in_writable if self.kind is Kind.LANDLOCK else lambda _: False
+        rules.set(Mode.READ_ONLY, (path for path in access.read_only if not is_kept_open(path)))
         rules.set(Mode.WRITABLE, self._listed(users, config.sandbox_writable))
         if self.is_full:
             rules.set(Mode.HIDDEN, self.hidden)
