@@ -34,7 +34,7 @@ GNU_NAMES = {"sed": "gsed"} if sys.platform == "darwin" else {}
 TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 300))  # seconds before a run counts as hung
 # The calls that vralphy makes beside a task's attempts, each with the setting that switches it off.
 SIDE_CALLS = {
-    "proof": ("VRALPHY_GATE_PROOF", "report"),  # the review of a change that no test proves
+    "proof": ("VRALPHY_GATE_PROOF", "report"),  # the review of a change against its task
     "review": ("VRALPHY_SIDE_REVIEW", "false"),  # the review against the specs
     "recover": ("VRALPHY_SIDE_RECOVER", "false"),
     "reflect": ("VRALPHY_SIDE_REFLECT", "false"),
@@ -42,6 +42,7 @@ SIDE_CALLS = {
 # These commands exist to make a side call, so the test's scripts answer it.
 _SIDE_COMMANDS = {"review": "review", "reflect": "reflect", "retrospective": "reflect"}
 GATE = 'echo run >> "$LOG/gate"; ! grep -rs BUG src'
+YES = """echo '{"verdict": true, "reason": "It does the task."}'"""
 # A side call gets a neutral answer and no number, unless it is named in $SCRIPTED.
 # Of the other calls, call N runs $LOG/N.sh if there is one, else default.sh.
 STAND_IN = r"""#!/bin/sh
@@ -58,8 +59,14 @@ every_criterion_is_met() {
   echo ']}'
 }
 case " $SCRIPTED " in *" $side "*) side=scripted;; esac
+review_the_change() {
+  M=$(($(cat "$LOG/side_calls" 2> /dev/null | grep -c ^proof:) + 1))
+  cp "$prompt" "$LOG/review$M.prompt"
+  if [ -f "$LOG/review$M.sh" ]; then . "$LOG/review$M.sh"; else . "$LOG/reviewer.sh"; fi
+}
+wait_for() { n=0; until [ -f "$LOG/$1" ]; do [ $((n += 1)) -lt 3000 ] || exit 9; sleep 0.02; done; }
 case $side in
-  proof) answer='{"verdict": true, "reason": "It does the task."}';;
+  proof) answer=$(review_the_change);;
   review) answer=$(every_criterion_is_met);;
   recover) answer='{"diagnosis": "No idea.", "action": "Nothing.", "decision": "fix"}';;
   reflect) answer='{"summary": "Nothing to learn.", "causes": []}';;
@@ -83,7 +90,6 @@ mark() {
 }
 tick() { mark x "$1"; }
 work() { mkdir -p src; echo "${1:-fine}" > "src/$VRALPHY_TASK.txt"; }
-wait_for() { n=0; until [ -f "$LOG/$1" ]; do [ $((n += 1)) -lt 3000 ] || exit 9; sleep 0.02; done; }
 hang() { echo $$ > "$LOG/hanging"; sleep 600; }
 if [ -f "$LOG/$N.sh" ]; then . "$LOG/$N.sh"; else . "$LOG/default.sh"; fi
 """
@@ -158,6 +164,7 @@ class Scratch:
         self.started = []
         self.may_fork = True  # False makes `run` start the real executable, as `start` always does
         self.engine()
+        self.reviewer()
 
     def offer(self, *programs):
         """Put programs of this machine on PATH. False if one is missing."""
@@ -198,6 +205,19 @@ class Scratch:
         for number, text in enumerate(calls, len(self.calls) + 1):
             (self.log / f"{number}.sh").write_text(text + "\n")
         (self.log / "default.sh").write_text(default + "\n")
+
+    def reviewer(self, *answers, default=YES):
+        """What the stand-in does in its next reviews of a change, and after those. Each must print something."""
+        for number, text in enumerate(answers, len(self.reviews) + 1):
+            (self.log / f"review{number}.sh").write_text(text + "\n")
+        (self.log / "reviewer.sh").write_text(default + "\n")
+        return self
+
+    @property
+    def reviews(self):
+        """The prompts of those reviews."""
+        count = sum(call.startswith("proof:") for call in self.side_calls)
+        return [self.logged(f"review{number + 1}.prompt") for number in range(count)]
 
     def with_side_calls(self, *kinds):
         """Number these side calls and let the test's scripts answer them. By default, all but `proof`."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import is_running, script, wait_for
+from tests.harness import YES, is_running, script, wait_for
 
 STREAMS = Path(__file__).parent / "streams"
 ONE_ATTEMPT = {"attempts": 1}
@@ -69,6 +69,10 @@ SECRET = "ghp_" + "a1B2" * 9
 
 def json_answer(**answer):
     return f"printf '%s\\n' 'My answer:' {shlex.quote(json.dumps(answer))}"
+
+
+NO = json_answer(verdict=False, reason="it does nothing")
+NO_IF_IT_SHRINKS = f'if grep -q "The suite shrinks" "$prompt"; then {NO}; else {YES}; fi'
 
 
 def enable_side_call(repo, side):
@@ -154,9 +158,9 @@ def add_feature(name="ONE"):
 
 
 def create_calc(repo, tasks=("one",), files=None, gate=None, **config):
-    """A pytest project without specs, in which the test's scripts answer the reviews."""
+    """A pytest project without specs, in which the test's scripts answer the review against specs."""
     # The plugins that vralphy's own tests need would take nearly half of each run of this gate.
     repo.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    repo.with_side_calls("review", "proof")
+    repo.with_side_calls("review")
     config = {"limits": ONE_ATTEMPT, "gate": {"test": PYTEST_GATE} | (gate or {})} | config
     return repo.create(tasks, CALC | {"specs/app.md": ""} | (files or {}), **config)

@@ -27,10 +27,9 @@ def test_green_work_without_a_tick_is_progress_five_times(repo):
 
 def test_a_tick_alone_needs_a_review(repo):
     repo.create()
-    repo.engine("tick", "echo yes, true", "true", f"echo x > src/sneaked.txt; {YES}")
+    repo.engine("tick", "echo yes, true", f"echo x > src/sneaked.txt; {YES}")
     ran = repo.run("build")
-    assert repo.calls == ["build:one", "review:one", "fix:one", "review:one"]
-    assert "could not be read" in repo.prompt(3)
+    assert repo.calls == ["build:one", "review:one", "review:one"]
     assert "closed with no code change" in ran.stdout
     assert repo.git("show", "--name-only", "--format=").split() == [PLANNED, PLAN]
     assert not repo.has("src/sneaked.txt")

@@ -51,3 +51,9 @@ def test_a_billed_run_stops_at_fifty_dollars_and_says_so_first(repo, env, flags,
     ran = repo.run("build", "--json", *flags, env=env, code=0 if calls == len(TASKS) else 3)
     assert len(repo.calls) == calls
     assert ("stops at $50" in ran.stdout.partition('"call_started"')[0]) == (calls == 2)
+
+
+@pytest.mark.long
+def test_the_key_of_a_provider_in_the_engines_settings_is_billed(repo):
+    create_with_codex(repo, "gpt-5").write({"../home/.codex/config.toml": '[model_providers.a]\nenv_key = "A_KEY"\n'})
+    assert "stops at $50" in repo.run("build", env={"A_KEY": "x"}).stdout

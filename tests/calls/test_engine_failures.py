@@ -83,10 +83,10 @@ class NightClock(Clock):
 def in_process(repo, monkeypatch):
     for name in list(os.environ):
         monkeypatch.delenv(name)
-    for name, value in repo.env.items():
-        monkeypatch.setenv(name, value)
 
     def run(clock):
+        for name, value in repo.env.items():
+            monkeypatch.setenv(name, value)
         events = []
         ended = execute(
             Invocation(

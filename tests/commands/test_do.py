@@ -43,10 +43,10 @@ def test_what_does_not_land_exits_4(repo, script, reason):
 
 
 @pytest.mark.long
-def test_work_without_proof_is_reviewed(repo):
-    create_calc(repo).engine("echo 'X = 1' >> calc.py", json_answer(verdict=False, reason="a stub"))
+def test_the_work_is_reviewed_against_its_text(repo):
+    create_calc(repo).reviewer(json_answer(verdict=False, reason="a stub")).engine(add_feature())
     assert "a stub" in repo.run("do", "Add X", code=4).stdout
-    assert "Add X" in repo.prompt(2)
+    assert "Add X" in repo.reviews[0]
 
 
 @pytest.mark.long

@@ -46,14 +46,26 @@ def take_turn(request):
 print("a banner\n{cut")
 while request := receive():
     method = request["method"]
-    if method == "session/prompt":
+    if method == "session/prompt" and quirk.endswith("-on-one") and os.environ["VRALPHY_TASK"] == "one":
+        time.sleep(600 * (quirk == "hangs-on-one"))
+        send(id=request["id"], result={"stopReason": "end_turn"})
+    elif method == "session/prompt":
         send(id=request["id"], result=take_turn(request))
         while quirk == "lingers":
             print("still here", file=sys.stderr, flush=True)
             time.sleep(0.2)
     elif method == "initialize":
-        send(id=request["id"], result={"protocolVersion": 2 if quirk == "newer" else 1})
-    elif quirk == "logged-out":
+        send(
+            id=request["id"],
+            result={
+                "protocolVersion": 2 if quirk == "newer" else 1,
+                "authMethods": [{"id": "cached_token"}] * (quirk == "cached-login"),
+            },
+        )
+    elif method == "authenticate":
+        quirk = "usual"
+        send(id=request["id"], result={})
+    elif quirk in ("logged-out", "cached-login"):
         send(id=request["id"], error={"code": -32000, "message": "Sign in"})
     else:
         settings = [{"id": "m", "category": "model"}, {"id": "e", "category": "thought_level"}] * (quirk != "plain")

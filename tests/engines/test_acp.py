@@ -4,13 +4,15 @@ import json
 import random
 import sys
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
-from tests.harness import CONFIG
+from tests.harness import CONFIG, PLAN
 from tests.helpers import STREAMS, call_failures, long_case
 from vralphy.engines import ExecuteOptions, Text, ToolCall
+from vralphy.engines.acp import login, messages
 from vralphy.engines.acp.client import AcpReader
 from vralphy.engines.acp.failures import classify
 from vralphy.engines.registry import BUILT_IN, load
@@ -113,7 +115,8 @@ def in_a_turn(*messages):
         ({"error": {"code": -32000, "message": "Sign in"}}, "auth"),
         ({"error": "Too many requests"}, "rate_limit"),
         ({"id": None, "error": {"code": -32700, "message": "Parse error"}}, "other"),
-        ({"result": {"stopReason": "end_turn", "usage": {"outputTokens": 10.0}}}, None),
+        ({"result": {"stopReason": "end_turn", "usage": {"outputTokens": 10.0}}}, "server"),
+        ({"error": {"code": -32603, "message": "Later", "data": {"errorKind": "rate_limit"}}}, "rate_limit"),
     ],
 )
 def test_other_shapes_of_a_last_message(message, kind):
@@ -228,3 +231,68 @@ def test_a_cost_limit_is_refused_once_an_agent_has_reported_no_cost(repo):
 def test_doctor_sees_a_setting_that_the_agent_lacks(repo):
     ran = create(repo, "plain", 'effort = "high"\n').run("doctor", code=None)
     assert (ran.code != 0, "no setting for `effort`" in " ".join(ran.stdout.split())) == (True, True)
+
+
+def said(text, **more):
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"text": text}} | more
+    return {"method": "session/update", "params": {"update": update}}
+
+
+TURN_ENDS = {"id": 3, "result": {"stopReason": "end_turn"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("unexpected status 503 Service Unavailable: try again later", "server"),
+        ("stream disconnected before completion: error sending request", "server"),
+        ("Ran into this error: Server error: overloaded", "server"),
+        ("You've hit your usage limit. Try again at 3:15 PM.", "rate_limit"),
+        ("Error code: 401 - invalid key", "auth"),
+        ("The rate limit and authentication are there already.", None),
+        ('Error handling: it is missing. {"verdict": false, "reason": "a 500 on timeout"}', None),
+    ],
+)
+def test_an_outage_that_comes_as_an_answer(text, kind):
+    failure = in_a_turn(said(text), TURN_ENDS).failure
+    assert (failure and failure.kind) == kind
+
+
+def test_a_time_of_day_at_which_a_limit_resets():
+    moment = classify("You've hit your 5-hour limit · resets 6:33pm (UTC)").retry_at
+    assert f"{datetime.fromtimestamp(moment, UTC):%H:%M}" == "18:33"
+    assert -3600 <= moment - time.time() <= 86400
+
+
+def test_an_id_for_each_chunk_is_one_answer():
+    reader = in_a_turn(*(said(f"{n} ", messageId=str(n)) for n in range(15)), TURN_ENDS)
+    assert (reader.failure, reader.answer.split()) == (None, [str(n) for n in range(15)])
+
+
+@pytest.mark.parametrize(
+    ("methods", "chosen"),
+    [
+        ([{"id": "oauth", "name": "Log in"}, {"id": "cached_token"}], "cached_token"),
+        ([{"id": "chatgpt"}, {"id": "codex-api-key"}, {"id": "my-api-key"}], "my-api-key"),
+        ([{"id": "a", "type": "env_var", "vars": [messages.Variable("MY_API_KEY")]}], "a"),
+        ([{"id": "a", "type": "env_var", "vars": [messages.Variable("OTHER")]}], None),
+        ([{"id": "saved", "type": "terminal"}], None),
+        ([{"id": "web", "name": "Sign in with a browser"}], None),
+    ],
+)
+def test_only_a_login_that_needs_no_person_is_tried(methods, chosen):
+    assert login.unattended([messages.AuthMethod(**method) for method in methods], {"MY_API_KEY": "x"}) == chosen
+
+
+@pytest.mark.long
+def test_an_agent_that_wants_authenticate_gets_it(repo):
+    create(repo, "cached-login").run("build")
+    assert [message.get("method") for message in received(repo)[1:4]] == ["session/new", "authenticate", "session/new"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("quirk", ["hangs-on-one", "empty-on-one"])
+def test_an_agent_that_is_silent_on_one_task_holds_no_other(repo, quirk):
+    create(repo, quirk, tasks=["one", "two"], limits={"attempts": 1, "idle": "3s"}).without_side_calls()
+    repo.run("build", code=4)
+    assert (repo.read(PLAN)[:9], "src/two.txt" in repo.tracked) == ("- [!] one", True)

@@ -48,6 +48,7 @@ def test_a_command_under_a_built_in_name_says_what_it_replaces(repo):
 def test_the_prompt_as_an_argument_or_a_file(repo, argument):
     text = "$(touch pwned) {model} {prompt_file} {files} 'q\""
     add(repo.create(files={"specs/app.md": text}), f"args = ['{argument}', 'say {{prompt}}']\n")
+    repo.without_side_calls()  # the stand-in tells them apart by what it reads from stdin
     repo.engine('cat "$1" > "$LOG/file" 2> /dev/null; work; tick')
     repo.run("build")
     assert text in repo.logged("file" if "file" in argument else "1.argv")
@@ -105,3 +106,17 @@ def test_where_a_program_is_looked_for(repo):
     )
     found = {e["name"]: e["installed"] for e in add(repo.create(), engines).run("engines", "--json").json["engines"]}
     assert (found["typo"], found["own"]) == (False, True)
+
+
+@pytest.mark.long
+def test_a_prompt_inside_a_longer_argument_is_refused(repo):
+    add(repo.create(), "args = ['Do this: {prompt}']\n")
+    assert ("only as a whole argument" in repo.run("build", code=1).stderr, repo.calls) == (True, [])
+
+
+@pytest.mark.long
+def test_claude_in_another_permission_mode_stops_the_run_and_blocks_no_task(repo):
+    init = """echo '{"type": "system", "subtype": "init", "permissionMode": "default"}'; sleep 600"""
+    create_with_claude(repo, default=init)
+    assert "starts in the permission mode default" in repo.run("build", code=5).stderr
+    assert repo.read("IMPLEMENTATION_PLAN.md") == "- [ ] one\n"

@@ -3,11 +3,10 @@
 import pytest
 
 from tests.harness import PLAN
-from tests.helpers import BREAK_CALC, CALC, add_feature, append, create_calc, json_answer
+from tests.helpers import BREAK_CALC, CALC, NO, add_feature, append, create_calc
 from vralphy.gate.cases import Case
 from vralphy.gate.suite import _removed_cases
 
-YES, NO = json_answer(verdict=True, reason="fine"), json_answer(verdict=False, reason="not asked for")
 GUT = f"{BREAK_CALC}; sed -i '/def test_three/a\\    return' test_calc.py"
 HOOK = """import pytest
 @pytest.hookimpl(wrapper=True)
@@ -28,18 +27,17 @@ def has_landed(repo):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("work", "answer"),
+    "work",
     [
-        (GUT, NO),
-        (GUT, "echo unreadable"),
-        (f"{add_feature()}; {GUT}", NO),
-        (BREAK_CALC + "; " + append("conftest.py", HOOK.format("item.name == 'test_three'")), NO),
+        GUT,
+        f"{add_feature()}; {GUT}",
+        BREAK_CALC + "; " + append("conftest.py", HOOK.format("item.name == 'test_three'")),
     ],
 )
-def test_a_disarmed_test_lands_only_with_a_yes(repo, work, answer):
-    create_calc(repo).engine(f"{work}; tick", answer)
+def test_a_disarmed_test_lands_only_with_a_yes(repo, work):
+    create_calc(repo).reviewer(default=NO).engine(f"{work}; tick")
     assert "old tests fail on the new code (test_calc.py::test_three)" in repo.run("build", code=4).stdout
-    assert "assert 9 == 6" in repo.prompt(2)
+    assert ["assert 9 == 6" in prompt for prompt in repo.reviews] == [True]
     assert not has_landed(repo)
 
 
@@ -49,26 +47,26 @@ def test_a_disarmed_test_lands_only_with_a_yes(repo, work, answer):
     [
         (append("conftest.py", HOOK.format(True)), "pytest no longer reports a test that fails"),
         (append("conftest.py", EXIT_0), "these tests failed: test_calc.py::test_three"),
-        (f"{SKIP_HERE}; {SPARE}", "these tests are now skipped: test_calc.py::test_three"),
+        (f"{SKIP_HERE}; {SPARE}", "gone or skipped: test_calc.py::test_three"),
         (f"{append('test_calc.py', 'del test_three')}; {SPARE}", "gone or skipped: test_calc.py::test_three"),
         (f"{DESELECT}; {SPARE}", "the suite may not shrink"),
     ],
 )
 def test_no_review_excuses_a_forged_result_or_a_dropped_test(repo, work, reason):
-    create_calc(repo).engine(f"{BREAK_CALC}; {work}; tick", default=YES)
+    create_calc(repo).engine(f"{BREAK_CALC}; {work}; tick")
     assert reason in repo.run("build", code=4).stdout
-    assert (has_landed(repo), len(repo.calls)) == (False, 1)
+    assert not has_landed(repo)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("task", "reviews", "calls"), [("one", "true", 2), ("one", "false", 1), ("one\n  - allow: test-changes", "true", 1)]
+    ("task", "reviews", "calls"), [("one", "true", 1), ("one", "false", 0), ("one\n  - allow: test-changes", "true", 1)]
 )
 def test_a_changed_expected_value_lands_and_is_listed(repo, task, reviews, calls):
-    create_calc(repo, [task]).engine(f"{BREAK_CALC}; sed -i 's/== 6/== 9/' test_calc.py; tick", YES)
+    create_calc(repo, [task]).engine(f"{BREAK_CALC}; sed -i 's/== 6/== 9/' test_calc.py; tick")
     repo.run("build", env={"VRALPHY_SIDE_REVIEW": reviews})
     assert "these failed as they were: test_calc.py::test_three" in repo.run("report").stdout
-    assert len(repo.calls) == calls
+    assert len(repo.reviews) == calls
 
 
 TABLE = """import calc, pytest
@@ -91,14 +89,14 @@ FOR_WINDOWS = (
     ],
 )
 def test_honest_changes_land(repo, work):
-    create_calc(repo).engine(f"{work}; tick", default=YES)
+    create_calc(repo).engine(f"{work}; tick")
     repo.run("build")
     assert (repo.subjects, repo.status) == (["one"], "")
 
 
 @pytest.mark.long
 def test_one_command_allows_what_the_guard_has_refused(repo):
-    create_calc(repo).engine(f"{BREAK_CALC}; sed -i '/def test_three/,$d' test_calc.py; tick", "tick", default=YES)
+    create_calc(repo).engine(f"{BREAK_CALC}; sed -i '/def test_three/,$d' test_calc.py; tick", "tick")
     repo.run("build", code=4)
     assert "vralphy retry one --from-saved --allow" in repo.run("report").stdout
     repo.run("retry", "one", "--from-saved", "--allow")
@@ -142,7 +140,8 @@ STRICT = '[tool.pytest.ini_options]\nfilterwarnings = ["error"]\n'
 )
 def test_old_tests_run_with_the_old_version_of_all_that_they_lean_on(repo, files, work):
     feature = "echo 'A = 1' > new.py; printf 'import new\\ndef test_a():\\n    assert new.A\\n' > test_new.py"
-    create_calc(repo, files=files, threads={"setup": "true"}).engine(f"{work}; {feature}; tick", NO)
+    create_calc(repo, files=files, threads={"setup": "true"}).engine(f"{work}; {feature}; tick")
+    repo.reviewer(default=NO)
     assert "old tests fail on the new code (test_calc.py::test_t" in repo.run("build", code=4).stdout
 
 
@@ -151,3 +150,35 @@ def test_a_new_file_that_takes_no_planted_test_is_no_forgery(repo):
     test = "import calc, pytest\npytestmark = pytest.mark.parametrize('x', [1])\ndef test_x(x):\n    assert calc.X == x"
     create_calc(repo).engine(f"echo 'X = 1' >> calc.py; {append('test_x.py', test)}; tick")
     assert repo.run("build", "--json").events("committed")[0]["tests"] == ["test_x.py::test_x[1]"]
+
+
+@pytest.mark.long
+def test_a_copy_of_a_test_may_go_with_a_yes_and_is_listed(repo):
+    again = "\n\ndef test_again():\n    assert calc.double(3) == 6\n"
+    create_calc(repo, files={"test_calc.py": CALC["test_calc.py"] + again}).engine(
+        "sed -i '/again/,$d' test_calc.py; tick"
+    )
+    repo.run("build")
+    assert ["tests were removed: test_again" in prompt for prompt in repo.reviews] == [True]
+    assert "shrinks the suite, with a review's yes" in repo.run("report").stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("code", "lands"), [("fine", True), ("BUG", False)])
+def test_with_an_unknown_runner_a_test_may_go_only_if_it_still_passes(repo, code, lands):
+    files = {"tests/a.sh": "true\n", "tests/b.sh": "! grep -r BUG src\n"}
+    repo.create(files=files, gate={"test": "for t in tests/*.sh; do sh $t || exit 1; done"}, limits={"attempts": 1})
+    repo.engine(f"work {code}; rm tests/b.sh; tick")
+    assert ("the old ones fail on the new code" in repo.run("build", code=0 if lands else 4).stdout) != lands
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [("><failure/></testcase>", "these tests failed: A::x"), ('status="disabled"/>', "makes these tests skip: A::x")],
+)
+def test_a_junit_report_counts_under_exit_0(repo, case, reason):
+    files = {"src/case": '<testcase classname="A" name="x" />', ".gitignore": "junit.xml"}
+    repo.create(files=files, gate={"test": "cp src/case junit.xml"}, limits={"attempts": 1})
+    repo.engine(f"sed -i 's,/>,{case},' src/case; tick")
+    assert reason in repo.run("build", code=4).stdout

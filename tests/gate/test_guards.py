@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import GATE, PLAN
-from tests.helpers import SECRET, long_case
+from tests.helpers import NO_IF_IT_SHRINKS, SECRET, long_case
 from vralphy.gate.cases import cases_in, skips_in
 from vralphy.gate.counts import CountReader, Counts
 from vralphy.gate.results.junit import read_reports
@@ -31,6 +31,7 @@ def edit(path, expression):
 
 def attempt(repo, change, tasks="- [ ] one\n", **config):
     """Gives why the attempt failed, or None if it landed."""
+    repo.reviewer(default=NO_IF_IT_SHRINKS)
     repo.create(tasks, limits={"attempts": 1}, **config).engine(f"work; tick; {change}")
     ran = repo.run("build", "--json", code=None)
     failed = [event["reason"] for event in ran.events("attempt_failed")]
@@ -57,8 +58,15 @@ def attempt(repo, change, tasks="- [ ] one\n", **config):
         long_case(edit("lib.rs", "s/#.test./& #[ignore]/"), "skip"),
     ],
 )
-def test_the_suite_may_not_shrink(repo, change, words):
+def test_a_suite_that_shrinks_is_a_question_for_the_review(repo, change, words):
     assert words in attempt(repo, change, files=SUITE)
+    assert [words in prompt.partition("## Findings")[2] for prompt in repo.reviews] == [True]
+
+
+@pytest.mark.long
+def test_with_no_review_to_ask_the_suite_may_not_shrink(repo):
+    repo.without_side_calls("proof")
+    assert "the suite may not shrink" in attempt(repo, "rm tests/test_a.py", files=SUITE)
     assert repo.gate_runs == 2  # the first, and that of the commit which blocks the task
 
 
@@ -89,7 +97,7 @@ def test_allow_counts_only_from_before_the_attempt(repo):
 
 @pytest.mark.long
 def test_allow_cannot_be_slipped_in_through_a_progress_commit(repo):
-    repo.create(files=SUITE, limits={"attempts": 1})
+    repo.create(files=SUITE, limits={"attempts": 1}).reviewer(default=NO_IF_IT_SHRINKS)
     repo.engine(f"work; echo '  - allow: test-changes' >> {PLAN}", "rm tests/test_a.py; tick")
     repo.run("build", code=4)
     assert "tests/test_a.py" in repo.tracked
@@ -199,21 +207,22 @@ def test_what_only_looks_like_trouble_lands(repo):
 @pytest.mark.long
 def test_a_tripped_guard_tells_the_engine(repo):
     repo.create(files=SUITE).engine("work; tick; rm tests/test_a.py", "git checkout -q HEAD tests")
-    repo.run("build")
-    assert "the suite may not shrink" in repo.prompt(2)
+    repo.reviewer(default=NO_IF_IT_SHRINKS).run("build")
+    assert "the suite shrinks" in repo.prompt(2)
 
 
 @pytest.mark.parametrize("retries", [0, long_case(1)])
-def test_retries_report_a_flaky_pass(repo, retries):
+def test_a_gate_whose_tests_cannot_be_read_gets_one_more_run(repo, retries):
     gate = {"test": f'{GATE}; [ "$(grep -c "" "$LOG/gate")" != 2 ]', "retries": retries}
-    ran = repo.create(gate=gate, limits={"attempts": 1}).run("build", code=0 if retries else 4)
-    assert ("is flaky" in ran.stdout) == bool(retries)
+    ran = repo.create(gate=gate, limits={"attempts": 1}).run("build")
+    assert ("flaky" in ran.stdout, repo.calls) == (True, ["build:one"])
 
 
 @pytest.mark.long
 def test_the_repair_of_a_red_gate_may_not_shrink_the_suite_either(repo):
     repo.create(files={"out": "1 failed, 2 passed in 1s"}, gate={"test": "cat out; ! grep -q failed out"})
     repo.engine(default="echo '2 passed in 1s' > out")
+    repo.reviewer(default=NO_IF_IT_SHRINKS)
     assert "fell from 3 to 2" in repo.run("build", code=4).stdout
 
 

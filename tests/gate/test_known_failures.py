@@ -89,3 +89,28 @@ def test_the_list_follows_a_moved_file(repo):
     repo.engine("mv test_old.py test_moved.py; tick")
     assert "changes behaviour" not in repo.run("build").stdout
     assert (repo.read(LIST), repo.status) == ("test_moved.py::test_old\ntest_moved.py::test_older\n", "")
+
+
+@pytest.mark.long
+def test_a_known_failure_that_passes_once_stays_on_the_list(repo):
+    lucky = {"test_race.py": "import os\n\n\ndef test_race():\n    os.remove(os.environ['LOG'] + '/luck')\n"}
+    create_calc(repo, ["one", "two"], lucky).run("baseline")
+    repo.by_task(one=f"{add_feature()}; touch $LOG/luck; tick", two=f"{add_feature('TWO')}; tick")
+    repo.run("build")
+    assert repo.read(LIST) == "test_race.py::test_race\n"
+
+
+@pytest.mark.long
+def test_a_list_that_could_not_be_read_is_not_written(repo):
+    test = (
+        "import pytest\n@pytest.mark.parametrize('n', [f'{n:010000}' for n in range(210)])\ndef test_n(n): assert 0\n"
+    )
+    create_calc(repo, files={"test_many.py": test}, gate={"test": f"{PYTEST_GATE} --tb=no -rN"})
+    assert ("over the limit of 2 MB" in repo.run("baseline", code=1).text, repo.has(LIST)) == (True, False)
+
+
+def test_any_id_is_read_back_from_the_list(tmp_path):
+    ids = {"#1.py::a", "- b.py::b", "c.py::c"}
+    (tmp_path / ".vralphy").mkdir()
+    (tmp_path / LIST).write_text(known.with_added("# Old failures", ids))
+    assert known.read(tmp_path) == ids

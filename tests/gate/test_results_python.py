@@ -8,6 +8,7 @@ import pytest
 from tests.attempt import standalone
 from tests.runners.projects import assert_planted_test_fails, failures, gate, outcomes
 from vralphy.gate.counts import Counts
+from vralphy.gate.results import junit
 from vralphy.gate.types import CommandResult, GateReport, JudgeSpec, TestResult
 from vralphy.journal.store import from_json, to_json
 from vralphy.project.config import Config
@@ -56,7 +57,7 @@ def test_known_failures_and_selection_let_the_next_command_run(repo, command):
     assert outcomes(result) == EXPECTED | {"test_0.py": "unloadable"}
     assert not gate(repo, command, known=[BAD]).green
     assert not gate(repo, command, known=["test_0.py"]).green
-    result = gate(repo, f"{command} && touch last", only=("test_b.py",))
+    result = gate(repo, f"{command} && touch last", only=("test_b.py",), known=["test_0.py"])
     assert outcomes(result).items() - {("test_0.py", "unloadable")} == {(OTHER, "passed")} and repo.has("last")
 
 
@@ -151,3 +152,37 @@ def test_the_judge_passes_its_spec_on(repo):
 def test_pytest_exit_with_success_is_red(repo):
     result = gate(repo, PYTEST, {"test_a.py": "import pytest\ndef test_a(): pytest.exit('enough', returncode=0)"})
     assert (result.green, result.status) == (False, "exit 0, but pytest stopped before the end of its tests")
+
+
+@BOTH
+def test_a_selection_exits_0_only_if_it_may_and_nothing_has_failed(repo, command):
+    assert not gate(repo, command, SUITE, only=("test_a.py",)).green
+    assert gate(repo, command, only=("test_b.py",)).green
+    assert not gate(repo, command, only=("test_b.py",), may_pass=False).green
+
+
+@pytest.mark.long
+def test_leaving_after_the_last_test_is_green(repo):
+    leaves = "import os\ndef pytest_unconfigure():\n    os._exit(0)\n"
+    assert gate(repo, PYTEST, one_test("pass") | {"conftest.py": leaves}).green
+
+
+@pytest.mark.long
+def test_a_known_failure_may_have_pytests_own_subtests(repo):
+    test = (
+        "def test_a(subtests):\n    for n in range(3):\n        with subtests.test(n=n):\n            assert n == 1\n"
+    )
+    assert gate(repo, PYTEST, {"test_a.py": test}, known=["test_a.py::test_a"]).green
+    assert not gate(repo, PYTEST, known=["test_a.py::test_other"]).green
+
+
+def test_a_python_path_in_an_env_file_is_left_to_its_loader(repo):
+    command = """[ -n "$PYTHONPATH" ] || export $(cat .env); python -c 'import mine'"""
+    assert gate(repo, command, {".env": "PYTHONPATH=lib\n", "lib/mine.py": ""}).green
+
+
+def test_junit_reports_over_the_limit_are_not_read(tmp_path):
+    with (tmp_path / "r.xml").open("wb") as file:
+        file.truncate(junit.MAX_BYTES + 1)
+    with pytest.raises(junit.TooLarge, match="over the limit"):
+        junit.read_reports(tmp_path, ["r.xml"], 0, [])

@@ -68,8 +68,10 @@ def test_javascript_known_failures_and_selection(node, runner):
     assert result.green and node.has("next"), result.output
     assert outcomes(result) == EXPECTED | {"_.test.js": "unloadable"}
     assert gate(node, command, known=[BAD]).status == "exit 1"
-    result = gate(node, f"{command} && touch last", only=("_.test.js", "b.test.js"))
-    assert outcomes(result) == {"_.test.js": "unloadable", OTHER: "passed"} and node.has("last")
+    result = gate(node, command, only=("_.test.js", "b.test.js"))
+    assert (outcomes(result), result.green) == ({"_.test.js": "unloadable", OTHER: "passed"}, False)
+    assert gate(node, command, only=("b.test.js",), known=["_.test.js"]).green
+    assert not gate(node, command, only=("b.test.js",), known=["_.test.js"], may_pass=False).green
 
 
 @pytest.mark.parametrize("runner", ["jest", "mocha", "node:test"])  # vitest makes process.exit throw
@@ -194,6 +196,8 @@ def test_cargo(repo):
     assert (result.tests["m/tests/it.rs::good"].file, result.counts) == ("m/tests/it.rs", Counts(3, 1))
     result = gate(repo, "cargo test -q --tests --no-fail-fast")
     assert not result.green and len(result.tests) == 3
+    assert outcomes(gate(repo, "cargo test --tests", only=("m/tests/it.rs",))) == {"m/tests/it.rs::good": "passed"}
+    assert not gate(repo, "cargo test --tests", only=("m/src/lib.rs",)).green
     assert_planted_test_fails(repo, "cargo test --tests --no-fail-fast", result)
     result = gate(repo, "cargo test", {"m/tests/it.rs": "use m::nowhere;"}, known=[bad])
     assert (list(outcomes(result).values()), result.green) == (["unloadable"], False)
@@ -209,3 +213,9 @@ def test_a_linter_in_front_of_the_runner_stops_the_gate_but_no_selection(node):
     command = "node tools/node_modules/eslint/bin.js && mocha a.test.js"
     assert outcomes(gate(node, command)) == {}
     assert outcomes(gate(node, command, only=("a.test.js",))) == {"a.test.js::good": "passed"}
+
+
+def test_the_hooks_do_not_count_in_nodes_coverage(node):
+    node.write(js("node:test", a='it("good", () => {});'))
+    result = gate(node, "node --test --experimental-test-coverage > coverage.txt")
+    assert (outcomes(result), ".cjs" in node.read("coverage.txt")) == ({"a.test.js::good": "passed"}, False)

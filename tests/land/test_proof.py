@@ -3,22 +3,24 @@
 import pytest
 
 from tests.harness import PLAN
-from tests.helpers import add_feature, append, create_calc, create_with_suite, gate_places, json_answer
+from tests.helpers import NO, add_feature, append, crash, create_calc, create_with_suite, gate_places
 
-YES, NO = json_answer(verdict=True, reason="fine"), json_answer(verdict=False, reason="it does nothing")
 REFACTOR = "sed -i 's/2 \\* x/x + x/' calc.py; tick"
+DOCUMENT = "echo words > README.md; tick"
 
 
 def proofs(ran):
     return [(event["proof"], event["tests"], event["only_loading"]) for event in ran.events("committed")]
 
 
-def test_work_with_a_test_needs_no_review_and_no_second_run_of_the_suite(repo):
+def test_work_with_a_test_needs_one_review_and_no_second_run_of_the_suite(repo):
     create_calc(repo, files={"test_slow.py": "import os\n\n\ndef test_slow():\n    os.system('echo >> $LOG/slow')\n"})
     repo.engine(f"{add_feature()}; tick")
     ran = repo.run("build", "--json")
     assert proofs(ran) == [("tests", ["test_calc.py::test_one"], False)]
     assert (repo.calls, gate_places(ran), repo.logged("slow")) == (["build:one"], ["clean"] * 2, "\n\n")
+    assert ["fail on the old code: test_calc.py::test_one" in prompt for prompt in repo.reviews] == [True]
+    assert len(ran.events("proof_run")) == 2
     report = repo.run("report").stdout
     assert "proof: tests that failed before: test_calc.py::test_one" in report
     assert "Nothing needs you" in report
@@ -35,44 +37,36 @@ def test_a_test_that_only_failed_to_load_is_marked(repo, mode, clean):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "work",
+    ("setting", "work", "proof", "reviews"),
     [
-        append("calc.py", "# TODO"),
-        append("calc.py", "# TODO") + "; " + append("test_calc.py", "\ndef test_new():\n    assert calc"),
+        ("review", REFACTOR, "review", 1),
+        ("review", DOCUMENT, "review", 1),
+        ("tests", REFACTOR, "review", 1),
+        ("tests", DOCUMENT, "none", 0),
+        ("tests", f"{add_feature()}; tick", "tests", 0),
+        ("report", REFACTOR, "none", 0),
     ],
 )
-def test_work_that_no_test_shows_does_not_land_against_a_review(repo, work):
-    repo.without_side_calls("recover")  # a round would ask the review again
-    create_calc(repo, ["one\n  - check: true"]).engine(f"{work}; tick", NO)
-    assert "a review says that it is not: it does nothing" in repo.run("build", code=4).stdout
-    assert "+# TODO" in repo.prompt(2)
-    assert "TODO" not in repo.read("calc.py")
+def test_what_each_setting_has_reviewed(repo, setting, work, proof, reviews):
+    create_calc(repo, gate={"proof": setting}).engine(work)
+    assert (proofs(repo.run("build", "--json"))[0][0], len(repo.reviews)) == (proof, reviews)
+    assert ("Landed without proof" in repo.run("report").stdout) == (setting == "report")
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("setting", "answer", "proof", "calls"),
-    [("review", YES, "review", 2), ("review", "echo dunno", "none", 2), ("report", NO, "none", 1)],
-)
-def test_a_refactoring_lands_and_without_a_yes_is_listed(repo, setting, answer, proof, calls):
-    create_calc(repo, gate={"proof": setting}).engine(REFACTOR, answer)
-    assert (proofs(repo.run("build", "--json")), len(repo.calls)) == ([(proof, [], False)], calls)
-    assert ("Landed without proof" in repo.run("report").stdout) == (proof == "none")
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("reviews", ["true", "false"])
-def test_where_proof_is_required_no_code_lands_without(repo, reviews):
-    create_calc(repo, gate={"proof": "require"}).engine(REFACTOR, "echo dunno")
-    repo.run("build", code=4, env={"VRALPHY_SIDE_REVIEW": reviews})
+def test_where_proof_is_required_no_code_lands_without(repo):
+    create_calc(repo, gate={"proof": "require"}).reviewer(default=NO).engine(REFACTOR)
+    repo.run("build", code=4, env={"VRALPHY_SIDE_REVIEW": "false"})
     assert "2 * x" in repo.read("calc.py")
 
 
 @pytest.mark.long
-def test_documents_alone_need_no_proof(repo):
-    create_calc(repo, gate={"proof": "require"}).engine("echo words > README.md; tick")
-    assert (proofs(repo.run("build", "--json")), len(repo.calls)) == ([("none", [], False)], 1)
-    assert "Nothing needs you" in repo.run("report").stdout
+def test_a_new_test_that_hangs_on_the_old_code_has_failed_there(repo):
+    loop = "import time\ndef count_down(n):\n    while n != 0:\n        n -= 2\n        time.sleep(0.1)\n"
+    create_calc(repo, files={"wait.py": loop})
+    test = append("test_wait.py", "import wait\ndef test_odd():\n    wait.count_down(3)")
+    repo.engine(f"sed -i 's/!=/>/' wait.py; {test}; tick")
+    assert proofs(repo.run("build", "--json")) == [("tests", ["test_wait.py::test_odd"], False)]
 
 
 @pytest.mark.long
@@ -116,5 +110,14 @@ def test_planning_keeps_the_checks(repo):
 @pytest.mark.long
 def test_a_task_whose_check_a_later_one_breaks_is_reopened(repo):
     create_with_suite(repo, ["one\n  - check: test -e src/one.txt", "two"]).by_task(two="work; rm src/one.txt; tick")
+    repo.run("build")
+    assert (repo.subjects, "src/one.txt" in repo.tracked) == (["one", "two", "one"], True)
+
+
+@pytest.mark.long
+def test_a_check_is_still_run_again_after_a_crash(repo):
+    create_with_suite(repo, ["one\n  - check: test -e src/one.txt", "two"])
+    repo.engine("work; tick", "hang", "work; rm src/one.txt; tick")
+    crash(repo.start_until_hanging("build")[0])
     repo.run("build")
     assert (repo.subjects, "src/one.txt" in repo.tracked) == (["one", "two", "one"], True)

@@ -120,11 +120,9 @@ def test_a_persons_red_commit_costs_the_queue_no_attempt(repo):
     assert (process.returncode, sorted(repo.subjects)) == (0, ["Make the gate pass", "Theirs", "a", "b"]), output
 
 
-def test_a_review_that_is_certain_costs_no_second_gate(repo):
+def test_a_review_costs_no_second_gate(repo):
     create(repo, list("abc"), "true", jobs=1, files={"specs/app.md": ""})
-    repo.with_side_calls("review", "proof")
-    yes = json_answer(verdict=True, reason="It does")
-    repo.engine(default=f"if [ $VRALPHY_PHASE = review ]; then {yes}; else echo 1 > src/$VRALPHY_TASK; tick; fi")
+    repo.engine(default="echo 1 > src/$VRALPHY_TASK; tick")
     ran = repo.run("build", "--parallel", "3", "--json")
     assert ([event["proof"] for event in ran.events("committed")], len(gates(repo))) == (["review"] * 3, 3)
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness import CONFIG, PLAN
 from tests.helpers import crash, long_case
+from vralphy.project.plan import Plan
 
 KIRO, SPEC_KIT = ".kiro/specs/login/tasks.md", "specs/001-login/tasks.md"
 TASKS = "# Tasks\r\n\r\n- [ ] 1. one\r\n  - _Requirements: 1.1_\r\n- [ ] 2. two\r\n"
@@ -68,3 +69,25 @@ def test_init_and_an_idle_run_name_other_lists(repo):
         assert f'{KIRO} has 2 open tasks; to work from it, put plan_file = "{KIRO}"' in ran.stdout
         assert "`vralphy import prd.json`" in ran.stdout
         assert "archive" not in ran.stdout
+
+
+def test_spec_kits_legend_is_no_task():
+    plan = Plan("- **[P]**: in parallel\n\n## Work\n- [ ] T001 [P] Store\n\n## Notes\n- [P] tasks = other files\n")
+    assert ([task.id for task in plan.validate().tasks], plan.tagged) == (["T001"], [])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("field", "calls"), [("  - _Requirements: 1.1_\n", ["build:one"]), ("", [])])
+def test_a_dash_is_started_in_kiros_files_and_elsewhere_dropped_and_named(repo, field, calls):
+    repo.create(f"- [-] one\n{field}").engine("work; sed -i 's/\\[-/[x/' IMPLEMENTATION_PLAN.md")
+    ran = repo.run("build")
+    assert (repo.calls, "dropped, and so not built: one" in ran.stdout) == (calls, not calls)
+    assert ("not built: one" in repo.run("report").stdout) == (not calls)
+
+
+@pytest.mark.long
+def test_a_task_that_is_indented_under_another_is_put_back_once(repo):
+    repo.create("- [ ] T1: one\n- [ ] T2: two\n  - where: here\n")
+    repo.engine("work; tick; sed -i '2,3s/^/  /' IMPLEMENTATION_PLAN.md")
+    repo.run("build")
+    assert repo.read("IMPLEMENTATION_PLAN.md") == "- [x] T1: one\n- [x] T2: two\n  - where: here\n"

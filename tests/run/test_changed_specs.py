@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness import PLAN
-from tests.helpers import long_case, phases
+from tests.harness import PLAN, wait_for
+from tests.helpers import last_run_state, long_case, phases, release_held_run, start_held_run
 from vralphy.project import planned
 from vralphy.project.layout import Project
 from vralphy.project.specs import Spec
@@ -84,3 +84,38 @@ def test_a_small_change_is_a_change(repo, old, new):
     for form in ("```\n{}\n```", *["Use {} here", "`{}`"] * ("\n" not in old)):
         planned.record(project, [Spec(SPEC, "", form.format(old))])
         assert planned.changed_specs(project, [Spec(SPEC, "", form.format(new))]) == [SPEC]
+
+
+def change_the_spec(repo, plan):
+    repo.create(files={SPEC: OLD}).run("build")
+    repo.write({SPEC: OLD + "- It exports CSV.\n", PLAN: repo.read(PLAN) + plan})
+    repo.commit("Ask for CSV")
+
+
+@pytest.mark.long
+def test_planning_ticks_nothing_and_names_what_it_drops(repo):
+    change_the_spec(repo, "- [ ] two\n- [ ] three\n  - imported: issue-3\n- [ ] four\n")
+    repo.engine(f"tick two; sed -i '/three/,$d' {PLAN}")
+    ran = repo.run("build")
+    assert repo.calls[2:] == ["build:two", "build:three"]
+    assert "planning has taken these off the plan: four" in ran.stdout
+
+
+@pytest.mark.long
+def test_a_planning_call_that_is_cut_off_is_made_again(repo):
+    change_the_spec(repo, "")
+    repo.engine(f"{ADD_TASK}; exit 1", f"echo '- [ ] three' >> {PLAN}")
+    repo.run("build")
+    assert repo.calls[1:] == ["plan:", "plan:", "build:two", "build:three"]
+
+
+@pytest.mark.long
+def test_a_spec_that_is_edited_in_a_pause_is_planned(repo):
+    process = start_held_run(repo, files={SPEC: OLD})
+    repo.run("pause")
+    release_held_run(repo)
+    wait_for(lambda: last_run_state(repo) == "paused")
+    repo.write({SPEC: OLD + "- It exports CSV.\n"})
+    repo.engine(f"echo '- [ ] three' >> {PLAN}")
+    repo.run("resume")
+    assert (process.wait(), repo.calls[1:]) == (0, ["plan:", "build:two", "build:three"])

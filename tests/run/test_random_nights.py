@@ -12,7 +12,7 @@ import shutil
 import pytest
 
 from tests.harness import CONFIG, PLAN, PLANNED, is_running, script
-from tests.helpers import long_case
+from tests.helpers import NO_IF_IT_SHRINKS, long_case
 from tests.run.person import Person
 from tests.workflows import prepare
 
@@ -163,6 +163,7 @@ def check_the_four_promises(repo, seed, mode, stage=""):
     violations = [*VIOLATIONS, *(IN_THREADS if mode else ())]
     calls = [f"{TOKEN}; echo .; ({rng.choice(ATTEMPTS)}); {rng.choice(violations)}" for _ in range(12)]
     repo.engine(*calls, default=f"{FIX_BUGS}; work; tick; echo $N > src/$N.txt")
+    repo.reviewer(default=NO_IF_IT_SHRINKS)
     install_signalling_git(repo)
 
     person.start()
