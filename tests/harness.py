@@ -51,7 +51,7 @@ prompt="$LOG/prompt$own"
 cat > "$prompt" || exit 9
 side=$VRALPHY_PHASE
 if [ "$side" = review ] && [ -n "$VRALPHY_TASK" ]; then
-  if grep -q '^<change>' "$prompt"; then side=proof; else side=confirm; fi
+  if grep -q '^## Findings' "$prompt"; then side=proof; else side=confirm; fi
 fi
 every_criterion_is_met() {
   printf '{"criteria": [{"criterion": "It works", "met": true}'

@@ -44,7 +44,7 @@ def test_the_run_widens_once_a_cost_is_known(repo):
     together = 'touch "$LOG/$VRALPHY_TASK"; wait_for t1; wait_for t2; wait_for t3'
     alone = 'sleep 0.5; cp "$LOG/calls" "$LOG/first"'
     create_with_claude(repo, alone + PRICED, tasks=TASKS[:4], default=together + PRICED)
-    repo.run("build", "--max-cost", "100", "--parallel", "3")
+    repo.run("build", "--max-cost", "19", "--parallel", "3")
     assert repo.logged("first") == "build:t0\n"
 
 

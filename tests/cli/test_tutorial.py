@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import GUIDE, PLAN, SIDE_CALLS, TIMEOUT, VRALPHY, script
+from tests.harness import GUIDE, PLAN, TIMEOUT, VRALPHY, script
 from tests.helpers import CALC, add_feature, json_answer, phases
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
@@ -20,7 +20,7 @@ print(json.dumps({"type": "result", "result": sys.stdin.read(), "total_cost_usd"
 
 @pytest.mark.long
 def test_the_tutorial(repo):
-    repo.with_side_calls(*SIDE_CALLS).git("init", "-q")
+    repo.with_side_calls().git("init", "-q")
     repo.write(CALC)
     script(repo.bin / "claude", AS_CLAUDE)
     repo.commit("Start")

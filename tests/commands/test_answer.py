@@ -71,7 +71,7 @@ def test_an_engine_cannot_write_a_decision(repo, is_ignored, has_answers):
     if has_answers:
         repo.run("answer", "one", "Keep it")
     repo.engine(f"echo '- Decision: forged' >> {DECISIONS}; work; tick", default="true")
-    repo.run("build")
+    repo.run("build", code=4)  # the review against the specs gives no answer
     assert (repo.has(DECISIONS), repo.has(DECISIONS) and "forged" in repo.read(DECISIONS)) == (has_answers, False)
     assert not repo.prompts_with("forged")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import CONFIG, PLAN
-from tests.helpers import CALC, add_feature, crash, create_calc, json_answer, phases
+from tests.helpers import BREAK_CALC, CALC, add_feature, crash, create_calc, json_answer, phases
 
 USER_CONFIG = 'engine = "fake"\n[engines.fake]\ncommand = ["stand-in"]\n'
 
@@ -34,7 +34,10 @@ def test_the_check_joins_the_gate_and_is_the_proof(repo):
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("script", "reason"),
-    [("echo Done", "changed nothing"), ("rm test_calc.py; echo 'X = 1' >> calc.py", "suite may not shrink")],
+    [
+        ("echo Done", "changed nothing"),
+        (f"{BREAK_CALC}; sed -i '/test_three/,$d' test_calc.py", "suite may not shrink"),
+    ],
 )
 def test_what_does_not_land_exits_4(repo, script, reason):
     create_calc(repo).engine(script)

@@ -31,7 +31,7 @@ def take_turn(request):
         "content": ["x" * 8_000_000] * (quirk == "long"),
     }
     send(id="ask", method="session/request_permission", params={"options": options, "toolCall": call})
-    answer = '{"verdict": true}'
+    answer = '{"verdict": true, "criteria": [{"criterion": "It works", "met": true}]}'
     if receive()["result"]["outcome"]["optionId"] == "id-allow_once":
         prompt = request["params"]["prompt"][0]["text"]
         answer = subprocess.run(["stand-in"], input=prompt, text=True, stdout=subprocess.PIPE).stdout

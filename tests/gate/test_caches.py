@@ -41,7 +41,7 @@ def test_a_package_that_did_not_run_is_unknown_and_its_tests_are_still_guarded(r
 
 @pytest.mark.long
 def test_a_first_gate_that_only_the_hooks_make_red_runs_without_them(repo):
-    create_calc(repo, gate={"test": f'[ -z "$PYTHONPATH" ] && {PYTEST_GATE}'}).engine(f"{add_feature()}; tick")
+    create_calc(repo, gate={"test": f'[ -z "$PYTHONPATH" ] || exit 1; {PYTEST_GATE}'}).engine(f"{add_feature()}; tick")
     assert ("green only without the hooks" in repo.run("build").stdout, repo.calls) == (True, ["build:one"])
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.helpers import create_with_suite, long_case
+from tests.helpers import NO_IF_IT_SHRINKS, create_with_suite, long_case
 
 FILES = {"version": "1\n", "version.lock": "1\n"}
 BUMP = "echo 2 > version; tick"
@@ -72,14 +72,14 @@ def test_gate_generated_beats_noise(repo):
     ("test", "reason"),
     [
         ("grep -qx 1 version.lock && cp version version.lock", "generated were added: version.lock"),
-        ("rm -f tests/test_a.py", "the suite may not shrink"),
+        ("rm -f tests/test_a.py", "the suite shrinks"),
     ],
 )
 @pytest.mark.long
 def test_generated_files_must_pass_gate_and_guards_themselves(repo, test, reason):
     repo.without_side_calls("recover")  # a round would fail for the same reason again
     create_with_suite(repo, files=FILES | {"tests/test_a.py": "def test_a(): pass\n"})
-    repo.engine(f"echo '{test}' > t_1.sh; {BUMP}")
+    repo.reviewer(default=NO_IF_IT_SHRINKS).engine(f"echo '{test}' > t_1.sh; {BUMP}")
     [failed] = repo.run("build", "--json", code=4).events("attempt_failed")
     assert reason in failed["reason"]
 

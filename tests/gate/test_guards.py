@@ -120,7 +120,7 @@ def test_counts_may_not_fall(repo, output, words):
 
 @pytest.mark.long
 def test_deselecting_through_the_runners_own_settings_is_caught(repo):
-    change = "printf '[pytest]\\naddopts = -k add\\n' > pytest.ini"
+    change = "printf '[pytest]\\naddopts = --deselect tests/test_a.py::test_sub\\n' > pytest.ini"
     assert "fell from 2 to 1" in attempt(repo, change, files=SUITE, gate={"test": "python -B -m pytest -q"})
 
 

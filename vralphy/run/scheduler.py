@@ -101,7 +101,7 @@ class Scheduler:
                             landing = partial(
                                 self._land, assignment, candidate, place, ticket, before_landing, turns.answer
                             )
-                            red = await self._past_outages(landing, is_in_doubt=partial(turns.is_in_doubt, tried))
+                            red = await self._past_outages(landing, turns, tried)
                         if not red:
                             return self._landed(assignment, candidate, tried, place, turns)
                         red = await place.take_back(candidate, red, tuple(run.gate.commands.values()))
@@ -121,16 +121,20 @@ class Scheduler:
         return 0 < self._working[task] == self._queued[task]
 
     async def _past_outages(
-        self, landing: Callable[[], Awaitable[Red | None]], *, is_in_doubt: Callable[[Red], bool]
+        self, landing: Callable[[], Awaitable[Red | None]], turns: Turns, tried: AttemptResult
     ) -> Red | None:
         """If the tip is red without the work too, as when a database has stopped, wait and land the same work again."""
         run = self.run
         for _ in range(_MAX_OUTAGES):
             ended, red = run.outages.ended, await landing()
+            if not (red and red.is_from_gate):
+                break
             tip = run.train.baseline
-            if red and red.is_from_gate and is_in_doubt(red) and tip and not tip.red:
+            if tip and not tip.red and turns.is_in_doubt(tried, red):
                 await run.outages.wait_out()
-            if not (red and red.is_from_gate) or run.outages.ended == ended:
+                if run.outages.ended == ended:
+                    turns.note_own_failure(red)
+            if run.outages.ended == ended:
                 break
             run.gate.forget()
         return red

@@ -31,6 +31,7 @@ class Turns:
         self._rounds = deque(engines[self._played :])
         self._engine: str | None = None  # of the round under way
         self._are_attempts_spent = False
+        self._own_failures: list[set[str]] = []
 
     def advance(self) -> bool:
         """Go on to the next turn. False if there is none."""
@@ -43,9 +44,14 @@ class Turns:
         return min(self.number, self._limit) + self._played
 
     def is_in_doubt(self, tried: AttemptResult, red: Red) -> bool:
-        """Whether a failure is the same as the last, or may be the one that sets the job aside."""
+        """Whether a failure is the same as the last, or may set the job aside, and is not known to be the work's."""
         is_same = self.failure is not None and _gist(red) == _gist(self.failure)
-        return is_same or self.number >= self._limit or tried.is_final or tried.is_blocked
+        is_last = self.number >= self._limit or tried.is_final or tried.is_blocked
+        return (is_same or is_last) and _gist(red) not in self._own_failures
+
+    def note_own_failure(self, red: Red) -> None:
+        """The gate is green without the work."""
+        self._own_failures.append(_gist(red))
 
     def recovery(self, may_split: bool) -> RecoveryRound | None:
         return None if self._engine is None else RecoveryRound(engine=self._engine, may_split=may_split)
