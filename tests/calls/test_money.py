@@ -41,7 +41,7 @@ def test_no_money_goes_to_a_call_that_cannot_finish(repo, flags, limit, landed, 
 
 @pytest.mark.long
 def test_the_run_widens_once_a_cost_is_known(repo):
-    together = 'touch "$LOG/$VRALPHY_TASK"; wait_for t1; wait_for t2; wait_for t3'
+    together = 'touch "$LOG/$VRALPHY_TASK"; wait_for t1; wait_for t2'
     alone = 'sleep 0.5; cp "$LOG/calls" "$LOG/first"'
     create_with_claude(repo, alone + PRICED, tasks=TASKS[:4], default=together + PRICED)
     repo.run("build", "--max-cost", "19", "--parallel", "3")

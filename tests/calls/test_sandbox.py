@@ -223,3 +223,14 @@ def test_gpu_and_kvm_are_passed_through(confined):
     argv = ["unshare", "-rm", "sh", "-c", own_dev, "sh", *VRALPHY, "build", "--sandbox"]
     subprocess.run(argv, cwd=confined.root, env=confined.env, check=True)
     assert confined.calls == ["build:one"]
+
+
+@pytest.mark.long
+def test_a_submodule_can_be_cloned_from_a_repository_beside_the_project(confined):
+    repo = confined.create(gate={"test": "grep -qx 7 data/seven"}, sandbox_writable=["../log"])
+    repo.sh("git init -q ../data; cd ../data; echo 7 > seven; git add -A; git commit -qm Data")
+    repo.git("submodule", "-q", "add", "../data", "data")
+    repo.commit("Add the data")
+    repo.sh("git submodule -q deinit data; rm -rf .git/modules")
+    repo.run("build")
+    assert "src/one.txt" in repo.tracked

@@ -116,7 +116,7 @@ def test_a_prompt_inside_a_longer_argument_is_refused(repo):
 
 @pytest.mark.long
 def test_claude_in_another_permission_mode_stops_the_run_and_blocks_no_task(repo):
-    init = """echo '{"type": "system", "subtype": "init", "permissionMode": "default"}'; sleep 600"""
-    create_with_claude(repo, default=init)
+    init = """echo '{"type": "system", "subtype": "init", "permissionMode": "default"}'"""
+    create_with_claude(repo, default=f"""{init}; echo '{{"type": "result", "result": "I need permission."}}'""")
     assert "starts in the permission mode default" in repo.run("build", code=5).stderr
     assert repo.read("IMPLEMENTATION_PLAN.md") == "- [ ] one\n"

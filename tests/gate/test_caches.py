@@ -78,7 +78,7 @@ def test_under_a_real_task_runner(node, command):  # noqa: F811
     # The caches lie outside the checkouts, as a team's shared cache does.
     node.env |= {"NX_CACHE_DIRECTORY": f"{node.log}/nx", "NX_WORKSPACE_DATA_DIRECTORY": f"{node.log}/nx-data"}
     node.env |= {"TURBO_CACHE_DIR": f"{node.log}/turbo", "TURBO_TELEMETRY_DISABLED": "1", "NX_DAEMON": "false"}
-    node.offer("getconf", "ldd")
+    node.with_sandbox().offer("getconf", "ldd")
     node.create(["one", "two"], files, gate={"test": command}, threads={"copy": ["node_modules"]}, limits=ONE_ATTEMPT)
     feature = (
         append("apart/index.js", "exports.more = 1;"),

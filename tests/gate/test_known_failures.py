@@ -102,9 +102,7 @@ def test_a_known_failure_that_passes_once_stays_on_the_list(repo):
 
 @pytest.mark.long
 def test_a_list_that_could_not_be_read_is_not_written(repo):
-    test = (
-        "import pytest\n@pytest.mark.parametrize('n', [f'{n:010000}' for n in range(210)])\ndef test_n(n): assert 0\n"
-    )
+    test = "for n in range(210):\n    globals()[f'test_{n:010000}'] = lambda: 1 / 0\n"
     create_calc(repo, files={"test_many.py": test}, gate={"test": f"{PYTEST_GATE} --tb=no -rN"})
     assert ("over the limit of 2 MB" in repo.run("baseline", code=1).text, repo.has(LIST)) == (True, False)
 

@@ -27,7 +27,7 @@ def test_the_gate_gets_copies_of_only_the_files_that_it_needs_and_names_them(rep
     assert notice in [need["text"] for need in repo.run("report", "--json").json["needs"]]
     gate_runs, finding = repo.gate_runs, doctor(repo)
     assert (finding["level"], "copies of your a.log, c.log" in finding["text"]) == ("warn", True)
-    assert repo.gate_runs == gate_runs + 2  # the search is not made again
+    assert repo.gate_runs == gate_runs + 3  # clean, without the hooks, and with the files: no search again
 
 
 @pytest.mark.long

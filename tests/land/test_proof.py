@@ -20,7 +20,7 @@ def test_work_with_a_test_needs_one_review_and_no_second_run_of_the_suite(repo):
     assert proofs(ran) == [("tests", ["test_calc.py::test_one"], False)]
     assert (repo.calls, gate_places(ran), repo.logged("slow")) == (["build:one"], ["clean"] * 2, "\n\n")
     assert ["fail on the old code: test_calc.py::test_one" in prompt for prompt in repo.reviews] == [True]
-    assert len(ran.events("proof_run")) == 2
+    assert len(ran.events("proof_run")) == 3
     report = repo.run("report").stdout
     assert "proof: tests that failed before: test_calc.py::test_one" in report
     assert "Nothing needs you" in report

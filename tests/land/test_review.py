@@ -118,3 +118,11 @@ def test_a_lock_file_and_a_large_source_leave_room_for_the_tests(repo):
     for prompt in (repo.reviews[0], repo.prompt(2)):
         assert ("+def test_last" in prompt, "+x1 = 1" in prompt, "uv.lock (+2000 -0)" in prompt) == (True, True, True)
         assert "hash = " not in prompt and len(prompt) < 70_000
+
+
+@pytest.mark.long
+def test_an_answer_may_go_criterion_by_criterion(repo):
+    answers = (json_answer(criteria=[{"criterion": "It adds", "met": met}]) for met in (False, True))
+    repo.create().reviewer(*answers).engine("work stub; tick", "work")
+    repo.run("build")
+    assert ("not met: It adds" in repo.prompt(2), repo.read("src/one.txt")) == (True, "fine\n")

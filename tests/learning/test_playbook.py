@@ -27,7 +27,7 @@ def test_a_lesson_from_night_one_is_in_the_matching_prompt_on_night_two(repo):
     repo.run("build")
     assert phases(repo) == ["build", "fix", "reflect"]
     assert "invoice.txt:BUG1" in repo.prompt(3)
-    assert (LESSON in repo.git("show", f"HEAD:{PLAYBOOK}"), repo.status, repo.gate_runs) == (True, "", 4)
+    assert (LESSON in repo.git("show", f"HEAD:{PLAYBOOK}"), repo.status, repo.gate_runs) == (True, "", 5)
     repo.write({PLAN: "- [ ] Add a test for the login page\n- [ ] Export invoices\n"})
     repo.engine("work; tick", RED_WORK, "work", retrospective(lessons=["Always parse the invoice dates as UTC."]))
     repo.run("build")

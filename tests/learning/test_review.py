@@ -37,15 +37,15 @@ def test_a_spec_gap_becomes_a_task_for_two_rounds_at_most(repo):
 
 @pytest.mark.long
 @pytest.mark.parametrize("answer", ["echo All good", "exit 1", criteria(), criteria("false")])
-def test_an_unreadable_review_is_not_verified_and_leaves_the_exit_code(repo, answer):
-    enable_side_call(repo, "review").create().engine("work; tick", answer)
-    assert "not verified" in repo.run("build").stdout
+def test_an_unreadable_review_leaves_the_run_unfinished(repo, answer):
+    enable_side_call(repo, "review").create().engine("work; tick", default=answer)
+    assert "not verified" in repo.run("build", code=4).stdout
     assert repo.read(PLAN) == "- [x] one\n"
 
 
 @pytest.mark.long
 def test_a_spent_budget_leaves_the_work_unverified(repo):
-    ran = create_with_claude(enable_side_call(repo, "review")).run("build", "--max-cost", "0.001")
+    ran = create_with_claude(enable_side_call(repo, "review")).run("build", "--max-cost", "0.001", code=3)
     assert ("not verified" in ran.stdout, len(repo.calls)) == (True, 1)
 
 

@@ -191,7 +191,8 @@ def check_the_four_promises(repo, seed, mode, stage=""):
     # 3. Done is measured.
     states = {title: box for box, title in re.findall(r"\[(.)\] T\d: (\w+)", repo.read(PLAN))}
     assert list(states) == [task.split()[1] for task in tasks]
-    assert (code == 0) == (set(states.values()) == {"x"})
+    is_verified = code == 0 or "not verified against the specs" not in repo.run("report").stdout
+    assert (code == 0) == (set(states.values()) == {"x"} and is_verified)
     landed = repo.git("log", "--format=%(trailers:key=Vralphy-Task)")
     assert all(title in landed for title, box in states.items() if box == "x")
     # 4. The night goes on.

@@ -39,7 +39,7 @@ class ClaudeReader(Reader):
     def __init__(self, mode: str = "") -> None:
         """`mode` is the permission mode that the call cannot do without."""
         super().__init__()
-        self._mode = mode
+        self._mode, self._is_in_wrong_mode = mode, False
         self._error = ""
         self._resets_at: float | None = None
         self._counted_messages: set[str] = set()
@@ -53,6 +53,7 @@ class ClaudeReader(Reader):
             case "system", "init" if self._mode and event["permissionMode"] not in (self._mode, "bypassPermissions"):
                 text = f"it starts in the permission mode {event['permissionMode']}, and not in {self._mode}"
                 cause = "so edits would be denied; look for a policy such as disableBypassPermissionsMode"
+                self._is_in_wrong_mode = True
                 self.give_up(Failure(FailureKind.START, f"{text}, {cause}"))
             case "system", "api_retry":
                 self._retry(event)
@@ -98,7 +99,7 @@ class ClaudeReader(Reader):
     def _result(self, event: Json) -> Iterator[Chunk]:
         reason = str(event.get("terminal_reason"))
         self.finished = not reason.startswith("aborted")
-        if not event.get("is_error"):  # `subtype` says "success" for API errors too
+        if not (event.get("is_error") or self._is_in_wrong_mode):  # `subtype` says "success" for API errors too
             self.answer, self.failure = str(event.get("result") or self.answer), None
         elif self.finished and not self.must_abort:
             fallback = FailureKind.OTHER if event.get("num_turns") else FailureKind.START

@@ -193,4 +193,5 @@ def _with_runs(result: CommandResult, runs: list[Run], excerpt: Excerpt) -> Comm
     if not unfinished or result.timed_out:
         return result
     status = f"{result.status}, but {unfinished} stopped before the end of its tests"
-    return structs.replace(result, green=False, status=status, output=excerpt.text())
+    cut_off = frozenset(test.file for run in runs if not run.ended for _, test in run.results)
+    return structs.replace(result, green=False, status=status, output=excerpt.text(), cut_off=cut_off)

@@ -80,13 +80,14 @@ class ShortRuns:
             files = missed
 
     def _missed(self, report: GateReport, files: set[str]) -> set[str]:
-        """The test files without a result. A package that does not compile has one for all of its files."""
+        """The test files without all their results. A package that does not compile has one for all of its files."""
         results = report.tests.values()
         is_blamed = any(test.outcome == "unloadable" and not test.file for test in results)
         if is_blamed or (report.timed_out and results):
             return set()
         known = {test.file for test in (self.gate.old_tests or {}).values()}
-        return {file for file in files - {test.file for test in results} if file in known or is_test_file(file)}
+        reached = {test.file for test in results}.difference(*(result.cut_off for result in report.results))
+        return {file for file in files - reached if file in known or is_test_file(file)}
 
     def _marked(self, tree: str, files: set[str]) -> str:
         """With a comment in one file of each folder, so that no cache takes it for a tree that is gated."""

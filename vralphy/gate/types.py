@@ -73,6 +73,7 @@ class CommandResult(Struct, frozen=True):
     tests: dict[str, TestResult] = {}  # by id; a test that is missing here is unknown
     refusal: str = ""  # what the sandbox has refused it, with the cure
     seconds: float = 0.0
+    cut_off: frozenset[str] = frozenset()  # the test files of the runners that stopped before their end
 
     @property
     def summary(self) -> str:

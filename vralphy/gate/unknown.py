@@ -12,9 +12,8 @@ from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.repo.git import Difference
 
-_PICKS_TESTS = re.compile(
-    r"(?i)(^|/)(makefile|justfile|(nx|turbo|project)\.json|pnpm-workspace\.yaml|conftest\.py)$|\.sh$"
-)
+_FOR_ALL_PACKAGES = re.compile(r"[^/]*$|(scripts?|bin|tools|ci|\.[^/]+)/")
+_PICKS_TESTS = re.compile(r"(?i)(^|/)(makefile|justfile|(turbo|project)\.json|conftest\.py|tox\.ini)$|\.sh$")
 
 
 def with_unknown(project: Project, report: GateReport, *, base: str, tip: GateReport | None) -> GateReport:
@@ -24,14 +23,12 @@ def with_unknown(project: Project, report: GateReport, *, base: str, tip: GateRe
     if not gone:
         return report
     changes = {path: c for path, c in project.git.diff(base, report.tree).items() if not project.is_input(path)}
-    changed = [path.removeprefix(project.prefix) for path in changes if not kinds.is_document(path)]
+    changed = {path.removeprefix(project.prefix): c for path, c in changes.items() if not kinds.is_document(path)}
+    if any(map(_FOR_ALL_PACKAGES.match, changed)):
+        return report
     active = _folders([*changed, *{test.file for test in now.values()}])
     # Settings can leave out the tests in their folder, and in those below it.
-    steered = {
-        PurePath(path.removeprefix(project.prefix)).parent
-        for path, change in changes.items()
-        if _may_pick_tests(project, path, change)
-    }
+    steered = {PurePath(path).parent for path, change in changed.items() if _may_pick_tests(project, path, change)}
     files = {test.file for test in gone.values()}
     idle = {file for file in files if _folders([file]) - active and steered.isdisjoint(_folders([file]))}
     return structs.replace(report, unknown={name: test for name, test in gone.items() if test.file in idle})
@@ -44,7 +41,7 @@ def _folders(paths: Iterable[str]) -> set[PurePath]:
 def _may_pick_tests(project: Project, path: str, change: Difference) -> bool:
     if _PICKS_TESTS.search(path) or support.is_harness(path):
         return True
-    if not path.endswith(("pyproject.toml", "package.json", "setup.cfg", "tox.ini")):
+    if not path.endswith(("pyproject.toml", "package.json", "setup.cfg")):
         return False
     old, new = (support.runner_settings(path, data) for data in project.git.read([change.old, change.new]))
     return old != new

@@ -21,6 +21,25 @@ from vralphy.workspace.workspace import Workspace
 _TRIES = 2
 
 
+class _Criterion(Struct):
+    criterion: str
+    met: bool
+
+
+class _Answer(Struct):
+    """An engine that gives every review one form may answer as it does for the specs, criterion by criterion."""
+
+    verdict: bool | None = None
+    reason: str = ""
+    criteria: list[_Criterion] = []
+
+    def as_yes_or_no(self) -> YesNo | None:
+        if self.verdict is not None:
+            return YesNo(self.verdict, self.reason)
+        unmet = [item.criterion for item in self.criteria if not item.met]
+        return YesNo(not unmet, f"not met: {listing(unmet)}" if unmet else "") if self.criteria else None
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     is_yes: bool
     reason: str
@@ -71,7 +90,8 @@ class Reviewer:
         prompt = self._prompt(candidate, proof)
         request = Request("review", prompt, self._assignment.task.title, engine=self._caller.config.side.review)
         for _ in range(_TRIES):
-            if answer := await ask(self._caller, self._workspace, request, YesNo, needed=True):
+            said = await ask(self._caller, self._workspace, request, _Answer, needed=True)
+            if said and (answer := said.as_yes_or_no()):
                 reason = one_line(answer.reason, 1000)
                 verdict = Verdict(is_yes=answer.verdict, reason=reason, told=concerns(candidate, proof))
                 return self._journal.put(self._key, self._verdicts() | {self._digest(candidate): verdict})

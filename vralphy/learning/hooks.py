@@ -109,9 +109,8 @@ class LearningHooks:
         )
         check = partial(review.against_specs, run, landed=landed, tests=report.tests)
         if (criteria := await check() or await check()) is None:
-            self.unverified = (
-                "not verified against the specs: the review gave no readable answer; the next run asks again"
-            )
+            cause = run.caller.budget.exhausted() or "the review gave no readable answer"
+            self.unverified = f"not verified against the specs: {cause}; the next run asks again"
             run.recorder.notice("not_verified", self.unverified)
         elif run.tip.plan.required():
             # New tasks for these gaps would double the ones that wait, or get round a question to the user.

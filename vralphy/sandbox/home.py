@@ -58,6 +58,7 @@ def needed(project: Project) -> list[Path]:
     """For commands of the project that has this checkout of the user's. Parents come first."""
     own = Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1]  # the gate's hooks are vralphy's code
     found = {*expand_all(_TOOLCHAINS), *own, *_on_path(), *_in_variables(), *_for_git(project), *_linked(project)}
+    found.update(_local_submodules(project))
     found |= {installation(folder / "bin/python") for folder in found if os.path.isfile(folder / "pyvenv.cfg")}
     return sorted(path for path in found if os.path.exists(path) and not _is_shared(path))
 
@@ -119,6 +120,17 @@ def _for_git(project: Project) -> Iterator[Path]:
     yield from (git.hooks, *links_in(git.hooks))
     for line in read_settings(git.common / "objects/info/alternates").splitlines():
         yield git.common / "objects" / line
+
+
+def _local_submodules(project: Project) -> Iterator[Path]:
+    """The history of each submodule that is cloned from this machine, without the files of its checkout."""
+    git = project.git
+    if not (git.top / ".gitmodules").is_file():
+        return
+    origin = git.top / (git.ask("config", "remote.origin.url") or "").removeprefix("file://")
+    for line in (git.ask("config", "--file", ".gitmodules", "--get-regexp", r"\.url$") or "").splitlines():
+        source = Path(os.path.normpath(origin / line.partition(" ")[2].removeprefix("file://")))
+        yield from (place for place in (source / ".git", source) if os.path.isdir(place / "objects"))
 
 
 def _linked(project: Project) -> Iterator[Path]:

@@ -57,6 +57,7 @@ module.exports = (program, Run) => {
     } else if (code && (hasStrayError || !run.failed.size)) {
       run.record("failed", file);
     }
+    if (run.only.length) process.exitCode = run.statusOfSelection();
     if (hasTests && !hasEnded) return;
     if (!run.only.length && run.hasOnlyKnownFailures() && !hasStrayError) process.exitCode = 0;
     run.write("end");
