@@ -229,8 +229,16 @@ def test_gpu_and_kvm_are_passed_through(confined):
 def test_a_submodule_can_be_cloned_from_a_repository_beside_the_project(confined):
     repo = confined.create(gate={"test": "grep -qx 7 data/seven"}, sandbox_writable=["../log"])
     repo.sh("git init -q ../data; cd ../data; echo 7 > seven; git add -A; git commit -qm Data")
-    repo.git("submodule", "-q", "add", "../data", "data")
+    repo.git("submodule", "-q", "add", str(repo.folder / "data"), "data")
     repo.commit("Add the data")
     repo.sh("git submodule -q deinit data; rm -rf .git/modules")
     repo.run("build")
     assert "src/one.txt" in repo.tracked
+
+
+@pytest.mark.long
+def test_a_path_with_a_variable_in_a_command_shows_only_the_files_that_fit(confined):
+    repo = confined.create(gate={"test": "n=a; cat ~/$n.data && ! ls ~ | grep notes"}, sandbox_writable=["../log"])
+    repo.write({"../home/a.data": "", "../home/notes": ""})
+    repo.run("build")
+    assert repo.calls == ["build:one"]

@@ -248,6 +248,8 @@ TURN_ENDS = {"id": 3, "result": {"stopReason": "end_turn"}}
         ("stream disconnected before completion: error sending request", "server"),
         ("Ran into this error: Server error: overloaded", "server"),
         ("You've hit your usage limit. Try again at 3:15 PM.", "rate_limit"),
+        ("Warning: no metadata for this model.\n\nunexpected status 503: try again later", "server"),
+        ("Overloaded", "server"),
         ("Error code: 401 - invalid key", "auth"),
         ("The rate limit and authentication are there already.", None),
         ('Error handling: it is missing. {"verdict": false, "reason": "a 500 on timeout"}', None),

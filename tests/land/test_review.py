@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.harness import GATE, PLAN, YES
+from tests.harness import GATE, GUIDE, PLAN, YES
 from tests.helpers import NO, ONE_ATTEMPT, PYTEST_GATE, add_feature, append, crash, create_calc, json_answer, phases
 
 
 def test_a_no_stands_for_its_change_and_a_new_change_is_asked_about(repo):
-    repo.create().reviewer(NO).engine("work stub; tick", "echo a note >> .vralphy/AGENTS.md", "work")
+    repo.create().reviewer(NO).engine("work stub; tick", f"echo '  - note: it is fine' >> {PLAN}", "work")
     repo.run("build")
     assert (phases(repo), repo.read("src/one.txt")) == (["build", "fix", "fix"], "fine\n")
     assert "a review says that the change does not do its task: it does nothing" in repo.prompt(3)
@@ -28,12 +28,12 @@ def test_a_no_outlasts_a_crash_but_not_a_retry(repo):
 @pytest.mark.parametrize("mode", [[], pytest.param(["--parallel=2"], marks=pytest.mark.long)])
 def test_without_an_answer_the_work_waits_and_other_tasks_go_on(repo, mode):
     repo.create(["one", "two"]).reviewer(default=f"if [ $VRALPHY_TASK = one ]; then echo No.; else {YES}; fi")
+    repo.engine(default="work; tick; echo Subject: Add $VRALPHY_TASK")
     assert "no review has answered for one" in repo.run("build", *mode, code=4).stdout
     assert (repo.read(PLAN), repo.side_calls.count("proof:one")) == ("- [ ] one\n- [x] two\n", 2)
     assert "Waiting, with its work saved" in repo.run("report").stdout
-    repo.reviewer().engine(default="tick")
-    repo.run("build", *mode)
-    assert repo.read("src/one.txt") == "fine\n"
+    repo.reviewer().run("build", *mode)
+    assert (repo.read("src/one.txt"), repo.calls.count("build:one"), repo.subjects[-1]) == ("fine\n", 1, "Add one")
 
 
 @pytest.mark.long
@@ -96,11 +96,16 @@ def test_a_yes_does_not_cover_what_only_the_gate_finds(repo):
         ("echo 'select = []' > ruff.toml", "the settings in ruff.toml change"),
         ("echo 'strict = false' >> setup.cfg", "the lint or type settings in setup.cfg change"),
         ("echo 'x = 1  # type: ignore' > b.py", "b.py gains `type: ignore`"),
+        ("sed -i 's/check/check --ignore F/' Makefile", "the lint or type settings in Makefile change"),
         ("mv a.py b.py; sed -i s/old/new/ setup.cfg", ""),
     ],
 )
 def test_a_rule_that_is_switched_off_is_named_to_the_review_and_in_the_report(repo, work, finding):
-    files = {"a.py": "import os  # noqa\n", "setup.cfg": "[metadata]\nname = old\n[mypy]\n"}
+    files = {
+        "Makefile": "all:\n\truff check\n",
+        "a.py": "import os  # noqa\n",
+        "setup.cfg": "[metadata]\nname = old\n[mypy]\n",
+    }
     repo.create(files=files, threads={"setup": "true"}).engine(f"{work}; tick")
     repo.run("build")
     for text in (repo.reviews[0].partition("## Findings")[2], repo.run("report").stdout):
@@ -126,3 +131,57 @@ def test_an_answer_may_go_criterion_by_criterion(repo):
     repo.create().reviewer(*answers).engine("work stub; tick", "work")
     repo.run("build")
     assert ("not met: It adds" in repo.prompt(2), repo.read("src/one.txt")) == (True, "fine\n")
+
+
+@pytest.mark.long
+def test_a_yes_after_a_no_in_one_answer_is_no_answer(repo):
+    repo.create().reviewer(default=f"{NO}; echo Once that is fixed:; {YES}")
+    assert "no review has answered" in repo.run("build", code=4).stdout
+
+
+@pytest.mark.long
+def test_under_the_cheaper_rule_a_test_does_not_get_round_a_no(repo):
+    create_calc(repo, gate={"proof": "tests"}, limits={"attempts": 2}).reviewer(default=NO)
+    repo.engine("echo 'ONE = 1' >> calc.py; tick", append("test_calc.py", "def test_one():\n    assert calc.ONE"))
+    repo.run("build", code=4)
+    assert (len(repo.reviews), "ONE" in repo.read("calc.py")) == (2, False)
+
+
+@pytest.mark.long
+def test_a_no_still_stands_after_other_work_has_landed_in_the_same_file(repo):
+    repo.create(["one", "two"], {"src/a": "".join(f"{n}\n" for n in range(40))})
+    repo.hook("post-commit", 'touch "$LOG/landed"')
+    repo.by_task(
+        one_build="echo stub >> src/a; tick",
+        one_fix="touch $LOG/refused; wait_for landed",
+        one_recover="true",
+        two="wait_for refused; sed -i 1d src/a; tick",
+    )
+    repo.reviewer(NO).run("build", "--parallel=2", code=4)
+    assert (repo.side_calls.count("proof:one"), "stub" in repo.read("src/a")) == (1, False)
+
+
+@pytest.mark.long
+def test_the_review_sees_source_wherever_it_lies_and_whoever_wrote_it(repo):
+    files = {".gitattributes": "*.sql -diff\n", "made.py": "old\n", "src/name": "old\n"}
+    repo.create(files=files, gate={"test": "cp src/name made.py"})
+    repo.engine("mkdir -p app/vendor; echo a-view > app/vendor/v.py; echo a-query > q.sql; echo new > src/name; tick")
+    repo.run("build")
+    assert [text in repo.reviews[-1] for text in ("+a-view", "+a-query", "+++ b/made.py")] == [True] * 3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("answer", "code"), [(YES, 0), (NO, 4)])
+def test_a_job_that_changes_only_the_guide_lands_only_with_a_yes(repo, answer, code):
+    repo.create(files={GUIDE: "# Guide\n"}, limits=ONE_ATTEMPT).reviewer(default=answer).engine(
+        f"echo Steps >> {GUIDE}"
+    )
+    repo.run("do", "Document the release", code=code)
+    assert ("+Steps" in repo.reviews[0], "Steps" in repo.read(GUIDE)) == (True, code == 0)
+
+
+@pytest.mark.long
+def test_of_several_rivals_the_best_with_a_yes_wins(repo):
+    repo.create(limits=ONE_ATTEMPT).engine("work stub; tick", "work; seq 9 > src/more; tick")
+    repo.reviewer(default=f'if grep -q +stub "$prompt"; then {NO}; else {YES}; fi').run("build", "--best-of=2")
+    assert (repo.read("src/one.txt"), len(repo.reviews)) == ("fine\n", 2)

@@ -38,7 +38,11 @@ class _Attempt:
     async def run(self) -> AttemptResult:
         spec, workspace, is_shell = self._spec, self._workspace, self._assignment.kind == "shell"
         before = workspace.digests(self._changes) if spec.recovery else None
-        reply = await (run_shell if is_shell else call_engine)(spec, workspace, self._caller, self._collect)
+        if spec.handed_in_by:
+            reply = Reply(spec.handed_in_by)
+            self._collect()
+        else:
+            reply = await (run_shell if is_shell else call_engine)(spec, workspace, self._caller, self._collect)
         changed = before is None or before != workspace.digests(self._changes)
         facts, result = self._facts(reply), None
         diagnosis = (json_in(reply.text, Diagnosis) or Diagnosis(diagnosis="", action="")) if spec.recovery else None

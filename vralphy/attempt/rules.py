@@ -43,6 +43,8 @@ def decide(facts: Facts) -> Land | End | Red:
         return Land("done")
     if facts.trouble and facts.kind != "shell":
         return Red(f"the call failed: {facts.trouble}")
+    if facts.kind == "prompt" and facts.has_notes:
+        return Land("done")
     if facts.must_change:
         return Red("the attempt changed nothing")
     return End("done" if facts.has_notes else "failed" if facts.trouble else "answered")

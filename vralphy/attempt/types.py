@@ -67,6 +67,7 @@ class AttemptSpec(Struct, frozen=True, kw_only=True):
     record: tuple[str, ...] = ()  # what the earlier turns said, and why they failed
     wording: Wording = Wording()  # of an earlier turn, which saw the whole task and not only a failure
     is_gate_slow: bool = False
+    handed_in_by: str = ""  # the engine that has finished the work in an earlier run, so that no call is needed
 
 
 class Proof(Struct, frozen=True, kw_only=True):
@@ -120,6 +121,11 @@ class Candidate(Struct, frozen=True, tag=True, kw_only=True):
     @property
     def is_only_ticked(self) -> bool:
         return bool(self.assignment and self.assignment.kind == "task" and self.outcome == "done" and not self.has_code)
+
+    @property
+    def is_only_notes(self) -> bool:
+        """Whether a job that is in no plan has changed nothing but the guide or the like. That may be all it asks."""
+        return bool(self.assignment and self.assignment.kind == "prompt" and not self.has_code)
 
     @property
     def failed_before(self) -> bool:

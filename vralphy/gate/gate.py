@@ -134,9 +134,10 @@ class Gate:
             has_hooks=self._has_hooks,
         )
 
-    async def try_silently(self, commit: str, tree: str, commands: Commands) -> GateReport:
-        """A new report, with no event: a failure here is no red gate."""
-        return await self._judge_once(self.spec(commit, tree, commands), self.runner.silent)
+    async def try_again(self, commit: str, tree: str) -> GateReport:
+        """A report that comes from no cache. It has no event, since a failure here is no red gate."""
+        spec = self.spec(commit, tree, tuple(self.commands.items()))
+        return await self._judge_once(structs.replace(spec, is_uncached=True), self.runner.silent)
 
     async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
         """The result of each of a task's checks on a tip."""

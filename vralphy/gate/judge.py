@@ -31,6 +31,7 @@ async def judge(spec: JudgeSpec, checkout: CleanCheckout, runner: Runner) -> Gat
         known_failures=spec.known_failures,
         changed=spec.changed,
         may_pass=spec.may_pass,
+        is_uncached=spec.is_uncached,
         has_hooks=spec.has_hooks,
     )
     setup = await checkout.prepare(spec, runner)

@@ -16,7 +16,8 @@ _SETTINGS_FILE = re.compile(
     r"|biome\.jsonc?|\.golangci\.\w+|staticcheck\.conf|\.rubocop[\w]*\.yml|phpstan[.\w-]*\.neon|detekt\.yml"
     r"|checkstyle\.xml|\.clang-tidy|\.shellcheckrc|\.pre-commit-config\.yaml)$"
 )
-_MANIFEST = re.compile(r"(^|/)(pyproject\.toml|Cargo\.toml|package\.json|setup\.cfg|tox\.ini)$")
+_MANIFEST = re.compile(r"(^|/)(pyproject\.toml|Cargo\.toml|package\.json|setup\.cfg|tox\.ini|Makefile|[jJ]ustfile)$")
+_RUNS_A_LINTER = re.compile(r"(?m)^.*\b(?:ruff|mypy|pyright|flake8|\w*lint|tsc|clippy|vet|biome|rubocop)\b.*")
 _TOOL = re.compile(r"ruff|mypy|(based)?pyright|pylint|flake8|pycodestyle|pyrefly|ty|bandit")
 _SUPPRESSION = re.compile(
     r"noqa\b|(?:type|pyright|ty|pyrefly): *ignore|mypy: *(?:ignore|disable|allow)|pylint: *(?:disable|skip)|nosec\b"
@@ -45,6 +46,8 @@ def switched_off(git: Git, changes: Mapping[str, Difference]) -> list[str]:
 
 
 def _lint_settings(path: str, text: str) -> object:
+    if path.endswith("file"):
+        return [line.split() for line in _RUNS_A_LINTER.findall(text)]
     with suppress(ValueError, AttributeError, RecursionError):
         if path.endswith(".toml"):
             data = tomllib.loads(text)

@@ -56,7 +56,9 @@ class ShortRuns:
         if not (report := self._reports.get(key := (tree, frozenset[str]()))):
             started, commit = time.monotonic(), scratch_commit(self.gate.project.git, None, tree, what)
             spec = selection(self.gate.spec(commit, tree, self._commands), set())
-            self._reports[key] = report = await self.gate.judge_in_spare(structs.replace(spec, timeout=self._timeout))
+            self._reports[key] = report = await self.gate.judge_in_spare(
+                structs.replace(spec, timeout=self._timeout, is_uncached=True)
+            )
             self.gate.runner.emit(
                 ProofRun(what, "red" if report.red else "green", round(time.monotonic() - started, 3))
             )

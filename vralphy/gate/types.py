@@ -43,6 +43,7 @@ class JudgeSpec(Struct, frozen=True, kw_only=True):
     only_files: tuple[str, ...] = ()  # run at least these files' tests; only the report's `tests` mean anything then
     may_pass: bool = False  # such a run exits 0 if nothing fails, so that the command goes on to its next runner
     timeout: float | None = None  # for the tests, in place of the gate's
+    is_uncached: bool = False  # a task runner must not answer from its cache
     has_hooks: bool = True  # that record each test's result
     known_failures: frozenset[str] = frozenset()  # ids of tests whose failure leaves a command green
     changed: tuple[str, ...] = ()  # the paths to list in $VRALPHY_CHANGED_FILES

@@ -49,7 +49,7 @@ class Outages:
 
     async def _failure(self) -> CommandResult | None:
         gate, tip, started = self._gate, self._tip.tip, time.monotonic()
-        report = await gate.try_silently(tip.commit, tip.tree, tuple(gate.commands.items()))
+        report = await gate.try_again(tip.commit, tip.tree)
         failure = (None if gate.lacks_setup else report.failed_setup) or report.red
         seconds = round(time.monotonic() - started, 3)
         self._recorder.emit(ProofRun("the gate without the change", "red" if failure else "green", seconds))

@@ -19,8 +19,10 @@ from vralphy.gate.types import GateReport, Red
 from vralphy.land import findings, review
 from vralphy.land.combine import combine
 from vralphy.land.commit import Green
-from vralphy.land.review import Reviewer
+from vralphy.land.review import Reviewer, Verdict
 from vralphy.project.config import Config
+from vralphy.repo import kinds
+from vralphy.repo.git import Git
 from vralphy.workspace.state import Patch, Tip
 
 _HEAD_START = 2.0  # seconds for the gate, so that one which fails at once costs no call
@@ -77,14 +79,20 @@ class Prover:
         if not self._needs_review(candidate, proof):
             return self._without_review(proof)
         with anyio.move_on_after(patience):
-            while not (verdict := self._reviewer.known(candidate, proof)):
+            whole = _with_generated_source(self._gate.project.git, green)
+            while not (verdict := self._verdict(candidate, whole, proof)):
                 if not self._answered or self._answered.is_set():
-                    self._start_review(candidate, proof)
+                    self._start_review(whole, proof)
                 await self.wait()
             if not verdict.is_yes:
                 return review.refusal(candidate, proof, verdict)
             return structs.replace(proof, kind="review" if proof.kind == "none" else proof.kind)
         return None
+
+    def _verdict(self, candidate: Candidate, whole: Candidate, proof: Proof) -> Verdict | None:
+        """A no on the engine's own files stands, but a yes must be for the `whole` commit."""
+        own = self._reviewer.known(candidate, proof)
+        return own if own and not own.is_yes else self._reviewer.known(whole, proof)
 
     async def wait(self) -> None:
         """Until the review that is under way has ended."""
@@ -111,10 +119,12 @@ class Prover:
     def _needs_review(self, candidate: Candidate, proof: Proof) -> bool:
         if candidate.is_only_ticked:
             return not candidate.checks
+        if candidate.is_only_notes:
+            return True
         if not reviews_are_on(self._config):
             return False
         is_routine = candidate.needs_proof and candidate.has_code and self._config.gate.proof != "tests"
-        return bool(is_routine or proof.is_lacking or review.concerns(candidate, proof))
+        return bool(is_routine or proof.is_lacking or review.concerns(candidate, proof) or self._reviewer.refusals)
 
     def _without_review(self, proof: Proof) -> Proof | Red:
         if proof.lost:
@@ -144,6 +154,15 @@ class Prover:
 def shrinks(problems: list[str]) -> Red:
     """The refusal for when there is no review to ask."""
     return Red(f"the suite may not shrink: {'; '.join(problems)}", suite.MOVING_IS_FINE)
+
+
+def _with_generated_source(git: Git, green: Green) -> Candidate:
+    """The candidate, with the source files that the gate has written into its commit."""
+    candidate, generated = green.candidate, git.diff(green.combined.tree, green.report.tree)
+    if not (entries := {path: change.new for path, change in generated.items() if kinds.is_source(path)}):
+        return candidate
+    patch = structs.replace(candidate.patch, tree=git.make_tree(candidate.patch.tree, entries))
+    return structs.replace(candidate, patch=patch)
 
 
 def _news(tip: GateReport | None, report: GateReport) -> object:

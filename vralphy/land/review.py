@@ -1,15 +1,16 @@
 """The read-only review of a change against its task. Its verdict belongs to that change, and is not asked for twice."""
 
 import hashlib
+import re
 
 from msgspec import Struct, structs
 
 from vralphy.attempt.actors import task_prompt
 from vralphy.attempt.types import Assignment, Candidate, Proof
-from vralphy.calls.ask import ask
+from vralphy.calls.ask import read_only_call
 from vralphy.calls.caller import Caller, Request
 from vralphy.calls.prompts import Prompt
-from vralphy.calls.replies import YesNo
+from vralphy.calls.replies import YesNo, json_in
 from vralphy.errors import MustWait
 from vralphy.gate.suite import ASK_TO_ALLOW
 from vralphy.gate.types import Red
@@ -19,6 +20,9 @@ from vralphy.text import listing, one_line
 from vralphy.workspace.workspace import Workspace
 
 _TRIES = 2
+_SAYS_NO = re.compile(r'(?<!\\)"verdict"\s*:\s*false')
+# What differs in the patch of one change once other work has landed in its files.
+_POSITIONS = re.compile(rb"(?m)^index .*\n(?=--- )|^@@ .*")
 
 
 class _Criterion(Struct):
@@ -46,6 +50,13 @@ class Verdict(Struct, frozen=True, kw_only=True):
     told: frozenset[str]  # the findings against the change that the review knew of
 
 
+def _answer_in(text: str) -> YesNo | None:
+    """A yes that follows a no may be a quotation or a promise, so it is no answer."""
+    said = json_in(text, _Answer)
+    answer = said.as_yes_or_no() if said else None
+    return None if answer and answer.verdict and _SAYS_NO.search(text) else answer
+
+
 def concerns(candidate: Candidate, proof: Proof) -> frozenset[str]:
     """The findings that only a yes can excuse."""
     return frozenset(() if candidate.may_change_tests else (*proof.broken, *proof.lost))
@@ -67,18 +78,26 @@ class Reviewer:
         self._caller, self._workspace, self._assignment, self._gate = caller, workspace, assignment, gate
         self._project, self._journal = caller.project, caller.recorder.journal
         self._key = _journal_key(caller, assignment.task.label)
+        self._edits: dict[tuple[str, str], bytes] = {}  # by base and tree
 
     def _verdicts(self) -> dict[str, Verdict]:
         return self._journal.get(self._key, dict[str, Verdict]) or {}
 
     def _digest(self, candidate: Candidate) -> str:
-        """Of the task and the change. Neither another tip nor an edit of the notes makes it a new change."""
-        project, patch = self._project, candidate.patch
-        changes = {path: (c.old, c.new) for path, c in project.git.diff(patch.base, patch.tree).items()}
-        changes.pop(project.plan_path, None)
-        code = {path: entries for path, entries in changes.items() if not project.is_note(path)}
-        parts = self._assignment.source, candidate.outcome == "done", code or (patch.base, changes)
+        """Of the task and the change. Neither another tip nor an edit of the plan makes it a new change."""
+        patch = candidate.patch
+        if (trees := (patch.base, patch.tree)) not in self._edits:
+            options = "-r", "-p", "--unified=0", "--full-index", "--no-ext-diff"
+            without_plan = f":(exclude,literal){self._project.plan_path}"
+            diff = self._project.git.raw("diff-tree", *options, *trees, "--", without_plan).stdout
+            self._edits[trees] = hashlib.sha256(_POSITIONS.sub(b"", diff) or patch.base.encode()).digest()
+        parts = self._assignment.source, candidate.outcome == "done", self._edits[trees], patch.inputs
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    @property
+    def refusals(self) -> list[str]:
+        """Why reviews have refused versions of this job's work."""
+        return [verdict.reason for verdict in self._verdicts().values() if not verdict.is_yes]
 
     def known(self, candidate: Candidate, proof: Proof) -> Verdict | None:
         """A yes does not cover what the review was not told of."""
@@ -90,8 +109,8 @@ class Reviewer:
         prompt = self._prompt(candidate, proof)
         request = Request("review", prompt, self._assignment.task.title, engine=self._caller.config.side.review)
         for _ in range(_TRIES):
-            said = await ask(self._caller, self._workspace, request, _Answer, needed=True)
-            if said and (answer := said.as_yes_or_no()):
+            reply = await read_only_call(self._caller, self._workspace, request)
+            if answer := _answer_in(reply.text):
                 reason = one_line(answer.reason, 1000)
                 verdict = Verdict(is_yes=answer.verdict, reason=reason, told=concerns(candidate, proof))
                 return self._journal.put(self._key, self._verdicts() | {self._digest(candidate): verdict})
@@ -132,8 +151,7 @@ class Reviewer:
             lines.append("The user allows this task to change and to remove tests.")
         lines += [f"The suite shrinks: {text}" for text in proof.lost]
         lines += [f"A lint or type rule may be switched off: {one_line(text)}" for text in proof.rules]
-        refusals = [verdict.reason for verdict in self._verdicts().values() if not verdict.is_yes]
-        lines += [f"A review of an earlier version said no: {reason}" for reason in refusals[-3:]]
+        lines += [f"A review of an earlier version said no: {reason}" for reason in self.refusals[-3:]]
         return "\n## Findings\n" + "".join(f"- {line}\n" for line in lines)
 
 

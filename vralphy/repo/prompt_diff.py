@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable
+from itertools import groupby
 
 from vralphy.repo import kinds
 from vralphy.repo.git import Git
 from vralphy.text import clip, listing
 
-_GENERATED = re.compile(
-    r"(^|/)(dist|vendor|node_modules|(__)?generated(__)?)/|\.min\.(js|css)$|\.(map|svg)$"
-    r"|(_pb2(_grpc)?\.pyi?|\.pb\.\w+|[._](generated|gen)\.\w+)$"
-)
+_GENERATED = re.compile(r"\.min\.(js|css)$|\.(map|svg)$|(_pb2(_grpc)?\.pyi?|\.pb\.\w+|[._](generated|gen)\.\w+)$")
+_MAYBE_GENERATED = re.compile(r"(^|/)(dist|vendor|node_modules|(__)?generated(__)?)/")  # people use such names too
+_SOURCE, _OTHER, _DOCUMENT, _LAST = range(4)
 _MAX_PATHS = 1000  # that are given to git, and that are named
 _LEAST_SHARE = 600  # characters; a smaller part of a file's diff shows nothing
 _OPTIONS = "--no-color", "--no-ext-diff", "--find-renames", "--src-prefix=a/", "--dst-prefix=b/", "--no-relative"
@@ -20,10 +20,10 @@ def prompt_diff(git: Git, old: str | None, new: str | None, *, limit: int, witho
     """Between two trees or commits, given by id, in about `limit` characters. `without` picks paths to omit."""
     changes = {path: change for path, change in git.diff(old, new).items() if not without(path)}
     wanted = sorted((path for path in changes if not _is_written_by_tool(path)), key=_rank)[:_MAX_PATHS]
-    patches = _patches(git, old or git.empty_tree, new or git.empty_tree, wanted) if wanted else {}
     parts, unseen = list[str](), set(changes).difference(wanted)
-    for rank in sorted({*map(_rank, patches)}):
-        group = {path: patch for path, patch in patches.items() if _rank(path) == rank}
+    for rank, paths in groupby(wanted, key=_rank):
+        # An attribute can make git take source for binary.
+        group = _patches(git, old or git.empty_tree, new or git.empty_tree, [*paths], as_text=rank == _SOURCE)
         shown = _fitted(group, limit - sum(map(len, parts)))
         parts += [shown[path] for path in group if path in shown]
         unseen |= group.keys() - shown.keys()
@@ -37,13 +37,18 @@ def _is_written_by_tool(path: str) -> bool:
 
 
 def _rank(path: str) -> int:
-    return 0 if kinds.is_source(path) else 2 if kinds.is_document(path) else 1
+    if _MAYBE_GENERATED.search(path):
+        return _LAST
+    if kinds.is_source(path):
+        return _SOURCE
+    return _DOCUMENT if kinds.is_document(path) else _OTHER
 
 
-def _patches(git: Git, old: str, new: str, paths: list[str]) -> dict[str, str]:
+def _patches(git: Git, old: str, new: str, paths: list[str], *, as_text: bool) -> dict[str, str]:
     """By path. git gives the names in the order of the patches, and two patches for a file that changes its type."""
     between = old, new, "--", *(f":(literal){path}" for path in paths)
-    text = git.raw("diff", *_OPTIONS, "--submodule=short", "-p", *between).stdout.decode(errors="replace")
+    form = "--text" if as_text else "--submodule=short"
+    text = git.raw("diff", *_OPTIONS, form, "-p", *between).stdout.decode(errors="replace").replace("\0", "")
     by_header: dict[str, str] = {}
     for patch in re.split(r"(?m)^(?=diff --git )", text)[1:]:
         header = patch.partition("\n")[0]

@@ -10,7 +10,7 @@ from vralphy.attempt.types import Assignment, Candidate, TaskOutcome
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import Choice
-from vralphy.errors import Stop
+from vralphy.errors import MustWait, Stop
 from vralphy.gate import suite
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.short_runs import ShortRuns
@@ -21,6 +21,7 @@ from vralphy.land.proof import reviews_are_on, shrinks
 from vralphy.process.task_group import together
 from vralphy.repo.git import Difference
 from vralphy.repo.prompt_diff import prompt_diff
+from vralphy.run.landing import would_land
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler
 from vralphy.run.threads import Thread
@@ -46,6 +47,8 @@ class _Rival:
     new_tests: dict[str, TestResult] = field(default_factory=dict)  # in those, if they can run alone
     shrinks_suite: bool = False
     has_ended: bool = False
+    is_accepted: bool | None = None  # by the review; None before that
+    called: anyio.Event = field(default_factory=anyio.Event)  # to be reviewed, or since it has won
     picked: anyio.Event = field(default_factory=anyio.Event)
 
     @property
@@ -143,8 +146,29 @@ class Contest:
         score.green, score.attempts = True, place.workspace.in_hand.attempt
         score.lines = sum(change.added + change.removed for change in code)
         self._changed.set()
+        await rival.called.wait()
+        if not score.won:
+            rival.is_accepted = await self._is_accepted(green, place)
+            self._changed.set()
         await rival.picked.wait()
         return None
+
+    async def _is_accepted(self, green: Green, place: Place) -> bool:
+        try:
+            return await would_land(self._run, self._assignment, green, place.workspace)
+        except MustWait:  # no other rival would get an answer either, so this one goes on to wait for its own
+            return True
+
+    async def _first_accepted(self, ranked: list[_Rival]) -> list[_Rival]:
+        """Review the best, then the next, until one gets a yes. If none does, the best gets to fix its work."""
+        for rival in ranked:
+            rival.called.set()
+            while rival.is_accepted is None and not rival.has_ended:
+                self._changed = anyio.Event()
+                await self._changed.wait()
+            if rival.is_accepted:
+                return [rival, *ranked]
+        return ranked
 
     def _finalists(self) -> list[_Rival] | None:
         """None while it is too early to say."""
@@ -159,10 +183,12 @@ class Contest:
             await self._changed.wait()
         if len(green) > 1:
             green = await self._rank(green)
+            green = await self._first_accepted(green) if reviews_are_on(self._run.config) else green
         if winner := next((rival for rival in green if not rival.has_ended), None):
             winner.score.won = True
             for loser in (rival for rival in self._rivals if rival is not winner):
                 loser.thread.end("completed" if loser.green else "killed", f"{winner.thread.id} won")
+            winner.called.set()
             winner.picked.set()
 
     async def _rank(self, green: list[_Rival]) -> list[_Rival]:

@@ -1,5 +1,6 @@
 """The checkout in which a job's attempts run. It keeps their files from turn to turn."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
@@ -8,10 +9,12 @@ from vralphy.attempt import left_out, staging
 from vralphy.attempt.attempt import attempt
 from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate
 from vralphy.calls.caller import UNFINISHED
-from vralphy.errors import Stop
+from vralphy.errors import BadFile, Stop
 from vralphy.files import read_raw
 from vralphy.gate.types import Red
 from vralphy.land.combine import combine
+from vralphy.project.plan import Plan
+from vralphy.project.planmerge import merge_plans
 from vralphy.repo.git import Difference
 from vralphy.repo.restore import restore
 from vralphy.repo.saves import Save
@@ -19,6 +22,7 @@ from vralphy.repo.status import Status
 from vralphy.run.context import Run
 from vralphy.text import listing, one_line
 from vralphy.workspace.state import Patch
+from vralphy.workspace.unfinished import HandedIn
 from vralphy.workspace.workspace import Workspace
 
 SET_ASIDE = "set aside"
@@ -31,6 +35,7 @@ class Place:
     def __init__(self, run: Run, workspace: Workspace) -> None:
         self._run, self.workspace = run, workspace
         self.changes: dict[str, Difference] = {}  # of the job's last candidate, for the thread's report
+        self.handed_in: HandedIn | None = None  # set if the work that it has taken up needs no engine
 
     async def begin(self, assignment: Assignment) -> int:
         """Take up a job, with what an interrupted run left of it. Gives the number of turns that that run took."""
@@ -46,26 +51,36 @@ class Place:
             return 0
         workspace.expect_changes()
         for save in (save for save in workspace.save.saves.all() if save.id == unfinished.saved):
-            self._resume(save)
+            if self._resume(save) and unfinished.handed_in:
+                self._resume_plan(unfinished.handed_in)
         run.unfinished.drop({assignment.key})
         changes = workspace.collect()
         if not staging.stage(workspace, run.config.gate, changes, None):
             await run.workspaces.install_for_work(workspace)
         return unfinished.attempt
 
-    def _resume(self, save: Save) -> None:
+    def _resume_plan(self, handed_in: HandedIn) -> None:
+        plan, notes = self.workspace.plan, self._run.recorder.for_engine
+        with suppress(BadFile):  # then the engine must look at it
+            plan.write(merge_plans(Plan(handed_in.plan_before), Plan(handed_in.plan_after), plan.read()).text)
+            self.handed_in = handed_in
+            notes.remove(UNFINISHED)
+
+    def _resume(self, save: Save) -> bool:
+        """Whether the work is back without a conflict."""
         workspace, recorder = self.workspace, self._run.recorder
         saves = workspace.save.saves
         try:
             restored = restore(saves, save, Status(head=workspace.tip.commit))
         except Stop as error:
-            return recorder.notice("resume", f"saved work {save.id} stays saved, and its task starts afresh: {error}")
+            recorder.notice("resume", f"saved work {save.id} stays saved, and its task starts afresh: {error}")
+            return False
         workspace.files.count_as_work(path for path, change in saves.changes(save.id).items() if not change.old)
         recorder.notice("resume", f"resuming the unfinished work saved as {save.id}")
         recorder.tell_engine(UNFINISHED)
         if restored.conflicts:
             recorder.tell_engine(f"Resolve the conflicts in {listing(restored.conflicts)}.")
-        return None
+        return not restored.conflicts
 
     async def attempt(self, spec: AttemptSpec, turns_taken: int) -> AttemptResult:
         run, workspace = self._run, self.workspace
@@ -137,12 +152,10 @@ class Place:
         self._stage_notes()
         return workspace.patch(plan)
 
-    def drop_notes(self) -> None:
+    def drop_notes(self, reason: str) -> None:
         workspace, changes = self.workspace, self.workspace.collect()
         assert workspace.plan.accepted
-        workspace.files.put_back(
-            changes, changes.work.keys() - {*changes.code}, "changes to the plan or the guide that fail the gate"
-        )
+        workspace.files.put_back(changes, changes.work.keys() - {*changes.code}, reason)
         workspace.files.write_inputs(workspace.changed_inputs())
         workspace.plan.write(workspace.plan.accepted.text)
 

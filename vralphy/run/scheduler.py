@@ -6,7 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, TaskOutcome
+from vralphy.attempt.types import (
+    Assignment,
+    AttemptResult,
+    AttemptSpec,
+    Candidate,
+    Diagnosis,
+    Ended,
+    TaskOutcome,
+    Wording,
+)
 from vralphy.errors import Exit, MustWait, Stop
 from vralphy.files import read_text
 from vralphy.gate.types import Red
@@ -23,7 +32,7 @@ from vralphy.run.place import SET_ASIDE, Place
 from vralphy.run.turns import Turns
 from vralphy.text import count, one_line, without_lint_markers
 from vralphy.workspace.state import Patch
-from vralphy.workspace.unfinished import UNFINISHED_WORK
+from vralphy.workspace.unfinished import UNFINISHED_WORK, HandedIn
 
 _SLOW_GATE = 60.0
 _MAX_OUTAGES = 3  # for one candidate
@@ -76,14 +85,28 @@ class Scheduler:
             if assignment.kind in ("session", "shell"):  # a workflow says itself what follows a step that has failed
                 turns.failure = Red(str(cause))
                 return await self._park(assignment, place, turns, "parked", None)
-            return TaskResult(
-                outcome="waiting",
-                attempts=turns.number,
-                reason=str(cause),
-                saved=run.workspaces.save_work(place.workspace, UNFINISHED_WORK, may_resume=True),
-                error=str(cause),
-                may_return=cause.may_return,
+            return self._waiting(assignment, place, turns, cause)
+
+    def _waiting(self, assignment: Assignment, place: Place, turns: Turns, cause: MustWait) -> TaskResult:
+        run = self.run
+        saved = run.workspaces.save_work(place.workspace, UNFINISHED_WORK, may_resume=True)
+        if candidate := turns.candidate:
+            handed_in = HandedIn(
+                engine=candidate.engine,
+                subject=turns.wording.subject,
+                summary=turns.wording.summary,
+                plan_before=candidate.patch.plan_before,
+                plan_after=candidate.patch.plan_after,
             )
+            run.unfinished.note_handed_in(assignment.key, handed_in)
+        return TaskResult(
+            outcome="waiting",
+            attempts=turns.number,
+            reason=str(cause),
+            saved=saved,
+            error=str(cause),
+            may_return=cause.may_return,
+        )
 
     async def _take_turns(
         self, assignment: Assignment, place: Place, turns: Turns, before_landing: BeforeLanding | None
@@ -191,6 +214,7 @@ class Scheduler:
         run, task = self.run, assignment.task
         # A task is split once only, or a hopeless one would breed.
         recovery = turns.recovery(may_split=assignment.kind == "task" and not {task.id, task.label} & self._split_off)
+        handed_in, place.handed_in = place.handed_in, None
         spec = AttemptSpec(
             assignment=assignment,
             settings=run.config,
@@ -201,7 +225,8 @@ class Scheduler:
             has_work=turns.has_work,
             had_code=turns.had_code,
             record=turns.record,
-            wording=turns.wording,
+            wording=Wording(subject=handed_in.subject, summary=handed_in.summary) if handed_in else turns.wording,
+            handed_in_by=handed_in.engine if handed_in else "",
             is_gate_slow=run.train.gate_seconds > _SLOW_GATE,
         )
         try:
@@ -299,6 +324,8 @@ class Scheduler:
         red = turns.failure
         assert red
         saved = place.set_aside(f"{SET_ASIDE}: {red.reason}")
+        if assignment.kind == "prompt" and not saved:  # its notes were all of its work, and they have not landed
+            place.drop_notes("changes to the plan or the guide that have not landed")
 
         def mark(plan: Plan, own: Task) -> tuple[Plan, Task]:
             keeps_own_reason = outcome == "blocked" and own.reason and not reason
@@ -338,7 +365,7 @@ class Scheduler:
         if has_notes and self.run.gate.commands and not (await train.tip_report()).red:
             refusal = await train.verify(Candidate(patch=notes, subject="Notes"))
             if isinstance(refusal, Red):
-                place.drop_notes()
+                place.drop_notes("changes to the plan or the guide that fail the gate")
                 plan, own = edit(accepted, workspace.plan.own) if workspace.plan.own else (accepted, None)
                 notes = place.notes(plan.text)
         return notes, own

@@ -21,6 +21,7 @@ class Turns:
         self.number, self.failure = min(max(taken, 1), self._limit), assignment.failure
         self.has_work, self.had_code, self.answer = taken > 0, False, ""
         self.wording = Wording()
+        self.candidate: Candidate | None = None  # the last turn's, until it is refused
         self._record: deque[str] = deque(maxlen=_MAX_RECORD)
         usual = config.side.recover
         rounds = config.limits.rounds if may_recover and usual is not None else 0
@@ -64,6 +65,7 @@ class Turns:
         self.number += self._engine is not None
         self.has_work, self.had_code = True, self.had_code or tried.has_code
         self.answer = "\n\n".join(filter(None, (self.answer, tried.answer)))
+        self.candidate = tried.result if isinstance(tried.result, Candidate) else None
         self.wording = tried.wording if tried.has_code else Wording()
 
     def note_round(self, tried: AttemptResult, observation: str) -> None:
@@ -81,7 +83,7 @@ class Turns:
 
     def note_failure(self, tried: AttemptResult, red: Red) -> None:
         self.note_round(tried, red.reason)
-        self.failure = red
+        self.failure, self.candidate = red, None
         self.wording = Wording() if red.reason == MESSAGE_REFUSED else self.wording
         if tried.answer and not tried.diagnosis:
             self._record.append(f"Attempt {self.number} said: {one_line(clip(tried.answer, _MAX_SAID), 2 * _MAX_SAID)}")

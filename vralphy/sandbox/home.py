@@ -1,5 +1,6 @@
 """What stays visible of the home folder, which the sandbox hides: toolchains, and the settings that installs need."""
 
+import glob
 import json
 import os
 import re
@@ -150,7 +151,9 @@ def named_in(commands: Iterable[str]) -> Iterator[Path]:
     """The paths in the home folder that the user's own commands name. A program comes with its libraries."""
     home = rf"(?:~|\$HOME|\$\{{HOME\}}|{re.escape(str(Path.home()))})"
     for rest in re.findall(rf"""{home}"?/([^\s'"`;&|:,()<>\\]+)""", "\n".join(commands)):
-        path = Path.home() / rest
+        path, pattern = Path.home() / rest, re.sub(r"\$\{?\w+\}?", "*", glob.escape(rest))
+        if "$" in rest and re.search(r"\w", pattern):  # such as ~/logs/$DAY.txt
+            yield from (Path.home() / name for name in glob.glob(pattern, root_dir=Path.home()))
         if not _is_shared(path):
             yield path
         if path.parent.name in _PROGRAM_FOLDERS:

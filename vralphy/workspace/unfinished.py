@@ -33,11 +33,22 @@ def in_hand_folder(project: Project, destination: Destination) -> Path:
     return destination.state_folder(project.git) / "in-hand"
 
 
+class HandedIn(Struct, kw_only=True):
+    """The rest of a finished piece of work that lacks only its review."""
+
+    engine: str
+    subject: str
+    summary: str
+    plan_before: str
+    plan_after: str
+
+
 class Unfinished(Struct):
     """Saved work that goes back into a checkout when its job comes up."""
 
     saved: int
     attempt: int
+    handed_in: HandedIn | None = None
 
 
 class UnfinishedWork:
@@ -55,6 +66,11 @@ class UnfinishedWork:
     def add(self, job: str, *, saved: int, attempt: int) -> None:
         # An entry that is there already is the whole work; this may be only the part that had been put back.
         self._journal.put(self._key, {job: Unfinished(saved=saved, attempt=attempt)} | self.all())
+
+    def note_handed_in(self, job: str, handed_in: HandedIn) -> None:
+        if job in (entries := self.all()):
+            entries[job].handed_in = handed_in
+            self._journal.put(self._key, entries)
 
     def drop(self, jobs: set[str]) -> None:
         if jobs & (entries := self.all()).keys():

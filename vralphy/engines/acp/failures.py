@@ -44,13 +44,17 @@ _KINDS = {
     "server_error": FailureKind.SERVER,
     "overloaded": FailureKind.SERVER,
 }
-# How an agent begins when it gives its provider's error as its answer. An answer about errors begins otherwise.
-_AN_ERROR = re.compile(
-    r"(?i)\W*(([\w.]+ ){0,3}[\w.]*(error|exception)( code)?[:(]|(HTTP )?[45]\d\d\b|unexpected status"
-    r"|exceeded retry limit|stream (error|disconnected)"
-    r"|(request|connection|authentication) (failed|error|timed out)|not logged in"
-    r"|you('|’| ha)ve (hit|reached|exceeded)|(usage|rate) limit (reached|exceeded)|quota exceeded|invalid api key"
-    r"|we('|’| a)re currently experiencing|(selected )?model is at capacity|credit balance is too low)"
+# An answer about errors may hold these too, but does not begin with them.
+_OPENS_AN_ERROR = re.compile(
+    r"(?i)\W*(([\w.]+ ){0,3}[\w.]*(error|exception)( code)?[:(]|(HTTP )?[45]\d\d\b|overloaded|service unavailable"
+    r"|(request|connection|authentication) (failed|error|timed out)|not logged in|invalid api key"
+    r"|(usage|rate) limit (reached|exceeded)|quota exceeded)"
+)
+# These are the agents' own words, wherever a sentence begins with them.
+_IS_AN_ERROR = re.compile(
+    r"(?i)(^|[\n.!])\W*(unexpected status [45]\d\d|exceeded retry limit|stream (error|disconnected)|API Error:"
+    r"|ran into this error|you('|’| ha)ve (hit|reached|exceeded) your|we('|’| a)re currently experiencing"
+    r"|(selected )?model is at capacity|credit balance is too low)"
 )
 
 
@@ -58,10 +62,11 @@ def in_answer(text: str) -> Failure | None:
     """For a turn in which no tool was called. Some agents report an outage as such a turn."""
     if not text.strip():
         return Failure(FailureKind.SERVER, "its turn ended with no text and no tool call", is_guess=True)
-    if len(text) > 2000 or not _AN_ERROR.match(text) or '"verdict"' in text:
+    found = _OPENS_AN_ERROR.match(text) or _IS_AN_ERROR.search(text) if len(text) <= 2000 else None
+    if not found or '"verdict"' in text:
         return None
-    failure = classify(text.strip())
-    return failure if failure.kind != FailureKind.OTHER else Failure(FailureKind.SERVER, text.strip(), is_guess=True)
+    failure = classify(text[found.start() :].lstrip(".!").strip())
+    return Failure(FailureKind.SERVER, failure.message, is_guess=True) if failure.kind == FailureKind.OTHER else failure
 
 
 def classify(text: str, code: int = 0, *, error_kind: str = "") -> Failure:

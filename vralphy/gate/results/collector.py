@@ -31,6 +31,7 @@ class Request:
     known_failures: frozenset[str] = frozenset()
     changed: tuple[str, ...] = ()
     may_pass: bool = False
+    is_uncached: bool = False
     has_hooks: bool = True
 
 
@@ -42,6 +43,8 @@ class Collector:
         self._records = self._temporary_file()
         self.output = compiled.OutputReader()
         self.env["VRALPHY_CHANGED_FILES"] = self._temporary_file("".join(f"{path}\n" for path in request.changed))
+        if request.is_uncached or request.only_files or request.known_failures:
+            self.env |= _NO_CACHING
         if request.has_hooks:
             self._add_hooks(request)
 
@@ -55,8 +58,6 @@ class Collector:
         self._prepend("PYTHONPATH", f"{HOOKS}/python", os.pathsep)
         self._prepend("NODE_OPTIONS", "--require " + json.dumps(f"{node_hooks}/preload.cjs", ensure_ascii=False), " ")
         self._add_launcher()
-        if request.only_files or request.known_failures:
-            self.env |= _NO_CACHING
         told = {
             "root": str(self._root),
             "records": self._records,
