@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.cluster.network import ADDRESS
-from tests.harness import GATE, GUIDE, PLAN, is_running, script, wait_for
+from tests.harness import GATE, GUIDE, PLAN, YES, is_running, script, wait_for
 from tests.helpers import SECRET, SUCCEED, add_feature, create_calc, limited_until, recorded_stream
 
 pytestmark = pytest.mark.cluster
@@ -117,7 +117,7 @@ def test_a_shallow_clone_sends_its_history_once(net):
 
 
 def with_claude(net, tasks):
-    net.start(*net.workers, slots=1).user.create(tasks, engine="claude")
+    net.start(*net.workers, slots=1).user.create(tasks, engine="claude").without_side_calls()
     for worker in net.workers:
         worker.pose_as("claude")
     net.engine(f'case "$1" in -p|--print) {SUCCEED};; esac')
@@ -189,7 +189,9 @@ def test_a_local_cluster_needs_nothing_and_leaves_nothing(net):
     user.with_sandbox().create(["one", "two"], {"lib/app.py": "OK = True\n"}, gate={"test": gate}, sandbox=True)
     keys = "cat ~/keys/key.pem ~/.local/share/vralphy/keys/*/key.pem > src/$VRALPHY_TASK.txt"
     red = 'case $VRALPHY_TASK in one) echo "OK = $(echo $VRALPHY_PHASE | grep -c fix)" > lib/app.py; esac'
-    script(user.bin / "stand-in", f'{keys}; {red}; sed -i "s/\\[ \\] $VRALPHY_TASK/[x] $VRALPHY_TASK/" {PLAN}')
+    tick = f'sed -i "s/\\[ \\] $VRALPHY_TASK/[x] $VRALPHY_TASK/" {PLAN}'
+    script(user.bin / "stand-in", f"case $VRALPHY_PHASE in review) {YES};; *) {keys}; {red}; {tick};; esac")
+    user.without_side_calls("review", "reflect")
     ran = user.run("build", "--cluster", "local", "--parallel", "2", "--json")
     assert {event["worker"] for event in ran.events("call_ended")} == {"local-1", "local-2"}
     assert ([e["task"] for e in ran.events("attempt_failed")], user.read("src/two.txt")) == (["one"], "")
