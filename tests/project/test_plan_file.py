@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import CONFIG, PLAN
 from tests.helpers import crash, long_case
-from vralphy.project.plan import Plan
+from vralphy.project.plan import OPEN, Plan
 
 KIRO, SPEC_KIT = ".kiro/specs/login/tasks.md", "specs/001-login/tasks.md"
 TASKS = "# Tasks\r\n\r\n- [ ] 1. one\r\n  - _Requirements: 1.1_\r\n- [ ] 2. two\r\n"
@@ -91,3 +91,9 @@ def test_a_task_that_is_indented_under_another_is_put_back_once(repo):
     repo.engine("work; tick; sed -i '2,3s/^/  /' IMPLEMENTATION_PLAN.md")
     repo.run("build")
     assert repo.read("IMPLEMENTATION_PLAN.md") == "- [x] T1: one\n- [x] T2: two\n  - where: here\n"
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_kiros_started_task_is_open_with_any_line_end(line_end):
+    text = "- [-] 1. one\n  - _Requirements: 1.1_\n".replace("\n", line_end)
+    assert [task.state for task in Plan(text).tasks] == [OPEN]

@@ -13,7 +13,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from vralphy.errors import BadFile, Stop
-from vralphy.files import BOM, read_exact
+from vralphy.files import BOM, normalise, read_exact
 from vralphy.project.layout import Project
 from vralphy.project.markdown import as_typed, escaped, is_wrapped, unescaped, wrapped
 from vralphy.project.planline import BLOCKED, DONE, DROPPED, OPEN, TAGGED, Line, read_line
@@ -169,7 +169,7 @@ class Plan:
     def _scan(self) -> None:
         task: Task | None = None
         section, taken = "", 0
-        is_kiros = "[-]" in self.text and _KIRO_FIELD.search(self.text)
+        is_kiros = "[-]" in self.text and _KIRO_FIELD.search(normalise(self.text))
         started = []  # in Kiro's files, that is what [-] means
         for index, (text, indent, _, heading, box, detail, _), hidden in self.nonempty_lines():
             if index < taken:
