@@ -273,9 +273,12 @@ def test_under_landlock_claude_has_what_the_user_set_up_and_denials_are_reported
 @pytest.mark.parametrize("flags", [[], ["--no-sandbox"]])
 def test_where_namespaces_are_refused_codex_still_reads(real, flags):
     real.use_sandbox("bubblewrap").create(gate=GREP, files={"src/base.txt": "the-evidence"})
-    real.vralphy = [shutil.which("bwrap"), "--dev-bind", "/", "/", "--unshare-user", "--disable-userns", *real.vralphy]
+    # With its capabilities, root needs no user namespace to make the others.
+    no_namespaces = ["--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
+    real.vralphy = [shutil.which("bwrap"), "--dev-bind", "/", "/", *no_namespaces, *real.vralphy]
     real.serve(shell(f"echo '- [x] one' > {PLAN}"), "There.", shell("cat src/base.txt"), '{"verdict": true}')
-    assert ("Landlock" in real.run("build", *flags).stdout) == (not flags)
+    ran = real.run("build", *flags)
+    assert ("Landlock" in ran.stdout) == (not flags), ran.stdout
     assert "the-evidence" in json.dumps(real.requests[-1])
 
 
