@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.bench import timed
-from tests.harness import SIDE_CALLS, VRALPHY, Scratch
+from tests.harness import VRALPHY, Scratch
 from tests.helpers import COMMIT_ALL
 
 TASKS = [f"job{number:02}" for number in range(16)]
@@ -35,7 +35,7 @@ RED = '"build job02"|"build job07"|"build job12"'
 @contextmanager
 def project(seconds, red):
     with tempfile.TemporaryDirectory() as folder:
-        repo = Scratch(Path(folder).resolve()).with_side_calls(*SIDE_CALLS)
+        repo = Scratch(Path(folder).resolve()).with_side_calls("reflect")
         files = {"test_slow.py": SLOW.format(seconds=seconds), ".gitignore": "__pycache__\n", "specs/app.md": ""}
         repo.create(TASKS, files, gate={"test": GATE}).engine(default=ENGINE.format(red=red))
         yield repo
