@@ -17,17 +17,19 @@ from vralphy.engines import claude_permission
 from vralphy.engines.access import State
 from vralphy.engines.adapter import Denial, Traits
 from vralphy.engines.base import FILES, CliEngine, Json, Reader, main_argument
-from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Quota, Text, ToolCall, Usage
+from vralphy.engines.protocol import (
+    ERROR_KINDS,
+    Chunk,
+    ExecuteOptions,
+    Failure,
+    FailureKind,
+    Quota,
+    Text,
+    ToolCall,
+    Usage,
+)
 from vralphy.project.secrets import read_settings
 
-_ERRORS = {
-    "authentication_failed": FailureKind.AUTH,
-    "billing_error": FailureKind.CREDIT,
-    "model_not_found": FailureKind.MODEL,
-    "rate_limit": FailureKind.RATE_LIMIT,
-    "server_error": FailureKind.SERVER,
-    "overloaded": FailureKind.SERVER,
-}
 _TERMINAL_REASONS = {"prompt_too_long": FailureKind.CONTEXT, "budget_exhausted": FailureKind.BUDGET}
 _WEB_TOOLS = "WebFetch,WebSearch"
 _READING_TOOLS = "Read,Grep,Glob"
@@ -87,7 +89,7 @@ class ClaudeReader(Reader):
             yield self.usage
 
     def _retry(self, event: Json) -> None:
-        kind = _ERRORS.get(event["error"], FailureKind.SERVER)
+        kind = ERROR_KINDS.get(event["error"], FailureKind.SERVER)
         delay = event["retry_delay_ms"] / 1000
         message = f"{event['error']} (HTTP {event.get('error_status') or 'no answer'})"
         self.retrying = Failure(kind, message, time.time() + delay if delay > 60 else None)
@@ -103,7 +105,7 @@ class ClaudeReader(Reader):
             self.answer, self.failure = str(event.get("result") or self.answer), None
         elif self.finished and not self.must_abort:
             fallback = FailureKind.OTHER if event.get("num_turns") else FailureKind.START
-            kind = _TERMINAL_REASONS.get(reason) or _ERRORS.get(self._error, fallback)
+            kind = _TERMINAL_REASONS.get(reason) or ERROR_KINDS.get(self._error, fallback)
             message = str(event.get("result") or "; ".join(event.get("errors", [])))
             limited = kind == FailureKind.RATE_LIMIT
             self.failure = Failure(kind, message, self._resets_at if limited else None)

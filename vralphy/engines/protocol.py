@@ -91,6 +91,17 @@ class FailureKind(StrEnum):
     OTHER = "other"
 
 
+# claude's names for errors. Over ACP they come as `errorKind` in an error's data.
+ERROR_KINDS = {
+    "authentication_failed": FailureKind.AUTH,
+    "billing_error": FailureKind.CREDIT,
+    "model_not_found": FailureKind.MODEL,
+    "rate_limit": FailureKind.RATE_LIMIT,
+    "server_error": FailureKind.SERVER,
+    "overloaded": FailureKind.SERVER,
+}
+
+
 @dataclass(frozen=True)
 class Failure:
     kind: FailureKind

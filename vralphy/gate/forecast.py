@@ -14,7 +14,7 @@ from vralphy.repo.git import Difference, Git
 async def forecast(runs: ShortRuns, *, base: str, tree: str, tip: GateReport) -> GateReport | None:
     """`tip` is the report on `base`. None if the changed tests fail, or cannot be seen to pass."""
     project, before = runs.gate.project, tip.tests
-    changes = {path: change for path, change in project.git.diff(base, tree).items() if not project.is_input(path)}
+    changes = project.diff_without_inputs(base, tree)
     if all(map(kinds.is_document, changes)) or not any(test.can_run_alone for test in before.values()):
         return _report(tree, before, tip)
     files = {path.removeprefix(project.prefix): change for path, change in changes.items()}
@@ -45,10 +45,8 @@ def _new_files(git: Git, files: dict[str, Difference], before: dict[str, TestRes
 def _report(tree: str, tests: dict[str, TestResult], tip: GateReport) -> GateReport:
     counts = tip.counts
     if counts:
-        now, before = (
-            Counts.of(test.outcome for test in tests.values()),
-            Counts.of(t.outcome for t in tip.tests.values()),
-        )
+        now = Counts.of(test.outcome for test in tests.values())
+        before = Counts.of(test.outcome for test in tip.tests.values())
         counts += Counts(now.ran - before.ran, now.skipped - before.skipped)
     result = CommandResult(name="test", command="", green=True, status="", counts=counts, tests=tests)
     return GateReport(tree=tree, results=(result,))

@@ -22,7 +22,7 @@ def with_unknown(project: Project, report: GateReport, *, base: str, tip: GateRe
     gone = {name: test for name, test in (tip.tests if tip else {}).items() if test.file and name not in now}
     if not gone:
         return report
-    changes = {path: c for path, c in project.git.diff(base, report.tree).items() if not project.is_input(path)}
+    changes = project.diff_without_inputs(base, report.tree)
     changed = {path.removeprefix(project.prefix): c for path, c in changes.items() if not kinds.is_document(path)}
     if any(map(_FOR_ALL_PACKAGES.match, changed)):
         return report

@@ -24,7 +24,7 @@ async def find(
     Red for a forged result, and for a test that the change breaks and then removes or skips.
     """
     project = runs.gate.project
-    changes = {path: c for path, c in project.git.diff(base, report.tree).items() if not project.is_input(path)}
+    changes = project.diff_without_inputs(base, report.tree)
     has_code = not all(map(kinds.is_document, changes))
     lost = [] if candidate.may_change_tests else suite.shrinking(project.git, base, tip, report)
     rules = [] if candidate.first_gate else lint_rules.switched_off(project.git, changes)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from vralphy.repo.git import Git
+from vralphy.repo.git import Difference, Git
 
 FOLDER = ".vralphy"
 PLAN = "IMPLEMENTATION_PLAN.md"
@@ -101,6 +101,10 @@ class Project:
         return path.startswith(self.input_places) and (
             self.is_note(path) or self.is_frozen(path) or self.in_folder(path)
         )
+
+    def diff_without_inputs(self, old: str | None, new: str | None) -> dict[str, Difference]:
+        """What differs between two trees or commits, apart from vralphy's own files."""
+        return {path: change for path, change in self.git.diff(old, new).items() if not self.is_input(path)}
 
     @cached_property
     def input_places(self) -> tuple[str, ...]:

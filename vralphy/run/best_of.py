@@ -207,10 +207,8 @@ class Contest:
         tests = {path: change.new for path, change in other.tests.items() if change.new}
         if not (tests and "test" in gate.commands):
             return
-        runs, what = (
-            ShortRuns(gate, gate.commands, is_gated=True),
-            f"the tests of {other.thread.id} on {rival.thread.id}",
-        )
+        runs = ShortRuns(gate, gate.commands, is_gated=True)
+        what = f"the tests of {other.thread.id} on {rival.thread.id}"
         if (tree := gate.project.git.make_tree(own, tests)) == own:
             has_passed = True
         elif any(test.can_run_alone for test in rival.green.report.tests.values()):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from vralphy.engines.protocol import Failure, FailureKind
+from vralphy.engines.protocol import ERROR_KINDS, Failure, FailureKind
 
 _STATUS = re.compile(r"""(?:^|HTTP |[Ee]rror: |status:? |"code": ?)([45]\d\d)\b(?![.:/]\w)""")
 # The first match wins. Words come before statuses: gemini gives 400 for a bad key, and 500 for an unknown model.
@@ -35,15 +35,6 @@ _RESET = re.compile(
     rf"(?i)(?:resets?|try again)(?: at| on)? (?:({'|'.join(_MONTHS)})\w* (\d\d?)\w*,?(?: \d{{4}})?(?: at)? )?"
     r"(1?\d)(?::([0-5]\d))? ?([ap])m(?: \(([\w/+-]+)\))?"
 )
-# The values of `errorKind` in an error's data.
-_KINDS = {
-    "authentication_failed": FailureKind.AUTH,
-    "billing_error": FailureKind.CREDIT,
-    "model_not_found": FailureKind.MODEL,
-    "rate_limit": FailureKind.RATE_LIMIT,
-    "server_error": FailureKind.SERVER,
-    "overloaded": FailureKind.SERVER,
-}
 # An answer about errors may hold these too, but does not begin with them.
 _OPENS_AN_ERROR = re.compile(
     r"(?i)\W*(([\w.]+ ){0,3}[\w.]*(error|exception)( code)?[:(]|(HTTP )?[45]\d\d\b|overloaded|service unavailable"
@@ -73,7 +64,7 @@ def classify(text: str, code: int = 0, *, error_kind: str = "") -> Failure:
     status = code if 400 <= code < 600 else int(found[1]) if (found := _STATUS.search(text)) else 0
     by_words = (kind for kind, pattern in _WORDS.items() if re.search(pattern, text, re.IGNORECASE))
     kind = FailureKind.CREDIT if status == 402 else next(by_words, None) or _STATUSES.get(status)
-    kind = _KINDS.get(error_kind, kind)
+    kind = ERROR_KINDS.get(error_kind, kind)
     if not kind and (status >= 500 or re.search(_SERVER, text, re.IGNORECASE)):
         kind = FailureKind.SERVER
     stated = _DELAY.search(text)
