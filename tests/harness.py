@@ -36,6 +36,7 @@ TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 300))  # seconds before a run count
 SIDE_CALLS = {
     "proof": ("VRALPHY_GATE_PROOF", "report"),  # the review of a change against its task
     "review": ("VRALPHY_SIDE_REVIEW", "false"),  # the review against the specs
+    "accept": ("VRALPHY_SIDE_ACCEPT", "false"),
     "recover": ("VRALPHY_SIDE_RECOVER", "false"),
     "reflect": ("VRALPHY_SIDE_REFLECT", "false"),
 }
@@ -54,8 +55,13 @@ if [ "$side" = review ] && [ -n "$VRALPHY_TASK" ]; then
   if grep -q '^## Findings' "$prompt"; then side=proof; else side=confirm; fi
 fi
 every_criterion_is_met() {
-  printf '{"criteria": [{"criterion": "It works", "met": true}'
-  sed -n '/^## Answer each/,$ s/^\([0-9]*\)\. .*/, {"criterion": "", "met": true, "number": \1}/p' "$prompt"
+  listed=$(sed -n '/^## Answer each/,$ s/^\([0-9]*\)\. .*/, {"criterion": "", "met": true, "number": \1}/p' "$prompt")
+  listed=${listed:-', {"criterion": "It works", "met": true}'}
+  echo "{\"criteria\": [${listed#,}]}"
+}
+nothing_can_be_tried() {
+  printf '{"untried": [{"number": 0, "reason": ""}'
+  sed -n '/^## The criteria/,$ s/^\([0-9]*\)\. .*/, {"number": \1, "reason": "It is no product."}/p' "$prompt"
   echo ']}'
 }
 case " $SCRIPTED " in *" $side "*) side=scripted;; esac
@@ -68,6 +74,7 @@ wait_for() { n=0; until [ -f "$LOG/$1" ]; do [ $((n += 1)) -lt 3000 ] || exit 9;
 case $side in
   proof) answer=$(review_the_change);;
   review) answer=$(every_criterion_is_met);;
+  accept) answer=$(nothing_can_be_tried);;
   recover) answer='{"diagnosis": "No idea.", "action": "Nothing.", "decision": "fix"}';;
   reflect) answer='{"summary": "Nothing to learn.", "causes": []}';;
   *) answer=;;
@@ -220,7 +227,7 @@ class Scratch:
         return [self.logged(f"review{number + 1}.prompt") for number in range(count)]
 
     def with_side_calls(self, *kinds):
-        """Number these side calls and let the test's scripts answer them. By default, all but `proof`."""
+        """Number these side calls and let the test's scripts answer them. By default, all but two."""
         for kind in kinds or ("review", "recover", "reflect"):
             variable, _ = SIDE_CALLS[kind]
             self.env.pop(variable, None)

@@ -16,7 +16,7 @@ def test_the_demo_needs_nothing_and_every_commit_is_green(repo):
     assert "a script, not a model" in ran.stdout
     assert ran.stdout.count("red (exit 1)") == 1
     commits = repo.git("rev-list", "HEAD").split()
-    assert len(commits) == 3
+    assert len(commits) == 4
     for commit in commits:
         repo.git("checkout", "-q", commit)
         subprocess.run([sys.executable, "-B", "-m", "unittest"], cwd=repo.root, env=repo.env, check=True)
@@ -35,5 +35,6 @@ def test_the_demo_with_a_named_engine(repo):
 @pytest.mark.long
 def test_the_demo_shows_a_lesson_and_the_final_check(repo):
     text = repo.with_side_calls().run("demo", ".").stdout
-    assert "4 of 4 criteria met" in text
+    assert "scenario 4-command-otter fails" in text
+    assert "5 of 5 criteria met" in text
     assert "ties follow the alphabet" in repo.git("show", f"HEAD:{PLAYBOOK}")

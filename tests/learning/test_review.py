@@ -14,11 +14,11 @@ def criteria(*met, **fields):
 
 
 @pytest.mark.long
-def test_a_green_night_costs_one_extra_call_on_the_executor(repo):
+def test_a_green_night_costs_a_review_on_the_executor_and_an_accept_call(repo):
     repo.without_side_calls("proof")  # this gate has no tests that could prove the work
     repo.with_side_calls().create(["one", "two"], executor="cheap").engine("work; tick", "work; tick", criteria(True))
     calls = repo.run("build", "--json").events("call_started")
-    assert [(c["phase"], c["model"]) for c in calls] == [("build", None), ("build", None), ("review", "cheap")]
+    assert [(c["phase"], c["model"]) for c in calls[2:]] == [("review", "cheap"), ("accept", None)]
     assert "It works." in repo.prompt(3)
     repo.run("build")
     assert len(repo.calls) == 3
@@ -66,7 +66,9 @@ def test_review_on_demand_shows_a_table_and_fix_adds_tasks(repo):
     repo.write({"src/base.txt": "mine\n"})
     repo.engine(default=criteria(True, False, file="gone.py", test="test_it"))
     text = repo.run("review", "HEAD~1").stdout
-    assert "yes  rule 0  gone.py (no such file), test_it\nNO   rule 1" in text
+    assert "met rule 0 a review names the test test_it (gone.py (no such file)) not met rule 1" in " ".join(
+        text.split()
+    )
     assert ("+changed" in repo.prompt(1), repo.status) == (True, " M src/base.txt")
     for added in (["T2"], []):
         assert repo.run("review", "--fix", "--json").json["added"] == added

@@ -311,3 +311,15 @@ def test_a_review_says_no_and_then_yes(real):
     real.serve(work("one", "stub"), "Done.", no, work("one"), "Done.", yes)
     assert real.run("build", "--json").events("committed")[0]["proof"] == "review"
     assert (real.read("src/one.txt"), "it is a stub" in json.dumps(real.requests[3])) == ("fine\n", True)
+
+
+def test_an_accept_call_writes_a_scenario_in_the_sandbox(real):
+    del real.use_sandbox("bubblewrap").env["VRALPHY_SIDE_ACCEPT"]
+    real.create(gate=GREP, files={"specs/app.md": "# App\n## Acceptance criteria\n- One is fine.\n"})
+    write = shell(
+        """printf '#!/bin/sh\\ngrep fine src/one.txt\\n' > "$VRALPHY_SCENARIOS/1-one"; echo BUG > src/one.txt"""
+    )
+    real.serve(work("one"), "Done.", write, '{"start": "cat src/one.txt", "untried": []}')
+    [tried] = real.run("build", "--json").events("tried")
+    assert (tried["start"], tried["criteria"][0]["scenarios"][0]["output"]) == ("cat src/one.txt", "fine")
+    assert (real.status, real.saves()) == ("", [])

@@ -23,6 +23,8 @@ async def call_engine(
     spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
 ) -> Reply:
     assignment, title = spec.assignment, spec.assignment.task.title
+    if spec.failure and spec.failure.advice:
+        caller.recorder.tell_engine(spec.failure.advice.replace("\n", "\n  "))
     values: dict[str, object] = {"failure": spec.failure, "record": spec.record, "subject": spec.wording.subject}
     values["is_gate_slow"] = spec.is_gate_slow
     if recovery := spec.recovery:

@@ -30,6 +30,7 @@ class _Attempt:
         self._spec, self._assignment, self._workspace, self._caller = spec, spec.assignment, workspace, caller
         self._refusals = refusals
         workspace.files.may_write_specs = self._assignment.kind in ("session", "shell")
+        workspace.plan.holds_new_tasks = self._assignment.kind in ("task", "repair")
         self._changes = workspace.files.changes() if spec.has_work else Changes()
         self._signatures = self._take_signatures()
         self._edits: Reconciled | None = None

@@ -2,6 +2,8 @@
 
 from itertools import islice
 
+from msgspec import structs
+
 from vralphy.gate.types import Red, missing_packages
 from vralphy.repo import kinds
 from vralphy.repo.git import files_under
@@ -9,7 +11,7 @@ from vralphy.text import listing
 from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 
-CLEAN_CHECKOUT = "The gate ran in a clean checkout of your commit. It lacked these, which may be the cause:"
+_CLEAN_CHECKOUT = "The gate ran in a clean checkout of your commit. It lacked these, which may be the cause:"
 _MAX_FILES = 5000  # looked at in each ignored folder
 _CURES = {
     "ignored by git": "if the project needs one, change .gitignore so that it is committed",
@@ -76,7 +78,7 @@ def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
     if not lines:
         return red
     reason = red.reason + f"; not in the commit: {listing(suspects)}" * bool(suspects)
-    return Red(reason, "\n".join([red.output, "", CLEAN_CHECKOUT, *lines]).strip(), is_from_gate=True)
+    return structs.replace(red, reason=reason, advice="\n".join([red.advice, _CLEAN_CHECKOUT, *lines]).strip())
 
 
 def _users_files_named(workspace: Workspace, text: str) -> list[str]:

@@ -52,7 +52,7 @@ def stage(workspace: Workspace, config: GateConfig, changes: Changes, scope: Sco
     if by_new_rule:
         problems.append(f"a new ignore rule hides new source files: {listing(by_new_rule)}")
     if problems:
-        return Red(f"a guard stopped the commit: {problems[0]}", "\n".join(problems[1:30]))
+        return Red(f"a guard stopped the commit: {problems[0]}", advice="\n".join(problems[1:30]))
     try:
         staged = workspace.files.stage(changes).changes
     except GitError as error:

@@ -103,6 +103,7 @@ class Candidate(Struct, frozen=True, tag=True, kw_only=True):
     reason: str = ""  # why its task is blocked
     proof: Proof | None = None
     is_engines_subject: bool = False
+    reverts: tuple[str, ...] = ()  # the commits that it undoes
     summary: str = ""
 
     @property

@@ -27,7 +27,7 @@ from vralphy.workspace.workspace import Workspace
 @dataclass(kw_only=True)
 class _State:
     environment: Environment
-    is_used: bool = False  # by this run
+    is_used: bool = False  # by a job of this run, whose files outside git are worth saving
     is_spoiled: bool = True  # it may hold files or packages of work that has not landed
     settings: frozenset[str] = frozenset()  # the engines' local settings that were copied in
 
@@ -67,6 +67,22 @@ class Workspaces:
         finally:
             self.save_work(workspace, UNFINISHED_WORK, may_resume=True)
             self._idle.append(workspace)  # if saving fails, the next run finds the work as after a crash
+
+    @asynccontextmanager
+    async def lend_throwaway(self) -> AsyncIterator[Workspace]:
+        """A checkout with the tip's files and environment alone. Nothing that is done in it is kept or saved."""
+        workspace = self._idle.pop() if self._idle else self._create()
+        self.spoil(workspace)
+        await self.move(workspace, self._tip.tip)
+        workspace.forget()
+        workspace.is_throwaway = True
+        try:
+            yield workspace
+        finally:
+            workspace.is_throwaway = False
+            self.spoil(workspace)
+            self._states[workspace].is_used = False
+            self._idle.append(workspace)
 
     def _create(self) -> Workspace:
         checkout, destination = self._store.take("work" if self._needs_environment else "bare"), self._tip.destination
@@ -194,5 +210,6 @@ class Workspaces:
     def close(self) -> None:
         while self._idle:
             workspace = self._idle.pop()
-            workspace.save.outside_git()
+            if self._states[workspace].is_used:
+                workspace.save.outside_git()
             workspace.forget()

@@ -233,7 +233,7 @@ class Caller:
         collect: Callable[[], Progress],
     ) -> Reply:
         recorder, limits = self.recorder, self.budget.limits
-        notes = [] if request.read_only else list(recorder.for_engine)
+        notes = [] if request.read_only or request.optional else list(recorder.for_engine)
         told = self.messages.waiting(recorder.task) if request.phase in _WORK_PHASES else {}
         agent = request.agent or Agent("")
         prompt = mask(

@@ -1,5 +1,6 @@
 """Where an engine's call runs: on this machine, or on one that a cluster lends."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Literal, Protocol
 import anyio
 from msgspec import Struct
 
+from vralphy import browser
 from vralphy.calls.pool import EngineSlot
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind
 from vralphy.errors import Stop
@@ -16,6 +18,9 @@ from vralphy.sandbox.sandbox import Sandbox
 from vralphy.workspace.workspace import Workspace
 
 _OVERRUN = 120.0  # for an engine from another package that ignores its timeout
+# An accept call writes its scenarios inside its checkout: every engine may write there, and a cluster's worker
+# sends such files back.
+SCENARIOS_FOLDER = "vralphy-scenarios"
 OnChunk = Callable[[Chunk], bool]  # gives True if the call must end; only its last Usage may follow
 OnOutput = Callable[[bytes], object]
 
@@ -83,7 +88,7 @@ class ThisMachine:
         confined = sandbox.confine(project, inherited, access)
         options = ExecuteOptions(
             cwd=project.root,
-            env=confined.env | call.variables,
+            env=confined.env | call.variables | _for_scenarios(project, call),
             mode=call.mode,
             model=call.model,
             executor=call.executor,
@@ -109,3 +114,13 @@ class ThisMachine:
             raise
         except Exception as error:  # another package's code
             on_chunk(Failure(FailureKind.START, repr(error)))
+
+
+def _for_scenarios(project: Project, call: EngineCall) -> dict[str, str]:
+    """The variables of an accept call. They name paths on the machine that makes it."""
+    if call.variables.get("VRALPHY_PHASE") != "accept":
+        return {}
+    folder = project.root / SCENARIOS_FOLDER
+    if not os.path.lexists(folder):
+        folder.mkdir()
+    return {**browser.variables(), "VRALPHY_SCENARIOS": str(folder)}

@@ -17,9 +17,11 @@ from vralphy.text import clip, one_line, without_lint_markers
 
 _MAX_GUIDE, _MAX_TASK = 12_000, 24_000
 _OWN_SUBJECT = re.compile(
-    r"(?i)$|(chore: )?((Set aside|Block|Split|Reopen) task|Revert|Work on):"
+    r"(?i)$|(chore: )?((Set aside|Block|Split|Reopen|Close|Drop) task|Revert|Work on):"
     r"|(chore: )?(Update the plan|Record the decisions)$|Carried changes$"
 )
+# A forge adds this to the subject of a squashed merge. An engine that copied the style would make a number up.
+_PULL_REQUEST = re.compile(r"(\s*\([#!]\d+\))+\s*$")
 _ROOT_GUIDES = "AGENTS.md", "CLAUDE.md"
 _WITHOUT_DECISIONS = "init.md", "reflect.md"
 _PLANNING_INDEX = 300
@@ -55,12 +57,13 @@ class PromptBuilder:
             project.git.ask("log", "-30", "--no-merges", "--no-show-signature", "--format=%s", project.git.head, "--")
             or ""
         )
+        subjects = [subject for subject in log.split("\n") if not _OWN_SUBJECT.match(subject)]
         notes = sorted(beside.glob("*.md")) if beside != self._root else []
         return {
             "plan_path": project.plan,
             "root_guides": [os.path.relpath(file, self._root) for file in guides if file.is_file()],
             "beside_plan": [path for f in notes if (path := str(f.relative_to(self._root))) != project.plan][:8],
-            "subjects": [one_line(subject, 100) for subject in log.split("\n") if not _OWN_SUBJECT.match(subject)][:8],
+            "subjects": [one_line(_PULL_REQUEST.sub("", subject), 100) for subject in subjects[:8]],
         }
 
     def render(self, prompt: Prompt, slot: EngineSlot) -> str:

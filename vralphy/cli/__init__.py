@@ -43,10 +43,11 @@ GROUPS = {
     },
     "After a run": {
         "blocked": "Show why tasks are blocked, and what was tried.",
-        "retry": "Reopen blocked tasks.",
+        "retry": "Reopen blocked tasks, or say yes to a proposed one.",
         "restore": "List saved work, or bring some back.",
         "runs": "List past runs.",
         "review": "Check the code against the specs, or for a concern.",
+        "scenarios": "List, run, export and drop the scripts that try the product.",
         "reflect": "Learn from the tasks that had trouble.",
     },
     "Other ways to work": {

@@ -58,5 +58,7 @@ def _show(answered: Answered) -> None:
     say(f"Recorded in {DECISIONS}, which goes with the next commit.")
     if answered.state == "reopened":
         say(f"Reopened: {answered.task}")
-    elif answered.state == "done":
-        say(f'It is done. If its work must change: vralphy reject {quoted_name(answered.task)} "WHY"')
+    elif answered.state == "proposed":
+        say(f"It is only proposed. To have it built: vralphy retry {quoted_name(answered.task)}")
+    elif answered.state in ("done", ""):
+        say("The next `vralphy build` plans what that changes.")

@@ -2,7 +2,8 @@ import shlex
 import sys
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import click
 
@@ -11,12 +12,16 @@ from vralphy.cli.loops import MAX_THREADS, invocation_for, run_loop
 from vralphy.cli.publishing import check_pull_request, open_pull_request
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, cluster_option, label, pass_shared, setting, shared_options
+from vralphy.cli.spec import read_description
+from vralphy.commands.idea import create_repository, specs_from_idea
 from vralphy.commands.import_tasks import issues_first
+from vralphy.commands.init import set_up_quietly
 from vralphy.commands.preview import Preview, preview
 from vralphy.errors import Exit
 from vralphy.learning.hooks import LearningHooks
+from vralphy.project.layout import Project
 from vralphy.run.best_of import BestOf
-from vralphy.run.build import build
+from vralphy.run.build import Step, build
 from vralphy.run.context import Invocation
 from vralphy.run.lifecycle import Body
 from vralphy.views.output import say, say_json
@@ -35,6 +40,9 @@ class _Steps(click.IntRange):
 
 @click.command("build")
 @click.argument("n", type=_Steps(min=1), required=False)
+@click.option(
+    "--from", "idea", type=click.File("rb"), metavar="FILE|-", help="First set up, and write specs from this idea."
+)
 @click.option("--issues", metavar="LABEL", callback=label, help="First import the open GitHub issues with this label.")
 @setting("--max-iterations", key="limits.iterations", metavar="N", help="The same as N. [100]")
 @click.option("--dry-run", is_flag=True, help="Show the next task, argv, gate and base prompt; run nothing.")
@@ -52,6 +60,7 @@ class _Steps(click.IntRange):
 def command(
     shared: Shared,
     n: int | None,
+    idea: BinaryIO | None,
     issues: str | None,
     dry_run: bool,
     branch: str | None,
@@ -70,6 +79,7 @@ def command(
     \b
     Examples:
       vralphy build --until 07:00 --max-cost 20
+      vralphy build --from idea.txt
       vralphy build --worktree --parallel 4 --detach
     """
     worktree |= auto_merge
@@ -80,16 +90,16 @@ def command(
         f"--parallel times --best-of may be at most {MAX_THREADS}": parallel * best_of > MAX_THREADS,
         "--pr and --auto-merge are two ways to hand work in; give one of them": pr and auto_merge,
         "--dry-run imports nothing; run `vralphy import --issues LABEL` first": dry_run and issues,
+        "--dry-run writes no specs; leave out --from": dry_run and idea,
         "--pr with --worktree needs --branch NAME": pr and worktree and not branch,
     }
     for message in filter(misuses.get, misuses):
         raise click.UsageError(message)
     if dry_run:
         return (say_json if shared.json else _show)(preview(find_project(shared), shared.flags))
-    invocation, body = (
-        invocation_for(shared, "build", include_dirty, branch or "", worktree=worktree),
-        _body(parallel, best_of, strategy, engines),
-    )
+    write_specs = _start_from_idea(shared, read_description(idea)) if idea else None
+    invocation = invocation_for(shared, "build", include_dirty, branch or "", worktree=worktree)
+    body = _body(parallel, BestOf(best_of, strategy or BestOf.strategy, engines), write_specs)
     body = partial(issues_first, label=issues, build=body) if issues else body
     pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
     if worktree or detach:
@@ -99,10 +109,16 @@ def command(
     sys.exit(ended.code)
 
 
-def _body(parallel: int, best_of: int, strategy: str | None, engines: tuple[str, ...]) -> Body:
-    if parallel * best_of > 1:
+def _start_from_idea(shared: Shared, idea: str) -> Step:
+    create_repository(Path(shared.directory))
+    set_up_quietly(Project.for_init(Path(shared.directory)), shared.flags.get("engine"))
+    return partial(specs_from_idea, idea=idea)
+
+
+def _body(parallel: int, best_of: BestOf, write_specs: Step | None) -> Body:
+    if parallel * best_of.count > 1:
         loops.refuse_in_thread()
-    return lambda run: build(run, LearningHooks(run), parallel, BestOf(best_of, strategy or BestOf.strategy, engines))
+    return lambda run: build(run, LearningHooks(run), width=parallel, best_of=best_of, write_specs=write_specs)
 
 
 def _run_in_worktree_or_detached(

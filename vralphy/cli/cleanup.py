@@ -16,13 +16,13 @@ from vralphy.views.output import say, say_json
 @click.option("--dry-run", is_flag=True, help="Only list what would go.")
 @click.option("--specs", is_flag=True, help="Remove the specs too.")
 @click.option("--plan", is_flag=True, help="Remove the plan too.")
-@click.option("--saved", is_flag=True, help="Remove the repository's saved work too, for good.")
+@click.option("--saved", is_flag=True, help="Remove the saved work and the scenarios too, for good.")
 @shared_options
 @pass_shared
 def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, saved: bool) -> None:
-    """Remove .vralphy/, the private checkouts and the record of past runs. Specs, plan and saved work stay.
+    """Remove .vralphy/, the private checkouts and the record of past runs.
 
-    A file of which git has no copy is saved first.
+    Specs, plan, saved work and scenarios stay. A file of which git has no copy is saved first.
 
     \b
     Example:
@@ -32,6 +32,8 @@ def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, s
     removal = Removal.find(project, specs=specs, plan=plan, saved=saved)
     items = list(removal.files)
     items += [f"the record and transcripts of {count(len(removal.runs), 'run')}"] * bool(removal.runs)
+    if removal.scenarios:
+        items.append(f"the scenarios of {len(removal.scenarios)} criteria")
     items += [f"saved work: {count(len(removal.saved), 'item')}"] * bool(removal.saved)
     if removal.checkouts:
         items.append(f"{count(len(removal.checkouts), 'private checkout')} in {Path(removal.checkouts[0]).parent}")

@@ -5,9 +5,12 @@ import click
 
 from vralphy.cli import loops, worktree_runs
 from vralphy.cli.publishing import check_pull_request, open_pull_request
+from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
+from vralphy.commands.later import add_for_later
 from vralphy.masking import secrets_in
 from vralphy.run.one_job import do
+from vralphy.views.output import say, say_json
 
 LONGEST = 50_000
 
@@ -16,6 +19,7 @@ LONGEST = 50_000
 @click.argument("text", nargs=-1, required=True)
 @click.option("--check", "checks", multiple=True, metavar="CMD", help="A shell command that must pass too.")
 @click.option("--allow", is_flag=True, help="Let it change, skip or remove old tests.")
+@click.option("--later", is_flag=True, help="Only add it to the plan, for the next build.")
 @loops.publishing_options
 @loops.worktree_option
 @loops.loop_options
@@ -26,6 +30,7 @@ def command(
     text: tuple[str, ...],
     checks: tuple[str, ...],
     allow: bool,
+    later: bool,
     branch: str | None,
     pr: bool,
     worktree: bool,
@@ -34,7 +39,8 @@ def command(
     """Do one thing, and commit it on green. It needs no spec, plan or `init`.
 
     \b
-    Example:
+    Examples:
+      vralphy do --later "Show the total above the list"
       vralphy do "Reject expired tokens" --check "pytest tests/test_expiry.py"
     """
     request = typed_text(text, "the text", LONGEST)
@@ -42,6 +48,11 @@ def command(
         raise click.UsageError("the text holds what looks like a secret, and its start goes into the commit's message")
     if not all(check.strip() for check in checks):
         raise click.UsageError("--check is empty")
+    if later:
+        if branch or pr or worktree or include_dirty:
+            raise click.UsageError("--later only adds a task; give the other options to `vralphy build`")
+        task = add_for_later(find_project(shared), request, checks=checks, may_change_tests=allow)
+        return say_json({"task": task.label}) if shared.json else say(f"Added for the next build: {task.label}")
     if pr and worktree and not branch:
         raise click.UsageError("--pr with --worktree needs --branch NAME")
     invocation = loops.invocation_for(shared, "do", include_dirty, branch or "", worktree=worktree)

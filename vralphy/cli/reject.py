@@ -16,13 +16,14 @@ LONGEST = 4000
 @click.command("reject")
 @click.argument("task")
 @click.argument("why", nargs=-1, required=True)
+@click.option("--drop", is_flag=True, help="Do not reopen it: it is never to be built.")
 @verbosity
 @shared_options
 @pass_shared
-def command(shared: Shared, task: str, why: tuple[str, ...]) -> None:
+def command(shared: Shared, task: str, why: tuple[str, ...], drop: bool) -> None:
     """Revert a TASK in a new, gated commit, and reopen it with your reason.
 
-    If later work depends on it, nothing changes.
+    The parts of a task that was split go with it. If later work depends on it, nothing changes.
 
     \b
     Example:
@@ -31,7 +32,7 @@ def command(shared: Shared, task: str, why: tuple[str, ...]) -> None:
     reason = one_line(typed_text(why, "a reason", LONGEST), LONGEST)
     if secrets_in(reason.encode()):
         raise click.UsageError("the reason holds what looks like a secret, and would be committed")
-    body = partial(reject, name=task, reason=reason)
+    body = partial(reject, name=task, reason=reason, for_good=drop)
     project = find_project(shared)
     with open_journal(project) as journal:
         destination = destination_of(project, journal, task)

@@ -14,7 +14,9 @@ from vralphy.views.output import say, say_json
 @shared_options
 @pass_shared
 def command(shared: Shared, task: str | None, every: bool, from_saved: bool, allow: bool) -> None:
-    """Reopen a blocked TASK, named by its id or a part of its title, for the next build.
+    """Reopen a blocked TASK for the next build, or say yes to a proposed one.
+
+    TASK is an id, or a part of a title.
 
     \b
     Example:

@@ -2,15 +2,18 @@ import sys
 
 import click
 
+from vralphy.accept.on_demand import check_on_demand
 from vralphy.cli.loops import run_once, side_options
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Stop
-from vralphy.journal.events import Criterion
 from vralphy.learning import review
 from vralphy.run.context import Run
+from vralphy.run.new_tasks import add_tasks
 from vralphy.text import count, listing, one_line
+from vralphy.views import product
 from vralphy.views.output import styled, write
+from vralphy.views.report import criteria_lines
 
 _MOST_REVIEWERS = 8
 
@@ -18,24 +21,27 @@ _MOST_REVIEWERS = 8
 @click.command("review")
 @click.argument("span", metavar="[RANGE]", required=False)
 @click.option("--reviewers", metavar="A,B@ENGINE", help="Review for these concerns instead, in parallel.")
+@click.option("--run", "tries", is_flag=True, help="Also try the product: write scenarios, and run them.")
 @click.option("--fix", is_flag=True, help="Add a task to the plan for each gap or finding.")
 @side_options
 @shared_options
 @pass_shared
-def command(shared: Shared, span: str | None, reviewers: str | None, fix: bool) -> None:
+def command(shared: Shared, span: str | None, reviewers: str | None, tries: bool, fix: bool) -> None:
     """Check the code against the specs' acceptance criteria, or only what RANGE touches.
 
     Exits 0 if the review was made, whatever it found, and 1 if it gave no readable answer.
 
     \b
     Examples:
-      vralphy review
+      vralphy review --run
       vralphy review main..HEAD --reviewers security,performance,style@codex --fix
     """
     project, result = find_project(shared), dict[str, object]()
     concerns = list(dict.fromkeys(filter(None, map(str.strip, (reviewers or "").split(",")))))
     if len(concerns) > _MOST_REVIEWERS:
         raise click.UsageError(f"name at most {_MOST_REVIEWERS} reviewers")
+    if tries and concerns:
+        raise click.UsageError("--run tries the specs' criteria, so it does not go with --reviewers")
     diff = review.diff_of(project.git, span)
 
     async def body(run: Run) -> str:
@@ -49,13 +55,13 @@ def command(shared: Shared, span: str | None, reviewers: str | None, fix: bool) 
             result["findings"], tasks = findings, review.tasks_for_findings(findings)
             lines, outcome = [_finding(f) for f in findings], count(len(findings), "finding")
         else:
-            criteria = await review.against_specs(run, diff) or []
-            result["criteria"], tasks = criteria, review.tasks_for_gaps(criteria)
-            lines, silent = _table(criteria), [] if criteria else ["the review"]
-            outcome = f"{len(criteria) - len(tasks)} of {len(criteria)} criteria met, by the model's word"
+            checked = await check_on_demand(run, diff=diff, tries=tries)
+            result["criteria"] = checked.criteria
+            tasks, silent = checked.tasks, checked.silent
+            lines, outcome = criteria_lines(checked.criteria), product.tally(checked.criteria)
         if lines and not shared.json:
             write("\n".join(["", *lines, ""]))
-        result["added"] = added = review.add_tasks(run, tasks) if fix else []
+        result["added"] = added = [task.id for task in add_tasks(run, tasks)] if fix else []
         if silent:
             raise Stop(f"not verified: no readable answer from {listing(silent)}")
         return outcome + (f"; added to the plan: {', '.join(added)}" if added else "")
@@ -66,13 +72,3 @@ def command(shared: Shared, span: str | None, reviewers: str | None, fix: bool) 
 def _finding(finding: review.Finding) -> str:
     head = f"{finding.severity:<6}  {one_line(finding.place)} ({', '.join(finding.reviewers)})"
     return f"{styled(head, bold=True)}\n        {one_line(finding.problem, 1000)}"
-
-
-def _table(criteria: list[Criterion]) -> list[str]:
-    width = min(max((len(c.criterion) for c in criteria), default=0), 70)
-    rows = [
-        styled(f"{'yes' if c.met else 'NO':<3}", fg="green" if c.met else "red")
-        + f"  {c.criterion:<{width}}  {', '.join(filter(None, (c.file, c.test))) or 'none'}"
-        for c in criteria
-    ]
-    return [styled(f"Met  {'Criterion':<{width}}  Evidence", bold=True), *rows] if rows else []

@@ -31,7 +31,7 @@ def command(shared: Shared, topic: tuple[str, ...], source: BinaryIO | None) -> 
     """
     project, subject = find_project(shared), " ".join(topic)
     if source:
-        body = partial(from_description, topic=subject, description=_read(source))
+        body = partial(from_description, topic=subject, description=read_description(source))
         sys.exit(run_once(shared, project, "spec", body, []))
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Stop("the interview needs a terminal; without one, use --from FILE or --from -", Exit.USAGE)
@@ -40,7 +40,7 @@ def command(shared: Shared, topic: tuple[str, ...], source: BinaryIO | None) -> 
     say_json({"code": 0, "reason": outcome}) if shared.json else say(f"Done: {outcome}")
 
 
-def _read(source: BinaryIO) -> str:
+def read_description(source: BinaryIO) -> str:
     data = source.read(LONGEST_DESCRIPTION + 1)
     if len(data) > LONGEST_DESCRIPTION:
         raise BadFile(source.name, None, f"is over the limit of {LONGEST_DESCRIPTION:,} bytes")

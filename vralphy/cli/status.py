@@ -7,7 +7,7 @@ from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.journal.runs import RunRecord, calls_under_way, loops
 from vralphy.journal.threads import side_branches
 from vralphy.project.loose_ends import loose_ends
-from vralphy.project.plan import BLOCKED, DROPPED, Plan
+from vralphy.project.plan import BLOCKED, DROPPED, PROPOSED, Plan
 from vralphy.project.planned import changed_specs
 from vralphy.project.specs import read_specs
 from vralphy.text import listing
@@ -48,6 +48,7 @@ def command(shared: Shared) -> None:
             "next": task.title if task else None,
             "blocked": [{"id": t.id, "title": t.title, "reason": t.reason} for t in plan.having(BLOCKED)],
             "dropped": [{"id": t.id, "title": t.title} for t in plan.having(DROPPED)],
+            "proposed": [{"id": t.id, "title": t.title} for t in plan.having(PROPOSED)],
             "loose_ends": loose_ends(plan),
             "unmerged": unmerged,
             "changed_specs": changed,
@@ -70,6 +71,8 @@ def _show(plan: Plan, run: RunRecord | None, unmerged: list[str], changed: list[
         say(f"Specs:    {listing(changed)} changed since the plan was made; `build` plans from that first", fg="yellow")
     for task in plan.having(BLOCKED):
         say(f"Blocked:  {task.label}" + (f": {task.reason}" if task.reason else ""), fg="yellow")
+    for task in plan.having(PROPOSED):
+        say(f"Proposed: {task.label}; `vralphy retry` says yes to it", fg="yellow")
     for text in loose_ends(plan) if plan.tasks else ():
         say(f"No task:  {text}", fg="yellow")
     for branch in unmerged:

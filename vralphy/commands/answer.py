@@ -10,21 +10,23 @@ from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import side_branches
 from vralphy.masking import secrets_in
-from vralphy.project.decisions import GENERAL, Decisions
+from vralphy.project.decisions import FINISHED, GENERAL, Decisions
 from vralphy.project.layout import DECISIONS, Project
-from vralphy.project.plan import BLOCKED, DONE, OPEN
+from vralphy.project.plan import BLOCKED, DONE, OPEN, PROPOSED
 from vralphy.project.questions import open_questions
+from vralphy.run.scenario_tasks import kept_for
+from vralphy.scenarios.store import ScenarioStore
 from vralphy.text import listing, matching
 from vralphy.workspace import side as sides
 
-_STATES = {OPEN: "open", DONE: "done", BLOCKED: "blocked"}
+_STATES = {OPEN: "open", DONE: "done", BLOCKED: "blocked", PROPOSED: "proposed"}
 
 
 @dataclass(frozen=True)
 class Answered:
     task: str
     questions: list[str]
-    state: str  # reopened, open, done, blocked, or empty if it is no task of the plan
+    state: str  # reopened, open, done, blocked, proposed, or empty if it is no task of the plan
 
 
 def answer(project: Project, name: str, decision: str, which: str = "", from_saved: bool = False) -> Answered:
@@ -51,7 +53,11 @@ def answer(project: Project, name: str, decision: str, which: str = "", from_sav
         if task and task.state == BLOCKED and task.reason and not questions:
             questions = [task.why_blocked]
         # The decision comes first, since a run may take the task up as soon as it is open.
-        Decisions(project.root).add(labels[0], questions, decision)
+        is_finished = task.state == DONE if task else labels[0] != GENERAL
+        Decisions(project.root).add(labels[0] + FINISHED if is_finished else labels[0], questions, decision)
+        if task and task.state == BLOCKED and (disputed := kept_for(ScenarioStore(project), task)):
+            # The user's word settles a dispute, and the next scenario is written with it in hand.
+            ScenarioStore(project).drop(disputed)
         if task and task.state == BLOCKED and (not which or task.why_blocked in questions):
             reopen(project, journal, task.label, from_saved)
             return Answered(labels[0], questions, "reopened")

@@ -14,6 +14,8 @@ from vralphy.repo.git import is_file, remove
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
+from vralphy.scenarios import evidence
+from vralphy.scenarios.store import ScenarioStore
 from vralphy.workspace.recovery import recover
 from vralphy.workspace.side import Destination
 from vralphy.workspace.store import CheckoutStore
@@ -25,6 +27,7 @@ class Removal:
     runs: list[str]
     saved: list[int]
     checkouts: list[str]
+    scenarios: list[str]  # the ids of their criteria
 
     @classmethod
     def find(cls, project: Project, *, specs: bool, plan: bool, saved: bool) -> "Removal":
@@ -41,10 +44,11 @@ class Removal:
                 runs = journal.runs()
         numbers = [save.id for save in Saves(git).all()] if saved else []
         return cls(
-            [path for path in paths if is_file(git.top, path)],
-            runs,
-            numbers,
-            [str(folder) for folder in CheckoutStore(project).all()],
+            files=[path for path in paths if is_file(git.top, path)],
+            runs=runs,
+            saved=numbers,
+            checkouts=[str(folder) for folder in CheckoutStore(project).all()],
+            scenarios=[kept.id for kept in ScenarioStore(project).all()] if saved else [],
         )
 
     def remove(self, project: Project) -> int | None:
@@ -69,6 +73,9 @@ class Removal:
                 with suppress(OSError):
                     folder.rmdir()
             for run in self.runs:
-                shutil.rmtree(git.state / "transcripts" / run, ignore_errors=True)
+                for folder_name in ("transcripts", evidence.FOLDER):
+                    shutil.rmtree(git.state / folder_name / run, ignore_errors=True)
+            if self.scenarios:
+                shutil.rmtree(ScenarioStore(project).folder, ignore_errors=True)
             journal.forget()
         return number

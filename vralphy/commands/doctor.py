@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import astuple, dataclass
 from typing import Literal
 
+from vralphy import browser
 from vralphy.attempt.hooks import refuses_everything
 from vralphy.calls.caller import MIN_FREE_BYTES
 from vralphy.calls.cost_limit import check_priced
@@ -29,7 +30,7 @@ from vralphy.land.hook_trial import has_hooks, try_hooks
 from vralphy.project import approval
 from vralphy.project.choice import left_out
 from vralphy.project.config import Config
-from vralphy.project.detect import detect
+from vralphy.project.detect import detect, has_web_pages
 from vralphy.project.layout import CONFIG, PLAYBOOK, Project
 from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.project.planned import changed_specs
@@ -41,7 +42,7 @@ from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
 from vralphy.run.notify import NO_APPRISE, lacks_apprise
 from vralphy.sandbox.sandbox import Sandbox
-from vralphy.text import count, listing
+from vralphy.text import count, listing, one_line
 from vralphy.workspace import uncommitted
 from vralphy.workspace.state import Tip
 from vralphy.workspace.unfinished import UnfinishedWork
@@ -50,6 +51,9 @@ Level = Literal["ok", "warn", "fail"]
 Result = tuple[Level, str]
 _PROMPT_WAIT = 30.0  # for signing and pushing, which must need no answer from a person
 _SILENT_REFUSAL = "one refuses a commit with no work in it, and does not say why"
+_OPEN_A_PAGE = (
+    '"$VRALPHY_PYTHON" -I -c "from vralphy.browser import open_page\nwith open_page() as page: page.screenshot()"'
+)
 _LOW_DISK = 1_000_000_000
 
 
@@ -89,6 +93,7 @@ class _Doctor:
         checks += [self.cost] if self._config.limits.cost is not None else []
         checks += [self.identity, self.signing, self.tree, self.plan, self.prompts, self.sandbox, self.disk]
         checks += [self.hooks] if has_hooks(self._git) and not self._running else []
+        checks += [self.browser] if self._config.side.accept is not None and has_web_pages(self._project) else []
         checks += [self.push] if self._config.push else []
         checks += [self.notify] if self._config.notify_urls else []
         checks += [self.gate, self.cluster] if self._config.cluster.address else [self.gate]
@@ -203,6 +208,23 @@ class _Doctor:
         if problem := await self._committer.push(remote, status.branch, status.head, "--dry-run"):
             return "fail", f"{problem}; make `git push {remote}` work without a prompt"
         return "ok", f"a dry run to {remote} works"
+
+    async def browser(self) -> Result:
+        if missing := browser.what_is_missing():
+            return "warn", f"this looks like a web project, and scenarios cannot open its pages; {missing}"
+        if self._running:
+            return "warn", "not tried while a run is working here"
+        with self._trial() as (gate, tip):
+            async with gate.spare_checkout(tip.commit) as checkout:
+                opened = await gate.runner.run_with_retries(
+                    checkout.project, "scenario", _OPEN_A_PAGE, env=browser.variables()
+                )
+        if not opened.green:
+            return (
+                "warn",
+                f"{browser.find_program()} does not start in the sandbox: {one_line(opened.output[-400:], 400)}",
+            )
+        return "ok", f"scenarios can open pages in {browser.find_program()}"
 
     async def notify(self) -> Result:
         return ("fail", NO_APPRISE) if lacks_apprise(self._config) else ("ok", "Apprise is installed")

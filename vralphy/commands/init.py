@@ -37,22 +37,36 @@ def clear_for_rewrite(project: Project) -> Saved | None:
     return Saved(number, reason)
 
 
-async def init(run: Run, use_engine: bool) -> str:
-    root, recorder = run.project.root, run.recorder
-    facts = detect(run.project)
-    files = starter_files(run.invocation.flags.get("engine"))
-    if run.project.plan != PLAN:
+def _write_starter_files(project: Project, facts: Facts, engine: str | None) -> tuple[set[str], list[str]]:
+    """Gives the names of all that `init` writes, and of those that were there already."""
+    root, files = project.root, starter_files(engine)
+    if project.plan != PLAN:
         del files[PLAN]
     kept = [name for name in (*files, GUIDE) if (root / name).exists()]
     (root / SPECS).mkdir(exist_ok=True)
     for name in files.keys() - kept:
         write_file(root / name, files[name])
-    if CONFIG not in kept and (needs := worktree_needs(run.project, facts.stacks)):
+    if CONFIG not in kept and (needs := worktree_needs(project, facts.stacks)):
         pin(root, "threads", needs)
+    return {*files, GUIDE}, kept
+
+
+def set_up_quietly(project: Project, engine: str | None) -> None:
+    """For `build --from`: the files of `init --no-ai`. The build itself finds and tries the gate."""
+    facts = detect(project)
+    _, kept = _write_starter_files(project, facts, engine)
+    if GUIDE not in kept:
+        write_file(project.root / GUIDE, _detected_guide(facts))
+
+
+async def init(run: Run, use_engine: bool) -> str:
+    root, recorder = run.project.root, run.recorder
+    facts = detect(run.project)
+    names, kept = _write_starter_files(run.project, facts, run.invocation.flags.get("engine"))
     if GUIDE not in kept:
         written = await _ask_for_guide(run, facts) if use_engine and not facts.is_empty else None
         write_file(root / GUIDE, written or _detected_guide(facts))
-    if created := {*files, GUIDE}.difference(kept):
+    if created := names.difference(kept):
         recorder.notice("files", f"created {listing(created)}")
     if kept:
         recorder.notice("files", f"kept as they are: {listing(kept)}")

@@ -9,7 +9,7 @@ from vralphy.journal.lock import exclusive
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import SideBranch, store_side_branch
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, OPEN, Plan, Task
+from vralphy.project.plan import BLOCKED, OPEN, PROPOSED, Plan, Task
 from vralphy.repo.saves import Saves
 from vralphy.run.place import SET_ASIDE
 from vralphy.workspace import side as sides
@@ -20,7 +20,7 @@ Starts = dict[str, int | None]  # by a task's label, the save that it starts fro
 
 
 def retry(project: Project, name: str | None, from_saved: bool, allow: bool = False) -> Starts:
-    """Reopen one blocked task, or all."""
+    """Reopen one blocked task, or all. A proposed task is opened only by its name."""
     with closing(Journal(project.git.state, project.key)) as journal:
         if not runs.running(journal):
             sides.refresh_all(project, journal)
@@ -30,12 +30,14 @@ def retry(project: Project, name: str | None, from_saved: bool, allow: bool = Fa
 def reopen(project: Project, journal: Journal, name: str | None, from_saved: bool, allow: bool = False) -> Starts:
     plans = sides.plans(project, journal)
     blocked = sides.blocked(plans)
-    labels = {task.label for task in (blocked if name is None else [plans[0][1].named(name, blocked, "blocked")])}
+    proposed = [task for _, plan in plans for task in plan.having(PROPOSED)]
+    chosen = blocked if name is None else [Plan.named(name, blocked + proposed, "blocked or proposed")]
+    labels = {task.label for task in chosen}
     saves = (save for save in Saves(project.git).all() if save.is_for(project.prefix))
     parked = {save.task: save.id for save in saves if from_saved and save.reason.startswith(SET_ASIDE)}
     starts: Starts = {}
     for side, plan in reversed(plans):  # a side branch that is locked stops this before the user's plan has changed
-        tasks = [task for task in plan.validate().having(BLOCKED) if task.label in labels]
+        tasks = [t for t in plan.validate().tasks if t.label in labels and t.state in (BLOCKED, PROPOSED)]
         if not tasks:
             continue
         with _editing(project, journal, side):

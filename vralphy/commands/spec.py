@@ -13,7 +13,7 @@ from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.calls.replies import questions_in
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.errors import Exit, Stop
-from vralphy.files import read_raw, write_file, write_raw
+from vralphy.files import normalise, read_raw, write_raw
 from vralphy.project import approval
 from vralphy.project.criteria import OPEN_QUESTIONS, listed_in
 from vralphy.project.layout import SPECS, Project
@@ -52,12 +52,11 @@ def _outcome(written: list[str], questions: int = 0) -> str:
     return f"wrote {listing(written)}\nNext: read it,{settle} then run `vralphy plan`"
 
 
-async def from_description(run: Run, topic: str, description: str) -> str:
-    project, path = run.project, _path_for(topic)
+async def write_specs(run: Run, prompt: Prompt, *, topic: str = "") -> list[str]:
+    """One call, whose specs are carried into the tip. Gives their paths."""
     before = run.caller.prompts.specs.all
-    _save_existing(project, before)
+    _save_existing(run.project, before)
     await run.open()
-    (project.root / SPECS).mkdir(exist_ok=True)
     async with run.workspaces.lend() as workspace:
         workspace.files.may_write_specs = True
         (workspace.project.root / SPECS).mkdir(exist_ok=True)
@@ -66,25 +65,35 @@ async def from_description(run: Run, topic: str, description: str) -> str:
             workspace.collect(notes_only=True)
             return Progress.SOME if _written(workspace.project, before) else Progress.NONE
 
-        prompt = Prompt("spec.md", {"topic": topic, "path": path, "description": description})
         reply = await run.caller.call(Request("spec", prompt), workspace, collect)
-        for name in _written(workspace.project, before):
-            write_raw(run.tip.project.root / name, read_raw(workspace.project.root / name) or "")
-            run.train.carry_written(name)
+        texts = {name: read_raw(workspace.project.root / name) or "" for name in _written(workspace.project, before)}
         workspace.end_task()
-    if not _written(project, before):
-        if reply.failure:
-            raise Stop(f"the engine wrote no spec: {reply.failure.message}")
-        if heading := re.match(r"\s*# +(.+)", reply.text):  # it answered with the spec instead
-            write_file(project.root / _path_for(topic or heading[1]), reply.text.strip() + "\n")
-    written = [spec.text for spec in read_specs(project) if spec not in before]
-    listed = [question for text in written for question in listed_in(text, OPEN_QUESTIONS)]
-    questions = [text for text in listed if not re.match(r"\W*none\W*$", text, re.IGNORECASE)] or questions_in(
-        reply.text
-    )
+    if not texts and reply.failure:
+        raise Stop(f"the engine wrote no spec: {reply.failure.message}")
+    if not texts and (heading := re.match(r"\s*# +(.+)", reply.text)):  # it answered with the spec instead
+        texts[_path_for(topic or heading[1])] = reply.text.strip() + "\n"
+    for name, text in texts.items():
+        write_raw(run.tip.project.root / name, text)
+        run.train.carry_written(name)
+    if not any(map(_open_questions, texts.values())):
+        for question in questions_in(reply.text):
+            run.recorder.notice("question", question)
+    return list(texts)
+
+
+def _open_questions(spec: str) -> list[str]:
+    listed = listed_in(normalise(spec), OPEN_QUESTIONS)
+    return [text for text in listed if not re.fullmatch(r"\W*none\W*", text, re.IGNORECASE)]
+
+
+async def from_description(run: Run, topic: str, description: str) -> str:
+    prompt = Prompt("spec.md", {"topic": topic, "path": _path_for(topic), "description": description})
+    paths = await write_specs(run, prompt, topic=topic)
+    texts = [spec.text for spec in read_specs(run.tip.project) if spec.path in paths]
+    questions = [question for text in texts for question in _open_questions(text)]
     for question in questions[:_MAX_QUESTIONS]:
         run.recorder.notice("question", question)
-    return _outcome(_written(project, before), len(questions))
+    return _outcome(paths, len(questions))
 
 
 def interview(project: Project, flags: Mapping[str, str], topic: str) -> str:

@@ -2,14 +2,13 @@
 
 import json
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
 from vralphy.errors import Stop
 from vralphy.files import write_file
 from vralphy.project.layout import CONFIG, GUIDE
-from vralphy.repo.git import Git, environment
+from vralphy.repo.git import Git, init_repository
 
 ENGINE = "scripted-demo"
 _SPEC = """\
@@ -21,6 +20,7 @@ _SPEC = """\
 - `words(text)` gives the words in lower case, without punctuation.
 - `most_common(text)` gives the most frequent word; on a tie, the first in the alphabet.
 - `reading_minutes(text)` counts 200 words a minute, rounded up.
+- `python wordstats.py FILE` prints the file's most common word and its reading time.
 
 ## Edge cases
 - For a text with no words, `most_common` gives `None` and `reading_minutes` gives 0.
@@ -63,15 +63,12 @@ def create(root: Path) -> None:
         "specs/wordstats.md": _SPEC,
         "wordstats.py": _MODULE,
         "test_words.py": _TEST,
-        GUIDE: f"# Guide\n\n- Test: `{test}`\n- Standard library only.\n",
+        GUIDE: f"# Guide\n\n- Test: `{test}`\n- Run: `python wordstats.py FILE`\n- Standard library only.\n",
         CONFIG: f"[gate]\ntest = {_toml(test)}\n\n[engines.{ENGINE}]\ncommand = {_toml(script)}\n",
     }
     for name, text in files.items():
         write_file(root / name, text)
-    try:
-        subprocess.run(["git", "init", "-q", "-b", "main", "--template="], cwd=root, env=environment(), timeout=60)
-    except FileNotFoundError:
-        raise Stop("git is not installed; vralphy needs git 2.38 or later") from None
+    init_repository(root, "--initial-branch=main", "--template=")
     git = Git(root)
     for key, value in _GIT_SETTINGS.items():
         git.run("config", key, value)

@@ -78,7 +78,7 @@ class Evidence:
                 hidden -= _failing_runners(again, name) if there else hidden  # those files have moved
         if hidden:
             advice = "Take back what changes how tests are found, run or reported, and make the tests pass instead."
-            return Red(f"{listing(hidden)} no longer reports a test that fails", advice)
+            return Red(f"{listing(hidden)} no longer reports a test that fails", advice=advice)
         return None
 
     async def _with_planted(self, tree: str, tests: dict[str, TestResult], files: set[str]) -> GateReport:

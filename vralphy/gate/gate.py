@@ -15,7 +15,7 @@ from msgspec import structs
 from vralphy.errors import Stop
 from vralphy.gate import flaky, known, user_files
 from vralphy.gate.checkouts import AnyTree, Checkouts
-from vralphy.gate.clean import Inputs
+from vralphy.gate.clean import CleanCheckout, Inputs
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec, TestResult
 from vralphy.gate.user_files import Paths
@@ -158,6 +158,15 @@ class Gate:
             return report
         async with self._job():
             return await self._spares.judge(spec, self.runner.silent)
+
+    @asynccontextmanager
+    async def spare_checkout(self, commit: str) -> AsyncIterator[CleanCheckout]:
+        """A clean checkout on this machine, for a command that is no part of the gate."""
+        spec = self.spec(commit, self.project.git.tree_of(commit), tuple(self.commands.items()))
+        async with self._job():
+            with self._spares.lend() as checkout:
+                await checkout.prepare(spec, self.runner.silent)
+                yield checkout
 
     def say_once(self, text: str) -> None:
         if text not in self._said:

@@ -12,7 +12,11 @@ from vralphy.text import count
 
 
 def read(root: Path) -> frozenset[str]:
-    return frozenset(filter(None, map(_id_in, read_text(root / KNOWN_FAILURES).split("\n"))))
+    return parse(read_text(root / KNOWN_FAILURES))
+
+
+def parse(text: str) -> frozenset[str]:
+    return frozenset(filter(None, map(_id_in, text.split("\n"))))
 
 
 def _id_in(line: str) -> str:

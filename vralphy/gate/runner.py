@@ -52,34 +52,39 @@ class Runner:
         return replace(self, emit=lambda _: None, _refusals=set())
 
     async def run_with_retries(
-        self, project: Project, name: str, command: str, request: Request = _WHOLE_SUITE
+        self,
+        project: Project,
+        name: str,
+        command: str,
+        request: Request = _WHOLE_SUITE,
+        env: Mapping[str, str] | None = None,
     ) -> CommandResult:
-        result = await self._run_in_fitting_network(project, name, command, request)
+        result = await self._run_in_fitting_network(project, name, command, request, env)
         for retry in range(0 if request.only_files else self.config.retries):
             if result.green or result.start_error:
                 break
-            result = await self._run_in_fitting_network(project, name, command, request)
+            result = await self._run_in_fitting_network(project, name, command, request, env)
             if result.green:
                 self.emit(Notice("flaky", f"`{command}` is flaky: it passed only on run {retry + 2} of the same code"))
         return result
 
     async def _run_in_fitting_network(
-        self, project: Project, name: str, command: str, request: Request
+        self, project: Project, name: str, command: str, request: Request, env: Mapping[str, str] | None
     ) -> CommandResult:
         """In a network of its own, and again with the machine's if that may be all that it lacks."""
         known = self.sandbox.network
         if not self.sandbox.is_full or known.is_shared(name):
-            return await self.run(project, name, command, request=request)
+            return await self.run(project, name, command, request=request, env=env)
         with tempfile.NamedTemporaryFile("r", prefix="vralphy-network-") as counters:
-            alone = await self.run(project, name, command, request=request, counters=counters.name)
+            alone = await self.run(project, name, command, request=request, env=env, counters=counters.name)
             traffic = Traffic.read(counters.read())
         if _has_passed(alone, request):
             if not request.only_files:
                 known.note_green_alone(name, traffic)
             return alone
         if not known.may_need_more(name, traffic, alone.output):
-            return structs.replace(alone, output=f"{alone.output}\n{network.ALONE}") if traffic.refused else alone
-        result = await self.run(project, name, command, request=request)
+            return structs.replace(alone, advice=network.ALONE) if traffic.refused else alone
+        result = await self.run(project, name, command, request=request, env=env)
         if result.green and not request.only_files:
             known.note_green_with_network(name, traffic, was_slow=alone.timed_out)
             how_long = "from now on" if known.is_shared(name) else "this time"
@@ -118,7 +123,8 @@ class Runner:
             project, project.git.user_env, has_own_network=bool(counters), is_setup=name == "setup"
         )
         env = confined.env | dict(env or {})
-        results = nullcontext() if name in ("setup", "shell") else collecting(project.root, command, env, request)
+        has_tests = name not in ("setup", "shell", "scenario")
+        results = collecting(project.root, command, env, request) if has_tests else nullcontext()
         with results as collector, self.transcripts.open(transcript) as record:
             spec = Command(
                 argv=argv,
@@ -167,7 +173,7 @@ class Runner:
     def _result(
         self, name: str, command: str, ending: Ending, excerpt: Excerpt, counts: Counts | None
     ) -> CommandResult:
-        output = "" if ending.ok else excerpt.text()
+        output = "" if ending.ok and name != "scenario" else excerpt.text()
         timed_out = ending.reason == "timeout"
         status, start_error = ending.error or f"exit {ending.code}", ending.error or None
         if timed_out:

@@ -27,6 +27,11 @@ class Red(Struct, frozen=True, tag=True):
     reason: str
     output: str = ""
     is_from_gate: bool = False  # so the cause may be a file that the engine had and the commit lacks
+    advice: str = ""  # vralphy's own words to the engine, apart from the `output` of other programs
+
+    @property
+    def details(self) -> str:
+        return f"{self.output}\n\n{self.advice}".strip() if self.advice else self.output
 
     @property
     def for_user(self) -> str:
@@ -73,6 +78,7 @@ class CommandResult(Struct, frozen=True):
     timed_out: bool = False
     tests: dict[str, TestResult] = {}  # by id; a test that is missing here is unknown
     refusal: str = ""  # what the sandbox has refused it, with the cure
+    advice: str = ""  # what else may explain a failure
     seconds: float = 0.0
     cut_off: frozenset[str] = frozenset()  # the test files of the runners that stopped before their end
 

@@ -230,6 +230,15 @@ class Reflected(Event, tag="reflected"):
     changes: list[str]  # to the playbook
 
 
+class ScenarioResult(Struct, kw_only=True):
+    name: str
+    passed: bool
+    status: str
+    seconds: float
+    output: str = ""
+    evidence: list[str] = []  # the paths of the screenshots and other files that it has left
+
+
 class Criterion(Struct):
     criterion: str
     met: bool
@@ -237,10 +246,33 @@ class Criterion(Struct):
     file: str = ""
     test: str = ""
     task: str = ""  # what would close the gap
+    problem: str = ""  # what the review thinks is wrong
+    verdict: Literal["", "met", "not met", "not shown"] = ""  # the last if neither a test nor a scenario shows it
+    id: str = ""  # of its scenarios
+    scenarios: list[ScenarioResult] = []
+    untried: str = ""  # why the accept call could not try it
+    needs_person: str = ""  # why no task will mend it
+
+    def __post_init__(self) -> None:
+        self.verdict = self.verdict or ("met" if self.met else "not met")
 
 
 class Reviewed(Event, tag="reviewed"):
     criteria: list[Criterion]
+
+
+class ScenarioEnded(Event, tag="scenario_ended"):
+    """It has run on the tip, on a task's work, or on the commit from which the run started."""
+
+    criterion: str
+    result: ScenarioResult
+
+
+class Tried(Event, tag="tried"):
+    """The verdicts on the tip, once its scenarios have run."""
+
+    criteria: list[Criterion]
+    start: str = ""  # the command that starts the product
 
 
 class ThreadStarted(Event, tag="thread_started"):
@@ -304,6 +336,7 @@ class RunEnded(Event, tag="run_ended"):
     blocked: list[str] = []
     cost_estimated: bool = False
     dropped: list[str] = []  # the plan's tasks that are not to be built
+    proposed: list[str] = []  # those that wait for the user's yes
 
 
 Emit = Callable[[Event], None]

@@ -56,6 +56,9 @@ MIGRATIONS = (
             FROM events WHERE key GLOB 'workflow:*' AND json_extract(state.data, '$.landing') AND event = 'committed'
                 AND json_extract(events.data, '$.task') LIKE '%[' || substr(key, -24, 6) || ']'""",
     ),
+    (  # Work that awaits its check against the specs is noted by spec.
+        """UPDATE state SET data = '["*"]' WHERE key GLOB 'unreviewed:*'""",
+    ),
 )
 _DECODER = msgspec.json.Decoder(list[reduce(or_, Event.__subclasses__())])  # type: ignore[misc]
 

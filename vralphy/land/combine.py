@@ -45,8 +45,8 @@ def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
     unmarked = {path: text for path, text in merged.unmarked.items() if path in conflicts}
     if conflicts and not conflict:
         details = "".join(f"\n- {text}" for text in unmarked.values())
-        output = f"No conflict marker shows these, so see to each of them:{details}" if details else ""
-        conflict = Red(f"it conflicts with what has landed since, in {listing(conflicts)}", output)
+        advice = f"No conflict marker shows these, so see to each of them:{details}" if details else ""
+        conflict = Red(f"it conflicts with what has landed since, in {listing(conflicts)}", advice=advice)
     return Combined(
         tree=git.make_tree(merged.tree, entries) if entries else merged.tree,
         plan=plan,

@@ -50,7 +50,7 @@ def messages(git: Git, config: Config, green: Green, *, branch: str, recorder: R
     if not candidate.is_engines_subject:
         subjects.append(conventional(subjects[0]))
     signer = identity(git) if config.commit.signoff else ""
-    text = body(candidate.summary, candidate.closes)
+    text = body(candidate.summary, closes=candidate.closes, reverts=candidate.reverts)
     return [
         message(config.commit, subject, branch=branch, task=recorder.task, trailers=trailers, body=text, signer=signer)
         for subject in subjects

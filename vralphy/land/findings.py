@@ -77,7 +77,7 @@ async def _dropped_where_none_can_be_picked(
 
 
 def _refusal(reason: str, output: str) -> Red:
-    return Red(f"the suite may not shrink: {reason}", f"{output}\n\n{ASK_TO_ALLOW}".strip())
+    return Red(f"the suite may not shrink: {reason}", output, advice=ASK_TO_ALLOW)
 
 
 async def swallowed_failures(runs: ShortRuns, *, base: str, tip: GateReport | None, report: GateReport) -> Red | None:

@@ -32,8 +32,12 @@ def message(
     return published(text).rstrip() + "\n"
 
 
-def body(summary: str, closes: int | None) -> str:
-    paragraphs = textwrap.fill(closing_nothing(summary), 72, break_on_hyphens=False), f"Closes #{closes}" * bool(closes)
+def body(summary: str, *, closes: int | None, reverts: tuple[str, ...]) -> str:
+    paragraphs = [
+        textwrap.fill(closing_nothing(summary), 72, break_on_hyphens=False),
+        "\n".join(f"This reverts commit {commit}." for commit in reverts),
+        f"Closes #{closes}" if closes else "",
+    ]
     return "".join(f"{text}\n\n" for text in paragraphs if text)
 
 

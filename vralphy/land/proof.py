@@ -131,7 +131,7 @@ class Prover:
             return shrinks(list(proof.lost))
         if proof.is_lacking and self._config.gate.proof == "require":
             reason = "no test or check shows that the task is done, and reviews are switched off"
-            return Red(reason, "Add a test that fails without the change.")
+            return Red(reason, advice="Add a test that fails without the change.")
         return proof
 
     def _start_review(self, candidate: Candidate, proof: Proof) -> None:
@@ -153,7 +153,7 @@ class Prover:
 
 def shrinks(problems: list[str]) -> Red:
     """The refusal for when there is no review to ask."""
-    return Red(f"the suite may not shrink: {'; '.join(problems)}", suite.MOVING_IS_FINE)
+    return Red(f"the suite may not shrink: {'; '.join(problems)}", advice=suite.MOVING_IS_FINE)
 
 
 def _with_generated_source(git: Git, green: Green) -> Candidate:

@@ -165,4 +165,4 @@ def refusal(candidate: Candidate, proof: Proof, verdict: Verdict) -> Red:
         finding = f"old tests fail on the new code ({listing(proof.broken, 3)})"
     else:
         finding = f"the suite shrinks ({'; '.join(proof.lost)})"
-    return Red(f"{finding}, and a review does not accept that: {reason}", f"{proof.output}\n\n{ASK_TO_ALLOW}".strip())
+    return Red(f"{finding}, and a review does not accept that: {reason}", proof.output, advice=ASK_TO_ALLOW)

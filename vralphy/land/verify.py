@@ -26,7 +26,7 @@ async def verify(gate: Gate, candidate: Candidate, *, tip: Tip, combined: Combin
     report, generated = await _judge_with_generated(gate, candidate, tip, combined.tree)
     if failed := report.red:
         after = f", once the files that the gate had generated were added: {listing(generated)}" * bool(generated)
-        return Red(failed.summary + after, failed.output, is_from_gate=True)
+        return Red(failed.summary + after, failed.output, is_from_gate=True, advice=failed.advice)
     is_setup_a_guess = candidate.first_gate and not gate.config.threads.setup
     if (setup := report.failed_setup) and not (gate.lacks_setup or is_setup_a_guess):
         return Red(f"the set-up {setup.summary}", setup.output, is_from_gate=True)

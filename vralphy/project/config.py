@@ -119,6 +119,7 @@ class Limits:
     reserve: float | None = _measure(None, units.parse_share)
     call: float = _measure(3600, units.parse_duration)
     idle: float = _measure(15 * 60, units.parse_duration)
+    scenario: float = _measure(5 * 60, units.parse_duration)
     git: float = _measure(5 * 60, units.parse_duration)
     backoff: float = _measure(2, units.parse_duration)
 
@@ -137,6 +138,7 @@ def _side(value: Any) -> str | None:
 class SideCalls:
     recover: str | None = _setting("", _side)
     review: str | None = _setting("", _side)
+    accept: str | None = _setting("", _side)
     reflect: str | None = _setting("", _side)
     research: str | None = _setting("", _side)
 

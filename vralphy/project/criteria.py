@@ -1,7 +1,10 @@
-"""The acceptance criteria, edge cases and open questions that a spec lists."""
+"""What a spec lists under a heading, such as its acceptance criteria, and how the guide says to start the product."""
 
 import re
+from pathlib import Path
 
+from vralphy.files import read_text
+from vralphy.project.layout import GUIDE
 from vralphy.text import one_line
 
 _TOPIC = re.compile(r"\b(acceptance|(success|completion) criteria|edge[ -]?cases?)\b|^\W*criteria\W*$", re.IGNORECASE)
@@ -11,6 +14,8 @@ _LABEL = re.compile(r"(\*\*|__)[^*_]{1,40}\1(:?|.{1,40}:)\s*|\w.{0,60}:\s*")
 _ITEM = re.compile(r"(\s*)(?:[-*+•]|\d+[.)])\s+(?:\[[ xX]\]\s+)?(.*\S)")
 _UNDERLINE = re.compile(r"(?m)^(\w.*)\n(?:(=){3,}|-{3,}) *$")
 _LABEL_LEVEL = 7
+_MAX_ITEM = 2000
+_START = re.compile(r"(?im)^[\W\d]*(?:run|start)(?: it| the \w+)?[*_]*:[*_ ]*`([^`\n]+)`")
 
 
 def listed_in(spec: str, topic: re.Pattern[str] = _TOPIC) -> list[str]:
@@ -33,4 +38,10 @@ def listed_in(spec: str, topic: re.Pattern[str] = _TOPIC) -> list[str]:
             items[-1] += f" {line.strip()}"
         else:
             is_open &= not line.strip()
-    return list(dict.fromkeys(one_line(item, 300) for item in items))
+    return list(dict.fromkeys(one_line(item, _MAX_ITEM) for item in items))
+
+
+def start_command(root: Path) -> str:
+    """From a line of the guide such as: - Run: `npm start`"""
+    commands = _START.findall(read_text(root / GUIDE))
+    return next((one_line(command, 300) for command in commands if "test" not in command), "")

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from vralphy.files import read_exact, read_text, write_file
 from vralphy.project.layout import DECISIONS
-from vralphy.project.markdown import unescaped, wrapped
+from vralphy.project.markdown import digest, unescaped, wrapped
 from vralphy.text import clip, one_line
 
 GENERAL = "plan"  # stands for a task, in a question from planning or from `spec`
+FINISHED = " (finished)"  # after the label of a task that was done when the decision was made
 MAX_DECISION = 4000
 _IN_A_PROMPT = 12_000
 
@@ -26,6 +27,19 @@ class Decisions:
         parts = re.split(r"(?m)^(?=(?:[-*+•]|\d+[.)]|#+)\s)", text)
         self._entries = [unescaped(part).strip() for part in parts if part.strip()]
 
+    @property
+    def digest(self) -> str:
+        return digest("\n".join(self._entries))
+
+    def for_planning(self) -> list[str]:
+        """The decisions that no open task will carry out: those on finished work, and those on no one task."""
+        found = []
+        for entry in self._entries:
+            named = re.match(r"(?is)\W*Task: (.*?)\s*(?:\n\W*(?:Question|Decision):|\Z)", entry)
+            if not named or named[1].lower() == GENERAL or named[1].endswith(FINISHED.strip()):
+                found.append(entry)
+        return found
+
     def answers(self, task: str, question: str) -> bool:
         """A question of some length is the same one, whichever task asks it."""
         needed = [words(question), *[words(task)] * (len(question.split()) < 6)]
@@ -33,7 +47,7 @@ class Decisions:
 
     def add(self, task: str, questions: Iterable[str], decision: str) -> None:
         text = read_exact(self._file)
-        entry = wrapped("- Task:", one_line(task), 2)
+        entry = wrapped("- Task:", one_line(task, 300), 2)
         entry += "".join(wrapped("  - Question:", one_line(question, 1000), 4) for question in questions)
         entry += wrapped("  - Decision:", one_line(decision, MAX_DECISION), 4)
         start = "# Decisions\n\n" if not text else "" if text.endswith("\n") else "\n"

@@ -15,11 +15,14 @@ from vralphy.project.layout import MANIFESTS, Project
 from vralphy.project.manifests import Manifests, join
 from vralphy.project.python_stack import python
 from vralphy.project.scripts import Scripts
+from vralphy.project.specs import read_specs
 from vralphy.project.stacks import Stack
 from vralphy.repo import kinds
 from vralphy.text import listing, one_line
 
 _CI = re.compile(r"\.github/workflows/|\.gitlab-ci\.yml|\.circleci/|\.ci/|Jenkinsfile|\.travis\.yml")
+_WEB_PAGE = re.compile(r"\.(html?|[jt]sx|vue|svelte|astro|erb|ejs|heex)$")
+_WEB_WORDS = re.compile(r"(?i)\b(browser|web ?(page|app|site)|home page)\b")
 _WIDTH = 80  # markdownlint's
 
 
@@ -142,3 +145,11 @@ def worktree_needs(project: Project, found: list[Stack]) -> dict[str, object]:
     copy = [file.name for file in sorted(root.glob(".env*")) if file.is_file() and kinds.has_secret_name(file.name)]
     copy += [join(stack.folder, stack.venv) for stack in found if stack.venv]
     return {key: value for key, value in (("setup", " && ".join(setup)), ("copy", copy)) if value}
+
+
+def has_web_pages(project: Project) -> bool:
+    """A guess, from the names of the files and the words of the specs."""
+    files = project.git.paths("-C", str(project.root), "ls-files", "-z")
+    if any(_WEB_PAGE.search(path) and not path.startswith(("doc/", "docs/")) for path in files):
+        return True
+    return any(_WEB_WORDS.search(spec.text) for spec in read_specs(project))

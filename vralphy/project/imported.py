@@ -47,6 +47,10 @@ def text_of(project: Project, task: Task) -> str:
     return (read_raw(project.root / _path(key)) or "") if (key := _key(task)) else ""
 
 
+def store_text(project: Project, key: str, text: str) -> None:
+    write_file(project.root / _path(key), _as_stored(text))
+
+
 def issue_of(project: Project, task: Task) -> int | None:
     """An engine may write the field, but not the file."""
     found = re.fullmatch(r"issue-(\d{1,12})", _key(task))

@@ -1,6 +1,9 @@
 """Text in a list item: written so that markdownlint and prettier leave it alone, and read back as it was."""
 
+import hashlib
 import re
+
+from vralphy.files import normalise
 
 WIDTH = 80
 _CODE = r"(?<![`\\])(?P<ticks>`+)(?!`).+?(?<!`)(?P=ticks)(?!`)"
@@ -46,3 +49,14 @@ def is_wrapped(above: str, text: str) -> bool:
     """Whether a line goes on with the one above, which had no room for its first word. If not, it is a remark."""
     word = _WORD.match(text)
     return bool(word and len(above.rstrip()) + 1 + len(word[0]) > WIDTH)
+
+
+def digest(text: str) -> str:
+    """The same for texts that differ only as a checkout or a formatter makes them: in wrapping, bullets or escapes."""
+    parts = re.split(r"(?s)(```.*?```|`[^`\n]+`)", normalise(text))
+    for index, prose in enumerate(parts[::2]):
+        prose = re.sub(r"(?m)^[ \t]*[-+*][ \t]+", "- ", re.sub(r":?-{3,}:?", "---", prose))
+        prose = re.sub(r" ?\| ?", "|", re.sub(r"\\(?=[^\w\s]|_)", "", " ".join(prose.split())))
+        parts[2 * index] = re.sub(r"(?<![^\W_])_+(?=\S)|(?<=\S)_+(?![^\W_])", lambda found: "*" * len(found[0]), prose)
+    bare = re.sub(r"(?m)[ \t]+$", "", "".join(parts))
+    return hashlib.sha256(bare.encode(errors="replace")).hexdigest()[:16]

@@ -16,13 +16,14 @@ from vralphy.errors import BadFile, Stop
 from vralphy.files import BOM, normalise, read_exact
 from vralphy.project.layout import Project
 from vralphy.project.markdown import as_typed, escaped, is_wrapped, unescaped, wrapped
-from vralphy.project.planline import BLOCKED, DONE, DROPPED, OPEN, TAGGED, Line, read_line
+from vralphy.project.planline import BLOCKED, DONE, DROPPED, OPEN, PROPOSED, TAGGED, Line, read_line
 from vralphy.text import listing, matching, one_line
 
-__all__ = ["BLOCKED", "DONE", "DROPPED", "OPEN", "NewTask", "Plan", "Task"]
+__all__ = ["BLOCKED", "DONE", "DROPPED", "OPEN", "PROPOSED", "NewTask", "Plan", "Task"]
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _KIRO_FIELD = re.compile(r"(?m)^[ \t]*[-*+] [_*]Requirements?:")
+_NO_BOXES = {BLOCKED, PROPOSED}  # prettier takes these marks for text, and indents the next lines less
 _EMPTY_VALUES = ("", "none", "-", "—", "n/a", "nothing")
 
 
@@ -72,6 +73,15 @@ class Task:
         return tuple("**" if word in (".", "") else word for word in found if word.lower() not in ("and", "&"))
 
     @property
+    def scenarios(self) -> list[str]:
+        """The ids in its `scenario` field. In a plan of the user's, such a line may also be prose."""
+        return [word for word in self.values("scenario") if re.fullmatch(r"[0-9a-f]{8}", word)]
+
+    def is_named_as_part_of(self, parent: "Task") -> bool:
+        """As T4a and T4.1 are of T4."""
+        return bool(parent.id and re.fullmatch(re.escape(parent.id) + r"([.-]?[a-z]|[.-]\d+)", self.id, re.IGNORECASE))
+
+    @property
     def may_change_tests(self) -> bool:
         return "test-changes" in [word.lower() for word in self.words("allow")]
 
@@ -100,6 +110,9 @@ def _split_words(value: str) -> list[str]:
 
 
 def _field(start: str, name: str, value: str) -> str:
+    if name == "check":  # a command must stay as it is, and formatters leave code alone
+        command = re.sub(r"[\r\n]+", " ", value).strip()
+        return f"{start}check: `` {command} ``\n" if "`" in command else f"{start}check: `{command}`\n"
     return wrapped(f"{start}{name}:", one_line(value, 400), len(start))
 
 
@@ -342,8 +355,8 @@ class Plan:
         first = first[: task.mark[0]] + state + first[task.mark[1] :]
         if state in (OPEN, BLOCKED) and (box := self._unwrap(task.line)[0].box) and box.struck:
             first, *rest = (line.replace("~~", "") for line in (first, *rest))
-        if rest and BLOCKED in (state, task.state) and not task.optional and self._aligns_titles:
-            old, new = (task.mark[0] + (-1 if mark == BLOCKED else 3) for mark in (task.state, state))
+        if rest and not _NO_BOXES.isdisjoint((state, task.state)) and not task.optional and self._aligns_titles:
+            old, new = (task.mark[0] + (-1 if mark in _NO_BOXES else 3) for mark in (task.state, state))
             rest = [" " * new + line.lstrip() if read_line(line).indent == old else line for line in rest]
         return [first, *rest]
 

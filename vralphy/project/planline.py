@@ -7,8 +7,12 @@ from typing import NamedTuple
 from vralphy.files import BOM
 from vralphy.project.markdown import unescaped
 
-OPEN, DONE, BLOCKED, DROPPED = " ", "x", "!", "-"
-_STATES = {"": OPEN, "!": BLOCKED, "-": DROPPED} | dict.fromkeys("xX✓✔✅", DONE)
+OPEN = " "
+DONE = "x"
+BLOCKED = "!"
+DROPPED = "-"
+PROPOSED = "?"  # an engine has added it, and it waits for the user's yes
+_STATES = {"": OPEN, "!": BLOCKED, "-": DROPPED, "?": PROPOSED} | dict.fromkeys("xX✓✔✅", DONE)
 _BULLET = r"(?:[-*+•◦▪–—]|\d{1,9}[.)])"
 # Marks of people's own. Any other word in brackets may be a tag, such as [API].
 _OWN_MARK = (
@@ -25,8 +29,9 @@ TAGGED = re.compile(rf"{_BULLET}\s+\[[^\W\d][^\]]*\]\s+\S")
 _FENCE = re.compile(rf"(?:{_BULLET}\s+)?(`{{3,}}(?!.*`)|~{{3,}})")
 _HEADING = re.compile(r"#{1,6}(?:\s+|$)")
 _FIELD = re.compile(
-    rf"(?:{_BULLET}\s*)?[*_]*(spec|after|files|check|allow|blocked|research|agent|imported|rejected|criterion)s?[*_]*"
-    r"\s*[:\uff1a](?:\*\*|__)?(.*)",
+    rf"(?:{_BULLET}\s*)?[*_]*"
+    r"(spec|after|files|check|allow|blocked|research|agent|imported|rejected|criterion|scenario)s?"
+    r"[*_]*\s*[:\uff1a](?:\*\*|__)?(.*)",
     re.IGNORECASE,
 )
 _ID = re.compile(r"([A-Za-z]{1,12}[-_]?\d[\w.-]*?|\d+(?:\.\d+)+)(?:((?:\s*:|\.| [-–—])\s|\s*\uff1a)\s*|\s+)(?=\S)")

@@ -48,6 +48,8 @@ VARIABLES = {
     "plan.md": _COMMON | {"error", "pass_number", "research_index"},
     "recover.md": _COMMON | _TASK | {"failure", "may_split"},
     "review.md": _COMMON | {"specs", "diff", "criteria", "run_diff"},
+    "accept.md": _COMMON | {"spec", "criteria", "tasks_left", "has_browser", "time_limit"},
+    "idea.md": _COMMON | {"description"},
     "reviewer.md": _COMMON | {"concern", "diff"},
     "reflect.md": _COMMON | {"events", "entries", "categories"},
     "research.md": _COMMON | {"question", "material", "minutes"},

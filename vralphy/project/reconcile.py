@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vralphy.errors import BadFile
 from vralphy.files import BOM
-from vralphy.project.plan import BLOCKED, DONE, DROPPED, OPEN, Plan, Task
+from vralphy.project.plan import BLOCKED, DONE, DROPPED, OPEN, PROPOSED, Plan, Task
 
 
 @dataclass(frozen=True)
@@ -159,10 +159,10 @@ def undo_closing(before: Plan, after: Plan) -> tuple[Plan, list[str], list[str]]
     Also gives the labels of those, and of the other unfinished tasks that it has dropped.
     """
     pairs = match_tasks(before, after)
-    unfinished = [task for task in before.tasks if task.state in (OPEN, BLOCKED)]
+    unfinished = [task for task in before.tasks if task.state in (OPEN, BLOCKED, PROPOSED)]
     gone = [task for task in unfinished if task.line not in pairs or pairs[task.line].state == DROPPED]
     imported = [task for task in gone if "imported" in task.fields]
-    ticked = [task for task in unfinished if task.line in pairs and pairs[task.line].state == DONE]
+    ticked = [task for task in unfinished if task.line in pairs and _is_closed_or_approved(task, pairs[task.line])]
     edits = {t.line: before.lines[t.line : t.end] for t in (*ticked, *imported) if t.line in pairs}
     if ticked or imported:
         after = _restore_tasks(before, after, pairs, edits, [task for task in imported if task.line not in pairs])
@@ -172,6 +172,10 @@ def undo_closing(before: Plan, after: Plan) -> tuple[Plan, list[str], list[str]]
     return after.with_states(unchecked, OPEN), undone, [task.label for task in gone if task not in imported]
 
 
+def _is_closed_or_approved(task: Task, now: Task) -> bool:
+    return now.state == DONE or (now.state not in (task.state, DROPPED) and PROPOSED in (task.state, now.state))
+
+
 def _loses_steps(task: Task, now: Task) -> bool:
     return len(task.open_steps) - len(now.open_steps) > max(now.done_steps - task.done_steps, 0)
 
@@ -179,7 +183,7 @@ def _loses_steps(task: Task, now: Task) -> bool:
 def _oversteps(task: Task, now: Task, own: Task | None) -> bool:
     """Whether an unfinished task has changed as only the user may change it."""
     states = (task.state, OPEN, DONE, BLOCKED) if task is own else (task.state, OPEN)
-    is_revived = task.state == DROPPED and now.state != DROPPED and task is not own
+    is_revived = task.state in (DROPPED, PROPOSED) and now.state != task.state and task is not own
     is_split = task is own and now.state == OPEN and len(now.words("after")) > len(task.words("after"))
     is_cut = _loses_steps(task, now) and not is_split
     return now.state not in states or is_revived or now.optional > task.optional or is_cut
@@ -224,10 +228,9 @@ def _restore_tasks(
 
 def _depend_on_subtasks(plan: Plan, parent: Task, added: list[Task]) -> Plan:
     """Make T4 depend on new tasks named like T4a or T4.1, even if its `after` omits them."""
-    subtask_id = re.compile(re.escape(parent.id) + r"([.-]?[a-z]|[.-]\d+)", re.IGNORECASE)
     named = {name.lower() for name in parent.words("after")}
-    subtasks = [t.id for t in added if subtask_id.fullmatch(t.id) and t.id.lower() not in named]
-    if not (parent.id and subtasks):
+    subtasks = [t.id for t in added if t.is_named_as_part_of(parent) and t.id.lower() not in named]
+    if not subtasks:
         return plan
     try:
         return plan.with_field(parent, "after", ", ".join(subtasks)).validate()
@@ -236,8 +239,9 @@ def _depend_on_subtasks(plan: Plan, parent: Task, added: list[Task]) -> Plan:
 
 
 def protect_check_and_allow(before: Plan, after: Plan, own: Task | None) -> tuple[Plan, tuple[str, ...]]:
-    """Put each task's `check` and `allow` back. A new task may have a check, but an `allow` only if `own` has one.
+    """Put each task's `check`, `allow` and `scenario` back.
 
+    A new task may have a check, but an `allow` only if `own` has one.
     Also gives the labels of the tasks that this changes.
     """
     pairs, lines, restored = match_tasks(before, after), list(after.lines), []
@@ -246,7 +250,12 @@ def protect_check_and_allow(before: Plan, after: Plan, own: Task | None) -> tupl
     for task in after.tasks:
         old = originals.get(task.line)
         if old:
-            names = ["check"] * (task.checks != old.checks) + ["allow"] * (task.words("allow") != old.words("allow"))
+            is_same = {
+                "check": task.checks == old.checks,
+                "allow": task.words("allow") == old.words("allow"),
+                "scenario": task.scenarios == old.scenarios,
+            }
+            names = [name for name in is_same if not is_same[name]]
         else:
             names = ["allow"] * bool(task.fields.get("allow") and not (own and own.may_change_tests))
         if not names:

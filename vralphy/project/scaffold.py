@@ -18,6 +18,7 @@ _CONFIG = """\
 
 [side]                   # extra calls; each is true, false or "engine:model"
 # review = true          # check the work against the specs before exit 0
+# accept = true          # try the product with scenarios before exit 0
 # recover = true         # up to five more rounds for a stuck task
 # reflect = true         # learn from tasks that had trouble
 

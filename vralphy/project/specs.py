@@ -45,11 +45,7 @@ class Specs:
         self._words = [_words(f"{spec.path} {spec.title}") for spec in self.all]
         self._specs_per_word = Counter(word for words in self._words for word in words)
 
-    def select(self, task: Task, source: str) -> tuple[list[Spec], list[Spec]]:
-        """The task's specs, clipped to a fixed total size, and the other specs, most related first."""
-        wanted = _words(source)
-        scores = [sum(1 / self._specs_per_word[word] for word in words & wanted) for words in self._words]
-        ranked = [self.all[i] for i in sorted(range(len(scores)), key=lambda i: -scores[i])]
+    def _named_by(self, task: Task, source: str) -> list[Spec]:
         names = {
             name.strip("`'\" ").partition("#")[0].removeprefix(f"{SPECS}/").removesuffix(".md")
             for value in task.values("spec")
@@ -60,7 +56,18 @@ class Specs:
             for spec in self.all
             if spec.path.lower() in source.lower() or spec.path.lower()[len(SPECS) + 1 : -len(".md")] in names
         ]
-        own += [spec for spec in self.all if spec.path in self._beside_plan and spec not in own]
+        return own + [spec for spec in self.all if spec.path in self._beside_plan and spec not in own]
+
+    def affected_by(self, task: Task, source: str) -> list[Spec]:
+        """The specs that a task works on. One that names none may work on any."""
+        return self._named_by(task, source) or self.all
+
+    def select(self, task: Task, source: str) -> tuple[list[Spec], list[Spec]]:
+        """The task's specs, clipped to a fixed total size, and the other specs, most related first."""
+        wanted = _words(source)
+        scores = [sum(1 / self._specs_per_word[word] for word in words & wanted) for words in self._words]
+        ranked = [self.all[i] for i in sorted(range(len(scores)), key=lambda i: -scores[i])]
+        own = self._named_by(task, source)
         if not own and (len(ranked) == 1 or any(scores)):
             own = ranked[:1]
         share = INLINE_CHARACTERS // max(len(own), 1)

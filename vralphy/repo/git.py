@@ -408,3 +408,10 @@ def drop_bytecode(top: Path, paths: Iterable[str]) -> None:
     for file in (top / path for path in paths if path.endswith(".py")):
         for cached in (file.parent / "__pycache__").glob(f"{glob.escape(file.stem)}.*.pyc"):
             remove(top, str(cached.relative_to(top)))
+
+
+def init_repository(folder: Path, *options: str) -> None:
+    try:
+        subprocess.run(["git", "init", "--quiet", *options], cwd=folder, env=environment(), timeout=60)
+    except FileNotFoundError:
+        raise Stop("git is not installed; vralphy needs git 2.38 or later") from None

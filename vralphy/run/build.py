@@ -1,7 +1,7 @@
 """The build loop: start each task that is ready, until the plan is done or a limit is reached."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
@@ -19,8 +19,8 @@ from vralphy.process.task_group import together
 from vralphy.project import other_tasks
 from vralphy.project.layout import CONFIG, KNOWN_FAILURES
 from vralphy.project.loose_ends import loose_ends
-from vralphy.project.plan import BLOCKED, DONE, OPEN, Plan, Task
-from vralphy.run import planning, preflight
+from vralphy.project.plan import BLOCKED, DONE, OPEN, PROPOSED, Plan, Task
+from vralphy.run import planning, preflight, scenario_tasks
 from vralphy.run.assignments import for_repair, for_task, in_thread
 from vralphy.run.best_of import BestOf
 from vralphy.run.checks import Checks
@@ -36,28 +36,37 @@ from vralphy.text import count, listing, one_line
 MAX_PROGRESS_STEPS = 5
 MAX_PARKED_IN_A_ROW = 3
 MAX_LOOSE_ENDS = 50
+Step = Callable[[Run], Awaitable[None]]
 
 
 class BuildHooks(Protocol):
     """What a feature may do around a task. With threads, other tasks work and land meanwhile."""
 
-    unverified: str  # why the run may not exit 0, though its tasks are done
+    @property
+    def unverified(self) -> str:
+        """Why the run may not exit 0, though its tasks are done."""
+
+    @property
+    def caveat(self) -> str:
+        """What an exit 0 does not vouch for."""
 
     async def before_task(self, assignment: Assignment) -> str:
         """Gives advice for the task's prompts."""
 
-    async def after_task(self) -> None: ...
+    async def after_task(self, assignment: Assignment, outcome: TaskOutcome | None) -> None: ...
 
     async def before_exit(self) -> bool:
         """No task can be started. True if the loop must look again, since the plan may have grown."""
 
 
-async def build(run: Run, hooks: BuildHooks, width: int = 1, best_of: BestOf | None = None) -> str:
-    """`vralphy build`, with `width` tasks at once."""
+async def build(
+    run: Run, hooks: BuildHooks, width: int = 1, best_of: BestOf | None = None, write_specs: Step | None = None
+) -> str:
+    """`vralphy build`, with `width` tasks at once. `write_specs` runs after the first gate, and before planning."""
     best_of = best_of or BestOf()
     cluster = run.cluster.connected(width * best_of.count) if run.cluster else nullcontext()
     async with cluster:
-        return await _Build(run, hooks, width, best_of).loop()
+        return await _Build(run, hooks, width, best_of).loop(write_specs)
 
 
 class _Build:
@@ -76,9 +85,9 @@ class _Build:
         self._group: TaskGroup
         self._checks, self._reopened, self._user_hooks = Checks(run), set[str](), TaskHooks(run)
 
-    async def loop(self) -> str:
+    async def loop(self, write_specs: Step | None) -> str:
         run = self._run
-        await self._start()
+        await self._start(write_specs)
         run.caller.has_other_work = self._has_other_work
         while True:
             try:
@@ -104,7 +113,7 @@ class _Build:
             reason = f"no review has answered for {listing(waiting)}; the next run goes on from the saved work"
             raise Stop(reason, Exit.BLOCKED)
         if plan.required():
-            stuck = len(plan.having(BLOCKED))
+            stuck = len(plan.having(BLOCKED)) + len(plan.having(PROPOSED))
             behind = f", and {later} waiting on that" if (later := len(plan.having(OPEN))) else ""
             raise Stop(f"only blocked work is left: {count(stuck, 'task')}{behind}", Exit.BLOCKED)
         if not run.gate.commands:
@@ -116,9 +125,9 @@ class _Build:
         optional = len(plan.having(OPEN)) + len(plan.having(BLOCKED))
         but = f", but for {count(optional, 'optional task')}," if optional else ""
         rest = f"; the plan has {count(len(left), 'line')} of what may be open work" if left else ""
-        return f"every task is done{but} and the gate is green{rest}"
+        return f"every task is done{but} and the gate is green{rest}{self._hooks.caveat}"
 
-    async def _start(self) -> None:
+    async def _start(self, write_specs: Step | None) -> None:
         run = self._run
         run.caller.budget.width = run.engine_places.total_tokens = self._width * self._best_of.count
         for entry in self._best_of.engines:
@@ -126,7 +135,7 @@ class _Build:
         plan = Plan.of(run.project).validate()
         for hint in () if plan.required() else other_tasks.hints(run.project):
             self._recorder.notice("other_tasks", hint)
-        if not plan.tasks:
+        if not (plan.tasks or write_specs):
             planning.check_material(run)
         for task in (task for task in plan.having(OPEN) if task.values("agent")):
             for_task(run.project, run.caller.pool.slots, plan, task)
@@ -147,6 +156,8 @@ class _Build:
         elif not report.red and run.gate.commands and not any(test.can_run_alone for test in report.tests.values()):
             text = "single tests of this gate cannot be run, so no test can prove a task"
             self._recorder.notice("suite", f"{text}, and edited tests, forged results and flaky tests go unchecked")
+        if write_specs:
+            await write_specs(run)
         if not plan.tasks:
             state = "has text but no `- [ ]` task" if plan.has_prose else "has no tasks yet"
             self._recorder.notice("plan", f"{run.project.plan} {state}, so planning comes first")
@@ -268,8 +279,10 @@ class _Build:
             with self._noting_stop():
                 if isinstance(tried := await self._checks.try_before(assignment), str):
                     self._block(task, f"{tried}; correct it in the plan", None)
+                elif not (prepared := await scenario_tasks.with_scenario(self._run, tried)):
+                    self._close_as_mended(task)
                 else:
-                    ended = await self._do(tried, as_thread=self._uses_threads)
+                    ended = await self._do(prepared, as_thread=self._uses_threads)
                     outcome = ended.outcome
                     if ended.may_return:
                         self._put_off.append(task.label)
@@ -280,7 +293,7 @@ class _Build:
                     is_killed = not outcome
             del self._busy[task.label]
             if outcome or is_killed:
-                self._start_after_task()
+                self._start_after_task(assignment, outcome)
         self._wake()
 
     async def _do(self, assignment: Assignment, *, as_thread: bool) -> JobEnd:
@@ -304,9 +317,9 @@ class _Build:
                     self._begin()
                     outcome = (await self._do(assignment, as_thread=self._uses_threads)).outcome
                     if self._uses_threads and outcome == "done":
-                        self._start_after_task()
+                        self._start_after_task(assignment, outcome)
                     else:
-                        await self._after_task()
+                        await self._after_task(assignment, outcome)
                 if outcome == "waiting":
                     raise Stop(
                         "the gate is red, and no review has answered for its repair, which is saved", Exit.BLOCKED
@@ -314,21 +327,21 @@ class _Build:
                 if outcome != "done":
                     raise Stop(f"the gate is red, and the engine could not repair it: {red.summary}", Exit.BLOCKED)
 
-    def _start_after_task(self) -> None:
+    def _start_after_task(self, assignment: Assignment, outcome: TaskOutcome | None) -> None:
         async def close() -> None:
             with self._noting_stop():
-                await self._after_task()
+                await self._after_task(assignment, outcome)
             self._closing -= 1
             self._wake()
 
         self._closing += 1
         self._group.start_soon(close)
 
-    async def _after_task(self) -> None:
+    async def _after_task(self, assignment: Assignment, outcome: TaskOutcome | None) -> None:
         self._run.caller.messages.drop_heard(self._recorder.task)
         await self._run.pusher.push()
         await self._user_hooks.after_task()
-        await self._hooks.after_task()
+        await self._hooks.after_task(assignment, outcome)
 
     def _count(self, task: Task, outcome: TaskOutcome) -> None:
         """Keep count of tasks that are set aside, and of steps that do not finish theirs."""
@@ -358,6 +371,14 @@ class _Build:
                     self._block(task, reason, None)
                 self._reopened.add(task.label)
         return bool(failing)
+
+    def _close_as_mended(self, task: Task) -> None:
+        """One fault, such as a crash at the start, fails many scenarios. Its fix leaves their tasks nothing to do."""
+        plan = self._run.tip.plan
+        own = [other for other in plan.having(OPEN) if other.label == task.label]
+        self._train.carry_plan(plan.with_states(own[:1], DONE).text, one_line(f"Close task: {task.title}", 72))
+        self._recorder.notice("no_change", f"closed with no code change, as its scenario passes by now: {task.label}")
+        self._recorder.emit(TaskEnded("done"))
 
     def _block(self, task: Task, reason: str, saved: int | None) -> bool:
         """Block a task that no engine is working on. False if it is not open any more."""

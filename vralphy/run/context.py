@@ -36,6 +36,7 @@ from vralphy.repo.deliver import Busy
 from vralphy.repo.status import scan
 from vralphy.run.control import Control
 from vralphy.run.tip_news import PlanWatcher, name_other_branches, raise_if_undelivered
+from vralphy.scenarios.runner import ScenarioRunner
 from vralphy.text import listing
 from vralphy.workspace import uncommitted
 from vralphy.workspace.provision import is_engine_setting
@@ -85,6 +86,7 @@ class Run:
     train: Train
     outages: Outages
     unfinished: UnfinishedWork
+    scenarios: ScenarioRunner
     pusher: Pusher
     cluster: "ClusterRun | None"
     threads: dict[str, Callable[[], None]] = field(default_factory=dict)  # by id, how to kill each that is alive
@@ -131,6 +133,7 @@ class Run:
             train=Train(tip, gate, workspaces, recorder),
             outages=Outages(gate, tip, recorder),
             unfinished=unfinished,
+            scenarios=ScenarioRunner(gate, recorder),
             pusher=Pusher(gate, tip, recorder),
             cluster=cluster,
         )

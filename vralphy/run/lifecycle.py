@@ -20,8 +20,8 @@ from vralphy.process import keeper
 from vralphy.process.awake import keep_awake
 from vralphy.process.supervisor import MARK
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, DROPPED, OPEN, Plan
-from vralphy.run import stop_hooks
+from vralphy.project.plan import BLOCKED, DROPPED, OPEN, PROPOSED, Plan
+from vralphy.run import regressions, stop_hooks
 from vralphy.run.context import Invocation, Run
 from vralphy.run.notify import Notifier
 from vralphy.workspace.side import LOOKING, Destination
@@ -29,6 +29,7 @@ from vralphy.workspace.upgrade import upgrade
 
 Body = Callable[[Run], Awaitable[str]]
 _SIGNALS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated", signal.SIGHUP: "hung up"}
+_RUN_SCENARIOS_THEMSELVES = ("build", "reject")
 _NOTIFY_WAIT = 0.7  # seconds for notifications, once a signal has asked for a quick exit
 
 
@@ -109,6 +110,9 @@ class _Lifecycle:
                         if invocation.commits and run.config.keep_awake:
                             watchers.start_soon(keep_awake)
                         self._stops.append(Stop(await body(run), Exit.DONE))
+                    if self._run and invocation.command not in _RUN_SCENARIOS_THEMSELVES:
+                        with self._stopping():
+                            await regressions.stop_if_broken(self._run)
                     if self._run:
                         with self._stopping():
                             await self._run.deliver()
@@ -163,6 +167,7 @@ class _Lifecycle:
             plan = Plan(self._last_plan) if self._last_plan is not None else Plan.of(self._invocation.project)
             ended.open = len(plan.having(OPEN))
             ended.dropped = [task.label for task in plan.having(DROPPED)]
+            ended.proposed = [task.label for task in plan.having(PROPOSED)]
             ended.blocked = [": ".join(filter(None, (t.label, t.reason))) for t in plan.having(BLOCKED)]
         return ended
 

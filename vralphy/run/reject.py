@@ -1,24 +1,31 @@
-"""`vralphy reject`: reverting a task in a new, gated commit, and reopening it."""
+"""`vralphy reject`: reverting a task in a new, gated commit, and reopening or dropping it."""
 
+from dataclasses import dataclass
 from itertools import takewhile
 
 from msgspec import structs
 
 from vralphy.attempt.types import Candidate
 from vralphy.errors import Stop
+from vralphy.files import read_raw, write_raw
+from vralphy.gate import known
+from vralphy.gate.types import Red
+from vralphy.journal.events import KnownFailures, TasksAdded
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import commit_tasks, side_branches
-from vralphy.land.combine import combine
-from vralphy.project.layout import Project
-from vralphy.project.plan import DONE, OPEN, Plan, Task
+from vralphy.project.decisions import Decisions
+from vralphy.project.layout import DECISIONS, KNOWN_FAILURES, Project
+from vralphy.project.plan import DONE, DROPPED, OPEN, Plan, Task
 from vralphy.repo.history import branch_to_work_on
-from vralphy.run import preflight, task_history
+from vralphy.run import preflight, regressions, task_history
 from vralphy.run.context import Run
-from vralphy.run.task_history import REJECTION, Commit, code_of, standing
+from vralphy.run.reverting import MAX_SUSPECTS, Entangled, as_lines, reverted_tree
+from vralphy.run.task_history import REJECTION, Commit, code_of, in_force, standing
+from vralphy.scenarios.store import UNCONFIRMED
 from vralphy.text import clip, count, listing, matching, one_line
 from vralphy.workspace import side as sides
 from vralphy.workspace.side import Destination
-from vralphy.workspace.state import Patch, Tip
+from vralphy.workspace.state import Patch
 
 _HISTORY = 10_000
 
@@ -36,49 +43,156 @@ def destination_of(project: Project, journal: Journal, name: str) -> Destination
     return Destination.of(branch)
 
 
-async def reject(run: Run, name: str, reason: str) -> str:
+async def reject(run: Run, name: str, reason: str, *, for_good: bool) -> str:
     await run.open(needs_engine=False)
-    plan, history = run.tip.plan, task_history.commits(run, _HISTORY)
+    plan = run.tip.plan
+    history = task_history.commits(run, _HISTORY)
     label = _label(name, plan, history)
     same = [task for task in plan.tasks if task.label == label]
-    task = same[0] if same else None
     if same[1:]:
         raise Stop(f"several tasks have the title {label}, so their commits cannot be told apart; use `git revert`")
-    made = _latest_work(run, standing(history, label), label, is_planned=bool(task))
-    own = [commit for commit in made if code_of(run, commit)]
-    if not (own or (made and task and task.state == DONE)):
-        shallow = run.project.git.run("rev-parse", "--is-shallow-repository") == "true"
-        hints = ["the clone is shallow"] * shallow
-        raise Stop("; ".join([f"this branch has no commit of {label} to revert", *hints]))
-    waiting = (t for t in plan.tasks if task and any(other is task for other in plan.comes_after(t)))
-    if built := [
-        t.label for t in waiting if t.state == DONE or any(code_of(run, c) for c in standing(history, t.label))
-    ]:
-        raise Stop(f"nothing was changed, since these come after it: {listing(built)}; reject them first")
-    later = [c for c in history[: history.index(own[-1])] if c not in own] if own else []
-    _reverted(run, run.tip.tip, own, later)  # a conflict is known without the wait for a gate
-    was_red = (await preflight.start(run)).red
-    tip = run.tip.tip
-    tree = _reverted(run, tip, own, later)
-    text = _reopened(Plan(tip.plan), label, reason)
-    git, path = run.project.git, run.project.plan_path
-    if text != tip.plan and git.resolve(f"{tip.tree}:{path}"):
-        tree = git.make_tree(tree, {path: f"100644 {git.store(text.encode(), f'--path={path}')}"})
-    subject = one_line(f"Revert: {task.title if task else label}", 72)
-    patch = Patch(base=tip.tree, tree=tree, plan_before=tip.plan, plan_after=text)
+    task = same[0] if same else None
+    parts = _parts_of(run, plan, task) if task else []
+    labels = [label, *(part.label for part in parts)]
+    made = {c for each in labels for c in _latest_work(run, standing(history, each), each, is_planned=bool(task))}
+    own = [commit for commit in history if commit in made and code_of(run, commit)]
+    if not own and not (task and (for_good or _needs_only_reopening(task, history))):
+        is_shallow = run.project.git.run("rev-parse", "--is-shallow-repository") == "true"
+        raise Stop(f"this branch has no commit of {label} to revert" + ("; the clone is shallow" if is_shallow else ""))
+    if own and (built := _built_on(run, plan, labels, history)):
+        raise Entangled(f"these come after it: {listing(built)}")
+    later = [commit for commit in history[: history.index(own[-1])] if commit not in own] if own else []
+    rejection = _Rejection(
+        title=task.title if task else label, labels=labels, reason=reason, for_good=for_good, commits=own, later=later
+    )
     with run.recorder.about(REJECTION + label):
-        red = await run.train.land(Candidate(patch=patch, subject=subject, summary=reason))
-    if red:
-        since = _lines([commit for commit in later[:200] if red.reason[0] == "`" and code_of(run, commit)])
-        cause = "The gate was red before, too" if was_red else f"One of these may depend on it:{since}" * bool(since)
-        raise Stop(
-            "\n".join(
-                filter(None, (f"nothing was changed: without {label}, {red.for_user}", clip(red.output, 1500), cause))
-            )
-        )
+        await _land(run, rejection)
+    if for_good:
+        Decisions(run.tip.project.root).add(task=label, questions=(), decision=f"Dropped, never to be built: {reason}")
+        run.train.carry_written(DECISIONS)
+    await _outdate_scenarios(run, for_good=for_good)
     await run.train.finish()
-    step = "it is open again, for the next `vralphy build`" if task else "it is not in the plan, so nothing is reopened"
-    return f"reverted {count(len(own), 'commit')} of {label}; {step}"
+    done = f"reverted {count(len(own), 'commit')} of {label}"
+    if parts:
+        done += f", with its parts {listing(part.label for part in parts)}"
+    if not task:
+        return f"{done}; it is not in the plan, so nothing is reopened"
+    return f"{done}; it is dropped" if for_good else f"{done}; it is open again, for the next `vralphy build`"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rejection:
+    title: str
+    labels: list[str]  # of the task, and of its parts
+    reason: str
+    for_good: bool
+    commits: list[Commit]  # to revert, newest first
+    later: list[Commit]  # the others since the first of those
+
+
+def _parts_of(run: Run, plan: Plan, task: Task) -> list[Task]:
+    """The tasks into which it was split, and theirs."""
+    events = run.recorder.journal.every(TasksAdded)
+    added = {title for event in events if event.task == task.label for title in event.titles}
+    direct = [other for other in plan.comes_after(task) if other.title in added or other.is_named_as_part_of(task)]
+    parts = (part for other in direct for part in (other, *_parts_of(run, plan, other)))
+    return list({part.line: part for part in parts}.values())
+
+
+def _needs_only_reopening(task: Task, history: list[Commit]) -> bool:
+    """It was closed with no code, or the user has taken its last commit back with `git revert`."""
+    if task.state == DONE and standing(history, task.label):
+        return True
+    last = next((commit for commit in history if commit.is_for(task.label)), None)
+    return bool(last) and any(not commit.task and last and last.id in commit.reverts for commit in in_force(history))
+
+
+def _built_on(run: Run, plan: Plan, labels: list[str], history: list[Commit]) -> list[str]:
+    others = (task for task in plan.tasks if task.label not in labels)
+    waiting = (task for task in others if any(earlier.label in labels for earlier in plan.comes_after(task)))
+    return [
+        task.label
+        for task in waiting
+        if task.state == DONE or any(code_of(run, commit) for commit in standing(history, task.label))
+    ]
+
+
+async def _land(run: Run, rejection: _Rejection) -> None:
+    reverted_tree(run, run.tip.tip, rejection.commits, later=rejection.later)  # a conflict shows without a gate
+    was_red = (await preflight.start(run)).red
+    candidate = _candidate(run, rejection)
+    known_again = await _failures_known_before(run, rejection, candidate)
+    run.gate.known_failures |= known_again
+    if red := await run.train.land(candidate):
+        raise _refusal(run, rejection, red, was_red=bool(was_red))
+    if known_again:
+        file = run.tip.project.root / KNOWN_FAILURES
+        write_raw(file, known.with_added(read_raw(file) or "", known_again))
+        run.train.carry_written(KNOWN_FAILURES, "Update the known failures")
+        run.recorder.notice("gate", f"known to fail again, as before the task: {listing(known_again)}")
+
+
+def _candidate(run: Run, rejection: _Rejection) -> Candidate:
+    tip = run.tip.tip
+    git, path = run.project.git, run.project.plan_path
+    tree = reverted_tree(run, tip, rejection.commits, later=rejection.later)
+    plan = Plan(tip.plan)
+    for label in rejection.labels:
+        plan = _marked(plan, label, reason=rejection.reason, state=DROPPED if rejection.for_good else OPEN)
+    if plan.text != tip.plan and git.resolve(f"{tip.tree}:{path}"):
+        tree = git.make_tree(tree, {path: f"100644 {git.store(plan.text.encode(), f'--path={path}')}"})
+    verb = "Drop task" if rejection.for_good and not rejection.commits else "Revert"
+    return Candidate(
+        patch=Patch(base=tip.tree, tree=tree, plan_before=tip.plan, plan_after=plan.text),
+        subject=one_line(f"{verb}: {rejection.title}", 72),
+        summary=rejection.reason,
+        reverts=tuple(commit.id for commit in rejection.commits),
+    )
+
+
+async def _failures_known_before(run: Run, rejection: _Rejection, candidate: Candidate) -> frozenset[str]:
+    """The known failures that the task has mended, and that come back without it."""
+    if not rejection.commits:
+        return frozenset()
+    gate = run.gate
+    file = f"{rejection.commits[-1].id}^:{run.project.prefix}{KNOWN_FAILURES}"
+    former = known.parse(run.project.git.ask("cat-file", "blob", file) or "")
+    events = run.recorder.journal.every(KnownFailures)
+    former |= {test for event in events if event.task in rejection.labels for test in event.fixed}
+    now = gate.known_failures
+    if former <= now:
+        return frozenset()
+    gate.known_failures = now | former
+    verdict = await run.train.verify(candidate)
+    gate.known_failures = now
+    return frozenset() if isinstance(verdict, Red) else (former - now) & verdict.report.failed
+
+
+def _refusal(run: Run, rejection: _Rejection, red: Red, *, was_red: bool) -> Stop:
+    lines = [f"without {rejection.labels[0]}, {red.for_user}", clip(red.output, 1500)]
+    suspects = [commit for commit in rejection.later[:MAX_SUSPECTS] if code_of(run, commit)]
+    if was_red:
+        lines.append("The gate was red before, too")
+    elif red.is_from_gate and suspects:
+        lines.append(f"One of these may depend on it:{as_lines(suspects)}")
+    return Entangled("\n".join(filter(None, lines)))
+
+
+async def _outdate_scenarios(run: Run, *, for_good: bool) -> None:
+    """A scenario that fails without the task must not bring the rejected work back."""
+    criteria = []
+    for kept in regressions.current_scenarios(run) if run.train.code_commits else ():
+        criterion = await run.scenarios.try_on_tip(kept, run.tip.tip.commit)
+        criteria.append(criterion)
+        if criterion.met or not await regressions.held_at_start(run, kept, criterion):
+            continue
+        if for_good:
+            run.scenarios.store.drop(kept)
+            run.recorder.notice("plan", f"its scenarios are dropped with the task: {one_line(kept.text)}")
+        else:
+            kept.scenarios = [structs.replace(scenario, decisions=UNCONFIRMED) for scenario in kept.scenarios]
+            run.scenarios.store.update(kept)
+    regressions.announce(run, criteria)
 
 
 def _label(name: str, plan: Plan, history: list[Commit]) -> str:
@@ -100,36 +214,12 @@ def _latest_work(run: Run, commits: list[Commit], label: str, *, is_planned: boo
     return [*commits[:1], *takewhile(is_step, commits[1:])]
 
 
-def _reverted(run: Run, tip: Tip, own: list[Commit], later: list[Commit]) -> str:
-    """The tip's tree without the code of these commits. Specs and notes that rode with them stay."""
-    git, tree = run.project.git, tip.tree
-    for commit in own:
-        if not (parent := git.resolve(f"{commit.id}^")) and "\nparent " in git.run("cat-file", "commit", commit.id):
-            raise Stop(f"the clone is shallow, and lacks what came before {commit.line}; run `git fetch --unshallow`")
-        undo = {path: c.old for path, c in git.diff(parent, commit.id).items() if not run.project.is_input(path)}
-        patch = Patch(
-            base=git.tree_of(commit.id), tree=git.make_tree(commit.id, undo), plan_before=tip.plan, plan_after=tip.plan
-        )
-        combined = combine(run.project, patch, structs.replace(tip, tree=tree))
-        if combined.conflict or any(c.old and not c.new for p, c in git.diff(patch.base, tree).items() if p in undo):
-            touching = _lines([other for other in later[:200] if undo.keys() & code_of(run, other)])
-            raise Stop(
-                f"nothing was changed, since later work has changed or moved the lines of {commit.line}:{touching}"
-            )
-        tree = combined.tree
-    return tree
-
-
-def _lines(commits: list[Commit]) -> str:
-    return "".join(f"\n  {commit.line}" + f" ({commit.task})" * bool(commit.task) for commit in commits[::-1][:20])
-
-
-def _reopened(plan: Plan, label: str, reason: str) -> str:
+def _marked(plan: Plan, label: str, *, reason: str, state: str) -> Plan:
     def own(plan: Plan) -> Task | None:
         return next((task for task in plan.tasks if task.label == label), None)
 
     if task := own(plan):
-        plan = plan.with_steps_open(task).with_state(task, OPEN).without_field(task, "blocked")
+        plan = plan.with_steps_open(task).with_state(task, state).without_field(task, "blocked")
     if task := own(plan):
         plan = plan.with_field(task, "rejected", reason)
-    return plan.text
+    return plan

@@ -26,6 +26,7 @@ from vralphy.project import guide
 from vralphy.project.layout import GUIDE
 from vralphy.project.plan import BLOCKED, DONE, OPEN, NewTask, Plan, Task
 from vralphy.project.reconcile import match_tasks
+from vralphy.run import scenario_tasks
 from vralphy.run.context import Run
 from vralphy.run.landing import land
 from vralphy.run.place import SET_ASIDE, Place
@@ -178,7 +179,9 @@ class Scheduler:
         while True:
             if repair_tip:
                 await repair_tip()
-            red = await before_landing(candidate, answer) if before_landing else None
+            red = await scenario_tasks.refusal(self.run, assignment, candidate)
+            if before_landing and not red:
+                red = await before_landing(candidate, answer)
             red = red or await land(self.run, assignment, candidate, place.workspace, ticket)
             if not (red and repair_tip and (await self.run.train.tip_report()).red):
                 return red
@@ -343,7 +346,7 @@ class Scheduler:
             answer=turns.answer,
         )
         result.error = "\n".join(
-            filter(None, (tried.error if tried else "", red.reason + _how_to_restore(saved), red.output))
+            filter(None, (tried.error if tried else "", red.reason + _how_to_restore(saved), red.details))
         )
         if assignment.kind in ("session", "shell") and not saved:
             result.outcome, result.reason = "failed", one_line(result.error.partition("\n")[0], 400)

@@ -1,5 +1,6 @@
 """The commits of earlier tasks: what later tasks are told of them, and what `reject` takes back."""
 
+import re
 from dataclasses import dataclass
 
 from vralphy.journal.threads import commit_tasks
@@ -10,15 +11,17 @@ from vralphy.run.context import Run
 from vralphy.text import listing, one_line
 
 REJECTION = "Reject: "  # before a task's label, it names the commit that reverts the task
+_REVERTS = re.compile(r"This\s+reverts\s+commit\s+([0-9a-f]{40,64})\.?")  # as `git revert` words it
 _RECENT, _MAX_EARLIER, _MAX_COMMITS, _MAX_DIFF = 500, 5, 3, 20_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Commit:
     id: str
     task: str  # empty for a person's
     subject: str
     body: str
+    reverts: tuple[str, ...]  # the commits that its message says it undoes
 
     def is_for(self, label: str) -> bool:
         return "".join(self.task.split()) == "".join(label.split())  # folding a trailer may add a space
@@ -37,13 +40,29 @@ def commits(run: Run, most: int = _RECENT) -> list[Commit]:
     rows = [row.split("\x01", 3) for row in (log or "").split("\0") if row]
     known = {} if run.config.commit.trailers else commit_tasks(run.recorder.journal)
     return [
-        Commit(commit, known.get(commit, task.strip()), subject, one_line(body.partition(f"{TASK_TRAILER}:")[0], 4000))
+        Commit(
+            id=commit,
+            task=known.get(commit, task.strip()),
+            subject=subject,
+            body=one_line(_REVERTS.sub("", body.partition(f"{TASK_TRAILER}:")[0]), 4000),
+            reverts=tuple(_REVERTS.findall(body)),
+        )
         for commit, task, subject, body in rows
     ]
 
 
+def in_force(history: list[Commit]) -> list[Commit]:
+    """Without the commits that have been reverted. A revert that was itself reverted undoes nothing."""
+    undone: set[str] = set()
+    for commit in history:
+        if commit.id not in undone:
+            undone.update(commit.reverts)
+    return [commit for commit in history if commit.id not in undone]
+
+
 def standing(history: list[Commit], label: str) -> list[Commit]:
     """A task's commits since it was last rejected, newest first."""
+    history = in_force(history)
     end = next((index for index, commit in enumerate(history) if commit.is_for(REJECTION + label)), None)
     return [commit for commit in history[:end] if commit.is_for(label)]
 
@@ -65,7 +84,7 @@ def background(run: Run, plan: Plan, task: Task) -> str:
             )
             lines += f"  Files: {listing(code_of(run, commit), 20) or 'none'}\n"
     text = f"\n## What it builds on\n{lines}" * bool(lines)
-    if revert := next((commit for commit in history if commit.is_for(REJECTION + task.label)), None):
+    if revert := _rejection_of(task, history):
         git = run.project.git
         diff = prompt_diff(git, revert.id, git.resolve(f"{revert.id}^"), limit=_MAX_DIFF, without=run.project.is_input)
         text += f"\n## The user has rejected an earlier solution\nThe reason: {revert.body}\n"
@@ -73,3 +92,10 @@ def background(run: Run, plan: Plan, task: Task) -> str:
             text += f"It has been reverted in {revert.id:.8}. Keep what the reason does not object to.\n"
             text += f"<rejected>\n{diff}\n</rejected>\n"
     return text
+
+
+def _rejection_of(task: Task, history: list[Commit]) -> Commit | None:
+    """The latest, which may be that of a task of which this one is a part."""
+    own = {commit.id for commit in history if commit.is_for(task.label)}
+    rejections = (commit for commit in history if commit.task.startswith(REJECTION))
+    return next((c for c in rejections if c.is_for(REJECTION + task.label) or not own.isdisjoint(c.reverts)), None)

@@ -3,7 +3,6 @@
 import re
 from collections import deque
 
-from vralphy.attempt.left_out import CLEAN_CHECKOUT
 from vralphy.attempt.types import Assignment, AttemptResult, Candidate, RecoveryRound, Wording
 from vralphy.gate.types import Red
 from vralphy.journal.events import AttemptFailed, Emit, Recovered
@@ -46,13 +45,13 @@ class Turns:
 
     def is_in_doubt(self, tried: AttemptResult, red: Red) -> bool:
         """Whether a failure is the same as the last, or may set the job aside, and is not known to be the work's."""
-        is_same = self.failure is not None and _gist(red) == _gist(self.failure)
+        is_same = self.failure is not None and _words_of(red) == _words_of(self.failure)
         is_last = self.number >= self._limit or tried.is_final or tried.is_blocked
-        return (is_same or is_last) and _gist(red) not in self._own_failures
+        return (is_same or is_last) and _words_of(red) not in self._own_failures
 
     def note_own_failure(self, red: Red) -> None:
         """The gate is green without the work."""
-        self._own_failures.append(_gist(red))
+        self._own_failures.append(_words_of(red))
 
     def recovery(self, may_split: bool) -> RecoveryRound | None:
         return None if self._engine is None else RecoveryRound(engine=self._engine, may_split=may_split)
@@ -94,12 +93,12 @@ class Turns:
             f"Attempt {self.number} failed: {one_line(red.reason, _MAX_SAID)}{'.' * bool(output)}{output}"
         )
         commit = tried.result.commit if isinstance(tried.result, Candidate) else ""
-        self._emit(AttemptFailed(self.number, red.reason, red.output, commit))
+        self._emit(AttemptFailed(self.number, red.reason, red.details, commit))
         if tried.spends_attempt and not (tried.is_final or tried.is_blocked):  # engine trouble spends none
             self._are_attempts_spent |= self.number >= self._limit
             self.number += not self._are_attempts_spent
 
 
-def _gist(red: Red) -> set[str]:
+def _words_of(red: Red) -> set[str]:
     """Its words, without the times, counts and addresses that differ from run to run."""
-    return set(re.findall(r"\b[^\W\d]+\b", red.output.partition(CLEAN_CHECKOUT)[0]))
+    return set(re.findall(r"\b[^\W\d]+\b", red.output))

@@ -74,5 +74,5 @@ class GateNetwork:
 
 
 def _like(name: str) -> str:
-    """Each task has a check of its own, which is taken to need what the tests need."""
-    return "test" if name == "check" else name
+    """Checks and scenarios differ from one to the next, so each is taken to need what the tests need."""
+    return "test" if name in ("check", "scenario") else name

@@ -102,6 +102,7 @@ class Sandbox:
         if self.is_full:
             rules.set(Mode.READ_ONLY, caches.settings_inside())
             rules.set(Mode.HIDDEN, home.credentials())
+            rules.set(Mode.HIDDEN, [users.git.state])  # a builder must not read the scenarios, or their transcripts
         rules.set(Mode.WRITABLE, access.writable)
         if self.is_full:
             rules.show([*access.readable, *self._listed(users, config.sandbox_readable)])

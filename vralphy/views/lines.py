@@ -8,7 +8,7 @@ from vralphy.journal import events as ev
 from vralphy.journal.threads import ThreadRecord, record_from_start
 from vralphy.text import as_text, count, listing, one_line
 from vralphy.units import show_cost, show_duration, show_time
-from vralphy.views import threads
+from vralphy.views import product, threads
 from vralphy.views.output import say, styled, write
 from vralphy.views.report_types import RunReport
 
@@ -38,9 +38,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             took = show_duration(event.seconds)
             if event.green:
                 return f"    green{tests}, {took}", "green"
-            lines = [line for line in event.output.split("\n") if line.strip()][-_FAILURE_LINES:]
-            shown = "".join(f"\n    | {line[:160]}" for line in lines)
-            return f"    red ({event.status}){tests}, {took}{shown}", "red"
+            return f"    red ({event.status}){tests}, {took}{_quoted(event.output)}", "red"
         case ev.AttemptFailed():
             return f"  attempt {event.attempt} failed: {event.reason}", "red"
         case ev.Replayed():
@@ -92,8 +90,12 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             steps = (f"thought: {event.thought}", f"action: {event.action}", f"seen: {event.observation}")
             return f"  recovery round {event.round}" + "".join(f"\n    {s}" for s in steps), None
         case ev.Reviewed():
-            met = sum(criterion.met for criterion in event.criteria)
-            return f"  the review finds {met} of {len(event.criteria)} criteria met", None
+            gaps = sum(criterion.verdict == "not met" for criterion in event.criteria)
+            return f"  the review finds {count(gaps, 'gap')} in {len(event.criteria)} criteria", None
+        case ev.ScenarioEnded():
+            return _scenario(event)
+        case ev.Tried():
+            return f"  the product: {product.tally(event.criteria)}", None
         case ev.Reflected():
             causes = [f"cause ({c.category}): {c.cause} [{c.evidence}]" for c in event.causes]
             details = [*causes, *(f"playbook: {change}" for change in event.changes)]
@@ -109,9 +111,24 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             return "resumed", None
         case ev.Notice(kind="question"):
             return f"  the engine asks: {event.text}", "yellow"
+        case ev.Notice(kind="assumption"):
+            return f"  assumed: {event.text}", None
         case ev.Notice():
             return f"note: {event.text}", None if event.kind in ("start", "files", "told", "cluster") else "yellow"
     return None
+
+
+def _scenario(event: ev.ScenarioEnded) -> tuple[str, str]:
+    result = event.result
+    about = f"{show_duration(result.seconds)}: {one_line(event.criterion, 100)}"
+    if result.passed:
+        return f"  scenario {one_line(result.name)} passes, {about}", "green"
+    return f"  scenario {one_line(result.name)} fails ({result.status}), {about}{_quoted(result.output)}", "red"
+
+
+def _quoted(output: str) -> str:
+    lines = [line for line in output.split("\n") if line.strip()][-_FAILURE_LINES:]
+    return "".join(f"\n    | {line[:160]}" for line in lines)
 
 
 def on_worker(event: ev.CallStarted | ev.CallEnded | ev.GateStarted | ev.GateEnded) -> str:
@@ -213,6 +230,8 @@ class LineView:
             say(f"\n{summary(ended)}", bold=True)
             for task in ended.blocked[:20]:
                 say(f"  blocked: {task}", fg="yellow")
+            for task in ended.proposed[:20]:
+                say(f"  proposed, and waiting for your yes: {task}", fg="yellow")
             if ended.dropped:
                 say(f"  dropped, and so not built: {listing(ended.dropped, 50)}")
         elif self._did_work and ended.tokens:

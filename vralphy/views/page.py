@@ -1,23 +1,27 @@
 """The run report as one self-contained HTML file, without scripts."""
 
+import base64
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
+from vralphy.journal.events import Criterion
 from vralphy.masking import published
 from vralphy.repo.git import Git
 from vralphy.text import clip, plain
 from vralphy.units import show_cost, show_duration
-from vralphy.views import report
+from vralphy.views import product, report
 from vralphy.views.report_types import RunReport, Span
 
 WIDTH, HEIGHT = 1000, 100  # SVG units; a chart is stretched to fit the page
 _LANES = {"Engine": ("engine",), "Gate": ("green", "red", "proof", "dropped"), "Waiting": ("waiting", "down")}
 _MAX_DIFFS, _MAX_DIFF_LENGTH, _MAX_CHANGED_LINES = 200, 40_000, 20_000
 _MAX_ROWS = 1000
+_MAX_PICTURE_BYTES = 20_000_000  # of all together
 _DIFF_STYLES = {"+": "add", "-": "del", "@": "hunk", "d": "file"}
 
 
@@ -39,6 +43,8 @@ def as_html(story: RunReport, git: Git) -> str:
     return template.render(
         story=story,
         report=report,
+        product=product,
+        pictures=_pictures(story.criteria),
         lanes={name: _bars(spans, x) for name, spans in _lanes(story.spans).items()},
         ticks=[f"{datetime.fromtimestamp(story.started + length * n / 2):{clock}}" for n in range(3)],
         charts=[
@@ -62,6 +68,19 @@ def as_html(story: RunReport, git: Git) -> str:
         diffs=_diffs(story, git),
         rows=story.tasks[-_MAX_ROWS:],
     )
+
+
+def _pictures(criteria: list[Criterion]) -> dict[Path, Markup]:
+    """The screenshots as data addresses, as far as they fit. Those of failing criteria come first."""
+    pictures = {}
+    room = _MAX_PICTURE_BYTES
+    for criterion in sorted(criteria, key=lambda criterion: criterion.met):
+        for path in product.evidence(criterion):
+            kind = product.PICTURE_TYPES.get(path.suffix.lower())
+            if kind and (room := room - path.stat().st_size) >= 0:
+                # As Markup it skips the masking of secrets, which could take a run of its letters for a key.
+                pictures[path] = Markup(f"data:image/{kind};base64,{base64.b64encode(path.read_bytes()).decode()}")
+    return pictures
 
 
 def _lanes(spans: list[Span]) -> dict[str, list[Span]]:

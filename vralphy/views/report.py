@@ -5,9 +5,11 @@ import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 
+from vralphy.journal.events import Criterion
 from vralphy.masking import published
 from vralphy.text import clip, count, listing, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
+from vralphy.views import product
 from vralphy.views.lines import outputs, proof_text, spending
 from vralphy.views.output import styled
 from vralphy.views.report_types import ACTION_HEADINGS, ActionItem, Commit, GateLimit, RunReport, TaskRow
@@ -23,6 +25,7 @@ _COLOURS = {
     "waiting": "yellow",
 }
 _OUTPUT_LINES = 8
+_OUTPUT_LINES_IF_MET = 2
 _MAX_PULL_REQUEST_LENGTH = 60_000  # GitHub refuses a longer pull request
 
 
@@ -73,9 +76,6 @@ def _learning_facts(story: RunReport) -> Iterator[str]:
         yield f"Recovery landed {rate}, at {recoveries.rounds / recoveries.tried:.1f} rounds{cost} a task"
     if story.causes:
         yield "Recurring causes, over all runs: " + ", ".join(f"{c} ({n} tasks)" for c, n in story.causes.items())
-    if story.criteria:
-        met = sum(criterion.met for criterion in story.criteria)
-        yield f"The last review found {met} of {len(story.criteria)} acceptance criteria met"
 
 
 def cells(row: TaskRow) -> tuple[str, ...]:
@@ -109,8 +109,16 @@ def _details(row: TaskRow) -> list[str]:
     )
 
 
-def grouped_needs(story: RunReport) -> list[tuple[str, list[ActionItem]]]:
-    return [(ACTION_HEADINGS[kind], list(needs)) for kind, needs in groupby(story.needs, lambda n: n.kind)]
+def sections(story: RunReport) -> list[tuple[str, list[tuple[str, list[ActionItem]]]]]:
+    """What needs a person and what is only worth knowing: each with its title, and its items by heading."""
+
+    def grouped(*, is_note: bool) -> list[tuple[str, list[ActionItem]]]:
+        items = (item for item in story.needs if item.is_note == is_note)
+        return [(ACTION_HEADINGS[kind], list(same)) for kind, same in groupby(items, lambda item: item.kind)]
+
+    needs, notes = grouped(is_note=False), grouped(is_note=True)
+    found = [("Needs you" if needs else "Nothing needs you.", needs)]
+    return [*found, ("Worth knowing", notes)] if notes else found
 
 
 def results(story: RunReport) -> dict[str, str]:
@@ -121,17 +129,45 @@ def last_lines(output: str) -> list[str]:
     return [line[:200] for line in plain(output).split("\n") if line.strip()][-_OUTPUT_LINES:]
 
 
+def criteria_lines(criteria: list[Criterion]) -> list[str]:
+    lines = []
+    indent = " " * 15
+    for spec, own in product.by_spec(criteria).items():
+        lines.append(f"  {plain(spec)}")
+        for criterion in own:
+            verdict = styled(f"{criterion.verdict:<9}", fg=product.COLOURS[criterion.verdict])
+            lines.append(f"    {verdict}  {one_line(criterion.criterion, 300)}")
+            details = [one_line(product.grounds(criterion), 600)]
+            details += [f"| {line}" for line in _output_lines(criterion)]
+            details += [plain(str(path)) for path in product.evidence(criterion)]
+            lines += [styled(indent + detail, dim=True) for detail in details]
+    return lines
+
+
+def _output_lines(criterion: Criterion) -> list[str]:
+    lines = last_lines(product.output(criterion))
+    return lines[-_OUTPUT_LINES_IF_MET:] if criterion.met else lines
+
+
+def _item_lines(item: ActionItem) -> list[str]:
+    lines = [f"    {plain(item.task)}"] if item.task else []
+    indent = " " * (6 if item.task else 4)
+    lines.append(indent + one_line(item.text, 600))
+    lines += [styled(f"{indent}| {line}", dim=True) for line in last_lines(item.output)]
+    return lines + [f"{indent}To {why}: {styled(how, fg='cyan')}" for why, how in item.commands.items()]
+
+
 def as_terminal(story: RunReport) -> str:
     lines = [styled(f"{story.project}: {headline(story)}", bold=True), *map(plain, facts(story)), ""]
-    lines.append(styled("Needs you" if story.needs else "Nothing needs you.", bold=True))
-    for heading, needs in grouped_needs(story):
-        lines.append(styled(f"  {heading}", fg="yellow"))
-        for need in needs:
-            lines += [f"    {plain(need.task)}"] if need.task else []
-            indent = " " * (6 if need.task else 4)
-            lines.append(indent + one_line(need.text, 600))
-            lines += [styled(f"{indent}| {line}", dim=True) for line in last_lines(need.output)]
-            lines += [f"{indent}To {why}: {styled(how, fg='cyan')}" for why, how in need.commands.items()]
+    if story.criteria:
+        lines.append(styled(f"The product: {product.tally(story.criteria)}", bold=True))
+        lines += [f"  To start it: {styled(plain(story.start), fg='cyan')}"] if story.start else []
+        lines += [*criteria_lines(story.criteria), ""]
+    for number, (title, groups) in enumerate(sections(story)):
+        lines += ["", styled(title, bold=True)] if number else [styled(title, bold=True)]
+        for heading, items in groups:
+            lines.append(styled(f"  {heading}", fg="yellow"))
+            lines += [line for item in items for line in _item_lines(item)]
     for name, text in results(story).items():
         lines += ["", styled(f"The workflow's {name}", bold=True), plain(text)]
     rows = [(*COLUMNS, "Task"), *((*cells(row), one_line(row.task, 70)) for row in story.tasks)]
@@ -161,16 +197,40 @@ def _fenced(lines: list[str]) -> list[str]:
     return ["", *(f"  {published(line)}" for line in (fence, *lines, fence)), ""] if lines else []
 
 
+def _product_as_markdown(story: RunReport) -> list[str]:
+    """Markdown cannot hold a picture, so the screenshots are only named."""
+    if not story.criteria:
+        return []
+    lines = [f"## The product: {product.tally(story.criteria)}", ""]
+    if story.start:
+        lines += ["To start it:", *_fenced([plain(story.start)])]
+    for spec, own in product.by_spec(story.criteria).items():
+        lines += ["", f"### {_escape(spec)}", ""]
+        for criterion in own:
+            files = listing(path.name for path in product.evidence(criterion))
+            grounds = product.grounds(criterion) + (f"; it left {files}" if files else "")
+            lines.append(f"- **{criterion.verdict}**: {_escape(criterion.criterion)} ({_escape(grounds)})")
+            lines += _fenced(_output_lines(criterion))
+    return [*lines, ""]
+
+
+def _sections_as_markdown(story: RunReport) -> list[str]:
+    lines = []
+    for title, groups in sections(story):
+        lines += ["", f"## {title}" if groups else title]
+        for heading, items in groups:
+            lines += ["", f"### {heading}", ""]
+            for item in items:
+                task = f"**{_escape(item.task)}**: " if item.task else ""
+                lines += [f"- {task}{_escape(item.text)}", *_fenced(last_lines(item.output))]
+                lines += _fenced([f"{plain(how)}  # to {why}" for why, how in item.commands.items()])
+    return lines
+
+
 def as_markdown(story: RunReport) -> str:
     lines = [f"# {_escape(story.project)}: {headline(story)}", ""]
     lines += [*(f"- {_escape(fact)}" for fact in facts(story)), ""]
-    lines.append("## Needs you" if story.needs else "Nothing needs you.")
-    for heading, needs in grouped_needs(story):
-        lines += ["", f"### {heading}", ""]
-        for need in needs:
-            task = f"**{_escape(need.task)}**: " if need.task else ""
-            lines += [f"- {task}{_escape(need.text)}", *_fenced(last_lines(need.output))]
-            lines += _fenced([f"{plain(how)}  # to {why}" for why, how in need.commands.items()])
+    lines += [*_product_as_markdown(story), *_sections_as_markdown(story)]
     for name, text in results(story).items():
         lines += ["", f"## The workflow's {_escape(name)}", *_fenced(plain(text).split("\n"))]
     lines += ["", "## Tasks", "", f"| Task | {' | '.join(COLUMNS)} |", "| --- | --- | --- |" + " ---: |" * 5]

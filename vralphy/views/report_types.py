@@ -6,36 +6,43 @@ from msgspec import Struct, field
 
 from vralphy.journal import events as ev
 
-# The heading for each kind of action item, most urgent first.
-ACTION_HEADINGS = {
+# The heading for each kind of item that only a person can settle, most urgent first.
+NEEDS_A_PERSON = {
     "stopped": "The run did not finish",
     "unmerged": "Waiting to be merged",
     "blocked": "Blocked",
+    "criterion": "Criteria that do not hold",
     "unanswered": "Waiting, with its work saved",
     "question": "Questions from the engine",
-    "dependencies": "New dependencies",
-    "added": "Tasks that the engine added by itself",
-    "unplanned": "Tasks that planning has dropped",
+    "proposed": "Proposed tasks, which wait for your yes",
     "loose_ends": "Looks like open work, but is no task",
     "ungated": "Not gated",
     "in_place": "Gated with files that no commit holds",
+    "not_verified": "The check against the specs",
+    "gate_proposal": "Proposed changes to the gate",
+    "user_files": "Your own files",
+    "push": "Not pushed",
+}
+# The same for what is only worth knowing.
+NOTES = {
+    "assumption": "Assumptions",
+    "dependencies": "New dependencies",
+    "added": "Tasks that the run added by itself",
+    "unplanned": "Tasks that planning has dropped",
     "unproven": "Landed without proof",
     "check_failed": "Checks that a later commit broke",
-    "not_verified": "The check against the specs",
     "no_change": "Closed without a code change",
     "spec_changed": "Specs changed during the run",
-    "gate_proposal": "Proposed changes to the gate",
     "flaky": "Flaky passes",
     "tests_edited": "Edits to existing tests",
     "lint_rules": "Lint or type rules that may be switched off",
     "playbook": "Lessons that did harm",
-    "user_files": "Your own files",
     "left_out": "Left out of the commits",
     "denied": "Tools that the engine was denied",
     "task_hook": "Hooks that failed",
     "worker": "Workers that had trouble",
-    "push": "Not pushed",
 }
+ACTION_HEADINGS = NEEDS_A_PERSON | NOTES
 OTHER_WORK = "Start-up, planning, review"
 
 
@@ -45,6 +52,10 @@ class ActionItem(Struct):
     text: str
     output: str = ""
     commands: dict[str, str] = {}  # by purpose
+    is_note: bool = False  # it is worth knowing, and needs nobody
+
+    def __post_init__(self) -> None:
+        self.is_note = self.kind in NOTES
 
 
 class Commit(Struct):
@@ -127,7 +138,8 @@ class RunReport(Struct):
     waited: float = 0.0
     recoveries: Recoveries = field(default_factory=Recoveries)
     causes: dict[str, int] = {}  # this run's failure categories that recur, with their count over all runs
-    criteria: list[ev.Criterion] = []  # from the last check against the specs
+    criteria: list[ev.Criterion] = []  # the latest verdict on each
+    start: str = ""  # the command that starts the product
     answered: int = 0  # a workflow's steps that changed no file
     outputs: dict[str, Any] = {}
     needs: list[ActionItem] = []

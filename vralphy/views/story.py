@@ -14,6 +14,7 @@ from vralphy.journal.store import Journal
 from vralphy.journal.threads import short_id, side_branches
 from vralphy.project.decisions import GENERAL
 from vralphy.text import count, listing
+from vralphy.views import product
 from vralphy.views.gate_limit import gate_limit
 from vralphy.views.lines import on_worker
 from vralphy.views.report_types import (
@@ -231,7 +232,13 @@ class _ReportBuilder:
         self._diagnoses[event.task] = event.thought
 
     def reviewed(self, event: ev.Reviewed) -> None:
-        self._story.criteria = event.criteria
+        specs = {criterion.spec for criterion in event.criteria}
+        self._story.criteria = [each for each in self._story.criteria if each.spec not in specs] + event.criteria
+
+    def tried(self, event: ev.Tried) -> None:
+        latest = {(each.spec, each.criterion): each for each in (*self._story.criteria, *event.criteria)}
+        self._story.criteria = list(latest.values())
+        self._story.start = event.start
 
     def thread_ready(self, event: ev.ThreadReady) -> None:
         self._lanes[event.thread] = self._worktrees.setdefault(event.worktree, len(self._worktrees) + 1)
@@ -257,7 +264,7 @@ class _ReportBuilder:
         story.gate_limit = gate_limit(story.spans, waits, self._gate_jobs, story.ended - story.started)
         story.recoveries.tried = len(self._diagnoses)
         story.recoveries.landed = sum(self._rows[task].outcome == "done" for task in self._diagnoses)
-        needs = [*story.needs, *self._needs.values(), *self._blocked(last)]
+        needs = [*story.needs, *self._needs.values(), *self._blocked(last), *_failing(story.criteria)]
         questions = [need for need in needs if need.kind == "question"]
         for need in questions:
             others = [other.text for other in questions if other.task == need.task]
@@ -265,6 +272,7 @@ class _ReportBuilder:
         if last.ended:
             story.open, story.blocked = last.ended.open, len(last.ended.blocked)
             story.dropped = last.ended.dropped
+            needs += map(_proposal, last.ended.proposed)
         for row in (row for row in story.tasks if row.outcome == "waiting"):
             needs.append(ActionItem("unanswered", row.task, self._endings[row.task].reason, "", {"go on": last.again}))
         if last.state == "crashed" or story.code not in (None, 0, 4):
@@ -302,6 +310,26 @@ class _ReportBuilder:
                 yield ActionItem("blocked", "", f"still blocked in the plan: {entry}")
 
 
+def _failing(criteria: list[ev.Criterion]) -> Iterator[ActionItem]:
+    for criterion in (criterion for criterion in criteria if criterion.needs_person):
+        yield ActionItem(
+            kind="criterion",
+            task="",
+            text=f"{criterion.criterion} ({criterion.spec}): {criterion.needs_person}",
+            output=product.output(criterion),
+            commands={
+                "see it fail": f"vralphy scenarios run {criterion.id}",
+                "drop its scenarios, if they are wrong": f"vralphy scenarios drop {criterion.id}",
+            },
+        )
+
+
+def _proposal(label: str) -> ActionItem:
+    name = quoted_name(label)
+    commands = {"have it built": f"vralphy retry {name}", "drop it": f'vralphy reject --drop {name} "WHY"'}
+    return ActionItem(kind="proposed", task="", text=label, commands=commands)
+
+
 def answer_command(task: str, question: str = "", of_the_task: Sequence[str] = ()) -> str:
     """Among several questions of one task, it names this one by its first words."""
     starts = (" ".join(question.split()[:number]) for number in range(3, 100))
@@ -332,6 +360,7 @@ _HANDLERS: dict[type, Callable[[_ReportBuilder, Any], None]] = {
     ev.Paused: _ReportBuilder.waiting,
     ev.Recovered: _ReportBuilder.recovered,
     ev.Reviewed: _ReportBuilder.reviewed,
+    ev.Tried: _ReportBuilder.tried,
     ev.ThreadReady: _ReportBuilder.thread_ready,
     ev.Pushed: _ReportBuilder.pushed,
     ev.WorkflowEnded: _ReportBuilder.workflow_ended,

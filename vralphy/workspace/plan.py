@@ -5,6 +5,7 @@ from vralphy.files import delete, read_exact, read_raw, write_raw
 from vralphy.journal.recorder import Recorder
 from vralphy.project.layout import Project
 from vralphy.project.plan import Plan, Task
+from vralphy.project.proposals import hold_unrelated
 from vralphy.project.reconcile import Reconciled, match_tasks, reconcile
 from vralphy.text import listing
 from vralphy.workspace.saving import Saver
@@ -17,6 +18,7 @@ class PlanFile:
         self.name, self._parsed = project.plan, Plan("", project.plan)
         self.accepted: Plan | None = None
         self.own: Task | None = None  # the task in hand, in the accepted plan
+        self.holds_new_tasks = False  # whether unrelated tasks that the engine adds wait for the user
 
     def text(self) -> str:
         if self._file.is_symlink():
@@ -58,6 +60,8 @@ class PlanFile:
         if on_disk is self.accepted:
             return Reconciled(self.accepted, self.own, [], grew=False)
         result = reconcile(self.accepted, on_disk, self.own, by_engine=by_engine)
+        if self.holds_new_tasks:
+            result = hold_unrelated(self.accepted, result, own_before=self.own)
         if result.plan.text != on_disk.text:
             if on_disk.text and (result.undone or result.restored or not on_disk.tasks):
                 self._saver.version([self.path], "the plan, before tasks were reopened")

@@ -73,6 +73,7 @@ class RunTip:
         self._run = run
         self._carried_code = dict(adopted)
         self.reopen()
+        self.first = self.tip  # where the run has started
         self._side.adopted |= adopted
         self.is_open = True
 

@@ -38,6 +38,7 @@ class Workspace:
         self.save = Saver(checkout, recorder)
         self.plan = PlanFile(self.project, self.save, recorder)
         self.known_ignored: set[str] = set()  # the ignored paths that earlier work has left
+        self.is_throwaway = False  # nothing here is work, so a crash leaves nothing to save
         name = hashlib.sha256(bytes(checkout.top)).hexdigest()[:12]
         self._record, self._held = records / name, f"{HELD}/work-{name}"
         self._is_git_fresh = False  # `.git` is as an engine should find it
@@ -74,8 +75,9 @@ class Workspace:
     def store(self, **changed: object) -> None:
         checkout = self.checkout
         self.in_hand = structs.replace(self.in_hand, copied=checkout.copied, installed=checkout.installed, **changed)
-        write_file(self._record, to_json(self.in_hand))
-        (checkout.state / HOLDS_WORK).touch()
+        if not self.is_throwaway:
+            write_file(self._record, to_json(self.in_hand))
+            (checkout.state / HOLDS_WORK).touch()
 
     def forget(self) -> None:
         """All that was here has landed or is saved."""

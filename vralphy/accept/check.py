@@ -1,0 +1,219 @@
+"""A build's check against the specs: when a spec is reviewed and tried, and which gaps become tasks."""
+
+from collections import Counter
+from functools import cached_property
+
+import anyio
+
+from vralphy.accept import review
+from vralphy.accept.trial import Trial
+from vralphy.attempt.types import Assignment
+from vralphy.journal.events import Criterion
+from vralphy.project.plan import DONE, DROPPED, NewTask
+from vralphy.project.specs import INLINE_CHARACTERS, Spec
+from vralphy.repo.prompt_diff import prompt_diff
+from vralphy.run import regressions, scenario_tasks
+from vralphy.run.context import Run
+from vralphy.run.new_tasks import add_tasks
+from vralphy.text import count, listing
+
+MAX_REVIEWS = 2  # of one spec in one run
+MAX_FIXES = 3  # of one criterion's scenarios in one run
+MAX_NEW_TASKS = 10  # at a time
+_EVERY_SPEC = "*"
+
+
+class SpecCheck:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._trials: dict[str, Trial] = {}
+        self._key = f"unreviewed:{run.project.key}"
+        self._due: set[str] = set()  # the specs whose code has changed since they were checked
+        self._in_hand: dict[str, set[str]] = {}  # by label, the specs of the tasks that are under way
+        self._failed: dict[str, str] = {}  # by spec, why its check gave no verdict
+        self._reviews: Counter[str] = Counter()
+        self._fixes: Counter[str] = Counter()  # by a criterion's id
+        self._verdicts: dict[str, list[Criterion]] = {}  # by spec
+        self._checking = anyio.Lock()
+
+    @cached_property
+    def _new_work(self) -> set[str]:
+        """Of the specs that are due, those with work beyond the fix for a scenario. An earlier run may leave some."""
+        stored = self._run.recorder.journal.get(self._key, set[str]) or set()
+        paths = {spec.path for spec in self._specs if stored & {spec.path, _EVERY_SPEC}}
+        self._due |= paths
+        return paths
+
+    @property
+    def _specs(self) -> list[Spec]:
+        return self._run.caller.prompts.specs.all
+
+    @property
+    def _has_scenarios_on(self) -> bool:
+        return self._run.config.side.accept is not None
+
+    @property
+    def _is_on(self) -> bool:
+        return self._has_scenarios_on or self._run.config.side.review is not None
+
+    def _trial(self, spec: Spec) -> Trial:
+        if spec.path not in self._trials:
+            self._trials[spec.path] = Trial(self._run, spec)
+        return self._trials[spec.path]
+
+    def _store_due(self) -> None:
+        """The tasks under way count, since a crash may follow a commit at once."""
+        paths = self._new_work.union(self._due, self._failed, *self._in_hand.values())
+        self._run.recorder.journal.put(self._key, paths or None)
+
+    def before_task(self, assignment: Assignment) -> None:
+        if self._is_on and assignment.kind == "task":
+            specs = self._run.caller.prompts.specs.affected_by(assignment.task, assignment.source)
+            self._in_hand[assignment.task.label] = {spec.path for spec in specs}
+            self._store_due()
+
+    async def after_task(self, assignment: Assignment, *, is_done: bool) -> None:
+        """A spec is tried as soon as its last task has landed, so that a night that is cut short has tried some."""
+        paths = self._in_hand.pop(assignment.task.label, set())
+        if not paths:
+            return
+        if is_done:
+            self._due |= paths
+            self._new_work.update(() if assignment.task.scenarios else paths)
+        self._store_due()
+        if is_done and self._has_scenarios_on and self._run.control.request != "stop":
+            plan = self._run.tip.plan
+            affected_by = self._run.caller.prompts.specs.affected_by
+            unfinished = {spec.path for task in plan.required() for spec in affected_by(task, plan.source(task))}
+            if unfinished and (finished := paths - unfinished):
+                await self._check(finished, is_at_end=False)
+
+    async def before_exit(self) -> bool:
+        """True if the plan may have grown, or the user may have changed something during the calls."""
+        return self._is_on and await self._check({spec.path for spec in self._specs}, is_at_end=True)
+
+    @property
+    def unverified(self) -> str:
+        """Why the run may not exit 0, though its tasks are done."""
+        stuck = [each.criterion for verdicts in self._verdicts.values() for each in verdicts if each.needs_person]
+        reasons = [*dict.fromkeys(self._failed.values())]
+        if stuck:
+            reasons.append(f"these criteria do not hold: {listing(stuck, 3)}")
+        return "; ".join(reasons)
+
+    @property
+    def not_shown(self) -> int:
+        return sum(each.verdict == "not shown" for verdicts in self._verdicts.values() for each in verdicts)
+
+    async def _check(self, paths: set[str], *, is_at_end: bool) -> bool:
+        async with self._checking:
+            new_work = self._new_work & paths
+            due = self._due & paths
+            self._new_work.difference_update(paths)
+            self._due -= paths
+            self._in_hand[_EVERY_SPEC] = due  # so that the journal keeps them until the check has ended
+            for path in due:
+                self._failed.pop(path, None)
+            reviewed = await self._review([spec for spec in self._specs if spec.path in new_work])
+            must_rerun = is_at_end and (bool(due) or self._has_reason_to_rerun)
+            tasks: list[NewTask] = []
+            for spec in self._specs:
+                if spec.path in due or must_rerun:
+                    await self._try(spec, is_due=spec.path in due, has_new_work=spec.path in new_work)
+                    tasks += self._tasks_for(spec, is_newly_reviewed=spec in reviewed)
+                    if self._has_scenarios_on:
+                        regressions.announce(self._run, self._verdicts[spec.path])
+            self._add(tasks)
+            del self._in_hand[_EVERY_SPEC]
+            self._store_due()
+        return bool(due or tasks)
+
+    @property
+    def _has_reason_to_rerun(self) -> bool:
+        kept = regressions.current_scenarios(self._run)
+        return bool(kept and self._run.train.code_commits) or any(each.has_failed for each in kept)
+
+    async def _review(self, specs: list[Spec]) -> list[Spec]:
+        """Gives the specs that have a new review."""
+        run = self._run
+        if run.config.side.review is None:
+            return []
+        for spec in specs:
+            self._reviews[spec.path] += 1
+            self._trial(spec).reviewed = []
+            if self._reviews[spec.path] > MAX_REVIEWS:
+                run.recorder.notice("not_verified", "not verified: the last gaps' fixes were not reviewed again")
+        specs = [spec for spec in specs if self._reviews[spec.path] <= MAX_REVIEWS]
+        if not specs:
+            return []
+        tests = (await run.train.tip_report()).tests
+        landed = prompt_diff(
+            run.project.git,
+            run.tip.first.head,
+            run.tip.tip.head,
+            limit=INLINE_CHARACTERS // 2,
+            without=run.project.is_input,
+        )
+        for _ in range(2):
+            if (criteria := await review.against_specs(run, specs, landed=landed, tests=tests)) is not None:
+                for spec in specs:
+                    self._trial(spec).reviewed = [each for each in criteria if each.spec == spec.path]
+                return specs
+        for spec in specs:
+            self._note_failure(spec, "not verified against the specs", "the review gave no readable answer")
+        return []
+
+    def _note_failure(self, spec: Spec, what: str, cause: str) -> None:
+        cause = self._run.caller.budget.exhausted() or cause
+        self._failed[spec.path] = f"{what}: {cause}; the next run asks again"
+        self._run.recorder.notice("not_verified", self._failed[spec.path])
+
+    async def _try(self, spec: Spec, *, is_due: bool, has_new_work: bool) -> None:
+        trial = self._trial(spec)
+        if not self._has_scenarios_on:
+            self._verdicts[spec.path] = trial.reviewed
+            return
+        if is_due or await trial.has_outdated_scenarios():
+            await trial.get_scenarios(has_new_work=has_new_work)
+            if trial.unanswered:
+                cause = f"the accept call left neither a scenario nor a reason for {listing(trial.unanswered, 3)}"
+                self._note_failure(spec, f"{spec.path} was not tried", cause)
+        was_checked = is_due or any(not each.scenarios for each in self._verdicts.get(spec.path, ()))
+        self._verdicts[spec.path] = await trial.verdicts(with_scenarios_only=not was_checked)
+
+    def _tasks_for(self, spec: Spec, *, is_newly_reviewed: bool) -> list[NewTask]:
+        gaps = [each for each in self._verdicts[spec.path] if each.verdict == "not met"]
+        if gaps and self._trial(spec).tasks_left:
+            # New tasks for these gaps would double the ones that wait, or get round a question to the user.
+            names = listing(gap.criterion for gap in gaps)
+            self._run.recorder.notice("plan", f"not met, while tasks of {spec.path} are still left: {names}")
+            return []
+        tasks = []
+        for gap in gaps:
+            if gap.scenarios and self._may_mend(gap):
+                tasks.append(scenario_tasks.task_for(gap))
+            elif not gap.scenarios and is_newly_reviewed and (gap.untried or not self._has_scenarios_on):
+                tasks.append(review.task_for(gap))
+        return tasks
+
+    def _may_mend(self, gap: Criterion) -> bool:
+        """Whether a failing criterion gets a new task. If no task will ever mend it, it needs a person."""
+        states = {task.state for task in self._run.tip.plan.tasks if gap.id in task.scenarios}
+        if states - {DONE, DROPPED}:
+            return False
+        if DROPPED in states:
+            gap.needs_person = "its task has been dropped"
+        elif self._fixes[gap.id] >= MAX_FIXES:
+            gap.needs_person = f"it still fails after {MAX_FIXES} fixes"
+        return not gap.needs_person
+
+    def _add(self, tasks: list[NewTask]) -> None:
+        """A failing scenario that gets no task now gets one when the others are done."""
+        added = add_tasks(self._run, tasks[:MAX_NEW_TASKS])
+        self._fixes.update(name for task in added for name in task.scenarios)
+        if added:
+            ids = ", ".join(task.id for task in added)
+            self._run.recorder.notice("plan", f"{count(len(added), 'gap')} added to the plan: {ids}")
+        if left := sum("scenario" not in dict(task.fields) for task in tasks[MAX_NEW_TASKS:]):
+            text = f"{count(left, 'more gap')} did not become tasks; run `vralphy plan`"
+            self._run.recorder.notice("not_verified", text)

@@ -1,0 +1,43 @@
+"""`vralphy review`: checking all specs now, whatever any run has worked on."""
+
+from dataclasses import dataclass
+
+from vralphy.accept import review
+from vralphy.accept.trial import Trial
+from vralphy.journal.events import Criterion
+from vralphy.project.plan import NewTask
+from vralphy.run import regressions, scenario_tasks
+from vralphy.run.context import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    criteria: list[Criterion]
+    silent: list[str]  # the calls that gave no usable answer
+
+    @property
+    def tasks(self) -> list[NewTask]:
+        gaps = (criterion for criterion in self.criteria if criterion.verdict == "not met")
+        return [scenario_tasks.task_for(gap) if gap.scenarios else review.task_for(gap) for gap in gaps]
+
+
+async def check_on_demand(run: Run, *, diff: str, tries: bool) -> Checked:
+    """With a `diff`, only the specs that it touches are tried."""
+    specs = run.caller.prompts.specs.all
+    # The gate's run also shows which of the user's files and services the scenarios will need.
+    tests = (await run.train.tip_report()).tests if tries else None
+    reviewed = await review.against_specs(run, specs, diff=diff, tests=tests) or []
+    silent = [] if reviewed else ["the review"]
+    if not tries:
+        return Checked(criteria=reviewed, silent=silent)
+    criteria = []
+    for spec in specs:
+        trial = Trial(run, spec)
+        trial.reviewed = [criterion for criterion in reviewed if criterion.spec == spec.path]
+        if trial.reviewed or not diff:
+            await trial.get_scenarios(has_new_work=True)
+            criteria += await trial.verdicts(with_scenarios_only=False)
+        if trial.unanswered:
+            silent.append(f"the accept call for {spec.path}")
+    regressions.announce(run, criteria)
+    return Checked(criteria=criteria, silent=silent)

@@ -1,0 +1,149 @@
+"""Trying the product against one spec: getting scenarios where they are lacking, and running them."""
+
+from msgspec import structs
+
+from vralphy.accept.call import Answers, Question, ask_for_scenarios
+from vralphy.accept.review import MAX_CRITERIA, known_criteria
+from vralphy.journal.events import Criterion
+from vralphy.project.criteria import listed_in
+from vralphy.project.decisions import Decisions
+from vralphy.project.markdown import digest
+from vralphy.project.plan import DONE, Task
+from vralphy.project.specs import Spec
+from vralphy.run.context import Run
+from vralphy.run.scenario_tasks import script_of
+from vralphy.scenarios.store import UNCONFIRMED, KeptCriterion, Scenario, criterion_id
+
+
+class Trial:
+    """One for each spec and run."""
+
+    def __init__(self, run: Run, spec: Spec) -> None:
+        self._run = run
+        self._spec = spec
+        self._store = run.scenarios.store
+        self.reviewed: list[Criterion] = []  # by the latest review
+        self.unanswered: list[str] = []  # the criteria for which the calls have left neither scenario nor reason
+        self._reasons: dict[str, str] = {}  # by a criterion's text, why it cannot be tried
+        self._rewritten: set[str] = set()  # the ids of the criteria whose outdated scenarios a call has seen
+
+    @property
+    def tasks_left(self) -> list[Task]:
+        """The unfinished tasks that may yet build what the spec asks for."""
+        plan = self._run.tip.plan
+        specs = self._run.caller.prompts.specs
+        tasks = (task for task in plan.required() if not task.scenarios)
+        return [task for task in tasks if self._spec in specs.affected_by(task, plan.source(task))]
+
+    def _kept(self) -> dict[str, KeptCriterion]:
+        """By a digest of the criterion's text."""
+        current = self._store.current(self._run.caller.prompts.specs.all)
+        return {digest(kept.text): kept for kept in current if kept.spec == self._spec.path}
+
+    def _criteria(self) -> list[str]:
+        """A review's own wording counts where it suspects a fault, or where the spec lists no criteria."""
+        known = known_criteria(self._run, self._spec)
+        worded = (each.criterion for each in self.reviewed if each.verdict == "not met" or not known)
+        criteria = list(dict.fromkeys([*known, *worded]))
+        has_body = "\n" in self._spec.text or not self._spec.text.startswith("#")
+        if not criteria and has_body and self._run.config.side.review is None:
+            return [f"The product does what {self._spec.path} describes."]
+        return criteria[:MAX_CRITERIA]
+
+    async def get_scenarios(self, *, has_new_work: bool) -> None:
+        """After new work the product is always tried. After mere fixes, only if a criterion needs a new scenario."""
+        if has_new_work:
+            self._reasons.clear()
+        plan = self._run.tip.plan
+        being_mended = {name for task in plan.tasks if task.state != DONE for name in task.scenarios}
+        kept = self._kept()
+        questions: list[Question] = []
+        for text in self._criteria():
+            own = kept.get(digest(text))
+            if text not in self._reasons and not (own and own.id in being_mended):
+                questions.append(await self._question(len(questions) + 1, text, own, has_new_work=has_new_work))
+        self.unanswered = []
+        if not any(has_new_work or question.is_required for question in questions):
+            return
+        tasks_left = [task.label for task in self.tasks_left]
+        answers = await ask_for_scenarios(self._run, self._spec, questions, tasks_left=tasks_left)
+        if answers.start:
+            self._store.note_start_command(answers.start)
+        for question in questions:
+            await self._take(question, answers, kept.get(digest(question.text)))
+
+    async def _question(self, number: int, text: str, kept: KeptCriterion | None, *, has_new_work: bool) -> Question:
+        suspicion = ""
+        for each in self.reviewed if has_new_work else ():
+            if each.criterion == text and each.verdict == "not met":
+                suspicion = " ".join(filter(None, (each.problem or each.task or "It may not be met.", each.file)))
+        if not kept:
+            return Question(number=number, text=text, is_required=True, suspicion=suspicion)
+        outdated = await self._outdated(kept)
+        old = outdated or (kept.scenarios[-1:] if kept.was_shown else [])
+        return Question(
+            number=number,
+            text=text,
+            is_required=bool(old or suspicion),
+            suspicion=suspicion,
+            old_scripts="".join(script_of(self._store, kept, scenario) for scenario in old),
+            is_rewrite=bool(outdated),
+        )
+
+    async def _outdated(self, kept: KeptCriterion) -> list[Scenario]:
+        """The scenarios that fail, and that were written before the user's latest decisions or before the work."""
+        decisions = Decisions(self._run.tip.project.root).digest
+        if kept.id in self._rewritten or all(scenario.decisions == decisions for scenario in kept.scenarios):
+            return []
+        results = await self._run.scenarios.results(kept, self._run.tip.tip.commit)
+        pairs = zip(kept.scenarios, results, strict=True)
+        return [scenario for scenario, result in pairs if not result.passed and scenario.decisions != decisions]
+
+    async def has_outdated_scenarios(self) -> bool:
+        return not self.tasks_left and any([await self._outdated(kept) for kept in self._kept().values()])
+
+    async def _take(self, question: Question, answers: Answers, kept: KeptCriterion | None) -> None:
+        """Only a new scenario takes the place of an outdated one. A reason is the call's word, and removes none."""
+        outdated = await self._outdated(kept) if kept and question.is_rewrite else []
+        if kept and outdated:
+            self._rewritten.add(kept.id)
+        if names := answers.written.scenarios_for(question.number):
+            kept = kept or self._new_criterion(question.text)
+            decisions = UNCONFIRMED if self.tasks_left else Decisions(self._run.tip.project.root).digest
+            self._store.add(kept, answers.written, names, decisions=decisions)
+            kept.scenarios = [scenario for scenario in kept.scenarios if scenario not in outdated]
+            self._store.save(kept)
+        elif question.number in answers.reasons:
+            self._reasons[question.text] = answers.reasons[question.number]
+        elif question.is_required:
+            self.unanswered.append(question.text)
+
+    def _new_criterion(self, text: str) -> KeptCriterion:
+        spec = self._spec
+        return KeptCriterion(
+            id=criterion_id(spec.path, text),
+            spec=spec.path,
+            text=text,
+            spec_digest="" if text in listed_in(spec.text) else digest(spec.text),
+        )
+
+    async def verdicts(self, *, with_scenarios_only: bool) -> list[Criterion]:
+        """Where a criterion has scenarios, they decide. Otherwise the review's answer stands."""
+        reviewed = {each.criterion: each for each in self.reviewed}
+        kept = self._kept()
+        verdicts = []
+        for text in dict.fromkeys([*self._criteria(), *reviewed]):
+            if own := kept.get(digest(text)):
+                verdicts.append(await self._run_scenarios(own, text))
+            elif not with_scenarios_only:
+                unknown = Criterion(criterion=text, met=False, spec=self._spec.path, verdict="not shown")
+                verdicts.append(structs.replace(reviewed.get(text, unknown), untried=self._reasons.get(text, "")))
+        return verdicts
+
+    async def _run_scenarios(self, kept: KeptCriterion, text: str) -> Criterion:
+        criterion = await self._run.scenarios.try_on_tip(kept, self._run.tip.tip.commit)
+        if criterion.met and any(scenario.decisions == UNCONFIRMED for scenario in kept.scenarios):
+            decisions = Decisions(self._run.tip.project.root).digest
+            kept.scenarios = [structs.replace(scenario, decisions=decisions) for scenario in kept.scenarios]
+            self._store.update(kept)
+        return structs.replace(criterion, criterion=text)

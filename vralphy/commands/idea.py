@@ -1,0 +1,51 @@
+"""`vralphy build --from`: the specs for an idea, as the first step of a build."""
+
+import re
+from pathlib import Path
+
+from vralphy.calls.prompts import Prompt
+from vralphy.commands.spec import write_specs
+from vralphy.errors import Stop
+from vralphy.project import planned
+from vralphy.project.criteria import OPEN_QUESTIONS, listed_in
+from vralphy.project.layout import PLANNED, SPECS
+from vralphy.project.markdown import digest
+from vralphy.repo.git import init_repository
+from vralphy.run.context import Run
+from vralphy.text import listing
+
+_ASSUMPTIONS = re.compile(r"\bassumptions?\b", re.IGNORECASE)
+_MAX_ASSUMPTIONS = 50
+
+
+def create_repository(folder: Path) -> None:
+    """Only in a folder that is in no repository, and that holds nothing but the idea's file."""
+    folder = folder.resolve()
+    is_in_repository = any((place / ".git").exists() for place in (folder, *folder.parents))
+    entries = list(folder.iterdir())
+    if not is_in_repository and len(entries) <= 1 and all(map(Path.is_file, entries)):
+        init_repository(folder)
+
+
+async def specs_from_idea(run: Run, idea: str) -> None:
+    """The same command resumes a night, so an idea whose specs are there gets no new ones."""
+    journal = run.recorder.journal
+    key = f"idea:{run.project.key}:{digest(idea)}"
+    before = run.caller.prompts.specs.all
+    paths = journal.get(key, list[str])
+    if not (paths and set(paths) <= {spec.path for spec in before}):
+        if run.tip.plan.tasks and planned.start_record(run.tip.project, before):
+            run.train.carry_written(PLANNED)
+        paths = await write_specs(run, Prompt("idea.md", {"description": idea}))
+        if not paths:
+            raise Stop(f"the engine wrote no spec under {SPECS}/")
+        journal.put(key, paths)
+        run.read_inputs()
+        run.recorder.notice("files", f"wrote {listing(paths, 20)}")
+    texts = [spec.text for spec in run.caller.prompts.specs.all if spec.path in paths]
+    assumptions = [
+        item for text in texts for topic in (_ASSUMPTIONS, OPEN_QUESTIONS) for item in listed_in(text, topic)
+    ]
+    for assumption in assumptions[:_MAX_ASSUMPTIONS]:
+        if not re.fullmatch(r"\W*none\W*", assumption, re.IGNORECASE):
+            run.recorder.notice("assumption", assumption)

@@ -1,0 +1,45 @@
+"""Running the kept scenarios again after work that has no plan to add a task to, such as that of `vralphy do`."""
+
+from vralphy.errors import Exit, Stop
+from vralphy.journal.events import Criterion, Tried
+from vralphy.project.criteria import start_command
+from vralphy.run.context import Run
+from vralphy.scenarios.store import KeptCriterion
+from vralphy.text import listing
+
+_BROKEN = "it held before this run"
+
+
+def current_scenarios(run: Run) -> list[KeptCriterion]:
+    if run.config.side.accept is None:
+        return []
+    return run.scenarios.store.current(run.caller.prompts.specs.all)
+
+
+def announce(run: Run, criteria: list[Criterion]) -> None:
+    if criteria:
+        start = start_command(run.tip.project.root) or run.scenarios.store.start_command
+        run.recorder.emit(Tried(criteria=criteria, start=start))
+
+
+async def stop_if_broken(run: Run) -> None:
+    """At the end of a run that has landed code. No engine is called."""
+    if not run.train.code_commits or run.control.request == "stop":
+        return
+    criteria = []
+    for kept in current_scenarios(run):
+        criteria.append(criterion := await run.scenarios.try_on_tip(kept, run.tip.tip.commit))
+        if not criterion.met and await held_at_start(run, kept, criterion):
+            criterion.needs_person = _BROKEN
+    announce(run, criteria)
+    if broken := [criterion.criterion for criterion in criteria if criterion.needs_person]:
+        cure = "`vralphy build` mends that, and `vralphy scenarios drop` is for a change that you meant"
+        raise Stop(
+            f"the work has landed, but these criteria no longer hold: {listing(broken, 3)}; {cure}", Exit.BLOCKED
+        )
+
+
+async def held_at_start(run: Run, kept: KeptCriterion, now: Criterion) -> bool:
+    """Whether a scenario that fails now passed on the commit from which the run started."""
+    before = await run.scenarios.results(kept, run.tip.first.commit)
+    return any(old.passed and not new.passed for old, new in zip(before, now.scenarios, strict=True))

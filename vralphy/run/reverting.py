@@ -1,0 +1,45 @@
+"""Taking the code of some commits out of the tip's tree."""
+
+from msgspec import structs
+
+from vralphy.errors import Stop
+from vralphy.land.combine import combine
+from vralphy.run.context import Run
+from vralphy.run.task_history import Commit, code_of
+from vralphy.workspace.state import Patch, Tip
+
+MAX_SUSPECTS = 200  # of the later commits, among which the cause of a refusal is looked for
+
+
+class Entangled(Stop):
+    """Later work depends on what was to be reverted."""
+
+    def __init__(self, cause: str) -> None:
+        cure = 'To change it where it stands: vralphy do --later "WHAT SHOULD CHANGE"'
+        super().__init__(f"nothing was changed, since {cause}\n{cure}")
+
+
+def reverted_tree(run: Run, tip: Tip, commits: list[Commit], *, later: list[Commit]) -> str:
+    """The commits come newest first. Specs and notes that rode with them stay."""
+    git = run.project.git
+    tree = tip.tree
+    for commit in commits:
+        parent = git.resolve(f"{commit.id}^")
+        if not parent and "\nparent " in git.run("cat-file", "commit", commit.id):
+            raise Stop(f"the clone is shallow, and lacks what came before {commit.line}; run `git fetch --unshallow`")
+        undo = {path: change.old for path, change in run.project.diff_without_inputs(parent, commit.id).items()}
+        patch = Patch(
+            base=git.tree_of(commit.id), tree=git.make_tree(commit.id, undo), plan_before=tip.plan, plan_after=tip.plan
+        )
+        combined = combine(run.project, patch, structs.replace(tip, tree=tree))
+        is_moved = any(not change.new for path, change in git.diff(patch.base, tree).items() if path in undo)
+        if combined.conflict or is_moved:
+            touching = [other for other in later[:MAX_SUSPECTS] if undo.keys() & code_of(run, other)]
+            raise Entangled(f"later work has changed or moved the lines of {commit.line}:{as_lines(touching)}")
+        tree = combined.tree
+    return tree
+
+
+def as_lines(commits: list[Commit]) -> str:
+    lines = (f"{commit.line} ({commit.task})" if commit.task else commit.line for commit in commits[::-1][:20])
+    return "".join(f"\n  {line}" for line in lines)

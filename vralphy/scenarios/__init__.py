@@ -1,0 +1,1 @@
+"""Acceptance scenarios: scripts that use the product, kept outside git and run by vralphy."""

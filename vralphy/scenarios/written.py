@@ -1,0 +1,65 @@
+"""Reading the folder in which an `accept` call has written its scenarios."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_BYTES = 5_000_000
+MAX_FILES = 1000
+_NUMBERED = re.compile(r"(\d{1,4})(?:[-_. ].*)?")
+_TOOL_FOLDERS = {"__pycache__", "node_modules", ".git"}
+
+
+class Unusable(Exception):
+    """The folder cannot be kept. The message says why, in words for the engine."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class File:
+    content: bytes
+    is_executable: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Written:
+    files: dict[str, File]  # the scenarios and their helpers, by path in the folder
+
+    def scenarios_for(self, number: int) -> list[str]:
+        """The names of the executable files that start with this criterion's number."""
+        return [
+            name
+            for name, file in sorted(self.files.items())
+            if file.is_executable and "/" not in name
+            if (numbered := _NUMBERED.fullmatch(name)) and int(numbered[1]) == number
+        ]
+
+
+def plain_files(folder: Path) -> Iterator[Path]:
+    """No link is followed: it could lead to a file that the sandbox hides from whoever made the link."""
+    if folder.is_symlink():
+        return
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(set(folders) - _TOOL_FOLDERS)
+        paths = (Path(parent, name) for name in sorted(names))
+        yield from (path for path in paths if not path.is_symlink() and path.is_file() and os.access(path, os.R_OK))
+
+
+def read(folder: Path, *, checkout: Path) -> Written:
+    """`checkout` is where the call ran. Raises Unusable."""
+    files: dict[str, File] = {}
+    room = MAX_BYTES
+    for path in plain_files(folder):
+        room -= path.stat().st_size
+        if room < 0 or len(files) == MAX_FILES:
+            raise Unusable(f"the folder may hold at most {MAX_FILES} files and {MAX_BYTES // 10**6} MB")
+        name = str(path.relative_to(folder))
+        content = path.read_bytes()
+        # Such a scenario would try the builder's files, and not the commit that it is run for.
+        if os.fsencode(checkout) in content:
+            raise Unusable(f"{name} names the path of this checkout, but scenarios run in another; use relative paths")
+        # An engine's tool for writing files sets no mode.
+        is_executable = content.startswith(b"#!") or os.access(path, os.X_OK)
+        files[name] = File(content=content, is_executable=is_executable)
+    return Written(files=files)
