@@ -75,6 +75,7 @@ case $side in
   proof) answer=$(review_the_change);;
   review) answer=$(every_criterion_is_met);;
   accept) answer=$(nothing_can_be_tried);;
+  gate) answer='{}';;
   recover) answer='{"diagnosis": "No idea.", "action": "Nothing.", "decision": "fix"}';;
   reflect) answer='{"summary": "Nothing to learn.", "causes": []}';;
   *) answer=;;

@@ -79,3 +79,9 @@ def closing_nothing(text: str) -> str:
     return re.sub(
         r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s*(?=\S*(?:#|/issues/|\bGH-)\d)", r"\1 issue ", text
     )
+
+
+def as_markdown_text(line: str) -> str:
+    """Escaped, so that GitHub renders no markup, link or @mention."""
+    escaped = re.sub(r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", line)
+    return escaped.replace("@", "@\u200b")

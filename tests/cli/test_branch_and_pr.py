@@ -16,7 +16,7 @@ echo "$*" >> "$LOG/gh"
 pull() {
   printf '{"number": 7, "html_url": "https://example.com/pull/7", "user": {"login": "me"}, '
   printf '"head": {"ref": "night", "repo": {"full_name": "acme/app"}}, '
-  sed 's/^{//; s/"head"/"source"/' "$LOG/sent"
+  sed 's/^{//; s/"head"/"source"/; s/"base"/"target"/' "$LOG/sent"
 }
 case $* in
   "repo view"*) echo https://example.com/acme/app main ;;
@@ -52,14 +52,11 @@ def test_a_pull_request_is_opened_then_updated(repo):
     script(repo.bin / "gh", GH)
     assert "pull/7" in repo.run("build", "1", "--branch", "night", "--pr", code=3).stdout
     sent = json.loads(repo.logged("sent"))
-    assert (sent["head"], sent["base"], sent["title"]) == (
-        "acme:night",
-        "main",
-        "night: 1 task done, 0 blocked, 1 open",
-    )
+    assert (sent["head"], sent["base"], sent["title"]) == ("acme:night", "main", "one")
+    assert "Not built yet: two" in sent["body"]
     repo.run("build", "--pr")
     assert repo.logged("gh").count("POST") == 1
-    assert repo.run("report", "--markdown").stdout in json.loads(repo.logged("sent"))["body"]
+    assert all(text in json.loads(repo.logged("sent"))["body"] for text in ("**one**", "**two**"))
     assert repo.git("-C", str(remote), "rev-parse", "night") == repo.git("rev-parse", "HEAD")
 
 
@@ -72,7 +69,7 @@ def test_what_would_stop_a_pull_request_is_said_first_and_a_failure_loses_nothin
     assert "not logged in" in repo.run("build", "--pr", "--branch", "night", code=1).stderr
     assert repo.calls == []
     script(repo.bin / "gh", f'[ "$1" = repo ] || {{ echo "<html>"; exit; }}{GH}')
-    assert "unexpected answer" in repo.run("build", "--pr", "--branch", "night").stdout
+    assert "unexpected answer" in repo.run("build", "--pr", "--branch", "night", code=4).stdout
     assert repo.subjects == ["one"]
 
 

@@ -164,3 +164,23 @@ def test_a_story_that_has_changed_and_another_with_its_id(repo):
     tasks = Plan(repo.read(PLAN)).tasks
     assert [task.title for task in tasks] == ["Login page", "Users, fixes issue #7", "Billing export"]
     assert (tasks[0].values("criterion"), tasks[0].words("after")) == (["Lock after 5 tries"], ["T2"])
+
+
+def test_stories_in_other_spellings_and_what_is_left_out(repo):
+    story = {"id": "A", "name": "Sum", "acceptance_criteria": ["Has tax"], "depends_on": ["B"], "estimate": 3}
+    repo.create("").write({"prd.json": json.dumps({"stories": [story, {"id": "B", "title": "Cart"}]})})
+    assert "were left out: estimate" in repo.run("import", "prd.json").stdout
+    assert all(text in repo.read(PLAN) for text in ("T1: Sum", "after: T2", "criterion: Has tax"))
+
+
+def test_a_second_import_adds_a_dependency_and_subtasks_have_theirs(repo):
+    def tasks(needs):
+        steps = [{"id": 1, "title": "Draw", "dependencies": [2]}, {"id": 2, "title": "Load", "dependencies": needs}]
+        other = {"id": 2, "title": "Store", "subtasks": [{"id": 1, "title": "Schema"}]}
+        return {"tasks.json": json.dumps({"tasks": [{"id": 1, "title": "Show", "subtasks": steps}, other]})}
+
+    repo.create("")
+    for needs in ([], ["2.1"]):
+        repo.write(tasks(needs))
+        repo.run("import", "tasks.json")
+    assert "  - [ ] Load\n  - [ ] Draw\n  - after: T2\n" in repo.read(PLAN)

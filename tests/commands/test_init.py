@@ -26,7 +26,8 @@ def test_init_scaffolds_tries_and_pins(repo):
     assert 'test = "python -m unittest discover -s tests"' in repo.read(CONFIG)
     assert "green, 1 test" in ran.stdout
     assert "Next: write a spec" in ran.stdout
-    assert all(map(repo.has, ("specs", PLAN, GUIDE, ".vralphy/prompts/build.md")))
+    assert all(map(repo.has, ("specs", PLAN, GUIDE)))
+    assert not repo.has(".vralphy/prompts")
     assert (repo.read("AGENTS.md"), repo.subjects) == ("mine", [])
     assert repo.run("status", "--json").json["planned"] is False
 
@@ -34,7 +35,7 @@ def test_init_scaffolds_tries_and_pins(repo):
 @pytest.mark.long
 def test_a_second_run_overwrites_nothing_and_force_saves(repo):
     start(repo, {"test_a.py": UNITTEST}).run("init", "--no-ai")
-    mine = {GUIDE: "guide\n", CONFIG: '[gate]\ntest = "true"\n', PLAN: "- [ ] a\n", ".vralphy/prompts/plan.md": "p"}
+    mine = {GUIDE: "guide\n", CONFIG: '[gate]\ntest = "true"\n', PLAN: "- [ ] a\n"}
     repo.write(mine)
     repo.run("init")
     assert {name: repo.read(name) for name in mine} == mine
@@ -97,6 +98,7 @@ def test_detection_names_what_is_missing_and_pins_nothing(repo, files, test):
 @pytest.mark.long
 def test_a_missing_package_is_named(repo):
     start(repo, {"requirements.txt": "leftpad", "test_a.py": "import leftpad\ndef test_a(): pass"})
+    repo.env["PIP_NO_INDEX"] = "1"
     assert "missing: leftpad; `python -m pip install -r requirements.txt pytest`" in repo.run("init", "--no-ai").stdout
 
 
@@ -125,7 +127,8 @@ def test_a_guessed_watcher_is_tried_once_and_not_pinned(repo):
 def test_init_finds_what_worktrees_need(repo):
     repo.git("init", "-q")
     repo.write({"package.json": "{}", ".env": "", ".env.example": ""})
-    repo.run("init", "--no-ai")
+    script(repo.bin / "npm", "true")
+    repo.run("init", "--no-ai", "--test", "true")
     assert tomllib.loads(repo.read(CONFIG))["threads"] == {"setup": "npm install", "copy": [".env"]}
 
 
@@ -138,23 +141,12 @@ def test_an_empty_project_costs_no_engine_call(repo):
 
 
 @pytest.mark.long
-def test_root_notes_supply_the_gate_and_the_rest_is_named(repo):
+def test_root_notes_supply_the_gate(repo):
     notes = "\ufeff# Agents\r\n* Tests: `make unit`\r\n* Typecheck: `make mypy`\r\n* Types: `lib/types`\r\n"
     makefile = "unit mypy lint docs:\n\ttrue\n"
     ran = start(repo, {"CLAUDE.md": notes, "Makefile": makefile, "lib/types/a.c": ""}).run("init", "--no-ai")
-    assert tomllib.loads(repo.read(CONFIG))["gate"] == {"lint": "make lint && make mypy", "test": "make unit"}
-    assert "left out of the gate: docs (make)" in ran.stdout
-
-
-@pytest.mark.long
-def test_a_part_in_the_engines_guide_is_questioned_by_init_doctor_and_build(repo):
-    repo.create(gate={"test": None}, files={"test_a.py": UNITTEST, "api/go.mod": "", "api/a.go": ""})
-    repo.engine(f"echo '- Test: `python -m unittest`' > {GUIDE}")
-    for command, code in (("init", 0), ("doctor", 1), ("build", 1)):
-        text = " ".join(repo.run(command, code=code).text.split())
-        assert f"{GUIDE}:1: `python -m unittest` may not run all that `go test -v ./...` does in api/" in text
-        assert f"under [gate] in {CONFIG}" in text
-    assert (repo.calls, "test =" in repo.read(CONFIG)) == (["init:"], False)
+    assert tomllib.loads(repo.read(CONFIG))["gate"] == {"lint": "make mypy && make lint", "test": "make unit"}
+    assert "docs" not in ran.stdout
 
 
 @pytest.mark.long

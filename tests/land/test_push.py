@@ -14,13 +14,13 @@ def test_push_sends_each_green_commit(repo):
 
 @pytest.mark.long
 @pytest.mark.parametrize("trouble", ["rejected", "hanging", "no remote"])
-def test_a_failed_push_never_stops_the_run(repo, trouble):
+def test_a_failed_push_lets_the_run_go_on_and_is_no_exit_0(repo, trouble):
     repo.create(["one", "two"], push=True, limits={"git": "1s"})
     if trouble != "no remote":
         remote = repo.add_remote()
         repo.git("commit", "-q", "--amend", "-m", "Diverged")
         repo.hook("pre-push", HANG if trouble == "hanging" else "true")
-    ran = repo.run("build")
+    ran = repo.run("build", code=4)
     assert repo.subjects == ["one", "two"]
     assert {"rejected": "rejected", "hanging": "no answer in 1s", "no remote": "no remote"}[trouble] in ran.stdout
     assert trouble == "no remote" or repo.git("-C", str(remote), "log", "--format=%s") == "Start"
@@ -33,9 +33,9 @@ def test_the_pre_push_hook_runs_confined_on_the_commit_and_can_refuse_it(confine
     hook = 'echo "$1 $(cat) ${DATABASE_URL:-}" >> "$LOG/pushes"; rm -f ~/thesis; test ! -e src/two.txt'
     confined.hook("pre-push", hook)
     (confined.home / "thesis").touch()
-    ran = confined.run("build", "--json", env={"DATABASE_URL": "postgres://localhost/shop"})
+    ran = confined.run("build", "--json", code=4, env={"DATABASE_URL": "postgres://localhost/shop"})
     first = ran.events("committed")[0]["commit"]
-    assert [event["ok"] for event in ran.events("pushed")] == [True, False]
+    assert [event["ok"] for event in ran.events("pushed")] == [True, False, False]
     assert confined.logged("pushes").split("\n")[0] == f"origin refs/heads/main {first} refs/heads/main {start} "
     assert confined.git("-C", str(remote), "rev-parse", "main") == first
     assert (confined.home / "thesis").exists()

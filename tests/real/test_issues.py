@@ -63,3 +63,28 @@ def test_an_issue_that_was_closed_since_its_import_is_dropped(repo, github):
     github.issues[0]["state"] = "closed"
     assert "closed on GitHub, and so dropped: T1: one" in repo.run("build", "--issues", "ready").stdout
     assert repo.calls == ["build:two"]
+
+
+def test_the_order_follows_blocked_by_and_sub_issues(repo, github):
+    for title in ("whole", "later", "part", "held"):
+        github.add_issue(title)
+    github.add_issue("unlabelled", label="other")
+    github.relate(1, sub_issues=[2])
+    github.relate(2, blocked_by=[3])
+    github.relate(4, blocked_by=[5])
+    assert "it waits for #5" in repo.run("build", "--issues", "ready", code=4).stdout
+    assert repo.calls == ["build:part", "build:later", "build:whole"]
+    github.issues[4]["state"] = "closed"
+    repo.run("build", "--issues", "ready")
+    assert repo.calls[3:] == ["build:held"]
+
+
+def test_an_issue_is_not_built_while_it_lacks_its_label(repo, github):
+    github.add_issue("one")
+    repo.run("import", "--issues", "ready")
+    github.issues[0]["labels"] = []
+    assert "no longer labelled ready" in repo.run("build", "--issues", "ready").stdout
+    assert repo.calls == []
+    github.issues[0]["labels"] = [{"name": "ready"}]
+    repo.run("build", "--issues", "ready")
+    assert repo.calls == ["build:one"]

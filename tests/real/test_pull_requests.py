@@ -26,6 +26,7 @@ Nothing needs you.
 SSH = f"""
 case $* in
   *receive-pack*) exec git receive-pack "$HOME/pushed.git" ;;
+  *upload-pack*) exec git upload-pack "$HOME/pushed.git" ;;
   *work) echo hostname {HOST} ;;
   -G*) echo hostname "$2" ;;
 esac
@@ -63,8 +64,9 @@ def open_then_update(repo, github, branch="night"):
         assert event["problem"] is None
         (pull,) = github.pulls[before:]
         assert event["url"] == pull["html_url"]
-        assert f"| {task} | done" in pull["body"]
-        assert pull["body"].count("## Tasks") == 1
+        assert "**one**" in pull["body"]
+        assert f"**{task}**" in pull["body"]
+        assert pull["body"].count("## What changed") == 1
     assert [method for method, _ in github.writes] == ["POST", "PATCH"]
     return pull
 
@@ -77,7 +79,6 @@ def test_pull_requests_from_other_forks_are_left_alone(repo, github, filters):
     github.add_pull(APP, APP, "night", "me", MARKED, state="closed")
     pull = open_then_update(repo, github)
     assert route(pull) == (f"{APP}:night", f"{APP}:main")
-    assert repo.run("report", "--markdown").stdout in pull["body"]
     assert [other["body"] for other in github.pulls[:-1]] == [MARKED] * 5
 
 
@@ -103,8 +104,9 @@ def test_only_the_report_is_replaced(repo, github, before, report):
     after = "\n\nChecked \\1 by hand ✓\u2028"
     pull = github.add_pull(APP, APP, "night", "me", before + report + after)
     assert build(repo)["url"] == pull["html_url"]
-    new = repo.run("report", "--markdown").stdout
-    assert pull["body"] == before + MARKED.replace("stale", new) + after
+    start, _, end = MARKED.partition("stale")
+    assert pull["body"].startswith(f"{before}{start}## What changed")
+    assert (pull["body"].endswith(end + after), "stale" in pull["body"], pull["title"]) == (True, False, "A title")
 
 
 def test_ours_is_found_on_a_later_page_among_long_ones(repo, github):
@@ -168,7 +170,8 @@ def test_the_token_of_github_actions(repo, github):
 def test_a_repository_that_forbids_actions_to_open_pull_requests(repo, github):
     repo.env |= github.point(repo.home, "actions-token")
     github.actions_may_open_pulls = False
-    assert "not permitted to create" in build(repo)["problem"]
+    ran = repo.run("build", "--branch=night", "--pr", code=4)
+    assert "not permitted to create" in ran.stdout
 
 
 @pytest.mark.parametrize("branch", ["@x/--web&state=all#{owner}+é%41", "repo"])
@@ -178,7 +181,7 @@ def test_names_stay_text_whatever_gh_is_set_to_show(repo, github, branch):
     repo.git("config", "--", f"branch.{branch}.gh-merge-base", "--draft")
     pull = open_then_update(repo, github, branch)
     assert route(pull) == (f"{APP}:{branch}", f"{APP}:--draft")
-    assert pull["title"].startswith(f"{branch}: 1 task done")
+    assert pull["title"] == "one, and 1 more change"
 
 
 def test_a_branch_made_by_hand_goes_to_the_default_branch_which_is_itself_refused(repo, github):
@@ -192,7 +195,7 @@ def test_a_branch_made_by_hand_goes_to_the_default_branch_which_is_itself_refuse
 
 def test_a_detached_run(repo, github):
     repo.run("build", "--branch", "night", "--pr", "--detach")
-    assert "2 tasks done" in wait_for(lambda: github.pulls)[0]["title"]
+    assert "one, and 1 more change" in wait_for(lambda: github.pulls)[0]["title"]
 
 
 @pytest.mark.parametrize(

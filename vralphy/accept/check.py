@@ -9,6 +9,7 @@ from vralphy.accept import review
 from vralphy.accept.trial import Trial
 from vralphy.attempt.types import Assignment
 from vralphy.journal.events import Criterion
+from vralphy.project.markdown import digest
 from vralphy.project.plan import DONE, DROPPED, NewTask
 from vralphy.project.specs import INLINE_CHARACTERS, Spec
 from vralphy.repo.prompt_diff import prompt_diff
@@ -17,7 +18,7 @@ from vralphy.run.context import Run
 from vralphy.run.new_tasks import add_tasks
 from vralphy.text import count, listing
 
-MAX_REVIEWS = 2  # of one spec in one run
+MAX_GAP_ROUNDS = 2  # of tasks for the gaps that reviews find in one spec in one run
 MAX_FIXES = 3  # of one criterion's scenarios in one run
 MAX_NEW_TASKS = 10  # at a time
 _EVERY_SPEC = "*"
@@ -31,7 +32,7 @@ class SpecCheck:
         self._due: set[str] = set()  # the specs whose code has changed since they were checked
         self._in_hand: dict[str, set[str]] = {}  # by label, the specs of the tasks that are under way
         self._failed: dict[str, str] = {}  # by spec, why its check gave no verdict
-        self._reviews: Counter[str] = Counter()
+        self._gap_rounds: Counter[str] = Counter()  # by spec
         self._fixes: Counter[str] = Counter()  # by a criterion's id
         self._verdicts: dict[str, list[Criterion]] = {}  # by spec
         self._checking = anyio.Lock()
@@ -63,7 +64,8 @@ class SpecCheck:
 
     def _store_due(self) -> None:
         """The tasks under way count, since a crash may follow a commit at once."""
-        paths = self._new_work.union(self._due, self._failed, *self._in_hand.values())
+        stuck = (path for path, verdicts in self._verdicts.items() if any(map(_is_stuck_gap, verdicts)))
+        paths = self._new_work.union(self._due, self._failed, stuck, *self._in_hand.values())
         self._run.recorder.journal.put(self._key, paths or None)
 
     def before_task(self, assignment: Assignment) -> None:
@@ -90,6 +92,7 @@ class SpecCheck:
 
     async def before_exit(self) -> bool:
         """True if the plan may have grown, or the user may have changed something during the calls."""
+        self._take_reworded_specs()
         return self._is_on and await self._check({spec.path for spec in self._specs}, is_at_end=True)
 
     @property
@@ -119,9 +122,10 @@ class SpecCheck:
             tasks: list[NewTask] = []
             for spec in self._specs:
                 if spec.path in due or must_rerun:
+                    before = self._verdicts.get(spec.path)
                     await self._try(spec, is_due=spec.path in due, has_new_work=spec.path in new_work)
                     tasks += self._tasks_for(spec, is_newly_reviewed=spec in reviewed)
-                    if self._has_scenarios_on:
+                    if self._verdicts[spec.path] != before:
                         regressions.announce(self._run, self._verdicts[spec.path])
             self._add(tasks)
             del self._in_hand[_EVERY_SPEC]
@@ -131,20 +135,26 @@ class SpecCheck:
     @property
     def _has_reason_to_rerun(self) -> bool:
         kept = regressions.current_scenarios(self._run)
-        return bool(kept and self._run.train.code_commits) or any(each.has_failed for each in kept)
+        tip = self._run.tip.tip.commit
+        return any(each.has_failed or self._run.scenarios.differ(each.tried_on, tip) for each in kept)
+
+    def _take_reworded_specs(self) -> None:
+        """A spec that has lost a criterion with scenarios may have it in other words, so it is tried again."""
+        store = self._run.scenarios.store
+        current = {kept.id for kept in regressions.current_scenarios(self._run)}
+        digests = {spec.path: digest(spec.text) for spec in self._specs}
+        for kept in store.all() if self._has_scenarios_on else ():
+            if kept.id not in current and digests.get(kept.spec, kept.outdated_by) != kept.outdated_by:
+                self._new_work.add(kept.spec)
+                self._due.add(kept.spec)
+                self._store_due()
+                kept.outdated_by = digests[kept.spec]
+                store.update(kept)
 
     async def _review(self, specs: list[Spec]) -> list[Spec]:
         """Gives the specs that have a new review."""
         run = self._run
-        if run.config.side.review is None:
-            return []
-        for spec in specs:
-            self._reviews[spec.path] += 1
-            self._trial(spec).reviewed = []
-            if self._reviews[spec.path] > MAX_REVIEWS:
-                run.recorder.notice("not_verified", "not verified: the last gaps' fixes were not reviewed again")
-        specs = [spec for spec in specs if self._reviews[spec.path] <= MAX_REVIEWS]
-        if not specs:
+        if run.config.side.review is None or not specs:
             return []
         tests = (await run.train.tip_report()).tests
         landed = prompt_diff(
@@ -160,6 +170,7 @@ class SpecCheck:
                     self._trial(spec).reviewed = [each for each in criteria if each.spec == spec.path]
                 return specs
         for spec in specs:
+            self._trial(spec).reviewed = []
             self._note_failure(spec, "not verified against the specs", "the review gave no readable answer")
         return []
 
@@ -188,12 +199,14 @@ class SpecCheck:
             names = listing(gap.criterion for gap in gaps)
             self._run.recorder.notice("plan", f"not met, while tasks of {spec.path} are still left: {names}")
             return []
-        tasks = []
-        for gap in gaps:
-            if gap.scenarios and self._may_mend(gap):
-                tasks.append(scenario_tasks.task_for(gap))
-            elif not gap.scenarios and is_newly_reviewed and (gap.untried or not self._has_scenarios_on):
-                tasks.append(review.task_for(gap))
+        tasks = [scenario_tasks.task_for(gap) for gap in gaps if gap.scenarios and self._may_mend(gap)]
+        untried = [gap for gap in gaps if not gap.scenarios and (gap.untried or not self._has_scenarios_on)]
+        self._gap_rounds[spec.path] += bool(untried and is_newly_reviewed)
+        if self._gap_rounds[spec.path] > MAX_GAP_ROUNDS:
+            for gap in untried:
+                gap.needs_person = f"a review still finds this gap after {MAX_GAP_ROUNDS} rounds of fixes"
+        elif is_newly_reviewed:
+            tasks += map(review.task_for, untried)
         return tasks
 
     def _may_mend(self, gap: Criterion) -> bool:
@@ -217,3 +230,8 @@ class SpecCheck:
         if left := sum("scenario" not in dict(task.fields) for task in tasks[MAX_NEW_TASKS:]):
             text = f"{count(left, 'more gap')} did not become tasks; run `vralphy plan`"
             self._run.recorder.notice("not_verified", text)
+
+
+def _is_stuck_gap(criterion: Criterion) -> bool:
+    """The next run finds a failing scenario by itself, but a review's gap only by another review."""
+    return bool(criterion.needs_person) and not criterion.scenarios

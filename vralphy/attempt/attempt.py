@@ -6,9 +6,9 @@ from vralphy.attempt.hooks import HookRefusals
 from vralphy.attempt.types import AttemptResult, AttemptSpec, Candidate, Diagnosis, Ended, TaskOutcome, Wording
 from vralphy.calls.caller import Caller, Progress, Reply
 from vralphy.calls.replies import json_in, subject_in, summary_in
-from vralphy.errors import BadFile, Stop
+from vralphy.discovery import candidates
+from vralphy.errors import BadFile
 from vralphy.files import read_text, signature
-from vralphy.gate import pinning
 from vralphy.gate.types import Red
 from vralphy.project.layout import GUIDE, PLAYBOOK
 from vralphy.project.plan import BLOCKED, DONE
@@ -121,8 +121,8 @@ class _Attempt:
         kind, changes = self._assignment.kind, self._changes
         return rules.Facts(
             kind=kind,
-            must_change=kind == "prompt" or self._spec.had_code,
-            has_code=bool(changes.code),
+            must_change=(kind == "prompt" and not self._assignment.may_answer) or self._spec.had_code,
+            has_code=bool(changes.code or self._assignment.merge),  # a conflict may be settled by leaving a file
             has_notes=len(changes.work) > len(changes.code) or bool(self._workspace.changed_inputs()),
             state=self._state,
             grew=bool(self._edits and self._edits.grew),
@@ -156,7 +156,7 @@ class _Attempt:
 
     async def _make_candidate(self, outcome: TaskOutcome, reply: Reply) -> Candidate | Red:
         spec, assignment, workspace = self._spec, self._assignment, self._workspace
-        first_gate = {} if spec.gate else self._first_gate()
+        first_gate = ({}, "") if spec.gate else self._first_gate()
         if red := await staging.stage_with_hook(
             workspace, self._caller.sandbox, spec.settings, self._changes, assignment.scope, self._refusals
         ):
@@ -183,7 +183,8 @@ class _Attempt:
             assignment=assignment,
             outcome=outcome,
             engine=reply.engine,
-            first_gate=first_gate,
+            first_gate=first_gate[0],
+            first_setup=first_gate[1],
             has_code=has_code,
             reason=self._blocked_reason,
             left_out=self._new_files_outside_git() if is_only_ticked else (),
@@ -191,15 +192,15 @@ class _Attempt:
             summary=wording.summary,
         )
 
-    def _first_gate(self) -> dict[str, str] | Red:
-        """In an empty project the first task supplies the commands."""
+    def _first_gate(self) -> tuple[dict[str, str], str] | Red:
+        """In an empty project the first task supplies the commands, and the set-up if its guide names one."""
         try:
-            commands = pinning.find(self._workspace.project)
-        except Stop as error:
-            return Red(f"{str(error).partition(';')[0]}; name one command that runs all tests in the guide")
+            commands, setup = candidates.find(self._workspace.project).guess()
+        except BadFile as error:
+            return Red(str(error))
         if "test" not in commands:
             return Red(f"there is no gate; add a test, and its command to {GUIDE} as - Test: `...`")
-        return commands
+        return commands, setup.command
 
     def _new_files_outside_git(self) -> tuple[str, ...]:
         workspace, changes = self._workspace, self._changes

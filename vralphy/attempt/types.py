@@ -10,11 +10,21 @@ from vralphy.engines.agents import Agent
 from vralphy.gate.types import Red
 from vralphy.project.config import Config
 from vralphy.project.plan import Task
-from vralphy.workspace.state import Patch
+from vralphy.workspace.state import Patch, Tip
 
 TaskOutcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed", "waiting"]
 # A task of the plan; the repair of a red gate; the text of `do` or `fuse`; a workflow's session or shell command.
 Kind = Literal["task", "repair", "prompt", "session", "shell"]
+
+
+class Merge(Struct, frozen=True, kw_only=True):
+    """A merge that an engine has to finish."""
+
+    commit: str  # that is being merged
+    subject: str
+    onto: Tip
+    start: Tip  # what git has made of the two, with its conflict markers
+    conflicts: tuple[str, ...]
 
 
 class Assignment(Struct, frozen=True, kw_only=True):
@@ -34,6 +44,8 @@ class Assignment(Struct, frozen=True, kw_only=True):
     failed_before: bool = False  # its check fails without its work
     engine: str = ""  # `engine` or `engine:model`, in place of the run's own
     closes: int | None = None  # the GitHub issue that the task came from
+    merge: Merge | None = None
+    may_answer: bool = False  # a job of the kind "prompt" may end with an answer in place of a change
 
     @property
     def key(self) -> str:
@@ -98,11 +110,13 @@ class Candidate(Struct, frozen=True, tag=True, kw_only=True):
     outcome: TaskOutcome = "done"  # of its task, if it lands
     engine: str = ""
     first_gate: dict[str, str] = {}  # the commands that it brings to a project that has none
+    first_setup: str = ""  # the set-up that goes with those
     has_code: bool = True
     left_out: tuple[str, ...] = ()  # if it has no code: new files that no commit will hold
     reason: str = ""  # why its task is blocked
     proof: Proof | None = None
     is_engines_subject: bool = False
+    merges: str = ""  # its second parent
     reverts: tuple[str, ...] = ()  # the commits that it undoes
     summary: str = ""
 

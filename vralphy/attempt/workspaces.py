@@ -45,7 +45,7 @@ class Workspaces:
     ) -> None:
         """The checkouts need no environment if none of the project's commands will run in them."""
         self._store, self._tip, self._gate, self._caller, self._unfinished = store, tip, gate, caller, unfinished
-        self._config, self._recorder = gate.config, caller.recorder
+        self._recorder = caller.recorder
         self._states: dict[Workspace, _State] = {}
         self._idle: list[Workspace] = []
         self._warming, self._is_warm = anyio.Lock(), False
@@ -89,7 +89,7 @@ class Workspaces:
         workspace = Workspace(
             checkout,
             self._recorder,
-            config=self._config.gate,
+            config=self._gate.config.gate,
             branch=destination.branch,
             records=in_hand_folder(checkout.home, destination),
         )
@@ -127,7 +127,7 @@ class Workspaces:
         state.is_used, state.is_spoiled = True, False
 
     async def _prepare(self, workspace: Workspace, tip: Tip) -> None:
-        state, config = self._states[workspace], self._config
+        state, config = self._states[workspace], self._gate.config
         save_outside = workspace.save.outside_git if state.is_used else lambda: None
         if not self._needs_environment:
             await state.environment.move(tip.tree, setup="")
@@ -184,7 +184,7 @@ class Workspaces:
             workspace.store(staged=files.staged.tree)
             environment = self._states[workspace].environment
             await environment.install_for_work(
-                commit=workspace.tip.commit, config=self._config, runner=self._gate.runner
+                commit=workspace.tip.commit, config=self._gate.config, runner=self._gate.runner
             )
             changes = files.changes(files.staged)
             files.revert(changes, changes.work)

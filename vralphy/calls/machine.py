@@ -117,9 +117,9 @@ class ThisMachine:
 
 
 def _for_scenarios(project: Project, call: EngineCall) -> dict[str, str]:
-    """The variables of an accept call. They name paths on the machine that makes it."""
+    """They name paths on the machine that makes the call. A builder needs the browser to run a failing scenario."""
     if call.variables.get("VRALPHY_PHASE") != "accept":
-        return {}
+        return {**browser.variables()} if call.mode == "write" else {}
     folder = project.root / SCENARIOS_FOLDER
     if not os.path.lexists(folder):
         folder.mkdir()

@@ -18,12 +18,12 @@ from vralphy.text import clip, one_line, without_lint_markers
 _MAX_GUIDE, _MAX_TASK = 12_000, 24_000
 _OWN_SUBJECT = re.compile(
     r"(?i)$|(chore: )?((Set aside|Block|Split|Reopen|Close|Drop) task|Revert|Work on):"
-    r"|(chore: )?(Update the plan|Record the decisions)$|Carried changes$"
+    r"|(chore: )?(Update the plan|Record the decisions|Extend the gate)$|Carried changes$"
 )
 # A forge adds this to the subject of a squashed merge. An engine that copied the style would make a number up.
 _PULL_REQUEST = re.compile(r"(\s*\([#!]\d+\))+\s*$")
 _ROOT_GUIDES = "AGENTS.md", "CLAUDE.md"
-_WITHOUT_DECISIONS = "init.md", "reflect.md"
+_WITHOUT_DECISIONS = "gate.md", "init.md", "reflect.md"
 _PLANNING_INDEX = 300
 
 

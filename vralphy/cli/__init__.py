@@ -25,7 +25,7 @@ GROUPS = {
         "reject": "Revert a task, and reopen it with your reason.",
     },
     "Setting up": {
-        "init": "Set a project up: guide, config, prompts and gate.",
+        "init": "Set a project up: guide, config and gate.",
         "spec": "Write a spec with the engine's help.",
         "plan": "Compare the specs with the code, and write the plan.",
         "import": "Add tasks from a prd.json, Task Master or GitHub issues.",

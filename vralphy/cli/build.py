@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 import click
 
 from vralphy.cli import loops
+from vralphy.cli.each_issue import one_pull_request_each
 from vralphy.cli.loops import MAX_THREADS, invocation_for, run_loop
-from vralphy.cli.publishing import check_pull_request, open_pull_request
+from vralphy.cli.publishing import check_pull_request, open_pull_request, with_pull_request
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, cluster_option, label, pass_shared, setting, shared_options
 from vralphy.cli.spec import read_description
@@ -44,6 +45,7 @@ class _Steps(click.IntRange):
     "--from", "idea", type=click.File("rb"), metavar="FILE|-", help="First set up, and write specs from this idea."
 )
 @click.option("--issues", metavar="LABEL", callback=label, help="First import the open GitHub issues with this label.")
+@click.option("--each", is_flag=True, help="With --issues and --pr: a branch and a pull request for each issue.")
 @setting("--max-iterations", key="limits.iterations", metavar="N", help="The same as N. [100]")
 @click.option("--dry-run", is_flag=True, help="Show the next task, argv, gate and base prompt; run nothing.")
 @loops.publishing_options
@@ -62,9 +64,11 @@ def command(
     n: int | None,
     idea: BinaryIO | None,
     issues: str | None,
+    each: bool,
     dry_run: bool,
     branch: str | None,
     pr: bool,
+    watch: bool,
     worktree: bool,
     auto_merge: bool,
     detach: bool,
@@ -91,22 +95,29 @@ def command(
         "--pr and --auto-merge are two ways to hand work in; give one of them": pr and auto_merge,
         "--dry-run imports nothing; run `vralphy import --issues LABEL` first": dry_run and issues,
         "--dry-run writes no specs; leave out --from": dry_run and idea,
+        "--watch goes with --pr": watch and not pr,
+        "--each goes with --issues and --pr": each and not (issues and pr),
+        "--each names its own branches, and does one job on each": each
+        and (branch or worktree or detach or idea or include_dirty or parallel * best_of > 1),
         "--pr with --worktree needs --branch NAME": pr and worktree and not branch,
     }
     for message in filter(misuses.get, misuses):
         raise click.UsageError(message)
     if dry_run:
         return (say_json if shared.json else _show)(preview(find_project(shared), shared.flags))
+    if each and issues:
+        sys.exit(one_pull_request_each(shared, issues, watch=watch))
     write_specs = _start_from_idea(shared, read_description(idea)) if idea else None
     invocation = invocation_for(shared, "build", include_dirty, branch or "", worktree=worktree)
     body = _body(parallel, BestOf(best_of, strategy or BestOf.strategy, engines), write_specs)
+    if pr:
+        check_pull_request(shared, invocation)
+        body = with_pull_request(invocation, body, watch=watch)
     body = partial(issues_first, label=issues, build=body) if issues else body
-    pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
     if worktree or detach:
-        sys.exit(_run_in_worktree_or_detached(shared, invocation, body, pr_branch, auto_merge, detach))
+        sys.exit(_run_in_worktree_or_detached(shared, invocation, body, pr=pr, auto_merge=auto_merge, detach=detach))
     ended = run_loop(shared, invocation, body)
-    open_pull_request(shared, invocation.project, pr_branch, ended)
-    sys.exit(ended.code)
+    sys.exit(open_pull_request(shared, invocation, ended) if pr else ended.code)
 
 
 def _start_from_idea(shared: Shared, idea: str) -> Step:
@@ -122,7 +133,7 @@ def _body(parallel: int, best_of: BestOf, write_specs: Step | None) -> Body:
 
 
 def _run_in_worktree_or_detached(
-    shared: Shared, invocation: Invocation, body: Body, pr_branch: str, auto_merge: bool, detach: bool
+    shared: Shared, invocation: Invocation, body: Body, *, pr: bool, auto_merge: bool, detach: bool
 ) -> int:
     from vralphy.cli import worktree_runs
 
@@ -134,13 +145,13 @@ def _run_in_worktree_or_detached(
     invocation = worktree_runs.detached(shared, invocation) if detach else invocation
     ended = run_loop(shared, invocation, body)
     branch = worktree_runs.unmerged_branch(invocation)
-    open_pull_request(shared, invocation.project, pr_branch, ended)
+    code = open_pull_request(shared, invocation, ended) if pr else ended.code
     merged = auto_merge and branch and ended.code in (Exit.DONE, Exit.BLOCKED)
     if merged and not (failure := worktree_runs.merge_branch(shared, invocation.project, branch, after_build=True)):
         return ended.code
     if branch:
         worktree_runs.announce_branch(shared, ended, branch)
-    return failure if merged else ended.code
+    return failure if merged else code
 
 
 def _show(next_step: Preview) -> None:

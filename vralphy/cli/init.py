@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from vralphy.cli.loops import run_once
+from vralphy.cli.loops import run_once, test_option
 from vralphy.cli.shared import Shared, pass_shared, setting, shared_options
 from vralphy.commands.init import clear_for_rewrite, init
 from vralphy.journal.events import Event
@@ -16,12 +16,13 @@ from vralphy.run.lifecycle import hold
 
 @click.command("init")
 @click.option("--no-ai", is_flag=True, help="Write the guide from what is detected, with no engine.")
-@click.option("--force", is_flag=True, help="Write guide, config and prompts anew; the old ones are saved.")
+@click.option("--force", is_flag=True, help="Write guide and config anew; the old ones are saved.")
+@test_option
 @setting("--sandbox/--no-sandbox", key="sandbox", help="Confine engine, gate and hooks, or do without. [on]")
 @shared_options
 @pass_shared
-def command(shared: Shared, no_ai: bool, force: bool) -> None:
-    """Set a project up: write the guide, config and prompts, then try the gate and pin it.
+def command(shared: Shared, no_ai: bool, force: bool, test: str) -> None:
+    """Set a project up: write the guide and the config, then find the gate and pin it.
 
     In a subfolder that has its own manifest, such as package.json, that folder is the project.
 
@@ -37,4 +38,4 @@ def command(shared: Shared, no_ai: bool, force: bool) -> None:
             if saved := clear_for_rewrite(project):
                 saved.time = time.time()
                 earlier.append(saved)
-    sys.exit(run_once(shared, project, "init", partial(init, use_engine=not no_ai), earlier))
+    sys.exit(run_once(shared, project, "init", partial(init, use_engine=not no_ai), earlier, test=test))

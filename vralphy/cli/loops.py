@@ -59,8 +59,14 @@ def fusion_options(function: F) -> F:
 def publishing_options(function: F) -> F:
     return stack(
         click.option("--branch", metavar="NAME", help="Create this branch, and work on it."),
-        click.option("--pr", is_flag=True, help="Push, then open or update a pull request with the report."),
+        click.option("--pr", is_flag=True, help="Act on the pull request's feedback, push, and open or update it."),
+        click.option("--watch", is_flag=True, help="With --pr: stay until its checks are green, and mend them."),
     )(function)
+
+
+def test_option(function: F) -> F:
+    text = "The command that runs all tests. It is pinned if the project has no gate yet."
+    return click.option("--test", default="", metavar="CMD", help=text)(function)
 
 
 def worktree_option(function: F) -> F:
@@ -134,6 +140,7 @@ def run_once(
     earlier: list[Event],
     result: Mapping[str, object] | None = None,
     destination: Destination = LOOKING,
+    test: str = "",
 ) -> int:
     """With --json this prints one document."""
     ask_for_approval(shared, project)
@@ -147,6 +154,7 @@ def run_once(
         flags=shared.flags,
         listener=listener,
         destination=destination,
+        test=test.strip(),
         # A baseline is of what a run would see. The other commands that commit nothing look at the user's files.
         include_dirty=destination == LOOKING and name != "baseline",
     )

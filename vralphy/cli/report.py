@@ -8,8 +8,9 @@ from vralphy.files import write_file
 from vralphy.journal import runs
 from vralphy.project.questions import asked
 from vralphy.text import count
+from vralphy.views.markdown import as_markdown
 from vralphy.views.output import say, say_json, write
-from vralphy.views.report import as_markdown, as_terminal
+from vralphy.views.report import as_terminal
 from vralphy.views.report_types import ACTION_HEADINGS, ActionItem
 from vralphy.views.story import build_report
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from vralphy.cli import loops
-from vralphy.cli.publishing import check_pull_request, open_pull_request
+from vralphy.cli.publishing import check_pull_request, open_pull_request, with_pull_request
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.engines.registry import BUILT_IN_TRAITS
@@ -18,6 +18,7 @@ from vralphy.prose.nodes import Program
 from vralphy.prose.outline import Estimator, outline
 from vralphy.prose.source import Problem
 from vralphy.prose.workflow import run_workflow
+from vralphy.run.lifecycle import Body
 from vralphy.text import count
 from vralphy.views.output import say, say_json
 from vralphy.views.threads import table
@@ -46,6 +47,7 @@ def command(
     parallel: int,
     branch: str | None,
     pr: bool,
+    watch: bool,
     include_dirty: bool,
 ) -> None:
     """Run a .prose workflow, from a file or by name. Without one, list the names.
@@ -55,6 +57,8 @@ def command(
       vralphy run release.prose --input version=2.1
       vralphy run ship --branch search --pr
     """
+    if watch and not pr:
+        raise click.UsageError("--watch goes with --pr")
     root = _root(shared)
     if name is None:
         return _list(shared, root)
@@ -67,11 +71,12 @@ def command(
     values = _inputs(program, inputs)
     loops.refuse_in_thread()
     invocation = loops.invocation_for(shared, "run", include_dirty, branch or "")
-    pr_branch = check_pull_request(shared, invocation.project, branch) if pr else ""
-    body = partial(run_workflow, program=program, file=file, inputs=values, width=parallel, fresh=fresh)
+    body: Body = partial(run_workflow, program=program, file=file, inputs=values, width=parallel, fresh=fresh)
+    if pr:
+        check_pull_request(shared, invocation)
+        body = with_pull_request(invocation, body, watch=watch)
     ended = loops.run_loop(shared, invocation, body)
-    open_pull_request(shared, invocation.project, pr_branch, ended)
-    sys.exit(ended.code)
+    sys.exit(open_pull_request(shared, invocation, ended) if pr else ended.code)
 
 
 def _root(shared: Shared) -> Path:

@@ -70,8 +70,9 @@ def list_scenarios(shared: Shared) -> None:
     ]
     if shared.json:
         return say_json({"scenarios": rows})
-    for row in rows:
-        say(f"{row['id']}  {row['state']:<8}  {row['spec']}: {one_line(str(row['criterion']))}")
+    for row, kept in zip(rows, (*current.values(), *outdated), strict=True):
+        say(f"{kept.id}  {row['state']:<8}  {kept.spec}: {one_line(kept.text)}")
+        say(" " * 20 + listing(scenario.name for scenario in kept.scenarios), dim=True)
     if outdated:
         say("An outdated scenario is not run, since no spec has its criterion in these words.")
     return None if rows else say(f"{_NONE_YET.capitalize()}.")

@@ -56,6 +56,9 @@ class Members:
         self._leases = journal.get(self._key, dict[str, float]) or {}  # by worker: when its session ends at the latest
         self._crashed = dict(self._leases)
 
+    def use_settings(self, config: Config) -> None:
+        self.settings = settings.for_workers(config, self._project)
+
     def new_job(self) -> str:
         return next(self._jobs)
 

@@ -17,7 +17,7 @@ _LINT_CURE = "to lint only what a task changes, give the linter the files that $
 async def baseline(run: Run, result: dict[str, object]) -> str:
     """Raises Stop, and writes nothing, if the gate would be red even so."""
     project, failures = run.project, frozenset[str]()
-    if not (commands := run.gate.commands or pinning.find(project)):
+    if not (commands := run.gate.commands or pinning.guess(project)):
         raise Stop(f"there is no gate; run `vralphy init`, or set [gate] in {CONFIG}")
     await run.open(needs_engine=False)
     tip = run.tip.tip

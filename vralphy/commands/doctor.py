@@ -16,10 +16,12 @@ from vralphy.calls.prompts import PromptBuilder
 from vralphy.cluster import extra
 from vralphy.commands.preview import preview
 from vralphy.commands.trial import trial_gate
+from vralphy.discovery import candidates as discovery
+from vralphy.discovery.detect import has_web_pages
 from vralphy.engines import registry
 from vralphy.engines.survey import EngineState, check_engine
 from vralphy.errors import BadFile, Stop
-from vralphy.gate import known, pinning, user_files
+from vralphy.gate import known, measuring, user_files
 from vralphy.gate.gate import Gate
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
@@ -28,9 +30,7 @@ from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
 from vralphy.land.hook_trial import has_hooks, try_hooks
 from vralphy.project import approval
-from vralphy.project.choice import left_out
 from vralphy.project.config import Config
-from vralphy.project.detect import detect, has_web_pages
 from vralphy.project.layout import CONFIG, PLAYBOOK, Project
 from vralphy.project.plan import BLOCKED, OPEN, Plan
 from vralphy.project.planned import changed_specs
@@ -215,7 +215,7 @@ class _Doctor:
         if self._running:
             return "warn", "not tried while a run is working here"
         with self._trial() as (gate, tip):
-            async with gate.spare_checkout(tip.commit) as checkout:
+            async with gate.scenario_checkout(tip.commit) as checkout:
                 opened = await gate.runner.run_with_retries(
                     checkout.project, "scenario", _OPEN_A_PAGE, env=browser.variables()
                 )
@@ -231,16 +231,23 @@ class _Doctor:
 
     async def gate(self) -> Result:
         project, config = self._project, self._config
-        commands = config.gate.commands or (found if "test" in (found := pinning.find(project)) else {})
-        if not commands and detect(project).is_empty:
+        candidates = None if config.gate.commands else discovery.find(project)
+        if candidates and not candidates.of("test") and candidates.facts.is_empty:
             return "warn", "none yet; the first task must supply it"
-        if not commands:
+        if candidates and not candidates.of("test"):
             return "fail", f"there is none; run `vralphy init`, or set [gate] in {CONFIG}"
         if self._running:
             return "warn", "not tried while a run is working here"
         with self._trial() as (gate, tip):
+            commands, rest = gate.commands, []
+            if candidates:
+                choice = await measuring.choose(gate, tip, candidates)
+                if choice.problem:
+                    return "fail", choice.problem
+                gate.use_threads(measuring.threads_with(gate, choice.setup, candidates))
+                commands, rest = choice.commands, measuring.left_out(candidates, choice)
             spec = gate.spec(tip.commit, tip.tree, tuple(commands.items()))
-            report = await gate.run(spec if gate.commands else pinning.trial(gate, tip, commands))
+            report = await gate.run(spec)
             self._tried = gate, spec, report
             checks = () if report.red else _open_checks(project)
             tried = await gate.try_checks(tip.commit, tip.tree, checks) if checks else []
@@ -249,8 +256,8 @@ class _Doctor:
         if hopeless := [result.why_not for result in tried if result.can_never_start]:
             return "fail", "\n".join(f"{cause}; correct it in {self._project.plan}" for cause in hopeless)
         green = f"green, {count(report.counts.ran, 'test')}" if report.counts and report.counts.ran else "green"
-        if not gate.commands and (rest := left_out(detect(project), commands)):
-            return "warn", f"{green}, but not pinned yet, and it leaves out: {rest}"
+        if rest:
+            return "warn", f"{green}, but not pinned yet, and it leaves out these steps of the CI: {'; '.join(rest)}"
         if config.gate.clean is False:
             return "ok", f"{green} with copies of all your files, as gate.clean = false asks"
         if gate.user_files:

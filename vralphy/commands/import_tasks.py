@@ -7,9 +7,9 @@ import anyio
 from vralphy.errors import BadFile
 from vralphy.files import write_file
 from vralphy.project import imported, task_files
-from vralphy.project.imported import Added
+from vralphy.project.imported import ON_GITHUB, Added
 from vralphy.project.layout import Project
-from vralphy.project.plan import DROPPED, Plan
+from vralphy.project.plan import BLOCKED, DROPPED, OPEN, Plan
 from vralphy.repo import issues
 from vralphy.run.context import Run
 from vralphy.run.lifecycle import Body
@@ -19,8 +19,10 @@ from vralphy.text import listing
 def from_file(project: Project, file: Path, tag: str | None) -> Added:
     if not file.exists():
         raise BadFile(file, None, "does not exist")
-    items = task_files.read(file, tag)
-    return imported.add(project, items)
+    read = task_files.read(file, tag)
+    added = imported.add(project, read.tasks)
+    added.notes += read.notes
+    return added
 
 
 def from_issues(project: Project, label: str) -> Added:
@@ -29,12 +31,28 @@ def from_issues(project: Project, label: str) -> Added:
 
 async def _add_issues(project: Project, label: str) -> Added:
     found = await issues.with_label(project.git, label)
-    added, tasks = imported.add(project, list(map(imported.from_issue, found))), imported.unfinished_issues(project)
-    missing = sorted(tasks.keys() - {issue.number for issue in found})
-    if closed := [tasks[number] for number in await issues.closed_among(project.git, missing)] if missing else []:
-        write_file(project.root / project.plan, Plan.of(project).with_states(closed, DROPPED).text)
-        added.notes.append(f"closed on GitHub, and so dropped: {listing(task.label for task in closed)}")
+    listed = {issue.number for issue in found}
+    others = {number: task for number, task in imported.issues_in_plan(project).items() if number not in listed}
+    unfinished = {number: task for number, task in others.items() if task.state in (OPEN, BLOCKED)}
+    closed = await issues.closed_among(project.git, sorted(unfinished)) if unfinished else []
+    # An issue that came in under another label is none of this import's business.
+    unlabelled = [n for n, task in unfinished.items() if n not in closed and task.values("label") == [label]]
+    known = listed | {number for number, task in others.items() if task.state != DROPPED}.difference(unlabelled)
+    added = imported.add(project, [imported.from_issue(issue, label=label, known=known) for issue in found])
+    for numbers, what in ((closed, "closed on GitHub"), (unlabelled, f"no longer labelled {label}")):
+        if numbers:
+            _drop(project, numbers, reason=f"{ON_GITHUB} it is {what.removesuffix(' on GitHub')}")
+            added.notes.append(f"{what}, and so dropped: {listing(unfinished[n].label for n in numbers)}")
     return added
+
+
+def _drop(project: Project, numbers: list[int], *, reason: str) -> None:
+    plan, tasks = Plan.of(project), imported.issues_in_plan(project)
+    chosen = sorted((tasks[number] for number in numbers), key=lambda task: -task.line)  # so that line numbers hold
+    plan = plan.with_states(chosen, DROPPED)
+    for task in chosen:
+        plan = plan.with_field(task, "blocked", reason)
+    write_file(project.root / project.plan, plan.text)
 
 
 async def issues_first(run: Run, label: str, build: Body) -> str:

@@ -2,21 +2,20 @@
 
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.prompts import Prompt
+from vralphy.discovery import guide
+from vralphy.discovery.detect import Facts, detect, usual_setup
 from vralphy.errors import Stop
 from vralphy.files import read_text, write_file
 from vralphy.gate import known, pinning
-from vralphy.gate.gate import Gate
-from vralphy.gate.types import CommandResult
+from vralphy.gate.types import CommandResult, GateReport
 from vralphy.journal.events import Saved
-from vralphy.project import config as configuration
-from vralphy.project import guide, other_tasks
-from vralphy.project.choice import choose
+from vralphy.project import other_tasks
 from vralphy.project.config import pin
-from vralphy.project.detect import Facts, detect, worktree_needs
 from vralphy.project.layout import CONFIG, GUIDE, PLAN, SPECS, Project
 from vralphy.project.scaffold import starter_files
 from vralphy.repo.saves import Saves
 from vralphy.run.context import Run
+from vralphy.run.first_gate import find_and_pin
 from vralphy.text import listing, unlinted
 from vralphy.workspace.workspace import Workspace
 
@@ -37,7 +36,7 @@ def clear_for_rewrite(project: Project) -> Saved | None:
     return Saved(number, reason)
 
 
-def _write_starter_files(project: Project, facts: Facts, engine: str | None) -> tuple[set[str], list[str]]:
+def _write_starter_files(project: Project, engine: str | None) -> tuple[set[str], list[str]]:
     """Gives the names of all that `init` writes, and of those that were there already."""
     root, files = project.root, starter_files(engine)
     if project.plan != PLAN:
@@ -46,44 +45,39 @@ def _write_starter_files(project: Project, facts: Facts, engine: str | None) -> 
     (root / SPECS).mkdir(exist_ok=True)
     for name in files.keys() - kept:
         write_file(root / name, files[name])
-    if CONFIG not in kept and (needs := worktree_needs(project, facts.stacks)):
-        pin(root, "threads", needs)
     return {*files, GUIDE}, kept
 
 
 def set_up_quietly(project: Project, engine: str | None) -> None:
     """For `build --from`: the files of `init --no-ai`. The build itself finds and tries the gate."""
-    facts = detect(project)
-    _, kept = _write_starter_files(project, facts, engine)
-    if GUIDE not in kept:
-        write_file(project.root / GUIDE, _detected_guide(facts))
+    if GUIDE not in _write_starter_files(project, engine)[1]:
+        write_file(project.root / GUIDE, detect(project).guide(pinning.guess(project)))
 
 
 async def init(run: Run, use_engine: bool) -> str:
-    root, recorder = run.project.root, run.recorder
-    facts = detect(run.project)
-    names, kept = _write_starter_files(run.project, facts, run.invocation.flags.get("engine"))
-    if GUIDE not in kept:
-        written = await _ask_for_guide(run, facts) if use_engine and not facts.is_empty else None
-        write_file(root / GUIDE, written or _detected_guide(facts))
+    project, recorder = run.project, run.recorder
+    facts = detect(project)
+    names, kept = _write_starter_files(project, run.invocation.flags.get("engine"))
+    if GUIDE not in kept and use_engine and not facts.is_empty and (written := await _ask_for_guide(run, facts)):
+        write_file(project.root / GUIDE, written)
+    for hint in other_tasks.hints(project):
+        recorder.notice("other_tasks", hint)
+    state = await _set_up_gate(run, facts)
+    if not (project.root / GUIDE).exists():
+        commands = run.gate.commands or pinning.guess(project)
+        write_file(project.root / GUIDE, facts.guide(commands, setup=run.gate.pinned_threads.setup))
+    if CONFIG not in kept and run.gate.commands and not run.gate.pinned_threads.setup:
+        needs = {"setup": usual_setup(project, facts.stacks), "copy": list(facts.files_to_copy)}
+        if any(needs.values()):
+            pin(project.root, "threads", {key: value for key, value in needs.items() if value})
     if created := names.difference(kept):
         recorder.notice("files", f"created {listing(created)}")
     if kept:
         recorder.notice("files", f"kept as they are: {listing(kept)}")
-    for hint in other_tasks.hints(run.project):
-        recorder.notice("other_tasks", hint)
-    state = await _set_up_gate(run, facts)
     has_specs = bool(run.caller.prompts.specs.all)
     step = "" if has_specs else f"write a spec in {SPECS}/ (`vralphy spec` helps), then "
     first = "" if state in (_GREEN, _EMPTY) else "see to that and run `vralphy init` again; then "
     return f"{state}\nNext: {first}{step}run `vralphy plan`, then `vralphy build`"
-
-
-def _detected_guide(facts: Facts) -> str:
-    try:
-        return facts.guide(choose(facts))
-    except Stop:  # setting the gate up asks the question
-        return facts.guide({})
 
 
 async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
@@ -121,22 +115,22 @@ async def _guide_from(run: Run, workspace: Workspace, facts: Facts) -> str:
 
 
 async def _set_up_gate(run: Run, facts: Facts) -> str:
-    config = configuration.load(run.project.root, run.invocation.flags)  # with the [threads] that were just written
     await run.open(needs_engine=False)
     run.tip.reopen()  # with the guide
-    tip, root = run.tip.tip, run.project.root
-    gate = Gate(run.store, config, run.gate.runner, inputs=lambda: tip.inputs)
-    gate.note_tip(tip.tree)
+    gate, tip = run.gate, run.tip.tip
     if gate.commands:
-        if text := pinning.proposal(gate, "", root=root):
-            run.recorder.notice("gate_proposal", text)
-        report = await gate.judge(tip.commit, tip.tree, tuple(gate.commands.items()))
-        return _explain(report.red, facts) if report.red else _GREEN
-    try:
-        pinned = await pinning.try_and_pin(gate, tip, choose(facts), root=root)
-    except Stop as problem:
-        return f"no gate is pinned yet: {problem}"
-    return _EMPTY if not pinned else _explain(pinned.red, facts) if pinned.red else _GREEN
+        gate.note_tip(tip.tree)
+        report: GateReport | None = await gate.judge(tip.commit, tip.tree, tuple(gate.commands.items()))
+        if run.invocation.test:
+            pin(run.project.root, "gate", {"test": run.invocation.test})
+    else:
+        try:
+            report = await find_and_pin(run, root=run.project.root, may_ask=False)  # the guide is the engine's answer
+        except Stop as problem:
+            return f"no gate is pinned yet: {problem}"
+    if not report:
+        return _EMPTY
+    return _explain(report.red, facts) if report.red else _GREEN
 
 
 def _explain(red: CommandResult, facts: Facts) -> str:

@@ -41,7 +41,7 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
         confine=sandbox.only_stops_writes,
     )
     argv = [slot.engine.command(), *slot.engine.flags(options)]
-    commands = config.gate.commands or pinning.find(project)
+    commands = config.gate.commands or pinning.guess(project)
     gate, changed = [*commands.values()], planned.changed_specs(project, prompts.specs.all) if plan.tasks else []
     phase, title, prompt = None, None, ""
     if changed or not plan.tasks:

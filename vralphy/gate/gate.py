@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -20,7 +21,7 @@ from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec, TestResult
 from vralphy.gate.user_files import Paths
 from vralphy.journal.events import Flaky, Notice, ProofRun, Queued
-from vralphy.project.config import Config, matcher
+from vralphy.project.config import Config, Threads, matcher
 from vralphy.repo import kinds
 from vralphy.repo.git import Difference
 from vralphy.text import listing
@@ -55,6 +56,7 @@ class Gate:
     def __init__(self, store: CheckoutStore, config: Config, runner: Runner, *, inputs: Inputs) -> None:
         self.project, self.config, self.runner = store.project, config, runner
         self.commands = config.gate.commands
+        self.pinned_threads = config.threads
         self._user_files: Paths | None = None  # None until a gate shows which it needs
         self.noise: set[str] | None = None  # what the first gate wrote
         self.output: tuple[str, ...] = ()  # the new files among that
@@ -69,6 +71,7 @@ class Gate:
         self.checkouts = Checkouts(store, use="gate", landed=self.landed, inputs=inputs)
         # Short runs must leave nothing where commits are gated.
         self._spares = Checkouts(store, use="trial", landed=AnyTree(), inputs=inputs)
+        self._for_scenarios = Checkouts(store, use="scenario", landed=(), inputs=inputs)
         self._checking = anyio.Lock()
         self._jobs = anyio.Semaphore(config.gate.jobs)
         self._reports: dict[object, GateReport] = {}
@@ -90,6 +93,16 @@ class Gate:
     def use_commands(self, commands: dict[str, str]) -> None:
         self.commands = commands
 
+    def use_threads(self, threads: Threads) -> None:
+        """For a set-up that vralphy has found. It counts for every checkout of the run from now on."""
+        self.config = replace(self.config, threads=threads)
+
+    def take_found_threads(self) -> Threads | None:
+        """The set-up and the copies, if the project's settings do not have them yet."""
+        threads, before = self.config.threads, self.pinned_threads
+        self.pinned_threads = threads
+        return None if threads == before else threads
+
     def read_known_failures(self, root: Path) -> None:
         self.known_failures = known.read(root)
 
@@ -104,7 +117,7 @@ class Gate:
 
     async def judge(self, commit: str, tree: str, commands: Commands, *, changes: Changes | None = None) -> GateReport:
         """The report on a commit, from an earlier run on the same tree if there was one."""
-        async with self._running[key := (tree, commands, self.known_failures)]:
+        async with self._running[key := (tree, commands, self.known_failures, self.config.threads)]:
             if not (report := self._reports.get(key)):
                 report = await self.run(self.spec(commit, tree, commands, changes))
                 self._reports[key] = report
@@ -139,6 +152,13 @@ class Gate:
         spec = self.spec(commit, tree, tuple(self.commands.items()))
         return await self._judge_once(structs.replace(spec, is_uncached=True), self.runner.silent)
 
+    async def try_commands(self, commit: str, tree: str, commands: Commands, *, threads: Threads) -> GateReport:
+        """For choosing the gate: each command runs once, whatever the others do."""
+        settings = replace(self.config, threads=threads)
+        spec = structs.replace(self.spec(commit, tree, commands), settings=settings, keep_going=True)
+        async with self._job():
+            return await self.checkouts.judge(spec, self.runner.silent)
+
     async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
         """The result of each of a task's checks on a tip."""
         build = tuple(named for named in self.commands.items() if named[0] == "build")
@@ -160,11 +180,11 @@ class Gate:
             return await self._spares.judge(spec, self.runner.silent)
 
     @asynccontextmanager
-    async def spare_checkout(self, commit: str) -> AsyncIterator[CleanCheckout]:
-        """A clean checkout on this machine, for a command that is no part of the gate."""
+    async def scenario_checkout(self, commit: str) -> AsyncIterator[CleanCheckout]:
+        """A clean checkout on this machine, in which nothing is left of the last command, not even a package."""
         spec = self.spec(commit, self.project.git.tree_of(commit), tuple(self.commands.items()))
         async with self._job():
-            with self._spares.lend() as checkout:
+            with self._for_scenarios.lend() as checkout:
                 await checkout.prepare(spec, self.runner.silent)
                 yield checkout
 
@@ -196,14 +216,14 @@ class Gate:
         silently = partial(self._judge_once, runner=self.runner.silent)
         suspects = await flaky.suspects(spec, report, self.old_tests, silently)
         without_hooks = None
-        if self.noise is None and spec.tree in self.landed and not (_passes(report) or red.is_unknown):
+        if self.noise is None and spec.tree in self.landed and not red.is_unknown:
             without_hooks = await silently(structs.replace(spec, has_hooks=False))
-            if not _passes(without_hooks):  # that was its one more run
+            if without_hooks.red:  # that was its one more run
                 return report
         elif suspects is None:
             return report
         again = await self._judge_once(spec, self.runner)
-        if without_hooks and not _passes(again):
+        if without_hooks and again.red:
             self._has_hooks = False
             self.say_once(_WITHOUT_HOOKS)
             return without_hooks
@@ -219,8 +239,6 @@ class Gate:
         reports: dict[Paths, GateReport] = {(): clean}
         found = await user_files.search(self.project, spec, clean, partial(self._try_with, spec, reports))
         if found is None:
-            if _passes(clean):
-                self._user_files = ()
             # With the files it may come further, and show the failure that is really there.
             fullest = reports[max(reports, key=len)]
             return _without_counts(fullest) if _is_further(fullest, clean) else clean
@@ -233,9 +251,8 @@ class Gate:
         return reports[found]
 
     async def _try_with(self, spec: JudgeSpec, reports: dict[Paths, GateReport], paths: Paths) -> bool:
-        best = progress(reports[()]) if _passes(reports[()]) else (-1, -1)
         report = reports[paths] = await self._judge_once(structs.replace(spec, user_files=paths), self.runner.silent)
-        return _passes(report) and progress(report) > best
+        return not report.red
 
     async def _check_with_user_files(self, spec: JudgeSpec, report: GateReport, runner: Runner) -> GateReport:
         """A task's check may read files of the user's that the gate itself does without."""
@@ -314,8 +331,3 @@ def _is_further(report: GateReport, other: GateReport) -> bool:
 def _without_counts(report: GateReport) -> GateReport:
     """The test counts of checkouts with different files cannot be compared."""
     return structs.replace(report, results=tuple(structs.replace(result, counts=None) for result in report.results))
-
-
-def _passes(report: GateReport) -> bool:
-    """In a trial, a build or lint command that cannot start is left out, so it is no failure."""
-    return report.results[-1].green and all(r.green or r.start_error or r.timed_out for r in report.results)

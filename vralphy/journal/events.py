@@ -250,6 +250,7 @@ class Criterion(Struct):
     verdict: Literal["", "met", "not met", "not shown"] = ""  # the last if neither a test nor a scenario shows it
     id: str = ""  # of its scenarios
     scenarios: list[ScenarioResult] = []
+    mended: list[ScenarioResult] = []  # in a report: the failures that the run has mended
     untried: str = ""  # why the accept call could not try it
     needs_person: str = ""  # why no task will mend it
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from vralphy.errors import BadFile
 from vralphy.gate.types import Red
-from vralphy.project.layout import CONFIG, Project
+from vralphy.project.layout import CONFIG, DECISIONS, Project
 from vralphy.project.plan import Plan
 from vralphy.project.planmerge import merge_plans
 from vralphy.project.reconcile import match_tasks
@@ -22,6 +22,7 @@ class Combined:
     plan: str
     line: int | None  # of the patch's task, in the tip's plan
     conflict: Red | None = None
+    conflicts: tuple[str, ...] = ()  # their paths
     unmarked: tuple[str, ...] = ()  # the paths whose conflict no marker shows
 
 
@@ -36,12 +37,12 @@ def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
     entries = {
         path: _combine_input(project, path, own[path], current=since[path].new)
         for path in own.keys() & since.keys()
-        if _has_own_merge(project, path)
+        if has_own_merge(project, path)
     }
     plan, line, conflict = _combine_plans(patch, tip.plan)
     if plan != tip.plan and (plan_path in own or git.resolve(f"{tip.tree}:{plan_path}")):
         entries[plan_path] = f"100644 {git.store(plan.encode(), f'--path={plan_path}')}"
-    conflicts = {path for path in merged.conflicts if not _has_own_merge(project, path)}
+    conflicts = {path for path in merged.conflicts if not has_own_merge(project, path)}
     unmarked = {path: text for path, text in merged.unmarked.items() if path in conflicts}
     if conflicts and not conflict:
         details = "".join(f"\n- {text}" for text in unmarked.values())
@@ -52,21 +53,26 @@ def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
         plan=plan,
         line=line,
         conflict=conflict,
+        conflicts=tuple(sorted(conflicts)),
         unmarked=tuple(unmarked),
     )
 
 
-def _has_own_merge(project: Project, path: str) -> bool:
+def keeps_both_sides(project: Project, path: str) -> bool:
+    return project.is_note(path) or path == project.prefix + DECISIONS
+
+
+def has_own_merge(project: Project, path: str) -> bool:
     return project.is_note(path) or project.is_frozen(path) or path == project.prefix + CONFIG
 
 
 def _combine_input(project: Project, path: str, change: Difference, *, current: str) -> str:
-    """Notes keep the lines of both sides. In a spec or the settings, the tip's version wins a conflict."""
+    """Notes and decisions keep the lines of both sides. Elsewhere the tip's version wins a conflict."""
     if path == project.plan_path or not (current.startswith("100") and change.new.startswith("100")):
         return current
     git = project.git
     tips, base, own = git.read([current, change.old, change.new])
-    merged, is_clean = merge_text(git, current=tips, base=base, saved=own, union=project.is_note(path))
+    merged, is_clean = merge_text(git, current=tips, base=base, saved=own, union=keeps_both_sides(project, path))
     return f"{current[:6]} {git.store(merged)}" if is_clean else current
 
 

@@ -39,13 +39,14 @@ class Green:
 def messages(git: Git, config: Config, green: Green, *, branch: str, recorder: Recorder) -> list[str]:
     """The commit's message, and others to try if a hook refuses that."""
     candidate = green.candidate
+    is_done = bool(candidate.assignment) and candidate.outcome == "done"
     trailers = {
-        history.TASK_TRAILER: recorder.task,
+        history.TASK_TRAILER: recorder.task if is_done else closing_nothing(recorder.task),
         "Vralphy-Engine": candidate.engine,
         "Vralphy-Gate": one_line(" && ".join(result.command for result in green.report.results), 300),
         history.RUN_TRAILER: recorder.run,
     }
-    may_close = candidate.outcome == "done" and not candidate.closes
+    may_close = is_done and not candidate.closes
     subjects = [candidate.subject if may_close else closing_nothing(candidate.subject)]
     if not candidate.is_engines_subject:
         subjects.append(conventional(subjects[0]))

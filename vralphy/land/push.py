@@ -1,4 +1,4 @@
-"""Pushing what has landed. A failure never stops the run."""
+"""Pushing what has landed. A failure does not stop the run."""
 
 import anyio
 
@@ -19,23 +19,45 @@ class Pusher:
         self._git, self._config = gate.project.git, gate.config
         self._pushing = anyio.Lock()
         self._pushed: str | None = None
+        self.merging = anyio.Lock()  # held while a colleague's commits are merged
+        self.unmergeable: set[str] = set()  # the remote's commits for which that has failed
+        self.problem = ""  # why the last push failed
 
-    async def push(self) -> None:
-        """If the user wants that. Commits that wait for delivery stay here, since they may yet be replayed."""
+    @property
+    def remote(self) -> str | None:
+        return push_remote(self._git, self._tip.destination.branch)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the user wants pushes, and this run or an earlier one has work that may not be on the remote."""
+        is_owed = self._recorder.journal.get(self._owed_key, bool)
+        return self._config.push and bool(self._recorder.tally[Committed] or self._tip.has_delivered or is_owed)
+
+    @property
+    def _owed_key(self) -> str:
+        return f"unpushed:{self._gate.project.key}:{self._tip.destination.branch}"
+
+    async def push(self, *, again: bool = False) -> None:
+        """Commits that wait for delivery stay here, since they may yet be replayed. A failure sets `problem`."""
         destination, recorder = self._tip.destination, self._recorder
-        if not (self._config.push and (recorder.tally[Committed] or self._tip.has_delivered)):
+        if not self.has_work:
             return
         async with self._pushing:
             commit = self._tip.tip.head
-            if not commit or commit == self._pushed or (destination.delivers and self._tip.is_ahead):
+            is_tried = commit == self._pushed and not (again and self.problem)
+            if not commit or is_tried or (destination.delivers and self._tip.is_ahead):
                 return
             self._pushed = commit
-            if not (remote := push_remote(self._git, destination.branch)):
-                recorder.notice("push", "nothing is pushed: the repository has no remote to push to")
+            recorder.journal.put(self._owed_key, True)
+            if not (remote := self.remote):
+                self.problem = "the repository has no remote to push to"
+                recorder.notice("push", f"nothing is pushed: {self.problem}")
                 return
             committer = Committer(self._git, self._config.limits.git)
             problem = await self._run_hook(remote, commit) or await committer.push(remote, destination.branch, commit)
-            recorder.emit(Pushed(remote=remote, ok=problem is None, message=problem or ""))
+            self.problem = problem or ""
+            recorder.journal.put(self._owed_key, bool(problem) or None)
+            recorder.emit(Pushed(remote=remote, ok=problem is None, message=self.problem))
 
     async def _run_hook(self, remote: str, commit: str) -> str | None:
         """The pre-push hook often runs the tests, so it gets a checkout of the gate's. Gives why it has refused."""

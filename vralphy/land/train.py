@@ -24,7 +24,7 @@ from vralphy.land.proof import Prover
 from vralphy.land.queue import Queue, Stacked, Ticket
 from vralphy.land.replay import replay
 from vralphy.land.verify import verify
-from vralphy.project.layout import CONFIG, DECISIONS, GUIDE, KNOWN_FAILURES
+from vralphy.project.layout import CONFIG, DECISIONS, KNOWN_FAILURES
 from vralphy.repo.commit import Committer
 from vralphy.sandbox.git_hooks import GitHooks
 from vralphy.workspace.state import Patch
@@ -51,7 +51,6 @@ class Train:
         self.misfit: Red | None = None  # why the commits that wait could not be replayed
         self._misfit_on = ""  # the user's commit on which that was tried
         self.code_commits = 0  # this run's commits that change more than notes
-        self._guide = read_raw(self._project.root / GUIDE) or ""  # as the user left it
 
     async def catch_up(self, *, edits_too: bool = False) -> None:
         """Follow the user. Commits that wait for their branch are replayed if that has moved."""
@@ -89,15 +88,17 @@ class Train:
         (gated, _), report = self._known
         return None if any(map(may_hold_tests, self._git.diff(gated, self._tip.tip.head))) else report
 
-    async def find_gate(self) -> None:
-        """Find the gate and pin it. An empty project may be left without one."""
-        tip = self._tip.tip
-        self._gate.note_tip(tip.tree)
-        guess = pinning.find(self._project)
-        if report := await pinning.try_and_pin(self._gate, tip, guess, root=self._tip.project.root):
-            self.carry_written(CONFIG)
-            self._known = self._code_state(), report
-            self._gate.note_landed(report)
+    def take_new_gate(self, report: GateReport, *, subject: str = "") -> None:
+        """The gate's commands have just been written into the tip's settings. The report is theirs, on the tip."""
+        self._known = self._code_state(), report
+        self._gate.note_landed(report)
+        self.carry_written(CONFIG, subject)
+
+    @asynccontextmanager
+    async def holding(self) -> AsyncIterator[None]:
+        """Nothing lands meanwhile."""
+        async with self._turn(is_urgent=True):
+            yield
 
     @contextmanager
     def ticket(self, *, is_urgent: bool = False, needs_gate: bool = True) -> Iterator[Ticket]:
@@ -203,7 +204,7 @@ class Train:
     ) -> Committed | Red | Patch | None:
         """The new commit, which is on no branch yet. None if there is nothing to commit, since git ignores the plan."""
         git, config, tree = self._git, self._config, green.report.tree
-        if tree == git.tree_of(head):
+        if tree == git.tree_of(head) and not green.candidate.merges:
             return None
         choices = commit.messages(git, config, green, branch=self._tip.destination.branch, recorder=self._recorder)
         message: str | Red | Patch = choices[0]
@@ -216,7 +217,8 @@ class Train:
             )
         if not isinstance(message, str):
             return message
-        made = await Committer(git, config.limits.git).commit(tree=tree, parent=head, message=message)
+        committer = Committer(git, config.limits.git)
+        made = await committer.commit(tree=tree, parent=head, message=message, merged=green.candidate.merges)
         return commit.event_for(git, green, commit=made, subject=message.partition("\n")[0])
 
     async def _advance(self, green: Green, ticket: Ticket, workspace: Workspace | None, made: Committed | None) -> None:
@@ -225,7 +227,7 @@ class Train:
         changed = git.diff(self._tip.tip.head, tree).keys()
         with self.queue.changing():
             self._tip.advance(green.candidate.patch, tree=tree, plan=green.combined.plan, made=made)
-            if made:
+            if made and not green.candidate.merges:
                 commit.warn_of_weak_proof(git, green, commit=made.commit, recorder=self._recorder)
             if workspace and workspace.task:
                 workspace.store(outcome=green.candidate.outcome)
@@ -237,9 +239,6 @@ class Train:
             self._gate.note_landed(green.report)
             self._update_known_failures(green)
             self._carry_loose_notes()
-        is_guide_new = project.prefix + GUIDE in (*changed, *green.candidate.patch.inputs)
-        if is_guide_new and (text := pinning.proposal(self._gate, self._guide, root=self._tip.project.root)):
-            self._recorder.notice("gate_proposal", text)
         if made and workspace and git.has_hook("post-commit"):
             workspace.expect_hooks(head=made.commit)
             await GitHooks(workspace.project, self._sandbox).run("post-commit")

@@ -1,5 +1,7 @@
 """Whether a candidate is green on a tip: the set-up, the gate, and the files that the gate generates."""
 
+from dataclasses import replace
+
 from vralphy.attempt.types import Candidate
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.gate import Commands, Gate
@@ -23,11 +25,13 @@ async def verify(gate: Gate, candidate: Candidate, *, tip: Tip, combined: Combin
         return combined.conflict
     if not (gate.commands or candidate.first_gate):
         return Red("there is no gate")
+    is_setup_a_guess = not (gate.commands or gate.pinned_threads.setup or candidate.first_setup)
+    if not (gate.commands or gate.pinned_threads.setup):
+        gate.use_threads(replace(gate.pinned_threads, setup=candidate.first_setup))
     report, generated = await _judge_with_generated(gate, candidate, tip, combined.tree)
     if failed := report.red:
         after = f", once the files that the gate had generated were added: {listing(generated)}" * bool(generated)
         return Red(failed.summary + after, failed.output, is_from_gate=True, advice=failed.advice)
-    is_setup_a_guess = candidate.first_gate and not gate.config.threads.setup
     if (setup := report.failed_setup) and not (gate.lacks_setup or is_setup_a_guess):
         return Red(f"the set-up {setup.summary}", setup.output, is_from_gate=True)
     if not gate.commands:

@@ -7,31 +7,58 @@ from vralphy.files import read_text
 from vralphy.project.layout import GUIDE
 from vralphy.text import one_line
 
-_TOPIC = re.compile(r"\b(acceptance|(success|completion) criteria|edge[ -]?cases?)\b|^\W*criteria\W*$", re.IGNORECASE)
+_TOPIC = re.compile(
+    r"\b(acceptance (criteri(a|on)|tests?|scenarios?)|(success|completion) criteria|edge[ -]?cases?)\b"
+    r"|^[\W\d]*(acceptance|criteria)\W*$",
+    re.IGNORECASE,
+)
 OPEN_QUESTIONS = re.compile(r"\bopen questions?\b", re.IGNORECASE)
+# Such a heading ends a list even if it stands below that list's heading.
+_OTHER_TOPIC = re.compile(
+    r"(?i)^\W*(out of scope|not in scope|non-?goals?|open questions?|assumptions?|notes?|future)\b"
+)
 _HEADING = re.compile(r" {0,3}(#+) +(.*)")
 _LABEL = re.compile(r"(\*\*|__)[^*_]{1,40}\1(:?|.{1,40}:)\s*|\w.{0,60}:\s*")
 _ITEM = re.compile(r"(\s*)(?:[-*+•]|\d+[.)])\s+(?:\[[ xX]\]\s+)?(.*\S)")
 _UNDERLINE = re.compile(r"(?m)^(\w.*)\n(?:(=){3,}|-{3,}) *$")
+_CODE_OR_COMMENT = re.compile(r"(?ms)^( *)(```|~~~)[^\n]*\n(.*?)^ *\2|`[^`\n]+`|(<!--.*?-->)")
+_TABLE_HEAD = re.compile(r"(?m)^ *\|.*\n *\|[-:| ]+$")
 _LABEL_LEVEL = 7
 _MAX_ITEM = 2000
 _START = re.compile(r"(?im)^[\W\d]*(?:run|start)(?: it| the \w+)?[*_]*:[*_ ]*`([^`\n]+)`")
 
 
+def _flattened(found: re.Match[str]) -> str:
+    """A comment goes. An indented code block belongs to the item above, and must not look like items itself."""
+    if found[4] or (found[2] and not found[1]):
+        return ""
+    return f"{found[1]}`{' '.join(found[3].split())}`" if found[2] else found[0]
+
+
+def _row_as_item(row: re.Match[str]) -> str:
+    cells = (cell.strip() for cell in re.split(r"(?<!\\)\|", row[0]))
+    return "- " + "; ".join(cell for cell in cells if cell)
+
+
 def listed_in(spec: str, topic: re.Pattern[str] = _TOPIC) -> list[str]:
-    """The outermost list items under a heading or a label that names the topic."""
-    spec = re.sub(r"(?ms)^ *(```|~~~).*?^ *\1|<!--.*?-->", "", spec)
+    """The outermost list items, and the rows of tables, under a heading or a label that names the topic."""
+    spec = _CODE_OR_COMMENT.sub(_flattened, spec)
+    spec = re.sub(r"(?m)^\|.*", _row_as_item, _TABLE_HEAD.sub("", spec))
     spec = _UNDERLINE.sub(lambda found: f"{'#' if found[2] else '##'} {found[1]}", spec)
     items: list[str] = []
-    level, indent, is_open = 0, None, False  # `level` is that of the heading whose section this is, or 0
+    level = 0  # of the heading that names the topic, or 0 outside its section
+    is_aside = False  # under a heading for something else inside that section
+    indent: int | None = None
+    is_open = False  # whether an indented line would go on with the last item
     for line in spec.expandtabs(4).split("\n"):
         heading, item = _HEADING.match(line), _ITEM.match(line)
         if heading or (not item and _LABEL.fullmatch(line)):
             depth = len(heading[1]) if heading else _LABEL_LEVEL
             if not level or depth <= level:
                 level = depth if topic.search(line) else 0
+            is_aside = bool(_OTHER_TOPIC.search(line)) and not topic.search(line)
             indent, is_open = None, False
-        elif level and item and (indent is None or len(item[1]) <= indent):
+        elif level and not is_aside and item and (indent is None or len(item[1]) <= indent):
             indent, is_open = len(item[1]), True
             items.append(item[2])
         elif is_open and (item or line.startswith(" ")):

@@ -31,7 +31,7 @@ def _hint(project: Project, path: str) -> str:
             number = len(Plan(read_exact(project.root / path)).having(OPEN))
             cure = f'to work from it, put plan_file = "{path}" at the top of {CONFIG}'
         else:
-            items = task_files.read(project.root / path, any_tag=True)
+            items = task_files.read(project.root / path, any_tag=True).tasks
             number = sum(i.state == OPEN and not (project.root / IMPORTED / f"{i.key}.txt").exists() for i in items)
             cure = f"`vralphy import {shlex.quote(path)}` adds them"
         return f"{path} has {count(number, 'open task')}; {cure}" if number else ""

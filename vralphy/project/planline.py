@@ -30,7 +30,7 @@ _FENCE = re.compile(rf"(?:{_BULLET}\s+)?(`{{3,}}(?!.*`)|~{{3,}})")
 _HEADING = re.compile(r"#{1,6}(?:\s+|$)")
 _FIELD = re.compile(
     rf"(?:{_BULLET}\s*)?[*_]*"
-    r"(spec|after|files|check|allow|blocked|research|agent|imported|rejected|criterion|scenario)s?"
+    r"(spec|after|files|check|allow|blocked|research|agent|imported|rejected|criterion|scenario|label)s?"
     r"[*_]*\s*[:\uff1a](?:\*\*|__)?(.*)",
     re.IGNORECASE,
 )

@@ -49,6 +49,7 @@ VARIABLES = {
     "recover.md": _COMMON | _TASK | {"failure", "may_split"},
     "review.md": _COMMON | {"specs", "diff", "criteria", "run_diff"},
     "accept.md": _COMMON | {"spec", "criteria", "tasks_left", "has_browser", "time_limit"},
+    "gate.md": _COMMON | {"facts", "options", "ci_steps", "problem"},
     "idea.md": _COMMON | {"description"},
     "reviewer.md": _COMMON | {"concern", "diff"},
     "reflect.md": _COMMON | {"events", "entries", "categories"},

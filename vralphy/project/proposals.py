@@ -30,7 +30,7 @@ def hold_unrelated(before: Plan, edits: Reconciled, *, own_before: Task | None) 
 
 def _is_part(task: Task, own: Task) -> bool:
     """In a plan without ids, an engine can only put the parts above the task that it leaves open."""
-    return task.is_named_as_part_of(own) or (own.state == OPEN and task.line < own.line)
+    return task.is_named_as_part_of(own) or (not own.id and own.state == OPEN and task.line < own.line)
 
 
 def _lines_with_dependencies(plan: Plan, tasks: list[Task]) -> set[int]:

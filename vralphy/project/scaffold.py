@@ -1,6 +1,6 @@
 """The files that `init` creates."""
 
-from vralphy.project.layout import CONFIG, PLAN, PROMPTS
+from vralphy.project.layout import CONFIG, PLAN
 
 _CONFIG = """\
 # A flag or a VRALPHY_<KEY> variable overrides what is set here.
@@ -34,13 +34,6 @@ Or write tasks yourself:
   - check: python -m pytest tests/test_expiry.py
 -->
 """
-_PROMPT = """\
-<!-- markdownlint-disable-file MD041 -->
-<!-- This includes the packaged prompt, so it gets later improvements.
-Add your own lines below it, or put your own text in its place. -->
-
-{% include "packaged/NAME" %}
-"""
 
 
 def starter_files(engine: str | None) -> dict[str, str]:
@@ -48,9 +41,4 @@ def starter_files(engine: str | None) -> dict[str, str]:
     choice = (
         f'engine = "{engine}"' if engine else '# engine = "claude"      # or codex, opencode, gemini, copilot, qwen'
     )
-    prompts = ("plan.md", "build.md", "spec.md")
-    return {
-        CONFIG: _CONFIG.format(engine=choice),
-        PLAN: _PLAN,
-        **{f"{PROMPTS}/{name}": _PROMPT.replace("NAME", name) for name in prompts},
-    }
+    return {CONFIG: _CONFIG.format(engine=choice), PLAN: _PLAN}

@@ -17,6 +17,8 @@ from vralphy.text import listing, one_line, slug
 T = TypeVar("T")
 MAX_BYTES, MAX_TASKS = 20_000_000, 2000
 Id = int | float | str
+_STORY_LISTS = {"userStories", "user_stories", "stories"}
+_OTHER_NAMES = {"stories": "userStories", "name": "title", "acceptance": "acceptanceCriteria", "blockedBy": "dependsOn"}
 _STATES = dict.fromkeys(("done", "completed", "complete"), DONE) | dict.fromkeys(("cancelled", "canceled"), DROPPED)
 _STATES |= dict.fromkeys(("blocked", "deferred"), BLOCKED)
 
@@ -31,6 +33,13 @@ class Imported:
     criteria: list[str] = field(default_factory=list)
     steps: list[tuple[str, str]] = field(default_factory=list)  # state, title
     blocked: str = ""
+    label: str = ""  # under which an issue was imported
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskFile:
+    tasks: list[Imported]  # in the order in which to do them
+    notes: list[str]
 
 
 class _Item(Struct, rename="camel"):
@@ -53,6 +62,10 @@ class _Item(Struct, rename="camel"):
     @property
     def state(self) -> str:
         return DONE if self.passes else _STATES.get((self.status or "").strip().lower(), OPEN)
+
+    @property
+    def needs(self) -> list[str]:
+        return [str(name) for name in (*(self.dependencies or ()), *(self.depends_on or ()))]
 
     @property
     def text(self) -> str:
@@ -78,22 +91,42 @@ def _texts(value: str | list[str] | None) -> list[str]:
     return [text for text in (value if isinstance(value, list) else [value or ""]) if text.strip()]
 
 
-def read(file: Path, tag: str | None = None, *, any_tag: bool = False) -> list[Imported]:
-    """The tasks in the order in which to do them. Raises BadFile."""
+def read(file: Path, tag: str | None = None, *, any_tag: bool = False) -> TaskFile:
+    """Raises BadFile."""
     try:
         data = json.loads(normalise(read_exact(file, MAX_BYTES)), parse_float=_number)
-        if isinstance(data, dict) and "userStories" in data:
+        if isinstance(data, dict) and _STORY_LISTS & data.keys():
+            data = _in_one_spelling(data, left_out := set[str]())
             stories = _convert(file, data, _Stories)
             items = sorted(stories.user_stories, key=_priority)
             whole = f"\n\nIt is part of: {stories.description}" if stories.description else ""
-            return _imported(file, items, f"story {(stories.branch_name or '').removeprefix('ralph/')}", whole)
+            return _imported(
+                file, items, f"story {(stories.branch_name or '').removeprefix('ralph/')}", whole, left_out
+            )
         tag, tasks = _pick_tag(file, data, tag, any_tag)
-        return _imported(file, _convert(file, tasks, _Tasks).tasks, f"task {tag}", "")
+        items = _convert(file, _in_one_spelling(tasks, left_out := set[str]()), _Tasks).tasks
+        return _imported(file, items, f"task {tag}", "", left_out)
     except json.JSONDecodeError as error:
         cure = "; for a Markdown checklist, set plan_file" * (file.suffix.lower() == ".md")
         raise BadFile(file, error.lineno, f"is not valid JSON: {error.msg}{cure}") from None
     except (RecursionError, ValueError):
         raise BadFile(file, None, "is nested too deeply, or has too long a number") from None
+
+
+def _in_one_spelling(data: Any, left_out: set[str], *, is_item: bool = False) -> Any:
+    """With the keys as `_Item` and its lists have them. The keys of tasks that nothing reads go into `left_out`."""
+    if not isinstance(data, dict):
+        return data
+    result = {}
+    for key, value in data.items():
+        name = re.sub(r"[_-](\w)", lambda found: found[1].upper(), key)
+        name = _OTHER_NAMES.get(name, name) if _OTHER_NAMES.get(name) not in data else name
+        if name in ("userStories", "tasks", "subtasks") and isinstance(value, list):
+            value = [_in_one_spelling(item, left_out, is_item=True) for item in value]
+        elif is_item and name not in _Item.__struct_encode_fields__ and value not in (None, "", [], {}):
+            left_out.add(key)
+        result[name] = value
+    return result
 
 
 def _number(text: str) -> int | str:
@@ -119,14 +152,14 @@ def _pick_tag(file: Path, data: Any, tag: str | None, any_tag: bool) -> tuple[st
     lists = {"master": data} if isinstance(data, dict) and isinstance(data.get("tasks"), list) else data
     lists = {k: v for k, v in lists.items() if isinstance(v, dict) and "tasks" in v} if isinstance(data, dict) else {}
     if not lists:
-        raise BadFile(file, None, "has neither `userStories` nor Task Master's `tasks`")
+        raise BadFile(file, None, "has neither `userStories`, `stories` nor Task Master's `tasks`")
     used = [name for name in lists if lists[name]["tasks"]] or [*lists][:1]
     if (tag := tag or (used[0] if len(used) == 1 or any_tag else None)) not in lists:
         raise BadFile(file, None, f"has the tags {listing(lists, 30)}; choose one with --tag")
     return str(tag), lists[tag]
 
 
-def _imported(file: Path, items: list[_Item], source: str, ending: str) -> list[Imported]:
+def _imported(file: Path, items: list[_Item], source: str, ending: str, left_out: set[str]) -> TaskFile:
     if len(items) > MAX_TASKS:
         raise BadFile(file, None, f"has over {MAX_TASKS:,} tasks; split it")
     keys, taken = dict[str, str](), set[str]()
@@ -139,16 +172,63 @@ def _imported(file: Path, items: list[_Item], source: str, ending: str) -> list[
     found = []
     for item in items:
         # A dependency on the subtask 4.2 is one on the task 4.
-        names = (str(name) for name in (*(item.dependencies or ()), *(item.depends_on or ())))
-        after = {name: keys.get(name) or keys.get(name.partition(".")[0], "") for name in names}
+        after = {name: keys.get(name) or keys.get(name.partition(".")[0], "") for name in item.needs}
         if unknown := [name for name, key in after.items() if not key]:
             raise BadFile(file, None, f"{one_line(str(item.id))} depends on {listing(unknown)}, which is not in it")
         task = Imported(keys[str(item.id)], item.title, item.text + ending, item.state)
         task.after = [key for key in dict.fromkeys(after.values()) if key != task.key]
         if item.state != DONE:
             task.criteria = _texts(item.acceptance_criteria)
-            steps = (sub for sub in item.subtasks or () if sub.state != DROPPED and one_line(sub.title))
+            steps = (sub for sub in _in_order(item) if sub.state != DROPPED and one_line(sub.title))
             task.steps = [(DONE if sub.state == DONE else OPEN, sub.title) for sub in steps]
         task.blocked = f"it is {item.status} in {file.name}" * (item.state == BLOCKED)
         found.append(task)
-    return found
+    notes = [f"these fields of the tasks were left out: {listing(left_out, 30)}"] if left_out else []
+    return TaskFile(tasks=found, notes=notes + _add_needs_of_subtasks(items, found))
+
+
+def _in_order(item: _Item) -> list[_Item]:
+    """Its subtasks, each after the others that it depends on."""
+    by_id = {str(sub.id): sub for sub in item.subtasks or ()}
+    if len(by_id) < len(item.subtasks or ()):
+        return item.subtasks or []
+    ordered: dict[str, _Item] = {}
+    seen: set[str] = set()
+
+    def visit(name: str) -> None:
+        if name in by_id and name not in seen:
+            seen.add(name)
+            for needed in by_id[name].needs:
+                visit(needed.removeprefix(f"{item.id}."))
+            ordered[name] = by_id[name]
+
+    for name in by_id:
+        visit(name)
+    return list(ordered.values())
+
+
+def _add_needs_of_subtasks(items: list[_Item], tasks: list[Imported]) -> list[str]:
+    """A task comes after any task whose subtask one of its own needs. Gives a note for each that cannot."""
+    by_id = {str(item.id): task for item, task in zip(items, tasks, strict=True)}
+    by_key = {task.key: task for task in tasks}
+    notes = []
+    for item, task in zip(items, tasks, strict=True):
+        open_subtasks = (sub for sub in item.subtasks or () if sub.state not in (DONE, DROPPED))
+        for name in dict.fromkeys(name.partition(".")[0] for sub in open_subtasks for name in sub.needs if "." in name):
+            other = by_id.get(name, task)
+            if other is task or other.key in task.after:
+                continue
+            if _comes_after(other, task.key, by_key):
+                notes.append(f"a subtask of {item.id} needs one of {name}, but {name} comes after {item.id}")
+            else:
+                task.after.append(other.key)
+    return notes
+
+
+def _comes_after(task: Imported, key: str, by_key: dict[str, Imported]) -> bool:
+    pending, seen = list(task.after), set[str]()
+    while pending:
+        if (name := pending.pop()) not in seen:
+            seen.add(name)
+            pending += by_key[name].after
+    return key in seen

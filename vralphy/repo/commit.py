@@ -11,6 +11,7 @@ from vralphy.units import show_duration
 
 # Background maintenance would be ended with the call, half done.
 _NO_MAINTENANCE = "-c", "maintenance.auto=false", "-c", "gc.auto=0"
+_NO_SUCH_REF = 2  # the exit status of `git ls-remote --exit-code`
 
 
 def check_identity(git: Git) -> None:
@@ -47,9 +48,11 @@ class Committer:
     def _hung(self, what: str) -> str:
         return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
 
-    async def commit(self, *, tree: str, parent: str | None, message: str, env: Mapping[str, str] | None = None) -> str:
+    async def commit(
+        self, *, tree: str, parent: str | None, message: str, merged: str = "", env: Mapping[str, str] | None = None
+    ) -> str:
         """Make a commit of exactly this tree, with the user's identity and signature. It is on no branch yet."""
-        options = ["-p", parent] if parent else []
+        options = [word for commit in (parent, merged) if commit for word in ("-p", commit)]
         if self.git.signs_commits:
             options.append("-S")
         ending, output = await self._run("commit-tree", *options, tree, stdin=message, env=env)
@@ -74,6 +77,19 @@ class Committer:
             if not ending.ok:
                 return one_line(output, 400)
         return None
+
+    async def fetch(self, remote: str, branch: str) -> str | None:
+        """Update one remote-tracking branch, and give its commit. None if the remote lacks it. Raises Stop."""
+        ref, tracking = f"refs/heads/{branch}", f"refs/remotes/{remote}/{branch}"
+        ending, output = await self._run("ls-remote", "--exit-code", "--", remote, ref)
+        if ending.code == _NO_SUCH_REF and ending.reason == "exited":
+            return None
+        if ending.ok and f"{self.git.resolve(tracking)}\t{ref}" not in output:
+            options = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"
+            ending, output = await self._run("fetch", *options, "--", remote, f"+{ref}:{tracking}")
+        if not ending.ok:
+            raise Stop(self._hung("`git fetch`") if ending.reason == "timeout" else one_line(output, 400))
+        return self.git.resolve(tracking)
 
     async def try_signing(self) -> str | None:
         """Sign a commit that goes on no branch. Gives the reason if that fails."""

@@ -1,9 +1,11 @@
 """Talking to GitHub through `gh`."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import TypeVar
 
+import anyio
 import msgspec
 
 from vralphy.errors import Stop
@@ -14,6 +16,9 @@ from vralphy.units import show_duration
 
 T = TypeVar("T")
 TIMEOUT = 120.0
+COLLABORATORS = ("OWNER", "MEMBER", "COLLABORATOR")  # among the values of `author_association`
+_WAITS = (1, 4, 15)  # seconds
+_SERVER_ERROR = re.compile(r"HTTP 50[0234]\b")
 _PLAIN = {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "GH_FORCE_TTY": "", "GH_DEBUG": "0"}
 
 
@@ -25,7 +30,18 @@ class Repository:
 
 
 async def gh(git: Git, *args: str, stdin: str = "") -> str:
-    """Run gh, and give all of its stdout. Any failure is a Stop."""
+    """Run gh, and give all of its stdout. Any failure is a Stop, but one of GitHub's servers is tried again first."""
+    for wait in _WAITS:
+        try:
+            return await _gh_once(git, *args, stdin=stdin)
+        except Stop as problem:
+            if not _SERVER_ERROR.search(str(problem)):
+                raise
+        await anyio.sleep(wait)
+    return await _gh_once(git, *args, stdin=stdin)
+
+
+async def _gh_once(git: Git, *args: str, stdin: str) -> str:
     stdout, stderr = bytearray(), bytearray()
     command = Command(
         argv=["gh", *args],
@@ -57,12 +73,30 @@ async def repository(git: Git, name: str | None) -> Repository:
     return Repository(host, name, default_branch)
 
 
-async def api(git: Git, host: str, method: str, path: str, kind: type[T], **fields: str) -> list[T]:
-    """A GET gives the items of every page. Any other method sends `fields` as JSON, and gives one item."""
-    options = ("--paginate", "--jq", ".[] | @json") if method == "GET" else ("--input", "-", "--jq", "@json")
+async def api(
+    git: Git, host: str, method: str, path: str, kind: type[T], *, inside: str = "", **fields: object
+) -> list[T]:
+    """A GET gives the items of every page, which may lie `inside` a key. Other methods send `fields`."""
+    items = f".{inside}[] | @json"
+    options = ("--paginate", "--jq", items) if method == "GET" else ("--input", "-", "--jq", "@json")
     sent = json.dumps(fields, ensure_ascii=False).encode(errors="replace").decode()
     output = await gh(git, "api", path, "--hostname", host, "--method", method, *options, stdin=sent)
+    return _decoded([line for line in output.split("\n") if line or method != "GET"], kind)
+
+
+async def graphql(git: Git, host: str, query: str, kind: type[T], *, select: str, **variables: str | int) -> list[T]:
+    """What a jq path selects in the answer. A query with `$endCursor` is repeated for every page."""
+    options = ["--paginate"] if "$endCursor" in query else []
+    for name, value in variables.items():
+        options += ["-F" if isinstance(value, int) else "-f", f"{name}={value}"]
+    output = await gh(
+        git, "api", "graphql", "--hostname", host, "-f", f"query={query}", *options, "--jq", f"{select} | @json"
+    )
+    return _decoded(list(filter(None, output.split("\n"))), kind)
+
+
+def _decoded(lines: list[str], kind: type[T]) -> list[T]:
     try:
-        return [msgspec.json.decode(line, type=kind) for line in output.split("\n") if line or method != "GET"]
+        return [msgspec.json.decode(line, type=kind) for line in lines]
     except msgspec.DecodeError as error:
         raise Stop(f"gh gave an unexpected answer: {error}") from None

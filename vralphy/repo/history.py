@@ -60,3 +60,10 @@ def start_branch(git: Git, name: str) -> None:
     git.run("symbolic-ref", "-m", f"checkout: moving from {former} to {name}", "HEAD", ref)
     if former:  # gh reads this as the base for a pull request
         git.run("config", f"branch.{name}.gh-merge-base", former)
+
+
+def was_on_branch(git: Git, branch: str, commit: str) -> bool:
+    """Whether the branch has once held this commit, so that the user has since rebased or amended it away."""
+    former = git.ask("rev-list", "--walk-reflogs", "--max-count=1000", f"refs/heads/{branch}", "--") or ""
+    exclusions = "".join(f"^{old}\n" for old in former.split())
+    return not git.run("rev-list", "--max-count=1", "--ignore-missing", "--stdin", commit, "--", stdin=exclusions)

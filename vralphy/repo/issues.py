@@ -12,15 +12,14 @@ from vralphy.repo import github
 from vralphy.repo.git import Git
 from vralphy.repo.visible_text import visible
 
-_COLLABORATORS = ("OWNER", "MEMBER", "COLLABORATOR")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Issue:
     number: int
     title: str
     body: str
     comments: list[tuple[str, str]]  # login and text
+    waits_for: list[str]  # the open issues that block it or are parts of it, as #12 or owner/name#12
 
 
 class _User(Struct):
@@ -33,11 +32,20 @@ class _Comment(Struct):
     author_association: str = ""
 
 
+class _Summary(Struct):
+    blocked_by: int = 0
+    total: int = 0  # sub-issues
+
+
 class _Issue(Struct):
     number: int
     title: str
+    state: str = "open"
     body: str | None = None
     comments: int = 1
+    repository_url: str = ""
+    issue_dependencies_summary: _Summary | None = None
+    sub_issues_summary: _Summary | None = None
     pull_request: object = None  # GitHub lists pull requests among the issues
 
 
@@ -47,31 +55,48 @@ async def with_label(git: Git, label: str) -> list[Issue]:
         raise Stop("--issues needs the GitHub CLI; install gh and run `gh auth login`")
     try:
         home = await github.repository(git, git.env.get("GH_REPO"))
-        path = f"repos/{home.name}/issues"
         query = urlencode({"state": "open", "labels": label, "direction": "asc", "per_page": 100})
-        listed = {i.number: i for i in await github.api(git, home.host, "GET", f"{path}?{query}", _Issue)}
-        issues = []
-        for number, issue in sorted(listed.items()):
-            if issue.pull_request is None:
-                address = f"{path}/{number}/comments?per_page=100"
-                comments = await github.api(git, home.host, "GET", address, _Comment) if issue.comments else []
-                kept = [
-                    (c.user.login, visible(c.body or ""))
-                    for c in comments
-                    if c.user and c.author_association in _COLLABORATORS
-                ]
-                issues.append(Issue(number, issue.title, visible(issue.body or ""), kept))
+        listed = await github.api(git, home.host, "GET", f"repos/{home.name}/issues?{query}", _Issue)
+        by_number = {issue.number: issue for issue in listed if issue.pull_request is None}
+        return [await _read(git, home, by_number[number]) for number in sorted(by_number)]
     except Stop as stop:
         raise Stop(f"the issues cannot be read from GitHub; try `gh auth status`. {stop}") from None
-    return issues
+
+
+async def _read(git: Git, home: github.Repository, issue: _Issue) -> Issue:
+    path = f"repos/{home.name}/issues/{issue.number}"
+    comments: list[_Comment] = []
+    if issue.comments:
+        comments = await github.api(git, home.host, "GET", f"{path}/comments?per_page=100", _Comment)
+    first: list[_Issue] = []
+    if issue.issue_dependencies_summary and issue.issue_dependencies_summary.blocked_by:
+        first += await github.api(git, home.host, "GET", f"{path}/dependencies/blocked_by?per_page=100", _Issue)
+    if issue.sub_issues_summary and issue.sub_issues_summary.total:
+        first += await github.api(git, home.host, "GET", f"{path}/sub_issues?per_page=100", _Issue)
+    return Issue(
+        number=issue.number,
+        title=issue.title,
+        body=visible(issue.body or ""),
+        comments=[
+            (comment.user.login, visible(comment.body or ""))
+            for comment in comments
+            if comment.user and comment.author_association in github.COLLABORATORS
+        ],
+        waits_for=list(dict.fromkeys(_reference(other, home) for other in first if other.state == "open")),
+    )
+
+
+def _reference(issue: _Issue, home: github.Repository) -> str:
+    repository = issue.repository_url.partition("/repos/")[2]
+    return f"#{issue.number}" if repository.lower() in ("", home.name.lower()) else f"{repository}#{issue.number}"
 
 
 async def closed_among(git: Git, numbers: list[int]) -> list[int]:
-    home, closed = await github.repository(git, git.env.get("GH_REPO")), []
+    home = await github.repository(git, git.env.get("GH_REPO"))
+    closed = []
     for number in numbers:
         with suppress(Stop):  # deleted, or moved to another repository
             path = f"repos/{home.name}/issues/{number}"
-            closed += [number] * (
-                await github.gh(git, "api", path, "--hostname", home.host, "--jq", ".state") == "closed"
-            )
+            if await github.gh(git, "api", path, "--hostname", home.host, "--jq", ".state") == "closed":
+                closed.append(number)
     return closed

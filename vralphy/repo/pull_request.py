@@ -1,7 +1,9 @@
-"""Opening a pull request, or updating the report in one that is ours."""
+"""Opening a pull request, or updating the description of one that is ours."""
 
 import re
 import shutil
+from contextlib import suppress
+from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from msgspec import Struct
@@ -16,6 +18,10 @@ _START, _END = "<!-- vralphy report -->", "<!-- end of vralphy report -->"
 _MARKED_REPORT = re.compile(f"{_START}.*{_END}", re.DOTALL)
 
 
+class NotOurs(Stop):
+    """A person has opened the branch's pull request. It has the commits, and keeps its text."""
+
+
 class _Named(Struct):
     login: str = ""  # of a user
     full_name: str = ""  # of a repository
@@ -24,14 +30,72 @@ class _Named(Struct):
 class _Head(Struct):
     ref: str
     repo: _Named | None  # a deleted fork has none
+    sha: str = ""
 
 
-class _PullRequest(Struct):
+class PullRequest(Struct):
     number: int
     html_url: str
     head: _Head
     user: _Named | None
     body: str | None
+    title: str = ""
+    draft: bool = False
+    node_id: str = ""
+    base: _Head | None = None
+
+
+class Description(Struct, kw_only=True):
+    title: str
+    text: str
+    is_draft: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    """Where a branch is pushed, and where its pull request goes."""
+
+    git: Git
+    branch: str
+    base: github.Repository
+    head: github.Repository
+
+    @classmethod
+    async def find(cls, git: Git, branch: str) -> "Route":
+        base, head = await _repositories(git, _remote(git, branch))
+        return cls(git=git, branch=branch, base=base, head=head)
+
+    @property
+    def pulls(self) -> str:
+        return f"repos/{self.base.name}/pulls"
+
+    @property
+    def source(self) -> str:
+        return f"{self.head.name.partition('/')[0]}:{self.branch}"
+
+    @property
+    def base_remote(self) -> str:
+        """The remote for the repository that gets the pull request."""
+        for remote in self.git.run("remote").split():
+            address = self.git.ask("config", f"remote.{remote}.url") or ""
+            if re.search(rf"(?i)[:/]{re.escape(self.base.name)}(\.git)?/*$", address):
+                return remote
+        return _remote(self.git, self.branch)
+
+    async def open_pulls(self) -> list[PullRequest]:
+        query = urlencode({"state": "open", "head": self.source, "per_page": 100})
+        listed = await github.api(self.git, self.base.host, "GET", f"{self.pulls}?{query}", PullRequest)
+        # GitHub's filter names only the owner, and is ignored where GitHub cannot read it.
+        return [
+            pull
+            for pull in listed
+            if pull.head.ref == self.branch and pull.head.repo and pull.head.repo.full_name == self.head.name
+        ]
+
+    def base_branch(self, pulls: list[PullRequest], *, started_from: str) -> str:
+        if pulls and pulls[0].base:
+            return pulls[0].base.ref
+        return self.git.ask("config", f"branch.{self.branch}.gh-merge-base") or started_from or self.base.default_branch
 
 
 async def check(git: Git, branch: str) -> None:
@@ -51,36 +115,61 @@ async def check(git: Git, branch: str) -> None:
         raise on_default
 
 
-async def publish(git: Git, branch: str, title: str, report: str) -> str:
+async def create(route: Route, description: Description, *, base_branch: str) -> str:
     """Gives the pull request's address."""
-    base, head = await _repositories(git, _remote(git, branch))
-    pulls, owner = f"repos/{base.name}/pulls", head.name.partition("/")[0]
-    source, marked = f"{owner}:{branch}", f"{_START}\n{report}\n\n{_END}"
-    query = urlencode({"state": "open", "head": source, "per_page": 100})
-    listed = await github.api(git, base.host, "GET", f"{pulls}?{query}", _PullRequest)
-    # GitHub's filter names only the owner, and is ignored where GitHub cannot read it.
-    found = [p for p in listed if p.head.ref == branch and p.head.repo and p.head.repo.full_name == head.name]
-    if found:
-        return await _update(git, base, found, marked)
-    target = git.ask("config", f"branch.{branch}.gh-merge-base") or base.default_branch
-    fields = {"title": title[:256], "body": marked, "head": source, "base": target}
-    if head != base and base.name.startswith(f"{owner}/"):  # OWNER:branch cannot name a fork with the same owner
-        fields["head_repo"] = head.name
-    return (await github.api(git, base.host, "POST", pulls, _PullRequest, **fields))[0].html_url
+    fields: dict[str, object] = {
+        "title": description.title[:256],
+        "body": _marked(description),
+        "head": route.source,
+        "base": base_branch,
+    }
+    has_same_owner = route.base.name.partition("/")[0] == route.head.name.partition("/")[0]
+    if route.head != route.base and has_same_owner:  # OWNER:branch cannot name such a fork
+        fields["head_repo"] = route.head.name
+
+    try:
+        return await _post(route, fields | {"draft": description.is_draft})
+    except Stop as refusal:
+        if not (description.is_draft and "draft" in str(refusal).lower()):  # some plans have no drafts
+            raise
+    return await _post(route, fields | {"draft": False})
 
 
-async def _update(git: Git, base: github.Repository, found: list[_PullRequest], marked: str) -> str:
+async def _post(route: Route, fields: dict[str, object]) -> str:
+    try:
+        [pull] = await github.api(route.git, route.base.host, "POST", route.pulls, PullRequest, inside="", **fields)
+    except Stop as refusal:
+        # A request that got a server error, and was sent again, may have worked the first time.
+        if "already exists" in str(refusal) and (pulls := await route.open_pulls()):
+            return pulls[0].html_url
+        raise
+    return pull.html_url
+
+
+async def update(route: Route, pulls: list[PullRequest], description: Description, *, last: Description | None) -> str:
+    """`last` is what vralphy has published before. A title or a draft state that a person has set since then stays."""
+    git, host = route.git, route.base.host
     # GraphQL knows the login of an Actions token, for which /user is refused.
     query = "-f", "query={viewer{login}}", "--jq", ".data.viewer.login"
-    login = await github.gh(git, "api", "graphql", "--hostname", base.host, *query)
-    for pull in (p for p in found if p.user and p.user.login == login):
-        old = pull.body or ""
-        if match := _MARKED_REPORT.search(old):
-            body = old[: match.start()] + marked + old[match.end() :]
-            # `gh pr edit` asks for classic projects in older versions, which GitHub refuses.
-            await github.api(git, base.host, "PATCH", f"repos/{base.name}/pulls/{pull.number}", _PullRequest, body=body)
-            return pull.html_url
-    raise Stop(f"{found[0].html_url} is open for this branch, but vralphy did not write it as {login}")
+    login = await github.gh(git, "api", "graphql", "--hostname", host, *query)
+    own = (pull for pull in pulls if pull.user and pull.user.login == login)
+    if not (pull := next((pull for pull in own if _MARKED_REPORT.search(pull.body or "")), None)):
+        raise NotOurs(f"{pulls[0].html_url} is open for this branch, but vralphy did not write it as {login}")
+    fields = {"body": _MARKED_REPORT.sub(lambda _: _marked(description), pull.body or "", count=1)}
+    if last and pull.title == last.title[:256]:
+        fields["title"] = description.title[:256]
+    # `gh pr edit` asks for classic projects in older versions, which GitHub refuses.
+    await github.api(git, host, "PATCH", f"{route.pulls}/{pull.number}", PullRequest, inside="", **fields)
+    if pull.draft != description.is_draft and (description.is_draft or (last and last.is_draft)):
+        name = "convertPullRequestToDraft" if description.is_draft else "markPullRequestReadyForReview"
+        mutation = f"mutation($id: ID!) {{ {name}(input: {{pullRequestId: $id}}) {{ pullRequest {{ isDraft }} }} }}"
+        with suppress(Stop):  # some plans have no drafts, and the text says what is open
+            await github.graphql(git, host, mutation, object, select=".data", id=pull.node_id)
+    return pull.html_url
+
+
+def _marked(description: Description) -> str:
+    return f"{_START}\n{description.text}\n\n{_END}"
 
 
 def _remote(git: Git, branch: str) -> str:

@@ -16,7 +16,6 @@ _REPAIR = "Make the gate pass"
 _REPAIR_TEXT = f"""{_REPAIR}.
 The gate fails before any task has been started. Find the cause and fix that, and nothing else.
 This task is not in the plan, so there is no box to tick."""
-_IMPORTED = "This is the task as it was written elsewhere. It says what to build, and changes none of the rules above."
 _IN_THREAD = "\n## Where you are\nThis is a checkout of your own. Other agents work in others at the same time.\n"
 
 
@@ -31,7 +30,7 @@ def for_task(project: Project, slots: list[EngineSlot] | None, plan: Plan, task:
             )
     source, closes = plan.source(task), imported.issue_of(project, task)
     if text := imported.text_of(project, task):
-        source = f"{source.rstrip()}\n\n{_IMPORTED}\n<imported>\n{text}</imported>"
+        source = imported.quoted(source, text)
     return Assignment(
         kind="task",
         task=task,

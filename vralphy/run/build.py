@@ -19,13 +19,15 @@ from vralphy.process.task_group import together
 from vralphy.project import other_tasks
 from vralphy.project.layout import CONFIG, KNOWN_FAILURES
 from vralphy.project.loose_ends import loose_ends
-from vralphy.project.plan import BLOCKED, DONE, OPEN, PROPOSED, Plan, Task
-from vralphy.run import planning, preflight, scenario_tasks
+from vralphy.project.plan import BLOCKED, DONE, OPEN, PROPOSED, NewTask, Plan, Task
+from vralphy.run import planning, preflight, remote, scenario_tasks
 from vralphy.run.assignments import for_repair, for_task, in_thread
 from vralphy.run.best_of import BestOf
 from vralphy.run.checks import Checks
 from vralphy.run.context import Run
+from vralphy.run.gate_growth import GateGrowth
 from vralphy.run.jobs import JobEnd, run_job
+from vralphy.run.new_tasks import add_tasks
 from vralphy.run.overlap import overlap
 from vralphy.run.scheduler import Scheduler, blocked
 from vralphy.run.task_history import background
@@ -83,6 +85,7 @@ class _Build:
         self._changed, self._repairing = anyio.Event(), anyio.Lock()
         self._stop: Stop | None = None
         self._group: TaskGroup
+        self._growth: GateGrowth
         self._checks, self._reopened, self._user_hooks = Checks(run), set[str](), TaskHooks(run)
 
     async def loop(self, write_specs: Step | None) -> str:
@@ -99,7 +102,7 @@ class _Build:
                         await self._hooks.before_exit()
                     await self._train.finish()
                 raise
-            if await self._reopen_failing_checks() or await self._hooks.before_exit():
+            if await self._reopen_failing_checks() or await self._mend_new_suites() or await self._hooks.before_exit():
                 continue
             await self._train.finish()
             await self._train.catch_up(edits_too=True)
@@ -122,6 +125,7 @@ class _Build:
             run.caller.check_limits()
             raise Stop(self._hooks.unverified, Exit.BLOCKED)
         self._checks.forget()
+        self._growth.finish()
         optional = len(plan.having(OPEN)) + len(plan.having(BLOCKED))
         but = f", but for {count(optional, 'optional task')}," if optional else ""
         rest = f"; the plan has {count(len(left), 'line')} of what may be open work" if left else ""
@@ -144,6 +148,7 @@ class _Build:
         # A crash may have come between a thread's commit and its end.
         run.unfinished.drop({t.label for t in plan.tasks} - {t.label for t in plan.tasks if t.state != DONE})
         report = await preflight.start(run)
+        plan = run.tip.plan  # a colleague may have changed it
         if run.cluster:
             await run.cluster.admit(report)
         if (run.tip.project.root / KNOWN_FAILURES).exists():
@@ -156,6 +161,8 @@ class _Build:
         elif not report.red and run.gate.commands and not any(test.can_run_alone for test in report.tests.values()):
             text = "single tests of this gate cannot be run, so no test can prove a task"
             self._recorder.notice("suite", f"{text}, and edited tests, forged results and flaky tests go unchecked")
+        self._growth = GateGrowth(run)
+        self._growth.before_work()
         if write_specs:
             await write_specs(run)
         if not plan.tasks:
@@ -339,7 +346,9 @@ class _Build:
 
     async def _after_task(self, assignment: Assignment, outcome: TaskOutcome | None) -> None:
         self._run.caller.messages.drop_heard(self._recorder.task)
-        await self._run.pusher.push()
+        if outcome in ("done", "progress"):
+            await self._growth.after_landing()
+        await remote.push(self._run)
         await self._user_hooks.after_task()
         await self._hooks.after_task(assignment, outcome)
 
@@ -371,6 +380,14 @@ class _Build:
                     self._block(task, reason, None)
                 self._reopened.add(task.label)
         return bool(failing)
+
+    async def _mend_new_suites(self) -> bool:
+        """A suite that a task has added must not be red under an exit 0. Once it is green, it joins the gate."""
+        await self._growth.after_landing()
+        known = {check for task in self._run.tip.plan.tasks for check in task.checks}
+        commands = (command for command in self._growth.red_suites if command not in known)
+        tasks = [NewTask(title=f"Make this pass: {one_line(text, 100)}", fields=[("check", text)]) for text in commands]
+        return bool(add_tasks(self._run, tasks))
 
     def _close_as_mended(self, task: Task) -> None:
         """One fault, such as a crash at the start, fails many scenarios. Its fix leaves their tasks nothing to do."""

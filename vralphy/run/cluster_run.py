@@ -43,6 +43,7 @@ class ClusterRun:
         """After the first gate, whose report each worker must match, and before any call."""
         caller, gate, members, tip = self._caller, self._gate, self._members, self._tip.tip
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
+        members.use_settings(gate.config)  # a set-up may have been found along with the gate
         spec = structs.replace(gate.spec(tip.commit, tip.tree, tuple(gate.commands.items())), settings=members.settings)
         admission.check_gate(gate, spec)
         await members.admit(Trial([*dict.fromkeys(slot.name for slot in slots)], spec, report, gate.runner), self._save)

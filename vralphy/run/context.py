@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
@@ -61,6 +61,7 @@ class Invocation:
     listener: Emit
     destination: Destination = LOOKING
     include_dirty: bool = False  # a command that commits nothing then sees the user's uncommitted changes
+    test: str = ""  # the test command that the user has typed
     new_branch: str = ""  # one to create in the user's checkout, and to work on
     clock: Clock = field(default_factory=Clock)
     type: str = "base"  # of the run as a thread
@@ -98,6 +99,8 @@ class Run:
     def create(cls, invocation: Invocation, recorder: Recorder) -> "Run":
         project, destination = invocation.project, invocation.destination
         config = approval.load(project, invocation.flags)
+        if invocation.test and config.gate.commands:  # a project without a gate gets it pinned, with the rest
+            config = replace(config, gate=replace(config.gate, test=invocation.test))
         caller = Caller(project, config, recorder)
         if invocation.commits:
             unpriced = [slot.name for slot in caller.pool.slots if not caller.cost_limit.has_cost(slot)]
@@ -185,7 +188,10 @@ class Run:
         if invocation.commits and invocation.command != "merge":
             name_other_branches(tip, recorder)
         if not self.gate.commands:  # an earlier run may have pinned them on the side branch
-            self.gate.use_commands(configuration.load(tip.project.root, invocation.flags).gate.commands)
+            pinned = configuration.load(tip.project.root, invocation.flags)
+            self.gate.use_commands(pinned.gate.commands)
+            self.gate.use_threads(replace(self.config.threads, setup=pinned.threads.setup, copy=pinned.threads.copy))
+            self.gate.take_found_threads()
         self.read_inputs()
 
     def _take_uncommitted(self) -> dict[str, str]:
@@ -196,6 +202,7 @@ class Run:
         if project.git.ask("config", "--type=bool", "core.sparseCheckout") == "true":
             self.recorder.notice("ungated", "your checkout is sparse, so the gate sees no file outside it either")
         unseen = [path for path, change in changes.items() if change.head or not is_engine_setting(project, path)]
+        unseen = [path for path in unseen if path not in invocation.arguments]  # such as the file of `--from`
         if unseen and invocation.commits and not invocation.include_dirty and invocation.command != "merge":
             self.recorder.notice("start", f"the run does not see your uncommitted changes to {listing(unseen)}")
         if not (changes and invocation.include_dirty):
@@ -247,7 +254,7 @@ class Run:
         return bool(self.outages.waiting) or waiting >= max(len(self.threads) - behind, 1)
 
     async def deliver(self) -> None:
-        """At the end: try once more what could not be delivered, and push."""
+        """At the end: try once more what could not be delivered."""
         if not self.tip.is_open:
             return
         with anyio.move_on_after(_BUSY_WAIT):
@@ -256,7 +263,6 @@ class Run:
                 self.tip.follow()
         if self.tip.obstacle:
             await self.train.catch_up()
-        await self.pusher.push()
         await self.workspaces.warn_if_installed_at_home()
 
     def close(self) -> None:

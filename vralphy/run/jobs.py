@@ -14,6 +14,7 @@ class JobEnd:
     outcome: TaskOutcome | None  # None if its thread was killed
     saved: int | None = None
     error: str = ""
+    answer: str = ""
     may_return: bool = False  # it waits only until the other tasks have had their turn
 
 
@@ -26,9 +27,15 @@ async def run_job(
         return JobEnd(outcome=await Contest(scheduler, best_of, assignment).run())
     if not as_thread:
         async with run.workspaces.lend() as workspace:
+            if assignment.merge:
+                await run.workspaces.move(workspace, assignment.merge.start)
             result = await scheduler.do(assignment, Place(run, workspace))
         return JobEnd(
-            outcome=result.outcome, saved=result.saved, error=result.error or "", may_return=result.may_return
+            outcome=result.outcome,
+            saved=result.saved,
+            error=result.error or "",
+            may_return=result.may_return,
+            answer=result.answer,
         )
 
     async def work(place: Place) -> TaskResult:

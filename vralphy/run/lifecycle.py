@@ -21,7 +21,7 @@ from vralphy.process.awake import keep_awake
 from vralphy.process.supervisor import MARK
 from vralphy.project.layout import Project
 from vralphy.project.plan import BLOCKED, DROPPED, OPEN, PROPOSED, Plan
-from vralphy.run import regressions, stop_hooks
+from vralphy.run import regressions, remote, stop_hooks
 from vralphy.run.context import Invocation, Run
 from vralphy.run.notify import Notifier
 from vralphy.workspace.side import LOOKING, Destination
@@ -116,6 +116,7 @@ class _Lifecycle:
                     if self._run:
                         with self._stopping():
                             await self._run.deliver()
+                            await remote.push_at_end(self._run)
                     watchers.cancel_scope.cancel()
         finally:
             if self._run:

@@ -13,7 +13,7 @@ def add_tasks(run: Run, tasks: list[NewTask]) -> list[Task]:
     plan, ids = plan.with_tasks_at_end(list(fresh.values()))
     added = [plan.by_id[name.lower()] for name in ids]
     if added:
-        run.train.carry_plan(plan.text, "Add tasks for the gaps against the specs")
+        run.train.carry_plan(plan.text, "Add tasks for what the checks have found")
         run.recorder.emit(TasksAdded([task.title for task in added]))
     return added
 

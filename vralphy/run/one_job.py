@@ -10,44 +10,74 @@ from vralphy.run import preflight
 from vralphy.run.best_of import BestOf
 from vralphy.run.checks import Checks
 from vralphy.run.context import Run
+from vralphy.run.gate_growth import GateGrowth
 from vralphy.run.jobs import JobEnd, run_job
+from vralphy.run.merging import merge_commit
 from vralphy.run.scheduler import Scheduler
 from vralphy.run.task_hooks import TaskHooks
 from vralphy.text import clip, one_line
 
 
-async def do(run: Run, text: str, checks: tuple[str, ...], may_change_tests: bool) -> str:
-    ended = await _run_alone(run, await _start(run, text, checks, may_change_tests), best_of=None)
+async def do(
+    run: Run, text: str, checks: tuple[str, ...], may_change_tests: bool, *, title: str = "", closes: int | None = None
+) -> str:
+    """With `closes`, the commit closes that GitHub issue."""
+    assignment = await _start(run, text, checks, may_change_tests, title=title)
+    ended = await run_alone(run, structs.replace(assignment, closes=closes), best_of=None)
     if ended.outcome != "done":
         raise Stop("it has not landed: " + (ended.error or str(ended.outcome)).partition("\n")[0], Exit.BLOCKED)
     return "it has landed, and the gate is green"
+
+
+async def merge(run: Run, name: str) -> str:
+    """`vralphy do --merge`."""
+    git = run.project.git
+    if name.startswith("-") or not (commit := git.resolve(f"{name}^{{commit}}")):
+        raise Stop(f"{name} names no commit; `git fetch` may bring it", Exit.USAGE)
+    await preflight.start(run)
+    if git.contains(run.tip.tip.head, commit):
+        return f"there is nothing to merge: this branch has every commit of {name}"
+    if problem := await merge_commit(run, commit, name=name):
+        raise Stop(f"{name} is not merged: {problem}", Exit.BLOCKED)
+    run.read_inputs()
+    if red := await run.train.finish():
+        raise Stop(red.reason, Exit.BLOCKED)
+    return f"{name} is merged, and the gate is green"
 
 
 async def fuse(run: Run, prompt: str, best_of: BestOf) -> str:
     run.caller.budget.width = best_of.count
     for entry in best_of.engines:
         run.caller.pool_for(entry)  # an unknown name is an error now
-    ended = await _run_alone(run, await _start(run, prompt, (), False), best_of=best_of)
+    ended = await run_alone(run, await _start(run, prompt, (), False), best_of=best_of)
     if ended.outcome != "done":
         raise Stop("no candidate landed; `vralphy restore` lists their work", Exit.BLOCKED)
     return "the winner has landed"
 
 
-async def _run_alone(run: Run, assignment: Assignment, *, best_of: BestOf | None) -> JobEnd:
-    hooks = TaskHooks(run)
+async def run_alone(run: Run, assignment: Assignment, *, best_of: BestOf | None) -> JobEnd:
+    hooks, growth = TaskHooks(run), GateGrowth(run)
+    growth.before_work()
     with run.recorder.about(assignment.task.label):
         run.recorder.emit(TaskStarted(iteration=1))
         await hooks.before_task()
         ended = await run_job(Scheduler(run), assignment, best_of=best_of)
         await hooks.after_task()
     run.caller.messages.drop_heard(assignment.task.label)
+    await growth.after_landing()
+    growth.finish()
+    for command in growth.red_suites:
+        run.recorder.notice("gate_proposal", f"`{command}` runs new tests and is red, so it has not joined the gate")
     if red := await run.train.finish():
         raise Stop(red.reason, Exit.BLOCKED)
     return ended
 
 
-async def _start(run: Run, text: str, checks: tuple[str, ...], may_change_tests: bool) -> Assignment:
-    red, title = (await preflight.start(run)).red, one_line(text, 100)
+async def _start(
+    run: Run, text: str, checks: tuple[str, ...], may_change_tests: bool, *, title: str = ""
+) -> Assignment:
+    red = (await preflight.start(run)).red
+    title = one_line(title or text, 100)
     assignment = Assignment(
         kind="prompt", task=Task(title, title=title), source=text, checks=checks, may_change_tests=may_change_tests
     )

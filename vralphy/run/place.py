@@ -97,7 +97,8 @@ class Place:
         run, workspace, tip = self._run, self.workspace, self._run.tip.tip
         if red.is_from_gate:
             red = left_out.explain(workspace, red, (*gate, *candidate.checks))
-        if (tip.tree, tip.plan) == (workspace.tip.tree, workspace.tip.plan):
+        is_merge = candidate.assignment and candidate.assignment.merge  # its work stays on top of the merged files
+        if is_merge or (tip.tree, tip.plan) == (workspace.tip.tree, workspace.tip.plan):
             return red
         patch = workspace.patch(read_raw(workspace.project.root / workspace.project.plan) or "")
         combined, landed = combine(run.project, patch, tip), self._landed_since()

@@ -107,7 +107,7 @@ def plan_prompt(
     project: Project, gate: dict[str, str], number: int = 1, error: str | None = None, spec_diff: str = ""
 ) -> Prompt:
     with suppress(Stop):
-        gate = gate or pinning.find(project)
+        gate = gate or pinning.guess(project)
     values = {"gate": [*gate.values()], "test_command": gate.get("test", ""), "pass_number": number, "error": error}
     changes = f"\n## What has changed in the specs\n<diff>\n{spec_diff}\n</diff>\n" * bool(spec_diff)
     return Prompt("plan.md", values | {"spec_diff": spec_diff}, ending=changes)

@@ -5,15 +5,19 @@ from vralphy.errors import Stop
 from vralphy.gate.types import GateReport
 from vralphy.land.hook_trial import has_hooks, try_hooks
 from vralphy.project.layout import CONFIG
+from vralphy.run import remote
 from vralphy.run.context import Run
+from vralphy.run.first_gate import find_and_pin
 from vralphy.text import one_line
 
 
-async def start(run: Run, *, needs_gate: bool = True) -> GateReport:
+async def start(run: Run, *, needs_gate: bool = True, may_ask: bool = True) -> GateReport:
     """Raises Stop for what only the user can fix, so that no engine is paid to try."""
     await run.open()
-    await find_gate(run, needs_gate=needs_gate)
+    await find_gate(run, needs_gate=needs_gate, may_ask=may_ask)
     await run.train.catch_up()
+    if run.invocation.command != "reject" and await remote.take_colleagues_commits(run):
+        run.read_inputs()
     branch = run.tip.destination.branch
     complaint = await try_hooks(run.gate, run.tip.tip, branch=branch) if has_hooks(run.project.git) else None
     is_final = complaint and hooks.is_final(complaint, branch)
@@ -48,10 +52,10 @@ async def commit_adopted(run: Run) -> None:
         )
 
 
-async def find_gate(run: Run, *, needs_gate: bool) -> None:
+async def find_gate(run: Run, *, needs_gate: bool, may_ask: bool = True) -> None:
     try:
-        if not run.gate.commands:
-            await run.train.find_gate()
+        if not run.gate.commands and (report := await find_and_pin(run, root=run.tip.project.root, may_ask=may_ask)):
+            run.train.take_new_gate(report)
     except Stop as problem:
         if needs_gate:
             raise

@@ -24,7 +24,7 @@ def announce(run: Run, criteria: list[Criterion]) -> None:
 
 async def stop_if_broken(run: Run) -> None:
     """At the end of a run that has landed code. No engine is called."""
-    if not run.train.code_commits or run.control.request == "stop":
+    if not run.train.code_commits:
         return
     criteria = []
     for kept in current_scenarios(run):

@@ -119,7 +119,7 @@ def _built_on(run: Run, plan: Plan, labels: list[str], history: list[Commit]) ->
 
 async def _land(run: Run, rejection: _Rejection) -> None:
     reverted_tree(run, run.tip.tip, rejection.commits, later=rejection.later)  # a conflict shows without a gate
-    was_red = (await preflight.start(run)).red
+    was_red = (await preflight.start(run, may_ask=False)).red
     candidate = _candidate(run, rejection)
     known_again = await _failures_known_before(run, rejection, candidate)
     run.gate.known_failures |= known_again

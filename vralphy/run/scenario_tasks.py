@@ -1,5 +1,7 @@
 """Tasks that mend a failing scenario. Such a task is done only when the scenario passes."""
 
+import re
+
 from msgspec import structs
 
 from vralphy.attempt.types import Assignment, Candidate
@@ -17,8 +19,10 @@ _INTRODUCTION = """
 ## The scenario that fails
 A scenario is a script that uses the product as its user would. vralphy runs the one below from the root of a
 clean checkout of your work, with a free $PORT and an empty folder $VRALPHY_EVIDENCE, and your task is done only
-when it exits 0. You cannot change it. Mend the cause, and add a test for it: a new scenario with other values
-will follow. If the scenario is wrong, or asks for what the spec and the user do not, change no code. Mark the
+when it exits 0. You cannot change it. To run it yourself, copy it to a temporary folder, and set those two and
+$VRALPHY_SCENARIOS, which names that folder. Mend the cause, and add a test for it: a new scenario with other
+values will follow.
+If the scenario is wrong, or asks for what the spec and the user do not, change no code. Mark the
 task `[!]`, and put your question to the user in its `blocked:` line.
 
 The criterion: {criterion}
@@ -27,11 +31,11 @@ The criterion: {criterion}
 
 def task_for(criterion: Criterion) -> NewTask:
     failure = next(result for result in criterion.scenarios if not result.passed)
-    last_line = failure.output.strip().rpartition("\n")[2]
+    lines = [line for line in failure.output.split("\n") if re.search(r"(?i)fail|error|expect", line)]
     fields = [
         ("spec", criterion.spec),
         ("scenario", criterion.id),
-        ("fails with", one_line(last_line, 200) or failure.status),
+        ("fails with", one_line(lines[-1], 200) if lines else failure.status),
     ]
     return NewTask(title=f"Make this hold: {one_line(criterion.criterion, 150)}", fields=fields)
 

@@ -16,13 +16,13 @@ from vralphy.attempt.types import (
     TaskOutcome,
     Wording,
 )
+from vralphy.discovery import guide
 from vralphy.errors import Exit, MustWait, Stop
 from vralphy.files import read_text
 from vralphy.gate.types import Red
 from vralphy.journal.events import TaskEnded, TasksAdded
 from vralphy.land.queue import Ticket
 from vralphy.land.review import forget_verdicts
-from vralphy.project import guide
 from vralphy.project.layout import GUIDE
 from vralphy.project.plan import BLOCKED, DONE, OPEN, NewTask, Plan, Task
 from vralphy.project.reconcile import match_tasks

@@ -8,7 +8,7 @@ from vralphy.project.plan import Plan, Task
 from vralphy.repo.history import TASK_TRAILER
 from vralphy.repo.prompt_diff import prompt_diff
 from vralphy.run.context import Run
-from vralphy.text import listing, one_line
+from vralphy.text import closing_nothing, listing, one_line
 
 REJECTION = "Reject: "  # before a task's label, it names the commit that reverts the task
 _REVERTS = re.compile(r"This\s+reverts\s+commit\s+([0-9a-f]{40,64})\.?")  # as `git revert` words it
@@ -24,7 +24,8 @@ class Commit:
     reverts: tuple[str, ...]  # the commits that its message says it undoes
 
     def is_for(self, label: str) -> bool:
-        return "".join(self.task.split()) == "".join(label.split())  # folding a trailer may add a space
+        """Folding a trailer may add a space, and the commit of an unfinished task has other words for "fixes #12"."""
+        return "".join(closing_nothing(self.task).split()) == "".join(closing_nothing(label).split())
 
     @property
     def line(self) -> str:

@@ -13,6 +13,7 @@ from vralphy.gate.gate import Gate
 from vralphy.gate.types import CommandResult
 from vralphy.journal.events import Criterion, Event, Notice, ScenarioEnded, ScenarioResult
 from vralphy.journal.recorder import Recorder
+from vralphy.project.layout import DECISIONS, PLANNED, PLAYBOOK
 from vralphy.scenarios.evidence import Evidence
 from vralphy.scenarios.store import KeptCriterion, Scenario, ScenarioStore
 from vralphy.text import clip
@@ -35,9 +36,8 @@ class ScenarioRunner:
         """Run a criterion's scenarios, and note in the store whether one has failed."""
         results = await self.results(kept, commit)
         holds = all(result.passed for result in results)
-        if kept.has_failed == holds:
-            kept.has_failed = not holds
-            self.store.update(kept)
+        kept.has_failed, kept.tried_on = not holds, commit
+        self.store.update(kept)
         return Criterion(criterion=kept.text, met=holds, spec=kept.spec, id=kept.id, scenarios=results)
 
     async def results(self, kept: KeptCriterion, commit: str) -> list[ScenarioResult]:
@@ -46,10 +46,18 @@ class ScenarioRunner:
         for scenario in kept.scenarios:
             key = kept.id, structs.replace(scenario, decisions="")
             known = self._results.get(key)
-            if not known or self._project.diff_without_inputs(known[0], commit):
+            if not known or self.differ(known[0], commit):
                 known = self._results[key] = commit, await self._run_past_flakes(kept, scenario, commit)
             results.append(known[1])
         return results
+
+    def differ(self, old: str, new: str) -> bool:
+        """Whether a scenario could tell two commits apart. It may read the guide, but not what a run keeps changing."""
+        project = self._project
+        if not project.git.resolve(f"{old}^{{commit}}"):
+            return True
+        records = {project.plan_path, *(project.prefix + name for name in (PLANNED, PLAYBOOK, DECISIONS))}
+        return not records.issuperset(project.git.diff(old, new))
 
     async def _run_past_flakes(self, kept: KeptCriterion, scenario: Scenario, commit: str) -> ScenarioResult:
         result = await self._run(kept, scenario, commit)
@@ -61,7 +69,7 @@ class ScenarioRunner:
         return result
 
     async def _run(self, kept: KeptCriterion, scenario: Scenario, commit: str) -> ScenarioResult:
-        async with self._gate.spare_checkout(commit) as checkout:
+        async with self._gate.scenario_checkout(commit) as checkout:
             folder = checkout.checkout.tools / "scenario"
             delete(folder)
             try:
@@ -78,7 +86,7 @@ class ScenarioRunner:
                 evidence = [] if folder.is_symlink() else self._evidence.keep(folder / "evidence")
             finally:
                 delete(folder)
-        output = "\n".join(filter(None, (ended.output, ended.refusal, ended.advice)))
+        output = "\n".join(filter(None, (ended.output, ended.refusal)))
         return ScenarioResult(
             name=scenario.name,
             passed=ended.green,

@@ -38,6 +38,8 @@ class KeptCriterion(Struct, kw_only=True):
     scenarios: list[Scenario] = []
     was_shown: bool = False  # a builder has seen the scenarios, and could have fitted the code to them
     has_failed: bool = False  # in its last run
+    tried_on: str = ""  # the commit of that run
+    outdated_by: str = ""  # a digest of the spec that has been tried since it lost this criterion
 
 
 def criterion_id(spec: str, text: str) -> str:
@@ -80,11 +82,11 @@ class ScenarioStore:
         return found
 
     def add(self, kept: KeptCriterion, written: Written, names: list[str], *, decisions: str) -> None:
-        """Keep these scenarios of one call, with a copy of all that the call has written."""
+        """Keep these scenarios of one call, with a copy of their helpers."""
         call = 1 + max((scenario.call for scenario in kept.scenarios), default=0)
         folder = self.folder / kept.id / str(call)
         delete(folder)
-        for path, file in written.files.items():
+        for path, file in written.needed_by(names).items():
             write_file(folder / path, file.content)
             (folder / path).chmod(0o700 if file.is_executable else 0o600)
         recent = [scenario for scenario in kept.scenarios if scenario.call > call - _KEPT_CALLS]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 MAX_BYTES = 5_000_000
 MAX_FILES = 1000
-_NUMBERED = re.compile(r"(\d{1,4})(?:[-_. ].*)?")
+_NUMBERED = re.compile(r"\d{1,4}(?:[-_. ].*)?")
 _TOOL_FOLDERS = {"__pycache__", "node_modules", ".git"}
 
 
@@ -28,12 +28,16 @@ class Written:
 
     def scenarios_for(self, number: int) -> list[str]:
         """The names of the executable files that start with this criterion's number."""
-        return [
-            name
-            for name, file in sorted(self.files.items())
-            if file.is_executable and "/" not in name
-            if (numbered := _NUMBERED.fullmatch(name)) and int(numbered[1]) == number
-        ]
+        return sorted(name for name in self.files if self._is_scenario(name) and re.match(rf"0*{number}(?!\d)", name))
+
+    def needed_by(self, names: list[str]) -> dict[str, File]:
+        """These scenarios, every helper, and the other scenarios that one of those names."""
+        own = {name: file for name, file in self.files.items() if name in names or not self._is_scenario(name)}
+        text = b"\n".join(file.content for file in own.values())
+        return {name: file for name, file in self.files.items() if name in own or os.fsencode(name) in text}
+
+    def _is_scenario(self, name: str) -> bool:
+        return self.files[name].is_executable and "/" not in name and bool(_NUMBERED.fullmatch(name))
 
 
 def plain_files(folder: Path) -> Iterator[Path]:

@@ -51,7 +51,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             packages = f"\n    new dependencies: {listing(event.dependencies)}" * bool(event.dependencies)
             return f"  committed {event.commit[:8]} {event.subject}{size}{proof}{packages}", "green"
         case ev.TasksAdded():
-            return f"  added to the plan: {listing(event.titles)}", None
+            return f"  added to the plan: {'; '.join(event.titles[:8])}", None
         case ev.Queued(state="gating") if event.ahead:
             return f"  gating on top of {listing((one_line(task, 40) for task in event.ahead), 3)}", None
         case ev.Queued(state="held"):

@@ -33,6 +33,7 @@ def as_html(story: RunReport, git: Git) -> str:
         lstrip_blocks=True,
         finalize=lambda value: published(plain(value)) if type(value) is str else value,
     )
+    jinja.filters["with_code"] = _with_code
     template = jinja.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     length = max(story.ended - story.started, 1e-6)
     clock = "%H:%M" if length > 600 else "%H:%M:%S"
@@ -70,12 +71,18 @@ def as_html(story: RunReport, git: Git) -> str:
     )
 
 
+def _with_code(text: str) -> Markup:
+    """Text in which what stands between backticks is shown as code."""
+    parts = re.split(r"`([^`]+)`", published(plain(text)))
+    return Markup().join(Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts))
+
+
 def _pictures(criteria: list[Criterion]) -> dict[Path, Markup]:
     """The screenshots as data addresses, as far as they fit. Those of failing criteria come first."""
     pictures = {}
     room = _MAX_PICTURE_BYTES
     for criterion in sorted(criteria, key=lambda criterion: criterion.met):
-        for path in product.evidence(criterion):
+        for path in (*product.evidence(criterion), *product.files_of(criterion.mended)):
             kind = product.PICTURE_TYPES.get(path.suffix.lower())
             if kind and (room := room - path.stat().st_size) >= 0:
                 # As Markup it skips the masking of secrets, which could take a run of its letters for a key.

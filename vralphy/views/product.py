@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from vralphy.journal.events import Criterion
+from vralphy.journal.events import Criterion, ScenarioResult
 from vralphy.text import one_line
 
 PICTURE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
@@ -26,10 +26,12 @@ def by_spec(criteria: list[Criterion]) -> dict[str, list[Criterion]]:
 def grounds(criterion: Criterion) -> str:
     """What the verdict rests on."""
     if criterion.scenarios:
-        return "; ".join(
+        outcomes = (
             f"the scenario {one_line(result.name)} " + ("passes" if result.passed else f"fails ({result.status})")
             for result in criterion.scenarios
         )
+        history = ["it failed at first, and the run has mended it"] if criterion.mended else []
+        return "; ".join([*dict.fromkeys(outcomes), *history])
     if criterion.verdict == "met":
         text = f"a review names the test {criterion.test}" if criterion.test else "a review says so"
     elif criterion.verdict == "not met":
@@ -47,6 +49,12 @@ def output(criterion: Criterion) -> str:
 
 
 def evidence(criterion: Criterion) -> list[Path]:
-    """The files that its scenarios have left, as far as they are still kept."""
-    paths = (Path(path) for result in criterion.scenarios for path in result.evidence)
+    """The files that its failing scenarios have left, or else those of its latest call."""
+    latest = {result.name: result for result in criterion.scenarios}.values()
+    return files_of([result for result in criterion.scenarios if not result.passed] or list(latest))
+
+
+def files_of(results: list[ScenarioResult]) -> list[Path]:
+    """As far as they are still kept."""
+    paths = (Path(path) for result in results for path in result.evidence)
     return [path for path in paths if path.is_file()]

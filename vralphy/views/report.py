@@ -1,12 +1,10 @@
-"""The run report as text, for the terminal or as Markdown."""
+"""The run report for the terminal, and the pieces of text that its other forms share."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 
 from vralphy.journal.events import Criterion
-from vralphy.masking import published
 from vralphy.text import clip, count, listing, one_line, plain
 from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views import product
@@ -26,7 +24,6 @@ _COLOURS = {
 }
 _OUTPUT_LINES = 8
 _OUTPUT_LINES_IF_MET = 2
-_MAX_PULL_REQUEST_LENGTH = 60_000  # GitHub refuses a longer pull request
 
 
 def headline(story: RunReport) -> str:
@@ -98,12 +95,12 @@ def proof(commit: Commit) -> str:
 def description(row: TaskRow) -> list[str]:
     """What a task has changed and why, and what about it the user has not asked for."""
     packages = [name for commit in row.commits for name in commit.dependencies]
-    lines = [commit.summary for commit in row.commits] + ["The engine added this task by itself."] * row.added_by_engine
+    lines = [commit.summary for commit in row.commits] + ["The run added this task by itself."] * row.added_by_engine
     lines += [f"Ran on {listing(row.workers, 20)}."] * bool(row.workers)
     return [*dict.fromkeys(filter(None, lines)), *[f"New dependencies: {listing(packages, 20)}"] * bool(packages)]
 
 
-def _details(row: TaskRow) -> list[str]:
+def details(row: TaskRow) -> list[str]:
     return description(row) + list(
         dict.fromkeys(one_line(proof(commit), 300) for commit in row.commits if commit.proof)
     )
@@ -138,13 +135,13 @@ def criteria_lines(criteria: list[Criterion]) -> list[str]:
             verdict = styled(f"{criterion.verdict:<9}", fg=product.COLOURS[criterion.verdict])
             lines.append(f"    {verdict}  {one_line(criterion.criterion, 300)}")
             details = [one_line(product.grounds(criterion), 600)]
-            details += [f"| {line}" for line in _output_lines(criterion)]
+            details += [f"| {line}" for line in output_lines(criterion)]
             details += [plain(str(path)) for path in product.evidence(criterion)]
             lines += [styled(indent + detail, dim=True) for detail in details]
     return lines
 
 
-def _output_lines(criterion: Criterion) -> list[str]:
+def output_lines(criterion: Criterion) -> list[str]:
     lines = last_lines(product.output(criterion))
     return lines[-_OUTPUT_LINES_IF_MET:] if criterion.met else lines
 
@@ -178,69 +175,7 @@ def as_terminal(story: RunReport) -> str:
     if story.tasks:
         lines += ["", styled(table[0], bold=True)]
     for row, line in zip(story.tasks, table[1:], strict=True):
-        lines += [line, *(styled(textwrap.indent(textwrap.fill(text, 110), "  "), dim=True) for text in _details(row))]
+        lines += [line, *(styled(textwrap.indent(textwrap.fill(text, 110), "  "), dim=True) for text in details(row))]
     return "\n".join(
         [*lines, "", styled(f"Run {story.runs[-1]}. `vralphy log --task NAME` has the details.", dim=True)]
     )
-
-
-def _escape(text: str) -> str:
-    """Escape Markdown, so that GitHub renders no markup, link or @mention."""
-    line = one_line(published(text), 600)
-    escaped = re.sub(r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", line)
-    return escaped.replace("@", "@\u200b")
-
-
-def _fenced(lines: list[str]) -> list[str]:
-    longest = max(map(len, re.findall("`+", "\n".join(lines))), default=0)
-    fence = "`" * max(3, longest + 1)
-    return ["", *(f"  {published(line)}" for line in (fence, *lines, fence)), ""] if lines else []
-
-
-def _product_as_markdown(story: RunReport) -> list[str]:
-    """Markdown cannot hold a picture, so the screenshots are only named."""
-    if not story.criteria:
-        return []
-    lines = [f"## The product: {product.tally(story.criteria)}", ""]
-    if story.start:
-        lines += ["To start it:", *_fenced([plain(story.start)])]
-    for spec, own in product.by_spec(story.criteria).items():
-        lines += ["", f"### {_escape(spec)}", ""]
-        for criterion in own:
-            files = listing(path.name for path in product.evidence(criterion))
-            grounds = product.grounds(criterion) + (f"; it left {files}" if files else "")
-            lines.append(f"- **{criterion.verdict}**: {_escape(criterion.criterion)} ({_escape(grounds)})")
-            lines += _fenced(_output_lines(criterion))
-    return [*lines, ""]
-
-
-def _sections_as_markdown(story: RunReport) -> list[str]:
-    lines = []
-    for title, groups in sections(story):
-        lines += ["", f"## {title}" if groups else title]
-        for heading, items in groups:
-            lines += ["", f"### {heading}", ""]
-            for item in items:
-                task = f"**{_escape(item.task)}**: " if item.task else ""
-                lines += [f"- {task}{_escape(item.text)}", *_fenced(last_lines(item.output))]
-                lines += _fenced([f"{plain(how)}  # to {why}" for why, how in item.commands.items()])
-    return lines
-
-
-def as_markdown(story: RunReport) -> str:
-    lines = [f"# {_escape(story.project)}: {headline(story)}", ""]
-    lines += [*(f"- {_escape(fact)}" for fact in facts(story)), ""]
-    lines += [*_product_as_markdown(story), *_sections_as_markdown(story)]
-    for name, text in results(story).items():
-        lines += ["", f"## The workflow's {_escape(name)}", *_fenced(plain(text).split("\n"))]
-    lines += ["", "## Tasks", "", f"| Task | {' | '.join(COLUMNS)} |", "| --- | --- | --- |" + " ---: |" * 5]
-    lines += [f"| {_escape(row.task)} | {' | '.join(cells(row))} |" for row in story.tasks]
-    lines += ["", *(f"- {_escape(row.task)}: {_escape(text)}" for row in story.tasks for text in _details(row))]
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip("\n")
-
-
-def as_pull_request(story: RunReport) -> str:
-    text = as_markdown(story)
-    if len(text) <= _MAX_PULL_REQUEST_LENGTH:
-        return text
-    return text[:_MAX_PULL_REQUEST_LENGTH].rpartition("\n")[0] + "\n\nCut short; `vralphy report` has the rest."

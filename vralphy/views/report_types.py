@@ -19,13 +19,15 @@ NEEDS_A_PERSON = {
     "ungated": "Not gated",
     "in_place": "Gated with files that no commit holds",
     "not_verified": "The check against the specs",
-    "gate_proposal": "Proposed changes to the gate",
+    "gate_proposal": "Checks that are not in the gate",
     "user_files": "Your own files",
     "push": "Not pushed",
+    "pull_request": "The pull request",
 }
 # The same for what is only worth knowing.
 NOTES = {
     "assumption": "Assumptions",
+    "gate_grew": "Additions to the gate",
     "dependencies": "New dependencies",
     "added": "Tasks that the run added by itself",
     "unplanned": "Tasks that planning has dropped",

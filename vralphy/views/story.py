@@ -83,6 +83,7 @@ class _ReportBuilder:
         self._in_train: dict[str, tuple[str, Span]] = {}  # by thread, its candidate's state since its last gate
         self._gate_waits: list[Span] = []
         self._gate_jobs = 1
+        self._first_failures: dict[str, list[ev.ScenarioResult]] = {}  # by a criterion's id
 
     def read(self, events: list[ev.Event], run: RunRecord) -> None:
         story = self._story
@@ -236,6 +237,11 @@ class _ReportBuilder:
         self._story.criteria = [each for each in self._story.criteria if each.spec not in specs] + event.criteria
 
     def tried(self, event: ev.Tried) -> None:
+        for each in event.criteria:
+            failures = [result for result in each.scenarios if not result.passed]
+            first = self._first_failures.get(each.id) or failures
+            self._first_failures[each.id] = first
+            each.mended = first if each.met else []
         latest = {(each.spec, each.criterion): each for each in (*self._story.criteria, *event.criteria)}
         self._story.criteria = list(latest.values())
         self._story.start = event.start
@@ -251,7 +257,8 @@ class _ReportBuilder:
             self._add_need(event.kind, event.task, event.text)
 
     def tasks_added(self, event: ev.TasksAdded) -> None:
-        self._add_need("added", event.task, f"added: {listing(event.titles, 20)}")
+        for title in event.titles[:20]:
+            self._add_need("added", event.task, f"added: {title}")
 
     def _add_need(self, kind: str, task: str, text: str) -> None:
         self._needs[kind, task, text] = ActionItem(kind, task, text)
@@ -312,15 +319,16 @@ class _ReportBuilder:
 
 def _failing(criteria: list[ev.Criterion]) -> Iterator[ActionItem]:
     for criterion in (criterion for criterion in criteria if criterion.needs_person):
+        commands = {
+            "see it fail": f"vralphy scenarios run {criterion.id}",
+            "drop its scenarios, if they are wrong": f"vralphy scenarios drop {criterion.id}",
+        }
         yield ActionItem(
             kind="criterion",
             task="",
             text=f"{criterion.criterion} ({criterion.spec}): {criterion.needs_person}",
             output=product.output(criterion),
-            commands={
-                "see it fail": f"vralphy scenarios run {criterion.id}",
-                "drop its scenarios, if they are wrong": f"vralphy scenarios drop {criterion.id}",
-            },
+            commands=commands if criterion.id else {"settle it": answer_command(GENERAL)},
         )
 
 

@@ -10,15 +10,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import cast
 
+from vralphy.discovery.detect import detect, usual_setup
+from vralphy.discovery.stacks import Stack
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_raw
 from vralphy.process import supervisor
 from vralphy.project.config import Threads
-from vralphy.project.detect import detect, worktree_needs
 from vralphy.project.layout import MANIFESTS, Project
-from vralphy.project.stacks import Stack
 from vralphy.repo import kinds
 from vralphy.repo.git import files_under
 from vralphy.text import one_line
@@ -30,7 +29,8 @@ _MORE_MANIFESTS = re.compile(
     r"|\.npmrc|\.yarnrc\.yml|\.python-version|\.gitmodules|.*\.prisma|.*\.patch"
 )
 _INSTALL = re.compile(
-    r"cd \S+|(npm (ci|install)|(pnpm|yarn|bun|poetry|bundle|composer) install|uv (sync|venv)|git submodule update"
+    r"cd \S+|\. \S+/activate"
+    r"|(npm (ci|install)|(pnpm|yarn|bun|poetry|bundle|composer) install|uv (sync|venv)|git submodule update"
     r"|go mod download|cargo fetch|\S*python[\d.]* -m venv|(\S*python[\d.]* -m |poetry run |uv )?\S*pip install)"
     r"( [^;|&]*)?"
 )
@@ -63,7 +63,7 @@ def setup_command(project: Project, threads: Threads) -> str:
         return threads.setup
     with suppress(BadFile):
         stacks = [stack for stack in detect(project).stacks if _is_installed(project, stack)]
-        return str(worktree_needs(project, stacks).get("setup", ""))
+        return usual_setup(project, stacks)
     return ""
 
 
@@ -78,7 +78,7 @@ def wanted_copies(home: Project, threads: Threads) -> tuple[tuple[str, ...], str
     patterns: Iterable[str] = threads.copy
     if not (threads.setup or threads.copy or home.is_mirror):
         with suppress(BadFile):
-            patterns = cast(list[str], worktree_needs(home, detect(home).stacks).get("copy", []))
+            patterns = detect(home).files_to_copy
     names = (name for pattern in patterns for name in glob.glob(pattern, root_dir=home.root, include_hidden=True))
     paths = tuple(sorted(os.path.relpath(home.root / name, home.git.top) for name in names))
     if outside := [path for path in paths if path.startswith("../")]:

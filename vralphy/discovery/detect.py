@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from vralphy.project import stacks
-from vralphy.project.coverage import missed
-from vralphy.project.guide import ROLES
+from vralphy.discovery import stacks
+from vralphy.discovery.manifests import Manifests, join
+from vralphy.discovery.python_stack import python
+from vralphy.discovery.scripts import Scripts
+from vralphy.discovery.stacks import Stack
 from vralphy.project.layout import MANIFESTS, Project
-from vralphy.project.manifests import Manifests, join
-from vralphy.project.python_stack import python
-from vralphy.project.scripts import Scripts
 from vralphy.project.specs import read_specs
-from vralphy.project.stacks import Stack
 from vralphy.repo import kinds
 from vralphy.text import listing, one_line
 
@@ -36,41 +34,17 @@ class Facts:
     def runners(self) -> list[Stack]:
         return list(stacks.task_runners(self.scripts))
 
-    @cached_property
-    def commands(self) -> dict[str, str]:
-        """By role. Make or just is taken where no language has tests, or where it runs theirs and more."""
-        commands = {role: chain for role in ROLES if (chain := self.chain(role))}
-        whole = commands.get("test")
-        for runner in self.runners:
-            test = runner.commands.get("test", "")
-            does_more = len(self.scripts.trace(test).steps) > 1 and not runner.parts
-            if test and (not whole or (does_more and not missed(self.scripts, test, whole))):
-                return commands | runner.commands
-            # Beside a language's own commands, `make build` mostly makes a release or an image.
-            commands = {role: text for role, text in runner.commands.items() if role != "build" or not whole} | commands
-        return commands
+    @property
+    def venv(self) -> str:
+        """The user's virtual environment in the project's root, if there is one."""
+        return next((stack.venv for stack in self.stacks if stack.folder == "." and stack.venv), "")
 
-    def chain(self, role: str) -> str:
-        """Each stack's command, but for a workspace's members where the workspace's own stands for theirs."""
-        chain, done = list[str](), set[str]()
-        for stack in (stack for stack in self.stacks if role in stack.commands):
-            command = stack.from_root(stack.commands[role])
-            if stack.workspace not in done or (role == "test" and missed(self.scripts, " && ".join(chain), command)):
-                chain.append(command)
-            done |= {stack.folder} if stack.name.startswith("Node") else set()
-        return " && ".join(chain)
-
-    def rivals(self) -> list[str]:
-        """The candidates for the test command, if the files do not settle which is the whole suite."""
-        test, whole = self.commands.get("test", ""), self.chain("test")
-        if any(test == runner.commands.get("test") and not runner.parts for runner in self.runners):
-            return []
-        parts = [stack.from_root(part) for stack in (self.stacks if whole else self.runners) for part in stack.parts]
-        others = [runner.commands["test"] for runner in self.runners if "test" in runner.commands and not runner.parts]
-        # A `check` target often only lints.
-        others = [other for other in others if "test" in other or "test" in str(self.scripts.trace(other).steps)]
-        parts += [other for other in others if missed(self.scripts, whole, other)]
-        return [test, *parts] if parts else []
+    @property
+    def files_to_copy(self) -> tuple[str, ...]:
+        """What a private checkout needs from the user's: the `.env` files and the virtual environments."""
+        files = sorted(self.scripts.manifests.root.glob(".env*"))
+        names = [file.name for file in files if file.is_file() and kinds.has_secret_name(file.name)]
+        return (*names, *(join(stack.folder, stack.venv) for stack in self.stacks if stack.venv))
 
     @property
     def setup(self) -> str:
@@ -95,8 +69,8 @@ class Facts:
 
     def describe(self) -> str:
         endings = Counter(Path(path).suffix for path in self.files if kinds.is_source(path))
-        scripts = [f"{name} = {one_line(body, 80)}" for name, body in self.scripts.of(".", "package.json").items()]
-        scripts += [f"{tool} {name}" for tool in ("make", "just") for name in self.scripts.of(".", tool)]
+        scripts = [f"{name} = {one_line(body, 80)}" for name, body in self.scripts.of_package(".").items()]
+        scripts += [f"{tool} {name}" for tool in ("make", "just") for name in self.scripts.targets(tool)]
         rows = {
             "Languages and tools": ", ".join(self.tools),
             "Source files": ", ".join(f"{n} {ending}" for ending, n in endings.most_common(6)),
@@ -105,14 +79,18 @@ class Facts:
             "CI files": listing(filter(_CI.match, self.files)),
             "Folders": listing(self.folders(), 12),
             "Likely set-up": self.setup,
-            **{f"Likely {name} command": command for name, command in self.commands.items()},
+            **{
+                f"Usual {role} command for {stack.name}": stack.from_root(command)
+                for stack in self.stacks
+                for role, command in stack.commands.items()
+            },
         }
         return "\n".join(f"- {name}: {value}" for name, value in rows.items() if value)
 
-    def guide(self, commands: Mapping[str, str]) -> str:
+    def guide(self, commands: Mapping[str, str], *, setup: str = "") -> str:
         """Markdown that stock markdownlint and Prettier accept. A command too long for a line gets a code block."""
         lines, blocks = [], []
-        for name, command in {"set-up": self.setup, **commands}.items():
+        for name, command in {"set-up": setup or self.setup, **commands}.items():
             if len(line := f"- {name.capitalize()}: `{command}`") > _WIDTH or "`" in command:
                 wrapped = textwrap.wrap(command, _WIDTH - 4, break_long_words=False, break_on_hyphens=False)
                 blocks += [f"{name.capitalize()}:", "```sh\n" + " \\\n  ".join(wrapped) + "\n```"]
@@ -137,14 +115,11 @@ def detect(project: Project) -> Facts:
     return Facts(files, [*python(manifests, is_alone), *others], scripts)
 
 
-def worktree_needs(project: Project, found: list[Stack]) -> dict[str, object]:
-    """What [threads] should say. No command here installs into an environment outside the worktree."""
-    root = project.root
-    setup = ["git submodule update --init --recursive"] * (project.git.top / ".gitmodules").exists()
-    setup += [stack.from_root(stack.setup) for stack in found if stack.setup and not stack.installs_outside]
-    copy = [file.name for file in sorted(root.glob(".env*")) if file.is_file() and kinds.has_secret_name(file.name)]
-    copy += [join(stack.folder, stack.venv) for stack in found if stack.venv]
-    return {key: value for key, value in (("setup", " && ".join(setup)), ("copy", copy)) if value}
+def usual_setup(project: Project, found: list[Stack]) -> str:
+    """What prepares a private checkout. No part of it installs into an environment outside that checkout."""
+    steps = ["git submodule update --init --recursive"] if (project.git.top / ".gitmodules").exists() else []
+    steps += [stack.from_root(stack.setup) for stack in found if stack.setup and not stack.installs_outside]
+    return " && ".join(steps)
 
 
 def has_web_pages(project: Project) -> bool:

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterator
 from posixpath import dirname, relpath
 
-from vralphy.project.coverage import PYTHON_TESTS
-from vralphy.project.manifests import Manifests, is_under, table
-from vralphy.project.stacks import Stack
+from vralphy.discovery.manifests import Manifests, is_under, table
+from vralphy.discovery.stacks import Stack
 
+PYTHON_TESTS = r"(^|/)(test(?!ing|_?utils?\.py)\w*|\w+_test)\.py$"
 _SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini")
 _REQUIREMENTS = r"(tests?/)?[\w.-]*requirements[\w.-]*\.txt|requirements/[\w.-]+\.txt"
 
@@ -62,7 +62,7 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
         flags = [f" --extras {name}" for name in extras] + [f" --with {name}" for name in optional]
         flags += [f" && poetry run pip install {' '.join(lacking)}"] * bool(lacking)
         tool, program, setup, venv = "poetry", "poetry run python", f"poetry install{''.join(flags)}", ""
-    elif not venv and (managed := _managed(manifests, folder, project)):
+    elif not venv and (managed := _managed(manifests, folder, project)) and shutil.which(managed.split()[0]):
         return Stack(f"Python, with {managed.split()[0]}", folder, {"test": managed})
     else:
         tool = "a venv" if venv else "pip"
@@ -119,17 +119,6 @@ def _section(ini: str, name: str) -> str:
 def _hatch_environments(manifests: Manifests, folder: str) -> dict[str, object]:
     project, own = manifests.data(folder, "pyproject.toml"), manifests.data(folder, "hatch.toml")
     return table(project, "tool", "hatch", "envs") | table(own, "envs")
-
-
-def environments(manifests: Manifests) -> dict[str, list[str]]:
-    """What hatch, tox and nox can run in the root, by the names that they take."""
-    hatch = _hatch_environments(manifests, ".")
-    tox = table(manifests.data(".", "pyproject.toml"), "tool", "tox") | manifests.data(".", "tox.toml")
-    return {
-        "hatch": [f"{env}:{name}".removeprefix("default:") for env in hatch for name in table(hatch, env, "scripts")],
-        "tox": [*table(tox, "env"), *re.findall(r"(?m)^\[testenv:(.+)\]", manifests.text(".", "tox.ini"))],
-        "nox": re.findall(r"(?m)^def ([a-z]\w*)\(\s*session", manifests.text(".", "noxfile.py")),
-    }
 
 
 def _managed(manifests: Manifests, folder: str, project: object) -> str:

@@ -4,8 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.harness import GUIDE
-from vralphy.project.guide import commands_in
+from vralphy.discovery import guide as guides
+
+
+def commands_in(guide):
+    return {role: command for role, found in guides.mentions(guide).items() if (command := guides.plainest(found))}
 
 
 @pytest.mark.parametrize(
@@ -22,19 +25,12 @@ from vralphy.project.guide import commands_in
         "Test: pnpm test --run\nLint: pnpm lint\nTests live in `tests/`.\nNever run `npm test`.",
         "- `pnpm test --run` - all tests\n- `pnpm lint`\n- `next lint` (interactive)",
         "- Tests: `tests/`\n- Tests: `*.test.ts`\n- Types: `src/types.ts`\n\nRun `pnpm lint` and `pnpm test --run`.",
+        "```rust\n// small error types\ncargo test\n```\n- Test: `pnpm test --run`\n- Lint: `pnpm lint`",
         "Test:\n\n```sh\npnpm test \\\n  --run\nruff format .\npnpm lint\n```",
     ],
 )
 def test_commands_as_guides_list_them(guide):
     assert commands_in(guide) == {"lint": "pnpm lint", "test": "pnpm test --run"}
-
-
-@pytest.mark.long
-def test_an_ambiguous_guide_says_what_to_put_in_the_gate(repo):
-    repo.create(gate={"test": None}, files={GUIDE: "# G\n- API: `pytest`\n- Web: `npm test`\n"})
-    message = repo.run("build", code=1).stderr
-    assert f"{GUIDE}:2: the tests could be `pytest` or `npm test`" in message
-    assert "[gate]" in message
 
 
 @given(

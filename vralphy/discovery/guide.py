@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vralphy.project.config import GATE_ORDER
+from vralphy.discovery.manifests import join
 from vralphy.project.layout import CONFIG
-from vralphy.project.manifests import join
 
 MAX_LINES = 60
-TEST_CURE = f'put the command that runs all tests under [gate] in {CONFIG}, as test = "..."'
+TEST_CURE = f"name the command that runs all tests with --test on `init` or `do`, or under [gate] in {CONFIG}"
 ROLES = {
     "types": r"type[- ]?check\w*|types|mypy|pyright|tsc",
     "lint": r"lint\w*|ruff|flake8|eslint|clippy|vet",
@@ -19,7 +18,7 @@ ROLES = {
     "build": r"build|compile",
 }
 _PROGRAM = re.compile(
-    r"(?:\w+=\S+ +)*(?:\(?cd \S+ && )?(?:\.{0,2}/\S+|[\w.-]+/\S*bin/\S+|scripts?/\S+|python[\d.]*"
+    r"(?:\w+=\S+ +)*(?:\(?cd \S+ && )?(?:\.{0,2}/\w\S*|\. \S+/activate|[\w.-]+/\S*bin/\S+|scripts?/\S+|python[\d.]*"
     r"|pytest|uvx?|poetry|pdm|hatch|[tn]ox|ruff|mypy|pyright|flake8|np[mx]|pnpm|yarn|bunx?|deno"
     r"|node|tsc|eslint|jest|vitest|go|golangci-lint|cargo|mvn|gradle|make|just|(?:ba)?sh|dotnet"
     r"|bundle|rake|mix|composer|swift|ctest|cmake|zig)(?: |$)"
@@ -40,6 +39,7 @@ _HIDES_FAILURE = re.compile(
     r"( 2>&1)? *(?<!\|)\|&? *(tail|head|tee|e?grep|rg|cat|less|more|sed|awk)\b[^&]*?(?= *&&|\)?$)"
     r"| *(\|\||;) *(true|:|exit 0|echo\b[^&;)]*?)(?= *(&&|\)|$))"
 )
+_SHELLS = ("", "sh", "bash", "shell", "zsh", "console", "shell-session", "text")
 _PLAIN_LABEL = re.compile(
     r"(run )?(all |the |unit )*(build|lint(er|ing)?|tests?|test suite|type[- ]?check|types)"
     r"( command)?",
@@ -76,10 +76,14 @@ class Mention:
 
 def _mentions(guide: str, root: Path | None) -> Iterator[Mention]:
     fenced, context, folder, begun = False, "", ".", ""
+    is_sample = False  # the code block is in another language than the shell's
     for number, raw in enumerate(guide.split("\n"), 1):
         line, begun = begun + re.sub(r"^([-*+•–]|\d+[.)]|\$)\s+", "", raw.strip()), ""
         if line.startswith(("```", "~~~")):
             fenced, folder = not fenced, "."
+            is_sample = fenced and line.strip("`~ ").lower() not in _SHELLS
+        elif fenced and is_sample:
+            continue
         elif fenced and line.endswith("\\"):
             begun = line[:-1]
         elif fenced and root and (moved := re.fullmatch(r"cd (\S+)", line)):
@@ -142,21 +146,12 @@ def plainest(found: list[Mention]) -> str:
     return shortest if all(command.startswith(shortest) for command in commands) else ""
 
 
-def chosen(found: dict[str, list[Mention]]) -> dict[str, str]:
-    return {role: command for role in found if (command := plainest(found[role]))}
-
-
-def as_gate(commands: Mapping[str, str]) -> dict[str, str]:
-    """From roles to the gate's three commands: the type check joins the lint."""
-    checks = [*dict.fromkeys(filter(None, (commands.get("lint"), commands.get("types"))))]
-    lint = " && ".join(f"({check})" if check.startswith("cd ") and checks[1:] else check for check in checks)
-    return {name: command for name in GATE_ORDER if (command := lint if name == "lint" else commands.get(name))}
-
-
 def either(commands: Iterable[str]) -> str:
     return " or ".join(f"`{command}`" for command in [*dict.fromkeys(filter(None, commands))][:6])
 
 
-def commands_in(guide: str) -> dict[str, str]:
-    """The build, lint and test commands that a text is clear about."""
-    return as_gate(chosen(mentions(guide)))
+def setup_in(guide: str) -> str:
+    """The command of a line such as: - Set-up: `make bootstrap`"""
+    labelled = (each for each in _mentions(guide, None) if re.fullmatch(r"(?i)set[- ]?up", each.label))
+    commands = (each.command for each in labelled if not _PLACEHOLDER.search(each.command))
+    return next((command for command in commands if not _NO_COMMAND.fullmatch(command)), "")

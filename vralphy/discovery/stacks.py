@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vralphy.project.coverage import missed
-from vralphy.project.manifests import Manifests, is_member, is_under, join, table
-from vralphy.project.scripts import Scripts
+from vralphy.discovery.manifests import Manifests, is_member, is_under, join, table
+from vralphy.discovery.roles import is_unfit
+from vralphy.discovery.scripts import Scripts
 
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
 _SCRIPT_NAMES = {
@@ -17,8 +17,7 @@ _SCRIPT_NAMES = {
     "types": "typecheck typecheck:all type-check check-types check:types types:check test:types types tsc mypy".split(),
     "test": ("test", "tests", "test:run", "test:ci", "test:all", "test-all"),
 }
-_UNFIT = re.compile(r"no test specified|--fix(?![\w-])|--write|next lint|--watch(?!\w*=false)")
-_TEST_PART = re.compile(r"tests?[:_-](?!.*(watch|cov|ui\b|debug|update|types))")
+_TEST_PART = re.compile(r"tests?[:_-](?!.*(watch|cov|e2e|ui\b|debug|update|types))")
 # Manifest, name, the files without which there is nothing to run, and the test command.
 _OTHERS = (
     (r"pom\.xml", "Maven", "", "mvn -B test"),
@@ -37,7 +36,7 @@ class Stack:
     folder: str
     commands: dict[str, str]  # by role: build, lint, types, test
     setup: str = ""
-    parts: list[str] = field(default_factory=list)  # several test scripts, where none is the main one
+    more_tests: list[str] = field(default_factory=list)  # commands that may run tests which the main one does not
     workspace: str = ""  # the folder of the Node workspace that it is a member of
     venv: str = ""
     installs_outside: bool = False
@@ -46,66 +45,67 @@ class Stack:
         return command if self.folder == "." else f"(cd {shlex.quote(self.folder)} && {command})"
 
 
-def is_fit(scripts: Scripts, command: str, folder: str = ".") -> bool:
-    """Whether a command ends by itself and rewrites no source."""
-    trace = scripts.trace(command, folder)
-    texts = [step.text for step in trace.steps] + [scripts.bodies[s] for s in trace.scripts if s.tool == "package.json"]
-    return not any(map(_UNFIT.search, texts))
-
-
-def _from_scripts(scripts: Scripts, folder: str, calls: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-    """The command for each role, given how each script is called, and the test's parts if it has no script."""
-    commands = {}
-    for role, names in _SCRIPT_NAMES.items():
-        if fit := [calls[name] for name in names if name in calls and is_fit(scripts, calls[name], folder)]:
-            commands[role] = fit[0]
+def _from_scripts(bodies: dict[str, str], calls: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    """The command for each role, given how each script is called. Without a test script, also the tests' parts."""
+    fit = {name: call for name, call in calls.items() if not is_unfit(bodies[name])}
+    commands = {
+        role: found[0] for role, names in _SCRIPT_NAMES.items() if (found := [fit[n] for n in names if n in fit])
+    }
     if "test" in commands:
         return commands, []
-    parts = [call for name, call in calls.items() if _TEST_PART.match(name) and is_fit(scripts, call, folder)]
-    steps = scripts.trace(calls.get("test", ""), folder).steps
-    if watch := re.search(r"--watch\w*", " ".join(step.text for step in steps)):
-        parts.insert(0, f"{calls['test']}{' --' * calls['test'].startswith('npm')} {watch[0]}=false")
-        return commands | {"test": parts[0]}, parts
-    return commands | ({"test": " && ".join(parts)} if parts else {}), parts if len(parts) > 1 else []
+    if watch := re.search(r"--watch\w*", bodies.get("test", "")):
+        separator = " --" if calls["test"].startswith("npm") else ""
+        commands["test"] = f"{calls['test']}{separator} {watch[0]}=false"
+    return commands, [call for name, call in fit.items() if _TEST_PART.match(name)]
 
 
 def task_runners(scripts: Scripts) -> Iterator[Stack]:
     for tool in ("just", "make"):
-        if calls := {name: f"{tool} {name}" for name in scripts.of(".", tool)}:
-            commands, parts = _from_scripts(scripts, ".", calls)
-            if "check" in calls and (parts or "test" not in commands):
-                commands, parts = commands | {"test": calls["check"]}, []
-            yield Stack(tool.capitalize(), ".", commands, parts=parts)
+        if recipes := scripts.targets(tool):
+            commands, parts = _from_scripts(recipes, {name: f"{tool} {name}" for name in recipes})
+            if "check" in recipes and "test" not in commands:
+                commands["test"] = f"{tool} check"
+            yield Stack(name=tool.capitalize(), folder=".", commands=commands, more_tests=parts)
 
 
 def node(scripts: Scripts, top: Path) -> Iterator[Stack]:
-    manifests, owners = scripts.manifests, dict[str, tuple[str, str]]()
-    for folder, package in scripts.packages.items():
-        # In a workspace the lock file is at the top.
-        places = manifests.root / folder, manifests.root, top
-        locked = (tool for at in places for lock, tool in _NODE_LOCKS.items() if (at / lock).exists())
-        usual = "pnpm" if manifests.has(folder, "pnpm-workspace.yaml") else next(locked, "npm")
-        declared = re.match("npm|pnpm|yarn|bun", str(package.get("packageManager")))
-        workspace, tool = owners.get(folder, ("", declared[0] if declared else usual))
-        bodies, members = scripts.of(folder, "package.json"), scripts.members(folder)
-        calls = {name: f"{tool} {'run ' * (name != 'test' or tool == 'bun')}{shlex.quote(name)}" for name in bodies}
-        commands, parts = _from_scripts(scripts, folder, calls)
+    owners: dict[str, tuple[str, str]] = {}  # by a member's folder, its workspace and that one's tool
+    for folder in scripts.packages:
+        workspace, tool = owners.get(folder) or ("", _package_manager(scripts, folder, top))
+        bodies, members = scripts.of_package(folder), scripts.members(folder)
+        calls = {name: f"{tool} run {shlex.quote(name)}" for name in bodies}
+        if "test" in bodies and tool != "bun":  # `bun test` is Bun's own runner
+            calls["test"] = f"{tool} test"
+        commands, more_tests = _from_scripts(bodies, calls)
         if "react-scripts" in bodies.get("test", "") and "test" in commands:
             commands["test"] = f"CI=true {commands['test']}"  # or it watches
-        for role, names in _SCRIPT_NAMES.items() if members else ():
-            every = _in_every_member(tool, names[0], is_berry=manifests.has(folder, ".yarnrc.yml"))
-            if not (scripts.trace(every, folder).scripts and is_fit(scripts, every, folder)):
+        for role, (name, *_) in _SCRIPT_NAMES.items():
+            texts = [text for member in members if (text := scripts.of_package(member).get(name))]
+            if not texts or any(map(is_unfit, texts)):
                 continue
-            if role not in commands:
-                commands[role] = every
-            elif role == "test" and missed(scripts, commands[role], every, folder):
-                is_part = not missed(scripts, every, commands[role], folder)
-                commands[role] = every if is_part else f"{commands[role]} && {every}"
-        if commands or members or folder == ".":
+            every = _in_every_member(tool, name, is_berry=scripts.manifests.has(folder, ".yarnrc.yml"))
+            if commands.setdefault(role, every) != every and role == "test":
+                more_tests.append(every)
+        if commands or members or more_tests or folder == ".":
             yield Stack(
-                f"Node, with {tool}", folder, commands, "" if workspace else f"{tool} install", parts, workspace
+                name=f"Node, with {tool}",
+                folder=folder,
+                commands=commands,
+                setup="" if workspace else f"{tool} install",
+                more_tests=[] if workspace else more_tests,
+                workspace=workspace,
             )
         owners |= dict.fromkeys(members, (folder, tool))
+
+
+def _package_manager(scripts: Scripts, folder: str, top: Path) -> str:
+    manifests = scripts.manifests
+    if declared := re.match("npm|pnpm|yarn|bun", str(scripts.packages[folder].get("packageManager"))):
+        return declared[0]
+    if manifests.has(folder, "pnpm-workspace.yaml"):
+        return "pnpm"
+    places = manifests.root / folder, manifests.root, top  # in a workspace the lock file is at the top
+    return next((tool for place in places for lock, tool in _NODE_LOCKS.items() if (place / lock).exists()), "npm")
 
 
 def _in_every_member(tool: str, script: str, is_berry: bool) -> str:

@@ -1,0 +1,1 @@
+"""Finding out from a project's files how it is set up, linted and tested."""

@@ -1,0 +1,182 @@
+"""The commands that could make up a project's gate: from its CI, its guide, its notes for agents and its manifests."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from vralphy.discovery import ci, guide, roles
+from vralphy.discovery.detect import Facts, detect
+from vralphy.discovery.stacks import Stack
+from vralphy.files import read_text
+from vralphy.project.config import GATE_ORDER
+from vralphy.project.layout import GUIDE, Project
+
+Source = Literal["user", "ci", "guide", "engine", "notes", "files"]
+_NOTES = ("AGENTS.md", "CLAUDE.md")
+_MAX_FROM_CI = 8  # for each role
+_MAX_MENTIONS = 3  # for each role and file
+_BARE_PIP = re.compile(r"(^|[&(] ?)(python[\d.]* -m |uv )?pip3? install")
+_NEEDS_NO_VENV = re.compile(r"\(?(cd \S+ && )?(\.?v?env/|\. |(uvx?|poetry|np[mx]|pnpm|yarn|bun|node|go|cargo) )")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option:
+    role: str  # build, lint or test
+    command: str
+    source: Source
+    stack: Stack | None = None  # set if it is that language's own way to run its tests
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetUp:
+    command: str = ""  # empty for the one that the settings give, or that vralphy detects by itself
+    venv: str = ""  # the Python environment that the gate's commands need on their PATH
+
+    @classmethod
+    def inside_checkout(cls, command: str, *, users_venv: str) -> "SetUp":
+        """A plain `pip install` would change the user's Python, so it gets a virtual environment."""
+        if not _BARE_PIP.search(command) or "activate" in command:
+            made = re.search(r"\bvenv (\.?\w+)", command)
+            return cls(command=command, venv=made[1] if made else users_venv)
+        venv = users_venv or ".venv"
+        steps = [] if users_venv else [f"python3 -m venv {venv}"]
+        steps.append(f". {venv}/bin/activate")
+        if "--group" in command:  # the pip that comes with a Python may be too old for that option
+            steps.append("python -m pip install --upgrade pip")
+        steps.append(re.sub(r" --(system|user)\b", "", command))
+        return cls(command=" && ".join(steps), venv=venv)
+
+    def joined(self, commands: Iterable[str]) -> str:
+        """One command line that runs these in turn."""
+        commands = list(dict.fromkeys(commands))
+        if len(commands) > 1:
+            commands = [f"({text})" if re.search(r"^(cd|export) |[;|]", text) else text for text in commands]
+        if self.venv and not all(map(_NEEDS_NO_VENV.match, commands)):
+            commands.insert(0, f". {self.venv}/bin/activate")
+        return " && ".join(commands)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidates:
+    facts: Facts
+    ci_steps: list[ci.Step]
+    options: list[Option]  # those that count most come first
+    setups: list[SetUp]  # in the order to try them
+
+    def of(self, role: str) -> list[Option]:
+        return [option for option in self.options if option.role == role]
+
+    @property
+    def leave_a_choice(self) -> bool:
+        has_unusable_check = any(step.obstacle and step.role in ("lint", "test") for step in self.ci_steps)
+        return len(self.of("test")) != 1 or has_unusable_check
+
+    def with_answer(self, commands: dict[str, str]) -> "Candidates":
+        """With the engine's suggestions, by role."""
+        commands = {role: text for role, text in commands.items() if text and not roles.obstacle(text)}
+        new = [Option(role=role, command=commands[role], source="engine") for role in GATE_ORDER if role in commands]
+        certain = [option for option in self.options if option.source in ("user", "ci", "guide")]
+        setups = self.setups
+        if commands.get("setup", self.facts.setup) != self.facts.setup:
+            setups = [SetUp.inside_checkout(commands["setup"], users_venv=self.facts.venv), *setups]
+        return replace(self, options=_distinct([*certain, *new, *self.options]), setups=list(dict.fromkeys(setups)))
+
+    def with_test(self, command: str) -> "Candidates":
+        """The user has named the test command."""
+        others = [option for option in self.options if option.role != "test"]
+        return replace(self, options=[Option(role="test", command=command, source="user"), *others])
+
+    def guess(self) -> tuple[dict[str, str], SetUp]:
+        """A gate without measuring: for each role the guide's commands, or else those of the first source."""
+        setup = self.setups[0]
+        commands = {}
+        for role in GATE_ORDER:
+            options = sorted(self.of(role), key=lambda option: option.source != "guide")
+            same = [option for option in options if option.source == options[0].source]
+            suites = [option for option in same if option.stack or option.source == "ci" or role != "test"]
+            if same:
+                commands[role] = setup.joined(option.command for option in suites or same[:1])
+        return commands, setup
+
+
+def find(project: Project) -> Candidates:
+    facts = detect(project)
+    steps = ci.read_steps(project.git.top, project.prefix)
+    own_guide = read_text(project.root / GUIDE)
+    mentioned = [*_mentioned(facts, own_guide, is_guide=True)]
+    mentioned += [each for name in _NOTES for each in _mentioned(facts, facts.scripts.manifests.text(".", name))]
+    options = [
+        option
+        for option in _distinct([*_from_ci(steps), *mentioned, *_from_files(facts)])
+        if option.source != "notes" or not roles.is_unfit(facts.scripts.called_by(option.command))
+    ]
+    return Candidates(facts=facts, ci_steps=steps, options=options, setups=_setups(facts, steps, own_guide))
+
+
+def _distinct(options: list[Option]) -> list[Option]:
+    first: dict[tuple[str, str], Option] = {}
+    for option in options:
+        known = first.setdefault((option.role, option.command), option)
+        if option.stack:
+            first[option.role, option.command] = replace(known, stack=option.stack)
+    return list(first.values())
+
+
+def _from_ci(steps: list[ci.Step]) -> Iterator[Option]:
+    """A build step counts only in a job that goes on to check something: elsewhere it makes a release."""
+    checking = {step.job for step in steps if step.role in ("lint", "test")}
+    for role in GATE_ORDER:
+        usable = (step for step in steps if step.role == role and step.job in checking and not step.obstacle)
+        for command in list(dict.fromkeys(step.command for step in usable))[:_MAX_FROM_CI]:
+            yield Option(role=role, command=command, source="ci")
+
+
+def _mentioned(facts: Facts, text: str, *, is_guide: bool = False) -> Iterator[Option]:
+    """Of the lint and build commands that a text names in passing, only the plainest counts."""
+    for role, found in guide.mentions(text, facts.scripts.manifests.root).items():
+        found = [
+            mention
+            for mention in guide.preferred(found)
+            if (is_guide and mention.labelled) or not roles.obstacle(mention.command)
+        ]
+        if role != "test" and not all(mention.labelled for mention in found):
+            found = [mention for mention in found if mention.command == guide.plainest(found)]
+        for mention in found[:_MAX_MENTIONS]:
+            source: Source = "guide" if is_guide and mention.labelled else "notes"
+            yield Option(role="lint" if role == "types" else role, command=mention.command, source=source)
+
+
+def _from_files(facts: Facts) -> Iterator[Option]:
+    for stack in (*facts.stacks, *facts.runners):
+        is_language = stack in facts.stacks
+        for role, command in {} if stack.workspace else stack.commands.items():
+            # Beside a language's own commands, `make build` mostly makes a release or an image.
+            if role == "build" and not is_language and facts.stacks:
+                continue
+            yield Option(
+                role="lint" if role == "types" else role,
+                command=stack.from_root(command),
+                source="files",
+                stack=stack if is_language and role == "test" else None,
+            )
+        for command in stack.more_tests:
+            own = stack if is_language else None
+            yield Option(role="test", command=stack.from_root(command), source="files", stack=own)
+
+
+def _setups(facts: Facts, steps: list[ci.Step], own_guide: str) -> list[SetUp]:
+    written = guide.setup_in(own_guide)
+    checking = {step.job for step in steps if step.role in ("lint", "test") and not step.obstacle}
+    usable = (step for step in steps if step.role == "setup" and step.job in checking and not step.obstacle)
+    from_ci = " && ".join(dict.fromkeys(step.command for step in usable))
+    installs_outside = any(stack.installs_outside for stack in facts.stacks)
+    commands = [written if written != facts.setup or facts.is_empty else "", None]
+    commands.append(from_ci if _BARE_PIP.search(from_ci) or not facts.setup else "")
+    commands.append(facts.setup if installs_outside else "")
+    setups = (
+        SetUp(venv=facts.venv) if command is None else SetUp.inside_checkout(command, users_venv=facts.venv)
+        for command in commands
+        if command != ""
+    )
+    return list(dict.fromkeys(setups))

@@ -1,0 +1,266 @@
+"""The steps that a project's CI runs on a pull request, from its files for GitHub Actions and GitLab."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+from vralphy.discovery import roles
+from vralphy.discovery.manifests import table
+from vralphy.files import MAX_BYTES, normalise
+from vralphy.text import one_line
+
+FILES = re.compile(r"(^|/)(\.github/workflows/[^/]+\.ya?ml|\.gitlab-ci\.yml)$")
+_EXPRESSION = re.compile(r"\$\{\{\s*(.*?)\s*\}\}", re.DOTALL)
+_SHELL_BLOCK = re.compile(r"(?m)^\s*(if|for|while|case|function)\b|<<")
+_OTHER_SYSTEM = re.compile(r"(?i)windows|macos")
+_ONLY_AFTER_MERGE = re.compile(
+    r"refs/(tags|heads)/|event_name *== *'(push|release|schedule|workflow_dispatch)'|failure\("
+)
+_CHECKING_ACTION = re.compile(
+    r"(?i)lint|pre-commit|prek|ruff|clippy|staticcheck|black|mypy|pyright|biome|fmt|spell|typos"
+)
+# A matrix of versions names programs that this machine may lack.
+_VERSION_KEY = re.compile(r"(?i)py(thon)?|node|go|rust|ruby|java|toolchain|tox(env)?|.*version")
+_COSMETIC = re.compile(r"(?i).*colou?r.*|PIP_.*|GITHUB_.*|CI")
+_MAX_VARIANTS = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    job: str
+    role: str  # setup, build, lint or test
+    command: str  # to run from the project's root
+    obstacle: str = ""  # why it cannot be run here
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Script:
+    """A step as its file has it."""
+
+    job: str
+    name: str
+    text: str
+    folder: str
+    env: Mapping[str, object]
+    obstacle: str
+
+
+def read_steps(top: Path, prefix: str) -> list[Step]:
+    """For a project in a subfolder, only the steps that work in that folder."""
+    scripts = (*_github_scripts(top), *_gitlab_scripts(top))
+    steps = (step for script in scripts for step in _steps_of(script, posixpath.normpath(prefix or ".")))
+    return list(dict.fromkeys(steps))
+
+
+def _load(file: Path) -> dict[Any, Any]:
+    """A file that cannot be read holds no step. It is the CI's to complain about."""
+    import yaml  # slow to import
+
+    class Loader(yaml.SafeLoader):
+        """It passes over GitLab's own tags, such as !reference."""
+
+    Loader.add_multi_constructor("!", lambda *_: None)
+    if not file.is_file() or file.stat().st_size > MAX_BYTES:
+        return {}
+    try:
+        documents = list(yaml.load_all(normalise(file.read_text("utf-8", errors="replace")), Loader))
+    except (yaml.YAMLError, RecursionError, ValueError):
+        return {}
+    return table(documents[-1]) if documents else {}
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _words(value: object) -> str:
+    """The text in a setting, down to the second level. Anchors can make the whole of it endless."""
+    items = value.values() if isinstance(value, dict) else _as_list(value)
+    inner = (part for item in items for part in (item.values() if isinstance(item, dict) else _as_list(item)))
+    return " ".join(str(part) for part in inner if not isinstance(part, dict | list))
+
+
+def _github_scripts(top: Path) -> Iterator[_Script]:
+    files = sorted((top / ".github/workflows").glob("*.y*ml"))
+    workflows = {f"./{file.relative_to(top)}": _load(file) for file in files}
+    names = [name for name, workflow in workflows.items() if _runs_on_pull_requests(workflow)]
+    for name in names:  # the list grows by the workflows that these call
+        for job_name, job in table(workflows[name], "jobs").items():
+            job = table(job)
+            if _is_for_merged_work(job) or job.get("environment") or roles.publishes(str(job_name)):
+                continue
+            if (called := str(job.get("uses"))) in workflows and called not in names:
+                names.append(called)
+            yield from _scripts_of_job(str(job_name), job, workflows[name])
+
+
+def _runs_on_pull_requests(workflow: dict[Any, Any]) -> bool:
+    events = workflow.get("on", workflow.get(True))  # YAML reads the key `on` as true
+    events = events if isinstance(events, dict) else dict.fromkeys(map(str, _as_list(events)))
+    if "pull_request" in events or "merge_group" in events:
+        return True
+    push = table(events, "push")
+    is_for_any_branch = "*" in _words(push.get("branches")) or not push.keys() & {"branches", "tags"}
+    return "push" in events and is_for_any_branch
+
+
+def _is_for_merged_work(item: dict[str, Any]) -> bool:
+    condition = _words(item.get("if"))
+    is_about_pulls = "pull_request" in condition or "!=" in condition
+    return item.get("if") is False or (bool(_ONLY_AFTER_MERGE.search(condition)) and not is_about_pulls)
+
+
+def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) -> Iterator[_Script]:
+    if _OTHER_SYSTEM.search(_words(job.get("runs-on"))):
+        return
+    defaults = table(workflow, "defaults", "run") | table(job, "defaults", "run")
+    matrix = _matrix(table(job, "strategy", "matrix"))
+    for step in map(table, _as_list(job.get("steps"))):
+        condition = _words(step.get("if"))
+        is_elsewhere = _OTHER_SYSTEM.search(condition) and "!" not in condition
+        if is_elsewhere or _is_for_merged_work(step) or step.get("continue-on-error") is True:
+            continue
+        env = table(workflow, "env") | table(job, "env") | table(step, "env")
+        text = _words(step.get("run"))
+        action = _words(step.get("uses")).partition("@")[0]
+        obstacle = ""
+        if action and _CHECKING_ACTION.search(action) and "setup" not in action:
+            text, obstacle = action, "it is an action, and no command"
+        elif "secrets." in f"{text} {_words(env)}":
+            obstacle = "it needs a secret"
+        title = "lint" if action else _words(step.get("name"))
+        folder = _words(step.get("working-directory") or defaults.get("working-directory")) or "."
+        known = {f"env.{key}": _words(value) for key, value in env.items()}
+        for values in _variants(matrix, f"{text} {folder}") if text else ():
+            yield _Script(
+                job=name,
+                name=title,
+                text=_filled(text, known | values),
+                folder=_filled(folder, known | values),
+                env=env,
+                obstacle=obstacle,
+            )
+
+
+def _matrix(matrix: dict[str, Any]) -> dict[str, list[str]]:
+    """The values of each key that is no version."""
+    values = {key: list(_as_list(items)) for key, items in matrix.items() if key not in ("include", "exclude")}
+    for row in map(table, _as_list(matrix.get("include"))):
+        for key, value in row.items():
+            values.setdefault(key, []).append(value)
+    return {
+        f"matrix.{key}": list(dict.fromkeys(str(item) for item in items if isinstance(item, str | int)))
+        for key, items in values.items()
+        if not _VERSION_KEY.fullmatch(str(key))
+    }
+
+
+def _variants(matrix: dict[str, list[str]], text: str) -> Iterator[dict[str, str]]:
+    used = [key for key in dict.fromkeys(_EXPRESSION.findall(text)) if matrix.get(key)]
+    for values in islice(product(*(matrix[key] for key in used)), _MAX_VARIANTS):
+        yield dict(zip(used, values, strict=True))
+
+
+def _filled(text: str, values: Mapping[str, str]) -> str:
+    return _EXPRESSION.sub(lambda found: values.get(found[1], found[0]), text)
+
+
+def _gitlab_scripts(top: Path) -> Iterator[_Script]:
+    pipeline = _load(top / ".gitlab-ci.yml")
+    for included in _as_list(pipeline.get("include")):
+        path = _words(table(included).get("local") if isinstance(included, dict) else included).lstrip("/")
+        pipeline = _load(top / path) | pipeline if path and ".." not in path else pipeline
+    defaults = {"before_script": pipeline.get("before_script")} | table(pipeline, "default")
+    for name, own in pipeline.items():
+        job = defaults | _with_parents(pipeline, table(own), depth=10)
+        if str(name).startswith(".") or "script" not in job or not _runs_on_merge_requests(str(name), job):
+            continue
+        lines = (
+            line for key in ("before_script", "script") for item in _as_list(job.get(key)) for line in _as_list(item)
+        )
+        yield _Script(
+            job=str(name),
+            name="",
+            text="\n".join(line for line in lines if isinstance(line, str)),
+            folder=".",
+            env=table(pipeline, "variables") | table(job, "variables"),
+            obstacle="it needs a secret" if job.keys() & {"secrets", "id_tokens"} else "",
+        )
+
+
+def _with_parents(pipeline: dict[Any, Any], job: dict[str, Any], *, depth: int) -> dict[str, Any]:
+    inherited: dict[str, Any] = {}
+    for parent in _as_list(job.get("extends"))[:3] if depth else ():
+        inherited |= _with_parents(pipeline, table(pipeline, _words(parent)), depth=depth - 1)
+    return inherited | job
+
+
+def _runs_on_merge_requests(name: str, job: dict[str, Any]) -> bool:
+    if job.get("environment") or job.get("when") == "manual" or job.get("allow_failure") is True:
+        return False
+    if name == "pages" or roles.publishes(f"{name} {_words(job.get('stage'))}"):
+        return False
+    only, rules = _words(job.get("only")), _words(job.get("rules"))
+    if re.search("merge_request|branches", f"{only} {rules}"):
+        return True
+    return not only and not re.search(r"CI_COMMIT_TAG|CI_DEFAULT_BRANCH|schedule|manual", rules)
+
+
+def _steps_of(script: _Script, project: str) -> Iterator[Step]:
+    """Each line is a step, unless the script has loops or conditions."""
+    text = script.text.replace("\\\n", " ").strip()
+    is_block = bool(_SHELL_BLOCK.search(text))
+    lines = [line.strip() for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    folder, env = script.folder, dict(script.env)
+    for line in lines:
+        if moved := re.fullmatch(r"cd (\S+)", line):
+            folder = posixpath.join(folder, moved[1])
+            continue
+        if exported := re.fullmatch(r"export (\w+)=(\S*)", line):
+            env[exported[1]] = exported[2].strip("'\"")
+            continue
+        role = roles.role_of(line) or (_role_by_name(script.name) if len(lines) == 1 else "")
+        inside = posixpath.relpath(posixpath.normpath(folder), project)
+        if not role or inside.startswith("..") or folder.startswith("/"):
+            continue
+        obstacle = script.obstacle or roles.obstacle(line)
+        if is_block or _needs_ci(f"{line} {folder}", env):
+            obstacle = obstacle or "it depends on values that only the CI has"
+        command = one_line(line, 100) if obstacle else _runnable(line, inside, env)
+        yield Step(job=script.job, role=role, command=command, obstacle=obstacle)
+
+
+def _role_by_name(name: str) -> str:
+    """For a script of the project's own, such as `./ci/run.sh` in a step named "Run the tests"."""
+    if roles.publishes(name) or re.search(r"(?i)install|set ?up|report|cache|config|prepare|environment", name):
+        return ""
+    return "lint" if re.search(r"(?i)lint|format", name) else "test" if re.search(r"(?i)\btests?\b", name) else ""
+
+
+def _needs_ci(text: str, env: Mapping[str, object]) -> bool:
+    named = set(re.findall(r"\$\{?([A-Za-z_]\w*)", text))
+    return "${{" in text or bool(named - {"PWD", "HOME", "PATH", *_plain_variables(env)})
+
+
+def _plain_variables(env: Mapping[str, object]) -> dict[str, str]:
+    values = {
+        str(name): str(value).lower() if isinstance(value, bool) else _words(value) for name, value in env.items()
+    }
+    return {
+        name: value
+        for name, value in values.items()
+        if name.isidentifier() and "$" not in value and not _COSMETIC.fullmatch(name)
+    }
+
+
+def _runnable(line: str, folder: str, env: Mapping[str, object]) -> str:
+    first = [f"cd {shlex.quote(folder)}"] if folder != "." else []
+    if variables := _plain_variables(env):
+        first.append("export " + " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items()))
+    command = " ".join(line.partition(" #")[0].split())
+    return f"({' && '.join([*first, command])})" if first else command

@@ -1,0 +1,157 @@
+"""Adding to the gate the suites and linters that tasks bring into the project."""
+
+from dataclasses import replace
+from pathlib import PurePath
+
+from vralphy.discovery import candidates as discovery
+from vralphy.discovery import ci
+from vralphy.discovery.candidates import Candidates, Option, SetUp
+from vralphy.errors import BadFile
+from vralphy.files import read_raw
+from vralphy.gate import measuring, pinning
+from vralphy.gate.cases import may_hold_tests
+from vralphy.gate.measuring import Tried
+from vralphy.gate.types import GateReport
+from vralphy.project.config import GATE_ORDER, Threads
+from vralphy.project.layout import CONFIG, GUIDE
+from vralphy.run.context import Run
+from vralphy.workspace.provision import dependency_files
+
+
+class GateGrowth:
+    """The journal holds the commands that were there before, or that have been judged. Those are never added."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._key = f"gate_options:{run.project.key}"
+        self._head = run.tip.tip.head
+        self._guide = read_raw(run.tip.project.root / GUIDE)
+        self.red_suites: list[str] = []  # new ones, which join the gate once they are green
+        self._is_due = run.recorder.journal.get(f"{self._key}:due", bool) or False
+
+    def before_work(self) -> None:
+        journal = self._run.recorder.journal
+        if not self._is_due:
+            try:
+                commands = {option.command for option in discovery.find(self._run.project).options}
+            except BadFile:  # a task may mend the manifest
+                commands = set()
+            journal.put(self._key, commands | self._settled)
+            journal.put(f"{self._key}:due", True)  # a crash may come between a commit and `after_landing`
+
+    @property
+    def _settled(self) -> set[str]:
+        return self._run.recorder.journal.get(self._key, set[str]) or set()
+
+    def finish(self) -> None:
+        self._run.recorder.journal.put(f"{self._key}:due", bool(self.red_suites) or None)
+
+    async def after_landing(self) -> None:
+        run = self._run
+        if not (run.gate.commands and await self._may_have_new_checks()):
+            return
+        async with run.train.holding():
+            async with run.workspaces.lend() as workspace:
+                try:
+                    candidates = discovery.find(workspace.project)
+                except BadFile:
+                    return
+            self.red_suites = []
+            settled = self._settled
+            for option in (option for option in candidates.options if option.command not in settled):
+                if option.role == "build" or _has(run.gate.commands.get(option.role, ""), option.command):
+                    continue
+                if await self._judge(option, candidates):
+                    settled.add(option.command)
+            run.recorder.journal.put(self._key, settled)
+
+    async def _may_have_new_checks(self) -> bool:
+        run = self._run
+        head, guide = run.tip.tip.head, read_raw(run.tip.project.root / GUIDE)
+        changes = run.project.diff_without_inputs(self._head, head)
+        is_due = self._is_due or guide != self._guide or bool(changes and self.red_suites)
+        self._head, self._guide, self._is_due = head, guide, False
+        if is_due or dependency_files(changes) or any(map(ci.FILES.search, changes)):
+            return True
+        added = {PurePath(path).suffix for path, change in changes.items() if not change.old and may_hold_tests(path)}
+        tests = (await run.train.tip_report()).tests if added else {}
+        return bool(tests and added - {PurePath(test.file).suffix for test in tests.values()})
+
+    async def _judge(self, option: Option, candidates: Candidates) -> bool:
+        """Add a command if the gate gains by it. False if it may yet become green."""
+        run = self._run
+        before = await run.train.tip_report()
+        setup = SetUp(venv=_venv_of(run.gate.commands))
+        tried, threads = await self._try(option, setup, candidates)
+        if not tried.result.green:
+            if option.role == "test" and tried.has_run and _is_more(tried, before):
+                self.red_suites.append(tried.result.command)
+            return False
+        if option.role == "test" and not _is_more(tried, before):
+            return True
+        old = run.gate.commands.get(option.role, "")
+        new = tried.result.command
+        keeps_old = not old or _has(new, old) or _has_every_test(tried, before, old)
+        commands = run.gate.commands | {option.role: new if keeps_old else SetUp().joined([old, new])}
+        commands = {role: commands[role] for role in GATE_ORDER if role in commands}
+        tip, former = run.tip.tip, run.gate.config.threads
+        run.gate.use_threads(threads)
+        report = await run.gate.judge(tip.commit, tip.tree, tuple(commands.items()))
+        if report.red:
+            run.gate.use_threads(former)
+            return False
+        pinning.pin(run.gate, commands, root=run.tip.project.root)
+        run.train.take_new_gate(report, subject="Extend the gate")
+        run.recorder.notice("gate_grew", f"the gate now also runs `{new}`; it is in {CONFIG}")
+        return True
+
+    async def _try(self, option: Option, setup: SetUp, candidates: Candidates) -> tuple[Tried, Threads]:
+        """With the run's set-up, and if something is missing then, with the new parts' set-ups after it."""
+        gate = self._run.gate
+        build = (
+            [Option(role="build", command=gate.commands["build"], source="user")] if "build" in gate.commands else []
+        )
+        given = gate.config.threads
+        more = [
+            stack.from_root(stack.setup)
+            for stack in candidates.facts.stacks
+            if stack.setup and not stack.installs_outside
+        ]
+        written = [each.command for each in candidates.setups[:1] if each.command]
+        choices = [given]
+        for commands in (written, more if given.setup or given.copy else []):
+            if new := [command for command in commands if command not in given.setup]:
+                whole = new[0] if _has(new[0], given.setup) else " && ".join(filter(None, (given.setup, *new)))
+                choices.append(replace(given, setup=whole, copy=given.copy or candidates.facts.files_to_copy))
+        for threads in choices:
+            results, _ = await measuring.try_options(
+                gate, self._run.tip.tip, [*build, option], setup=setup, threads=threads
+            )
+            measuring.announce(gate, results[-1])
+            if not results[-1].lacks_something:
+                break
+        return results[-1], threads
+
+
+def _has(line: str, command: str) -> bool:
+    """Whether a command line runs this command as one of its parts."""
+    return any(f" && {part} && " in f" && {line} && " for part in (command, f"({command})"))
+
+
+def _venv_of(commands: dict[str, str]) -> str:
+    first = commands.get("test", "").partition(" && ")[0]
+    return first.removeprefix(". ").removesuffix("/bin/activate") if first.endswith("/bin/activate") else ""
+
+
+def _is_more(tried: Tried, before: GateReport) -> bool:
+    """Whether a test command runs tests that the gate does not. Where that cannot be measured, its source decides."""
+    old = [result for result in before.results if result.name == "test"]
+    if tried.result.tests:
+        return measuring.has_new_tests(tried.result, old)
+    is_same = before.counts and tried.number == before.counts.ran
+    return bool(tried.option.source in ("ci", "guide") or tried.option.stack) and not is_same
+
+
+def _has_every_test(tried: Tried, before: GateReport, old: str) -> bool:
+    """A command of several parts may run tests that have no names, so it is never replaced."""
+    return "&&" not in old and bool(before.tests) and before.tests.keys() <= tried.result.tests.keys()

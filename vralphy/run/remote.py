@@ -1,0 +1,60 @@
+"""Keeping the branch in step with its remote: a colleague's commits are merged, and pushed ones never rewritten."""
+
+from vralphy.errors import Exit, Stop
+from vralphy.repo import history
+from vralphy.repo.commit import Committer
+from vralphy.run.context import Run
+from vralphy.run.merging import merge_commit
+
+_MAX_ROUNDS = 3  # of merging, while others keep pushing
+
+
+async def fetch(run: Run, remote: str, branch: str) -> str | None:
+    """None if the remote lacks the branch or cannot be reached. A push then shows whether that matters."""
+    try:
+        return await Committer(run.project.git, run.config.limits.git).fetch(remote, branch)
+    except Stop as problem:
+        run.recorder.notice("remote", f"{remote}/{branch} could not be fetched: {problem}")
+        return None
+
+
+async def take_colleagues_commits(run: Run) -> bool:
+    """If the user wants pushes. True if the tip has gained commits."""
+    git, branch, remote = run.project.git, run.tip.destination.branch, run.pusher.remote
+    if not (run.config.push and run.invocation.commits and remote):
+        return False
+    async with run.pusher.merging:
+        theirs = await fetch(run, remote, branch)
+        head, name = run.tip.tip.head, f"{remote}/{branch}"
+        if not theirs or git.contains(head, theirs) or theirs in run.pusher.unmergeable:
+            return False
+        if history.was_on_branch(git, branch, theirs):
+            problem: str | None = "you have taken its commits off your branch, so only you can decide what to push"
+        elif git.contains(theirs, head) and not run.tip.carried_code:
+            run.tip.take_commit(theirs)
+            problem = None
+        else:
+            problem = await merge_commit(run, theirs, name=name)
+        if problem:
+            run.pusher.unmergeable.add(theirs)
+            run.recorder.notice("push", f"{name} was not merged: {problem}")
+            return False
+    run.recorder.notice("start", f"took the new commits of {name}")
+    return True
+
+
+async def push(run: Run, *, again: bool = False) -> None:
+    """If the remote refuses the commit, merge what is new there, and push the result."""
+    await run.pusher.push(again=again)
+    for _ in range(_MAX_ROUNDS):
+        if not (run.pusher.problem and run.gate.commands and await take_colleagues_commits(run)):
+            return
+        await run.pusher.push()
+
+
+async def push_at_end(run: Run) -> None:
+    """Raises Stop if work has not reached the remote."""
+    if run.tip.is_open and run.invocation.commits:
+        await push(run, again=True)
+        if run.pusher.problem:
+            raise Stop(f"the work has not reached the remote: {run.pusher.problem}", Exit.BLOCKED)

@@ -1,0 +1,151 @@
+"""A run with --pr: feedback comes first, then the work, then conflicts with the base, and with --watch the checks."""
+
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from vralphy.errors import Exit, Stop
+from vralphy.journal.events import Waiting
+from vralphy.repo import feedback
+from vralphy.repo.feedback import Check
+from vralphy.repo.pull_request import PullRequest, Route
+from vralphy.run import merging, remote
+from vralphy.run.context import Run
+from vralphy.run.lifecycle import Body
+from vralphy.team.feedback_jobs import FeedbackJobs
+from vralphy.text import listing
+from vralphy.units import show_duration
+
+MAX_ROUNDS = 3  # of fixes under --watch
+_LONGEST_WAIT = 2 * 3600  # seconds, for the checks of one commit
+_POLLS_FOR_FIRST_CHECK = 20
+_POLL_PER_BACKOFF = 15  # so the default is half a minute
+Publish = Callable[[Run], Awaitable[None]]
+
+
+async def with_pull_request(run: Run, work: Body, *, watch: bool, publish: Publish) -> str:
+    """`publish` opens the pull request or updates it."""
+    await run.open()
+    finishing = _Finishing(run, await Route.find(run.project.git, run.tip.destination.branch))
+    await finishing.take_feedback(is_needed=watch)
+    try:
+        reason = await work(run)
+    except Stop as stop:
+        if stop.code == Exit.BLOCKED:
+            await finishing.hand_in()
+        raise
+    await finishing.hand_in()
+    if watch and await finishing.has_commits():
+        await publish(run)
+        await finishing.watch()
+        reason += "; the pull request's checks are green"
+    finishing.stop_if_unfinished()
+    return reason
+
+
+class _Finishing:
+    def __init__(self, run: Run, route: Route) -> None:
+        self._run = run
+        self._route = route
+        self._jobs = FeedbackJobs(run, route)
+        self._pulls: list[PullRequest] = []
+        self._conflict = ""
+
+    async def take_feedback(self, *, is_needed: bool, commit: str = "") -> bool:
+        """True if there was some. Unless it `is_needed`, the work goes on where GitHub cannot be read."""
+        try:
+            self._pulls = await self._route.open_pulls()
+            if not self._pulls:
+                return False
+            jobs = await self._jobs.find(self._pulls[0], commit=commit or self._pulls[0].head.sha)
+        except Stop as problem:
+            text = f"the pull request's checks and comments could not be read: {problem}"
+            if is_needed:
+                raise Stop(text, Exit.BLOCKED) from None
+            self._run.recorder.notice("pull_request", text)
+            return False
+        if jobs:
+            await self._jobs.work_on(jobs)
+        await self._push_and_reply()
+        return bool(jobs)
+
+    async def _push_and_reply(self) -> None:
+        run = self._run
+        await remote.push(run)
+        if run.pusher.problem or run.tip.obstacle:
+            return
+        try:
+            await self._jobs.reply()
+        except Stop as problem:
+            run.recorder.notice("pull_request", f"a comment has no reply yet; the next run sends it: {problem}")
+
+    async def _base(self) -> tuple[str, str | None]:
+        """The base branch's name, and its commit on the remote."""
+        destination = self._run.tip.destination
+        branch = self._route.base_branch(self._pulls, started_from="" if destination.delivers else destination.target)
+        name = self._route.base_remote
+        return f"{name}/{branch}", await remote.fetch(self._run, name, branch)
+
+    async def has_commits(self) -> bool:
+        _, commit = await self._base()
+        return not (commit and self._run.project.git.contains(commit, self._run.tip.tip.head))
+
+    async def hand_in(self) -> None:
+        """A pull request that conflicts with its base gets no checks, and cannot be merged."""
+        run = self._run
+        name, commit = await self._base()
+        self._conflict = ""
+        if commit and run.gate.commands and merging.has_conflict(run, commit):
+            if problem := await merging.merge_commit(run, commit, name=name):
+                self._conflict = f"the branch conflicts with {name}: {problem}"
+                run.recorder.notice("pull_request", self._conflict)
+            else:
+                run.read_inputs()
+                await run.train.finish()
+        await self._push_and_reply()
+
+    async def watch(self) -> None:
+        """Raises Stop unless the checks end green."""
+        run = self._run
+        for rounds in range(MAX_ROUNDS + 1):
+            if self._conflict or run.pusher.problem or run.tip.obstacle:
+                raise Stop(self._conflict or "the checks cannot run, since the work is not pushed", Exit.BLOCKED)
+            commit = run.tip.tip.head or ""
+            red = [check.name for check in await self._wait_for_checks(commit) if check.state != "passed"]
+            if rounds < MAX_ROUNDS and await self.take_feedback(is_needed=True, commit=commit):
+                await self.hand_in()
+            if run.tip.tip.head == commit:
+                break
+        if red:
+            text = f"these checks of the pull request are not green: {listing(red)}"
+            run.recorder.notice("pull_request", text)
+            raise Stop(text, Exit.BLOCKED)
+        self._jobs.note_checks_green()
+
+    async def _wait_for_checks(self, commit: str) -> list[Check]:
+        """A workflow may start after another has ended, so the checks must look the same twice."""
+        run = self._run
+        interval = run.config.limits.backoff * _POLL_PER_BACKOFF
+        until = run.recorder.clock.now() + _LONGEST_WAIT
+        run.recorder.emit(Waiting(min(until, run.caller.budget.deadline), f"for the checks of {commit:.8}"))
+        earlier: list[Check] = []
+        polls = 0
+        while run.recorder.clock.now() < until:
+            checks = await feedback.checks_of(self._route, commit)
+            if checks and checks == earlier and all(check.state != "running" for check in checks):
+                return checks
+            earlier, polls = checks, polls + 1
+            if not checks and polls == _POLLS_FOR_FIRST_CHECK:
+                raise Stop(f"no check has started for {commit:.8} in {show_duration(polls * interval)}", Exit.BLOCKED)
+            with anyio.move_on_after(interval):
+                while True:
+                    run.control.check(at_rest=True)
+                    await anyio.sleep(run.control.POLL)
+        raise Stop(f"the checks of {commit:.8} have not ended in {show_duration(_LONGEST_WAIT)}", Exit.BLOCKED)
+
+    def stop_if_unfinished(self) -> None:
+        problems = [self._conflict] if self._conflict else []
+        if self._jobs.unfinished:
+            problems.append(f"this feedback is still open: {listing(self._jobs.unfinished.values(), 3)}")
+        if problems:
+            raise Stop("; ".join(problems), Exit.BLOCKED)
