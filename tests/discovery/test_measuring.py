@@ -34,10 +34,10 @@ def test_the_cis_checks_are_pinned_and_what_is_left_out_is_named(repo):
     text = project(repo, files, ci).run("init", "--no-ai").stdout
     assert pinned(repo) == {"lint": "sh lint.sh", "test": f"{ALL} -v && sh ci/test.sh"}
     rest = text.partition("steps of the CI: ")[2].partition("\n")[0]
-    assert (
-        rest
-        == "`sh red-lint.sh` (it is red here on the untouched project); `no-such-linter` (it lacks a program or a package here)"
-    )
+    assert rest.split("; ") == [
+        "`sh red-lint.sh` (it is red here on the untouched project)",
+        "`no-such-linter` (it lacks a program or a package here)",
+    ]
 
 
 def test_the_engine_is_asked_once_and_its_set_up_is_measured_and_pinned(repo):

@@ -172,8 +172,10 @@ def _setups(facts: Facts, steps: list[ci.Step], own_guide: str) -> list[SetUp]:
     from_ci = " && ".join(dict.fromkeys(step.command for step in usable))
     installs_outside = any(stack.installs_outside for stack in facts.stacks)
     commands = [written if written != facts.setup or facts.is_empty else "", None]
-    commands.append(from_ci if _BARE_PIP.search(from_ci) or not facts.setup else "")
-    commands.append(facts.setup if installs_outside else "")
+    in_new_venv = facts.setup if installs_outside else ""
+    if _BARE_PIP.search(from_ci) or not facts.setup:
+        commands.append(" && ".join(filter(None, (in_new_venv, from_ci))))
+    commands.append(in_new_venv)
     setups = (
         SetUp(venv=facts.venv) if command is None else SetUp.inside_checkout(command, users_venv=facts.venv)
         for command in commands

@@ -239,7 +239,9 @@ def _role_by_name(name: str) -> str:
     """For a script of the project's own, such as `./ci/run.sh` in a step named "Run the tests"."""
     if roles.publishes(name) or re.search(r"(?i)install|set ?up|report|cache|config|prepare|environment", name):
         return ""
-    return "lint" if re.search(r"(?i)lint|format", name) else "test" if re.search(r"(?i)\btests?\b", name) else ""
+    return (
+        "lint" if re.search(r"(?i)lint|format|static", name) else "test" if re.search(r"(?i)\btests?\b", name) else ""
+    )
 
 
 def _needs_ci(text: str, env: Mapping[str, object]) -> bool:

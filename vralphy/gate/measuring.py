@@ -52,16 +52,19 @@ class Choice:
         return {role: self.setup.joined(commands) for role, commands in by_role.items() if commands}
 
     @property
-    def score(self) -> tuple[bool, bool, bool, int]:
+    def score(self) -> tuple[bool, bool, bool, int, int]:
         tests = [each for each in self.tried if each.option in self.chosen and each.option.role == "test"]
         green_steps = sum(each.result.green for each in self.tried if each.option.source == "ci")
-        return not self.problem, all(each.result.green for each in tests), not self.has_failed_setup, green_steps
+        is_green = all(each.result.green for each in tests)
+        has_lint = any(option.role == "lint" for option in self.chosen)
+        return not self.problem, is_green, not self.has_failed_setup, green_steps, has_lint
 
     @property
     def lacks_nothing(self) -> bool:
         """Whether another set-up could do no better."""
         needed = (each for each in self.tried if each.option in self.chosen or each.option.source == "ci")
-        return not (self.problem or self.has_failed_setup or any(each.lacks_something for each in needed))
+        lacks_linter = any(each.option.role == "lint" and each.lacks_something for each in self.tried)
+        return all(each.result.green for each in needed) and not (self.problem or self.has_failed_setup or lacks_linter)
 
 
 def threads_with(gate: Gate, setup: SetUp, candidates: Candidates) -> Threads:
