@@ -8,7 +8,7 @@ def test_each_side_call_gets_a_usable_answer_and_no_number(repo):
     repo.by_task(two="work BUG; tick")
     ran = repo.run("build", "--json", code=4)
     assert repo.calls == ["build:one", "build:two"]
-    assert repo.side_calls == ["proof:one", "recover:two", "reflect:two", "review:"]
+    assert repo.side_calls == ["proof:one", "recover:two", "reflect:two", "review:", "accept:"]
     assert ran.events("committed")[0]["proof"] == "review"
     assert [event["thought"] for event in ran.events("recovery_round")] == ["No idea."]
     assert [event["summary"] for event in ran.events("reflected")] == ["Nothing to learn."]

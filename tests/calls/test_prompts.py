@@ -6,7 +6,6 @@ import pytest
 
 from tests.harness import PLAN
 from tests.helpers import long_case
-from vralphy.project.scaffold import starter_files
 
 
 @pytest.mark.long
@@ -71,10 +70,10 @@ def test_a_bad_template_fails_before_any_call(repo, name, text, message):
     assert repo.calls == []
 
 
-def test_inits_prompt_includes_the_packaged_one_and_takes_more_lines(repo):
+def test_a_projects_prompt_includes_the_packaged_one_and_takes_more_lines(repo):
     repo.create()
     packaged = repo.run("build", "--dry-run", "--json").json["prompt"]
-    repo.write({".vralphy/prompts/build.md": starter_files(None)[".vralphy/prompts/build.md"] + "Be brief.\n"})
+    repo.write({".vralphy/prompts/build.md": '<!-- mine -->\n\n{% include "packaged/build.md" %}\nBe brief.\n'})
     assert repo.run("build", "--dry-run", "--json").json["prompt"] == packaged + "Be brief.\n"
 
 

@@ -20,6 +20,7 @@ pull() {
 }
 case $* in
   "repo view"*) echo https://example.com/acme/app main ;;
+  *reviewThreads*|*/comments*|*/reviews*) ;;
   *graphql*) echo me ;;
   *GET*) [ ! -f "$LOG/sent" ] || pull ;;
   *) cat > "$LOG/sent"; pull ;;

@@ -154,6 +154,8 @@ def test_what_github_actions_runs_on_a_pull_request(find, form):
         "npm test && npm publish",
         "pre-commit/action",
         "ruff format .",
+        "make test-production",
+        "make test-live",
     ]
     assert found.setups[1].command == "python3 -m venv .venv && . .venv/bin/activate && pip install -r requirements.txt"
 
@@ -167,3 +169,20 @@ nightly: {script: [npm run test:slow], only: [schedules]}
 ship: {stage: deploy, script: [npm run test:smoke]}
 """
     assert [option.command for option in find({".gitlab-ci.yml": pipeline}).options] == ["npm run lint", "npm test"]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "{run: ./scripts/deploy.sh test}",
+        "{name: Deploy to staging, run: ./go.sh test}",
+        "{run: ./gradlew test publishToSonatype}",
+        """{run: make test, if: "github.event_name != 'pull_request'"}""",
+        "{run: npm run test:live}",
+        "{uses: cloud/login@v1, with: {key: '${{ secrets.KEY }}'}}, {run: make test}",
+    ],
+)
+def test_a_step_that_may_deploy_is_no_candidate(find, steps):
+    workflow = f"on: pull_request\njobs: {{login-tests: {{steps: [{{run: pytest}}, {steps}]}}}}"
+    found = find({".github/workflows/ci.yml": workflow, "package.json": package(test_live="serverless deploy")})
+    assert [option.command for option in found.options] == ["pytest"]

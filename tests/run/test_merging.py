@@ -82,3 +82,20 @@ def test_no_commit_of_an_unfinished_task_closes_an_issue(repo):
     assert "Fix #12" not in repo.git("log", "--format=%B")
     repo.run("reject", "T1", "It fixes #12 badly")
     assert ("ix #12" in repo.git("log", "--format=%B"), len(repo.tracked & {"src/Fix #12.txt"})) == (False, 0)
+
+
+@pytest.mark.parametrize("then", ["true", "echo x > new; git add new; git commit -qm New"])
+def test_what_a_forced_push_has_removed_is_not_pushed_back(repo, then):
+    repo.create().write({"dump.sql": ""})
+    repo.commit("Oops")
+    remote = repo.add_remote()
+    repo.sh(f"git clone -q {remote} ../mate; cd ../mate; git reset -q --hard HEAD~; {then}; git push -qf")
+    for _ in range(2):
+        assert "forced push" in repo.run("build", "--push", code=4).stdout
+    assert "Oops" not in repo.git("-C", str(remote), "log")
+
+
+def test_a_task_that_one_side_deletes_or_rewords_stays_so(repo):
+    diverged(repo, f"sed -i 's/\\[ \\] T1/[x] T1/' {PLAN}", f"sed -i '/T2/d; s/one/One/' {PLAN}")
+    repo.run("do", "--merge", "other")
+    assert repo.read(PLAN) == "- [x] T1: One\n"

@@ -14,7 +14,7 @@ from vralphy.project.layout import GUIDE, Project
 
 Source = Literal["user", "ci", "guide", "engine", "notes", "files"]
 _NOTES = ("AGENTS.md", "CLAUDE.md")
-_MAX_FROM_CI = 8  # for each role
+_MAX_FROM_CI = 16  # for each role
 _MAX_MENTIONS = 3  # for each role and file
 _BARE_PIP = re.compile(r"(^|[&(] ?)(python[\d.]* -m |uv )?pip3? install")
 _NEEDS_NO_VENV = re.compile(r"\(?(cd \S+ && )?(\.?v?env/|\. |(uvx?|poetry|np[mx]|pnpm|yarn|bun|node|go|cargo) )")
@@ -102,7 +102,10 @@ class Candidates:
 
 def find(project: Project) -> Candidates:
     facts = detect(project)
-    steps = ci.read_steps(project.git.top, project.prefix)
+    steps = [
+        replace(step, obstacle="its script may deploy or publish") if _calls_publisher(facts, step.command) else step
+        for step in ci.read_steps(project.git.top, project.prefix)
+    ]
     own_guide = read_text(project.root / GUIDE)
     mentioned = [*_mentioned(facts, own_guide, is_guide=True)]
     mentioned += [each for name in _NOTES for each in _mentioned(facts, facts.scripts.manifests.text(".", name))]
@@ -110,8 +113,13 @@ def find(project: Project) -> Candidates:
         option
         for option in _distinct([*_from_ci(steps), *mentioned, *_from_files(facts)])
         if option.source != "notes" or not roles.is_unfit(facts.scripts.called_by(option.command))
+        if option.source == "guide" or not _calls_publisher(facts, option.command)
     ]
     return Candidates(facts=facts, ci_steps=steps, options=options, setups=_setups(facts, steps, own_guide))
+
+
+def _calls_publisher(facts: Facts, command: str) -> bool:
+    return roles.publishes(facts.scripts.called_by(command))
 
 
 def _distinct(options: list[Option]) -> list[Option]:

@@ -19,15 +19,18 @@ _EXPRESSION = re.compile(r"\$\{\{\s*(.*?)\s*\}\}", re.DOTALL)
 _SHELL_BLOCK = re.compile(r"(?m)^\s*(if|for|while|case|function)\b|<<")
 _OTHER_SYSTEM = re.compile(r"(?i)windows|macos")
 _ONLY_AFTER_MERGE = re.compile(
-    r"refs/(tags|heads)/|event_name *== *'(push|release|schedule|workflow_dispatch)'|failure\("
+    r"ref(_name)? *== |(?<!!)startsWith\(github\.ref,|event_name *(== *'(?!pull_request)|!= *'pull_request)|failure\("
 )
+_IN_MERGE_REQUEST = re.compile(r"== *.merge_request|\$CI_MERGE_REQUEST_I+D *($|&)|^\$CI_COMMIT_BRANCH *($|!=)")
 _CHECKING_ACTION = re.compile(
     r"(?i)lint|pre-commit|prek|ruff|clippy|staticcheck|black|mypy|pyright|biome|fmt|spell|typos"
 )
 # A matrix of versions names programs that this machine may lack.
 _VERSION_KEY = re.compile(r"(?i)py(thon)?|node|go|rust|ruby|java|toolchain|tox(env)?|.*version")
 _COSMETIC = re.compile(r"(?i).*colou?r.*|PIP_.*|GITHUB_.*|CI")
-_MAX_VARIANTS = 6
+_MAX_VARIANTS = 64
+_SECRET = re.compile(r"secrets\.(?!GITHUB_TOKEN|CODECOV|COVERALLS)")
+_MAY_PUBLISH = "it may deploy or publish"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +95,7 @@ def _github_scripts(top: Path) -> Iterator[_Script]:
     for name in names:  # the list grows by the workflows that these call
         for job_name, job in table(workflows[name], "jobs").items():
             job = table(job)
-            if _is_for_merged_work(job) or job.get("environment") or roles.publishes(str(job_name)):
+            if _is_for_merged_work(job):
                 continue
             if (called := str(job.get("uses"))) in workflows and called not in names:
                 names.append(called)
@@ -111,8 +114,10 @@ def _runs_on_pull_requests(workflow: dict[Any, Any]) -> bool:
 
 def _is_for_merged_work(item: dict[str, Any]) -> bool:
     condition = _words(item.get("if"))
-    is_about_pulls = "pull_request" in condition or "!=" in condition
-    return item.get("if") is False or (bool(_ONLY_AFTER_MERGE.search(condition)) and not is_about_pulls)
+    if item.get("if") is False:
+        return True
+    # Of several alternatives, one that a pull request can meet is enough.
+    return all(_ONLY_AFTER_MERGE.search(alternative) for alternative in condition.split("||"))
 
 
 def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) -> Iterator[_Script]:
@@ -120,6 +125,7 @@ def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) ->
         return
     defaults = table(workflow, "defaults", "run") | table(job, "defaults", "run")
     matrix = _matrix(table(job, "strategy", "matrix"))
+    job_obstacle = _MAY_PUBLISH if job.get("environment") or roles.publishes(name) else ""
     for step in map(table, _as_list(job.get("steps"))):
         condition = _words(step.get("if"))
         is_elsewhere = _OTHER_SYSTEM.search(condition) and "!" not in condition
@@ -128,11 +134,15 @@ def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) ->
         env = table(workflow, "env") | table(job, "env") | table(step, "env")
         text = _words(step.get("run"))
         action = _words(step.get("uses")).partition("@")[0]
-        obstacle = ""
+        obstacle = job_obstacle
+        if _SECRET.search(_words(step.get("with"))) and "checkout" not in action:
+            job_obstacle = "it needs a secret"  # such an action logs the later steps in
         if action and _CHECKING_ACTION.search(action) and "setup" not in action:
             text, obstacle = action, "it is an action, and no command"
         elif "secrets." in f"{text} {_words(env)}":
             obstacle = "it needs a secret"
+        elif roles.publishes(_words(step.get("name"))):
+            obstacle = _MAY_PUBLISH
         title = "lint" if action else _words(step.get("name"))
         folder = _words(step.get("working-directory") or defaults.get("working-directory")) or "."
         known = {f"env.{key}": _words(value) for key, value in env.items()}
@@ -205,10 +215,15 @@ def _runs_on_merge_requests(name: str, job: dict[str, Any]) -> bool:
         return False
     if name == "pages" or roles.publishes(f"{name} {_words(job.get('stage'))}"):
         return False
-    only, rules = _words(job.get("only")), _words(job.get("rules"))
-    if re.search("merge_request|branches", f"{only} {rules}"):
-        return True
-    return not only and not re.search(r"CI_COMMIT_TAG|CI_DEFAULT_BRANCH|schedule|manual", rules)
+    if "merge_request" in _words(job.get("except")):
+        return False
+    if only := _words(job.get("only")):
+        return bool(re.search("merge_request|branches", only))
+    for rule in map(table, _as_list(job.get("rules"))):  # the first that fits decides
+        condition = _words(rule.get("if"))
+        if not condition or _IN_MERGE_REQUEST.search(condition):
+            return rule.get("when") not in ("never", "manual")
+    return not job.get("rules")
 
 
 def _steps_of(script: _Script, project: str) -> Iterator[Step]:

@@ -3,9 +3,11 @@
 import re
 
 _PUBLISHES = re.compile(
-    r"(?i)(?<![\w-])(deploy\w*|publish|release|upload|push|login|twine|terraform|kubectl|helm|aws|gcloud|az|vercel"
-    r"|netlify|wrangler|fly(ctl)?|heroku|ssh|scp|rsync|gh|docker(-compose)?)(?![\w/.])"
+    r"(?i)(?<![a-z])(?<!--)(deploy|publish|release(?![a-z])|twine|terraform|pulumi|kubectl|helm |ansible|serverless"
+    r"|vercel|netlify|wrangler|flyctl|heroku|gcloud)|\b(git|docker) push\b"
 )
+# These reach other machines too, but a script may well use one for a test.
+_REACHES_OUT = re.compile(r"(?<![\w/.-])(upload|login|aws|az|ssh|scp|rsync|gh|docker(-compose)?)(?![\w/.-])")
 _CHANGES_MACHINE = re.compile(
     r"(?<![\w-])(sudo|apt(-get)?|apk|dnf|yum|brew|choco|conda|mamba|rustup|nvm|corepack|pipx|curl|wget|gem)\b"
     r"|\b(go|cargo|uv tool|uv python|playwright) (install|get)\b| (-g|--global)\b"
@@ -53,7 +55,7 @@ def publishes(text: str) -> bool:
 
 def obstacle(command: str) -> str:
     """Why vralphy must not run a command that it has only found. An empty string if it may."""
-    if publishes(command):
+    if publishes(command) or _REACHES_OUT.search(command):
         return "it may deploy or publish"
     if _CHANGES_MACHINE.search(command):
         return "it installs or downloads a program"

@@ -39,9 +39,8 @@ class Scripts:
 
     def called_by(self, command: str) -> str:
         """The text of the root's scripts that a command names. What those call in turn is not looked at."""
-        words = command.split()
-        if words[:1] in (["make"], ["just"]):
-            bodies = self.targets(words[0])
-        else:
-            bodies = self.of_package(".") if words[:1] in (["npm"], ["pnpm"], ["yarn"], ["bun"]) else {}
-        return "\n".join(bodies[word] for word in words[1:] if word in bodies)
+        words = re.findall(r"[\w:.-]+", command)
+        scripts = [self.targets(tool) for tool in _TASK_FILES if tool in words]
+        if {"npm", "pnpm", "yarn", "bun"}.intersection(words):
+            scripts.append(self.of_package("."))
+        return "\n".join(bodies[word] for bodies in scripts for word in words if word in bodies)

@@ -6,6 +6,7 @@ from vralphy.errors import Stop
 from vralphy.gate.gate import Gate
 from vralphy.journal.events import Committed, Pushed
 from vralphy.journal.recorder import Recorder
+from vralphy.journal.threads import commit_tasks
 from vralphy.project.secrets import without_logins
 from vralphy.repo.commit import Committer, push_remote
 from vralphy.sandbox.git_hooks import GitHooks
@@ -21,26 +22,24 @@ class Pusher:
         self._pushed: str | None = None
         self.merging = anyio.Lock()  # held while a colleague's commits are merged
         self.unmergeable: set[str] = set()  # the remote's commits for which that has failed
+        self.objection = ""  # why nothing may be pushed
         self.problem = ""  # why the last push failed
 
     @property
     def remote(self) -> str | None:
         return push_remote(self._git, self._tip.destination.branch)
 
-    @property
-    def has_work(self) -> bool:
-        """Whether the user wants pushes, and this run or an earlier one has work that may not be on the remote."""
-        is_owed = self._recorder.journal.get(self._owed_key, bool)
-        return self._config.push and bool(self._recorder.tally[Committed] or self._tip.has_delivered or is_owed)
-
-    @property
-    def _owed_key(self) -> str:
-        return f"unpushed:{self._gate.project.key}:{self._tip.destination.branch}"
+    def _has_work(self, head: str) -> bool:
+        """Whether this run has made commits, or the remote lacks some of an earlier run."""
+        if self._recorder.tally[Committed] or self._tip.has_delivered:
+            return True
+        unpushed = self._git.run("rev-list", "--max-count=1000", head, "--not", f"--remotes={self.remote}", "--")
+        return not commit_tasks(self._recorder.journal).keys().isdisjoint(unpushed.split())
 
     async def push(self, *, again: bool = False) -> None:
         """Commits that wait for delivery stay here, since they may yet be replayed. A failure sets `problem`."""
         destination, recorder = self._tip.destination, self._recorder
-        if not self.has_work:
+        if not (self._config.push and self._tip.tip.head and self._has_work(self._tip.tip.head)):
             return
         async with self._pushing:
             commit = self._tip.tip.head
@@ -48,15 +47,13 @@ class Pusher:
             if not commit or is_tried or (destination.delivers and self._tip.is_ahead):
                 return
             self._pushed = commit
-            recorder.journal.put(self._owed_key, True)
-            if not (remote := self.remote):
-                self.problem = "the repository has no remote to push to"
+            if self.objection or not (remote := self.remote):
+                self.problem = self.objection or "the repository has no remote to push to"
                 recorder.notice("push", f"nothing is pushed: {self.problem}")
                 return
             committer = Committer(self._git, self._config.limits.git)
             problem = await self._run_hook(remote, commit) or await committer.push(remote, destination.branch, commit)
             self.problem = problem or ""
-            recorder.journal.put(self._owed_key, bool(problem) or None)
             recorder.emit(Pushed(remote=remote, ok=problem is None, message=self.problem))
 
     async def _run_hook(self, remote: str, commit: str) -> str | None:

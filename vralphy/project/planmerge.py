@@ -3,7 +3,9 @@
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from contextlib import suppress
 
+from vralphy.errors import BadFile
 from vralphy.files import BOM
 from vralphy.project.plan import OPEN, Plan, Task
 from vralphy.project.reconcile import match_tasks
@@ -17,7 +19,26 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
         return tip
     if base.text == tip.text:
         return theirs.validate()
-    theirs = _renumber_clashing_ids(base, theirs, tip)
+    merged = _with_edits_and_additions(base, _renumber_clashing_ids(base, theirs, tip), tip)
+    with suppress(BadFile):  # a task on the tip may come after one of them
+        return _without_deleted(base, theirs, merged).validate()
+    return merged
+
+
+def _without_deleted(base: Plan, theirs: Plan, merged: Plan) -> Plan:
+    """A task that `theirs` has deleted goes, unless the other side has changed it."""
+    kept = match_tasks(base, theirs)
+    deleted = [task for task in base.tasks if task.line not in kept]
+    if not deleted:
+        return merged
+    lines, found = list(merged.lines), match_tasks(base, merged)
+    for task in deleted:
+        if (now := found.get(task.line)) and _lines_of(merged, now) == _lines_of(base, task):
+            lines[now.line : now.end] = [""] * (now.end - now.line)
+    return merged.replacing(0, len(lines), "".join(lines))
+
+
+def _with_edits_and_additions(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     at_base = {task.line: task for task in base.tasks}
     origins = {task.line: at_base[line] for line, task in match_tasks(base, theirs).items()}
     at_tip, added_at_tip = match_tasks(base, tip), {task.heading: task for task in _added_tasks(base, tip)}
@@ -50,6 +71,9 @@ def merge_plans(base: Plan, theirs: Plan, tip: Plan) -> Plan:
         elif task and (origin := origins.get(task.line)):
             if now := at_tip.get(origin.line):
                 merged = _merge_task(_lines_of(base, origin), block, _lines_of(tip, now))
+                if task.state == origin.state != now.state and block[0] != _lines_of(base, origin)[0]:
+                    # One side has reworded the task, and the other has ticked it.
+                    merged[0] = _strip_newlines(theirs.title_lines(task, now.state))[0]
                 lines[now.line : now.end] = [merged, *[[]] * (now.end - now.line - 1)]
                 place = now.end
         elif task and (twin := added_at_tip.get(task.heading)):  # both sides have added the same task

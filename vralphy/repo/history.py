@@ -67,3 +67,10 @@ def was_on_branch(git: Git, branch: str, commit: str) -> bool:
     former = git.ask("rev-list", "--walk-reflogs", "--max-count=1000", f"refs/heads/{branch}", "--") or ""
     exclusions = "".join(f"^{old}\n" for old in former.split())
     return not git.run("rev-list", "--max-count=1", "--ignore-missing", "--stdin", commit, "--", stdin=exclusions)
+
+
+def was_rewritten(git: Git, remote_branch: str, *, head: str | None) -> bool:
+    """Whether a forced push has taken commits off a remote-tracking branch that `head` still has."""
+    ref = f"refs/remotes/{remote_branch}"
+    fork = git.ask("merge-base", "--fork-point", ref, head) if head else None
+    return bool(fork) and not git.contains(git.resolve(ref), fork)

@@ -66,10 +66,12 @@ async def run_alone(run: Run, assignment: Assignment, *, best_of: BestOf | None)
     run.caller.messages.drop_heard(assignment.task.label)
     await growth.after_landing()
     growth.finish()
-    for command in growth.red_suites:
-        run.recorder.notice("gate_proposal", f"`{command}` runs new tests and is red, so it has not joined the gate")
     if red := await run.train.finish():
         raise Stop(red.reason, Exit.BLOCKED)
+    if growth.red_suites and ended.outcome == "done":
+        text = f"`{growth.red_suites[0]}` runs new tests and is red; it joins the gate once it is green"
+        run.recorder.notice("gate_proposal", text)
+        raise Stop(f"the work has landed, but {text}", Exit.BLOCKED)
     return ended
 
 

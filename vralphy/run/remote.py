@@ -26,6 +26,9 @@ async def take_colleagues_commits(run: Run) -> bool:
     async with run.pusher.merging:
         theirs = await fetch(run, remote, branch)
         head, name = run.tip.tip.head, f"{remote}/{branch}"
+        if theirs and history.was_rewritten(git, name, head=head):
+            run.pusher.objection = f"a forced push has taken commits off {name}, and a push would bring them back"
+            return False
         if not theirs or git.contains(head, theirs) or theirs in run.pusher.unmergeable:
             return False
         if history.was_on_branch(git, branch, theirs):

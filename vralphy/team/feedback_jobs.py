@@ -1,8 +1,12 @@
 """Turning a pull request's failed checks and open comments into jobs, and replying once the work is pushed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from msgspec import Struct
 
 from vralphy.attempt.types import Assignment
+from vralphy.errors import Stop
 from vralphy.gate.excerpt import Excerpt
 from vralphy.journal.events import Committed
 from vralphy.masking import published
@@ -52,6 +56,7 @@ class FeedbackJobs:
         self._key = f"feedback:{run.project.key}:{route.branch}"
         self._comments: list[Comment] = []  # those that wait for a reply
         self._attempted: set[str] = set()
+        self.unread: list[str] = []  # why some feedback is unknown
         self.unfinished: dict[str, str] = {}  # by key, the titles of the jobs that have not landed
 
     @property
@@ -60,8 +65,12 @@ class FeedbackJobs:
 
     async def find(self, pull: PullRequest, *, commit: str) -> dict[str, Assignment]:
         """By key, a job for each failed check of this commit and each open comment that has had none."""
-        self._comments = await feedback.open_comments(self._route, pull)
-        checks = await feedback.checks_of(self._route, commit) if commit else []
+        self.unread = []
+        checks: list[Check] = []
+        with self._reading("comments"):
+            self._comments = await feedback.open_comments(self._route, pull)
+        with self._reading("checks"):
+            checks = await feedback.checks_of(self._route, commit) if commit else []
         done = self._handled.keys() | self._attempted
         failed = [check for check in checks if check.state == "failed" and check.key not in done]
         # The jobs of a matrix mostly fail for one cause.
@@ -69,6 +78,15 @@ class FeedbackJobs:
         self._attempted.update(check.key for check in failed if check not in by_job.values())
         jobs = {check.key: await self._for_check(check, commit) for check in list(by_job.values())[:MAX_JOBS]}
         return jobs | {comment.key: _for_comment(comment) for comment in self._comments if comment.key not in done}
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        """A token may be allowed to read one kind of feedback and not the other."""
+        try:
+            yield
+        except Stop as problem:
+            self.unread.append(f"the pull request's {what} could not be read: {problem}")
+            self._run.recorder.notice("pull_request", self.unread[-1])
 
     async def _for_check(self, check: Check, commit: str) -> Assignment:
         excerpt = Excerpt()
@@ -91,8 +109,8 @@ class FeedbackJobs:
                 run.recorder.notice("no_change", f"{job.task.label}: {handled.answer}")
             else:
                 continue
-            run.recorder.journal.put(self._key, self._handled | {key: handled})
             if handled.commit or not key.startswith(_CHECK_KEYS):  # an answer makes no check green
+                run.recorder.journal.put(self._key, self._handled | {key: handled})
                 del self.unfinished[key]
 
     def _commit_of(self, job: Assignment) -> str:

@@ -27,7 +27,7 @@ async def with_pull_request(run: Run, work: Body, *, watch: bool, publish: Publi
     """`publish` opens the pull request or updates it."""
     await run.open()
     finishing = _Finishing(run, await Route.find(run.project.git, run.tip.destination.branch))
-    await finishing.take_feedback(is_needed=watch)
+    await finishing.take_feedback()
     try:
         reason = await work(run)
     except Stop as stop:
@@ -51,19 +51,16 @@ class _Finishing:
         self._pulls: list[PullRequest] = []
         self._conflict = ""
 
-    async def take_feedback(self, *, is_needed: bool, commit: str = "") -> bool:
-        """True if there was some. Unless it `is_needed`, the work goes on where GitHub cannot be read."""
+    async def take_feedback(self, *, commit: str = "") -> bool:
+        """True if there was some. Where GitHub cannot be read, the work goes on, and the run does not exit 0."""
         try:
             self._pulls = await self._route.open_pulls()
-            if not self._pulls:
-                return False
-            jobs = await self._jobs.find(self._pulls[0], commit=commit or self._pulls[0].head.sha)
         except Stop as problem:
-            text = f"the pull request's checks and comments could not be read: {problem}"
-            if is_needed:
-                raise Stop(text, Exit.BLOCKED) from None
-            self._run.recorder.notice("pull_request", text)
+            self._jobs.unread = [f"the pull request could not be read: {problem}"]
             return False
+        if not self._pulls:
+            return False
+        jobs = await self._jobs.find(self._pulls[0], commit=commit or self._pulls[0].head.sha)
         if jobs:
             await self._jobs.work_on(jobs)
         await self._push_and_reply()
@@ -112,7 +109,7 @@ class _Finishing:
                 raise Stop(self._conflict or "the checks cannot run, since the work is not pushed", Exit.BLOCKED)
             commit = run.tip.tip.head or ""
             red = [check.name for check in await self._wait_for_checks(commit) if check.state != "passed"]
-            if rounds < MAX_ROUNDS and await self.take_feedback(is_needed=True, commit=commit):
+            if rounds < MAX_ROUNDS and await self.take_feedback(commit=commit):
                 await self.hand_in()
             if run.tip.tip.head == commit:
                 break
@@ -144,7 +141,7 @@ class _Finishing:
         raise Stop(f"the checks of {commit:.8} have not ended in {show_duration(_LONGEST_WAIT)}", Exit.BLOCKED)
 
     def stop_if_unfinished(self) -> None:
-        problems = [self._conflict] if self._conflict else []
+        problems = list(filter(None, (self._conflict, *self._jobs.unread)))
         if self._jobs.unfinished:
             problems.append(f"this feedback is still open: {listing(self._jobs.unfinished.values(), 3)}")
         if problems:
