@@ -209,10 +209,10 @@ def threads():
 if __name__ == "__main__":
     from tests.bench_cluster import cluster
     from tests.bench_growth import growth, large
-    from tests.bench_train import best_of, train
+    from tests.bench_train import best_of, busy_suite, train
 
     parts = instant, per_task, help_time, flood, scaling, endurance, interrupt, long_journal, threads
-    by_name = {part.__name__: part for part in (*parts, train, best_of, growth, large, cluster)}
+    by_name = {part.__name__: part for part in (*parts, train, busy_suite, best_of, growth, large, cluster)}
     for name in sys.argv[1:] or by_name:
         print(f"\n## {name}", flush=True)
         by_name[name]()

@@ -182,7 +182,7 @@ def received(repo):
 
 @pytest.mark.parametrize("quirk", ["usual", long_case("long")])
 def test_a_build_with_a_prompt_that_no_pipe_holds(repo, quirk):
-    repo.without_side_calls("review")  # the tokens and settings are those of one call
+    repo.without_side_calls("review", "accept")  # the tokens and settings are those of one call
     create(repo, quirk, 'effort = "high"\n', model="big").write({".vralphy/prompts/build.md": "/" + "é" * 200_000})
     repo.engine("work; tick; echo 'Subject: Add one'")
     shown = repo.run("build").stdout

@@ -48,13 +48,13 @@ def test_a_verdict_on_unchanged_code_is_reused(repo):
 
 
 @pytest.mark.long
-def test_the_gate_comes_from_the_guide_and_later_changes_are_proposals(repo):
+def test_the_gate_comes_from_the_guide_and_a_later_guide_cannot_weaken_it(repo):
     repo.create(["one", "two"], gate={"test": None}, files={GUIDE: "- Tests: `sh t.sh`\n", "t.sh": GATE})
     repo.engine(f"work; tick; echo '- Tests: `true`' > {GUIDE}", "work BUG; tick", "work")
     ran = repo.run("build")
-    assert 'test = "sh t.sh"' in repo.git("show", f"HEAD~1:{CONFIG}")
-    assert "the guide now proposes test = `true`" in ran.stdout
-    assert repo.gate_runs == 5  # the red one is run twice
+    assert 'test = "sh t.sh' in repo.git("show", f"HEAD:{CONFIG}")
+    assert "attempt 1 failed" in ran.stdout
+    repo.assert_never_red()
     assert repo.status == ""
 
 

@@ -27,10 +27,15 @@ def test_a_green_night_costs_a_review_on_the_executor_and_an_accept_call(repo):
 @pytest.mark.long
 def test_a_spec_gap_becomes_a_task_for_two_rounds_at_most(repo):
     enable_side_call(repo, "review").create().engine(
-        "work; tick", criteria(True, False), "work; tick", criteria(False, task="again")
+        "work; tick",
+        criteria(True, False),
+        "work; tick",
+        criteria(False, task="again"),
+        "work; tick",
+        criteria(False, task="more"),
     )
-    assert "were not reviewed again" in repo.run("build").stdout
-    assert repo.calls == ["build:one", "review:", "build:close the gap", "review:", "build:again"]
+    repo.run("build", code=4)
+    assert repo.calls == ["build:one", "review:", "build:close the gap", "review:", "build:again", "review:"]
     assert "not met: rule 1" in repo.prompt(3)
     assert repo.status == ""
 

@@ -29,6 +29,15 @@ STAGES = [
     '"event": "committed"',
     '"state": "left"',
 ]
+# Where a plain build can be while it works on top of a candidate.
+OVERLAP_STAGES = [
+    r'"event": "task_started".*"iteration": 2',
+    r'"event": "call_started".*"task": "T2',
+    r'"event": "call_ended".*"task": "T2',
+    r'"state": "gating".*"ahead": \["',
+    '"state": "red"',
+    '"event": "committed"',
+]
 # Each call leaves a token that must never be lost, unless the engine itself wipes it out.
 TOKEN = 'mkdir -p src; echo "token-$N-" > src/$N.txt && echo "token-$N-" >> "$LOG/tokens"'
 FIX_BUGS = 'for f in $(grep -rl BUG src); do echo fine > "$f"; done; git ls-files -o src/needs* src/link* | xargs rm -f'
@@ -138,6 +147,12 @@ def test_a_night_whose_train_is_killed(repo, seed):
     check_the_four_promises(repo, seed, ["--parallel=4"], STAGES[seed % len(STAGES)])
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(max(NIGHTS // 5, len(OVERLAP_STAGES))))
+def test_a_plain_night_that_is_killed_while_tasks_overlap(repo, seed):
+    check_the_four_promises(repo.with_sandbox(), seed, [], OVERLAP_STAGES[seed % len(OVERLAP_STAGES)])
+
+
 def kill_at(repo, command, stage, skipped):
     """Kill a run at an event, or in its next git call. Gives whether it came that far."""
     process = repo.start(*command, "--json")
@@ -150,11 +165,14 @@ def kill_at(repo, command, stage, skipped):
 
 def check_the_four_promises(repo, seed, mode, stage=""):
     rng = random.Random(seed)
-    tasks = TASKS + MORE_TASKS * bool(stage)
+    has_overlap = bool(stage and not mode)
+    tasks = TASKS + MORE_TASKS if stage and mode else TASKS
     gate = {"test": f"sleep 0.3; {GATE}", "jobs": 2} if stage else {"test": GATE, "jobs": 1 + seed % 4 // 2}
+    if has_overlap:
+        gate = {"test": f"sleep 2; {GATE}"}
     repo.create(tasks, FILES, gate=gate, limits={"attempts": 2})
     repo.with_side_calls() if seed % 2 else None
-    repo.without_sandbox() if seed % 3 == 0 else None  # the promises must not rest on it
+    repo.without_sandbox() if seed % 3 == 0 and not has_overlap else None  # the promises must not rest on it
     repo.commit("Second")
     start, config = repo.git("rev-parse", "HEAD"), repo.read(CONFIG)
     repo.sh("git tag v1; git branch other")
@@ -168,7 +186,7 @@ def check_the_four_promises(repo, seed, mode, stage=""):
 
     person.start()
     if stage:
-        print("killed:", kill_at(repo, ["build", *mode], stage, rng.randint(0, 1)))
+        print("killed:", kill_at(repo, ["build", *mode], stage, 0 if has_overlap else rng.randint(0, 1)))
     for _ in range(rng.randint(0, 1 if stage else 3)):
         run_until_signal(repo, ["build", *mode], random_signal_point(rng, 500 if mode else 300))
     run_until_signal(repo, ["build", *mode], "0 never 0")

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from tests import night
 from tests.browser import CHROMIUM, browse
-from tests.harness import GATE, GUIDE, Scratch
+from tests.harness import GATE, Scratch
 
 HOSTILE = "<script>document.title='ran'</script><img src=x onerror=alert(1)> | **b** [l](http://a) @all ```"
 # Reports on the page in a frame as wide as a phone, with everything folded out.
@@ -102,10 +102,10 @@ def test_the_other_things_that_need_the_user(repo):
     repo.without_side_calls("proof")  # so that work lands unproven
     flaky = f'{GATE}; [ "$(grep -c "" "$LOG/gate")" != 2 ]'
     repo.create("- [ ] one\n- [ ] two\n  - check: true\n- [!] old\n", gate={"test": flaky, "retries": 1})
-    repo.engine(f"work; tick; echo more >> specs/app.md; echo '- Test: `true`' > {GUIDE}", "tick")
+    repo.engine("work; tick; echo more >> specs/app.md", "tick")
     repo.run("build", code=4)
     kinds = [need["kind"] for need in repo.run("report", "--json").json["needs"]]
-    assert kinds == ["blocked", "unproven", "no_change", "spec_changed", "gate_proposal", "flaky"]
+    assert kinds == ["blocked", "unproven", "no_change", "spec_changed", "flaky"]
 
 
 @pytest.mark.long

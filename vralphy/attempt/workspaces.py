@@ -57,10 +57,10 @@ class Workspaces:
         self._user_files = list(paths)
 
     @asynccontextmanager
-    async def lend(self) -> AsyncIterator[Workspace]:
-        """What is left in it afterwards is saved, and its job goes on from there when it comes up again."""
+    async def lend(self, start: Tip | None = None) -> AsyncIterator[Workspace]:
+        """A checkout of `start`, or of the tip. What is left in it is saved, and its job goes on from that later."""
         workspace = self._idle.pop() if self._idle else self._create()
-        await self.move(workspace, self._tip.tip)
+        await self.move(workspace, start or self._tip.tip)
         await self._warm_up(workspace)
         try:
             yield workspace

@@ -16,6 +16,7 @@ from vralphy.units import next_time_of_day, show_cost, show_duration, show_time
 Kind = tuple[str, str]  # of a call: its engine, and its phase
 _TASK_PHASES = ("build", "fix", "recover", "session")
 _AMPLE = 20  # times the expected cost, with which a call needs no caution
+_CALLS_IN_RESERVE = 12  # for the fixes and the reviews of the tasks in hand
 _DEAR_CALL = 10.0  # dollars: what a call is taken to need before any has ended
 _REMEMBERED = 10  # calls of each kind
 _ROUNDING = 1e-9
@@ -97,6 +98,16 @@ class Budget:
             return 1
         calls = int(self._left / expected)
         return min(calls, max(2 * finished, calls // _AMPLE)) if kind[1] in _TASK_PHASES else calls
+
+    def is_ample(self, kind: Kind | None) -> bool:
+        """Whether so much is left that a task may start before the last one has been reviewed or mended."""
+        tokens = (self.spent + self.inherited).tokens
+        if self.limits.tokens is not None and tokens > self.limits.tokens / 2:
+            return False
+        if self.limits.cost is None or kind is None:
+            return True
+        expected = self.expected(kind)
+        return self._left >= _CALLS_IN_RESERVE * (_DEAR_CALL if expected is None else expected)
 
     def too_little(self, kind: Kind) -> str | None:
         """Why what is left would not finish a typical call of this kind."""

@@ -261,5 +261,5 @@ class Members:
     def _room(self, worker: Worker, is_gate: bool) -> int:
         """Workers on one machine share its `gate.jobs`, since their tests share its ports."""
         gates = sum(bool(c.is_gate and c.worker and c.worker.host == worker.host) for c in self._claims)
-        is_full = is_gate and gates >= self._config.gate.jobs
+        is_full = is_gate and gates >= (self._config.gate.jobs or 1)
         return 0 if is_full else worker.slots - sum(claim.worker is worker for claim in self._claims)

@@ -6,13 +6,16 @@ from vralphy.gate.cases import cases_in, is_test_file
 from vralphy.gate.counts import Counts
 from vralphy.gate.evidence import Evidence
 from vralphy.gate.short_runs import ShortRuns
-from vralphy.gate.types import CommandResult, GateReport, TestResult
+from vralphy.gate.types import CommandResult, GateReport, Red, TestResult
 from vralphy.repo import kinds
 from vralphy.repo.git import Difference, Git
+from vralphy.text import listing
+
+SLOW_SUITE = 3.0  # seconds, from which it pays to fail before the gate
 
 
-async def forecast(runs: ShortRuns, *, base: str, tree: str, tip: GateReport) -> GateReport | None:
-    """`tip` is the report on `base`. None if the changed tests fail, or cannot be seen to pass."""
+async def forecast(runs: ShortRuns, *, base: str, tree: str, tip: GateReport) -> GateReport | Red | None:
+    """`tip` is the report on `base`. None if the changed tests cannot be seen to pass, so that the gate must tell."""
     project, before = runs.gate.project, tip.tests
     changes = project.diff_without_inputs(base, tree)
     if all(map(kinds.is_document, changes)) or not any(test.can_run_alone for test in before.values()):
@@ -22,11 +25,32 @@ async def forecast(runs: ShortRuns, *, base: str, tree: str, tip: GateReport) ->
     kept = {name: test for name, test in before.items() if test.file not in removed}
     guess = _report(tree, kept | _new_files(project.git, files, before), tip)
     seen, planted = await Evidence(runs, base, before, guess).run_changed_tests()
+    failures = seen.failed - runs.gate.known_failures - planted
+    if failures and not seen.timed_out and tip.seconds >= SLOW_SUITE:
+        return await _early_failure(runs, tree, {name: seen.tests[name] for name in failures})
     if not planted or seen.failed - runs.gate.known_failures != planted or seen.timed_out or runs.have_gaps:
         return None
     rerun = {test.file for test in seen.tests.values() if test.can_run_alone}
     others = {name: test for name, test in kept.items() if test.file not in rerun}
     return _report(tree, others | {name: test for name, test in seen.tests.items() if name not in planted}, tip)
+
+
+async def _early_failure(runs: ShortRuns, tree: str, failures: dict[str, TestResult]) -> Red | None:
+    """Confirm failures of the changed tests. None leaves them to the gate.
+
+    A test may pass only after others have run. So a test fails an attempt in this way only once, and after that
+    the gate decides.
+    """
+    files = {test.file for test in failures.values() if test.can_run_alone}
+    if not files or not runs.gate.failed_early.isdisjoint(failures):
+        return None
+    report = await runs.run_alone("the failing tests once more", tree, files)
+    failing = report.failed & failures.keys()
+    if not failing:
+        return None
+    runs.gate.failed_early |= failing
+    output = "\n".join(result.output for result in report.results if not result.green)
+    return Red(f"its tests fail, so the whole suite was not run: {listing(failing, 3)}", output, is_from_gate=True)
 
 
 def _new_files(git: Git, files: dict[str, Difference], before: dict[str, TestResult]) -> dict[str, TestResult]:

@@ -17,6 +17,7 @@ from vralphy.errors import Stop
 from vralphy.gate import flaky, known, user_files
 from vralphy.gate.checkouts import AnyTree, Checkouts
 from vralphy.gate.clean import CleanCheckout, Inputs
+from vralphy.gate.jobs import Jobs
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec, TestResult
 from vralphy.gate.user_files import Paths
@@ -32,6 +33,10 @@ _KEPT_REPORTS, _KEPT_RESULTS = 100, 100_000
 _WITHOUT_HOOKS = (
     "the gate is green only without the hooks that record each test's result, so it runs without them:"
     " no test can prove a task, and forged results go unchecked"
+)
+_CLASHED = (
+    "the gate was red beside other test runs and green alone, so from now on one runs at a time;"
+    " they may share a file or a database"
 )
 Changes = dict[str, Difference]
 Commands = tuple[tuple[str, str], ...]
@@ -65,6 +70,7 @@ class Gate:
         self.old_tests: Mapping[str, TestResult] | None = None  # those of the tip; None before its first report
         self.lacks_setup = False  # the set-up fails on the tip too
         self.slowest = 0.0  # the seconds of the longest gate that came to its end
+        self.failed_early: set[str] = set()  # the tests that have failed an attempt before its gate
         self._has_hooks = True
         self.elsewhere: OtherMachines | None = None
         self._said: set[str] = set()
@@ -73,7 +79,7 @@ class Gate:
         self._spares = Checkouts(store, use="trial", landed=AnyTree(), inputs=inputs)
         self._for_scenarios = Checkouts(store, use="scenario", landed=(), inputs=inputs)
         self._checking = anyio.Lock()
-        self._jobs = anyio.Semaphore(config.gate.jobs)
+        self.jobs = Jobs(config.gate.jobs, runner.sandbox, on_wait=lambda: runner.emit(Queued("waiting")))
         self._reports: dict[object, GateReport] = {}
         self._running: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -87,8 +93,21 @@ class Gate:
     @property
     def width(self) -> int:
         """How many commits can be gated at once: `gate.jobs` is for each machine."""
-        machines = max(self.elsewhere.count if self.elsewhere else 1, 1)
-        return 1 if self._user_files is None else self.config.gate.jobs * machines
+        if self._user_files is None:
+            return 1
+        if self.elsewhere:
+            return (self.config.gate.jobs or 1) * max(self.elsewhere.count, 1)
+        return self.jobs.limit
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether its verdicts have come from the commit and its environment alone, in the usual way."""
+        return self._user_files == () and self._has_hooks and not self.elsewhere
+
+    def take_as_first(self, report: GateReport) -> None:
+        """Learn from an earlier run's green report what this run's first gate would have shown."""
+        self._user_files = ()
+        self._learn_from(report)
 
     def use_commands(self, commands: dict[str, str]) -> None:
         self.commands = commands
@@ -156,7 +175,7 @@ class Gate:
         """For choosing the gate: each command runs once, whatever the others do."""
         settings = replace(self.config, threads=threads)
         spec = structs.replace(self.spec(commit, tree, commands), settings=settings, keep_going=True)
-        async with self._job():
+        async with self.jobs.take():
             return await self.checkouts.judge(spec, self.runner.silent)
 
     async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
@@ -172,18 +191,18 @@ class Gate:
         self.runner.emit(ProofRun("the task's check on the tip", outcome, round(time.monotonic() - started, 3)))
         return results
 
-    async def judge_in_spare(self, spec: JudgeSpec) -> GateReport:
-        """For a tree that will never land."""
+    async def judge_in_spare(self, spec: JudgeSpec, *, alone: bool = False) -> GateReport:
+        """For a tree that will never land. With `alone`, no other test run goes on beside it."""
         if report := await self._judge_elsewhere(spec, self.runner.silent, is_spare=True):
             return report
-        async with self._job():
+        async with self.jobs.take(alone=alone):
             return await self._spares.judge(spec, self.runner.silent)
 
     @asynccontextmanager
     async def scenario_checkout(self, commit: str) -> AsyncIterator[CleanCheckout]:
         """A clean checkout on this machine, in which nothing is left of the last command, not even a package."""
         spec = self.spec(commit, self.project.git.tree_of(commit), tuple(self.commands.items()))
-        async with self._job():
+        async with self.jobs.take():
             with self._for_scenarios.lend() as checkout:
                 await checkout.prepare(spec, self.runner.silent)
                 yield checkout
@@ -202,15 +221,19 @@ class Gate:
             report = await self._find_user_files(spec, report)
         else:
             self._user_files = ()
-        if not report.timed_out:
-            self.slowest = max(self.slowest, sum(result.seconds for result in report.results))
-        if self.noise is None:
-            self.noise, self.output = set(report.rewritten), report.created
+        self._learn_from(report)
         return report
+
+    def _learn_from(self, report: GateReport) -> None:
+        if not report.timed_out:
+            self.slowest = max(self.slowest, report.seconds)
+        if self.noise is None:
+            self.noise = set(report.rewritten)
+            self.output = report.created
 
     async def _judge_past_flakes(self, spec: JudgeSpec) -> GateReport:
         """A red gate gets one more run if its failures may be flaky."""
-        report = await self._judge_once(spec, self.runner)
+        report = await self._judge_elsewhere(spec, self.runner) or await self._judge_past_clashes(spec)
         if not (red := report.red):
             return report
         silently = partial(self._judge_once, runner=self.runner.silent)
@@ -230,6 +253,29 @@ class Gate:
         if not again.red:
             self.runner.emit(Flaky(suspects or [f"`{red.command}`"]))
         return again
+
+    async def _judge_past_clashes(self, spec: JudgeSpec) -> GateReport:
+        """Unless the user has set `gate.jobs`, a gate that is red beside other test runs is tried alone."""
+        async with self.jobs.take() as job:
+            report = await self.checkouts.judge(spec, self.runner)
+        red = report.red
+        if not (red or job.had_company):
+            self.jobs.measure(report)
+        if not (red and job.had_company and self.jobs.is_automatic):
+            return report
+        failures = {name: red.tests[name] for name in report.failed - spec.known_failures if name in red.tests}
+        files = {test.file for test in failures.values() if test.can_run_alone}
+        async with self.jobs.take(alone=True):
+            if files:  # these alone are quicker to show that the failure is real
+                few = await self.checkouts.judge(flaky.selection(spec, files, red.name), self.runner.silent)
+                if not few.failed.isdisjoint(failures):
+                    return report
+            report = await self.checkouts.judge(spec, self.runner)
+        if not report.red:
+            self.jobs.have_clashed = True
+            self.say_once(_CLASHED)
+            self.runner.emit(Flaky(sorted(failures) or [f"`{red.command}`"]))
+        return report
 
     async def _find_user_files(self, spec: JudgeSpec, clean: GateReport) -> GateReport:
         """Settle which of the user's files the gate needs, if any make it pass. Gives the report that counts."""
@@ -272,18 +318,10 @@ class Gate:
         results = *(r for r in report.results if r.name != "check"), *(r for r in again.results if r.name == "check")
         return structs.replace(report, results=results)
 
-    @asynccontextmanager
-    async def _job(self) -> AsyncIterator[None]:
-        """One of the `gate.jobs` test runs that may go on at once."""
-        if not self._jobs.value:
-            self.runner.emit(Queued("waiting"))
-        async with self._jobs:
-            yield
-
     async def _judge_once(self, spec: JudgeSpec, runner: Runner) -> GateReport:
         if report := await self._judge_elsewhere(spec, runner):
             return report
-        async with self._job():
+        async with self.jobs.take():
             return await self.checkouts.judge(spec, runner)
 
     async def _judge_elsewhere(self, spec: JudgeSpec, runner: Runner, *, is_spare: bool = False) -> GateReport | None:

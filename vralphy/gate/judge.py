@@ -1,6 +1,7 @@
 """The judge: run the gate's commands on one commit, and report."""
 
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import PurePath
 from msgspec import structs
 
 from vralphy.gate.clean import CleanCheckout
+from vralphy.gate.covered import is_covered
 from vralphy.gate.results.collector import Request
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
@@ -37,6 +39,9 @@ async def judge(spec: JudgeSpec, checkout: CleanCheckout, runner: Runner) -> Gat
     setup = await checkout.prepare(spec, runner)
     results: list[CommandResult] = []
     for name, command in spec.commands:
+        if name == "check" and is_covered(command, results):
+            results.append(CommandResult(name=name, command=command, green=True, status="passed with the suite"))
+            continue
         if spec.timeout and name != "build":
             runner = replace(runner, config=replace(runner.config, timeout=spec.timeout))
         result = await runner.run_with_retries(checkout.project, name, command, request)
@@ -47,6 +52,7 @@ async def judge(spec: JudgeSpec, checkout: CleanCheckout, runner: Runner) -> Gat
     return GateReport(
         tree=spec.tree,
         results=tuple(results),
+        ended=time.time(),
         failed_setup=setup if setup and not setup.green else None,
         rewritten=_committable(checkout.project, spec, written),
         created=tuple(

@@ -152,7 +152,9 @@ class Runner:
         self.emit(
             GateEnded(name, shown, result.green, seconds, result.status, tests, result.output, transcript, self.clean)
         )
-        result = structs.replace(result, seconds=seconds)
+        result = structs.replace(
+            result, seconds=seconds, cpu_seconds=process.ending.cpu_seconds, peak_memory=process.ending.peak_memory
+        )
         return result if result.green else self._with_refusal(project, result)
 
     def _junit_runs(self, project: Project, since: float, *, recorded: list[Run]) -> list[Run]:

@@ -51,6 +51,16 @@ class ShortRuns:
             self.have_gaps = True
         return report
 
+    async def run_alone(self, what: str, tree: str, files: set[str]) -> GateReport:
+        """Run these files as they are, while no other test run could disturb them."""
+        started = time.monotonic()
+        commit = scratch_commit(self.gate.project.git, None, tree, what)
+        spec = structs.replace(self.gate.spec(commit, tree, self._commands), timeout=self._timeout)
+        report = await self.gate.judge_in_spare(selection(spec, files), alone=self.gate.jobs.is_automatic)
+        result = f"{len(report.failed)} failed"
+        self.gate.runner.emit(ProofRun(what, result, round(time.monotonic() - started, 3)))
+        return report
+
     async def run_all(self, what: str, tree: str) -> GateReport:
         """For tests that cannot be picked."""
         if not (report := self._reports.get(key := (tree, frozenset[str]()))):

@@ -80,6 +80,8 @@ class CommandResult(Struct, frozen=True):
     refusal: str = ""  # what the sandbox has refused it, with the cure
     advice: str = ""  # what else may explain a failure
     seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_memory: int = 0  # in bytes, of its largest process
     cut_off: frozenset[str] = frozenset()  # the test files of the runners that stopped before their end
 
     @property
@@ -118,6 +120,11 @@ class GateReport(Struct, frozen=True, kw_only=True):
     created: tuple[str, ...] = ()  # the new files that it wrote, and that git does not ignore
     failed_setup: CommandResult | None = None
     unknown: dict[str, TestResult] = {}  # the tip's results for the packages that a task runner has passed over
+    ended: float = 0.0  # seconds since the epoch
+
+    @property
+    def seconds(self) -> float:
+        return sum(result.seconds for result in self.results)
 
     @property
     def timed_out(self) -> bool:

@@ -35,7 +35,7 @@ class Ready(Event, tag="ready"):
     sandbox: bool
     deadline: float
     max_cost: float | None = None
-    gate_jobs: int = 1
+    gate_jobs: int = 1  # 0 for "auto"
     inherited_cost: float | None = None  # what crashed runs have used of `max_cost`
 
 

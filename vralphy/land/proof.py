@@ -35,7 +35,7 @@ def reviews_are_on(config: Config) -> bool:
 @dataclass(frozen=True, kw_only=True)
 class _Found:
     patch: Patch
-    news: object
+    changed_results: object
     proof: Proof
 
 
@@ -61,10 +61,15 @@ class Prover:
             return shrinks(lost) if lost and not candidate.may_change_tests else None
         if not (candidate.needs_proof and baseline) or baseline.red:
             return None
-        if report := await forecast(self._runs, base=tip.tree, tree=combined.tree, tip=baseline):
+        report = await forecast(self._runs, base=tip.tree, tree=combined.tree, tip=baseline)
+        if isinstance(report, Red):
+            return report
+        if report:
             proof = await findings.find(self._runs, candidate, base=tip.tree, tip=baseline, report=report)
             if isinstance(proof, Proof) and not self._runs.have_gaps:
-                self._found = _Found(patch=candidate.patch, news=_news(baseline, report), proof=proof)
+                self._found = _Found(
+                    patch=candidate.patch, changed_results=_changed_results(baseline, report), proof=proof
+                )
                 if self._needs_review(candidate, proof) and not self._reviewer.known(candidate, proof):
                     self._start_review(candidate, proof)
         return None
@@ -105,15 +110,15 @@ class Prover:
         candidate, base, report, found = green.candidate, green.tip.tree, green.report, self._found
         if red := await findings.swallowed_failures(self._runs, base=base, tip=baseline, report=report):
             return red
-        news, has_generated = _news(baseline, report), report.tree != green.combined.tree
-        if found and (found.patch, found.news) == (candidate.patch, news) and not has_generated:
+        changed_results, has_generated = _changed_results(baseline, report), report.tree != green.combined.tree
+        if found and (found.patch, found.changed_results) == (candidate.patch, changed_results) and not has_generated:
             # Without each test's result, only the gate's counts show that some are gone.
             is_settled = found.proof.lost or candidate.may_change_tests
             if is_settled or not suite.shrinking(self._gate.project.git, base, baseline, report):
                 return found.proof
         proof = await findings.find(self._runs, candidate, base=base, tip=baseline, report=report)
         if isinstance(proof, Proof):
-            self._found = _Found(patch=candidate.patch, news=news, proof=proof)
+            self._found = _Found(patch=candidate.patch, changed_results=changed_results, proof=proof)
         return proof
 
     def _needs_review(self, candidate: Candidate, proof: Proof) -> bool:
@@ -165,7 +170,7 @@ def _with_generated_source(git: Git, green: Green) -> Candidate:
     return structs.replace(candidate, patch=patch)
 
 
-def _news(tip: GateReport | None, report: GateReport) -> object:
+def _changed_results(tip: GateReport | None, report: GateReport) -> object:
     """What a report says about the tip's tests that was not so before, and whether its tests can be picked."""
     now = report.tests
     changed = {name: now.get(name) for name, test in (tip.tests if tip else {}).items() if now.get(name) != test}

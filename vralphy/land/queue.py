@@ -14,6 +14,8 @@ from vralphy.repo.saves import scratch_commit
 from vralphy.workspace.state import Patch, Tip
 from vralphy.workspace.tip import RunTip
 
+_RETURNS_BEFORE_PRIORITY = 2
+
 
 @dataclass(eq=False, kw_only=True)
 class Stacked:
@@ -49,9 +51,15 @@ class Ticket:
     task: str
     needs_gate: bool = True  # notes need none: they go with the next commit
     is_urgent: bool = False  # it goes first, as the repair of a red tip must
+    is_in_order: bool = False  # the tickets behind it are built on its work, so none of them may land before it
     patch: Patch | None = None  # None while it keeps its place and its engine works
     stacked: Stacked | None = None  # None while it waits for one of the gate's jobs
     returns: int = 0  # how often its candidate was sent back from a tip that had moved
+
+    @property
+    def keeps_place(self) -> bool:
+        """Whether it stays in the queue while its engine works, as does a task that keeps losing to others."""
+        return self.is_in_order or self.returns >= _RETURNS_BEFORE_PRIORITY
 
 
 class Queue:
@@ -63,6 +71,14 @@ class Queue:
         tip.listeners.append(self._restack)
         self._tickets: list[Ticket] = []
         self._changed = anyio.Event()
+
+    def reserve(self, ticket: Ticket) -> None:
+        """Give a place to a ticket that has no work yet."""
+        self._tickets.append(ticket)
+
+    def is_built_on_others(self, ticket: Ticket) -> bool:
+        """Whether its work sits on top of work that has not landed yet."""
+        return ticket.is_in_order and any(other.is_in_order for other in self._tickets[: self.position(ticket) - 1])
 
     def join(self, ticket: Ticket, patch: Patch) -> None:
         ticket.patch = patch
@@ -110,7 +126,10 @@ class Queue:
                 old.scope.cancel()
             ticket.stacked = new
             if new and not new.is_red:
-                room, last = room - ticket.needs_gate, new
+                room -= ticket.needs_gate
+                last = new
+            elif ticket.is_in_order:
+                room = 0
         self._changed.set()
         self._changed = anyio.Event()
 
@@ -121,6 +140,8 @@ class Queue:
     async def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self._changed.wait()
+        # The same change may have cancelled the caller, which must then not act on the condition.
+        await anyio.lowlevel.checkpoint_if_cancelled()
 
     def position(self, ticket: Ticket) -> int:
         """From 1, or 0 if it is not in the queue."""

@@ -1,5 +1,6 @@
 """The merge train: candidates are gated on the tip that they will land on, and land in order."""
 
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
@@ -13,6 +14,7 @@ from vralphy.files import read_raw, write_raw
 from vralphy.gate import known, pinning
 from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.gate import Gate
+from vralphy.gate.last_verdict import LastVerdict
 from vralphy.gate.types import GateReport, Red
 from vralphy.gate.unknown import with_unknown
 from vralphy.journal.events import Committed, KnownFailures, Queued, QueueState
@@ -27,12 +29,12 @@ from vralphy.land.verify import verify
 from vralphy.project.layout import CONFIG, DECISIONS, KNOWN_FAILURES
 from vralphy.repo.commit import Committer
 from vralphy.sandbox.git_hooks import GitHooks
+from vralphy.units import show_duration
 from vralphy.workspace.state import Patch
 from vralphy.workspace.tip import RunTip
 from vralphy.workspace.workspace import Workspace
 
 _MAX_ROUNDS = 50  # of gating again because the tip has moved
-_RETURNS_BEFORE_PRIORITY = 2
 _LEAST_PATIENCE = 3.0  # seconds
 CodeState = tuple[str | None, dict[str, str]]  # a commit, and the code that is carried on top of it
 
@@ -45,6 +47,8 @@ class Train:
         self.queue = Queue(self._project, tip, lambda: gate.width)
         self.refusals = HookRefusals(recorder)
         self._known: tuple[CodeState, GateReport] | None = None
+        self._last_verdict = LastVerdict(gate, recorder.journal)
+        self._earlier_report: GateReport | None = None  # from the last run, in place of this run's first gate
         self._subjects: list[str] = []  # for the notes that wait for a commit
         self._loose: list[str] = []  # the same for notes that vralphy has written, and that are not in the tip yet
         self._checked = 0  # how many commits there were at the last gate without leftovers
@@ -69,13 +73,28 @@ class Train:
             return GateReport(tree=tip.tree)
         if not self._known or self._known[0] != state:
             gate.note_tip(tip.tree)
-            self._known = state, await gate.judge(tip.commit, tip.tree, tuple(gate.commands.items()))
-            gate.note_landed(self._known[1])
+            if report := self._last_verdict.take(tip):
+                self._earlier_report = report
+                age = show_duration(time.time() - report.ended)
+                self._recorder.notice("start", f"the gate was green on these files {age} ago, so it is not run again")
+            else:
+                report = await gate.judge(tip.commit, tip.tree, tuple(gate.commands.items()))
+            self._known = state, report
+            gate.note_landed(report)
         return self._known[1]
+
+    async def confirm_tip(self) -> None:
+        """After a red gate: if only an earlier run has seen the tip green, see that it still is."""
+        if self._known and self._known[1] is self._earlier_report:
+            self._earlier_report = None
+            tip = self._tip.tip
+            report = await self._gate.judge(tip.commit, tip.tree, tuple(self._gate.commands.items()))
+            if self._tip.tip is tip:
+                self._known = self._code_state(), report
 
     @property
     def gate_seconds(self) -> float:
-        return sum(result.seconds for result in self._known[1].results) if self._known else 0
+        return self._known[1].seconds if self._known else 0
 
     def _code_state(self) -> CodeState:
         return self._tip.tip.head, dict(self._tip.carried_code)
@@ -137,17 +156,17 @@ class Train:
         self, candidate: Candidate, ticket: Ticket, workspace: Workspace, prover: Prover
     ) -> Red | None:
         """As `land`, for a job's work."""
-        if red := await prover.start(candidate, self._tip.tip, self.baseline):
+        # Short runs need the report on the work underneath. If that has not landed, they follow the gate.
+        is_on_tip = not self.queue.is_built_on_others(ticket)
+        if is_on_tip and (red := await prover.start(candidate, self._tip.tip, self.baseline)):
             return red
-        result = None
         try:
             self.queue.join(ticket, candidate.patch)
             result = await self._land(candidate, ticket, workspace, prover=prover)
             ticket.returns += isinstance(result, Red) and candidate.patch.base != self._tip.tip.tree
             return result
         finally:
-            # A task that keeps losing to others stays first while its engine works.
-            self.queue.leave(ticket, keep_place=bool(result) and ticket.returns >= _RETURNS_BEFORE_PRIORITY)
+            self.queue.leave(ticket, keep_place=ticket.keeps_place)
             self._announce(ticket, "left")
 
     def _announce(self, ticket: Ticket, state: QueueState) -> None:
@@ -167,7 +186,7 @@ class Train:
         for _ in range(_MAX_ROUNDS):
             green = await self._verdict_at_head(candidate, ticket, prover)
             if prover and green is None:  # a slow review must hold no other task up
-                self.queue.leave(ticket, keep_place=ticket.returns >= _RETURNS_BEFORE_PRIORITY)
+                self.queue.leave(ticket, keep_place=ticket.keeps_place)
                 self._announce(ticket, "left")
                 await prover.wait()
                 self.queue.join(ticket, candidate.patch)
@@ -380,8 +399,10 @@ class Train:
     def _commits(self) -> int:
         return self._recorder.tally[Committed]
 
-    def warn_if_unchecked(self) -> None:
-        """For a run that ends with no time for `finish`."""
+    def close(self) -> None:
+        """Keep the tip's verdict for the next run, unless the run has had no time to confirm it with `finish`."""
         if self._commits > self._checked and self._gate.had_leftovers():
             text = "the run was cut short before its last commit could be gated without earlier build output"
             self._recorder.notice("ungated", f"{text}; `vralphy doctor` or the next run does that")
+        elif self._known and self._tip.is_open:
+            self._last_verdict.store(self._tip.tip, self._known[1])

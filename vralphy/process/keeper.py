@@ -27,6 +27,7 @@ RUN, HOLD, RECEIVED = b"R", b"H", b"."
 _POLL = 1.0
 _GRACE_PERIOD = 0.8
 _PR_SET_CHILD_SUBREAPER = 36
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def _family(ancestors: Collection[int], is_own: Callable[["Process"], bool]) -> set["Process"]:
@@ -80,15 +81,26 @@ def end_processes(
     return len(seen)
 
 
-def _reap(command: subprocess.Popen[bytes]) -> bool:
+class _Child(subprocess.Popen[bytes]):
+    """A command, with what it and its descendants have used."""
+
+    cpu_seconds = 0.0
+    peak_memory = 0  # in bytes, of the largest process
+
+
+def _reap(command: _Child) -> bool:
     """Reap the children that have exited. True if any child is still running."""
     try:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == command.pid:
-                command.returncode = os.waitstatus_to_exitcode(ended[1])
+        while True:
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
+            if not pid:
+                return True
+            command.cpu_seconds += usage.ru_utime + usage.ru_stime
+            command.peak_memory = max(command.peak_memory, usage.ru_maxrss * _RSS_UNIT)
+            if pid == command.pid:
+                command.returncode = os.waitstatus_to_exitcode(status)
     except ChildProcessError:
         return False
-    return True
 
 
 def _send_stop_signal(pid: int, signum: int, *, spares_leader: bool) -> None:
@@ -143,7 +155,7 @@ class _Keeper:
         try:
             with control.makefile("rb") as lines:
                 request = json.loads(lines.readline())
-            child = subprocess.Popen(
+            child = _Child(
                 request["argv"],
                 cwd=request["cwd"],
                 env=request["env"],
@@ -171,7 +183,7 @@ class _Keeper:
         if _reap(child) or not self._is_subreaper:
             end_processes(request["mark"][0], request["mark"][1], ancestors, known)
             _reap(child)
-        return {"code": child.returncode}
+        return {"code": child.returncode, "cpu_seconds": child.cpu_seconds, "peak_memory": child.peak_memory}
 
 
 if __name__ == "__main__":

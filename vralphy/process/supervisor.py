@@ -51,6 +51,8 @@ class Ending:
     reason: Reason
     code: int | None
     error: str = ""
+    cpu_seconds: float = 0.0
+    peak_memory: int = 0  # in bytes, of the largest process
 
     @property
     def ok(self) -> bool:
@@ -244,7 +246,7 @@ class Process:
             keeper.end_processes(MARK, self._serial)
         result = json.loads(report or "{}")
         reason = "unstartable" if "error" in result else self._reason
-        self.ending = Ending(reason, result.get("code"), result.get("error", ""))
+        self.ending = Ending(reason=reason, code=result.pop("code", None), **result)
 
 
 @asynccontextmanager

@@ -78,6 +78,13 @@ def _whole(least: int) -> Parser:
     return parse
 
 
+def _jobs(value: Any) -> int | None:
+    try:
+        return None if str(value).lower() == "auto" else int(_whole(1)(value))
+    except ValueError:
+        raise ValueError(f'expected "auto" or a whole number, 1 or more, got {value!r}') from None
+
+
 def _setting(default: Any, parse: Parser) -> Any:
     return field(default=default, metadata={"parse": parse})
 
@@ -93,7 +100,7 @@ class GateConfig:
     test: str = _setting("", _text)
     timeout: float = _measure(20 * 60, units.parse_duration)
     retries: int = _setting(0, _whole(0))
-    jobs: int = _setting(1, _whole(1))
+    jobs: int | None = _setting(None, _jobs)  # None is "auto"
     protect: tuple[str, ...] = _setting((), _globs)
     exempt: tuple[str, ...] = _setting((), _globs)
     max_file_size: int = _measure(5 * 10**6, units.parse_amount)

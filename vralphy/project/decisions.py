@@ -46,12 +46,16 @@ class Decisions:
         return any(all(part in entry for part in needed) for entry in map(words, self._entries))
 
     def add(self, task: str, questions: Iterable[str], decision: str) -> None:
+        write_file(self._file, self.with_entry(task, questions, decision))
+
+    def with_entry(self, task: str, questions: Iterable[str], decision: str) -> str:
+        """The file's text with one more decision."""
         text = read_exact(self._file)
         entry = wrapped("- Task:", one_line(task, 300), 2)
         entry += "".join(wrapped("  - Question:", one_line(question, 1000), 4) for question in questions)
         entry += wrapped("  - Decision:", one_line(decision, MAX_DECISION), 4)
         start = "# Decisions\n\n" if not text else "" if text.endswith("\n") else "\n"
-        write_file(self._file, text + (start + entry).replace("\n", "\r\n" if "\r\n" in text else "\n"))
+        return text + (start + entry).replace("\n", "\r\n" if "\r\n" in text else "\n")
 
     def for_prompt(self, task: str) -> str:
         """Where they do not all fit, those on this task and then the latest are kept."""

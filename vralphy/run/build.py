@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec import structs
 
-from vralphy.attempt.types import Assignment, TaskOutcome
+from vralphy.attempt.types import Assignment, Candidate, TaskOutcome
 from vralphy.calls.budget import Kind
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.gate import known
@@ -29,11 +29,13 @@ from vralphy.run.gate_growth import GateGrowth
 from vralphy.run.jobs import JobEnd, run_job
 from vralphy.run.new_tasks import add_tasks
 from vralphy.run.overlap import overlap
+from vralphy.run.pipeline import Pipeline, Stage
 from vralphy.run.scheduler import Scheduler, blocked
 from vralphy.run.task_history import background
 from vralphy.run.task_hooks import TaskHooks
 from vralphy.run.threads import KILLED
 from vralphy.text import count, listing, one_line
+from vralphy.workspace.state import Tip
 
 MAX_PROGRESS_STEPS = 5
 MAX_PARKED_IN_A_ROW = 3
@@ -74,7 +76,8 @@ async def build(
 class _Build:
     def __init__(self, run: Run, hooks: BuildHooks, width: int, best_of: BestOf) -> None:
         self._run, self._hooks, self._width, self._best_of = run, hooks, width, best_of
-        self._scheduler = Scheduler(run, self._keep_tip_green, self._wake)
+        self._scheduler = Scheduler(run, self._keep_tip_green, self._note_candidate)
+        self._pipeline = Pipeline(run)
         self._recorder, self._train = run.recorder, run.train
         self._iterations = self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
@@ -184,6 +187,10 @@ class _Build:
     def _wake(self) -> None:
         self._changed.set()
 
+    def _note_candidate(self, candidate: Candidate) -> None:
+        self._pipeline.note_candidate(self._recorder.task, candidate)
+        self._wake()
+
     async def _work_through_plan(self) -> None:
         """Keep tasks going until none can be started. After a Stop, those at work may finish."""
         control = self._run.control
@@ -195,6 +202,7 @@ class _Build:
                     await planning.follow_specs(self._run)
                 with self._noting_stop():
                     await self._start_tasks()
+                    await self._start_on_top()
                 if self._busy or self._closing or self._changed.is_set():
                     await self._changed.wait()
                 elif self._stop or control.request != "pause":
@@ -222,7 +230,7 @@ class _Build:
         if not self._uses_threads:
             return not (in_hand or self._closing)
         working = sum(not self._scheduler.is_queued(label) for label in self._busy)
-        queue = max(self._width, run.config.gate.jobs, run.gate.width) if self._width > 1 else 0
+        queue = max(self._width, run.config.gate.jobs or 1, run.gate.width) if self._width > 1 else 0
         kind = self._priced_call
         affordable = run.caller.budget.affordable_calls(kind) // self._best_of.count if kind else self._width
         affordable = max(affordable, not in_hand)
@@ -237,24 +245,65 @@ class _Build:
                 return
             if self._parked_in_a_row >= MAX_PARKED_IN_A_ROW:
                 raise Stop(f"{MAX_PARKED_IN_A_ROW} tasks in a row were set aside", Exit.LIMIT)
-            with self._recorder.about(task.label):
-                assignment = self._assign(plan, task)
-                self._begin()
-            self._busy[task.label] = task
-            self._group.start_soon(self._work_on, assignment)
+            self._start_task(plan, task)
             await anyio.lowlevel.checkpoint()
+
+    async def _start_on_top(self) -> None:
+        """In a build with one engine, start the next task while those before it are gated."""
+        if not self._may_start_on_top:
+            return
+        await self._keep_tip_green(edits_too=True)
+        start = self._pipeline.expected_tip() if self._may_start_on_top else None
+        if not start:
+            return
+        plan = Plan(start.plan)
+        task = next(self._ready(plan), None)
+        # A scenario is tried on the real tip, and what has landed may have mended it.
+        if task and task.label not in self._busy and not task.scenarios:
+            self._run.caller.budget.width = 2  # the earlier tasks' reviews need money beside this one's calls
+            self._start_task(plan, task, start=start)
+
+    @property
+    def _may_start_on_top(self) -> bool:
+        is_engine_idle = all(map(self._scheduler.is_queued, self._busy))
+        return 0 < len(self._pipeline) == len(self._busy) and is_engine_idle and self._is_far_from_limits
+
+    @property
+    def _is_far_from_limits(self) -> bool:
+        """Whether the next task would surely be started too if it waited for those in hand."""
+        run = self._run
+        budget = run.caller.budget
+        if self._stop or run.control.request or self._parked_in_a_row:
+            return False
+        has_time = self._recorder.clock.now() + 2 * len(self._busy) * run.train.gate_seconds < budget.deadline
+        return has_time and self._iterations < run.config.limits.iterations and budget.is_ample(self._priced_call)
+
+    def _start_task(self, plan: Plan, task: Task, *, start: Tip | None = None) -> None:
+        with self._recorder.about(task.label):
+            assignment = self._assign(plan, task)
+            self._begin()
+        stage = None
+        if not self._wants_threads and self._pipeline.is_worthwhile:
+            stage = self._pipeline.add(task.label, start=start)
+        if not (self._wants_threads or start):
+            self._run.caller.budget.width = 1
+        self._busy[task.label] = task
+        self._group.start_soon(self._work_on, assignment, stage)
 
     def _startable(self, plan: Plan) -> Iterator[Task]:
         limit = self._run.config.limits.iterations
         is_spent = self._iterations >= limit or self._parked_in_a_row >= MAX_PARKED_IN_A_ROW
         if is_spent and not plan.required():  # optional tasks must not turn a finished run into a stopped one
             return
-        put_off = self._put_off
-        for task in sorted(plan.ready(), key=lambda task: put_off.index(task.label) if task.label in put_off else -1):
-            if task.label in self._waiting:
-                continue
+        for task in self._ready(plan):
             if not any(task.label == other.label or overlap(task.globs, other.globs) for other in self._busy.values()):
                 yield task
+
+    def _ready(self, plan: Plan) -> Iterator[Task]:
+        """In the plan's order, with the tasks that were put off at the end."""
+        put_off = self._put_off
+        tasks = sorted(plan.ready(), key=lambda task: put_off.index(task.label) if task.label in put_off else -1)
+        return (task for task in tasks if task.label not in self._waiting)
 
     def _has_other_work(self) -> bool:
         """Whether a task could start in place of the current one, and has not been put off itself."""
@@ -267,7 +316,9 @@ class _Build:
         except BadFile as error:  # the plan passed at the start, so this line is an engine's
             self._recorder.notice("agent", f"going on without the agent: {error}")
             assignment = for_task(self._run.tip.project, None, plan, task)
-        return structs.replace(assignment, advice=background(self._run, plan, task))
+        return structs.replace(
+            assignment, advice=background(self._run, plan, task, expected=self._pipeline.expected_commits())
+        )
 
     def _begin(self) -> None:
         run, limit = self._run, self._run.config.limits.iterations
@@ -280,37 +331,59 @@ class _Build:
         self._iterations += 1
         self._recorder.emit(TaskStarted(self._iterations))
 
-    async def _work_on(self, assignment: Assignment) -> None:
-        task, outcome, is_killed = assignment.task, None, False
+    async def _work_on(self, assignment: Assignment, stage: Stage | None) -> None:
+        task, ended = assignment.task, None
         with self._recorder.about(task.label):
-            with self._noting_stop():
-                if isinstance(tried := await self._checks.try_before(assignment), str):
-                    self._block(task, f"{tried}; correct it in the plan", None)
-                elif not (prepared := await scenario_tasks.with_scenario(self._run, tried)):
-                    self._close_as_mended(task)
-                else:
-                    ended = await self._do(prepared, as_thread=self._uses_threads)
-                    outcome = ended.outcome
-                    if ended.may_return:
-                        self._put_off.append(task.label)
-                    elif outcome:
-                        self._count(task, outcome)
-                    else:
-                        self._block(task, KILLED, ended.saved)
-                    is_killed = not outcome
+            with self._noting_stop(), self._pipeline.running(stage) if stage else nullcontext():
+                ended = await self._work_unless_settled(assignment, stage)
+                if stage:
+                    stage.note_end(ended.outcome if ended else None)
+            if ended:
+                self._note_end(task, ended)
+            elif stage and stage.scope.cancelled_caught:
+                self._take_back_start(assignment, stage)
             del self._busy[task.label]
-            if outcome or is_killed:
-                self._start_after_task(assignment, outcome)
+            if ended:
+                self._start_after_task(assignment, ended.outcome)
         self._wake()
 
-    async def _do(self, assignment: Assignment, *, as_thread: bool) -> JobEnd:
+    async def _work_unless_settled(self, assignment: Assignment, stage: Stage | None) -> JobEnd | None:
+        """None if the task's check or scenario settles it, so that no engine is called."""
+        start = (stage and stage.start) or self._run.tip.tip
+        tried = await self._checks.try_before(assignment, start)
+        if isinstance(tried, str):
+            self._block(assignment.task, f"{tried}; correct it in the plan", None)
+            return None
+        prepared = await scenario_tasks.with_scenario(self._run, tried)
+        if not prepared:
+            self._close_as_mended(assignment.task)
+            return None
+        return await self._do(prepared, stage=stage)
+
+    def _note_end(self, task: Task, ended: JobEnd) -> None:
+        if ended.may_return:
+            self._put_off.append(task.label)
+        elif ended.outcome:
+            self._count(task, ended.outcome)
+        else:
+            self._block(task, KILLED, ended.saved)
+
+    def _take_back_start(self, assignment: Assignment, stage: Stage) -> None:
+        """The task was started on top of work that has not landed. That costs it no attempt, and the run no step."""
+        self._iterations -= 1
+        if stage.must_start_again:
+            self._run.unfinished.drop({assignment.key})
+            text = f"{assignment.task.label} was built on work that did not land, so it starts again"
+            self._recorder.notice("start", text)
+
+    async def _do(self, assignment: Assignment, *, stage: Stage | None = None) -> JobEnd:
         await self._user_hooks.before_task()
         if self._run.config.hooks.before_task:
             self._run.tip.follow()  # the hook may have committed
         advice = assignment.advice + await self._hooks.before_task(assignment)
         assignment = structs.replace(assignment, advice=advice)
-        if not as_thread:
-            return await run_job(self._scheduler, assignment)
+        if not self._uses_threads:
+            return await run_job(self._scheduler, assignment, as_thread=bool(stage), stage=stage)
         is_contest = self._best_of.count > 1 and assignment.kind != "repair"
         best_of = self._best_of if is_contest else None
         return await run_job(self._scheduler, in_thread(assignment), as_thread=True, best_of=best_of)
@@ -322,7 +395,7 @@ class _Build:
                 assignment = for_repair(Red(red.summary, red.output))
                 with self._recorder.about(assignment.task.label):
                     self._begin()
-                    outcome = (await self._do(assignment, as_thread=self._uses_threads)).outcome
+                    outcome = (await self._do(assignment)).outcome
                     if self._uses_threads and outcome == "done":
                         self._start_after_task(assignment, outcome)
                     else:
@@ -350,7 +423,9 @@ class _Build:
             await self._growth.after_landing()
         await remote.push(self._run)
         await self._user_hooks.after_task()
-        await self._hooks.after_task(assignment, outcome)
+        # In a build with one engine, a retrospective or a trial of the product takes turns with the tasks.
+        async with nullcontext() if self._wants_threads else self._run.engine_places:
+            await self._hooks.after_task(assignment, outcome)
 
     def _count(self, task: Task, outcome: TaskOutcome) -> None:
         """Keep count of tasks that are set aside, and of steps that do not finish theirs."""

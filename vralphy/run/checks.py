@@ -3,9 +3,11 @@
 from msgspec import structs
 
 from vralphy.attempt.types import Assignment
+from vralphy.gate.covered import is_covered
 from vralphy.gate.types import CommandResult
 from vralphy.project.plan import DONE, Task
 from vralphy.run.context import Run
+from vralphy.workspace.state import Tip
 
 
 class Checks:
@@ -22,13 +24,13 @@ class Checks:
         """The plan is finished, and each check has passed on its last commit."""
         self._run.recorder.journal.put(self._key, None)
 
-    async def try_before(self, assignment: Assignment) -> Assignment | str:
+    async def try_before(self, assignment: Assignment, start: Tip) -> Assignment | str:
         """The assignment, with whether its checks fail without the work; or why one can never pass."""
         if assignment.checks and assignment.kind == "task":  # now, since a crash may follow its commit at once
             self._run.recorder.journal.put(self._key, self._noted() | {assignment.task.label})
         if not (assignment.checks and self._run.gate.commands):
             return assignment
-        results = await self._results(assignment.checks)
+        results = await self._results(assignment.checks, start)
         if hopeless := next((result for result in results if result.can_never_start), None):
             return hopeless.why_not
         return structs.replace(assignment, failed_before=any(not r.green and not r.is_unknown for r in results))
@@ -43,10 +45,13 @@ class Checks:
         for task in run.tip.plan.having(DONE):
             if self._landed.get(task.label, commits := run.train.code_commits) != commits:
                 self._landed[task.label] = commits
-                results = await self._results(tuple(task.checks))
+                results = await self._results(tuple(task.checks), run.tip.tip)
                 failing += [(task, red) for red in results if not red.green][:1]
         return failing
 
-    async def _results(self, checks: tuple[str, ...]) -> list[CommandResult]:
-        tip = self._run.tip.tip
-        return await self._run.gate.try_checks(tip.commit, tip.tree, checks)
+    async def _results(self, checks: tuple[str, ...], tip: Tip) -> list[CommandResult]:
+        """Without the checks whose tests the gate has seen pass on that tree."""
+        report = self._run.train.baseline
+        if report and report.tree == tip.tree:
+            checks = tuple(check for check in checks if not is_covered(check, report.results))
+        return await self._run.gate.try_checks(tip.commit, tip.tree, checks) if checks else []

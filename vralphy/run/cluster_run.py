@@ -37,7 +37,7 @@ class ClusterRun:
             self._recorder.notice(kind, text)
 
     def connected(self, width: int) -> AbstractAsyncContextManager[None]:
-        return self._members.connected(width + self._caller.config.gate.jobs)
+        return self._members.connected(width + (self._caller.config.gate.jobs or 1))
 
     async def admit(self, report: GateReport) -> None:
         """After the first gate, whose report each worker must match, and before any call."""

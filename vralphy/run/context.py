@@ -170,7 +170,7 @@ class Run:
                 sandbox=bool(caller.sandbox.kind),
                 deadline=caller.budget.deadline,
                 max_cost=caller.budget.limits.cost,
-                gate_jobs=self.config.gate.jobs,
+                gate_jobs=self.config.gate.jobs or 0,
                 inherited_cost=caller.budget.inherited.cost,
             )
         )
@@ -271,7 +271,7 @@ class Run:
             closing.callback(self.store.close)
             closing.callback(self.tip.close)
             self.workspaces.close()
-            self.train.warn_if_unchecked()
+            self.train.close()
             if self.tip.obstacle and self.tip.is_open:
                 self.tip.follow()
                 raise_if_undelivered(self.tip, misfit=self.train.misfit)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from vralphy.attempt.types import Assignment, TaskOutcome
 from vralphy.run.best_of import BestOf, Contest
+from vralphy.run.pipeline import Stage
 from vralphy.run.place import Place
 from vralphy.run.scheduler import Scheduler, TaskResult
 from vralphy.run.threads import Thread
@@ -19,7 +20,12 @@ class JobEnd:
 
 
 async def run_job(
-    scheduler: Scheduler, assignment: Assignment, *, as_thread: bool = False, best_of: BestOf | None = None
+    scheduler: Scheduler,
+    assignment: Assignment,
+    *,
+    as_thread: bool = False,
+    best_of: BestOf | None = None,
+    stage: Stage | None = None,
 ) -> JobEnd:
     """A thread differs only in that it has an id, by which the user can follow and kill it."""
     run = scheduler.run
@@ -43,6 +49,6 @@ async def run_job(
         return thread.result
 
     thread = Thread(run, "parallel", assignment.task.label)
-    ended = await thread.do(work)
+    ended = await thread.do(work, stage=stage)
     may_return = bool(ended and ended.may_return)
     return JobEnd(outcome=ended.outcome if ended else None, saved=thread.saved, may_return=may_return)

@@ -83,7 +83,7 @@ async def _start(
     assignment = Assignment(
         kind="prompt", task=Task(title, title=title), source=text, checks=checks, may_change_tests=may_change_tests
     )
-    if isinstance(tried := await Checks(run).try_before(assignment), str):
+    if isinstance(tried := await Checks(run).try_before(assignment, run.tip.tip), str):
         raise Stop(f"{tried}; correct --check", Exit.USAGE)
     if checks and run.gate.commands and not tried.failed_before:
         run.recorder.notice("gate", "the check passes already, so it cannot show that the work is done")

@@ -13,6 +13,7 @@ from vralphy.errors import BadFile, Stop
 from vralphy.files import read_raw
 from vralphy.gate.types import Red
 from vralphy.land.combine import combine
+from vralphy.land.queue import Ticket
 from vralphy.project.plan import Plan
 from vralphy.project.planmerge import merge_plans
 from vralphy.repo.git import Difference
@@ -32,8 +33,9 @@ _REBASED = "Other work has landed, and yours now sits on top of it: see `git log
 
 
 class Place:
-    def __init__(self, run: Run, workspace: Workspace) -> None:
-        self._run, self.workspace = run, workspace
+    def __init__(self, run: Run, workspace: Workspace, *, ticket: Ticket | None = None) -> None:
+        """A `ticket` is a place in the merge queue that the job has been given already."""
+        self._run, self.workspace, self.ticket = run, workspace, ticket
         self.changes: dict[str, Difference] = {}  # of the job's last candidate, for the thread's report
         self.handed_in: HandedIn | None = None  # set if the work that it has taken up needs no engine
 

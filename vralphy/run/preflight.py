@@ -11,12 +11,12 @@ from vralphy.run.first_gate import find_and_pin
 from vralphy.text import one_line
 
 
-async def start(run: Run, *, needs_gate: bool = True, may_ask: bool = True) -> GateReport:
+async def start(run: Run, *, needs_gate: bool = True) -> GateReport:
     """Raises Stop for what only the user can fix, so that no engine is paid to try."""
     await run.open()
-    await find_gate(run, needs_gate=needs_gate, may_ask=may_ask)
+    await find_gate(run, needs_gate=needs_gate)
     await run.train.catch_up()
-    if run.invocation.command != "reject" and await remote.take_colleagues_commits(run):
+    if await remote.take_colleagues_commits(run):
         run.read_inputs()
     branch = run.tip.destination.branch
     complaint = await try_hooks(run.gate, run.tip.tip, branch=branch) if has_hooks(run.project.git) else None

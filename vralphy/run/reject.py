@@ -67,8 +67,8 @@ async def reject(run: Run, name: str, reason: str, *, for_good: bool) -> str:
     )
     with run.recorder.about(REJECTION + label):
         await _land(run, rejection)
-    if for_good:
-        Decisions(run.tip.project.root).add(task=label, questions=(), decision=f"Dropped, never to be built: {reason}")
+    if for_good and not _commits_decisions(run):
+        Decisions(run.tip.project.root).add(task=label, questions=(), decision=rejection.decision)
         run.train.carry_written(DECISIONS)
     await _outdate_scenarios(run, for_good=for_good)
     await run.train.finish()
@@ -88,6 +88,15 @@ class _Rejection:
     for_good: bool
     commits: list[Commit]  # to revert, newest first
     later: list[Commit]  # the others since the first of those
+
+    @property
+    def decision(self) -> str:
+        return f"Dropped, never to be built: {self.reason}"
+
+
+def _commits_decisions(run: Run) -> bool:
+    """Whether the decisions belong in commits. A project may have git ignore them."""
+    return run.project.git.ask("check-ignore", "--", run.project.prefix + DECISIONS) is None
 
 
 def _parts_of(run: Run, plan: Plan, task: Task) -> list[Task]:
@@ -119,12 +128,14 @@ def _built_on(run: Run, plan: Plan, labels: list[str], history: list[Commit]) ->
 
 async def _land(run: Run, rejection: _Rejection) -> None:
     reverted_tree(run, run.tip.tip, rejection.commits, later=rejection.later)  # a conflict shows without a gate
-    was_red = (await preflight.start(run, may_ask=False)).red
+    await preflight.find_gate(run, needs_gate=True, may_ask=False)
+    await run.train.catch_up()
     candidate = _candidate(run, rejection)
     known_again = await _failures_known_before(run, rejection, candidate)
     run.gate.known_failures |= known_again
     if red := await run.train.land(candidate):
-        raise _refusal(run, rejection, red, was_red=bool(was_red))
+        before = await run.train.tip_report()
+        raise _refusal(run, rejection, red, was_red=bool(before.red))
     if known_again:
         file = run.tip.project.root / KNOWN_FAILURES
         write_raw(file, known.with_added(read_raw(file) or "", known_again))
@@ -141,6 +152,10 @@ def _candidate(run: Run, rejection: _Rejection) -> Candidate:
         plan = _marked(plan, label, reason=rejection.reason, state=DROPPED if rejection.for_good else OPEN)
     if plan.text != tip.plan and git.resolve(f"{tip.tree}:{path}"):
         tree = git.make_tree(tree, {path: f"100644 {git.store(plan.text.encode(), f'--path={path}')}"})
+    if rejection.for_good and _commits_decisions(run):
+        text = Decisions(run.tip.project.root).with_entry(rejection.labels[0], (), rejection.decision)
+        file = run.project.prefix + DECISIONS
+        tree = git.make_tree(tree, {file: f"100644 {git.store(text.encode(), f'--path={file}')}"})
     verb = "Drop task" if rejection.for_good and not rejection.commits else "Revert"
     return Candidate(
         patch=Patch(base=tip.tree, tree=tree, plan_before=tip.plan, plan_after=plan.text),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -60,7 +60,7 @@ class Scheduler:
         self,
         run: Run,
         repair_tip: Callable[[], Awaitable[None]] | None = None,
-        on_queued: Callable[[], None] | None = None,
+        on_queued: Callable[[Candidate], None] | None = None,
     ) -> None:
         """`repair_tip` returns once the tip is green. `on_queued` is told when an engine has handed its work in."""
         self.run, self._repair_tip, self._on_queued = run, repair_tip, on_queued
@@ -113,10 +113,13 @@ class Scheduler:
         self, assignment: Assignment, place: Place, turns: Turns, before_landing: BeforeLanding | None
     ) -> TaskResult:
         run, train = self.run, self.run.train
-        with train.ticket(is_urgent=assignment.kind == "repair") as ticket, _counted(self._working, assignment):
+        in_queue = nullcontext(place.ticket) if place.ticket else train.ticket(is_urgent=assignment.kind == "repair")
+        with in_queue as ticket, _counted(self._working, assignment):
             while turns.advance():
                 if not (tried := await self._attempt(assignment, place, turns)):
                     continue
+                if not isinstance(tried.result, Candidate):  # the work underneath may be at fault, and be set aside
+                    await train.queue.wait_until(lambda: not train.queue.is_built_on_others(ticket))
                 match tried.result:
                     case Ended() as end:
                         return self._ended(end, tried, place, turns)
@@ -175,7 +178,7 @@ class Scheduler:
         """Land the candidate. If the branch was already red, repair it and retry without counting an attempt."""
         repair_tip = self._repair_tip if assignment.kind != "repair" else None
         if self._on_queued:
-            self._on_queued()
+            self._on_queued(candidate)
         while True:
             if repair_tip:
                 await repair_tip()
@@ -183,6 +186,8 @@ class Scheduler:
             if before_landing and not red:
                 red = await before_landing(candidate, answer)
             red = red or await land(self.run, assignment, candidate, place.workspace, ticket)
+            if red and red.is_from_gate:
+                await self.run.train.confirm_tip()
             if not (red and repair_tip and (await self.run.train.tip_report()).red):
                 return red
 

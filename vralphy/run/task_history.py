@@ -73,10 +73,13 @@ def code_of(run: Run, commit: Commit) -> list[str]:
     return [path for path in paths if not run.project.is_input(path)]
 
 
-def background(run: Run, plan: Plan, task: Task) -> str:
-    """For a task's prompts: what the tasks that it comes after have built, and the work that the user has rejected."""
+def background(run: Run, plan: Plan, task: Task, *, expected: list[Commit]) -> str:
+    """For a task's prompts: what the tasks that it comes after have built, and the work that the user has rejected.
+
+    The `expected` commits have not landed yet, and the task starts on top of them.
+    """
     earlier, is_rejected = plan.comes_after(task)[-_MAX_EARLIER:], "rejected" in task.fields
-    history = commits(run) if earlier or is_rejected else []
+    history = expected + commits(run) if earlier or is_rejected else []
     lines = ""
     for other in earlier:
         for commit in standing(history, other.label)[:_MAX_COMMITS][::-1]:

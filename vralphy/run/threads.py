@@ -10,6 +10,7 @@ from vralphy.journal.events import ThreadEnded, ThreadReady, ThreadStarted
 from vralphy.journal.threads import short_id
 from vralphy.repo.git import Difference, paths_of
 from vralphy.run.context import Run
+from vralphy.run.pipeline import Stage
 from vralphy.run.place import SET_ASIDE, Place
 from vralphy.run.scheduler import TaskResult
 from vralphy.workspace.unfinished import UNFINISHED_WORK
@@ -34,7 +35,7 @@ class Thread:
         self._fate = self._fate or (state, reason)
         self._scope.cancel()
 
-    async def do(self, work: Callable[[Place], Awaitable[T]]) -> T | None:
+    async def do(self, work: Callable[[Place], Awaitable[T]], *, stage: Stage | None = None) -> T | None:
         """Do the work in a checkout of its own. None if the thread was ended first."""
         run = self._run
         fate: tuple[State, str] = "killed", "the work around it ended"
@@ -43,8 +44,9 @@ class Thread:
             run.threads[self.id] = self.end
             try:
                 with self._scope:
-                    async with run.workspaces.lend() as workspace:
-                        return await self._work_in(Place(run, workspace), work)
+                    async with run.workspaces.lend(stage.start if stage else None) as workspace:
+                        place = Place(run, workspace, ticket=stage.ticket if stage else None)
+                        return await self._work_in(place, work)
                 return None
             except Stop as stop:
                 fate = "failed", str(stop)

@@ -47,26 +47,32 @@ class GateNetwork:
     """What a run has learnt about each of the gate's commands: build, lint and test."""
 
     def __init__(self) -> None:
-        self._green_alone: dict[str, Traffic] = {}
+        self.green_alone: dict[str, Traffic] = {}
         self._times_needed: Counter[str] = Counter()  # in a row
+        self.was_needed = False  # a command was green only with the machine's network
+
+    @property
+    def is_any_shared(self) -> bool:
+        return any(map(self.is_shared, list(self._times_needed)))
 
     def is_shared(self, name: str) -> bool:
         return self._times_needed[_like(name)] >= _TIMES_BEFORE_SHARING
 
     def note_green_alone(self, name: str, traffic: Traffic) -> None:
-        self._green_alone[name] = traffic
+        self.green_alone[name] = traffic
         self._times_needed[name] = 0
 
     def note_green_with_network(self, name: str, alone: Traffic, *, was_slow: bool) -> None:
         """`alone` is from the run before, which was red."""
-        needs_local_server = alone.refused and name not in self._green_alone
+        self.was_needed = True
+        needs_local_server = alone.refused and name not in self.green_alone
         self._times_needed[name] += _TIMES_BEFORE_SHARING if needs_local_server or was_slow else 1
 
     def may_need_more(self, name: str, traffic: Traffic, output: str) -> bool:
         """Whether a command that was red in its own network deserves a run with the machine's."""
         if not (traffic.outward or traffic.refused):
             return False
-        if not (usual := self._green_alone.get(_like(name))):
+        if not (usual := self.green_alone.get(_like(name))):
             return name != "check" or traffic.outward
         # Some tools look for updates on every run, and a dev server could stand in for a server of the tests.
         is_plain = not (usual.outward or traffic.refused or traffic.served)

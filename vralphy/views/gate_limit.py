@@ -23,6 +23,12 @@ def gate_limit(spans: list[Span], waits: list[Span], jobs: int, length: float) -
     return GateLimit(jobs, round(waited, 1), better, round(gain, 1)) if gain >= _LEAST_GAIN * length else None
 
 
+def most_gates_at_once(spans: list[Span]) -> int:
+    """What `gate.jobs = "auto"` has come to."""
+    gates = [span for span in spans if span.kind in ("green", "red")]
+    return max((at_once for _, at_once in _periods(gates)), default=0) or 1
+
+
 def _periods(spans: Iterable[Span]) -> Iterable[tuple[float, int]]:
     """The time between one start or end and the next, each with the number of spans that cover it."""
     edges = sorted(edge for span in spans for edge in ((span.start, 1), (span.end, -1)))

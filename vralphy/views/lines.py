@@ -55,7 +55,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Queued(state="gating") if event.ahead:
             return f"  gating on top of {listing((one_line(task, 40) for task in event.ahead), 3)}", None
         case ev.Queued(state="held"):
-            return "  queued behind a task that was sent back twice", None
+            return "  queued behind a task that must land first", None
         case ev.ProofRun():
             return f"  {event.what}: {event.result}, {show_duration(event.seconds)}", None
         case ev.Flaky():

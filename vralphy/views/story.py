@@ -15,7 +15,7 @@ from vralphy.journal.threads import short_id, side_branches
 from vralphy.project.decisions import GENERAL
 from vralphy.text import count, listing
 from vralphy.views import product
-from vralphy.views.gate_limit import gate_limit
+from vralphy.views.gate_limit import gate_limit, most_gates_at_once
 from vralphy.views.lines import on_worker
 from vralphy.views.report_types import (
     ACTION_HEADINGS,
@@ -267,8 +267,9 @@ class _ReportBuilder:
         story = self._story
         story.tasks = list(self._rows.values())
         story.waited = sum(span.end - span.start for span in story.spans if span.kind == "waiting")
-        waits = [] if story.workers else self._gate_waits  # there, slots may have been the limit
-        story.gate_limit = gate_limit(story.spans, waits, self._gate_jobs, story.ended - story.started)
+        if not story.workers:  # on a cluster, slots may have been the limit
+            jobs = self._gate_jobs or most_gates_at_once(story.spans)
+            story.gate_limit = gate_limit(story.spans, self._gate_waits, jobs, story.ended - story.started)
         story.recoveries.tried = len(self._diagnoses)
         story.recoveries.landed = sum(self._rows[task].outcome == "done" for task in self._diagnoses)
         needs = [*story.needs, *self._needs.values(), *self._blocked(last), *_failing(story.criteria)]
