@@ -9,6 +9,7 @@ from vralphy.attempt.attempt import attempt
 from vralphy.attempt.hooks import HookRefusals
 from vralphy.attempt.types import AttemptSpec
 from vralphy.calls.caller import Caller
+from vralphy.checkouts.store import CheckoutStore
 from vralphy.gate.clean import CleanCheckout
 from vralphy.gate.judge import judge
 from vralphy.gate.runner import Runner
@@ -19,8 +20,7 @@ from vralphy.journal.transcripts import Transcripts
 from vralphy.process.clock import Clock
 from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
-from vralphy.workspace.state import Tip
-from vralphy.workspace.store import CheckoutStore
+from vralphy.tip.state import Tip
 from vralphy.workspace.workspace import Workspace
 
 

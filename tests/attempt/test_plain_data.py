@@ -16,9 +16,9 @@ from tests.harness import GATE, GUIDE, PLAN
 from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate
 from vralphy.gate.types import GateReport, JudgeSpec
 from vralphy.journal.store import from_json, to_json
-from vralphy.project.config import Config, EngineConfig
-from vralphy.project.plan import Plan
-from vralphy.workspace.state import Tip
+from vralphy.plan.plan import Plan
+from vralphy.settings.config import Config, EngineConfig
+from vralphy.tip.state import Tip
 
 STANDALONE = Path(__file__).with_name("standalone.py")
 

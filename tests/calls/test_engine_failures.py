@@ -19,15 +19,15 @@ from tests.helpers import (
     recorded_stream,
 )
 from vralphy.calls.policy import MAX_BACKOFF, Move, Situation, decide
+from vralphy.context.run import Invocation
 from vralphy.engines import Failure, FailureKind
 from vralphy.journal.events import Waiting
 from vralphy.learning.hooks import LearningHooks
 from vralphy.process.clock import Clock
 from vralphy.project.layout import Project
 from vralphy.run.build import build
-from vralphy.run.context import Invocation
 from vralphy.run.lifecycle import execute
-from vralphy.workspace.side import Destination
+from vralphy.tip.side import Destination
 
 
 @pytest.mark.parametrize("case", ["rate_limit_429_long", long_case("server_500"), long_case("connection_refused")])

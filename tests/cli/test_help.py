@@ -10,7 +10,7 @@ from tests.helpers import long_case
 from tests.reference import reference
 from vralphy.cli import COMMANDS
 from vralphy.journal.events import Event
-from vralphy.project.config import ENGINE_PARSERS, PARSERS
+from vralphy.settings.config import ENGINE_PARSERS, PARSERS
 
 DOCS = Path(__file__).parents[2] / "docs"
 

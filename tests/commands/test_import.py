@@ -7,10 +7,11 @@ import pytest
 
 from tests.harness import PLAN
 from tests.helpers import SECRET, long_case
-from vralphy.project import imported
+from vralphy.importing import imported
+from vralphy.importing.task_files import Imported
+from vralphy.plan.line import BLOCKED, DONE, DROPPED, OPEN
+from vralphy.plan.plan import Plan
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, DONE, DROPPED, OPEN, Plan
-from vralphy.project.task_files import Imported
 
 STORIES = {
     "branchName": "ralph/export",

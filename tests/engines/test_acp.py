@@ -17,7 +17,7 @@ from vralphy.engines.acp.client import AcpReader
 from vralphy.engines.acp.failures import classify
 from vralphy.engines.registry import BUILT_IN, load
 from vralphy.process.supervisor import Ending
-from vralphy.project.config import Config, EngineConfig
+from vralphy.settings.config import Config, EngineConfig
 
 RECORDINGS = sorted(STREAMS.glob("acp/*/*.jsonl"))
 OPTIONS = ExecuteOptions(cwd=Path("/project"), env={})

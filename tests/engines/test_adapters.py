@@ -15,7 +15,7 @@ from vralphy.engines import ExecuteOptions, Quota, Text, ToolCall, Usage
 from vralphy.engines.codex import reset_time
 from vralphy.engines.registry import BUILT_IN
 from vralphy.process.supervisor import Ending
-from vralphy.project.config import EngineConfig
+from vralphy.settings.config import EngineConfig
 
 ENDINGS = {name: json.loads((STREAMS / name / "endings.json").read_text()) for name in ("claude", "codex", "opencode")}
 OPTIONS = ExecuteOptions(cwd=Path(), env={})

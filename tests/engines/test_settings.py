@@ -6,7 +6,7 @@ from tests.harness import CONFIG, script
 from tests.helpers import create_with_claude, long_case
 from vralphy.engines import ExecuteOptions
 from vralphy.engines.command import CommandEngine
-from vralphy.project.config import EngineConfig
+from vralphy.settings.config import EngineConfig
 
 
 def add(repo, text):

@@ -5,7 +5,7 @@ import pytest
 from tests.harness import PLAN
 from tests.helpers import BREAK_CALC, CALC, NO, add_feature, append, create_calc
 from vralphy.gate.cases import Case
-from vralphy.gate.suite import _removed_cases
+from vralphy.proof.suite import _removed_cases
 
 GUT = f"{BREAK_CALC}; sed -i '/def test_three/a\\    return' test_calc.py"
 HOOK = """import pytest

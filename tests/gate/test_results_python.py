@@ -11,7 +11,7 @@ from vralphy.gate.counts import Counts
 from vralphy.gate.results import junit
 from vralphy.gate.types import CommandResult, GateReport, JudgeSpec, TestResult
 from vralphy.journal.store import from_json, to_json
-from vralphy.project.config import Config
+from vralphy.settings.config import Config
 
 PYTEST = "python -m pytest -qq -p no:cacheprovider -p no:hypothesispytest"
 UNITTEST = "python -m unittest"

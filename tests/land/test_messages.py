@@ -5,7 +5,7 @@ import pytest
 from tests.harness import CONFIG
 from tests.helpers import HANG, crash
 from vralphy.land.message import message
-from vralphy.project.config import CommitConfig
+from vralphy.settings.config import CommitConfig
 
 
 def configure(repo, *lines):

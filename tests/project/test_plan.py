@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from tests.harness import PLAN
 from tests.helpers import long_case
 from vralphy.errors import BadFile
-from vralphy.project.loose_ends import loose_ends
-from vralphy.project.plan import BLOCKED, DONE, DROPPED, OPEN, NewTask, Plan
-from vralphy.project.planmerge import merge_plans
-from vralphy.project.reconcile import reconcile
+from vralphy.plan.line import BLOCKED, DONE, DROPPED, OPEN
+from vralphy.plan.loose_ends import loose_ends
+from vralphy.plan.merge import merge_plans
+from vralphy.plan.plan import Plan
+from vralphy.plan.reconcile import reconcile
+from vralphy.plan.task import NewTask
 
 CLEAN = "- [x] T1: first\n- [ ] T2: second\n  - after: T1\n  - check: make a\n  - [ ] a step\n- [!] T3: third\n"
 

@@ -6,7 +6,8 @@ import pytest
 
 from tests.harness import CONFIG, PLAN
 from tests.helpers import crash, long_case
-from vralphy.project.plan import OPEN, Plan
+from vralphy.plan.line import OPEN
+from vralphy.plan.plan import Plan
 
 KIRO, SPEC_KIT = ".kiro/specs/login/tasks.md", "specs/001-login/tasks.md"
 TASKS = "# Tasks\r\n\r\n- [ ] 1. one\r\n  - _Requirements: 1.1_\r\n- [ ] 2. two\r\n"

@@ -4,9 +4,9 @@ import pytest
 
 from tests.harness import PLAN, wait_for
 from tests.helpers import last_run_state, long_case, phases, release_held_run, start_held_run
-from vralphy.project import planned
+from vralphy.plan import planned
+from vralphy.plan.specs import Spec
 from vralphy.project.layout import Project
-from vralphy.project.specs import Spec
 
 SPEC, RECORD = "specs/app.md", ".vralphy/planned.txt"
 OLD = "# App\n\n## Acceptance criteria\n\n- It *works*.\n"

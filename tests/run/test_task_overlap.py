@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vralphy.project.config import matcher
-from vralphy.project.plan import Plan
+from vralphy.globs import matcher
+from vralphy.plan.plan import Plan
 from vralphy.run.overlap import overlap
 
 FOLDERS = st.lists(st.sampled_from(["a", "b"]), max_size=2)

@@ -6,9 +6,9 @@ from vralphy.gate.results.collector import Request
 from vralphy.gate.results.planted import plant
 from vralphy.gate.runner import Runner
 from vralphy.journal.transcripts import Transcripts
-from vralphy.project.config import Config, GateConfig
 from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings.config import Config, GateConfig
 
 
 def gate(

@@ -10,10 +10,10 @@ from vralphy.calls.caller import Progress, Request
 from vralphy.calls.machine import SCENARIOS_FOLDER
 from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import json_in
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
 from vralphy.files import delete
-from vralphy.project.specs import INLINE_CHARACTERS, Spec
-from vralphy.run.context import Run
+from vralphy.plan.specs import INLINE_CHARACTERS, Spec
 from vralphy.scenarios import written
 from vralphy.scenarios.written import Unusable, Written
 from vralphy.text import clip, one_line

@@ -8,13 +8,15 @@ import anyio
 from vralphy.accept import review
 from vralphy.accept.trial import Trial
 from vralphy.attempt.types import Assignment
+from vralphy.context.run import Run
+from vralphy.jobs import scenario_tasks
 from vralphy.journal.events import Criterion
+from vralphy.plan.line import DONE, DROPPED
+from vralphy.plan.specs import INLINE_CHARACTERS, Spec
+from vralphy.plan.task import NewTask
 from vralphy.project.markdown import digest
-from vralphy.project.plan import DONE, DROPPED, NewTask
-from vralphy.project.specs import INLINE_CHARACTERS, Spec
 from vralphy.repo.prompt_diff import prompt_diff
-from vralphy.run import regressions, scenario_tasks
-from vralphy.run.context import Run
+from vralphy.run import regressions
 from vralphy.run.new_tasks import add_tasks
 from vralphy.text import count, listing
 

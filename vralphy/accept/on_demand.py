@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from vralphy.accept import review
 from vralphy.accept.trial import Trial
+from vralphy.context.run import Run
+from vralphy.jobs import scenario_tasks
 from vralphy.journal.events import Criterion
-from vralphy.project.plan import NewTask
-from vralphy.run import regressions, scenario_tasks
-from vralphy.run.context import Run
+from vralphy.plan.task import NewTask
+from vralphy.run import regressions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,14 +9,14 @@ from msgspec import Meta, Struct
 
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
+from vralphy.context.run import Run
 from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.types import TestResult
 from vralphy.journal.events import Criterion, Reviewed
+from vralphy.plan.specs import INLINE_CHARACTERS, Spec, index
+from vralphy.plan.task import NewTask
 from vralphy.project.criteria import listed_in
-from vralphy.project.plan import NewTask
 from vralphy.project.playbook import are_alike
-from vralphy.project.specs import INLINE_CHARACTERS, Spec, index
-from vralphy.run.context import Run
 from vralphy.text import one_line
 
 MAX_CRITERIA = 400

@@ -4,14 +4,15 @@ from msgspec import structs
 
 from vralphy.accept.call import Answers, Question, ask_for_scenarios
 from vralphy.accept.review import MAX_CRITERIA, known_criteria
+from vralphy.context.run import Run
+from vralphy.jobs.scenario_tasks import script_of
 from vralphy.journal.events import Criterion
+from vralphy.plan.line import DONE
+from vralphy.plan.specs import Spec
+from vralphy.plan.task import Task
 from vralphy.project.criteria import listed_in
 from vralphy.project.decisions import Decisions
 from vralphy.project.markdown import digest
-from vralphy.project.plan import DONE, Task
-from vralphy.project.specs import Spec
-from vralphy.run.context import Run
-from vralphy.run.scenario_tasks import script_of
 from vralphy.scenarios.store import UNCONFIRMED, KeptCriterion, Scenario, criterion_id
 
 

@@ -10,10 +10,10 @@ from vralphy.discovery import candidates
 from vralphy.errors import BadFile
 from vralphy.files import read_text, signature
 from vralphy.gate.types import Red
-from vralphy.project.layout import GUIDE, PLAYBOOK
-from vralphy.project.plan import BLOCKED, DONE
+from vralphy.paths import GUIDE, PLAYBOOK
+from vralphy.plan.line import BLOCKED, DONE
+from vralphy.plan.reconcile import Reconciled
 from vralphy.project.playbook import Playbook
-from vralphy.project.reconcile import Reconciled
 from vralphy.repo import kinds
 from vralphy.text import listing, one_line
 from vralphy.workspace.files import Changes

@@ -9,7 +9,7 @@ from vralphy.files import normalise, read_raw
 from vralphy.gate.types import Red
 from vralphy.journal.events import Committed
 from vralphy.journal.recorder import Recorder
-from vralphy.project.layout import CONFIG
+from vralphy.paths import CONFIG
 from vralphy.text import clip
 from vralphy.workspace.workspace import Workspace
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from vralphy.attempt.types import Kind, TaskOutcome
 from vralphy.gate.types import Red
-from vralphy.project.plan import BLOCKED, DONE, DROPPED
+from vralphy.plan.line import BLOCKED, DONE, DROPPED
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 from vralphy.attempt import hooks
 from vralphy.attempt.hooks import HookRefusals
+from vralphy.checkouts.content import content_guard, hidden_sources, links_turned_outward
 from vralphy.gate.types import Red
-from vralphy.project.config import Config, GateConfig, matcher
+from vralphy.globs import matcher
 from vralphy.repo.git import GitError, is_file
 from vralphy.sandbox.git_hooks import GitHooks
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings.config import Config, GateConfig
 from vralphy.text import listing
-from vralphy.workspace.content import content_guard, hidden_sources, links_turned_outward
 from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 

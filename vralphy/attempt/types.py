@@ -8,9 +8,9 @@ from msgspec import Meta, Struct
 from vralphy.calls.replies import Line
 from vralphy.engines.agents import Agent
 from vralphy.gate.types import Red
-from vralphy.project.config import Config
-from vralphy.project.plan import Task
-from vralphy.workspace.state import Patch, Tip
+from vralphy.plan.task import Task
+from vralphy.settings.config import Config
+from vralphy.tip.state import Patch, Tip
 
 TaskOutcome = Literal["done", "progress", "blocked", "parked", "withdrawn", "answered", "failed", "waiting"]
 # A task of the plan; the repair of a red gate; the text of `do` or `fuse`; a workflow's session or shell command.

@@ -8,18 +8,18 @@ import anyio
 
 from vralphy.calls.caller import Caller
 from vralphy.calls.machine import ThisMachine
+from vralphy.checkouts import provision, python_env
+from vralphy.checkouts.checkout import is_within
+from vralphy.checkouts.python_env import PythonImports
+from vralphy.checkouts.store import CheckoutStore
 from vralphy.errors import Stop
 from vralphy.files import delete
 from vralphy.gate.environment import Environment
 from vralphy.gate.gate import Gate
 from vralphy.repo import kinds
 from vralphy.repo.git import remove
-from vralphy.workspace import provision, python_env
-from vralphy.workspace.checkout import is_within
-from vralphy.workspace.python_env import PythonImports
-from vralphy.workspace.state import Patch, Tip
-from vralphy.workspace.store import CheckoutStore
-from vralphy.workspace.tip import RunTip
+from vralphy.tip.state import Patch, Tip
+from vralphy.tip.tip import RunTip
 from vralphy.workspace.unfinished import UNFINISHED_WORK, UnfinishedWork, in_hand_folder
 from vralphy.workspace.workspace import Workspace
 

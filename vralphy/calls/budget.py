@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import anyio
 
 from vralphy.engines.protocol import Usage
-from vralphy.project.config import Limits
+from vralphy.settings.config import Limits
 from vralphy.units import next_time_of_day, show_cost, show_duration, show_time
 
 Kind = tuple[str, str]  # of a call: its engine, and its phase

@@ -28,9 +28,9 @@ from vralphy.journal.events import Activity, CallEnded, CallStarted
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.transcripts import Transcripts
 from vralphy.masking import mask
-from vralphy.project.config import Config
 from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings.config import Config
 from vralphy.text import clip, one_line
 from vralphy.workspace.workspace import Workspace
 

@@ -14,9 +14,9 @@ from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Notice, Waiting
 from vralphy.journal.recorder import Recorder
 from vralphy.process.clock import Clock
-from vralphy.project.config import Config
 from vralphy.repo.git import environment
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings.config import Config
 from vralphy.text import one_line
 from vralphy.units import show_time
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from vralphy.calls.pool import EngineSlot
+from vralphy.calls.templates import DEFAULTS, Prompts
 from vralphy.files import read_text
-from vralphy.project import specs
+from vralphy.paths import GUIDE, RESEARCH
+from vralphy.plan import specs
+from vralphy.plan.task import Task
 from vralphy.project.decisions import Decisions
-from vralphy.project.layout import GUIDE, RESEARCH, Project
-from vralphy.project.plan import Task
-from vralphy.project.prompts import DEFAULTS, Prompts
+from vralphy.project.layout import Project
 from vralphy.text import clip, one_line, without_lint_markers
 
 _MAX_GUIDE, _MAX_TASK = 12_000, 24_000

@@ -10,7 +10,7 @@ from vralphy.engines.adapter import Traits
 from vralphy.engines.agents import Agent, estimate_tokens
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_text, write_file
-from vralphy.project import config as configuration
+from vralphy.settings import loading
 from vralphy.text import one_line
 from vralphy.views.output import say, say_json
 from vralphy.views.threads import table
@@ -19,7 +19,7 @@ from vralphy.views.threads import table
 def chosen_engine(shared: Shared) -> tuple[Path, str, Traits]:
     """With the project's root."""
     root = find_project(shared).root
-    config = configuration.load(root, shared.flags)
+    config = loading.load(root, shared.flags)
     name = registry.chosen_name(config)
     return root, name, registry.load(name, config, root).traits
 

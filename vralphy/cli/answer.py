@@ -5,12 +5,13 @@ import click
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
 from vralphy.commands.answer import Answered, answer
+from vralphy.paths import DECISIONS
+from vralphy.plan.questions import Question, open_questions
 from vralphy.project.decisions import MAX_DECISION
-from vralphy.project.layout import DECISIONS, Project
-from vralphy.project.questions import Question, open_questions
+from vralphy.project.layout import Project
+from vralphy.tip import side as sides
 from vralphy.views.output import say, say_json
 from vralphy.views.story import answer_command, quoted_name
-from vralphy.workspace import side as sides
 
 
 @click.command("answer")

@@ -6,8 +6,9 @@ import sys
 import click
 
 from vralphy.cli.shared import Shared
+from vralphy.paths import CONFIG
 from vralphy.project import approval
-from vralphy.project.layout import CONFIG, Project
+from vralphy.project.layout import Project
 from vralphy.views.output import say
 
 

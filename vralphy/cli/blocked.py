@@ -4,9 +4,9 @@ from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.errors import Stop
 from vralphy.text import matching
+from vralphy.tip import side as sides
 from vralphy.views.blocked import as_text, blocked_tasks
 from vralphy.views.output import say_json, write
-from vralphy.workspace import side as sides
 
 
 @click.command("blocked")

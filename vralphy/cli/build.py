@@ -18,12 +18,12 @@ from vralphy.commands.idea import create_repository, specs_from_idea
 from vralphy.commands.import_tasks import issues_first
 from vralphy.commands.init import set_up_quietly
 from vralphy.commands.preview import Preview, preview
+from vralphy.context.run import Invocation
 from vralphy.errors import Exit
+from vralphy.jobs.best_of import BestOf
 from vralphy.learning.hooks import LearningHooks
 from vralphy.project.layout import Project
-from vralphy.run.best_of import BestOf
 from vralphy.run.build import Step, build
-from vralphy.run.context import Invocation
 from vralphy.run.lifecycle import Body
 from vralphy.views.output import say, say_json
 

@@ -15,9 +15,10 @@ from vralphy.cluster import extra
 from vralphy.errors import Exit, Stop
 from vralphy.process.task_group import together
 from vralphy.project import approval
-from vralphy.project import config as configuration
-from vralphy.project.config import Config
 from vralphy.project.layout import Project
+from vralphy.settings import loading
+from vralphy.settings.config import Config
+from vralphy.settings.values import tls_address
 from vralphy.views.output import say, say_json
 from vralphy.views.threads import table
 
@@ -40,7 +41,7 @@ def command() -> None:
 
 def _address(ctx: click.Context, _: click.Parameter, value: str) -> str:
     try:
-        return ctx.ensure_object(Shared).flags.setdefault("cluster.address", configuration.tls_address(value))
+        return ctx.ensure_object(Shared).flags.setdefault("cluster.address", tls_address(value))
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -53,7 +54,7 @@ def _project(shared: Shared) -> tuple[Project | None, Config]:
     project = None
     with suppress(Stop):  # a worker needs no clone
         project = Project.find(Path(shared.directory))
-    return project, approval.load(project, shared.flags) if project else configuration.load(None, shared.flags)
+    return project, approval.load(project, shared.flags) if project else loading.load(None, shared.flags)
 
 
 def _serve(shared: Shared, server: Callable[[Callable[[str, str], None]], Awaitable[None]]) -> None:
@@ -94,7 +95,7 @@ def init(shared: Shared, folder: Path) -> None:
     if shared.json:
         return say_json({"keys": made})
     say(f"The keys are in {made}. Whoever holds them can run code on every machine of the cluster, yours included.")
-    say(f"Copy that folder to each machine, and name it in each one's {configuration.user_file()}:\n")
+    say(f"Copy that folder to each machine, and name it in each one's {loading.user_file()}:\n")
     return say(f"  [cluster]\n  keys = {json.dumps(made, ensure_ascii=False)}")
 
 

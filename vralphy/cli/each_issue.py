@@ -11,15 +11,15 @@ from vralphy.cli.loops import invocation_for, run_loop
 from vralphy.cli.publishing import check_pull_request, open_pull_request, with_pull_request
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared
+from vralphy.context.run import Run
 from vralphy.errors import Exit
+from vralphy.importing import imported
 from vralphy.journal.events import Event, Ready, RunEnded
-from vralphy.project import config as configuration
-from vralphy.project import imported
 from vralphy.repo import issues
 from vralphy.repo.issues import Issue
 from vralphy.run import preflight
-from vralphy.run.context import Run
 from vralphy.run.one_job import do
+from vralphy.settings import loading
 from vralphy.text import closing_nothing, listing
 from vralphy.views.output import say
 
@@ -52,7 +52,7 @@ class _SharedBudget:
 
 def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
     project = find_project(shared)
-    limits = configuration.load(project.root, shared.flags).limits
+    limits = loading.load(project.root, shared.flags).limits
     found = anyio.run(issues.with_label, project.git, label)
     budget = _SharedBudget(shared.flags, tokens=limits.tokens)
     tell = partial(say, error=shared.json)

@@ -10,7 +10,7 @@ from vralphy.engines import registry
 from vralphy.engines.survey import check_engines
 from vralphy.errors import Stop
 from vralphy.project import approval
-from vralphy.project import config as configuration
+from vralphy.settings import loading
 from vralphy.text import listing
 from vralphy.views.output import say, say_json
 
@@ -32,7 +32,7 @@ def command(shared: Shared) -> None:
         project = find_project(shared)
         root = project.root
     unapproved = approval.pending(project, shared.flags) if project else {}
-    config = configuration.load(project.root if project else None, shared.flags, without=unapproved)
+    config = loading.load(project.root if project else None, shared.flags, without=unapproved)
     if left_out := [key for key in unapproved if key.startswith("engines.")]:
         say(f"Left out until you approve them, as `vralphy doctor` offers: {listing(left_out)}", error=True)
     states, chosen = anyio.run(check_engines, config, root), registry.chosen_name(config)

@@ -5,7 +5,7 @@ import click
 
 from vralphy.cli.loops import MAX_THREADS, fusion_options, invocation_for, loop_options, refuse_in_thread, run_loop
 from vralphy.cli.shared import Shared, pass_shared, shared_options
-from vralphy.run.best_of import BestOf
+from vralphy.jobs.best_of import BestOf
 from vralphy.run.one_job import fuse
 
 

@@ -8,19 +8,19 @@ from dataclasses import replace
 
 import click
 
+from vralphy.checkouts.checkout import STATE
 from vralphy.cli.approving import ask_for_approval
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import F, Shared, comma_list, setting, stack, verbosity
+from vralphy.context.run import Invocation
 from vralphy.errors import Stop
 from vralphy.journal.events import Emit, Event, RunEnded
 from vralphy.project.layout import Project
 from vralphy.repo import history
-from vralphy.run.context import Invocation
 from vralphy.run.lifecycle import Body, execute
+from vralphy.tip.side import LOOKING, Destination
 from vralphy.views.lines import LineView
 from vralphy.views.output import say_json
-from vralphy.workspace.checkout import STATE
-from vralphy.workspace.side import LOOKING, Destination
 
 MAX_THREADS = 32
 

@@ -6,7 +6,7 @@ from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import F, Shared, pass_shared, shared_options, stack
 from vralphy.errors import Stop
 from vralphy.journal.events import Reflected
-from vralphy.project.layout import PLAYBOOK
+from vralphy.paths import PLAYBOOK
 from vralphy.project.playbook import Entry, Playbook, global_file
 from vralphy.units import show_time
 from vralphy.views.output import say, say_json

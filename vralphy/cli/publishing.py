@@ -8,13 +8,13 @@ from msgspec import structs
 
 from vralphy.cli.reading import open_journal
 from vralphy.cli.shared import Shared
+from vralphy.context.run import Invocation, Run
 from vralphy.errors import Exit, Stop
 from vralphy.journal import runs
 from vralphy.journal.events import RunEnded
 from vralphy.journal.store import Journal
 from vralphy.repo import pull_request
 from vralphy.repo.pull_request import Description, NotOurs, Route
-from vralphy.run.context import Invocation, Run
 from vralphy.run.lifecycle import Body
 from vralphy.team import finishing
 from vralphy.views.output import say, say_json

@@ -23,7 +23,7 @@ def open_journal(project: Project) -> closing[Journal]:
     journal = Journal(project.git.state, project.key)
     # The user may have merged or deleted a side branch. A run that is going on keeps its own record.
     if threads.side_branches(journal, merged_too=True) and not runs.running(journal):
-        from vralphy.workspace.side import refresh_all  # most commands do without the plan's parser
+        from vralphy.tip.side import refresh_all  # most commands do without the plan's parser
 
         refresh_all(project, journal)
     return closing(journal)

@@ -6,7 +6,7 @@ from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.files import write_file
 from vralphy.journal import runs
-from vralphy.project.questions import asked
+from vralphy.plan.questions import asked
 from vralphy.text import count
 from vralphy.views.markdown import as_markdown
 from vralphy.views.output import say, say_json, write

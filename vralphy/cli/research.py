@@ -6,11 +6,11 @@ import click
 from vralphy.cli.loops import run_once, side_options
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.context.run import Run
 from vralphy.errors import BadFile, Stop
 from vralphy.files import MAX_BYTES, decode, normalise
 from vralphy.learning.research import DEPTHS, Inquiry, research
-from vralphy.project.specs import INLINE_CHARACTERS
-from vralphy.run.context import Run
+from vralphy.plan.specs import INLINE_CHARACTERS
 
 
 @click.command("research")

@@ -6,9 +6,9 @@ from vralphy.accept.on_demand import check_on_demand
 from vralphy.cli.loops import run_once, side_options
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options
+from vralphy.context.run import Run
 from vralphy.errors import Stop
 from vralphy.learning import review
-from vralphy.run.context import Run
 from vralphy.run.new_tasks import add_tasks
 from vralphy.text import count, listing, one_line
 from vralphy.views import product

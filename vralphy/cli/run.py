@@ -12,13 +12,13 @@ from vralphy.engines.registry import BUILT_IN_TRAITS
 from vralphy.engines.skills import installed
 from vralphy.errors import Exit, Stop
 from vralphy.files import read_text
-from vralphy.project import config
 from vralphy.prose.loader import Loader, named
-from vralphy.prose.nodes import Program
 from vralphy.prose.outline import Estimator, outline
-from vralphy.prose.source import Problem
+from vralphy.prose.syntax.nodes import Program
+from vralphy.prose.syntax.source import Problem
 from vralphy.prose.workflow import run_workflow
 from vralphy.run.lifecycle import Body
+from vralphy.settings import loading
 from vralphy.text import count
 from vralphy.views.output import say, say_json
 from vralphy.views.threads import table
@@ -123,7 +123,7 @@ def _inputs(program: Program, typed: tuple[str, ...]) -> dict[str, str]:
 
 
 def _preview(shared: Shared, program: Program, root: Path) -> None:
-    limits = config.load(root, shared.flags).limits
+    limits = loading.load(root, shared.flags).limits
     lines, most = outline(program), Estimator(limits.attempts).estimate(program)
     if shared.json:
         return say_json({"outline": lines, "most": most})

@@ -7,12 +7,12 @@ import click
 from vralphy.cli.loops import run_once
 from vralphy.cli.reading import find_project
 from vralphy.cli.shared import Shared, pass_shared, shared_options, verbosity
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
 from vralphy.files import write_file
+from vralphy.plan.specs import read_specs
 from vralphy.project.layout import Project
-from vralphy.project.specs import read_specs
 from vralphy.run import regressions
-from vralphy.run.context import Run
 from vralphy.scenarios.store import KeptCriterion, ScenarioStore
 from vralphy.text import count, listing, one_line
 from vralphy.views.output import say, say_json

@@ -28,7 +28,8 @@ def setting(*names: str, key: str, **attributes: Any) -> Callable[[F], F]:
     def store(ctx: click.Context, _: click.Parameter, value: object) -> None:
         if value is None:
             return
-        from vralphy.project.config import PARSERS, Typed
+        from vralphy.settings.config import PARSERS
+        from vralphy.settings.values import Typed
 
         try:
             PARSERS[key](Typed(value))

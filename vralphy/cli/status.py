@@ -6,10 +6,11 @@ from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options
 from vralphy.journal.runs import RunRecord, calls_under_way, loops
 from vralphy.journal.threads import side_branches
-from vralphy.project.loose_ends import loose_ends
-from vralphy.project.plan import BLOCKED, DROPPED, PROPOSED, Plan
-from vralphy.project.planned import changed_specs
-from vralphy.project.specs import read_specs
+from vralphy.plan.line import BLOCKED, DROPPED, PROPOSED
+from vralphy.plan.loose_ends import loose_ends
+from vralphy.plan.plan import Plan
+from vralphy.plan.planned import changed_specs
+from vralphy.plan.specs import read_specs
 from vralphy.text import listing
 from vralphy.units import show_duration, show_time
 from vralphy.views.lines import describe, summary

@@ -2,7 +2,8 @@ import click
 
 from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared, pass_shared, shared_options, typed_text
-from vralphy.project.plan import BLOCKED, OPEN, Plan
+from vralphy.plan.line import BLOCKED, OPEN
+from vralphy.plan.plan import Plan
 from vralphy.views.output import say, say_json
 
 LONGEST = 4000

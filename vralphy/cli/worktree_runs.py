@@ -6,16 +6,16 @@ from dataclasses import replace
 from vralphy.cli.loops import run_loop, run_once
 from vralphy.cli.reading import open_journal
 from vralphy.cli.shared import Shared
+from vralphy.context.run import Invocation
 from vralphy.errors import Exit, Stop
 from vralphy.journal import threads
 from vralphy.journal.events import CallStarted, Event, RunEnded, TaskStarted
 from vralphy.process.detach import detach
 from vralphy.project.layout import Project
 from vralphy.repo.history import branch_to_work_on, current_branch
-from vralphy.run.context import Invocation
-from vralphy.run.merge import merge
+from vralphy.run.threads_merge import merge
+from vralphy.tip.side import Destination
 from vralphy.views.output import say, say_json
-from vralphy.workspace.side import Destination
 
 
 def check_trust(project: Project) -> None:

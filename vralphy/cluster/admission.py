@@ -9,7 +9,7 @@ from vralphy.errors import Stop
 from vralphy.gate.gate import Gate, progress
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, GateReport, JudgeSpec
-from vralphy.project.layout import CONFIG
+from vralphy.paths import CONFIG
 from vralphy.text import count, listing, one_line
 
 _CURE = "install what it needs there, or have [threads] setup do that; `copy` does not reach a worker"

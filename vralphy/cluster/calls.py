@@ -10,6 +10,7 @@ import msgspec
 
 from vralphy.calls.machine import EngineCall, Machine, OnChunk, OnOutput
 from vralphy.calls.pool import EngineSlot
+from vralphy.checkouts import provision
 from vralphy.cluster import files, filters
 from vralphy.cluster import messages as m
 from vralphy.cluster.link import Lost
@@ -22,11 +23,10 @@ from vralphy.gate.runner import Runner
 from vralphy.gate.types import JudgeSpec
 from vralphy.journal.events import Waiting
 from vralphy.journal.recorder import Recorder
-from vralphy.project.config import Config
 from vralphy.repo.git import is_file
+from vralphy.settings.config import Config
 from vralphy.text import listing
 from vralphy.units import show_duration
-from vralphy.workspace import provision
 from vralphy.workspace.workspace import Workspace
 
 _MAX_LOSSES = 5  # of one task's calls in a row; after that the task itself is the likely cause

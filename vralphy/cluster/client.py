@@ -16,8 +16,8 @@ from vralphy.cluster import keys, relay, servers
 from vralphy.errors import Exit, Stop
 from vralphy.process.supervisor import Command, Process, supervise
 from vralphy.process.task_group import together
-from vralphy.project.config import ClusterConfig
 from vralphy.repo.git import environment
+from vralphy.settings.config import ClusterConfig
 from vralphy.text import one_line
 
 _TIMEOUT, _START_TIMEOUT = 15.0, 120.0

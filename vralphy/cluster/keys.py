@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from vralphy.errors import Stop
-from vralphy.project.config import ClusterConfig
+from vralphy.settings.config import ClusterConfig
 
 _LIFETIME = timedelta(days=3650)
 

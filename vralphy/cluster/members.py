@@ -19,9 +19,9 @@ from vralphy.cluster.link import MARGIN, Link, Lost
 from vralphy.cluster.worker import Worker
 from vralphy.journal.store import Journal
 from vralphy.process.task_group import together
-from vralphy.project.config import Config
 from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import local_keys
+from vralphy.settings.config import Config
 from vralphy.text import count
 
 _SCAN, _RETRY, _CLOSE_WAIT = 1.0, 5.0, 10.0

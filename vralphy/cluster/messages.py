@@ -11,8 +11,8 @@ from vralphy.engines.survey import EngineState
 from vralphy.gate.types import GateReport, JudgeSpec
 from vralphy.journal.events import GateEnded, GateStarted, Notice
 from vralphy.journal.store import to_json
-from vralphy.project.config import Config
 from vralphy.repo.saves import Content
+from vralphy.settings.config import Config
 
 LONGEST_LINE = 300_000_000
 CHUNKS: dict[str, type[Chunk]] = {k.__name__: k for k in (Text, Denial, ToolCall, Usage, Quota, Result, Failure)}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from vralphy.checkouts.checkout import Checkout
 from vralphy.cluster import files
 from vralphy.cluster.messages import Call, Open, Pack, Work
 from vralphy.errors import Stop
@@ -17,7 +18,6 @@ from vralphy.journal.store import from_json, to_json
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.repo.git import Git, GitError, environment
-from vralphy.workspace.checkout import Checkout
 
 _TIP = "refs/vralphy/received"
 # The worker's own settings must not change or hide an engine's work.

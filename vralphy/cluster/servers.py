@@ -13,7 +13,7 @@ from distributed import Scheduler, Security, Worker
 from distributed.comm.core import FatalCommClosedError, connect
 
 from vralphy.errors import Exit, Stop
-from vralphy.project.config import ClusterConfig
+from vralphy.settings.config import ClusterConfig
 from vralphy.text import one_line
 
 _PAUSE = 2.0

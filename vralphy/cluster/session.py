@@ -17,6 +17,8 @@ import msgspec
 
 from vralphy.calls.machine import ThisMachine
 from vralphy.calls.pool import EngineSlot
+from vralphy.checkouts import provision
+from vralphy.checkouts.store import CheckoutStore
 from vralphy.cluster import files, relay, settings
 from vralphy.cluster import messages as m
 from vralphy.cluster.mirror import Mirror
@@ -32,12 +34,10 @@ from vralphy.journal.transcripts import KEEP_BYTES
 from vralphy.process.capture import Capture, Lines
 from vralphy.process.task_group import together
 from vralphy.project import secrets
-from vralphy.project.config import Config
 from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings.config import Config
 from vralphy.text import listing
-from vralphy.workspace import provision
-from vralphy.workspace.store import CheckoutStore
 
 _TICK = 0.2
 Send = Callable[[m.Reply], None]

@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from vralphy.project import config as configuration
-from vralphy.project.config import ClusterConfig, Config, EngineConfig, Threads
-from vralphy.project.layout import CONFIG, Project
+from vralphy.paths import CONFIG
+from vralphy.project.layout import Project
+from vralphy.settings import loading
+from vralphy.settings.config import ClusterConfig, Config, EngineConfig, Threads
 
 
 def for_workers(config: Config, project: Project | None) -> Config:
     """Only what calls and gates need. A variable in an engine's `env` may be a secret, unless git has it anyway."""
     is_public = project and not project.git.ask("check-ignore", "--", f"./{project.prefix}{CONFIG}")
-    private, engines = configuration.load(None, {}).engines, {}
+    private, engines = loading.load(None, {}).engines, {}
     for name, engine in config.engines.items():
         public = engine.env.items() - private.get(name, EngineConfig()).env.items() if is_public else ()
         engines[name] = replace(engine, env=dict(public))
@@ -29,7 +30,7 @@ def for_workers(config: Config, project: Project | None) -> Config:
 
 def on_worker(sent: Config) -> Config:
     """The worker's own user file may define engines, add to their `env`, and open folders in its sandbox."""
-    own = configuration.load(None, {})
+    own = loading.load(None, {})
     engines = {**own.engines, **sent.engines}
     for name, engine in own.engines.items():
         chosen = engine if engine.command or engine.acp else engines[name]

@@ -10,8 +10,8 @@ from vralphy.cluster.link import Link, Lost
 from vralphy.engines import registry
 from vralphy.engines.survey import EngineState
 from vralphy.process.task_group import together
-from vralphy.project.config import Config
 from vralphy.project.layout import Project
+from vralphy.settings.config import Config
 
 _LEASE = 15.0
 

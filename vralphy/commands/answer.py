@@ -5,19 +5,20 @@ from dataclasses import dataclass
 
 from vralphy.commands.retry import reopen
 from vralphy.errors import Stop
+from vralphy.jobs.scenario_tasks import kept_for
 from vralphy.journal import events as ev
 from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import side_branches
 from vralphy.masking import secrets_in
+from vralphy.paths import DECISIONS
+from vralphy.plan.line import BLOCKED, DONE, OPEN, PROPOSED
+from vralphy.plan.questions import open_questions
 from vralphy.project.decisions import FINISHED, GENERAL, Decisions
-from vralphy.project.layout import DECISIONS, Project
-from vralphy.project.plan import BLOCKED, DONE, OPEN, PROPOSED
-from vralphy.project.questions import open_questions
-from vralphy.run.scenario_tasks import kept_for
+from vralphy.project.layout import Project
 from vralphy.scenarios.store import ScenarioStore
 from vralphy.text import listing, matching
-from vralphy.workspace import side as sides
+from vralphy.tip import side as sides
 
 _STATES = {OPEN: "open", DONE: "done", BLOCKED: "blocked", PROPOSED: "proposed"}
 

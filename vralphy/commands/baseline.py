@@ -2,11 +2,11 @@
 
 from msgspec import structs
 
+from vralphy.context.run import Run
 from vralphy.errors import Stop
 from vralphy.files import MAX_BYTES, read_raw, write_file
 from vralphy.gate import known, pinning
-from vralphy.project.layout import CONFIG, KNOWN_FAILURES
-from vralphy.run.context import Run
+from vralphy.paths import CONFIG, KNOWN_FAILURES
 from vralphy.text import count
 
 # A command that stops at a failure, such as `a && b`, shows the next ones only once that one is known.

@@ -4,21 +4,22 @@ import shutil
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from vralphy.checkouts.store import CheckoutStore
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import side_branches
+from vralphy.paths import FOLDER, SPECS
 from vralphy.process.clock import Clock
-from vralphy.project.config import GateConfig
-from vralphy.project.layout import FOLDER, SPECS, Project
+from vralphy.project.layout import Project
 from vralphy.repo.git import is_file, remove
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
 from vralphy.scenarios import evidence
 from vralphy.scenarios.store import ScenarioStore
+from vralphy.settings.config import GateConfig
+from vralphy.tip.side import Destination
 from vralphy.workspace.recovery import recover
-from vralphy.workspace.side import Destination
-from vralphy.workspace.store import CheckoutStore
 
 
 @dataclass(frozen=True)

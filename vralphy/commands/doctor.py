@@ -29,22 +29,24 @@ from vralphy.journal import runs
 from vralphy.journal.store import Journal
 from vralphy.journal.transcripts import Transcripts
 from vralphy.land.hook_trial import has_hooks, try_hooks
+from vralphy.paths import CONFIG, PLAYBOOK
+from vralphy.plan.line import BLOCKED, OPEN
+from vralphy.plan.plan import Plan
+from vralphy.plan.planned import changed_specs
+from vralphy.plan.specs import read_specs
 from vralphy.project import approval
-from vralphy.project.config import Config
-from vralphy.project.layout import CONFIG, PLAYBOOK, Project
-from vralphy.project.plan import BLOCKED, OPEN, Plan
-from vralphy.project.planned import changed_specs
+from vralphy.project.layout import Project
 from vralphy.project.playbook import Playbook, global_file
-from vralphy.project.specs import read_specs
 from vralphy.repo.commit import Committer, check_identity, push_remote
 from vralphy.repo.history import branch_to_work_on, current_branch
 from vralphy.repo.status import scan
 from vralphy.run.lifecycle import hold
 from vralphy.run.notify import NO_APPRISE, lacks_apprise
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings.config import Config
 from vralphy.text import count, listing, one_line
-from vralphy.workspace import uncommitted
-from vralphy.workspace.state import Tip
+from vralphy.tip import uncommitted
+from vralphy.tip.state import Tip
 from vralphy.workspace.unfinished import UnfinishedWork
 
 Level = Literal["ok", "warn", "fail"]

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from vralphy.calls.prompts import Prompt
 from vralphy.commands.spec import write_specs
+from vralphy.context.run import Run
 from vralphy.errors import Stop
-from vralphy.project import planned
+from vralphy.paths import PLANNED, SPECS
+from vralphy.plan import planned
 from vralphy.project.criteria import OPEN_QUESTIONS, listed_in
-from vralphy.project.layout import PLANNED, SPECS
 from vralphy.project.markdown import digest
 from vralphy.repo.git import init_repository
-from vralphy.run.context import Run
 from vralphy.text import listing
 
 _ASSUMPTIONS = re.compile(r"\bassumptions?\b", re.IGNORECASE)

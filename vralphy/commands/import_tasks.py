@@ -4,14 +4,15 @@ from pathlib import Path
 
 import anyio
 
+from vralphy.context.run import Run
 from vralphy.errors import BadFile
 from vralphy.files import write_file
-from vralphy.project import imported, task_files
-from vralphy.project.imported import ON_GITHUB, Added
+from vralphy.importing import imported, task_files
+from vralphy.importing.imported import ON_GITHUB, Added
+from vralphy.plan.line import BLOCKED, DROPPED, OPEN
+from vralphy.plan.plan import Plan
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, DROPPED, OPEN, Plan
 from vralphy.repo import issues
-from vralphy.run.context import Run
 from vralphy.run.lifecycle import Body
 from vralphy.text import listing
 

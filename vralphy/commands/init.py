@@ -2,20 +2,21 @@
 
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.prompts import Prompt
+from vralphy.context.run import Run
 from vralphy.discovery import guide
 from vralphy.discovery.detect import Facts, detect, usual_setup
 from vralphy.errors import Stop
 from vralphy.files import read_text, write_file
 from vralphy.gate import known, pinning
 from vralphy.gate.types import CommandResult, GateReport
+from vralphy.importing import other_tasks
 from vralphy.journal.events import Saved
-from vralphy.project import other_tasks
-from vralphy.project.config import pin
-from vralphy.project.layout import CONFIG, GUIDE, PLAN, SPECS, Project
+from vralphy.paths import CONFIG, GUIDE, PLAN, SPECS
+from vralphy.project.layout import Project
 from vralphy.project.scaffold import starter_files
 from vralphy.repo.saves import Saves
-from vralphy.run.context import Run
 from vralphy.run.first_gate import find_and_pin
+from vralphy.settings.loading import pin
 from vralphy.text import listing, unlinted
 from vralphy.workspace.workspace import Workspace
 

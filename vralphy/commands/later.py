@@ -2,12 +2,14 @@
 
 from vralphy.errors import Exit, Stop
 from vralphy.files import MAX_BYTES, write_file
-from vralphy.project import imported, planned
+from vralphy.importing import imported
+from vralphy.plan import planned
+from vralphy.plan.plan import Plan
+from vralphy.plan.specs import read_specs
+from vralphy.plan.task import NewTask, Task
 from vralphy.project.decisions import Decisions
 from vralphy.project.layout import Project
 from vralphy.project.markdown import digest
-from vralphy.project.plan import NewTask, Plan, Task
-from vralphy.project.specs import read_specs
 from vralphy.text import one_line
 
 _MAX_TITLE = 150

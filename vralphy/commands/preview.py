@@ -8,13 +8,13 @@ from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import PromptBuilder
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.gate import pinning
-from vralphy.project import config as configuration
-from vralphy.project import planned
+from vralphy.jobs.assignments import for_task
+from vralphy.plan import planned
+from vralphy.plan.plan import Plan
 from vralphy.project.layout import Project
-from vralphy.project.plan import Plan
-from vralphy.run.assignments import for_task
 from vralphy.run.planning import plan_prompt
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings import loading
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Preview:
 
 
 def preview(project: Project, flags: Mapping[str, str]) -> Preview:
-    config = configuration.load(project.root, flags)
+    config = loading.load(project.root, flags)
     plan = Plan.of(project).validate()
     slot, prompts = EngineSlot.first(config, project.root), PromptBuilder(project)
     sandbox = Sandbox.choose(config)

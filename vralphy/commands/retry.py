@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from vralphy.files import write_file
+from vralphy.jobs.place import SET_ASIDE
 from vralphy.journal import runs
 from vralphy.journal.lock import exclusive
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import SideBranch, store_side_branch
+from vralphy.plan.line import BLOCKED, OPEN, PROPOSED
+from vralphy.plan.plan import Plan
+from vralphy.plan.task import Task
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, OPEN, PROPOSED, Plan, Task
 from vralphy.repo.saves import Saves
-from vralphy.run.place import SET_ASIDE
-from vralphy.workspace import side as sides
-from vralphy.workspace.side import Destination
+from vralphy.tip import side as sides
+from vralphy.tip.side import Destination
 from vralphy.workspace.unfinished import UnfinishedWork
 
 Starts = dict[str, int | None]  # by a task's label, the save that it starts from

@@ -11,17 +11,18 @@ from vralphy.calls.caller import Progress, Request
 from vralphy.calls.pool import EngineSlot
 from vralphy.calls.prompts import Prompt, PromptBuilder
 from vralphy.calls.replies import questions_in
+from vralphy.context.run import Run
 from vralphy.engines.protocol import ExecuteOptions
 from vralphy.errors import Exit, Stop
 from vralphy.files import normalise, read_raw, write_raw
+from vralphy.paths import SPECS
+from vralphy.plan.specs import Spec, read_specs
 from vralphy.project import approval
 from vralphy.project.criteria import OPEN_QUESTIONS, listed_in
-from vralphy.project.layout import SPECS, Project
-from vralphy.project.specs import Spec, read_specs
+from vralphy.project.layout import Project
 from vralphy.repo.git import environment
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
-from vralphy.run.context import Run
 from vralphy.text import count, listing, slug
 
 LONGEST_DESCRIPTION = 200_000

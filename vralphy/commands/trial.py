@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from vralphy.checkouts.store import CheckoutStore
 from vralphy.gate.gate import Gate
 from vralphy.gate.runner import Runner
-from vralphy.project.config import Config
 from vralphy.project.layout import Project
 from vralphy.run.lifecycle import hold
-from vralphy.workspace.side import LOOKING
-from vralphy.workspace.state import Tip
-from vralphy.workspace.store import CheckoutStore
-from vralphy.workspace.tip import RunTip
+from vralphy.settings.config import Config
+from vralphy.tip.side import LOOKING
+from vralphy.tip.state import Tip
+from vralphy.tip.tip import RunTip
 
 
 @contextmanager

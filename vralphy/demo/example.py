@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vralphy.errors import Stop
 from vralphy.files import write_file
-from vralphy.project.layout import CONFIG, GUIDE
+from vralphy.paths import CONFIG, GUIDE
 from vralphy.repo.git import Git, init_repository
 
 ENGINE = "scripted-demo"

@@ -9,8 +9,9 @@ from vralphy.discovery import ci, guide, roles
 from vralphy.discovery.detect import Facts, detect
 from vralphy.discovery.stacks import Stack
 from vralphy.files import read_text
-from vralphy.project.config import GATE_ORDER
-from vralphy.project.layout import GUIDE, Project
+from vralphy.paths import GUIDE
+from vralphy.project.layout import Project
+from vralphy.settings.config import GATE_ORDER
 
 Source = Literal["user", "ci", "guide", "engine", "notes", "files"]
 _NOTES = ("AGENTS.md", "CLAUDE.md")

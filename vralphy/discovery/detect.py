@@ -13,8 +13,9 @@ from vralphy.discovery.manifests import Manifests, join
 from vralphy.discovery.python_stack import python
 from vralphy.discovery.scripts import Scripts
 from vralphy.discovery.stacks import Stack
-from vralphy.project.layout import MANIFESTS, Project
-from vralphy.project.specs import read_specs
+from vralphy.paths import MANIFESTS
+from vralphy.plan.specs import read_specs
+from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.text import listing, one_line
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vralphy.discovery.manifests import join
-from vralphy.project.layout import CONFIG
+from vralphy.paths import CONFIG
 
 MAX_LINES = 60
 TEST_CURE = f"name the command that runs all tests with --test on `init` or `do`, or under [gate] in {CONFIG}"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from vralphy.engines.access import State, access_for, choices_of, clouds_in_use
 from vralphy.engines.protocol import Chunk, Engine, ExecuteOptions, ToolCall
-from vralphy.project.config import EngineConfig
 from vralphy.sandbox.rules import Access
+from vralphy.settings.config import EngineConfig
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from vralphy.engines.base import CliEngine, Reader
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text
 from vralphy.errors import Stop
 from vralphy.process.supervisor import Ending
-from vralphy.project.config import EngineConfig
 from vralphy.sandbox import home
 from vralphy.sandbox.rules import Access
+from vralphy.settings.config import EngineConfig
 from vralphy.text import one_line
 
 _MAX_ANSWER_LENGTH = 200_000

@@ -12,7 +12,7 @@ from vralphy.engines.codex import Codex
 from vralphy.engines.command import CommandEngine
 from vralphy.engines.opencode import OpenCode
 from vralphy.errors import Exit, Stop
-from vralphy.project.config import Config, EngineConfig
+from vralphy.settings.config import Config, EngineConfig
 
 ENTRY_POINT_GROUP = "vralphy.engines"
 BUILT_IN: dict[str, type[CliEngine]] = {e.name: e for e in (Claude, OpenCode, Codex, Gemini, Copilot, Qwen)}

@@ -7,8 +7,8 @@ import anyio
 
 from vralphy.engines import registry
 from vralphy.errors import Stop
-from vralphy.project.config import Config
 from vralphy.repo.git import environment
+from vralphy.settings.config import Config
 
 _FAILS_TO_START = "it fails to start"
 

@@ -3,11 +3,11 @@
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 
+from vralphy.checkouts.store import CheckoutStore
 from vralphy.gate.clean import CleanCheckout, Inputs, Unfit
 from vralphy.gate.judge import judge, not_run
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import GateReport, JudgeSpec
-from vralphy.workspace.store import CheckoutStore
 
 
 class AnyTree:

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable, Container, Mapping
 
+from vralphy.checkouts import provision
+from vralphy.checkouts.checkout import Checkout
+from vralphy.checkouts.python_env import PythonImports
 from vralphy.errors import Stop
 from vralphy.files import read_raw
 from vralphy.gate.environment import Environment
@@ -11,9 +14,6 @@ from vralphy.gate.types import CommandResult, JudgeSpec
 from vralphy.repo.deliver import write_texts
 from vralphy.repo.git import GitError
 from vralphy.repo.status import Change
-from vralphy.workspace import provision
-from vralphy.workspace.checkout import Checkout
-from vralphy.workspace.python_env import PythonImports
 
 # A command that looks only at uncommitted changes would find none in a checkout of the commit.
 _READS_CHANGES = re.compile(r"git diff|lint-staged|pre-commit run|--(staged|changed|onlyChanged)\b")

@@ -10,16 +10,16 @@ from itertools import islice
 import anyio
 from msgspec import Struct
 
+from vralphy.checkouts import provision
+from vralphy.checkouts.checkout import Checkout, is_within
+from vralphy.checkouts.python_env import redirect_variables
 from vralphy.files import delete, read_raw, write_file
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import CommandResult
 from vralphy.journal.store import from_json, to_json
-from vralphy.project.config import Config
 from vralphy.repo import kinds
 from vralphy.repo.git import drop_bytecode, files_under, is_submodule
-from vralphy.workspace import provision
-from vralphy.workspace.checkout import Checkout, is_within
-from vralphy.workspace.python_env import redirect_variables
+from vralphy.settings.config import Config
 
 # Build caches that notice a changed source by themselves. Cargo's is known by the file that it keeps there.
 _CACHE = re.compile(r"(^|/)(\.mypy_cache|\.gradle|\.turbo|\.[tn]ox|\.zig-cache)/$")

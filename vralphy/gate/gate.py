@@ -13,6 +13,8 @@ from typing import Protocol
 import anyio
 from msgspec import structs
 
+from vralphy.checkouts.provision import dependency_files
+from vralphy.checkouts.store import CheckoutStore
 from vralphy.errors import Stop
 from vralphy.gate import flaky, known, user_files
 from vralphy.gate.checkouts import AnyTree, Checkouts
@@ -21,13 +23,12 @@ from vralphy.gate.jobs import Jobs
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec, TestResult
 from vralphy.gate.user_files import Paths
+from vralphy.globs import matcher
 from vralphy.journal.events import Flaky, Notice, ProofRun, Queued
-from vralphy.project.config import Config, Threads, matcher
 from vralphy.repo import kinds
 from vralphy.repo.git import Difference
+from vralphy.settings.config import Config, Threads
 from vralphy.text import listing
-from vralphy.workspace.provision import dependency_files
-from vralphy.workspace.store import CheckoutStore
 
 _KEPT_REPORTS, _KEPT_RESULTS = 100, 100_000
 _WITHOUT_HOOKS = (

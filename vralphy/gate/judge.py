@@ -9,18 +9,18 @@ from pathlib import PurePath
 
 from msgspec import structs
 
+from vralphy.checkouts.content import content_guard
 from vralphy.gate.clean import CleanCheckout
 from vralphy.gate.covered import is_covered
 from vralphy.gate.results.collector import Request
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
-from vralphy.project.config import matcher
+from vralphy.globs import matcher
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.repo.git import ABSENT, GitError, is_file
 from vralphy.repo.status import Change
 from vralphy.text import clip
-from vralphy.workspace.content import content_guard
 
 _SNAPSHOT = re.compile(r"\.(snap|ambr|golden)$|(^|/)(__snapshots__|snapshots)/")
 

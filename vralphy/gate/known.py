@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vralphy.files import read_text
 from vralphy.gate.types import CommandResult
-from vralphy.project.layout import KNOWN_FAILURES
+from vralphy.paths import KNOWN_FAILURES
 from vralphy.repo.git import Difference
 from vralphy.text import count
 

@@ -9,12 +9,12 @@ from functools import cached_property
 from msgspec import Struct
 
 from vralphy import __version__
+from vralphy.checkouts import provision
 from vralphy.gate.gate import Gate
 from vralphy.gate.types import GateReport
 from vralphy.journal.store import Journal, from_json, to_json
 from vralphy.sandbox.network import Traffic
-from vralphy.workspace import provision
-from vralphy.workspace.state import Tip
+from vralphy.tip.state import Tip
 
 _LIFETIME = 3600.0
 _SET_BY_THE_SHELL = ("_", "OLDPWD", "PWD", "SHLVL")

@@ -10,10 +10,10 @@ from vralphy.discovery.stacks import Stack
 from vralphy.gate.gate import Gate
 from vralphy.gate.types import CommandResult
 from vralphy.journal.events import ProofRun
-from vralphy.project.config import GATE_ORDER, Threads
-from vralphy.project.layout import GUIDE
+from vralphy.paths import GUIDE
+from vralphy.settings.config import GATE_ORDER, Threads
 from vralphy.text import count, one_line
-from vralphy.workspace.state import Tip
+from vralphy.tip.state import Tip
 
 _SUFFIXES = {"Python": ".py", "Node": ".js .jsx .ts .tsx .mjs .cjs .mts .cts", "Go": ".go", "Rust": ".rs"}
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from vralphy.discovery import candidates
 from vralphy.gate.gate import Gate
 from vralphy.journal.events import Notice
-from vralphy.project import config as configuration
-from vralphy.project.layout import CONFIG, Project
+from vralphy.paths import CONFIG
+from vralphy.project.layout import Project
+from vralphy.settings import loading
 
 
 def guess(project: Project) -> dict[str, str]:
@@ -18,11 +19,11 @@ def guess(project: Project) -> dict[str, str]:
 def pin(gate: Gate, commands: dict[str, str], *, root: Path) -> None:
     """`root` holds the settings. A set-up that was found along with the commands is pinned with them."""
     changed = {name: command for name, command in commands.items() if command != gate.commands.get(name)}
-    configuration.pin(root, "gate", changed)
+    loading.pin(root, "gate", changed)
     gate.use_commands(commands)
     if threads := gate.take_found_threads():
         copies = {"copy": list(threads.copy)} if threads.copy else {}
-        configuration.pin(root, "threads", {"setup": threads.setup, **copies})
+        loading.pin(root, "threads", {"setup": threads.setup, **copies})
         changed["setup"] = threads.setup
     gate.runner.emit(Notice("gate", f"pinned in {CONFIG}: {show(changed)}"))
 

@@ -19,11 +19,11 @@ from vralphy.journal.events import Emit, GateEnded, GateStarted, Notice
 from vralphy.journal.transcripts import Log
 from vralphy.process.capture import Lines
 from vralphy.process.supervisor import Command, Ending, supervise
-from vralphy.project.config import GateConfig
 from vralphy.project.layout import Project
 from vralphy.sandbox import network
 from vralphy.sandbox.network import Traffic
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings.config import GateConfig
 from vralphy.text import one_line
 from vralphy.units import show_duration
 

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from vralphy.gate.counts import Counts
-from vralphy.project.config import Config
+from vralphy.settings.config import Config
 from vralphy.text import listing, one_line
 
 _MISSING = re.compile(

@@ -6,16 +6,17 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
+from vralphy.checkouts import provision
+from vralphy.checkouts.checkout import is_within
 from vralphy.errors import Stop
 from vralphy.files import read_raw, write_file
 from vralphy.gate.types import GateReport, JudgeSpec
-from vralphy.project.config import Threads
-from vralphy.project.layout import CONFIG, Project
+from vralphy.paths import CONFIG
+from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.repo.git import files_under
+from vralphy.settings.config import Threads
 from vralphy.text import listing
-from vralphy.workspace import provision
-from vralphy.workspace.checkout import is_within
 
 Paths = tuple[str, ...]  # from the top of the user's checkout; a folder ends in "/"
 CURE = f"commit what it needs, or provide it with `setup` and `copy` under [threads] in {CONFIG}"

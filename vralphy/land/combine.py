@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 from vralphy.errors import BadFile
 from vralphy.gate.types import Red
-from vralphy.project.layout import CONFIG, DECISIONS, Project
-from vralphy.project.plan import Plan
-from vralphy.project.planmerge import merge_plans
-from vralphy.project.reconcile import match_tasks
+from vralphy.paths import CONFIG, DECISIONS
+from vralphy.plan.merge import merge_plans
+from vralphy.plan.plan import Plan
+from vralphy.plan.reconcile import match_tasks
+from vralphy.project.layout import Project
 from vralphy.repo.git import Difference
 from vralphy.repo.merge import Merged, merge_text, merge_trees
 from vralphy.text import listing
-from vralphy.workspace.state import Patch, Tip
+from vralphy.tip.state import Patch, Tip
 
 _SIDES = "what has landed", "your work"
 

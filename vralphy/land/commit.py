@@ -12,14 +12,14 @@ from vralphy.journal.recorder import Recorder
 from vralphy.land.combine import Combined
 from vralphy.land.message import body, conventional, message
 from vralphy.project import dependencies
-from vralphy.project.config import Config
 from vralphy.repo import history
 from vralphy.repo.commit import identity
 from vralphy.repo.git import Git, paths_of
 from vralphy.sandbox.git_hooks import GitHooks
 from vralphy.sandbox.sandbox import Sandbox
+from vralphy.settings.config import Config
 from vralphy.text import closing_nothing, listing, one_line
-from vralphy.workspace.state import Patch, Tip
+from vralphy.tip.state import Patch, Tip
 from vralphy.workspace.workspace import Workspace
 
 MESSAGE_REFUSED = "a git hook refused the commit or its subject"

@@ -3,13 +3,14 @@
 from msgspec import structs
 
 from vralphy.attempt.types import Candidate, Proof
-from vralphy.gate import known, lint_rules, suite
+from vralphy.gate import known
 from vralphy.gate.cases import is_test_file
-from vralphy.gate.evidence import Evidence
-from vralphy.gate.short_runs import ShortRuns
-from vralphy.gate.suite import ASK_TO_ALLOW
-from vralphy.gate.support import is_support
 from vralphy.gate.types import GateReport, Red
+from vralphy.proof import lint_rules, suite
+from vralphy.proof.evidence import Evidence
+from vralphy.proof.short_runs import ShortRuns
+from vralphy.proof.suite import ASK_TO_ALLOW
+from vralphy.proof.support import is_support
 from vralphy.repo import kinds
 from vralphy.text import clip, listing
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from vralphy.gate.clean import Unfit
 from vralphy.gate.gate import Gate
 from vralphy.land.message import conventional, message
-from vralphy.project.config import Config
 from vralphy.repo.commit import identity
 from vralphy.repo.git import Git
 from vralphy.repo.history import RUN_TRAILER
 from vralphy.sandbox.git_hooks import GitHooks
-from vralphy.workspace.state import Tip
+from vralphy.settings.config import Config
+from vralphy.tip.state import Tip
 
 _SUBJECT = "Try the hooks"
 

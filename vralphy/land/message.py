@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Mapping
 
 from vralphy.masking import published
-from vralphy.project.config import PLACEHOLDER, CommitConfig
+from vralphy.settings.config import CommitConfig
+from vralphy.settings.values import PLACEHOLDER
 from vralphy.text import closing_nothing, one_line
 
 _MAX_LINE = 100  # what stock commitlint allows

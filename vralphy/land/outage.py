@@ -10,7 +10,7 @@ from vralphy.gate.types import CommandResult
 from vralphy.journal.events import ProofRun, Waiting
 from vralphy.journal.recorder import Recorder
 from vralphy.text import one_line
-from vralphy.workspace.tip import RunTip
+from vralphy.tip.tip import RunTip
 
 _WAITS = 6  # each three times as long as the last: twelve minutes with the default backoff
 

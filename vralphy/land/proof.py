@@ -11,19 +11,19 @@ from msgspec import structs
 
 from vralphy.attempt.types import Candidate, Proof
 from vralphy.errors import MustWait, Stop
-from vralphy.gate import suite
-from vralphy.gate.forecast import forecast
 from vralphy.gate.gate import Gate
-from vralphy.gate.short_runs import ShortRuns
 from vralphy.gate.types import GateReport, Red
 from vralphy.land import findings, review
 from vralphy.land.combine import combine
 from vralphy.land.commit import Green
 from vralphy.land.review import Reviewer, Verdict
-from vralphy.project.config import Config
+from vralphy.proof import suite
+from vralphy.proof.forecast import forecast
+from vralphy.proof.short_runs import ShortRuns
 from vralphy.repo import kinds
 from vralphy.repo.git import Git
-from vralphy.workspace.state import Patch, Tip
+from vralphy.settings.config import Config
+from vralphy.tip.state import Patch, Tip
 
 _HEAD_START = 2.0  # seconds for the gate, so that one which fails at once costs no call
 

@@ -11,7 +11,7 @@ from vralphy.project.secrets import without_logins
 from vralphy.repo.commit import Committer, push_remote
 from vralphy.sandbox.git_hooks import GitHooks
 from vralphy.text import one_line
-from vralphy.workspace.tip import RunTip
+from vralphy.tip.tip import RunTip
 
 
 class Pusher:

@@ -11,8 +11,8 @@ from vralphy.land.combine import Combined, combine
 from vralphy.project.layout import Project
 from vralphy.repo.git import Git
 from vralphy.repo.saves import scratch_commit
-from vralphy.workspace.state import Patch, Tip
-from vralphy.workspace.tip import RunTip
+from vralphy.tip.state import Patch, Tip
+from vralphy.tip.tip import RunTip
 
 _RETURNS_BEFORE_PRIORITY = 2
 

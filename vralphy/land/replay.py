@@ -11,9 +11,9 @@ from vralphy.land.verify import verify
 from vralphy.project.layout import Project
 from vralphy.repo.commit import Committer
 from vralphy.repo.git import Git
-from vralphy.workspace.inputs import committed_text
-from vralphy.workspace.state import Patch, Tip
-from vralphy.workspace.tip import RunTip
+from vralphy.tip.inputs import committed_text
+from vralphy.tip.state import Patch, Tip
+from vralphy.tip.tip import RunTip
 
 
 async def replay(run_tip: RunTip, gate: Gate, recorder: Recorder) -> Red | None:

@@ -12,9 +12,9 @@ from vralphy.calls.caller import Caller, Request
 from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import YesNo, json_in
 from vralphy.errors import MustWait
-from vralphy.gate.suite import ASK_TO_ALLOW
 from vralphy.gate.types import Red
-from vralphy.project.specs import INLINE_CHARACTERS
+from vralphy.plan.specs import INLINE_CHARACTERS
+from vralphy.proof.suite import ASK_TO_ALLOW
 from vralphy.repo.prompt_diff import prompt_diff
 from vralphy.text import listing, one_line
 from vralphy.workspace.workspace import Workspace

@@ -16,7 +16,6 @@ from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.gate import Gate
 from vralphy.gate.last_verdict import LastVerdict
 from vralphy.gate.types import GateReport, Red
-from vralphy.gate.unknown import with_unknown
 from vralphy.journal.events import Committed, KnownFailures, Queued, QueueState
 from vralphy.journal.recorder import Recorder
 from vralphy.land import commit
@@ -26,12 +25,13 @@ from vralphy.land.proof import Prover
 from vralphy.land.queue import Queue, Stacked, Ticket
 from vralphy.land.replay import replay
 from vralphy.land.verify import verify
-from vralphy.project.layout import CONFIG, DECISIONS, KNOWN_FAILURES
+from vralphy.paths import CONFIG, DECISIONS, KNOWN_FAILURES
+from vralphy.proof.unknown import with_unknown
 from vralphy.repo.commit import Committer
 from vralphy.sandbox.git_hooks import GitHooks
+from vralphy.tip.state import Patch
+from vralphy.tip.tip import RunTip
 from vralphy.units import show_duration
-from vralphy.workspace.state import Patch
-from vralphy.workspace.tip import RunTip
 from vralphy.workspace.workspace import Workspace
 
 _MAX_ROUNDS = 50  # of gating again because the tip has moved

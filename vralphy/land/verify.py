@@ -6,13 +6,13 @@ from vralphy.attempt.types import Candidate
 from vralphy.gate.cases import is_test_file
 from vralphy.gate.gate import Commands, Gate
 from vralphy.gate.types import GateReport, Red
+from vralphy.globs import matcher
 from vralphy.journal.events import Notice
 from vralphy.land.combine import Combined
 from vralphy.land.commit import Green
-from vralphy.project.config import matcher
 from vralphy.repo.saves import scratch_commit
 from vralphy.text import listing
-from vralphy.workspace.state import Tip
+from vralphy.tip.state import Tip
 
 
 def commands_for(gate: Gate, candidate: Candidate) -> Commands:

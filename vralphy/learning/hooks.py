@@ -6,15 +6,15 @@ import anyio
 
 from vralphy.accept.check import SpecCheck
 from vralphy.attempt.types import Assignment, TaskOutcome
+from vralphy.context.run import Run
 from vralphy.errors import BadFile
 from vralphy.files import read_text, signature
 from vralphy.journal.events import Advised
 from vralphy.learning import reflection
 from vralphy.learning.relevance import Index
 from vralphy.learning.research import Inquiry, research
-from vralphy.project.layout import PLAYBOOK
+from vralphy.paths import PLAYBOOK
 from vralphy.project.playbook import MAX_ENTRY_LENGTH, Playbook, global_file
-from vralphy.run.context import Run
 from vralphy.text import clip, one_line
 
 _MAX_NOTE = 6000

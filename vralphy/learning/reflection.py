@@ -8,13 +8,13 @@ from msgspec import Meta, Struct
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import Line
+from vralphy.context.run import Run
 from vralphy.errors import Stop
 from vralphy.journal import events as ev
-from vralphy.project.layout import PLAYBOOK
-from vralphy.project.plan import Plan
+from vralphy.paths import PLAYBOOK
+from vralphy.plan.plan import Plan
 from vralphy.project.playbook import Playbook, global_file
 from vralphy.repo.prompt_diff import prompt_diff
-from vralphy.run.context import Run
 from vralphy.text import clip, count, one_line
 
 CATEGORIES = "spec plan knowledge implementation tests environment other".split()

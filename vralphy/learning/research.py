@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
+from vralphy.context.run import Run
 from vralphy.files import write_file
 from vralphy.journal.events import Saved
-from vralphy.project.layout import RESEARCH
+from vralphy.paths import RESEARCH
 from vralphy.repo.saves import Saves
-from vralphy.run.context import Run
 from vralphy.text import one_line, plain, slug, unlinted
 
 DEPTHS = {"quick": (3, 0.5), "standard": (10, 2.0), "thorough": (30, 8.0)}  # minutes, US dollars

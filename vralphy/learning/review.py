@@ -8,13 +8,13 @@ from msgspec import Meta, Struct
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import Line
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
-from vralphy.project.plan import NewTask
+from vralphy.plan.specs import INLINE_CHARACTERS
+from vralphy.plan.task import NewTask
 from vralphy.project.playbook import are_alike
-from vralphy.project.specs import INLINE_CHARACTERS
 from vralphy.repo.git import Git
 from vralphy.repo.prompt_diff import prompt_diff
-from vralphy.run.context import Run
 
 SEVERITIES = ("high", "medium", "low")
 

@@ -9,10 +9,12 @@ from typing import Any
 
 from vralphy.errors import BadFile, Stop
 from vralphy.files import normalise, read_raw, write_file
-from vralphy.project import config as configuration
-from vralphy.project.config import Config, Typed
-from vralphy.project.layout import CONFIG, Project
+from vralphy.paths import CONFIG
+from vralphy.project.layout import Project
 from vralphy.repo.git import Git
+from vralphy.settings import loading
+from vralphy.settings.config import Config
+from vralphy.settings.values import Typed, boolean
 from vralphy.text import listing
 
 VARIABLE = "VRALPHY_APPROVE_CONFIG"
@@ -31,7 +33,7 @@ def load(project: Project, flags: Mapping[str, str]) -> Config:
             f"{CONFIG} was not written in this clone, and these settings reach outside the sandbox:"
             f" {listing(waiting, 30)}. Read them, then run this at a terminal to approve them, or set {VARIABLE}=true"
         )
-    return configuration.load(project.root, flags)
+    return loading.load(project.root, flags)
 
 
 def pending(project: Project, flags: Mapping[str, str]) -> Settings:
@@ -45,8 +47,8 @@ def pending(project: Project, flags: Mapping[str, str]) -> Settings:
     foreign = _from_elsewhere((project.root / CONFIG).resolve(), unknown)
     if own := unknown - foreign:
         _store(project, own)  # git's record of who committed them does not last
-    foreign -= _digests(configuration.read_file(configuration.user_file()))
-    overruled = {*flags, *configuration.from_environment()}
+    foreign -= _digests(loading.read_file(loading.user_file()))
+    overruled = {*flags, *loading.from_environment()}
     return {key: value for key, value in settings.items() if key not in overruled and _digests({key: value}) & foreign}
 
 
@@ -61,7 +63,7 @@ def _store(project: Project, digests: set[str]) -> None:
 
 def _is_approved_by_variable() -> bool:
     try:
-        return configuration.boolean(Typed(os.environ.get(VARIABLE) or "false"))
+        return boolean(Typed(os.environ.get(VARIABLE) or "false"))
     except ValueError as error:
         raise Stop(f"{VARIABLE}: {error}") from None
 
@@ -72,7 +74,7 @@ def _reaching(project: Project) -> Settings:
             return value is False
         return bool(value) and (key in _REACH_OUTSIDE or (key.startswith("engines.") and not key.endswith(".effort")))
 
-    settings = configuration.read_file(project.root / CONFIG)
+    settings = loading.read_file(project.root / CONFIG)
     return {key: value for key, value in settings.items() if reaches(key, value)}
 
 
@@ -115,6 +117,6 @@ def _held_by(commit: str, digests: set[str], git: Git, path: str) -> set[str]:
     """If the commit's file cannot be read, it may hold any of them."""
     text = git.ask("cat-file", "--filters", f"{commit}:{path}") or ""
     try:
-        return digests & _digests(configuration.parse(normalise(text), Path(path)))
+        return digests & _digests(loading.parse(normalise(text), Path(path)))
     except BadFile:
         return digests

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from vralphy.files import read_text
-from vralphy.project.layout import GUIDE
+from vralphy.paths import GUIDE
 from vralphy.text import one_line
 
 _TOPIC = re.compile(

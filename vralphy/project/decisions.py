@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from vralphy.files import read_exact, read_text, write_file
-from vralphy.project.layout import DECISIONS
+from vralphy.paths import DECISIONS
 from vralphy.project.markdown import digest, unescaped, wrapped
 from vralphy.text import clip, one_line
 

@@ -4,25 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from vralphy.paths import (
+    DECISIONS,
+    FOLDER,
+    GUIDE,
+    IMPORTED,
+    MANIFESTS,
+    PLAN,
+    PLANNED,
+    PLAYBOOK,
+    PROMPTS,
+    RESEARCH,
+    SPECS,
+)
 from vralphy.repo.git import Difference, Git
-
-FOLDER = ".vralphy"
-PLAN = "IMPLEMENTATION_PLAN.md"
-GUIDE = f"{FOLDER}/AGENTS.md"
-CONFIG = f"{FOLDER}/config.toml"
-KNOWN_FAILURES = f"{FOLDER}/known-failures.txt"
-PROMPTS = f"{FOLDER}/prompts"
-DECISIONS = f"{FOLDER}/decisions.md"
-PLANNED = f"{FOLDER}/planned.txt"
-IMPORTED = f"{FOLDER}/imported"
-PLAYBOOK = f"{FOLDER}/playbook.md"
-RESEARCH = f"{FOLDER}/research"
-SPECS = "specs"
-TOOLS = ".tools"  # beside a private checkout: what other programs keep for it, such as Poetry's environment
-MANIFESTS = (
-    "pyproject.toml setup.py setup.cfg requirements.txt tox.ini package.json go.mod Cargo.toml "
-    "pom.xml build.gradle build.gradle.kts Makefile"
-).split()
+from vralphy.settings.loading import plan_file
 
 
 @dataclass(frozen=True)
@@ -35,8 +31,6 @@ class Project:
 
     @classmethod
     def at(cls, git: Git, root: Path) -> "Project":
-        from vralphy.project.config import plan_file  # that module needs the names above
-
         return cls(git, root, plan=plan_file(root))
 
     @classmethod

@@ -1,6 +1,6 @@
 """The files that `init` creates."""
 
-from vralphy.project.layout import CONFIG, PLAN
+from vralphy.paths import CONFIG, PLAN
 
 _CONFIG = """\
 # A flag or a VRALPHY_<KEY> variable overrides what is set here.

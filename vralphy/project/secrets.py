@@ -13,10 +13,10 @@ from urllib.parse import unquote
 from vralphy import masking
 from vralphy.errors import Stop
 from vralphy.files import MAX_BYTES, normalise
-from vralphy.project import config as configuration
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.repo.git import Git
+from vralphy.settings import loading
 
 Pairs = Iterator[tuple[str, str]]
 # From the home folder. Those without a folder are looked for in the project too.
@@ -156,7 +156,7 @@ def _in_settings(project: Project) -> Pairs:
         yield from _SETTING.findall(text)
         yield from ((file.name, address) for address in re.findall(r"\w+://[^\s\"']+@", text))
     with suppress(Stop):  # the command itself reports a broken file
-        config = configuration.load(project.root, {})
+        config = loading.load(project.root, {})
         yield from (pair for engine in config.engines.values() for pair in engine.env.items())
 
 

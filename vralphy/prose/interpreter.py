@@ -8,11 +8,11 @@ import anyio
 
 from vralphy.errors import Stop
 from vralphy.prose import joins
-from vralphy.prose import nodes as n
 from vralphy.prose.frame import Frame
 from vralphy.prose.results import Entry, chain_key
 from vralphy.prose.statements import SimpleStatements
 from vralphy.prose.steps import Flow
+from vralphy.prose.syntax import nodes as n
 from vralphy.prose.values import WorkflowError, as_list, bounded, field_of, parse_yes_no
 from vralphy.text import Value, as_text
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from vralphy.errors import Stop
 from vralphy.process.task_group import together
-from vralphy.prose.nodes import Join
+from vralphy.prose.syntax.nodes import Join
 from vralphy.prose.values import WorkflowError
 from vralphy.text import Value
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from vralphy.errors import Stop
 from vralphy.files import normalise
-from vralphy.project.layout import FOLDER
-from vralphy.prose.checker import Checker
-from vralphy.prose.nodes import Definition, Program
-from vralphy.prose.parser import parse
-from vralphy.prose.source import Place, Problem, Source
+from vralphy.paths import FOLDER
+from vralphy.prose.syntax.checker import Checker
+from vralphy.prose.syntax.nodes import Definition, Program
+from vralphy.prose.syntax.parser import parse
+from vralphy.prose.syntax.source import Place, Problem, Source
 from vralphy.text import listing
 
 SUFFIX = ".prose"

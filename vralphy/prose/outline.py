@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
-from vralphy.prose import nodes as n
 from vralphy.prose.interpreter import DEFAULT_MAX, MAX_DEPTH
 from vralphy.prose.steps import MAX_STATEMENTS
+from vralphy.prose.syntax import nodes as n
 from vralphy.prose.values import MAX_ITEMS
 from vralphy.text import one_line
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from vralphy.engines.agents import Agent
-from vralphy.prose.nodes import Program, Session, Settings, Text
+from vralphy.prose.syntax.nodes import Program, Session, Settings, Text
 from vralphy.prose.values import sections
 from vralphy.prose.work import SessionRequest
 from vralphy.text import Value

@@ -6,12 +6,12 @@ from functools import partial
 
 from vralphy.calls.policy import MAX_BACKOFF
 from vralphy.journal.events import Traced
-from vralphy.prose import nodes as n
 from vralphy.prose import work
 from vralphy.prose.frame import Frame
 from vralphy.prose.quoting import script
 from vralphy.prose.sessions import request_for, with_context
 from vralphy.prose.steps import Flow, StepRunner, Work
+from vralphy.prose.syntax import nodes as n
 from vralphy.prose.values import MAX_VALUE_LENGTH, Output, WorkflowError, field_of, sections
 from vralphy.text import Value, as_text, one_line
 from vralphy.units import show_duration

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field, replace
 import anyio
 from msgspec import structs
 
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
+from vralphy.jobs.place import Place
+from vralphy.jobs.scheduler import Scheduler
+from vralphy.jobs.threads import KILLED, Thread
 from vralphy.journal.events import TaskStarted
 from vralphy.journal.threads import commit_tasks
 from vralphy.masking import secrets_in
-from vralphy.project.plan import Task
-from vralphy.prose.nodes import Node
+from vralphy.plan.task import Task
 from vralphy.prose.results import Entry, StoredResults, chain_key
+from vralphy.prose.syntax.nodes import Node
 from vralphy.prose.values import WorkflowError
-from vralphy.run.context import Run
-from vralphy.run.place import Place
-from vralphy.run.scheduler import Scheduler
-from vralphy.run.threads import KILLED, Thread
 from vralphy.text import Value, one_line
 
 MAX_STATEMENTS = 200_000

@@ -9,12 +9,12 @@ from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import Choice, YesNo
 from vralphy.engines.agents import Agent
 from vralphy.errors import Exit, Stop
+from vralphy.jobs.scheduler import TaskResult
 from vralphy.learning.hooks import LearningHooks
-from vralphy.project.specs import Specs
+from vralphy.plan.specs import Specs
 from vralphy.prose.results import Entry
 from vralphy.prose.steps import Step
 from vralphy.run import build as build_loop
-from vralphy.run.scheduler import TaskResult
 from vralphy.text import clip, one_line
 
 MAX_ANSWER = 200_000

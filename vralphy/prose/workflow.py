@@ -4,16 +4,16 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import WorkflowEnded
 from vralphy.prose.frame import Frame
 from vralphy.prose.interpreter import Interpreter
-from vralphy.prose.nodes import Program
 from vralphy.prose.results import StoredResults
 from vralphy.prose.steps import Flow, StepRunner
+from vralphy.prose.syntax.nodes import Program
 from vralphy.prose.values import WorkflowError
 from vralphy.run import preflight
-from vralphy.run.context import Run
 from vralphy.text import clip
 
 

@@ -11,31 +11,34 @@ from msgspec import structs
 
 from vralphy.attempt.types import Assignment, Candidate, TaskOutcome
 from vralphy.calls.budget import Kind
+from vralphy.context.run import Run
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.gate import known
 from vralphy.gate.types import Red
+from vralphy.importing import other_tasks
+from vralphy.jobs import scenario_tasks
+from vralphy.jobs.assignments import for_repair, for_task, in_thread
+from vralphy.jobs.best_of import BestOf
+from vralphy.jobs.checks import Checks
+from vralphy.jobs.pipeline import Pipeline, Stage
+from vralphy.jobs.running import JobEnd, run_job
+from vralphy.jobs.scheduler import Scheduler, blocked
+from vralphy.jobs.task_history import background
+from vralphy.jobs.threads import KILLED
 from vralphy.journal.events import KnownFailures, TaskEnded, TaskStarted
+from vralphy.paths import CONFIG, KNOWN_FAILURES
+from vralphy.plan.line import BLOCKED, DONE, OPEN, PROPOSED
+from vralphy.plan.loose_ends import loose_ends
+from vralphy.plan.plan import Plan
+from vralphy.plan.task import NewTask, Task
 from vralphy.process.task_group import together
-from vralphy.project import other_tasks
-from vralphy.project.layout import CONFIG, KNOWN_FAILURES
-from vralphy.project.loose_ends import loose_ends
-from vralphy.project.plan import BLOCKED, DONE, OPEN, PROPOSED, NewTask, Plan, Task
-from vralphy.run import planning, preflight, remote, scenario_tasks
-from vralphy.run.assignments import for_repair, for_task, in_thread
-from vralphy.run.best_of import BestOf
-from vralphy.run.checks import Checks
-from vralphy.run.context import Run
+from vralphy.run import planning, preflight, remote
 from vralphy.run.gate_growth import GateGrowth
-from vralphy.run.jobs import JobEnd, run_job
 from vralphy.run.new_tasks import add_tasks
 from vralphy.run.overlap import overlap
-from vralphy.run.pipeline import Pipeline, Stage
-from vralphy.run.scheduler import Scheduler, blocked
-from vralphy.run.task_history import background
 from vralphy.run.task_hooks import TaskHooks
-from vralphy.run.threads import KILLED
 from vralphy.text import count, listing, one_line
-from vralphy.workspace.state import Tip
+from vralphy.tip.state import Tip
 
 MAX_PROGRESS_STEPS = 5
 MAX_PARKED_IN_A_ROW = 3

@@ -6,13 +6,13 @@ from msgspec import Struct
 
 from vralphy.calls.caller import Request
 from vralphy.calls.prompts import Prompt
+from vralphy.context.run import Run
 from vralphy.discovery import candidates as discovery
 from vralphy.discovery.candidates import Candidates
 from vralphy.discovery.guide import TEST_CURE
 from vralphy.errors import Stop
 from vralphy.gate import measuring, pinning
 from vralphy.gate.types import GateReport
-from vralphy.run.context import Run
 from vralphy.text import one_line
 
 

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import PurePath
 
+from vralphy.checkouts.provision import dependency_files
+from vralphy.context.run import Run
 from vralphy.discovery import candidates as discovery
 from vralphy.discovery import ci
 from vralphy.discovery.candidates import Candidates, Option, SetUp
@@ -12,10 +14,8 @@ from vralphy.gate import measuring, pinning
 from vralphy.gate.cases import may_hold_tests
 from vralphy.gate.measuring import Tried
 from vralphy.gate.types import GateReport
-from vralphy.project.config import GATE_ORDER, Threads
-from vralphy.project.layout import CONFIG, GUIDE
-from vralphy.run.context import Run
-from vralphy.workspace.provision import dependency_files
+from vralphy.paths import CONFIG, GUIDE
+from vralphy.settings.config import GATE_ORDER, Threads
 
 
 class GateGrowth:

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 import anyio
 import psutil
 
+from vralphy.context.run import Invocation, Run
 from vralphy.errors import BadFile, Exit, Stop
 from vralphy.files import read_raw, write_file
 from vralphy.journal.events import Committed, RunEnded, RunStarted
@@ -16,15 +17,15 @@ from vralphy.journal.lock import lock_tree
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.runs import asked, start_time
 from vralphy.journal.store import Journal
+from vralphy.plan.line import BLOCKED, DROPPED, OPEN, PROPOSED
+from vralphy.plan.plan import Plan
 from vralphy.process import keeper
 from vralphy.process.awake import keep_awake
 from vralphy.process.supervisor import MARK
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, DROPPED, OPEN, PROPOSED, Plan
 from vralphy.run import regressions, remote, stop_hooks
-from vralphy.run.context import Invocation, Run
 from vralphy.run.notify import Notifier
-from vralphy.workspace.side import LOOKING, Destination
+from vralphy.tip.side import LOOKING, Destination
 from vralphy.workspace.upgrade import upgrade
 
 Body = Callable[[Run], Awaitable[str]]

@@ -1,19 +1,19 @@
 """Merging another branch into the run's tip, in a gated merge commit. An engine is called only if git cannot do it."""
 
 from vralphy.attempt.types import Assignment, Candidate, Merge
+from vralphy.context.run import Run
 from vralphy.gate.types import Red
+from vralphy.jobs.running import run_job
+from vralphy.jobs.scheduler import Scheduler
 from vralphy.journal.events import TaskStarted
 from vralphy.land.combine import Combined, combine, has_own_merge, keeps_both_sides
+from vralphy.plan.task import Task
 from vralphy.project.layout import Project
-from vralphy.project.plan import Task
 from vralphy.repo.merge import merge_text
 from vralphy.repo.saves import scratch_commit
-from vralphy.run.context import Run
-from vralphy.run.jobs import run_job
-from vralphy.run.scheduler import Scheduler
 from vralphy.text import clip, listing, one_line
-from vralphy.workspace.inputs import committed_text
-from vralphy.workspace.state import Patch, Tip
+from vralphy.tip.inputs import committed_text
+from vralphy.tip.state import Patch, Tip
 
 _REQUEST = """\
 Finish the merge of {name} into {branch}.

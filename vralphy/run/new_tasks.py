@@ -1,8 +1,9 @@
 """Adding the tasks that a review or a scenario calls for to the run's plan."""
 
+from vralphy.context.run import Run
 from vralphy.journal.events import TasksAdded
-from vralphy.project.plan import DONE, NewTask, Task
-from vralphy.run.context import Run
+from vralphy.plan.line import DONE
+from vralphy.plan.task import NewTask, Task
 
 
 def add_tasks(run: Run, tasks: list[NewTask]) -> list[Task]:

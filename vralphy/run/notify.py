@@ -13,9 +13,9 @@ from vralphy.journal.recorder import Recorder
 from vralphy.journal.store import to_json
 from vralphy.masking import published
 from vralphy.process import supervisor
-from vralphy.project.config import Config
 from vralphy.project.layout import Project
 from vralphy.repo.git import environment
+from vralphy.settings.config import Config
 from vralphy.text import count, one_line, plain
 from vralphy.units import show_cost, show_time
 

@@ -3,17 +3,17 @@
 from msgspec import structs
 
 from vralphy.attempt.types import Assignment
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
+from vralphy.jobs.best_of import BestOf
+from vralphy.jobs.checks import Checks
+from vralphy.jobs.running import JobEnd, run_job
+from vralphy.jobs.scheduler import Scheduler
 from vralphy.journal.events import TaskStarted
-from vralphy.project.plan import Task
+from vralphy.plan.task import Task
 from vralphy.run import preflight
-from vralphy.run.best_of import BestOf
-from vralphy.run.checks import Checks
-from vralphy.run.context import Run
 from vralphy.run.gate_growth import GateGrowth
-from vralphy.run.jobs import JobEnd, run_job
 from vralphy.run.merging import merge_commit
-from vralphy.run.scheduler import Scheduler
 from vralphy.run.task_hooks import TaskHooks
 from vralphy.text import clip, one_line
 

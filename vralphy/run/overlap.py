@@ -2,7 +2,7 @@
 
 import re
 
-from vralphy.project.config import matcher
+from vralphy.globs import matcher
 
 _WILDCARD = re.compile(r"[*?\[\\]")
 

@@ -5,16 +5,17 @@ from contextlib import suppress
 from vralphy.attempt import staging
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.prompts import Prompt
+from vralphy.context.run import Run
 from vralphy.errors import BadFile, Stop
 from vralphy.files import read_raw
 from vralphy.gate import pinning
 from vralphy.journal.events import AttemptFailed
-from vralphy.project import planned
-from vralphy.project.layout import PLANNED, SPECS, Project
-from vralphy.project.plan import Plan
-from vralphy.project.reconcile import protect_check_and_allow, undo_closing
+from vralphy.paths import PLANNED, SPECS
+from vralphy.plan import planned
+from vralphy.plan.plan import Plan
+from vralphy.plan.reconcile import protect_check_and_allow, undo_closing
+from vralphy.project.layout import Project
 from vralphy.run import preflight
-from vralphy.run.context import Run
 from vralphy.text import count, listing
 from vralphy.workspace.plan import PlanFile
 from vralphy.workspace.workspace import Workspace

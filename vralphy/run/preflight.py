@@ -1,12 +1,12 @@
 """The start of every run that lands work: the checkout, the gate's commands, and the first gate."""
 
 from vralphy.attempt import hooks
+from vralphy.context.run import Run
 from vralphy.errors import Stop
 from vralphy.gate.types import GateReport
 from vralphy.land.hook_trial import has_hooks, try_hooks
-from vralphy.project.layout import CONFIG
+from vralphy.paths import CONFIG
 from vralphy.run import remote
-from vralphy.run.context import Run
 from vralphy.run.first_gate import find_and_pin
 from vralphy.text import one_line
 

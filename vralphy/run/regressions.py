@@ -1,9 +1,9 @@
 """Running the kept scenarios again after work that has no plan to add a task to, such as that of `vralphy do`."""
 
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Criterion, Tried
 from vralphy.project.criteria import start_command
-from vralphy.run.context import Run
 from vralphy.scenarios.store import KeptCriterion
 from vralphy.text import listing
 

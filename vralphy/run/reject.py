@@ -6,26 +6,30 @@ from itertools import takewhile
 from msgspec import structs
 
 from vralphy.attempt.types import Candidate
+from vralphy.context.run import Run
 from vralphy.errors import Stop
 from vralphy.files import read_raw, write_raw
 from vralphy.gate import known
 from vralphy.gate.types import Red
+from vralphy.jobs import task_history
+from vralphy.jobs.task_history import REJECTION, Commit, code_of, in_force, standing
 from vralphy.journal.events import KnownFailures, TasksAdded
 from vralphy.journal.store import Journal
 from vralphy.journal.threads import commit_tasks, side_branches
+from vralphy.paths import DECISIONS, KNOWN_FAILURES
+from vralphy.plan.line import DONE, DROPPED, OPEN
+from vralphy.plan.plan import Plan
+from vralphy.plan.task import Task
 from vralphy.project.decisions import Decisions
-from vralphy.project.layout import DECISIONS, KNOWN_FAILURES, Project
-from vralphy.project.plan import DONE, DROPPED, OPEN, Plan, Task
+from vralphy.project.layout import Project
 from vralphy.repo.history import branch_to_work_on
-from vralphy.run import preflight, regressions, task_history
-from vralphy.run.context import Run
+from vralphy.run import preflight, regressions
 from vralphy.run.reverting import MAX_SUSPECTS, Entangled, as_lines, reverted_tree
-from vralphy.run.task_history import REJECTION, Commit, code_of, in_force, standing
 from vralphy.scenarios.store import UNCONFIRMED
 from vralphy.text import clip, count, listing, matching, one_line
-from vralphy.workspace import side as sides
-from vralphy.workspace.side import Destination
-from vralphy.workspace.state import Patch
+from vralphy.tip import side as sides
+from vralphy.tip.side import Destination
+from vralphy.tip.state import Patch
 
 _HISTORY = 10_000
 

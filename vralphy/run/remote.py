@@ -1,9 +1,9 @@
 """Keeping the branch in step with its remote: a colleague's commits are merged, and pushed ones never rewritten."""
 
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
 from vralphy.repo import history
 from vralphy.repo.commit import Committer
-from vralphy.run.context import Run
 from vralphy.run.merging import merge_commit
 
 _MAX_ROUNDS = 3  # of merging, while others keep pushing

@@ -2,11 +2,11 @@
 
 from msgspec import structs
 
+from vralphy.context.run import Run
 from vralphy.errors import Stop
+from vralphy.jobs.task_history import Commit, code_of
 from vralphy.land.combine import combine
-from vralphy.run.context import Run
-from vralphy.run.task_history import Commit, code_of
-from vralphy.workspace.state import Patch, Tip
+from vralphy.tip.state import Patch, Tip
 
 MAX_SUSPECTS = 200  # of the later commits, among which the cause of a refusal is looked for
 

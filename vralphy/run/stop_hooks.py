@@ -2,10 +2,10 @@
 
 from typing import NoReturn
 
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
 from vralphy.process import supervisor
 from vralphy.repo.git import environment
-from vralphy.run.context import Run
 from vralphy.text import one_line
 from vralphy.units import show_duration
 

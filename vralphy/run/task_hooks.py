@@ -1,10 +1,10 @@
 """The user's commands before and after each task. One that fails is reported, and the night goes on."""
 
+from vralphy.context.run import Run
 from vralphy.journal.events import Event, TaskEnded, TaskStarted
 from vralphy.journal.store import to_json
 from vralphy.process import supervisor
 from vralphy.project.layout import Project
-from vralphy.run.context import Run
 from vralphy.text import one_line
 from vralphy.units import show_duration
 

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from vralphy.project.layout import CONFIG, Project
+from vralphy.paths import CONFIG
+from vralphy.project.layout import Project
 from vralphy.sandbox.home import SHARED_FOLDERS
 from vralphy.sandbox.kinds import Kind
 from vralphy.sandbox.rules import Mode, Rules

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vralphy.files import data_folder
-from vralphy.project.config import Config
-from vralphy.project.layout import TOOLS, Project
+from vralphy.paths import TOOLS
+from vralphy.project.layout import Project
 from vralphy.repo.kinds import is_env_file
 from vralphy.sandbox import caches, home, kinds, refusals, variables
 from vralphy.sandbox.kinds import Kind
 from vralphy.sandbox.network import GateNetwork
 from vralphy.sandbox.rules import Access, Mode, Rules
+from vralphy.settings.config import Config
 from vralphy.text import listing
 
 NOTHING_MORE = Access()

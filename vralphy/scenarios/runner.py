@@ -13,7 +13,7 @@ from vralphy.gate.gate import Gate
 from vralphy.gate.types import CommandResult
 from vralphy.journal.events import Criterion, Event, Notice, ScenarioEnded, ScenarioResult
 from vralphy.journal.recorder import Recorder
-from vralphy.project.layout import DECISIONS, PLANNED, PLAYBOOK
+from vralphy.paths import DECISIONS, PLANNED, PLAYBOOK
 from vralphy.scenarios.evidence import Evidence
 from vralphy.scenarios.store import KeptCriterion, Scenario, ScenarioStore
 from vralphy.text import clip

@@ -11,10 +11,10 @@ from msgspec import Struct, structs
 from vralphy.errors import BadFile
 from vralphy.files import delete, read_raw, write_file
 from vralphy.journal.store import from_json, to_json
+from vralphy.plan.specs import Spec
 from vralphy.project.criteria import listed_in
 from vralphy.project.layout import Project
 from vralphy.project.markdown import digest
-from vralphy.project.specs import Spec
 from vralphy.scenarios.written import Written
 
 _RECORD = "criterion.json"

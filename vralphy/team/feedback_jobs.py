@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from vralphy.attempt.types import Assignment
+from vralphy.context.run import Run
 from vralphy.errors import Stop
 from vralphy.gate.excerpt import Excerpt
 from vralphy.journal.events import Committed
 from vralphy.masking import published
-from vralphy.project.plan import Task
+from vralphy.plan.task import Task
 from vralphy.repo import feedback
 from vralphy.repo.feedback import Check, Comment
 from vralphy.repo.pull_request import PullRequest, Route
 from vralphy.run import preflight
-from vralphy.run.context import Run
 from vralphy.run.one_job import run_alone
 from vralphy.text import as_markdown_text, clip, closing_nothing, one_line, plain
 

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
+from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Waiting
 from vralphy.repo import feedback
 from vralphy.repo.feedback import Check
 from vralphy.repo.pull_request import PullRequest, Route
 from vralphy.run import merging, remote
-from vralphy.run.context import Run
 from vralphy.run.lifecycle import Body
 from vralphy.team.feedback_jobs import FeedbackJobs
 from vralphy.text import listing

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
-from vralphy.project.plan import Task
+from vralphy.plan.task import Task
 from vralphy.text import one_line
 from vralphy.views.output import styled
 from vralphy.views.report import last_lines

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
+from vralphy.plan.line import BLOCKED, OPEN, PROPOSED
+from vralphy.plan.plan import Plan
 from vralphy.project.layout import Project
-from vralphy.project.plan import BLOCKED, OPEN, PROPOSED, Plan
 from vralphy.repo.history import TASK_TRAILER
 from vralphy.repo.pull_request import Description
 from vralphy.text import closing_nothing, count, listing, one_line
+from vralphy.tip.inputs import committed_text
 from vralphy.views.lines import proof_text
 from vralphy.views.markdown import escape, product_lines
 from vralphy.views.report_types import RunReport
-from vralphy.workspace.inputs import committed_text
 
 _MAX_LENGTH = 60_000  # GitHub refuses a longer text
 _MAX_COMMITS = 200

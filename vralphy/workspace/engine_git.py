@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass, field
 
+from vralphy.checkouts.checkout import Checkout
 from vralphy.repo.git import Git, is_file, is_submodule
 from vralphy.repo.saves import Content
 from vralphy.repo.status import unfinished_command
-from vralphy.workspace.checkout import Checkout
 
 _MAX_COMMITS = 20  # stashes and branches of the engine's own that are looked at
 

@@ -5,18 +5,19 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from vralphy.checkouts.checkout import Checkout, is_within
 from vralphy.files import delete, read_raw, signature, write_raw
+from vralphy.globs import matcher
 from vralphy.journal.recorder import Recorder
-from vralphy.project.config import GateConfig, matcher
-from vralphy.project.layout import CONFIG, KNOWN_FAILURES
+from vralphy.paths import CONFIG, KNOWN_FAILURES
 from vralphy.repo import kinds
 from vralphy.repo.git import ABSENT, Difference, drop_bytecode, is_file, make_room
 from vralphy.repo.status import Change
 from vralphy.repo.submodules import submodules
+from vralphy.settings.config import GateConfig
 from vralphy.text import listing
-from vralphy.workspace.checkout import Checkout, is_within
+from vralphy.tip.state import Tip
 from vralphy.workspace.saving import Saver
-from vralphy.workspace.state import Tip
 
 
 @dataclass(frozen=True, kw_only=True)

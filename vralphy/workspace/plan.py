@@ -3,10 +3,11 @@
 from vralphy.errors import BadFile
 from vralphy.files import delete, read_exact, read_raw, write_raw
 from vralphy.journal.recorder import Recorder
+from vralphy.plan.plan import Plan
+from vralphy.plan.proposals import hold_unrelated
+from vralphy.plan.reconcile import Reconciled, match_tasks, reconcile
+from vralphy.plan.task import Task
 from vralphy.project.layout import Project
-from vralphy.project.plan import Plan, Task
-from vralphy.project.proposals import hold_unrelated
-from vralphy.project.reconcile import Reconciled, match_tasks, reconcile
 from vralphy.text import listing
 from vralphy.workspace.saving import Saver
 

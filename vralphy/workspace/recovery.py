@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from vralphy.checkouts.store import CheckoutStore
 from vralphy.journal.events import TaskEnded
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.store import from_json
-from vralphy.project.config import GateConfig
-from vralphy.workspace.side import Destination
-from vralphy.workspace.store import CheckoutStore
+from vralphy.settings.config import GateConfig
+from vralphy.tip.side import Destination
 from vralphy.workspace.unfinished import UNFINISHED_WORK, InHand, UnfinishedWork, in_hand_folder
 from vralphy.workspace.workspace import Workspace
 

@@ -3,6 +3,7 @@
 import filecmp
 from collections.abc import Iterable, Mapping
 
+from vralphy.checkouts.checkout import Checkout, is_within
 from vralphy.journal.events import Saved
 from vralphy.journal.recorder import Recorder
 from vralphy.repo import kinds
@@ -11,7 +12,6 @@ from vralphy.repo.saves import Content, Saves
 from vralphy.repo.status import Change
 from vralphy.repo.submodules import submodules
 from vralphy.text import listing
-from vralphy.workspace.checkout import Checkout, is_within
 
 MAX_FILE_BYTES = 20_000_000
 MAX_TOTAL_BYTES = 500_000_000

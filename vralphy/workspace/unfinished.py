@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from vralphy.journal.store import Journal
 from vralphy.project.layout import Project
-from vralphy.workspace.side import Destination
-from vralphy.workspace.state import Tip
+from vralphy.tip.side import Destination
+from vralphy.tip.state import Tip
 
 UNFINISHED_WORK = "unfinished work"
 

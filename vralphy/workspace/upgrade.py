@@ -11,23 +11,25 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
+from vralphy.checkouts.checkout import is_within
 from vralphy.errors import BadFile
 from vralphy.files import delete, read_raw, signature, write_file, write_raw
 from vralphy.journal.events import Committed, Saved, TaskEnded
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.threads import side_branches, store_side_branch
+from vralphy.paths import CONFIG
+from vralphy.plan.line import DONE, OPEN
+from vralphy.plan.plan import Plan
 from vralphy.process import keeper
-from vralphy.project.layout import CONFIG, Project
-from vralphy.project.plan import DONE, OPEN, Plan
+from vralphy.project.layout import Project
 from vralphy.repo import history, kinds, private
 from vralphy.repo.git import HELD, Git, files_under
 from vralphy.repo.private import Copy
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import scan
 from vralphy.text import listing
-from vralphy.workspace.checkout import is_within
-from vralphy.workspace.inputs import read_inputs
-from vralphy.workspace.side import Destination
+from vralphy.tip.inputs import read_inputs
+from vralphy.tip.side import Destination
 from vralphy.workspace.unfinished import UNFINISHED_WORK, Unfinished, UnfinishedWork
 
 PREFIX = "upgrade:"  # of the journal's rows that are still to be taken over

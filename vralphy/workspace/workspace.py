@@ -8,22 +8,24 @@ from pathlib import Path
 
 from msgspec import structs
 
+from vralphy.checkouts.checkout import Checkout
+from vralphy.checkouts.store import HOLDS_WORK
 from vralphy.errors import BadFile
 from vralphy.files import read_raw, signature, write_file, write_raw
 from vralphy.journal.recorder import Recorder
 from vralphy.journal.store import to_json
-from vralphy.project.config import GateConfig
-from vralphy.project.plan import OPEN, Plan, Task
+from vralphy.plan.line import OPEN
+from vralphy.plan.plan import Plan
+from vralphy.plan.task import Task
 from vralphy.repo.git import HELD
 from vralphy.repo.saves import scratch_commit
+from vralphy.settings.config import GateConfig
+from vralphy.tip.inputs import merge_input
+from vralphy.tip.state import Patch, Tip
 from vralphy.workspace import engine_git
-from vralphy.workspace.checkout import Checkout
 from vralphy.workspace.files import Changes, Files
-from vralphy.workspace.inputs import merge_input
 from vralphy.workspace.plan import PlanFile
 from vralphy.workspace.saving import MAX_FILE_BYTES, Saver
-from vralphy.workspace.state import Patch, Tip
-from vralphy.workspace.store import HOLDS_WORK
 from vralphy.workspace.unfinished import InHand
 
 

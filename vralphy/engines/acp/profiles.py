@@ -17,9 +17,9 @@ from vralphy.engines.base import FILES, CliEngine, Reader
 from vralphy.engines.command import Configured
 from vralphy.engines.protocol import ExecuteOptions, Failure, FailureKind
 from vralphy.errors import Stop
-from vralphy.project.config import EngineConfig
 from vralphy.sandbox.caches import expand_all
 from vralphy.sandbox.rules import Access
+from vralphy.settings.config import EngineConfig
 from vralphy.text import one_line
 
 Tools = Mapping[str, tuple[str, ...]]

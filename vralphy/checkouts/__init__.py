@@ -1,0 +1,1 @@
+"""vralphy's private checkouts, and the packages and copies that they need."""

@@ -1,0 +1,181 @@
+"""What a private checkout needs beyond git's files: a set-up command, and copies from the user's checkout."""
+
+import glob
+import hashlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from vralphy.checkouts import venv
+from vralphy.checkouts.checkout import Checkout
+from vralphy.discovery.detect import detect, usual_setup
+from vralphy.discovery.stacks import Stack
+from vralphy.errors import BadFile, Stop
+from vralphy.files import read_raw
+from vralphy.paths import MANIFESTS
+from vralphy.process import supervisor
+from vralphy.project.layout import Project
+from vralphy.repo import kinds
+from vralphy.repo.git import files_under
+from vralphy.settings.config import Threads
+from vralphy.text import one_line
+
+_MORE_MANIFESTS = re.compile(
+    r".*requirements[\w.-]*\.(txt|in)|Pipfile|Gemfile|composer\.json|mix\.exs|go\.work|pnpm-workspace\.yaml"
+    r"|\.npmrc|\.yarnrc\.yml|\.python-version|\.gitmodules|.*\.prisma|.*\.patch"
+)
+_INSTALL = re.compile(
+    r"cd \S+|\. \S+/activate"
+    r"|(npm (ci|install)|(pnpm|yarn|bun|poetry|bundle|composer) install|uv (sync|venv)|git submodule update"
+    r"|go mod download|cargo fetch|\S*python[\d.]* -m venv|(\S*python[\d.]* -m |poetry run |uv )?\S*pip install)"
+    r"( [^;|&]*)?"
+)
+_INSTALL_SCRIPT = re.compile(r'"((pre|post)?install|prepare)"\s*:\s*"(?!(husky|lefthook|simple-git-hooks)( install)?")')
+_LOCAL_SETTINGS = (
+    *("CLAUDE.md", "CLAUDE.local.md", ".mcp.json", ".claude/settings.json", ".claude/settings.local.json"),
+    *(".claude/CLAUDE.md", ".claude/commands", ".claude/hooks", ".claude/rules"),
+    *("AGENTS.md", "AGENTS.override.md", ".codex/config.toml"),
+    *("opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"),
+    *("GEMINI.md", ".gemini/settings.json", ".gemini/.env", "QWEN.md", ".qwen/settings.json", ".qwen/.env"),
+    *(".github/copilot-instructions.md", ".github/instructions"),
+    *(".pre-commit-config.yaml", "lefthook.yml", "lefthook-local.yml"),
+)
+_COPY = ["cp", "-RPp", *(["--reflink=auto"] if sys.platform == "linux" else []), "--"]
+
+
+def dependency_files(paths: Iterable[str]) -> list[str]:
+    """The manifests and lock files among the paths."""
+
+    def is_manifest(path: str) -> bool:
+        folder, name = os.path.split(path)  # pathlib would take seconds in a large repository
+        return os.path.basename(folder) == "requirements" or name in MANIFESTS or bool(_MORE_MANIFESTS.fullmatch(name))
+
+    return [path for path in paths if kinds.is_lock_file(path) or is_manifest(path)]
+
+
+def setup_command(project: Project, threads: Threads) -> str:
+    """The user's, or where [threads] says nothing the one that `init` would write, if its program is installed."""
+    if threads.setup or threads.copy:
+        return threads.setup
+    with suppress(BadFile):
+        stacks = [stack for stack in detect(project).stacks if _is_installed(project, stack)]
+        return usual_setup(project, stacks)
+    return ""
+
+
+def _is_installed(project: Project, stack: Stack) -> bool:
+    program = stack.setup.partition(" ")[0]
+    return bool(shutil.which(project.root / stack.folder / program if "/" in program else program))
+
+
+@lru_cache(maxsize=4)
+def wanted_copies(home: Project, threads: Threads) -> tuple[tuple[str, ...], str]:
+    """The paths that [threads] copy names, or that `init` would name there; and a digest of their files."""
+    patterns: Iterable[str] = threads.copy
+    if not (threads.setup or threads.copy or home.is_mirror):
+        with suppress(BadFile):
+            patterns = detect(home).files_to_copy
+    names = (name for pattern in patterns for name in glob.glob(pattern, root_dir=home.root, include_hidden=True))
+    paths = tuple(sorted(os.path.relpath(home.root / name, home.git.top) for name in names))
+    if outside := [path for path in paths if path.startswith("../")]:
+        raise Stop(f"[threads] copy names {home.git.top / outside[0]}, which is outside the repository")
+    return paths, fingerprint(home.git.top, paths)
+
+
+def fingerprint(top: Path, paths: Iterable[str], *, skip: Callable[[str], bool] = lambda _: False) -> str:
+    """A digest that changes with any file at or below the paths, other than Python's bytecode."""
+    rows = []
+    for path in paths:
+        for file in files_under(top, path, skip=lambda folder: folder.endswith("/__pycache__/") or skip(folder)):
+            with suppress(OSError):  # a program of the user's may be at work there
+                found = os.lstat(f"{top}/{file}")
+                rows.append(f"{file} {found.st_size} {found.st_mtime_ns}")
+    return hashlib.sha256(os.fsencode("\0".join(sorted(rows)))).hexdigest()
+
+
+def files_named_in(project: Project, setup: str) -> set[str]:
+    """The paths that a set-up command may read, such as its script."""
+    return {os.path.normpath(project.prefix + word) for word in re.findall(r"[\w./-]+", setup)}
+
+
+def only_installs(project: Project, setup: str) -> bool:
+    """Whether a set-up is known to depend on nothing but the manifests."""
+    steps = [step.strip(" ()") for step in setup.split("&&")]
+    scripts = read_raw(project.root / "package.json") or ""
+    return all(map(_INSTALL.fullmatch, steps)) and not _INSTALL_SCRIPT.search(scripts)
+
+
+async def copy_into(checkout: Checkout, paths: Iterable[str], timeout: float) -> set[str]:
+    """Copy files and folders from the user's checkout, and give those that are new. What is there stays as it is."""
+    source, made = checkout.home.git.top, set()
+    for path in (path.rstrip("/") for path in paths if os.path.lexists(source / path)):
+        made |= await _copy(checkout, path, timeout)
+        if f"{path}/" in made and (checkout.top / path / "pyvenv.cfg").is_file():
+            venv.relocate(checkout.top / path, source, checkout.top)
+    return made
+
+
+def is_engine_setting(home: Project, path: str) -> bool:
+    name = f"{path.removeprefix(home.prefix)}/"
+    return any(name.startswith(f"{setting}/") for setting in _LOCAL_SETTINGS)
+
+
+def engine_settings(checkout: Checkout, folders: Iterable[str]) -> set[str]:
+    """The user's own files for engines and hooks, where no commit has them. `folders` hold agents and skills."""
+    home = checkout.home
+    places = {prefix + name for prefix in ("", home.prefix) for name in (*_LOCAL_SETTINGS, *folders)}
+    found = {home.git.top / place for place in places}
+    found |= {entry for place in found for entry in place.glob("*")}
+    found |= {file for entry in found for file in entry.rglob("*")}  # an entry may be a link to a shared skill
+    paths = {str(file.relative_to(home.git.top)) for file in found if file.is_file()}
+    return {path for path in paths if not os.path.lexists(checkout.top / path)}
+
+
+async def _copy(checkout: Checkout, path: str, timeout: float) -> set[str]:
+    original, target = checkout.home.git.top / path, checkout.top / path
+    if target.is_dir() and original.is_dir() and not target.is_symlink():
+        return {made for child in original.iterdir() for made in await _copy(checkout, f"{path}/{child.name}", timeout)}
+    if os.path.lexists(target) or target.parent.resolve() != target.parent:
+        return set()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if original.is_file():  # a link to a file too, or a test that empties it would empty the user's
+        shutil.copy2(original, target)
+        return {path}
+    argv = [*_COPY, str(original), str(target)]
+    ending, output = await supervisor.run(supervisor.Command(argv, target.parent, checkout.git.user_env, timeout))
+    if not ending.ok:
+        raise Stop(f"{original} could not be copied into a private checkout: {one_line(output) or ending.reason}")
+    _redirect_links(checkout, path)
+    return {path if target.is_symlink() else f"{path}/"}
+
+
+def _redirect_links(checkout: Checkout, path: str) -> None:
+    """A copied link that names the user's checkout, as `npm link` makes, would have the gate test their code."""
+    for name in files_under(checkout.top, path):
+        if (destination := _destination_at_home(checkout, name)) is not None:
+            (checkout.top / name).unlink()
+            (checkout.top / name).symlink_to(checkout.top / destination)
+
+
+def refuse_links_to_home(checkout: Checkout) -> None:
+    """A committed link cannot be redirected, since the gate must see the commit as it is."""
+    for name in (path for path, item in checkout.git.staged().items() if item.startswith("120000")):
+        destination = _destination_at_home(checkout, name)
+        if destination and checkout.git.ask("ls-files", "--", f":(literal){destination}"):
+            raise Stop(
+                f"{name} is a link to {checkout.home.git.top / destination}, so the gate would test your checkout"
+                " and not the engine's work; make the link relative"
+            )
+
+
+def _destination_at_home(checkout: Checkout, path: str) -> Path | None:
+    """For a link that leads into the user's checkout, the path that it has there."""
+    link, home = f"{checkout.top}/{path}", checkout.home.git.top
+    if os.path.islink(link) and (destination := Path(os.path.realpath(link))).is_relative_to(home):
+        return destination.relative_to(home)
+    return None

@@ -1,0 +1,78 @@
+"""A build on a cluster. Its calls and gates run on workers; all else stays here."""
+
+import time
+from contextlib import AbstractAsyncContextManager
+
+import anyio
+from msgspec import structs
+
+from vralphy.calls.caller import Caller
+from vralphy.cluster import admission, files, filters
+from vralphy.cluster import messages as m
+from vralphy.cluster.admission import Trial
+from vralphy.cluster.calls import WorkerCalls
+from vralphy.cluster.gates import WorkerGates
+from vralphy.cluster.members import Members
+from vralphy.cluster.worker import Worker
+from vralphy.gate.gate import Gate
+from vralphy.gate.types import GateReport
+from vralphy.journal.events import Saved, Waiting
+from vralphy.plan.line import OPEN
+from vralphy.repo.saves import Saves
+from vralphy.tip.tip import RunTip
+from vralphy.workspace.unfinished import UnfinishedWork
+
+
+class ClusterRun:
+    def __init__(self, caller: Caller, gate: Gate, tip: RunTip, unfinished: UnfinishedWork) -> None:
+        self._caller, self._gate, self._tip, self._unfinished = caller, gate, tip, unfinished
+        self._recorder = recorder = caller.recorder
+        self._members = members = Members(caller.project, caller.config, recorder.journal, self._tell)
+        caller.machines = self.calls = WorkerCalls(members, caller.config, recorder, gate.runner)
+        gate.elsewhere = WorkerGates(members, gate.landed, recorder.emit)
+        self._has_begun = False
+
+    def _tell(self, kind: str, text: str) -> None:
+        with self._recorder.about(""):
+            self._recorder.notice(kind, text)
+
+    def connected(self, width: int) -> AbstractAsyncContextManager[None]:
+        return self._members.connected(width + (self._caller.config.gate.jobs or 1))
+
+    async def admit(self, report: GateReport) -> None:
+        """After the first gate, whose report each worker must match, and before any call."""
+        caller, gate, members, tip = self._caller, self._gate, self._members, self._tip.tip
+        slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
+        members.use_settings(gate.config)  # a set-up may have been found along with the gate
+        spec = structs.replace(gate.spec(tip.commit, tip.tree, tuple(gate.commands.items())), settings=members.settings)
+        admission.check_gate(gate, spec)
+        await members.admit(Trial([*dict.fromkeys(slot.name for slot in slots)], spec, report, gate.runner), self._save)
+        await self.calls.check(slots)
+        if any(worker.survey.is_billed for worker in members.ready):
+            caller.cost_limit.note_billed()
+        caller.pool.check(runs_here=False)
+        if (left := members.crashed_until - time.time()) > 0:
+            reason = "a worker that cannot be reached may still be working for the run that crashed"
+            self._recorder.emit(Waiting(members.crashed_until, reason))
+            with anyio.move_on_after(left):
+                await members.wait_until(lambda: not members.crashed_until)
+        self._has_begun = True
+
+    def _save(self, worker: Worker, work: m.Work) -> None:
+        """What a call had done when it was lost. Before any task has begun, its task can go on from there."""
+        files.check(work.files)
+        project, plan = self._caller.project, self._tip.plan
+        code = {p: file for p, file in work.files.items() if p != project.plan_path and not project.is_frozen(p)}
+        if code and not all(map(project.is_input, code)):
+            base = project.git.resolve(f"{work.base}^{{commit}}") if work.base.isalnum() else None
+            reason = f"unfinished work from worker {worker.name}"
+            with self._recorder.about(work.task):
+                saved = Saves(project.git, project.prefix).save_contents(base, code, reason, work.task)
+                self._recorder.emit(Saved(id=saved, reason=reason))
+            is_open = any(task.label == work.task for task in plan.having(OPEN))
+            # Work with a filtered file is only saved: it may not be possible to decode that.
+            if base and is_open and not self._has_begun and not filters.filtered(project.git, code):
+                earlier = self._unfinished.all().get(work.task)
+                self._unfinished.drop({work.task})
+                self._unfinished.add(work.task, saved=saved, attempt=earlier.attempt if earlier else 1)
+        worker.link.send(m.Taken(work.job))

@@ -1,0 +1,58 @@
+"""What the user hears about the run's tip: the plan's counts, and work that has not reached their branch."""
+
+from contextlib import suppress
+
+from vralphy.errors import BadFile, Exit, Stop
+from vralphy.gate.types import Red
+from vralphy.journal.events import PlanRead
+from vralphy.journal.recorder import Recorder
+from vralphy.journal.threads import side_branches
+from vralphy.text import count
+from vralphy.tip.tip import RunTip
+
+
+class PlanWatcher:
+    """Called whenever the tip has changed."""
+
+    def __init__(self, tip: RunTip, recorder: Recorder) -> None:
+        self._tip, self._recorder = tip, recorder
+        self._plan: str | None = None
+
+    def __call__(self) -> None:
+        tip = self._tip
+        if tip.obstacle and tip.is_ahead:
+            self._recorder.notice("waiting", f"{tip.obstacle}, so commits wait on {tip.waiting_place} for now")
+        if tip.tip.plan != self._plan and tip.destination.target:
+            self._plan = tip.tip.plan
+            with suppress(BadFile):  # a planner may yet mend it
+                counts = tip.plan.counts()
+                self._recorder.emit(PlanRead(open=counts["open"], done=counts["done"], blocked=counts["blocked"]))
+
+
+def name_other_branches(tip: RunTip, recorder: Recorder) -> None:
+    """Their tasks are still open in the user's plan, so this run would build them again."""
+    for side in side_branches(recorder.journal):
+        is_other = side.branch != tip.destination.side and side.tip != side.origin
+        is_orphan = is_other and not tip.project.git.resolve(f"refs/heads/{side.target}")
+        if is_orphan or (is_other and side.target == tip.destination.target):
+            recorder.notice("start", f"the run does not see the commits on {side.branch}, which are not merged yet")
+
+
+def raise_if_undelivered(tip: RunTip, *, misfit: Red | None) -> None:
+    """`misfit` is why the commits could not be replayed on the user's newer ones."""
+    if not tip.obstacle:
+        return
+    side, branch = tip.destination.side, tip.destination.branch
+    work = count(len(tip.own_commits()), "commit") if tip.is_ahead else "the run's changes to the plan and notes"
+    if not tip.destination.delivers:
+        cure = f"once that is cleared, `git merge --ff-only {tip.tip.head}` there delivers it"
+        raise Stop(f"the latest work has not reached {side}: {tip.obstacle}; {cure}", Exit.BLOCKED)
+    cause, command = str(tip.obstacle), f"vralphy threads merge {side}"
+    cure = f"Once that is cleared, `{command}` delivers it"
+    if misfit and tip.has_diverged:
+        cause, cure = (
+            f"on top of your new commits, {misfit.for_user}",
+            f"`git merge {tip.waiting_place}` takes it by hand",
+        )
+    place = f"The work is on {tip.waiting_place}. " if tip.is_ahead else ""
+    raise Stop(f"{work} could not be delivered to {branch}: {cause}.\n{place}{cure}", Exit.BLOCKED)

@@ -1,0 +1,1 @@
+"""Taking one job from its first attempt to its commit."""

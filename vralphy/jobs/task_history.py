@@ -1,0 +1,106 @@
+"""The commits of earlier tasks: what later tasks are told of them, and what `reject` takes back."""
+
+import re
+from dataclasses import dataclass
+
+from vralphy.context.run import Run
+from vralphy.journal.threads import commit_tasks
+from vralphy.plan.plan import Plan
+from vralphy.plan.task import Task
+from vralphy.repo.history import TASK_TRAILER
+from vralphy.repo.prompt_diff import prompt_diff
+from vralphy.text import closing_nothing, listing, one_line
+
+REJECTION = "Reject: "  # before a task's label, it names the commit that reverts the task
+_REVERTS = re.compile(r"This\s+reverts\s+commit\s+([0-9a-f]{40,64})\.?")  # as `git revert` words it
+_RECENT, _MAX_EARLIER, _MAX_COMMITS, _MAX_DIFF = 500, 5, 3, 20_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Commit:
+    id: str
+    task: str  # empty for a person's
+    subject: str
+    body: str
+    reverts: tuple[str, ...]  # the commits that its message says it undoes
+
+    def is_for(self, label: str) -> bool:
+        """Folding a trailer may add a space, and the commit of an unfinished task has other words for "fixes #12"."""
+        return "".join(closing_nothing(self.task).split()) == "".join(closing_nothing(label).split())
+
+    @property
+    def line(self) -> str:
+        return f"{self.id:.8} {one_line(self.subject, 100)}"
+
+
+def commits(run: Run, most: int = _RECENT) -> list[Commit]:
+    """The project's, newest first. The trailers serve in any clone, and the journal where they are switched off."""
+    form = f"--format=%H%x01%(trailers:key={TASK_TRAILER},valueonly,unfold)%x01%s%x01%b"
+    options = "-z", "--no-merges", "--topo-order", "--no-show-signature", f"-{most}", form
+    folder = [f":(literal){run.project.prefix}"] * bool(run.project.prefix)
+    log = run.project.git.ask("log", *options, head, "--", *folder) if (head := run.tip.tip.head) else ""
+    rows = [row.split("\x01", 3) for row in (log or "").split("\0") if row]
+    known = {} if run.config.commit.trailers else commit_tasks(run.recorder.journal)
+    return [
+        Commit(
+            id=commit,
+            task=known.get(commit, task.strip()),
+            subject=subject,
+            body=one_line(_REVERTS.sub("", body.partition(f"{TASK_TRAILER}:")[0]), 4000),
+            reverts=tuple(_REVERTS.findall(body)),
+        )
+        for commit, task, subject, body in rows
+    ]
+
+
+def in_force(history: list[Commit]) -> list[Commit]:
+    """Without the commits that have been reverted. A revert that was itself reverted undoes nothing."""
+    undone: set[str] = set()
+    for commit in history:
+        if commit.id not in undone:
+            undone.update(commit.reverts)
+    return [commit for commit in history if commit.id not in undone]
+
+
+def standing(history: list[Commit], label: str) -> list[Commit]:
+    """A task's commits since it was last rejected, newest first."""
+    history = in_force(history)
+    end = next((index for index, commit in enumerate(history) if commit.is_for(REJECTION + label)), None)
+    return [commit for commit in history[:end] if commit.is_for(label)]
+
+
+def code_of(run: Run, commit: Commit) -> list[str]:
+    paths = run.project.git.paths("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", commit.id)
+    return [path for path in paths if not run.project.is_input(path)]
+
+
+def background(run: Run, plan: Plan, task: Task, *, expected: list[Commit]) -> str:
+    """For a task's prompts: what the tasks that it comes after have built, and the work that the user has rejected.
+
+    The `expected` commits have not landed yet, and the task starts on top of them.
+    """
+    earlier, is_rejected = plan.comes_after(task)[-_MAX_EARLIER:], "rejected" in task.fields
+    history = expected + commits(run) if earlier or is_rejected else []
+    lines = ""
+    for other in earlier:
+        for commit in standing(history, other.label)[:_MAX_COMMITS][::-1]:
+            lines += f"- {other.label}\n  Commit {commit.line}\n" + f"  {one_line(commit.body, 600)}\n" * bool(
+                commit.body
+            )
+            lines += f"  Files: {listing(code_of(run, commit), 20) or 'none'}\n"
+    text = f"\n## What it builds on\n{lines}" * bool(lines)
+    if revert := _rejection_of(task, history):
+        git = run.project.git
+        diff = prompt_diff(git, revert.id, git.resolve(f"{revert.id}^"), limit=_MAX_DIFF, without=run.project.is_input)
+        text += f"\n## The user has rejected an earlier solution\nThe reason: {revert.body}\n"
+        if diff:
+            text += f"It has been reverted in {revert.id:.8}. Keep what the reason does not object to.\n"
+            text += f"<rejected>\n{diff}\n</rejected>\n"
+    return text
+
+
+def _rejection_of(task: Task, history: list[Commit]) -> Commit | None:
+    """The latest, which may be that of a task of which this one is a part."""
+    own = {commit.id for commit in history if commit.is_for(task.label)}
+    rejections = (commit for commit in history if commit.task.startswith(REJECTION))
+    return next((c for c in rejections if c.is_for(REJECTION + task.label) or not own.isdisjoint(c.reverts)), None)

@@ -1,0 +1,104 @@
+"""A job's turns: its attempts, then its recovery rounds, and the record of what they tried."""
+
+import re
+from collections import deque
+
+from vralphy.attempt.types import Assignment, AttemptResult, Candidate, RecoveryRound, Wording
+from vralphy.gate.types import Red
+from vralphy.journal.events import AttemptFailed, Emit, Recovered
+from vralphy.land.commit import MESSAGE_REFUSED
+from vralphy.settings.config import Config
+from vralphy.text import clip, one_line
+
+_MAX_RECORD, _MAX_SAID = 20, 1000
+
+
+class Turns:
+    def __init__(self, assignment: Assignment, config: Config, emit: Emit, *, taken: int, may_recover: bool) -> None:
+        """`taken` counts the turns of an interrupted run, with the one that was under way."""
+        self._limit, self._emit = config.limits.attempts, emit
+        self.number, self.failure = min(max(taken, 1), self._limit), assignment.failure
+        self.has_work, self.had_code, self.answer = taken > 0, False, ""
+        self.wording = Wording()
+        self.candidate: Candidate | None = None  # the last turn's, until it is refused
+        self._record: deque[str] = deque(maxlen=_MAX_RECORD)
+        usual = config.side.recover
+        rounds = config.limits.rounds if may_recover and usual is not None else 0
+        escalated = config.escalate[-rounds:] if rounds else ()
+        self._played = min(max(taken - self._limit, 0), rounds)
+        # Each round's engine, and whether it is an escalation.
+        engines = [*[(usual or "", False)] * (rounds - len(escalated)), *((name, True) for name in escalated)]
+        self._rounds = deque(engines[self._played :])
+        self._engine: str | None = None  # of the round under way
+        self._are_attempts_spent = False
+        self._own_failures: list[set[str]] = []
+
+    def advance(self) -> bool:
+        """Go on to the next turn. False if there is none."""
+        if self._are_attempts_spent:
+            self._engine = self._rounds.popleft()[0] if self._rounds else None
+        return not self._are_attempts_spent or self._engine is not None
+
+    @property
+    def taken(self) -> int:
+        return min(self.number, self._limit) + self._played
+
+    def is_in_doubt(self, tried: AttemptResult, red: Red) -> bool:
+        """Whether a failure is the same as the last, or may set the job aside, and is not known to be the work's."""
+        is_same = self.failure is not None and _words_of(red) == _words_of(self.failure)
+        is_last = self.number >= self._limit or tried.is_final or tried.is_blocked
+        return (is_same or is_last) and _words_of(red) not in self._own_failures
+
+    def note_own_failure(self, red: Red) -> None:
+        """The gate is green without the work."""
+        self._own_failures.append(_words_of(red))
+
+    def recovery(self, may_split: bool) -> RecoveryRound | None:
+        return None if self._engine is None else RecoveryRound(engine=self._engine, may_split=may_split)
+
+    @property
+    def record(self) -> tuple[str, ...]:
+        return tuple(self._record)
+
+    def note_call(self, tried: AttemptResult) -> None:
+        self.number += self._engine is not None
+        self.has_work, self.had_code = True, self.had_code or tried.has_code
+        self.answer = "\n\n".join(filter(None, (self.answer, tried.answer)))
+        self.candidate = tried.result if isinstance(tried.result, Candidate) else None
+        self.wording = tried.wording if tried.has_code else Wording()
+
+    def note_round(self, tried: AttemptResult, observation: str) -> None:
+        """Record a recovery round and what came of it. An ordinary attempt has no such record."""
+        if not (diagnosis := tried.diagnosis):
+            return
+        self._played += 1
+        thought, action = (one_line(text, 1000) or "not stated" for text in (diagnosis.diagnosis, diagnosis.action))
+        self._emit(
+            Recovered(self._played, tried.engine, thought, action, observation, one_line(diagnosis.question, 500))
+        )
+        self._record.append(f"Recovery round {self._played}. Diagnosis: {thought} Action: {action}")
+        if tried.result and not tried.changed:  # this engine is out of ideas; another may have one
+            self._rounds = deque(entry for entry in self._rounds if entry[1])
+
+    def note_failure(self, tried: AttemptResult, red: Red) -> None:
+        self.note_round(tried, red.reason)
+        self.failure, self.candidate = red, None
+        self.wording = Wording() if red.reason == MESSAGE_REFUSED else self.wording
+        if tried.answer and not tried.diagnosis:
+            self._record.append(f"Attempt {self.number} said: {one_line(clip(tried.answer, _MAX_SAID), 2 * _MAX_SAID)}")
+        text = re.sub(r"[-=_]{5,}", "", red.output)  # a runner's rules would take up the room
+        ending = text if len(text) <= 400 else text[-400:].partition(" ")[2]
+        output = f" It ended with: {one_line(ending, 400)}" * bool(red.output.strip())
+        self._record.append(
+            f"Attempt {self.number} failed: {one_line(red.reason, _MAX_SAID)}{'.' * bool(output)}{output}"
+        )
+        commit = tried.result.commit if isinstance(tried.result, Candidate) else ""
+        self._emit(AttemptFailed(self.number, red.reason, red.details, commit))
+        if tried.spends_attempt and not (tried.is_final or tried.is_blocked):  # engine trouble spends none
+            self._are_attempts_spent |= self.number >= self._limit
+            self.number += not self._are_attempts_spent
+
+
+def _words_of(red: Red) -> set[str]:
+    """Its words, without the times, counts and addresses that differ from run to run."""
+    return set(re.findall(r"\b[^\W\d]+\b", red.output))

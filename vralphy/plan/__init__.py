@@ -1,0 +1,1 @@
+"""The plan, and the specs that it is made from."""

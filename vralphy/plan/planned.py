@@ -1,0 +1,108 @@
+"""Which text of each spec the plan was made for. The record is a committed file, so a shallow clone has it too."""
+
+import difflib
+import re
+
+from vralphy.files import normalise, read_raw, write_file
+from vralphy.paths import DECISIONS, PLANNED, SPECS
+from vralphy.plan.specs import INLINE_CHARACTERS, Spec
+from vralphy.project.decisions import Decisions
+from vralphy.project.layout import Project
+from vralphy.project.markdown import digest
+from vralphy.repo.history import RUN_TRAILER
+from vralphy.text import clip, one_line
+
+_HEADER = "# The specs as they were last planned. vralphy writes this file; commit it.\n"
+_VERSIONS = 50  # of a spec, in which to look for the text that was planned
+
+
+def _name(path: str) -> str:
+    return one_line(path, 1000)
+
+
+def has_record(project: Project) -> bool:
+    return (project.root / PLANNED).is_file()
+
+
+def record(project: Project, specs: list[Spec]) -> None:
+    """These specs are planned, and so are all decisions."""
+    lines = [f"decision {digest(entry)}\n" for entry in Decisions(project.root).for_planning()]
+    if specs or lines or has_record(project):
+        write_file(project.root / PLANNED, _spec_record(specs) + "".join(lines))
+
+
+def start_record(project: Project, specs: list[Spec]) -> bool:
+    """Before new specs or tasks come in: note that only these specs are planned. False if that is known already."""
+    if _planned(project) is not None:
+        return False
+    write_file(project.root / PLANNED, _spec_record(specs))
+    return True
+
+
+def _spec_record(specs: list[Spec]) -> str:
+    return _HEADER + "".join(f"{digest(spec.text)} {_name(spec.path)}\n" for spec in specs)
+
+
+def _new_decisions(project: Project) -> list[str]:
+    known = re.findall(r"(?m)^decision ([0-9a-f]{16})", normalise(read_raw(project.root / PLANNED) or ""))
+    return [entry for entry in Decisions(project.root).for_planning() if digest(entry) not in known]
+
+
+def _planned(project: Project) -> set[tuple[str, str]] | None:
+    """Digests with their paths. With no record, the specs of the last commit in which a run changed the plan."""
+    if (text := read_raw(project.root / PLANNED)) is not None:
+        return set(re.findall(r"(?m)^([0-9a-f]{16}) (.*\S)", normalise(text)))
+    git, plan = project.git, f":(literal){project.plan_path}"
+    if not (commit := git.ask("rev-list", "-1", f"--grep=^{RUN_TRAILER}:", git.head, "--", plan)):
+        return None
+    rows = git.paths(
+        "ls-tree",
+        "-r",
+        "-z",
+        "--format=%(objectmode) %(objectname)%x09%(path)",
+        commit,
+        "--",
+        *(project.prefix + path for path in (SPECS, *project.specs_beside_plan)),
+    )
+    files = {path: item for item, _, path in (row.partition("\t") for row in rows) if project.is_frozen(path)}
+    texts = (data.decode(errors="replace") for data in git.read(files.values()))
+    names = (_name(path.removeprefix(project.prefix)) for path in files)
+    return {(digest(text), name) for text, name in zip(texts, names, strict=True) if text.strip()} or None
+
+
+def changed_specs(project: Project, specs: list[Spec]) -> list[str]:
+    """The paths of the specs that are new, changed or gone, and that of the decisions if one is not planned yet.
+
+    Before the first run, no spec has changed.
+    """
+    decisions = [DECISIONS] if _new_decisions(project) else []
+    if (planned := _planned(project)) is None:
+        return decisions
+    changed = {spec.path for spec in specs if (digest(spec.text), _name(spec.path)) not in planned}
+    return sorted(changed | ({path for _, path in planned} - {_name(spec.path) for spec in specs})) + decisions
+
+
+def diff(project: Project, specs: list[Spec], paths: list[str]) -> str:
+    planned, now, parts = _planned(project) or set(), {spec.path: spec.text for spec in specs}, []
+    for path in paths:
+        if path == DECISIONS:
+            parts.append("The user has made these decisions since:\n" + "\n".join(_new_decisions(project)))
+            continue
+        old = _old_text(project, path, {known for known, name in planned if name == _name(path)})
+        if old is None:
+            rest = f"It now says:\n{now[path]}" if path in now else "It has been deleted."
+            parts.append(f"{path} has changed, and this clone lacks its earlier text. {rest}")
+        else:
+            lines = difflib.unified_diff(old.splitlines(), now.get(path, "").splitlines(), path, path, lineterm="")
+            parts.append("\n".join(lines))
+    return clip("\n\n".join(parts), INLINE_CHARACTERS)
+
+
+def _old_text(project: Project, path: str, digests: set[str]) -> str | None:
+    if not digests:
+        return ""
+    git, path = project.git, project.prefix + path
+    for commit in (git.ask("rev-list", f"-{_VERSIONS}", git.head, "--", f":(literal){path}") or "").split():
+        if digest(text := git.ask("cat-file", "blob", f"{commit}:{path}") or "") in digests:
+            return normalise(text).strip()
+    return None

@@ -1,0 +1,1 @@
+"""What a green gate cannot show: that the tests prove a task, and that none was weakened."""

@@ -1,0 +1,1 @@
+"""Reading a workflow's text, and checking it before it runs."""

@@ -1,0 +1,211 @@
+"""Turning lark's parse tree into nodes, one method per grammar rule. Reports errors that need no scope."""
+
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from lark import Token, Transformer, v_args
+from lark.tree import Meta
+
+from vralphy.prose.syntax import nodes as n
+from vralphy.prose.syntax.layout import place_of
+from vralphy.prose.syntax.properties import Pair, Properties
+from vralphy.prose.syntax.source import Place, Source
+from vralphy.prose.syntax.strings import read_condition, read_string
+
+Step = n.Session | n.Shell | n.Build | n.Call
+
+
+def _with_place(method: Any, _: str, children: list[Any], meta: Meta) -> Any:
+    return method(Place(1, 1) if meta.empty else Place(meta.line, meta.column), *children)
+
+
+def _name(token: Token) -> n.Reference:
+    return n.Reference(place_of(token), str(token))
+
+
+@v_args(wrapper=_with_place)
+class Builder(Transformer[Token, n.Body]):
+    def __init__(self, source: Source) -> None:
+        super().__init__(visit_tokens=False)
+        self._source, self._properties = source, Properties(source)
+
+    def start(self, _: Place, *items: Any) -> list[Any]:
+        return list(items)
+
+    body = properties = start
+
+    def names(self, _: Place, *names: Token) -> list[n.Reference]:
+        return list(map(_name, names))
+
+    def _nonempty(self, at: Place, body: n.Body) -> n.Body:
+        if not body:
+            self._source.error(at, "this has no body", "indent the statements that belong to it")
+        return body
+
+    def agent(self, at: Place, name: Token, pairs: list[Pair] | None) -> n.Node:
+        return n.Definition(at, "agent", str(name), settings=self._properties.settings(pairs or [], "agent"))
+
+    def block(self, at: Place, name: Token, parameters: list[n.Reference] | None, body: n.Body) -> n.Node:
+        return n.Definition(at, "block", str(name), parameters=parameters or [], body=self._nonempty(at, body))
+
+    def import_(self, at: Place, name: n.Text, origin: n.Text) -> n.Node:
+        for text in (text for text in (name, origin) if not str(text).strip()):
+            self._source.error(text.at, "this is empty", 'write import "lint" from "./skills/lint"')
+        return n.Definition(at, "import", str(name), str(origin))
+
+    def use(self, at: Place, path: n.Text, name: Token | None) -> n.Node:
+        return n.Definition(at, "use", str(name or PurePath(str(path)).stem), str(path))
+
+    def input(self, at: Place, name: Token, description: n.Text | None) -> n.Node:
+        return n.Definition(at, "input", str(name), str(description or ""))
+
+    def pair(self, at: Place, name: Token | n.Text, value: n.Node | list[Pair]) -> Pair:
+        return Pair(at, str(name), value)
+
+    property = keyed = pair
+
+    def bind(self, at: Place, keyword: Token, name: Token, value: n.Node | None = None) -> n.Node:
+        return n.Bind(at, str(keyword), [_name(name)], value or n.Text(at, []))
+
+    def unpack(self, at: Place, keyword: Token, names: list[n.Reference], value: n.Node) -> n.Node:
+        return n.Bind(at, str(keyword), names, value, unpacks=True)
+
+    def assign(self, at: Place, name: Token, value: n.Node) -> n.Node:
+        return n.Bind(at, "assign", [_name(name)], value)
+
+    def chain(self, at: Place, *items: Any) -> n.Node:
+        """Indented properties belong to the last step."""
+        *steps, indented = items
+        steps[-1][1].extend(indented or ())
+        for step, pairs in steps:
+            if isinstance(step, n.Session | n.Shell):
+                step.settings = self._properties.settings(pairs, type(step).__name__.lower())
+            elif pairs:
+                self._source.error(pairs[0].at, "only a session or a command has properties", "drop the line")
+        return n.Do(at, [step for step, _ in steps]) if len(steps) > 1 else steps[0][0]
+
+    def session(self, at: Place, task: n.Text | None = None, *pairs: Pair) -> tuple[Step, list[Pair]]:
+        return n.Session(at, task, None, None), list(pairs)
+
+    def with_agent(self, at: Place, label: Token | None, agent: Token, *pairs: Pair) -> tuple[Step, list[Pair]]:
+        return n.Session(at, None, _name(agent), _name(label) if label else None), list(pairs)
+
+    def shell(self, at: Place, command: n.Text, *pairs: Pair) -> tuple[Step, list[Pair]]:
+        parts: list[str | n.Reference] = []
+        for part in command.parts:  # ${HOME} is a shell variable, not a placeholder
+            follows_dollar = parts and isinstance(parts[-1], str) and parts[-1].endswith("$")
+            parts.append(f"{{{part}}}" if isinstance(part, n.Reference) and follows_dollar else part)
+        if not str(command).strip():
+            self._source.error(command.at, "the command is empty", 'write shell "make test"')
+        return n.Shell(at, n.Text(command.at, parts)), list(pairs)
+
+    def build(self, at: Place) -> tuple[Step, list[Pair]]:
+        return n.Build(at), []
+
+    def call(self, at: Place, name: Token, *arguments: n.Node) -> tuple[Step, list[Pair]]:
+        return n.Call(at, _name(name), list(arguments)), []
+
+    def do(self, at: Place, body: n.Body) -> n.Node:
+        return n.Do(at, self._nonempty(at, body))
+
+    def parallel(self, at: Place, *items: Any) -> n.Node:
+        *modifiers, body = items
+        branches = [replace(b, kind="result") if isinstance(b, n.Bind) and b.kind == "assign" else b for b in body]
+        return n.Parallel(at, self._properties.join(modifiers, len(body)), self._nonempty(at, branches))
+
+    def repeat(self, at: Place, times: n.Node, index: Token | None, body: n.Body) -> n.Node:
+        most = self._properties.count(Pair(at, "repeat", times))
+        return n.Repeat(at, most, _name(index) if index else None, self._nonempty(at, body))
+
+    def loop(
+        self,
+        at: Place,
+        word: Token | None,
+        condition: n.Text | None,
+        limit: Pair | None,
+        index: Token | None,
+        body: n.Body,
+    ) -> n.Node:
+        if limit and limit.name != "max":
+            self._source.error(limit.at, f"a loop has no {limit.name}", "write (max: 10)")
+        if not (limit or condition):
+            self._source.warn(at, "this loop has neither a condition nor a max", "add (max: 10)")
+        most = self._properties.count(limit) if limit else None
+        return n.Repeat(at, most, _name(index) if index else None, self._nonempty(at, body), condition, word == "until")
+
+    def for_(
+        self, at: Place, parallel: Token | None, item: Token, index: Token | None, items: n.Node, body: n.Body
+    ) -> n.Node:
+        names = [_name(name) for name in (item, index) if name]
+        each = n.Each(at, "pmap" if parallel else "map", names, self._nonempty(at, body), is_for=True)
+        return n.Pipeline(at, items, [each])
+
+    def pipeline(self, at: Place, source: n.Node, *stages: n.Each) -> n.Node:
+        return n.Pipeline(at, source, list(stages))
+
+    def stage(self, at: Place, kind: Any, names: list[n.Reference] | None, body: n.Body) -> n.Node:
+        if kind not in ("map", "pmap", "filter", "reduce"):
+            self._source.error(place_of(kind), f"{kind} is no stage", "there are map, pmap, filter and reduce")
+        elif len(names or ()) != 2 * (kind == "reduce"):
+            hint = "write reduce(so_far, item):" if kind == "reduce" else f"write {kind}: and use `item`"
+            self._source.error(place_of(kind), f"{kind} takes {'two' if kind == 'reduce' else 'no'} names", hint)
+        return n.Each(at, kind.value, names or [n.Reference(at, "item")], self._nonempty(at, body))
+
+    def if_(self, at: Place, *items: Any) -> n.Node:
+        *pairs, otherwise = items
+        arms = [n.Arm(c.at, c, self._nonempty(c.at, body)) for c, body in zip(pairs[::2], pairs[1::2], strict=True)]
+        return n.If(at, arms if otherwise is None else [*arms, n.Arm(at, None, self._nonempty(at, otherwise))])
+
+    def choice(self, at: Place, question: n.Text, *arms: n.Arm) -> n.Node:
+        if not arms:
+            self._source.error(at, "this choice has no option", 'indent lines such as option "Small":')
+        first = {str(arm.text): arm for arm in reversed(arms)}
+        for arm in (arm for arm in arms if first[str(arm.text)] is not arm):
+            self._source.warn(arm.at, "an earlier option has this label", "the earlier one is taken")
+        return n.Choice(at, question, list(arms))
+
+    def option(self, at: Place, label: n.Text, body: n.Body) -> n.Node:
+        if not body:
+            self._source.warn(at, "this option has no body", "if it is chosen, nothing happens")
+        return n.Arm(at, label, body)
+
+    def try_(
+        self, at: Place, body: n.Body, catch: tuple[n.Reference | None, n.Body] | None, final: n.Body | None
+    ) -> n.Node:
+        if catch is None and final is None:
+            self._source.error(at, "this try has neither catch nor finally", "add one, lined up with `try`")
+        error, handler = catch or (None, None)
+        return n.Try(at, self._nonempty(at, body), error, handler, [] if final is None else self._nonempty(at, final))
+
+    def catch(self, at: Place, name: Token | None, body: n.Body) -> tuple[n.Reference | None, n.Body]:
+        return _name(name) if name else None, self._nonempty(at, body)
+
+    def throw(self, at: Place, message: n.Node | None = None) -> n.Node:
+        if isinstance(message, n.Text) and not str(message).strip():
+            self._source.warn(message.at, "the message is empty", "say what went wrong")
+        return n.Throw(at, message)
+
+    def string(self, _: Place, token: Token) -> n.Text:
+        return read_string(token, self._source)
+
+    def condition(self, _: Place, token: Token) -> n.Text:
+        return read_condition(token, self._source)
+
+    def number(self, at: Place, token: Token) -> n.Node:
+        return n.Number(at, str(token))
+
+    def reference(self, at: Place, name: Token, *fields: Token) -> n.Node:
+        return n.Reference(at, str(name), tuple(map(str, fields)))
+
+    def array(self, at: Place, *items: n.Node) -> n.Node:
+        return n.Array(at, list(items))
+
+    def record(self, at: Place, *items: n.Reference | Pair) -> n.Node:
+        return n.Record(at, self._fields([i if isinstance(i, Pair) else Pair(i.at, str(i), i) for i in items]))
+
+    def invoke(self, at: Place, name: Token, *pairs: Pair) -> n.Node:
+        return n.Invoke(at, str(name), self._fields(list(pairs)))
+
+    def _fields(self, pairs: list[Pair]) -> dict[str, n.Node]:
+        return {pair.name: pair.value for pair in self._properties.distinct(pairs) if isinstance(pair.value, n.Node)}

@@ -1,0 +1,64 @@
+"""Turning line breaks and indentation into tokens for the grammar."""
+
+from collections.abc import Iterator
+
+from lark import Token
+
+from vralphy.prose.syntax.source import ParseError, Place
+
+MAX_DEPTH, MAX_TOKENS = 30, 50_000
+
+
+def place_of(token: Token) -> Place:
+    return Place(token.line or 1, token.column or 1)
+
+
+class Layout:
+    """A post-lexer for lark. A line that starts with `|` continues the pipeline above it."""
+
+    always_accept = ("_NL",)
+
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        self._levels = [(0, False)]  # per indent level: its width, and whether it is a pipeline stage's body
+        self._indent_char, self._in_stage = "", False
+        brackets: list[Token] = []
+        for number, token in enumerate(stream):
+            if token.type == "_NL":
+                yield from self._line_break(token) if number and not brackets else ()
+                continue
+            if token in ("(", "[", "{"):
+                brackets.append(token)
+            elif token in (")", "]", "}"):
+                del brackets[-1:]
+            self._in_stage |= token.type == "_PIPE"
+            if len(brackets) + len(self._levels) > MAX_DEPTH:
+                raise ParseError(place_of(token), f"this is nested over {MAX_DEPTH} deep", "move a part into a block")
+            if number >= MAX_TOKENS:
+                raise ParseError(place_of(token), f"a file may have {MAX_TOKENS:,} tokens", "split it, with `use`")
+            yield token
+        if brackets:
+            raise ParseError(place_of(brackets[-1]), f"this {brackets[-1]} is never closed", "close it")
+
+    def _line_break(self, token: Token) -> Iterator[Token]:
+        indent, levels = token.rpartition("\n")[2].removesuffix("|"), self._levels
+        width, at = len(indent), Place(token.end_line or 1, len(indent) + 1)
+        self._indent_char = self._indent_char or indent[:1]
+        if indent.strip(self._indent_char):
+            raise ParseError(at, "tabs and spaces are both used to indent", "use one of them in the whole file")
+
+        def mark(kind: str) -> Token:
+            return Token(kind, "", token.end_pos, *at, *at, token.end_pos)
+
+        kept = [level for level in levels if level[0] <= width]
+        if token.endswith("|"):
+            if kept[-1] == (width, True) and not any(is_stage for _, is_stage in levels[len(kept) :]):
+                kept.pop()
+            yield from ([token] * (kept != levels) + [mark("_DEDENT")] * (len(levels) - len(kept)) + [mark("_PIPE")])
+        elif width > levels[-1][0]:
+            kept.append((width, self._in_stage))
+            yield from (token, mark("_INDENT"))
+        elif width == kept[-1][0]:
+            yield from [token] + [mark("_DEDENT")] * (len(levels) - len(kept))
+        else:
+            raise ParseError(at, "this indentation matches no line above", "line it up with the statement before it")
+        self._levels, self._in_stage = kept, token.endswith("|")

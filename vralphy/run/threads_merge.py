@@ -1,0 +1,37 @@
+"""`threads merge`: delivering the commits of a side branch to the user's."""
+
+from vralphy.context.run import Run
+from vralphy.errors import Stop
+from vralphy.gate.types import Red
+from vralphy.journal.lock import exclusive
+from vralphy.land.replay import replay
+from vralphy.text import clip, count
+from vralphy.workspace.unfinished import UnfinishedWork
+
+
+async def merge(run: Run) -> str:
+    """The run works on the side branch, and starts to deliver once the gate has passed the result."""
+    tip, git = run.tip, run.project.git
+    branch, target = tip.destination.side, tip.destination.target
+    with exclusive(git.tree_state / "lock", "`vralphy threads merge`", "in this tree"):
+        await run.open(needs_engine=False)
+        number = len(tip.own_commits())
+        if red := await _fit(run):
+            cure = f"The branch stays: `git merge {branch}` takes it by hand, and `git branch -D {branch}` drops it"
+            lines = f"{branch} does not fit {target}: {red.for_user}", clip(red.output, 1500), cure
+            raise Stop("\n".join(filter(None, lines)))
+        tip.start_delivering()
+        await run.deliver()
+        if not tip.obstacle:
+            for job, work in run.unfinished.all().items():
+                UnfinishedWork(run.recorder.journal, run.project).add(job, saved=work.saved, attempt=work.attempt)
+                run.unfinished.drop({job})
+    return f"{branch} is merged into {target}: {count(number, 'commit')}"
+
+
+async def _fit(run: Run) -> Red | None:
+    if run.tip.has_diverged:
+        return await replay(run.tip, run.gate, run.recorder)
+    if run.tip.is_ahead and (red := (await run.train.tip_report()).red):
+        return Red(red.summary, red.output)
+    return None

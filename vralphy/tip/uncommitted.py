@@ -1,0 +1,76 @@
+"""What the user has in their checkout and no commit holds. A run leaves it alone, unless it is told to adopt it."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from vralphy.checkouts.content import content_guard
+from vralphy.errors import Stop
+from vralphy.project.layout import Project
+from vralphy.repo import kinds
+from vralphy.repo.git import ABSENT, is_file
+from vralphy.repo.saves import Saves
+from vralphy.repo.status import Change, Status
+from vralphy.settings.config import GateConfig
+from vralphy.text import listing
+
+_MAX_SHOWN, _MAX_SHOWN_BYTES = 5000, 1_000_000
+
+
+def changes_of(project: Project, status: Status) -> dict[str, Change]:
+    """The changed and the untracked files, without the inputs, which every run reads, and without caches."""
+    top = project.git.top
+    return {
+        path: change
+        for path, change in status.changes.items()
+        if not (project.is_input(path) or _is_own_output(top / path))
+        if change.head or not kinds.is_by_product(top, path)
+    }
+
+
+def adopt(
+    project: Project, config: GateConfig, status: Status, paths: Iterable[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Store the files in git. Gives their entries by path, and why a guard has kept others out."""
+    git, guard = project.git, content_guard(project, config)
+    included, problems = set(), []
+    for path in (path for path in paths if not path.endswith("/")):
+        if problem := guard(path, status.changes[path].head):
+            problems.append(problem)
+        else:
+            included.add(path)
+    if inside := [path for path in included if status.changes[path].submodule]:
+        raise Stop(f"vralphy cannot adopt changes in a submodule: {listing(inside)}; commit them")
+    gone = {path: ABSENT for path in included if not is_file(git.top, path)}
+    tree = git.make_tree(status.head, gone, included - gone.keys())
+    return {path: change.new for path, change in git.diff(status.head, tree).items()}, problems
+
+
+def save(project: Project, status: Status, adopted: Iterable[str]) -> dict[str, int]:
+    """Save the adopted files, and the versions of them that only the user's index holds. Gives the saves by reason."""
+    saves, changes = Saves(project.git), {path: status.changes[path] for path in adopted if path in status.changes}
+    saved = {}
+    if changes:
+        reason = "your uncommitted changes, as adopted"
+        saved[reason] = saves.save_files(status.head, changes, reason)
+    if staged := {path: c.index for path, c in changes.items() if c.dirty and c.index not in (c.head, ABSENT)}:
+        reason = "staged versions that differ from the files"
+        saved[reason] = saves.save_entries(status.head, staged, reason)
+    return saved
+
+
+def small_ones(project: Project, paths: Iterable[str]) -> list[str]:
+    """Untracked files that are worth a copy for an engine to read."""
+    top = project.git.top
+    files = [path for path in sorted(paths) if is_file(top, path) and (top / path).lstat().st_size <= _MAX_SHOWN_BYTES]
+    return files[:_MAX_SHOWN]
+
+
+def _is_own_output(file: Path) -> bool:
+    """Whether vralphy itself prints to this file, as with `vralphy build > night.log`."""
+    for stream in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(file.stat(), os.fstat(stream)):
+                return True
+    return False
