@@ -204,7 +204,9 @@ def main():
     for name in ("vralphy", *_PRELOADED_LIBRARIES):
         _preload(name)
     with suppress(Exception):
-        sys.modules["vralphy.prose.syntax.parser"]._lark()  # it keeps the tables of the grammar, which are slow to build
+        sys.modules[
+            "vralphy.prose.syntax.parser"
+        ]._lark()  # it keeps the tables of the grammar, which are slow to build
     gc.freeze()  # a collection in a child would write to, and so copy, every page
     with socket.socket(fileno=int(sys.argv[1])) as channel:
         request, streams = _serve(channel)

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 from vralphy.errors import BadFile
+from vralphy.utf8 import to_bytes, to_text
 
 MAX_BYTES = 2_000_000
 BOM = "\ufeff"
@@ -47,11 +48,11 @@ def read_text(path: Path) -> str:
 
 def read_raw(file: Path) -> str | None:
     """Any bytes as text that `write_raw` turns back into them; None if there is no plain file."""
-    return file.read_bytes().decode(errors="surrogateescape") if file.is_file() else None
+    return to_text(file.read_bytes(), exact=True) if file.is_file() else None
 
 
 def write_raw(file: Path, text: str) -> None:
-    write_file(file, text.encode(errors="surrogateescape"))
+    write_file(file, to_bytes(text, exact=True))
 
 
 def write_file(path: Path, content: str | bytes) -> None:

@@ -12,6 +12,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import quote
 
+from vralphy.utf8 import to_text
+
 # Each starts with a literal, which keeps the search fast.
 _FORMS = {
     "a private key": rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\\nr\"']+[\w+/=:-]{4,}",
@@ -92,7 +94,7 @@ def mask_bytes(data: bytes) -> bytes:
 def mask(text: str) -> str:
     data = text.encode(errors="surrogatepass")
     masked = mask_bytes(data)
-    return text if masked == data else masked.decode(errors="replace")
+    return text if masked == data else to_text(masked)
 
 
 def published(text: str) -> str:
@@ -122,5 +124,6 @@ class MaskedStream:
         return mask_bytes(data[:end])
 
     def finish(self) -> bytes:
-        rest, self._held = self._held, b""
+        rest = self._held
+        self._held = b""
         return mask_bytes(rest)

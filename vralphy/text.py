@@ -42,7 +42,8 @@ def count(number: int, noun: str) -> str:
 
 def matching(name: str, labels: Iterable[str]) -> list[str]:
     """The task labels that match a name the user typed: by whole label, else by id, else by substring."""
-    name, labels = name.lower().strip(), list(dict.fromkeys(labels))
+    name = name.lower().strip()
+    labels = list(dict.fromkeys(labels))
     whole = [label for label in labels if name in (label.lower(), label.lower().partition(": ")[2])]
     by_id = [label for label in labels if re.match(rf"{re.escape(name)}[:.]?\s", label.lower())]
     substring = re.compile(rf"{re.escape(name)}(?!\d)" if name[-1:].isdigit() else re.escape(name))

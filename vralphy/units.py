@@ -10,7 +10,8 @@ _SCALES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 
 def parse_duration(text: str) -> float:
     """Parse `90s`, `15m` or `1h30m` into seconds."""
-    part, compact = _NUMBER + "(ms|s|m|h|d)", text.lower().replace(" ", "")
+    part = _NUMBER + "(ms|s|m|h|d)"
+    compact = text.lower().replace(" ", "")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, compact))
     if re.sub(part, "", compact) or not 0 < seconds <= 366 * 86400:
         raise ValueError(f"{text!r} is not a duration; write 90s, 15m or 8h")

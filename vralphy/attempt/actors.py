@@ -11,25 +11,31 @@ from vralphy.gate.runner import Runner
 from vralphy.masking import secrets_in
 from vralphy.process.capture import Capture
 from vralphy.text import clip, one_line
+from vralphy.utf8 import to_bytes
 from vralphy.workspace.workspace import Workspace
 
 
 def task_prompt(assignment: Assignment, template: str, gate: tuple[str, ...], **values: object) -> Prompt:
     values["gate"] = [*gate, *assignment.checks] if gate else []
-    return Prompt(template, values, assignment.task, assignment.source, assignment.advice)
+    return Prompt(
+        template=template, values=values, task=assignment.task, source=assignment.source, ending=assignment.advice
+    )
 
 
 async def call_engine(
     spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
 ) -> Reply:
-    assignment, title = spec.assignment, spec.assignment.task.title
+    assignment = spec.assignment
+    title = spec.assignment.task.title
     if spec.failure and spec.failure.advice:
         caller.recorder.tell_engine(spec.failure.advice.replace("\n", "\n  "))
     values: dict[str, object] = {"failure": spec.failure, "record": spec.record, "subject": spec.wording.subject}
     values["is_gate_slow"] = spec.is_gate_slow
     if recovery := spec.recovery:
         prompt = task_prompt(assignment, "recover.md", spec.gate, may_split=recovery.may_split, **values)
-        return await caller.call(Request("recover", prompt, title, engine=recovery.engine), workspace, after_call)
+        return await caller.call(
+            Request(phase="recover", prompt=prompt, title=title, engine=recovery.engine), workspace, after_call
+        )
     phase = "fix" if spec.failure else "session" if assignment.kind == "session" else "build"
     if assignment.kind in ("task", "repair"):
         prompt = task_prompt(assignment, f"{phase}.md", spec.gate, **values)
@@ -38,7 +44,13 @@ async def call_engine(
         prompt = Prompt("session.md", values | {"request": assignment.source + assignment.advice})
     owns_errors = assignment.kind == "session" and not spec.had_code
     request = Request(
-        phase, prompt, title, spec.number, engine=assignment.engine, agent=assignment.agent, owns_errors=owns_errors
+        phase=phase,
+        prompt=prompt,
+        title=title,
+        attempt=spec.number,
+        engine=assignment.engine,
+        agent=assignment.agent,
+        owns_errors=owns_errors,
     )
     return await caller.call(request, workspace, after_call)
 
@@ -46,12 +58,15 @@ async def call_engine(
 async def run_shell(
     spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
 ) -> Reply:
-    assignment, printed = spec.assignment, Capture(100_000)
+    assignment = spec.assignment
+    printed = Capture(100_000)
     env = {**assignment.variables, "VRALPHY_RUN": caller.recorder.run}
     workspace.git.user_env.setdefault("TMPDIR", tempfile.gettempdir())
-    runner = Runner(spec.settings.gate, caller.sandbox, caller.transcripts, caller.recorder.emit)
+    runner = Runner(
+        config=spec.settings.gate, sandbox=caller.sandbox, transcripts=caller.transcripts, emit=caller.recorder.emit
+    )
     title = assignment.task.title.removeprefix("Run: ")
-    shown = title if secrets_in(assignment.shown.encode(errors="replace")) else one_line(assignment.shown)
+    shown = title if secrets_in(to_bytes(assignment.shown)) else one_line(assignment.shown)
     workspace.expect_command()
     result = await runner.run(
         workspace.project, "shell", assignment.source, shown=shown, env=env, on_stdout=printed.add

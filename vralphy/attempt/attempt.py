@@ -27,7 +27,10 @@ async def attempt(spec: AttemptSpec, workspace: Workspace, caller: Caller, refus
 
 class _Attempt:
     def __init__(self, spec: AttemptSpec, workspace: Workspace, caller: Caller, refusals: HookRefusals) -> None:
-        self._spec, self._assignment, self._workspace, self._caller = spec, spec.assignment, workspace, caller
+        self._spec = spec
+        self._assignment = spec.assignment
+        self._workspace = workspace
+        self._caller = caller
         self._refusals = refusals
         workspace.files.may_write_specs = self._assignment.kind in ("session", "shell")
         workspace.plan.holds_new_tasks = self._assignment.kind in ("task", "repair")
@@ -37,7 +40,9 @@ class _Attempt:
         self._fault = self._broken = ""
 
     async def run(self) -> AttemptResult:
-        spec, workspace, is_shell = self._spec, self._workspace, self._assignment.kind == "shell"
+        spec = self._spec
+        workspace = self._workspace
+        is_shell = self._assignment.kind == "shell"
         before = workspace.digests(self._changes) if spec.recovery else None
         if spec.handed_in_by:
             reply = Reply(spec.handed_in_by)
@@ -45,7 +50,8 @@ class _Attempt:
         else:
             reply = await (run_shell if is_shell else call_engine)(spec, workspace, self._caller, self._collect)
         changed = before is None or before != workspace.digests(self._changes)
-        facts, result = self._facts(reply), None
+        facts = self._facts(reply)
+        result = None
         diagnosis = (json_in(reply.text, Diagnosis) or Diagnosis(diagnosis="", action="")) if spec.recovery else None
         if not (diagnosis and spec.recovery and _gives_up(diagnosis, spec.recovery.may_split)):
             result = await self._conclude(rules.decide(facts), reply)
@@ -69,7 +75,8 @@ class _Attempt:
         )
 
     def _wording(self, reply: Reply) -> Wording:
-        earlier, text = self._spec.wording, reply.text
+        earlier = self._spec.wording
+        text = reply.text
         return Wording(
             subject=subject_in(text, "new ") or earlier.subject or subject_in(text),
             summary=summary_in(text, "new ") or earlier.summary or summary_in(text),
@@ -77,7 +84,9 @@ class _Attempt:
 
     def _collect(self) -> Progress:
         """After each call: take back what the engine had no right to change, and see how far it has come."""
-        workspace, self._edits, self._broken = self._workspace, None, ""
+        workspace = self._workspace
+        self._edits = None
+        self._broken = ""
         self._changes = workspace.collect()
         self._fault = self._fault or self._changes.fault
         try:
@@ -88,7 +97,8 @@ class _Attempt:
         except BadFile as error:
             self._broken = str(error)
         self._restore_unreadable_notes()
-        previous, self._signatures = self._signatures, self._take_signatures()
+        previous = self._signatures
+        self._signatures = self._take_signatures()
         if previous == self._signatures:
             return Progress.NONE
         return Progress.FINISHED if self._state == DONE else Progress.SOME
@@ -99,7 +109,8 @@ class _Attempt:
 
     def _restore_unreadable_notes(self) -> None:
         """Later prompts are made from the guide and the playbook, so a version that cannot be read must not stay."""
-        workspace, project = self._workspace, self._workspace.project
+        workspace = self._workspace
+        project = self._workspace.project
         for name, read in ((GUIDE, read_text), (PLAYBOOK, Playbook)):
             try:
                 if name == GUIDE or project.prefix + name in self._changes.work:
@@ -118,7 +129,8 @@ class _Attempt:
         return self._edits.own.reason if self._edits and self._edits.own and self._state == BLOCKED else ""
 
     def _facts(self, reply: Reply) -> rules.Facts:
-        kind, changes = self._assignment.kind, self._changes
+        kind = self._assignment.kind
+        changes = self._changes
         return rules.Facts(
             kind=kind,
             must_change=(kind == "prompt" and not self._assignment.may_answer) or self._spec.had_code,
@@ -140,7 +152,8 @@ class _Attempt:
         return decision
 
     def _end(self, outcome: TaskOutcome) -> Ended | Red:
-        workspace, title = self._workspace, self._assignment.task.title
+        workspace = self._workspace
+        title = self._assignment.task.title
         assert self._edits
         if outcome == "withdrawn":
             return Ended(outcome=outcome, notes=workspace.patch(self._edits.plan.text))
@@ -155,7 +168,9 @@ class _Attempt:
         )
 
     async def _make_candidate(self, outcome: TaskOutcome, reply: Reply) -> Candidate | Red:
-        spec, assignment, workspace = self._spec, self._assignment, self._workspace
+        spec = self._spec
+        assignment = self._assignment
+        workspace = self._workspace
         first_gate = ({}, "") if spec.gate else self._first_gate()
         if red := await staging.stage_with_hook(
             workspace, self._caller.sandbox, spec.settings, self._changes, assignment.scope, self._refusals
@@ -203,7 +218,8 @@ class _Attempt:
         return commands, setup.command
 
     def _new_files_outside_git(self) -> tuple[str, ...]:
-        workspace, changes = self._workspace, self._changes
+        workspace = self._workspace
+        changes = self._changes
         loose = [path for path, change in changes.touched.items() if change.untracked and path not in changes.work]
         ignored = [path for path in changes.ignored if workspace.is_new(path) or kinds.is_source(path)]
         return tuple(path for path in (*ignored, *loose) if not kinds.is_by_product(workspace.git.top, path))

@@ -11,17 +11,19 @@ from vralphy.journal.events import Committed
 from vralphy.journal.recorder import Recorder
 from vralphy.paths import CONFIG
 from vralphy.text import clip
+from vralphy.utf8 import to_text
 from vralphy.workspace.workspace import Workspace
 
 
 def reformatted_inputs(workspace: Workspace) -> set[str]:
     """After a hook: the carried inputs that no engine may change, and whose change by the hook is kept."""
-    project, tip = workspace.project, workspace.tip
+    project = workspace.project
+    tip = workspace.tip
     kept = set()
     for path, change in workspace.git.diff(tip.head, tip.commit).items():
         if not (change.new and project.is_input(path)) or (new := read_raw(workspace.git.top / path)) is None:
             continue
-        old = workspace.git.as_checked_out(path, change.new).decode(errors="surrogateescape")
+        old = to_text(workspace.git.as_checked_out(path, change.new), exact=True)
         if path == project.prefix + CONFIG:
             is_harmless = _same_settings(old, new)
         else:
@@ -68,7 +70,8 @@ class HookRefusals:
     def red(self, complaint: str, reason: str) -> Red:
         """Raises Stop if the hook said the same before there was any work, and has accepted no commit since."""
         if self._of_empty_commit is not None and not self._recorder.tally[Committed]:
-            said, before = _words(complaint), _words(self._of_empty_commit)
+            said = _words(complaint)
+            before = _words(self._of_empty_commit)
             if said == before or (before and before <= said):
                 raise refuses_everything(complaint)
         return Red(reason, clip(complaint, 8000))

@@ -8,6 +8,7 @@ from vralphy.gate.types import Red, missing_packages
 from vralphy.repo import kinds
 from vralphy.repo.git import files_under
 from vralphy.text import listing
+from vralphy.utf8 import to_text
 from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 
@@ -24,7 +25,8 @@ _CURES = {
 
 def written_outside_git(workspace: Workspace, changes: Changes) -> dict[str, list[str]]:
     """What the task has written that no commit will hold, by kind. Caches and installed packages do not count."""
-    top, project = workspace.git.top, workspace.project
+    top = workspace.git.top
+    project = workspace.project
 
     def is_by_product(path: str) -> bool:
         return kinds.is_by_product(top, path)
@@ -45,20 +47,22 @@ def written_outside_git(workspace: Workspace, changes: Changes) -> dict[str, lis
 
 def uncommittable_code(workspace: Workspace, changes: Changes) -> list[str]:
     """The source files that the task has written where git will not take them."""
-    top, (ignored, nested, own) = workspace.git.top, written_outside_git(workspace, changes).values()
+    top = workspace.git.top
+    (ignored, nested, own) = written_outside_git(workspace, changes).values()
     inside = (file for path in nested for file in kinds.handmade(top, path))
     return [*(path for path in ignored if kinds.is_source(path) and kinds.is_handmade(top, path)), *inside, *own]
 
 
 def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
     """Add to a clean gate's failure what its checkout lacked."""
-    git, files = workspace.git, workspace.files
+    git = workspace.git
+    files = workspace.files
     changes = files.changes(files.staged)
     found = written_outside_git(workspace, changes)
     folders = git.paths("ls-files", "-z", "--others", "--directory", "--exclude-standard", env=files.staged.index)
     found["empty folders"] = [path for path in folders if path.endswith("/") and not any(files_under(git.top, path))]
     code = (change.new for path, change in files.staged.changes.items() if kinds.is_source(path))
-    text = "\n".join([red.output, *gate, *(data[:200_000].decode(errors="replace") for data in git.read(code))])
+    text = "\n".join([red.output, *gate, *(to_text(data[:200_000]) for data in git.read(code))])
     untracked = [path for path, change in changes.touched.items() if change.untracked and path not in changes.work]
     older = (
         p
@@ -77,7 +81,7 @@ def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
     lines = [f"- {kind}: {listing(paths, 20)} ({_CURES[kind]})" for kind, paths in shown.items()]
     if not lines:
         return red
-    reason = red.reason + f"; not in the commit: {listing(suspects)}" * bool(suspects)
+    reason = red.reason + (f"; not in the commit: {listing(suspects)}" if suspects else "")
     return structs.replace(red, reason=reason, advice="\n".join([red.advice, _CLEAN_CHECKOUT, *lines]).strip())
 
 

@@ -58,4 +58,4 @@ def _for_task(facts: Facts) -> Land | End | Red:
         return Land(outcome)
     if facts.grew or outcome == "blocked":
         return End(outcome)
-    return Red("the attempt changed nothing" + f" ({facts.trouble})" * bool(facts.trouble))
+    return Red("the attempt changed nothing" + (f" ({facts.trouble})" if facts.trouble else ""))

@@ -44,11 +44,16 @@ class Workspaces:
         needs_environment: bool,
     ) -> None:
         """The checkouts need no environment if none of the project's commands will run in them."""
-        self._store, self._tip, self._gate, self._caller, self._unfinished = store, tip, gate, caller, unfinished
+        self._store = store
+        self._tip = tip
+        self._gate = gate
+        self._caller = caller
+        self._unfinished = unfinished
         self._recorder = caller.recorder
         self._states: dict[Workspace, _State] = {}
         self._idle: list[Workspace] = []
-        self._warming, self._is_warm = anyio.Lock(), False
+        self._warming = anyio.Lock()
+        self._is_warm = False
         self._needs_environment = needs_environment
         self._user_files: list[str] = []
 
@@ -85,7 +90,8 @@ class Workspaces:
             self._idle.append(workspace)
 
     def _create(self) -> Workspace:
-        checkout, destination = self._store.take("work" if self._needs_environment else "bare"), self._tip.destination
+        checkout = self._store.take("work" if self._needs_environment else "bare")
+        destination = self._tip.destination
         workspace = Workspace(
             checkout,
             self._recorder,
@@ -111,7 +117,8 @@ class Workspaces:
 
     async def move(self, workspace: Workspace, tip: Tip, *, keeps_job: bool = False) -> None:
         """Put the files on a tip. Ignored ones stay from job to job, since builds and workflows rely on that."""
-        state, checkout = self._states[workspace], workspace.checkout
+        state = self._states[workspace]
+        checkout = workspace.checkout
         job = workspace.in_hand if keeps_job else None
         if job:
             workspace.store(staged=workspace.files.staged.tree)
@@ -124,10 +131,12 @@ class Workspaces:
         checkout.copy_in(state.settings)
         workspace.start_at(tip, job)
         workspace.files.gate_output = self._gate.output
-        state.is_used, state.is_spoiled = True, False
+        state.is_used = True
+        state.is_spoiled = False
 
     async def _prepare(self, workspace: Workspace, tip: Tip) -> None:
-        state, config = self._states[workspace], self._gate.config
+        state = self._states[workspace]
+        config = self._gate.config
         save_outside = workspace.save.outside_git if state.is_used else lambda: None
         if not self._needs_environment:
             await state.environment.move(tip.tree, setup="")
@@ -156,7 +165,8 @@ class Workspaces:
 
     def _remove_strays(self, workspace: Workspace) -> None:
         """The new files of the last job, which the next would take for its own work."""
-        git, checkout = workspace.git, workspace.checkout
+        git = workspace.git
+        checkout = workspace.checkout
         status = checkout.scan()
         inputs = (path for path in workspace.project.inputs_on_disk() if is_within(path, set(status.ignored)))
         for path in (*(path for path, change in status.changes.items() if change.untracked), *inputs):

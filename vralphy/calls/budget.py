@@ -52,7 +52,8 @@ class Budget:
         self.deadline = started + limits.time
         self.out_of_time = f"reached the time limit of {show_duration(limits.time)}"
         if limits.until is not None and (until := next_time_of_day(limits.until, started)) < self.deadline:
-            self.deadline, self.out_of_time = until, f"reached the stop time, {show_time(until)}"
+            self.deadline = until
+            self.out_of_time = f"reached the stop time, {show_time(until)}"
 
     def note_cost(self, kind: Kind, cost: float) -> None:
         """What it took to finish a call."""
@@ -89,7 +90,8 @@ class Budget:
 
     def affordable_calls(self, kind: Kind) -> int:
         """How many such calls may run at once. A few costs say little, so the number grows as calls finish."""
-        expected, finished = self.expected(kind), self._finished[kind[0]]
+        expected = self.expected(kind)
+        finished = self._finished[kind[0]]
         if self.limits.cost is None or expected == 0:
             return 2 * self.width
         if expected is None:
@@ -131,14 +133,19 @@ class Budget:
     @contextmanager
     def call(self, kind: Kind | None, most: float) -> Iterator[Spending]:
         """Reserve money for a call, since cost may be reported late. No kind is for an engine that reports none."""
-        share, reserved = self._left, 0.0
+        share = self._left
+        reserved = 0.0
         if kind and self.limits.cost is not None:
             # Twice the width leaves something for reviews and retrospectives.
             places = 1 if self.width == 1 else min(2 * self.width, self.affordable_calls(kind)) - len(self._calls)
             calls = min(places, self._free // expected) if (expected := self.expected(kind)) else places
             share = max(self._free, 0) / max(calls, 1)
             reserved = min(most, share)
-        self._calls.append(call := Spending(min(most, share), reserved, share < min(most, self._left - _ROUNDING)))
+        self._calls.append(
+            call := Spending(
+                allowance=min(most, share), reserved=reserved, is_share=share < min(most, self._left - _ROUNDING)
+            )
+        )
         try:
             yield call
         finally:  # an interrupted call has cost money too

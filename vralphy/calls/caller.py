@@ -32,6 +32,7 @@ from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
 from vralphy.settings.config import Config
 from vralphy.text import clip, one_line
+from vralphy.utf8 import to_bytes
 from vralphy.workspace.workspace import Workspace
 
 MIN_FREE_BYTES = 20_000_000
@@ -88,7 +89,10 @@ class Caller:
     """One per run: its threads share the engines, the budget and the waits."""
 
     def __init__(self, project: Project, config: Config, recorder: Recorder) -> None:
-        self.project, self.config, self.recorder, self.clock = project, config, recorder, recorder.clock
+        self.project = project
+        self.config = config
+        self.recorder = recorder
+        self.clock = recorder.clock
         self.prompts = PromptBuilder(project)
         self.budget = Budget(config.limits, self.clock.now())
         self.pool = EnginePool(slots_for(config, project.root), self.budget, recorder, self.clock)
@@ -135,7 +139,8 @@ class Caller:
 
     async def call(self, request: Request, workspace: Workspace, after_call: Callable[[], Progress]) -> Reply:
         """Call until there is something to judge. `after_call` collects or undoes what each call has changed."""
-        pool, silent_calls = self.pool_for(request.engine), 0
+        pool = self.pool_for(request.engine)
+        silent_calls = 0
         while True:
             if silent_calls >= _SILENT_CALLS and not request.read_only and self.has_other_work():
                 raise MustWait("the engine stays silent on it, so other tasks go first", may_return=True)
@@ -154,7 +159,8 @@ class Caller:
                 workspace.expect_changes()
                 collect = cache(after_call)
                 reply = await self._call_once(slot, request, workspace, machine, collect)
-            progress, failure = collect(), reply.failure
+            progress = collect()
+            failure = reply.failure
             silent_calls += bool(failure and failure.is_guess)
             kind = failure.kind if failure else None
             if machine.hands_over and progress is not Progress.FINISHED:
@@ -173,13 +179,13 @@ class Caller:
             changed = progress is not Progress.NONE
             action = decide(
                 Situation(
-                    failure,
-                    max(slot.failures[kind], 1),
-                    changed,
-                    pool.has_fallback(slot),
-                    self.clock.now(),
-                    self.budget.limits.backoff,
-                    random.random(),
+                    failure=failure,
+                    streak=max(slot.failures[kind], 1),
+                    changed=changed,
+                    has_fallback=pool.has_fallback(slot),
+                    now=self.clock.now(),
+                    backoff=self.budget.limits.backoff,
+                    jitter=random.random(),
                 )
             )
             if is_news or action.move is Move.DROP:
@@ -215,7 +221,8 @@ class Caller:
 
     def _without_guess(self, slot: EngineSlot, reply: Reply, collect: Callable[[], Progress]) -> Failure | None:
         """An engine that has said nothing may have worked all the same, or may fail at this one task."""
-        failure, key = reply.failure, (slot.name, self.recorder.task)
+        failure = reply.failure
+        key = (slot.name, self.recorder.task)
         if not failure or (failure.is_guess and not reply.used_tools and collect() is not Progress.NONE):
             self._answers[slot.name] += 1
             self._silent_since.pop(key, None)
@@ -232,7 +239,8 @@ class Caller:
         machine: Machine,
         collect: Callable[[], Progress],
     ) -> Reply:
-        recorder, limits = self.recorder, self.budget.limits
+        recorder = self.recorder
+        limits = self.budget.limits
         notes = [] if request.read_only or request.optional else list(recorder.for_engine)
         told = self.messages.waiting(recorder.task) if request.phase in _WORK_PHASES else {}
         agent = request.agent or Agent("")
@@ -244,7 +252,7 @@ class Caller:
         )
         name = self.transcripts.name(request.phase)
         with self.transcripts.open(f"{name}.prompt.md") as record:
-            record(prompt.encode(errors="replace"))
+            record(to_bytes(prompt))
         model = (slot.executor or slot.model) if request.read_only else slot.model
         if agent.model and (agent.engine in ("", slot.name) or agent.model in TIERS):
             model = slot.model_for(agent.model)
@@ -263,7 +271,8 @@ class Caller:
                 folder=str(workspace.project.root),
             )
         )
-        reply, started = Reply(slot.name, model=model), time.monotonic()
+        reply = Reply(slot.name, model=model)
+        started = time.monotonic()
         kind = (slot.name, request.phase) if self.cost_limit.has_cost(slot) else None
         try:
             with self.transcripts.open(f"{name}.log") as record, self.budget.call(kind, request.max_cost) as spending:
@@ -289,8 +298,11 @@ class Caller:
                     if is_cut_short and kind and reply.usage.cost is None:
                         self.budget.note_unreported(kind)
         finally:
-            ended = CallEnded(request.phase, slot.name, round(time.monotonic() - started, 3), worker=machine.name)
-            ended.tokens, ended.cost = reply.usage.tokens, reply.usage.cost
+            ended = CallEnded(
+                phase=request.phase, engine=slot.name, seconds=round(time.monotonic() - started, 3), worker=machine.name
+            )
+            ended.tokens = reply.usage.tokens
+            ended.cost = reply.usage.cost
             ended.cost_estimated = reply.is_estimated
             self.budget.is_estimated |= reply.is_estimated
             if reply.failure:

@@ -15,14 +15,16 @@ _DEAR_MODEL = "claude-opus-4-5"  # its prices stand in for unknown ones, so that
 
 class CostLimit:
     def __init__(self, budget: Budget, recorder: Recorder) -> None:
-        self._budget, self._recorder = budget, recorder
+        self._budget = budget
+        self._recorder = recorder
         self._is_default = False
         self._silent: set[str] = set()  # the engines that have finished a call without a cost
 
     def note_billed(self) -> None:
         limits = self._budget.limits
         if limits.cost is None and limits.tokens is None:
-            self._budget.limits, self._is_default = replace(limits, cost=DEFAULT), True
+            self._budget.limits = replace(limits, cost=DEFAULT)
+            self._is_default = True
 
     def note_no_cost(self, slot: EngineSlot) -> None:
         self._silent.add(slot.name)

@@ -16,7 +16,9 @@ _UNKNOWN_CALL = 0.25  # of the limit, for a lost call while no cost is known
 
 def inherit(budget: Budget, recorder: Recorder, command: str, unpriced: Container[str]) -> None:
     """`unpriced` are the engines that report no cost."""
-    journal, now, chain = recorder.journal, recorder.clock.now(), list[runs.RunRecord]()
+    journal = recorder.journal
+    now = recorder.clock.now()
+    chain = list[runs.RunRecord]()
     for run in runs.crashes_before(journal, recorder.run):
         ready = journal.last(run.id, ev.Ready)
         if run.command != command or now > (ready.deadline if ready else run.started) + _OVER_AFTER:
@@ -42,5 +44,7 @@ def inherit(budget: Budget, recorder: Recorder, command: str, unpriced: Containe
     budget.count_time_from(chain[-1].started)
     text = f"this run goes on with the budget of the one that crashed: it ends by {show_time(budget.deadline)}"
     if cost := budget.inherited.cost:
-        text += f", and {show_cost(cost)} counts as spent" + ", with an estimate for lost calls" * bool(lost.total())
+        text += f", and {show_cost(cost)} counts as spent" + (
+            ", with an estimate for lost calls" if lost.total() else ""
+        )
     recorder.notice("resume", text)

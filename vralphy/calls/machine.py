@@ -59,7 +59,8 @@ class Machines(Protocol):
 
 
 class ThisMachine:
-    name, hands_over = "", False
+    name = ""
+    hands_over = False
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
@@ -79,7 +80,8 @@ class ThisMachine:
         self, project: Project, slot: EngineSlot, call: EngineCall, on_chunk: OnChunk, on_output: OnOutput
     ) -> None:
         inherited = {name: value for name, value in project.git.user_env.items() if name != "VRALPHY_TASK"}
-        sandbox, engine = self._sandbox, slot.engine
+        sandbox = self._sandbox
+        engine = slot.engine
         if sandbox.kind:
             engine.state(slot.env).create()
         access = engine.access(slot.env, call.model)

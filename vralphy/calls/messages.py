@@ -7,7 +7,8 @@ from vralphy.journal.recorder import Recorder
 
 class Messages:
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._journal = recorder, recorder.journal
+        self._recorder = recorder
+        self._journal = recorder.journal
         self._sent: set[int] = set()  # message ids
         self._heard: dict[str, set[int]] = {}  # by task
 

@@ -40,7 +40,9 @@ class Situation:
 
 
 def decide(situation: Situation) -> Action:
-    failure, streak, now = situation.failure, situation.streak, situation.now
+    failure = situation.failure
+    streak = situation.streak
+    now = situation.now
     wait = min(situation.backoff * 3 ** min(streak - 1, 30), MAX_BACKOFF)
     soon = now + wait * (1 + situation.jitter / 4)
     gate = Action(Move.GATE, spends_attempt=True)

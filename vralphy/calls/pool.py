@@ -77,7 +77,10 @@ class EngineSlot:
     @property
     def caveats(self) -> list[str]:
         no_effort = self.engine.settings.effort and not self.traits.sets_effort
-        return [*filter(None, [self.traits.caveat]), *[f"{self.name} has no setting for `effort`"] * bool(no_effort)]
+        return [
+            *filter(None, [self.traits.caveat]),
+            *([f"{self.name} has no setting for `effort`"] if no_effort else []),
+        ]
 
     @property
     def env(self) -> dict[str, str]:
@@ -142,7 +145,9 @@ def slots_for(config: Config, root: Path) -> list[EngineSlot]:
 class EnginePool:
     def __init__(self, slots: list[EngineSlot], budget: Budget, recorder: Recorder, clock: Clock) -> None:
         self.slots = slots
-        self._budget, self._recorder, self._clock = budget, recorder, clock
+        self._budget = budget
+        self._recorder = recorder
+        self._clock = clock
         self.current = self.slots[0]
         self.waiting = 0  # how many calls wait for an engine
         self._announced = 0.0
@@ -150,7 +155,8 @@ class EnginePool:
 
     def check(self, *, runs_here: bool = True) -> EngineSlot:
         """Say what the user must know about the prepared engines, and give the first."""
-        limits, notice = self._budget.limits, self._recorder.notice
+        limits = self._budget.limits
+        notice = self._recorder.notice
         usable = self._usable()
         for slot in self.slots:
             if slot.out:
@@ -180,7 +186,8 @@ class EnginePool:
 
     async def next(self) -> EngineSlot:
         """The first engine that can work, waiting for one if need be."""
-        now, reserve = self._clock.now(), self._budget.limits.reserve
+        now = self._clock.now()
+        reserve = self._budget.limits.reserve
         slots = [slot for slot in self._usable() if not slot.into_reserve(reserve, now)]
         if not slots:
             raise Stop(f"reached the reserve: the last {reserve:.0%} of the quota", Exit.LIMIT)
@@ -213,6 +220,7 @@ class EnginePool:
     def apply(self, slot: EngineSlot, failure: Failure | None, action: Action) -> None:
         slot.setbacks += bool(action.until) or action.move is Move.DROP
         slot.trouble = slot.describe(failure) if failure else ""
-        slot.rests_until, slot.blocks_fallback = action.until, action.move is Move.RETRY
+        slot.rests_until = action.until
+        slot.blocks_fallback = action.move is Move.RETRY
         if failure and action.move is Move.DROP:
             slot.out, slot.trouble = True, f"{slot.trouble}; {slot.cure(failure)}"

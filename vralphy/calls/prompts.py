@@ -16,7 +16,8 @@ from vralphy.project.decisions import Decisions
 from vralphy.project.layout import Project
 from vralphy.text import clip, one_line, without_lint_markers
 
-_MAX_GUIDE, _MAX_TASK = 12_000, 24_000
+_MAX_GUIDE = 12_000
+_MAX_TASK = 24_000
 _OWN_SUBJECT = re.compile(
     r"(?i)$|(chore: )?((Set aside|Block|Split|Reopen|Close|Drop) task|Revert|Work on):"
     r"|(chore: )?(Update the plan|Record the decisions|Extend the gate)$|Carried changes$"
@@ -43,7 +44,8 @@ class PromptBuilder:
     """Holds the templates and the specs as they were when it was made."""
 
     def __init__(self, project: Project) -> None:
-        self._project, self._root = project, project.root
+        self._project = project
+        self._root = project.root
         self._templates = Prompts(project.root)
         self.specs = specs.Specs(project)
         Decisions(project.root)  # a file that cannot be read is an error before any call
@@ -51,7 +53,8 @@ class PromptBuilder:
     @cached_property
     def _constants(self) -> dict[str, object]:
         """Read once, so that the start of each prompt stays the same and an engine's cache can hold it."""
-        project, beside = self._project, (self._root / self._project.plan).parent
+        project = self._project
+        beside = (self._root / self._project.plan).parent
         folders = dict.fromkeys((self._root, project.git.top))
         guides = (folder / name for folder in folders for name in _ROOT_GUIDES)
         log = (

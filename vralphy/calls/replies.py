@@ -66,7 +66,8 @@ def questions_in(answer: str) -> list[str]:
 
 def json_in(answer: str, shape: type[T]) -> T | None:
     """The answer's last JSON object, if it has this shape. An earlier one may be a quotation."""
-    value, position = None, 0
+    value = None
+    position = 0
     for start in islice(re.finditer(r'\{\s*"', answer), _MAX_OBJECTS):
         if start.start() >= position:
             try:

@@ -87,7 +87,7 @@ class Prompts:
         packaged = {file.name: file for file in PACKAGED.glob("*.md")}
         self._files = packaged | overrides | {f"packaged/{name}": file for name, file in packaged.items()}
         # Jinja drops the last line end, which an include needs before the project's own lines.
-        sources = {name: _source(file) + "\n" * ("/" in name) for name, file in self._files.items()}
+        sources = {name: _source(file) + ("\n" if "/" in name else "") for name, file in self._files.items()}
         self._jinja = ImmutableSandboxedEnvironment(
             loader=jinja2.FunctionLoader(lambda name: (sources[name], name, lambda: True) if name in sources else None),
             undefined=jinja2.StrictUndefined,

@@ -13,6 +13,7 @@ from vralphy.repo import submodules
 from vralphy.repo.git import Git, GitError, files_under, make_room
 from vralphy.repo.git_folder import GitFolder, users_settings
 from vralphy.repo.status import Change, Status, scan_private
+from vralphy.utf8 import to_text
 
 STATE = ".state"  # beside the files: what vralphy knows about them
 
@@ -24,7 +25,8 @@ class Checkout:
     """
 
     def __init__(self, home: Project, top: Path) -> None:
-        self.home, self.top = home, top
+        self.home = home
+        self.top = top
         self.state = top.parent / STATE
         self.tools = top.parent / TOOLS
         self.index = self.state / "index"
@@ -116,18 +118,20 @@ class Checkout:
 
     def staged_inside(self, tree: str) -> dict[str, str]:
         """What the checkout's own index changes in a tree, as git's letter for each path: A, D or M."""
-        inner, copy = self.git_folder.path / "index", self.state / "inner-index"
+        inner = self.git_folder.path / "index"
+        copy = self.state / "inner-index"
         if not inner.is_file():
             return {}
         shutil.copyfile(inner, copy)
         options = "--cached", "--name-status", "--no-renames", "-z"
         listed = self.git.raw("diff-index", *options, tree, "--", env={"GIT_INDEX_FILE": str(copy)}, allow=(128,))
-        fields = listed.stdout.decode(errors="surrogateescape").split("\0")
+        fields = to_text(listed.stdout, exact=True).split("\0")
         return dict(zip(fields[1::2], fields[::2], strict=False))
 
     def install_hooks(self) -> None:
         """Also copy those that the user has outside git, as husky's are. An engine may have changed the last copies."""
-        hooks, source = self.home.git.hooks, self.home.git
+        hooks = self.home.git.hooks
+        source = self.home.git
         if hooks.is_relative_to(source.top) and not hooks.is_relative_to(source.common):
             folder = hooks.parent if hooks.name == "_" else hooks  # husky's scripts lie above the folder for git
             paths = {*files_under(source.top, str(folder.relative_to(source.top)))}

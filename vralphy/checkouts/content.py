@@ -18,7 +18,9 @@ _CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
 
 def content_guard(project: Project, config: GateConfig) -> Callable[[str, str], str | None]:
     """A function from a changed path and its old entry to why it may not be committed."""
-    exempt, git, largest = matcher(config.exempt, project.prefix), project.git, config.max_file_size
+    exempt = matcher(config.exempt, project.prefix)
+    git = project.git
+    largest = config.max_file_size
 
     def guard(path: str, old_entry: str) -> str | None:
         if not old_entry and not exempt(path) and (kind := _new_secret(os.fsencode(path))):
@@ -44,7 +46,8 @@ def links_turned_outward(git: Git, changed: Iterable[str]) -> list[str]:
 
 def _way_of(top: Path, path: str) -> set[str]:
     """The links that are passed in following a link."""
-    passed, pending = set[str](), [path]
+    passed = set[str]()
+    pending = [path]
     while pending:
         link = top / pending.pop()
         place = link.parent

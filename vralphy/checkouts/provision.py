@@ -112,7 +112,8 @@ def only_installs(project: Project, setup: str) -> bool:
 
 async def copy_into(checkout: Checkout, paths: Iterable[str], timeout: float) -> set[str]:
     """Copy files and folders from the user's checkout, and give those that are new. What is there stays as it is."""
-    source, made = checkout.home.git.top, set()
+    source = checkout.home.git.top
+    made = set()
     for path in (path.rstrip("/") for path in paths if os.path.lexists(source / path)):
         made |= await _copy(checkout, path, timeout)
         if f"{path}/" in made and (checkout.top / path / "pyvenv.cfg").is_file():
@@ -137,7 +138,8 @@ def engine_settings(checkout: Checkout, folders: Iterable[str]) -> set[str]:
 
 
 async def _copy(checkout: Checkout, path: str, timeout: float) -> set[str]:
-    original, target = checkout.home.git.top / path, checkout.top / path
+    original = checkout.home.git.top / path
+    target = checkout.top / path
     if target.is_dir() and original.is_dir() and not target.is_symlink():
         return {made for child in original.iterdir() for made in await _copy(checkout, f"{path}/{child.name}", timeout)}
     if os.path.lexists(target) or target.parent.resolve() != target.parent:
@@ -147,7 +149,9 @@ async def _copy(checkout: Checkout, path: str, timeout: float) -> set[str]:
         shutil.copy2(original, target)
         return {path}
     argv = [*_COPY, str(original), str(target)]
-    ending, output = await supervisor.run(supervisor.Command(argv, target.parent, checkout.git.user_env, timeout))
+    ending, output = await supervisor.run(
+        supervisor.Command(argv=argv, cwd=target.parent, env=checkout.git.user_env, timeout=timeout)
+    )
     if not ending.ok:
         raise Stop(f"{original} could not be copied into a private checkout: {one_line(output) or ending.reason}")
     _redirect_links(checkout, path)
@@ -175,7 +179,8 @@ def refuse_links_to_home(checkout: Checkout) -> None:
 
 def _destination_at_home(checkout: Checkout, path: str) -> Path | None:
     """For a link that leads into the user's checkout, the path that it has there."""
-    link, home = f"{checkout.top}/{path}", checkout.home.git.top
+    link = f"{checkout.top}/{path}"
+    home = checkout.home.git.top
     if os.path.islink(link) and (destination := Path(os.path.realpath(link))).is_relative_to(home):
         return destination.relative_to(home)
     return None

@@ -41,7 +41,8 @@ print("{_MARKER}" + json.dumps([sys.path, found]))
 
 def redirect_variables(checkout: Checkout) -> None:
     """Put the checkout's own folders first on each search path that names one of the user's."""
-    home, env = checkout.home.git.top, checkout.git.user_env
+    home = checkout.home.git.top
+    env = checkout.git.user_env
     for name in env.keys() & _SEARCH_PATHS:
         entries = env[name].split(os.pathsep)
         own = [str(checkout.top / Path(entry).resolve().relative_to(home)) for entry in entries if _is_in(entry, home)]
@@ -72,7 +73,9 @@ class PythonImports:
     def __init__(self, project: Project, commands: Iterable[str], sandbox: Sandbox) -> None:
         assert project.home
         self._sandbox = sandbox
-        self._project, self._home, self._commands = project, project.home, list(commands)
+        self._project = project
+        self._home = project.home
+        self._commands = list(commands)
         files = [PurePath(path) for path in project.git.paths("ls-files", "-z", "--", "*.py")]
         self._folders = {folder for file in files for folder in file.parents}
         self._own_files = [file for file in files if not _IN_ANY_PROJECT.match(str(file))] or files
@@ -130,7 +133,8 @@ class PythonImports:
 
     async def _ask(self, project: Project) -> tuple[list[str], list[str]]:
         """All search paths, and the folders in which the project's names are found."""
-        paths, found = [], []
+        paths = []
+        found = []
         for python in self._interpreters(project) if self._folders else ():
             # Python runs code of the installed packages as it starts, and an engine may have chosen those.
             confined = self._sandbox.confine(self._project, project.git.user_env)

@@ -90,7 +90,12 @@ def create(
         parts.append(f"## Standards, from {path}\n{read_text(source).strip()}")
     tools = tuple(known[tool.lower()] for tool in tools) or parent.tools
     prompt = "\n\n".join(filter(None, parts))
-    write_file(file, agents.render(Agent(name, prompt, one_line(mission, 300), model, tools, engine=engine)))
+    write_file(
+        file,
+        agents.render(
+            Agent(name=name, prompt=prompt, description=one_line(mission, 300), model=model, tools=tools, engine=engine)
+        ),
+    )
     agent = agents.read(file, engine)
     if shared.json:
         return say_json(_facts(agent))
@@ -110,7 +115,8 @@ def list_agents(shared: Shared) -> None:
       vralphy agents list --engine opencode
     """
     root, engine, traits = chosen_engine(shared)
-    found, problems = [], []
+    found = []
+    problems = []
     for file in agents.files(root, engine, traits):
         try:
             found.append(agents.read(file, engine))

@@ -109,7 +109,7 @@ def command(
         sys.exit(one_pull_request_each(shared, issues, watch=watch))
     write_specs = _start_from_idea(shared, read_description(idea)) if idea else None
     invocation = invocation_for(shared, "build", include_dirty, branch or "", worktree=worktree)
-    body = _body(parallel, BestOf(best_of, strategy or BestOf.strategy, engines), write_specs)
+    body = _body(parallel, BestOf(count=best_of, strategy=strategy or BestOf.strategy, engines=engines), write_specs)
     if pr:
         check_pull_request(shared, invocation)
         body = with_pull_request(invocation, body, watch=watch)

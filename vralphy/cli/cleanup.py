@@ -31,15 +31,16 @@ def command(shared: Shared, yes: bool, dry_run: bool, specs: bool, plan: bool, s
     project = find_project(shared)
     removal = Removal.find(project, specs=specs, plan=plan, saved=saved)
     items = list(removal.files)
-    items += [f"the record and transcripts of {count(len(removal.runs), 'run')}"] * bool(removal.runs)
+    items += [f"the record and transcripts of {count(len(removal.runs), 'run')}"] if removal.runs else []
     if removal.scenarios:
         items.append(f"the scenarios of {len(removal.scenarios)} criteria")
-    items += [f"saved work: {count(len(removal.saved), 'item')}"] * bool(removal.saved)
+    items += [f"saved work: {count(len(removal.saved), 'item')}"] if removal.saved else []
     if removal.checkouts:
         items.append(f"{count(len(removal.checkouts), 'private checkout')} in {Path(removal.checkouts[0]).parent}")
     if not shared.json:
         say("\n  ".join(["To remove:", *items]) if items else "Nothing to remove.")
-    acting, backup = bool(items) and not dry_run, None
+    acting = bool(items) and not dry_run
+    backup = None
     if acting and not (yes or _agreed()):
         raise Stop("nothing was removed; answer y, or pass --yes", Exit.ERROR)
     if acting:

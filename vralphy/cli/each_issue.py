@@ -35,7 +35,8 @@ class _SharedBudget:
 
     def listen(self, event: Event) -> None:
         if isinstance(event, Ready) and self._deadline is None:
-            self._deadline, self._cost = event.deadline, event.max_cost
+            self._deadline = event.deadline
+            self._cost = event.max_cost
         if isinstance(event, RunEnded) and self._cost is not None:
             self._cost -= event.cost or 0
         if isinstance(event, RunEnded) and self._tokens is not None:

@@ -27,7 +27,8 @@ def command(shared: Shared) -> None:
     Example:
       vralphy engines
     """
-    root, project = Path(shared.directory).resolve(), None
+    root = Path(shared.directory).resolve()
+    project = None
     with suppress(Stop):  # outside a repository
         project = find_project(shared)
         root = project.root
@@ -35,7 +36,8 @@ def command(shared: Shared) -> None:
     config = loading.load(project.root if project else None, shared.flags, without=unapproved)
     if left_out := [key for key in unapproved if key.startswith("engines.")]:
         say(f"Left out until you approve them, as `vralphy doctor` offers: {listing(left_out)}", error=True)
-    states, chosen = anyio.run(check_engines, config, root), registry.chosen_name(config)
+    states = anyio.run(check_engines, config, root)
+    chosen = registry.chosen_name(config)
     if shared.json:
         return say_json({"default": chosen, "engines": states})
     for state in states:

@@ -28,7 +28,7 @@ def command(
     if not prompt.strip():
         raise click.UsageError("the prompt is empty")
     refuse_in_thread()
-    best_of = BestOf(count or max(len(engines), 3), strategy or BestOf.strategy, engines)
+    best_of = BestOf(count=count or max(len(engines), 3), strategy=strategy or BestOf.strategy, engines=engines)
     sys.exit(
         run_loop(
             shared, invocation_for(shared, "fuse", include_dirty), partial(fuse, prompt=prompt, best_of=best_of)

@@ -36,4 +36,6 @@ def command(shared: Shared, file: str | None, issues: str | None, tag: str | Non
         say(f"  {task}")
     for note in result.notes:
         say(f"note: {note}", fg="yellow")
-    return say(f"{project.plan}: {result.summary}" + "\nNext: read it, then run `vralphy build`" * bool(result.added))
+    return say(
+        f"{project.plan}: {result.summary}" + ("\nNext: read it, then run `vralphy build`" if result.added else "")
+    )

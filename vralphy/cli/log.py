@@ -24,7 +24,8 @@ def command(shared: Shared, run: str | None, follow: bool, task: str | None) -> 
       vralphy log --task T4 | less
     """
     project = find_project(shared)
-    view, attachments = LineView(), history.Attachments(project.git.state)
+    view = LineView()
+    attachments = history.Attachments(project.git.state)
     with open_journal(project) as journal:
         record, label = (
             history.find_task(journal, run, task) if task else (runs.find(journal, run, refusals=True), None)

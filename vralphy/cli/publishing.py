@@ -40,7 +40,9 @@ def open_pull_request(shared: Shared, invocation: Invocation, ended: RunEnded) -
     """After the run. Gives the exit code: work that the user wanted in a pull request, and is in none, is not done."""
     if ended.code > 128:
         return ended.code
-    url, problem, code = None, None, ended.code
+    url = None
+    problem = None
+    code = ended.code
     try:
         with open_journal(invocation.project) as journal:
             url = anyio.run(_publish, invocation, journal, ended.run)
@@ -48,7 +50,8 @@ def open_pull_request(shared: Shared, invocation: Invocation, ended: RunEnded) -
     except NotOurs as stop:
         problem = str(stop)
     except Stop as stop:
-        problem, code = str(stop), code or Exit.BLOCKED
+        problem = str(stop)
+        code = code or Exit.BLOCKED
     if shared.json:
         say_json({"event": "pull_request", "run": ended.run, "url": url, "problem": problem})
     else:
@@ -58,7 +61,8 @@ def open_pull_request(shared: Shared, invocation: Invocation, ended: RunEnded) -
 
 async def _publish(invocation: Invocation, journal: Journal, run: str) -> str | None:
     """Gives the pull request's address, or None if there is nothing to put in one."""
-    project, destination = invocation.project, invocation.destination
+    project = invocation.project
+    destination = invocation.destination
     git = project.git
     if not (head := git.resolve(f"refs/heads/{destination.branch}")):
         return None

@@ -27,7 +27,8 @@ def command(shared: Shared, name: str | None) -> None:
     Example:
       vralphy reflect T4
     """
-    project, label = find_project(shared), None
+    project = find_project(shared)
+    label = None
     with open_journal(project) as journal:
         if not next(runs.loops(journal), None):
             reason = "there is nothing to go on: no run has been recorded"

@@ -44,7 +44,9 @@ def command(shared: Shared, run: str | None, markdown: bool, page: Path | None) 
         shown = {need.text for need in story.needs}
         if earlier := [question for question in asked(project, journal) if question.text not in shown]:
             text = f"from other runs, and still open: {count(len(earlier), 'question')}"
-            story.needs.append(ActionItem("question", "", text, commands={"go through them": "vralphy answer"}))
+            story.needs.append(
+                ActionItem(kind="question", task="", text=text, commands={"go through them": "vralphy answer"})
+            )
             story.needs.sort(key=lambda need: list(ACTION_HEADINGS).index(need.kind))
     if page:
         from vralphy.views.page import as_html  # Jinja is slow to import

@@ -49,7 +49,7 @@ def command(
         if not 0 < len(text.strip()) <= INLINE_CHARACTERS:
             raise BadFile(validate, None, f"is empty, or over {INLINE_CHARACTERS:,} characters")
         question = f"Do the claims and the approach in {validate} hold?"
-        inquiry = Inquiry(f"Validation of {validate.stem}", question, text, depth)
+        inquiry = Inquiry(topic=f"Validation of {validate.stem}", question=question, material=text, depth=depth)
 
     async def body(run: Run) -> str:
         await run.open()

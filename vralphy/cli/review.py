@@ -36,7 +36,8 @@ def command(shared: Shared, span: str | None, reviewers: str | None, tries: bool
       vralphy review --run
       vralphy review main..HEAD --reviewers security,performance,style@codex --fix
     """
-    project, result = find_project(shared), dict[str, object]()
+    project = find_project(shared)
+    result = dict[str, object]()
     concerns = list(dict.fromkeys(filter(None, map(str.strip, (reviewers or "").split(",")))))
     if len(concerns) > _MOST_REVIEWERS:
         raise click.UsageError(f"name at most {_MOST_REVIEWERS} reviewers")
@@ -52,13 +53,17 @@ def command(shared: Shared, span: str | None, reviewers: str | None, tries: bool
         await run.open()
         if concerns:
             findings, silent = await review.for_concerns(run, concerns, diff)
-            result["findings"], tasks = findings, review.tasks_for_findings(findings)
-            lines, outcome = [_finding(f) for f in findings], count(len(findings), "finding")
+            result["findings"] = findings
+            tasks = review.tasks_for_findings(findings)
+            lines = [_finding(f) for f in findings]
+            outcome = count(len(findings), "finding")
         else:
             checked = await check_on_demand(run, diff=diff, tries=tries)
             result["criteria"] = checked.criteria
-            tasks, silent = checked.tasks, checked.silent
-            lines, outcome = criteria_lines(checked.criteria), product.tally(checked.criteria)
+            tasks = checked.tasks
+            silent = checked.silent
+            lines = criteria_lines(checked.criteria)
+            outcome = product.tally(checked.criteria)
         if lines and not shared.json:
             write("\n".join(["", *lines, ""]))
         result["added"] = added = [task.id for task in add_tasks(run, tasks)] if fix else []

@@ -20,6 +20,7 @@ from vralphy.prose.workflow import run_workflow
 from vralphy.run.lifecycle import Body
 from vralphy.settings import loading
 from vralphy.text import count
+from vralphy.utf8 import to_bytes
 from vralphy.views.output import say, say_json
 from vralphy.views.threads import table
 
@@ -116,7 +117,7 @@ def _inputs(program: Program, typed: tuple[str, ...]) -> dict[str, str]:
         if not equals or name not in program.inputs:
             known = ", ".join(program.inputs) or "none"
             raise click.UsageError(f"--input takes NAME=VALUE, and this workflow's inputs are: {known}")
-        values[name] = value.encode(errors="replace").decode()
+        values[name] = to_bytes(value).decode()
     if missing := [given for given in program.inputs.values() if given.name not in values]:
         raise click.UsageError("this workflow needs" + "".join(f"\n  --input {g.name}=...  {g.text}" for g in missing))
     return values
@@ -124,7 +125,8 @@ def _inputs(program: Program, typed: tuple[str, ...]) -> dict[str, str]:
 
 def _preview(shared: Shared, program: Program, root: Path) -> None:
     limits = loading.load(root, shared.flags).limits
-    lines, most = outline(program), Estimator(limits.attempts).estimate(program)
+    lines = outline(program)
+    most = Estimator(limits.attempts).estimate(program)
     if shared.json:
         return say_json({"outline": lines, "most": most})
     steps = count(most.sessions, "session"), count(most.decisions, "decision"), count(most.commands, "command")

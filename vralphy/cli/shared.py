@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
+from vralphy.utf8 import to_bytes
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -100,7 +102,7 @@ def duration(_: click.Context, __: click.Parameter, value: str | None) -> float 
 
 
 def typed_text(words: tuple[str, ...], what: str, longest: int) -> str:
-    text = " ".join(words).strip().encode(errors="replace").decode()
+    text = to_bytes(" ".join(words).strip()).decode()
     if not 0 < len(text) <= longest:
         raise click.UsageError(f"{what} has 1 to {longest:,} characters")
     return text

@@ -29,7 +29,8 @@ def command(shared: Shared, topic: tuple[str, ...], source: BinaryIO | None) -> 
       vralphy spec password reset
       vralphy spec export --from notes.txt
     """
-    project, subject = find_project(shared), " ".join(topic)
+    project = find_project(shared)
+    subject = " ".join(topic)
     if source:
         body = partial(from_description, topic=subject, description=read_description(source))
         sys.exit(run_once(shared, project, "spec", body, []))

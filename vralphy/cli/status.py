@@ -29,7 +29,9 @@ def command(shared: Shared) -> None:
     """
     project = find_project(shared)
     plan = Plan.of(project).validate()
-    run, unmerged, calls = None, [], []
+    run = None
+    unmerged = []
+    calls = []
     if project.git.state.exists():
         with open_journal(project) as journal:
             run = next(loops(journal), None)
@@ -85,7 +87,10 @@ def _show(plan: Plan, run: RunRecord | None, unmerged: list[str], changed: list[
         say(f"          {summary(run.ended)}\n          exit {run.ended.code}: {run.ended.reason}")
     elif run.is_running and run.latest and (doing := describe(run.latest)):
         since = show_duration(time.time() - run.latest.time)
-        say(f"          {run.latest.task}\n" * bool(run.latest.task) + f"          {doing[0].strip()} ({since} ago)")
+        say(
+            (f"          {run.latest.task}\n" if run.latest.task else "")
+            + f"          {doing[0].strip()} ({since} ago)"
+        )
     elif run.state == "crashed":
         say(f"          `{run.again}` resumes it")
     return None

@@ -25,11 +25,13 @@ def command(shared: Shared, text: tuple[str, ...], task: str | None) -> None:
       vralphy tell --task T27 "the export format is CSV"
     """
     message = typed_text(text, "a message", LONGEST)
-    project, label = find_project(shared), ""
+    project = find_project(shared)
+    label = ""
     if task is not None:
         plan = Plan.of(project)
         addressee = plan.named(task, [*plan.having(OPEN), *plan.having(BLOCKED)], "open or blocked")
-        label, reason = addressee.label, addressee.why_blocked
+        label = addressee.label
+        reason = addressee.why_blocked
         message += f" (The task had been blocked with: {reason})" if reason else ""  # `retry` drops that line
     with open_journal(project) as journal:
         journal.leave_message(message, label)

@@ -16,7 +16,8 @@ from vralphy.text import matching
 from vralphy.views import threads as view
 from vralphy.views.output import say, say_json
 
-_POLL, _KILL_WAIT = 0.2, 15.0
+_POLL = 0.2
+_KILL_WAIT = 15.0
 
 
 @click.group("threads")

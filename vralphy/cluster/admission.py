@@ -36,7 +36,10 @@ def check_gate(gate: Gate, spec: JudgeSpec) -> None:
 async def survey(worker: Worker, job: str, trial: Trial) -> m.Surveyed:
     answers: list[m.Reply] = []
     await worker.run(
-        m.Survey(job, trial.engines, trial.spec.settings, trial.spec), trial.spec.commit, trial.runner, answers.append
+        m.Survey(job=job, engines=trial.engines, settings=trial.spec.settings, checkout=trial.spec),
+        trial.spec.commit,
+        trial.runner,
+        answers.append,
     )
     if not (answers and isinstance(answers[0], m.Surveyed)):
         raise Lost("it did not say which engines it has")

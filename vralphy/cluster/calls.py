@@ -34,7 +34,10 @@ _MAX_LOSSES = 5  # of one task's calls in a row; after that the task itself is t
 
 class WorkerCalls:
     def __init__(self, members: Members, config: Config, recorder: Recorder, runner: Runner) -> None:
-        self.members, self.config, self.recorder, self.runner = members, config, recorder, runner
+        self.members = members
+        self.config = config
+        self.recorder = recorder
+        self.runner = runner
         self.logins = Logins()
         self.losses: Counter[str] = Counter()  # by task
         self.ignored: dict[Path, set[str]] = defaultdict(set)  # by work tree, the ignored files that calls have made
@@ -55,14 +58,16 @@ class WorkerCalls:
 
     @asynccontextmanager
     async def reserve(self, slot: EngineSlot) -> AsyncIterator[Machine | None]:
-        members, clock = self.members, self.recorder.clock
+        members = self.members
+        clock = self.recorder.clock
         await self._wait_for_worker(slot)
         async with members.slot(lambda: self.logins.to_try(members.ready, slot, clock.now()), is_gate=False) as worker:
             yield _Call(self, worker) if worker else None
 
     async def _wait_for_worker(self, slot: EngineSlot | None) -> None:
         """For one that has this engine, within `cluster.wait`."""
-        members, now = self.members, self.recorder.clock.now()
+        members = self.members
+        now = self.recorder.clock.now()
         name = slot.name if slot and members.ready else ""
 
         def found() -> list[Worker]:
@@ -98,19 +103,27 @@ class WorkerCalls:
 
 class _Call:
     def __init__(self, calls: WorkerCalls, worker: Worker) -> None:
-        self._calls, self._worker, self._recorder = calls, worker, calls.recorder
-        self.name, self.hands_over = worker.name, False
-        self._job, self._is_stopped = calls.members.new_job(), False
+        self._calls = calls
+        self._worker = worker
+        self._recorder = calls.recorder
+        self.name = worker.name
+        self.hands_over = False
+        self._job = calls.members.new_job()
+        self._is_stopped = False
         self._written: list[str] = []
         self._failure: Failure | None = None
 
     async def call(
         self, slot: EngineSlot, call: EngineCall, workspace: Workspace, on_chunk: OnChunk, on_output: OnOutput
     ) -> None:
-        calls, task, tip = self._calls, self._recorder.task, workspace.tip
+        calls = self._calls
+        task = self._recorder.task
+        tip = workspace.tip
         commands = tuple(calls.config.gate.commands.items())
         checkout = JudgeSpec(commit=tip.commit, tree=tip.tree, commands=commands, settings=calls.members.settings)
-        order = m.Call(self._job, slot.name, call, task, checkout, self._uncommitted(workspace))
+        order = m.Call(
+            job=self._job, engine=slot.name, call=call, task=task, checkout=checkout, files=self._uncommitted(workspace)
+        )
 
         def take(reply: m.Reply) -> None:
             match reply:
@@ -141,7 +154,8 @@ class _Call:
 
     def _uncommitted(self, workspace: Workspace) -> m.Files:
         """The engines' work so far, and the plan, guide and specs where git ignores them. Never the user's files."""
-        project, changes = workspace.project, workspace.files.changes()
+        project = workspace.project
+        changes = workspace.files.changes()
         inputs = (path for path in project.inputs_on_disk() if project.is_note(path) or project.is_frozen(path))
         made = (path for path in self._calls.ignored[project.git.top] if is_file(project.git.top, path))
         ignored = (path for path in (*inputs, *made) if path.startswith(tuple(changes.ignored)))
@@ -149,11 +163,15 @@ class _Call:
         return filters.to_send(project.git, workspace.tip.commit, found)
 
     def _pass_on(self, chunk: Chunk, slot: EngineSlot, on_chunk: OnChunk) -> None:
-        calls, worker, now = self._calls, self._worker, self._recorder.clock.now()
+        calls = self._calls
+        worker = self._worker
+        now = self._recorder.clock.now()
         if self._is_stopped and not isinstance(chunk, Usage):
             return
         if isinstance(chunk, Quota) and chunk.used >= round(1 - (calls.config.limits.reserve or -1), 6):
-            reserve = Failure(FailureKind.RATE_LIMIT, "its quota is at the reserve", chunk.resets_at)
+            reserve = Failure(
+                kind=FailureKind.RATE_LIMIT, message="its quota is at the reserve", retry_at=chunk.resets_at
+            )
             if not calls.logins.rest(worker, calls.members.ready, slot, reserve, now):
                 return
         if isinstance(chunk, Failure):
@@ -175,7 +193,8 @@ class _Call:
 
     def _bring_back(self, workspace: Workspace, sent: m.Files, work: m.Work) -> None:
         files.check(work.files)
-        git, base = workspace.git, workspace.tip.commit
+        git = workspace.git
+        base = workspace.tip.commit
         changed = {path: file for path, file in work.files.items() if path not in sent or file != sent[path]}
         # The engine cannot have meant to replace a file that it never saw.
         if unseen := {path for path in changed.keys() - sent.keys() if is_file(git.top, path)}:

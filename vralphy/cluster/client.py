@@ -20,7 +20,8 @@ from vralphy.repo.git import environment
 from vralphy.settings.config import ClusterConfig
 from vralphy.text import one_line
 
-_TIMEOUT, _START_TIMEOUT = 15.0, 120.0
+_TIMEOUT = 15.0
+_START_TIMEOUT = 120.0
 
 
 class NoAnswer(Exception):
@@ -29,7 +30,8 @@ class NoAnswer(Exception):
 
 class Connection:
     def __init__(self, settings: ClusterConfig) -> None:
-        self._address, self._security = settings.address, servers.security(settings)
+        self._address = settings.address
+        self._security = servers.security(settings)
         self._client: Client | None = None
 
     async def workers(self) -> list[str]:
@@ -66,7 +68,8 @@ class Connection:
         return hello
 
     async def close(self) -> None:
-        client, self._client = self._client, None
+        client = self._client
+        self._client = None
         with anyio.move_on_after(2, shield=True), suppress(Exception):
             if client:
                 await client.close()
@@ -95,7 +98,7 @@ async def local_cluster(folder: Path, slots: int) -> AsyncIterator[ClusterConfig
 
         async def start(*arguments: str) -> Process:
             argv = [sys.executable, "-P", "-m", "vralphy", "--json", "cluster", *arguments]
-            return await stack.enter_async_context(supervise(Command(argv, folder, env, math.inf)))
+            return await stack.enter_async_context(supervise(Command(argv=argv, cwd=folder, env=env, timeout=math.inf)))
 
         address = await _first_report(scheduler := await start("scheduler", "tls://127.0.0.1:0"), "listening")
         workers = [await start("worker", address, f"--slots={slots}", f"--name=local-{number}") for number in (1, 2)]

@@ -13,18 +13,23 @@ from vralphy.cluster.messages import Files
 from vralphy.repo.git import drop_bytecode, is_file, remove
 
 MAX_BYTES = 100_000_000
-_PLAIN, _PROGRAM, _LINK = 0o100644, 0o100755, 0o120000
+_PLAIN = 0o100644
+_PROGRAM = 0o100755
+_LINK = 0o120000
 
 
 def read(top: Path, paths: Iterable[str]) -> tuple[Files, list[str]]:
     """The files, and the paths that do not travel: invalid and unreadable ones, and the largest past the limit."""
     files: Files = dict.fromkeys(paths)
-    room, left_out = MAX_BYTES, [path for path in files if not _is_path(path)]
+    room = MAX_BYTES
+    left_out = [path for path in files if not _is_path(path)]
     for path in left_out:
         del files[path]
     found = {path: (top / path).lstat() for path in files if is_file(top, path)}
     for path in sorted(found, key=lambda path: found[path].st_size):
-        file, mode, room = top / path, found[path].st_mode, room - found[path].st_size
+        file = top / path
+        mode = found[path].st_mode
+        room = room - found[path].st_size
         if stat.S_ISLNK(mode):
             files[path] = _LINK, os.fsencode(os.readlink(file))
         elif room >= 0 and os.access(file, os.R_OK):

@@ -14,7 +14,8 @@ def to_send(git: Git, base: str, files: Files) -> Files:
     """A moved or copied file goes as it is stored, so that no decrypted text travels."""
     if not (paths := filtered(git, _regular(files))):
         return files
-    known, files = set(_blobs(git, base).values()), dict(files)
+    known = set(_blobs(git, base).values())
+    files = dict(files)
     for path, (mode, data) in _regular(files, paths).items():
         if (blob := git.raw("hash-object", "--stdin", f"--path={path}", stdin=data).stdout.decode().strip()) in known:
             files[path] = mode, git.read([f"100644 {blob}"])[0]
@@ -33,7 +34,8 @@ def damaged(git: Git, base: str, files: Files) -> set[str]:
     """The files in which an engine has edited the stored form, which cannot be decoded any more."""
     if not (paths := filtered(git, files)):
         return set()
-    blobs, headers = _blobs(git, base), set[bytes]()
+    blobs = _blobs(git, base)
+    headers = set[bytes]()
     for path in paths & blobs.keys():
         header = git.read([item := f"100644 {blobs[path]}"])[0][:_HEADER]
         if not git.as_checked_out(path, item).startswith(header):
@@ -49,7 +51,7 @@ def _regular(files: Files, only: set[str] | None = None) -> dict[str, tuple[int,
 def filtered(git: Git, paths: Iterable[str], index: Mapping[str, str] | None = None) -> set[str]:
     if not (names := b"".join(os.fsencode(path) + b"\0" for path in paths)):
         return set()
-    found = git.raw("check-attr", "-z", "--stdin", *["--cached"] * bool(index), "filter", stdin=names, env=index)
+    found = git.raw("check-attr", "-z", "--stdin", *(["--cached"] if index else []), "filter", stdin=names, env=index)
     fields = os.fsdecode(found.stdout).split("\0")
     return {path for path, name in zip(fields[::3], fields[2::3], strict=False) if name not in ("unspecified", "unset")}
 

@@ -16,8 +16,11 @@ _TRIES = 3
 
 class WorkerGates:
     def __init__(self, members: Members, landed: set[str], emit: Emit) -> None:
-        self._members, self._landed, self._emit = members, landed, emit
-        self._generation, self.had_leftovers = 0, False
+        self._members = members
+        self._landed = landed
+        self._emit = emit
+        self._generation = 0
+        self.had_leftovers = False
 
     @property
     def count(self) -> int:
@@ -40,4 +43,5 @@ class WorkerGates:
         return None
 
     def start_afresh(self) -> None:
-        self._generation, self.had_leftovers = self._generation + 1, False
+        self._generation = self._generation + 1
+        self.had_leftovers = False

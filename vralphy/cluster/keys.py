@@ -18,7 +18,8 @@ def create(folder: Path) -> ClusterConfig:
     settings = ClusterConfig(keys=str(folder))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Stop(f"{folder} is not an empty folder; name a new one")
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=vralphy cluster")
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())

@@ -19,7 +19,8 @@ from vralphy.text import one_line
 from vralphy.units import show_duration
 
 MARGIN = 5.0  # after a lease's end, for the worker to end its processes
-_CANCEL_WAIT, _RETRY = 8.0, 0.5
+_CANCEL_WAIT = 8.0
+_RETRY = 0.5
 
 
 class Lost(Exception):
@@ -28,10 +29,17 @@ class Lost(Exception):
 
 class Link:
     def __init__(self, connection: Connection, address: str, lease: float) -> None:
-        self._connection, self.address, self._lease, self._name = connection, address, lease, os.urandom(8).hex()
-        self.is_answering, self.free = True, 0  # free slots, with other runs' jobs counted
-        self.ending, self.is_refused, self.has_crashed = "", False, False  # why the session is over
-        self._unsent, self._has_orders = bytearray(), anyio.Event()
+        self._connection = connection
+        self.address = address
+        self._lease = lease
+        self._name = os.urandom(8).hex()
+        self.is_answering = True
+        self.free = 0  # free slots, with other runs' jobs counted
+        self.ending = ""
+        self.is_refused = False
+        self.has_crashed = False  # why the session is over
+        self._unsent = bytearray()
+        self._has_orders = anyio.Event()
         self._jobs: dict[str, MemoryObjectSendStream[m.Reply]] = {}
 
     def send(self, order: m.Order) -> None:
@@ -40,7 +48,8 @@ class Link:
 
     def refuse(self, reason: str) -> None:
         """End the session. Its worker gets no other in this run."""
-        self.ending, self.is_refused = self.ending or reason, True
+        self.ending = self.ending or reason
+        self.is_refused = True
         self.send(m.Close(""))
 
     def _refuse_answer(self, error: Exception) -> None:
@@ -86,7 +95,9 @@ class Link:
     async def _read(
         self, lease: anyio.CancelScope, on_reply: Callable[[m.Reply], None], on_renew: Callable[[], None]
     ) -> None:
-        offset, polled, lines = 0, relay.Polled(), Lines(m.LONGEST_LINE)
+        offset = 0
+        polled = relay.Polled()
+        lines = Lines(m.LONGEST_LINE)
         while not polled.ending:
             # The worker counts its lease from the stamp in its last answer, so that lease ends before this one.
             lease.deadline = anyio.current_time() + self._lease + MARGIN
@@ -94,7 +105,8 @@ class Link:
             answer = await self._repeat(relay.poll, self._name, offset, polled.stamp)
             try:
                 polled = msgspec.msgpack.decode(msgspec.convert(answer, bytes), type=relay.Polled)
-                offset, self.free = offset + len(polled.data), polled.free
+                offset = offset + len(polled.data)
+                self.free = polled.free
                 for line in lines.add(polled.data).splitlines():
                     reply: m.Reply = from_json(line, m.Reply)
                     stream = self._jobs.get(reply.job)
@@ -102,7 +114,8 @@ class Link:
             except (ValueError, RecursionError, msgspec.MsgspecError) as error:
                 self._refuse_answer(error)
                 await anyio.sleep_forever()  # with no poll, its lease runs out
-        self.ending, self.has_crashed = self.ending or one_line(polled.ending, 400), polled.has_failed
+        self.ending = self.ending or one_line(polled.ending, 400)
+        self.has_crashed = polled.has_failed
 
     async def run_job(self, order: m.Job, on_reply: Callable[[m.Reply], None]) -> None:
         """Raises Lost. If this is cancelled, so is the job, and `on_reply` still gets its last replies."""

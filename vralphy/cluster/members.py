@@ -24,7 +24,9 @@ from vralphy.sandbox.sandbox import local_keys
 from vralphy.settings.config import Config
 from vralphy.text import count
 
-_SCAN, _RETRY, _CLOSE_WAIT = 1.0, 5.0, 10.0
+_SCAN = 1.0
+_RETRY = 5.0
+_CLOSE_WAIT = 10.0
 Tell = Callable[[str, str], None]  # a notice's kind and text
 OnWork = Callable[[Worker, m.Work], None]
 
@@ -41,7 +43,10 @@ class _Claim:
 
 class Members:
     def __init__(self, project: Project, config: Config, journal: Journal, tell: Tell) -> None:
-        self._project, self._config, self._journal, self._tell = project, config, journal, tell
+        self._project = project
+        self._config = config
+        self._journal = journal
+        self._tell = tell
         self.settings = settings.for_workers(config, project)
         self.workers: list[Worker] = []  # those with a session
         self.problems: dict[str, str] = {}  # by name or address: why one gets no work
@@ -51,7 +56,8 @@ class Members:
         self._claims: list[_Claim] = []
         self._changed = anyio.Event()
         self._jobs = (f"{prefix}-{number}" for prefix in [os.urandom(6).hex()] for number in itertools.count(1))
-        self._is_local, self._is_closing = config.cluster.address == "local", False
+        self._is_local = config.cluster.address == "local"
+        self._is_closing = False
         self._key = f"cluster-leases:{project.git.tree_name}"
         self._leases = journal.get(self._key, dict[str, float]) or {}  # by worker: when its session ends at the latest
         self._crashed = dict(self._leases)
@@ -69,13 +75,15 @@ class Members:
     @asynccontextmanager
     async def connected(self, width: int) -> AsyncIterator[None]:
         """`width` is for a local cluster: how many jobs it must be able to run at once."""
-        git, settings = self._project.git, self._config.cluster
+        git = self._project.git
+        settings = self._config.cluster
         async with AsyncExitStack() as stack:
             if self._is_local:
                 servers = client.local_cluster(local_keys() / self._id(git.tree_name), math.ceil(width / 2))
                 settings = await stack.enter_async_context(servers)
             self._connection = await stack.enter_async_context(client.connect(settings))
-            self._group, scope = await stack.enter_async_context(together()), anyio.CancelScope(shield=True)
+            self._group = await stack.enter_async_context(together())
+            scope = anyio.CancelScope(shield=True)
             self._scope = scope  # the sessions outlive a cancelled run, to bring its work back
             try:
                 yield
@@ -89,7 +97,8 @@ class Members:
 
     async def admit(self, trial: Trial, on_work: OnWork) -> None:
         """Try the workers that are there now, and go on admitting those that come later."""
-        self._trial, self._on_work = trial, on_work
+        self._trial = trial
+        self._on_work = on_work
         scanned = anyio.Event()
         self._group.start_soon(self._watch, scanned)
         await scanned.wait()
@@ -193,10 +202,20 @@ class Members:
             worker.opened.set()
 
     async def _admit(self, worker: Worker, address: str) -> None:
-        project, git = self._project, self._project.git
-        name, object_format = project.git.top.name, git.object_format
+        project = self._project
+        git = self._project.git
+        name = project.git.top.name
+        object_format = git.object_format
         worker.link.send(
-            m.Open("", self._id("/" + project.prefix), name, object_format, project.prefix, project.plan, self.settings)
+            m.Open(
+                job="",
+                project=self._id("/" + project.prefix),
+                name=name,
+                object_format=object_format,
+                prefix=project.prefix,
+                plan=project.plan,
+                settings=self.settings,
+            )
         )
         await worker.opened.wait()
         try:
@@ -207,7 +226,7 @@ class Members:
         if problem:
             worker.link.refuse(problem)
         if not worker.link.ending:
-            again = " again" * (worker.id in self._fit or worker.name in self.problems)
+            again = " again" if worker.id in self._fit or worker.name in self.problems else ""
             self._fit.add(worker.id)
             self._joining.discard(address)
             self.problems.pop(worker.name, None)
@@ -218,7 +237,8 @@ class Members:
         self._dispatch()
 
     async def _try_gate(self, worker: Worker) -> str:
-        trial, problem = self._trial, ""
+        trial = self._trial
+        problem = ""
         runner = replace(trial.runner, emit=lambda _: None)
         for _ in range(2):  # a flaky test must not cost a worker for the night
             async with self.slot(lambda: [worker], is_gate=True):

@@ -42,7 +42,8 @@ class _Running(Struct, tag=True):
 
 class Mirror:
     def __init__(self, folder: Path, order: Open) -> None:
-        top, self._calls = folder / "mirror" / order.name, folder / "calls"
+        top = folder / "mirror" / order.name
+        self._calls = folder / "calls"
         argv = ["git", "init", "--quiet", "--template=", "--initial-branch=vralphy-mirror"]
         argv += [f"--object-format={order.object_format}", str(top)]
         subprocess.run(argv, env=environment(), stdin=subprocess.DEVNULL, check=True)
@@ -66,7 +67,8 @@ class Mirror:
         self._pack += piece.data
         if not piece.commit:
             return
-        git, shallow = self._git, self._git.common / "shallow"
+        git = self._git
+        shallow = self._git.common / "shallow"
         git.raw("index-pack", "--stdin", "--fix-thin", stdin=bytes(self._pack))
         self._pack.clear()
         if piece.shallow:
@@ -82,13 +84,21 @@ class Mirror:
         """Before the call's files are written."""
         status = checkout.scan()
         outside = [*status.ignored, *(path for path, change in status.changes.items() if change.untracked)]
-        running = _Running(order.job, order.task, order.checkout.commit, str(checkout.top), [*order.files], outside)
+        running = _Running(
+            job=order.job,
+            task=order.task,
+            base=order.checkout.commit,
+            top=str(checkout.top),
+            sent=[*order.files],
+            environment=outside,
+        )
         write_file(self._calls / order.job, to_json(running))
 
     def work_of(self, job: str) -> Work:
         found: _Running | Work = from_json((self._calls / job).read_text(), _Running | Work)
         if isinstance(found, _Running):
-            checkout, kept = Checkout(self.project, Path(found.top)), self._calls.with_name("left") / job
+            checkout = Checkout(self.project, Path(found.top))
+            kept = self._calls.with_name("left") / job
             if not checkout.index.exists():
                 raise Stop("its checkout is gone")
             found = structs.replace(_collect(found, checkout), left_in=str(kept))
@@ -125,7 +135,9 @@ def _updates(refs: dict[str, str]) -> str:
 
 
 def _collect(call: _Running, checkout: Checkout) -> Work:
-    project, git, status = checkout.project, checkout.git, checkout.scan()
+    project = checkout.project
+    git = checkout.git
+    status = checkout.scan()
     status.changes |= checkout.changed_submodules(is_noise=lambda path: kinds.is_by_product(git.top, path))
     staged = [path for path, letter in checkout.staged_inside(call.base).items() if letter == "A"]
     before = set(call.environment)
@@ -140,4 +152,6 @@ def _collect(call: _Running, checkout: Checkout) -> Work:
     forced = [path for path in staged if path not in status.changes and is_new(path)]
     notes = (p for p in project.inputs_on_disk() if project.is_note(p) and p.startswith(tuple(status.ignored)))
     found, too_large = files.read(git.top, {*call.sent, *(changed - nested), *ignored, *forced, *notes})
-    return Work(call.job, call.task, call.base, found, forced, sorted({*nested, *too_large}))
+    return Work(
+        job=call.job, task=call.task, base=call.base, files=found, forced=forced, left_out=sorted({*nested, *too_large})
+    )

@@ -31,7 +31,8 @@ NAME_VARIABLE = "VRALPHY_WORKER_NAME"
 PIECE = 1 << 20  # bytes in one call
 EXPIRED = 75  # a session's exit code
 _BUFFER = 4 * PIECE
-_BATCH, _LONGEST_POLL = 0.02, 5.0
+_BATCH = 0.02
+_LONGEST_POLL = 5.0
 _ID = os.urandom(8).hex()
 
 
@@ -88,19 +89,26 @@ def _own_folder() -> Path:
 
 class _Session:
     def __init__(self, name: str, tree: str, lease: float, worker: Any) -> None:
-        self.tree, self.lease, self.slots = tree, lease, int(worker.state.nthreads)
+        self.tree = tree
+        self.lease = lease
+        self.slots = int(worker.state.nthreads)
         self.lease_file = _folder() / f"lease-{name}"
         self.lease_file.touch()
         self.renew(time.time())
         self.process: Process | None = None
         self.received = self.taken = 0  # offsets in the two streams
-        self.output, self.ending = bytearray(), Polled()
-        self.started, self.news = asyncio.Event(), asyncio.Event()
+        self.output = bytearray()
+        self.ending = Polled()
+        self.started = asyncio.Event()
+        self.news = asyncio.Event()
         security = worker.security
         keys = [security.tls_ca_file, security.tls_worker_cert, security.tls_worker_key]
         hidden = [os.path.abspath(key) for key in keys if key]
         self.task = asyncio.create_task(
-            self._run(name, Terms(self.slots, str(_folder()), str(self.lease_file), hidden))
+            self._run(
+                name,
+                Terms(slots=self.slots, slots_folder=str(_folder()), lease_file=str(self.lease_file), hidden=hidden),
+            )
         )
 
     def renew(self, stamp: float) -> None:
@@ -110,9 +118,12 @@ class _Session:
     async def _run(self, name: str, terms: Terms) -> None:
         argv = [sys.executable, "-P", "-m", "vralphy.cluster.session", msgspec.json.encode(terms).decode()]
         env = {key: value for key, value in os.environ.items() if not key.startswith("DASK_")}  # they may hold keys
-        errors, code = Capture(2000), None
+        errors = Capture(2000)
+        code = None
         try:
-            async with supervise(Command(argv, _folder(), env, math.inf, stdin=None, merge_stderr=False)) as process:
+            async with supervise(
+                Command(argv=argv, cwd=_folder(), env=env, timeout=math.inf, stdin=None, merge_stderr=False)
+            ) as process:
                 self.process = process
                 self.started.set()
                 async for is_stderr, block in process.output():
@@ -136,8 +147,11 @@ _SESSIONS: dict[str, _Session] = {}
 
 
 def hello(dask_worker: Any) -> bytes:
-    name, slots = os.environ.get(NAME_VARIABLE) or socket.gethostname(), dask_worker.state.nthreads
-    return msgspec.msgpack.encode(Hello(version(), _ID, name, slots, count_free_slots(_folder(), slots)))
+    name = os.environ.get(NAME_VARIABLE) or socket.gethostname()
+    slots = dask_worker.state.nthreads
+    return msgspec.msgpack.encode(
+        Hello(version=version(), id=_ID, name=name, slots=slots, free=count_free_slots(_folder(), slots))
+    )
 
 
 async def start(name: str, tree: str, lease: float, dask_worker: Any) -> None:
@@ -177,5 +191,5 @@ async def poll(name: str, offset: int, stamp: float) -> bytes:
             await session.news.wait()
         await anyio.sleep(_BATCH * (len(session.output) < PIECE))
     free = count_free_slots(_folder(), session.slots)
-    polled = Polled(bytes(session.output[:PIECE]), time.time(), free)
+    polled = Polled(data=bytes(session.output[:PIECE]), stamp=time.time(), free=free)
     return msgspec.msgpack.encode(session.ending if session.ending.ending and not polled.data else polled)

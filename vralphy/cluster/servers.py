@@ -71,7 +71,8 @@ async def run_scheduler(address: str, settings: ClusterConfig, say: Say) -> None
 
 async def run_worker(address: str, settings: ClusterConfig, slots: int, port: int | None, say: Say) -> None:
     """A Dask worker ends for good when it loses its scheduler, so this starts one after another."""
-    keys, problem = security(settings), ""
+    keys = security(settings)
+    problem = ""
     while True:
         try:
             # A worker would try again in silence, whatever is wrong.

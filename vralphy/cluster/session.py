@@ -47,7 +47,8 @@ class _Output:
     """A job's transcripts and events, which the coordinator keeps."""
 
     def __init__(self, job: str, send: Send) -> None:
-        self._job, self._send = job, send
+        self._job = job
+        self._send = send
 
     def name(self, label: str) -> str:
         return label
@@ -70,13 +71,15 @@ class _Output:
 
     def say(self, chunk: Chunk) -> bool:
         if kind := next((name for name, kind in m.CHUNKS.items() if isinstance(chunk, kind)), None):
-            self._send(m.Said(self._job, kind, msgspec.to_builtins(chunk)))
+            self._send(m.Said(job=self._job, kind=kind, fields=msgspec.to_builtins(chunk)))
         return False
 
 
 class _Session:
     def __init__(self, terms: relay.Terms, send: Send, resources: ExitStack) -> None:
-        self._terms, self._send, self._resources = terms, send, resources
+        self._terms = terms
+        self._send = send
+        self._resources = resources
         self._jobs: dict[str, anyio.CancelScope] = {}
         self._engines: dict[tuple[str, Path], EngineSlot] = {}  # by name and checkout
         self._landed: set[str] = set()
@@ -102,7 +105,8 @@ class _Session:
             group.cancel_scope.cancel()
 
     def _open(self, order: m.Open) -> None:
-        resources, home = self._resources, relay.home() / order.project
+        resources = self._resources
+        home = relay.home() / order.project
         number, lock = take_slot(home / "locks")  # two workers may share a disk
         resources.enter_context(lock)
         resources.enter_context(lock_tree(folder := home / str(number), "a cluster session"))
@@ -126,13 +130,16 @@ class _Session:
         self._machine = ThisMachine(self._sandbox)
 
     async def _run(self, order: m.Job) -> None:
-        output, problem = _Output(order.job, self._send), ""
+        output = _Output(order.job, self._send)
+        problem = ""
         try:
             with self._jobs[order.job]:
                 if isinstance(order, m.Survey):
                     await self._survey(order)
                 else:
-                    runner = Runner(self._config.gate, self._sandbox, output, output.emit)
+                    runner = Runner(
+                        config=self._config.gate, sandbox=self._sandbox, transcripts=output, emit=output.emit
+                    )
                     async with self._slot():
                         await (
                             self._call(order, runner, output)
@@ -170,7 +177,8 @@ class _Session:
             return await self._survey_in(checkout.project.root, order)
 
     async def _survey_in(self, root: Path, order: m.Survey) -> None:
-        states, troubles = [EngineState(name) for name in order.engines], dict[str, str]()
+        states = [EngineState(name) for name in order.engines]
+        troubles = dict[str, str]()
         notes = [self._sandbox.weakness] if self._sandbox.weakness else []
         billing: list[str] = []
 
@@ -187,11 +195,14 @@ class _Session:
         async with together() as group:
             for state in states:
                 group.start_soon(check, state)
-        self._send(m.Surveyed(order.job, states, troubles, notes + billing, is_billed=bool(billing)))
+        self._send(
+            m.Surveyed(job=order.job, engines=states, troubles=troubles, notes=notes + billing, is_billed=bool(billing))
+        )
 
     async def _call(self, order: m.Call, runner: Runner, output: _Output) -> None:
         with self._checkouts.lend() as clean:
-            project, writes = clean.project, order.call.mode == "write"
+            project = clean.project
+            writes = order.call.mode == "write"
             if await clean.prepare(order.checkout, runner):  # an installer may rewrite its lock file
                 clean.checkout.move(order.checkout.tree)
             if writes:
@@ -223,7 +234,11 @@ class _Session:
         checkouts = self._spares if order.is_spare else self._gates
         report = await checkouts.judge(order.spec, runner)
         blobs = self._mirror.project.git.read(report.rewritten.values())
-        self._send(m.Judged(order.job, report, blobs, checkouts.had_leftovers and not order.is_spare))
+        self._send(
+            m.Judged(
+                job=order.job, report=report, blobs=blobs, had_leftovers=checkouts.had_leftovers and not order.is_spare
+            )
+        )
 
 
 async def _orders() -> AsyncIterator[m.Order]:

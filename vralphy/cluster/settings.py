@@ -11,7 +11,8 @@ from vralphy.settings.config import ClusterConfig, Config, EngineConfig, Threads
 def for_workers(config: Config, project: Project | None) -> Config:
     """Only what calls and gates need. A variable in an engine's `env` may be a secret, unless git has it anyway."""
     is_public = project and not project.git.ask("check-ignore", "--", f"./{project.prefix}{CONFIG}")
-    private, engines = loading.load(None, {}).engines, {}
+    private = loading.load(None, {}).engines
+    engines = {}
     for name, engine in config.engines.items():
         public = engine.env.items() - private.get(name, EngineConfig()).env.items() if is_public else ()
         engines[name] = replace(engine, env=dict(public))

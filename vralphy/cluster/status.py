@@ -32,7 +32,7 @@ class WorkerState(Struct):
 
 
 async def workers(config: Config, project: Project | None) -> list[WorkerState]:
-    survey = m.Survey("survey", registry.names(config), settings.for_workers(config, project))
+    survey = m.Survey(job="survey", engines=registry.names(config), settings=settings.for_workers(config, project))
     async with client.connect(config.cluster) as connection, together() as group:
         states = [WorkerState(address) for address in await connection.workers()]
         for state in states:
@@ -50,7 +50,10 @@ async def _examine(connection: client.Connection, state: WorkerState, survey: m.
     except client.NoAnswer as problem:
         state.problem = str(problem)
         return
-    state.name, state.version, state.slots, state.free = hello.name, hello.version, hello.slots, hello.free
+    state.name = hello.name
+    state.version = hello.version
+    state.slots = hello.slots
+    state.free = hello.free
     if hello.version != relay.version():
         state.problem = f"this machine has vralphy {relay.version()}"
         return

@@ -23,9 +23,13 @@ OnReply = Callable[[m.Reply], None]
 
 class Worker:
     def __init__(self, name: str, hello: relay.Hello, link: Link, git: Git, gate: Iterable[str]) -> None:
-        self.name, self.id, self.slots, self.link, self._git = name, hello.id, max(hello.slots, 1), link, git
+        self.name = name
+        self.id = hello.id
+        self.slots = max(hello.slots, 1)
+        self.link = link
+        self._git = git
         self.is_admitted = False
-        self.survey = m.Surveyed("", [], {}, [])
+        self.survey = m.Surveyed(job="", engines=[], troubles={}, notes=[])
         self.opened = anyio.Event()
         self.commits: list[str] = []  # the newest last
         self._sending = anyio.Lock()
@@ -59,7 +63,9 @@ class Worker:
     async def _send_commit(self, commit: str) -> None:
         """A thin pack is a bundle without its header. Unlike one it needs no ref, and works from a shallow clone."""
         async with self._sending:
-            git, sent, branches = self._git, self._branches or {}, refs.branches(self._git, self._branch_names)
+            git = self._git
+            sent = self._branches or {}
+            branches = refs.branches(self._git, self._branch_names)
             if commit in self.commits and branches == self._branches:
                 return
             tags = refs.tags(git, commit) if self._branches is None else {}
@@ -71,8 +77,11 @@ class Worker:
             for start in range(0, len(pack), relay.PIECE):
                 self.link.send(m.Pack("", pack[start : start + relay.PIECE]))
             shallow = (git.common / "shallow").read_text().split() if (git.common / "shallow").exists() else ()
-            self.link.send(m.Pack("", b"", commit, tuple(shallow), tags, branches))
-            self.commits, self._branches = [*self.commits, commit], branches
+            self.link.send(
+                m.Pack(job="", data=b"", commit=commit, shallow=tuple(shallow), tags=tags, branches=branches)
+            )
+            self.commits = [*self.commits, commit]
+            self._branches = branches
 
     async def judge(
         self, job: str, spec: JudgeSpec, runner: Runner, landed: set[str], generation: int = 0, is_spare: bool = False
@@ -86,7 +95,12 @@ class Worker:
                 answers.append(reply)
 
         new = landed - self._landed
-        await self.run(m.Judge(job, spec, is_spare, [*new], generation), spec.commit, runner, take)
+        await self.run(
+            m.Judge(job=job, spec=spec, is_spare=is_spare, landed=[*new], generation=generation),
+            spec.commit,
+            runner,
+            take,
+        )
         self._landed |= new
         if not answers:
             raise Lost("it gave no report")
@@ -107,7 +121,9 @@ class _Commands:
     """Records a job's gate and set-up commands as if they had run here."""
 
     def __init__(self, worker: str, runner: Runner, transcript: ExitStack) -> None:
-        self._worker, self._runner, self._transcript = worker, runner, transcript
+        self._worker = worker
+        self._runner = runner
+        self._transcript = transcript
         self._name = ""
         self._record: Callable[[bytes], None] | None = None
 

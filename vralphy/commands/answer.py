@@ -19,6 +19,7 @@ from vralphy.project.layout import Project
 from vralphy.scenarios.store import ScenarioStore
 from vralphy.text import listing, matching
 from vralphy.tip import side as sides
+from vralphy.utf8 import to_bytes
 
 _STATES = {OPEN: "open", DONE: "done", BLOCKED: "blocked", PROPOSED: "proposed"}
 
@@ -32,7 +33,7 @@ class Answered:
 
 def answer(project: Project, name: str, decision: str, which: str = "", from_saved: bool = False) -> Answered:
     """`which` is a part of one question's text. Without it the decision answers all of the task's questions."""
-    if secrets_in(decision.encode(errors="replace")):
+    if secrets_in(to_bytes(decision)):
         raise Stop(f"this looks like a secret, and {DECISIONS} is committed; put it in the environment, and say where")
     with closing(Journal(project.git.state, project.key)) as journal:
         if not runs.running(journal):
@@ -61,13 +62,14 @@ def answer(project: Project, name: str, decision: str, which: str = "", from_sav
             ScenarioStore(project).drop(disputed)
         if task and task.state == BLOCKED and (not which or task.why_blocked in questions):
             reopen(project, journal, task.label, from_saved)
-            return Answered(labels[0], questions, "reopened")
-    return Answered(labels[0], questions, _STATES.get(task.state, "") if task else "")
+            return Answered(task=labels[0], questions=questions, state="reopened")
+    return Answered(task=labels[0], questions=questions, state=_STATES.get(task.state, "") if task else "")
 
 
 def _refuse_if_blocked_elsewhere(project: Project, journal: Journal, label: str) -> None:
     """An answer here would not reach the branch on which the task waits."""
-    git, ending = project.git, next((e for e in journal.every(ev.TaskEnded)[::-1] if e.task == label), None)
+    git = project.git
+    ending = next((e for e in journal.every(ev.TaskEnded)[::-1] if e.task == label), None)
     ready = journal.last(ending.run, ev.Ready) if ending and ending.outcome in ("blocked", "parked") else None
     if not ready or any(side and side.branch == ready.branch for side, _ in sides.plans(project, journal)):
         return

@@ -16,7 +16,8 @@ _LINT_CURE = "to lint only what a task changes, give the linter the files that $
 
 async def baseline(run: Run, result: dict[str, object]) -> str:
     """Raises Stop, and writes nothing, if the gate would be red even so."""
-    project, failures = run.project, frozenset[str]()
+    project = run.project
+    failures = frozenset[str]()
     if not (commands := run.gate.commands or pinning.guess(project)):
         raise Stop(f"there is no gate; run `vralphy init`, or set [gate] in {CONFIG}")
     await run.open(needs_engine=False)
@@ -31,7 +32,8 @@ async def baseline(run: Run, result: dict[str, object]) -> str:
     if red := report.red:
         cure = _LINT_CURE if red.name == "lint" else "no list of failing tests makes it green"
         raise Stop(f"{red.why_not}; {cure}")
-    file, before = project.root / KNOWN_FAILURES, known.read(project.root)
+    file = project.root / KNOWN_FAILURES
+    before = known.read(project.root)
     result["failures"] = sorted(failures)
     if failures or before:
         text = known.with_added(known.without(read_raw(file) or "", before - failures), failures - before)

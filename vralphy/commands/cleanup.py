@@ -32,7 +32,8 @@ class Removal:
 
     @classmethod
     def find(cls, project: Project, *, specs: bool, plan: bool, saved: bool) -> "Removal":
-        git, runs = project.git, []
+        git = project.git
+        runs = []
         paths = [
             path
             for path in project.inputs_on_disk()
@@ -54,7 +55,9 @@ class Removal:
 
     def remove(self, project: Project) -> int | None:
         """Gives the number of the save that holds the files of which git had no copy."""
-        git, saves, number = project.git, Saves(project.git), None
+        git = project.git
+        saves = Saves(project.git)
+        number = None
         with hold(project, "cleanup") as journal:
             store = CheckoutStore(project)
             for destination in (Destination.of(""), *map(Destination.for_side, side_branches(journal))):
@@ -63,7 +66,8 @@ class Removal:
             if self.saved:
                 saves.drop_all()
                 journal.drop("unfinished:")
-            status, tracked = scan(git), set(git.paths("ls-files", "-z"))
+            status = scan(git)
+            tracked = set(git.paths("ls-files", "-z"))
             if unique := [p for p in self.files if p in status.changes or p not in tracked]:
                 ignored = [path for path in unique if path not in status.changes]
                 reason = "the files that `vralphy cleanup` removed"

@@ -16,11 +16,15 @@ async def try_workers(
     """How many workers can run the first engine, a line for each that is admitted, and the problems."""
     admission.check_gate(gate, spec)
     members = Members(gate.project, gate.config, journal, lambda *_: None)
-    trial = admission.Trial(engines, structs.replace(spec, settings=members.settings), report, gate.runner)
+    trial = admission.Trial(
+        engines=engines, spec=structs.replace(spec, settings=members.settings), report=report, runner=gate.runner
+    )
     async with members.connected(2):
         await members.admit(trial, lambda *_: None)  # a lost call's work stays there, for the next build
-        workers, problems = members.ready, [f"{name}: {problem}" for name, problem in members.problems.items()]
-    lines, usable = [], 0
+        workers = members.ready
+        problems = [f"{name}: {problem}" for name, problem in members.problems.items()]
+    lines = []
+    usable = 0
     for worker in workers:
         troubles = {s.name: s.describe() for s in worker.survey.engines if s.cure} | worker.survey.troubles
         states = (f"{state.name}: {state.describe()}" for state in worker.survey.engines if state.name not in troubles)

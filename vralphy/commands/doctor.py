@@ -71,19 +71,22 @@ async def examine_project(project: Project, flags: Mapping[str, str], report: Ca
     try:
         config = approval.load(project, flags)
     except Stop as problem:
-        report(Finding("config", "fail", str(problem)))
+        report(Finding(check="config", level="fail", text=str(problem)))
         return
     with closing(Journal(project.git.state, project.key)) as journal:
         for name, check in _Doctor(project, flags, config, journal).checks().items():
             try:
                 report(Finding(name, *await check()))
             except Stop as problem:
-                report(Finding(name, "fail", str(problem)))
+                report(Finding(check=name, level="fail", text=str(problem)))
 
 
 class _Doctor:
     def __init__(self, project: Project, flags: Mapping[str, str], config: Config, journal: Journal) -> None:
-        self._project, self._git, self._flags, self._config = project, project.git, flags, config
+        self._project = project
+        self._git = project.git
+        self._flags = flags
+        self._config = config
         self._committer = Committer(project.git, min(_PROMPT_WAIT, config.limits.git))
         self._running = next((run for run in runs.loops(journal) if run.is_running), None)
         last = next(runs.loops(journal), None)
@@ -108,7 +111,8 @@ class _Doctor:
         return [*dict.fromkeys(filter(None, (registry.chosen_name(self._config), *others)))]
 
     async def engine(self) -> Result:
-        lines, ready = [], []
+        lines = []
+        ready = []
         for state in map(EngineState, self._engines):
             await check_engine(state, self._config, self._project.root)
             slot = None if state.cure else EngineSlot.named(state.name, self._config, self._project.root)
@@ -189,7 +193,12 @@ class _Doctor:
 
     def _trial(self) -> AbstractContextManager[tuple[Gate, Tip]]:
         config = self._config
-        runner = Runner(config.gate, Sandbox.choose(config), Transcripts(self._git.state, "doctor"), lambda _: None)
+        runner = Runner(
+            config=config.gate,
+            sandbox=Sandbox.choose(config),
+            transcripts=Transcripts(self._git.state, "doctor"),
+            emit=lambda _: None,
+        )
         return trial_gate(self._project, config, runner)
 
     async def hooks(self) -> Result:
@@ -232,7 +241,8 @@ class _Doctor:
         return ("fail", NO_APPRISE) if lacks_apprise(self._config) else ("ok", "Apprise is installed")
 
     async def gate(self) -> Result:
-        project, config = self._project, self._config
+        project = self._project
+        config = self._config
         candidates = None if config.gate.commands else discovery.find(project)
         if candidates and not candidates.of("test") and candidates.facts.is_empty:
             return "warn", "none yet; the first task must supply it"
@@ -241,13 +251,15 @@ class _Doctor:
         if self._running:
             return "warn", "not tried while a run is working here"
         with self._trial() as (gate, tip):
-            commands, rest = gate.commands, []
+            commands = gate.commands
+            rest = []
             if candidates:
                 choice = await measuring.choose(gate, tip, candidates)
                 if choice.problem:
                     return "fail", choice.problem
                 gate.use_threads(measuring.threads_with(gate, choice.setup, candidates))
-                commands, rest = choice.commands, measuring.left_out(candidates, choice)
+                commands = choice.commands
+                rest = measuring.left_out(candidates, choice)
             spec = gate.spec(tip.commit, tip.tree, tuple(commands.items()))
             report = await gate.run(spec)
             self._tried = gate, spec, report

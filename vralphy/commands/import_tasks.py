@@ -48,7 +48,8 @@ async def _add_issues(project: Project, label: str) -> Added:
 
 
 def _drop(project: Project, numbers: list[int], *, reason: str) -> None:
-    plan, tasks = Plan.of(project), imported.issues_in_plan(project)
+    plan = Plan.of(project)
+    tasks = imported.issues_in_plan(project)
     chosen = sorted((tasks[number] for number in numbers), key=lambda task: -task.line)  # so that line numbers hold
     plan = plan.with_states(chosen, DROPPED)
     for task in chosen:

@@ -39,7 +39,8 @@ def clear_for_rewrite(project: Project) -> Saved | None:
 
 def _write_starter_files(project: Project, engine: str | None) -> tuple[set[str], list[str]]:
     """Gives the names of all that `init` writes, and of those that were there already."""
-    root, files = project.root, starter_files(engine)
+    root = project.root
+    files = starter_files(engine)
     if project.plan != PLAN:
         del files[PLAN]
     kept = [name for name in (*files, GUIDE) if (root / name).exists()]
@@ -56,7 +57,8 @@ def set_up_quietly(project: Project, engine: str | None) -> None:
 
 
 async def init(run: Run, use_engine: bool) -> str:
-    project, recorder = run.project, run.recorder
+    project = run.project
+    recorder = run.recorder
     facts = detect(project)
     names, kept = _write_starter_files(project, run.invocation.flags.get("engine"))
     if GUIDE not in kept and use_engine and not facts.is_empty and (written := await _ask_for_guide(run, facts)):
@@ -118,7 +120,8 @@ async def _guide_from(run: Run, workspace: Workspace, facts: Facts) -> str:
 async def _set_up_gate(run: Run, facts: Facts) -> str:
     await run.open(needs_engine=False)
     run.tip.reopen()  # with the guide
-    gate, tip = run.gate, run.tip.tip
+    gate = run.gate
+    tip = run.tip.tip
     if gate.commands:
         gate.note_tip(tip.tree)
         report: GateReport | None = await gate.judge(tip.commit, tip.tree, tuple(gate.commands.items()))

@@ -30,7 +30,8 @@ class Preview:
 def preview(project: Project, flags: Mapping[str, str]) -> Preview:
     config = loading.load(project.root, flags)
     plan = Plan.of(project).validate()
-    slot, prompts = EngineSlot.first(config, project.root), PromptBuilder(project)
+    slot = EngineSlot.first(config, project.root)
+    prompts = PromptBuilder(project)
     sandbox = Sandbox.choose(config)
     options = ExecuteOptions(
         cwd=project.root,
@@ -42,15 +43,20 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
     )
     argv = [slot.engine.command(), *slot.engine.flags(options)]
     commands = config.gate.commands or pinning.guess(project)
-    gate, changed = [*commands.values()], planned.changed_specs(project, prompts.specs.all) if plan.tasks else []
-    phase, title, prompt = None, None, ""
+    gate = [*commands.values()]
+    changed = planned.changed_specs(project, prompts.specs.all) if plan.tasks else []
+    phase = None
+    title = None
+    prompt = ""
     if changed or not plan.tasks:
         diff = planned.diff(project, prompts.specs.all, changed)
-        phase, prompt = "plan", prompts.render(plan_prompt(project, commands, spec_diff=diff), slot)
+        phase = "plan"
+        prompt = prompts.render(plan_prompt(project, commands, spec_diff=diff), slot)
     elif task := plan.next_task():
         assignment = for_task(project, [slot], plan, task)
-        phase, title = "build", task.title
+        phase = "build"
+        title = task.title
         prompt = assignment.agent.introduction if assignment.agent else ""
         prompt += prompts.render(task_prompt(assignment, "build.md", tuple(gate)), slot)
         gate += assignment.checks if gate else ()
-    return Preview(phase, title, argv, gate, bool(sandbox.kind), prompt)
+    return Preview(phase=phase, task=title, argv=argv, gate=gate, sandbox=bool(sandbox.kind), prompt=prompt)

@@ -49,7 +49,7 @@ def _written(project: Project, before: list[Spec]) -> list[str]:
 def _outcome(written: list[str], questions: int = 0) -> str:
     if not written:
         raise Stop(f"the engine wrote no spec under {SPECS}/")
-    settle = f" settle its {count(questions, 'open question')} there or with `vralphy answer`," * bool(questions)
+    settle = f" settle its {count(questions, 'open question')} there or with `vralphy answer`," if questions else ""
     return f"wrote {listing(written)}\nNext: read it,{settle} then run `vralphy plan`"
 
 
@@ -100,7 +100,8 @@ async def from_description(run: Run, topic: str, description: str) -> str:
 def interview(project: Project, flags: Mapping[str, str], topic: str) -> str:
     """Hand the terminal to the engine's own interactive mode."""
     slot = EngineSlot.first(approval.load(project, flags), project.root)
-    engine, prompts = slot.engine, PromptBuilder(project)
+    engine = slot.engine
+    prompts = PromptBuilder(project)
     if not anyio.run(engine.is_available):
         raise Stop(slot.not_installed, Exit.NO_ENGINE)
     if not engine.supports_interactive():

@@ -25,7 +25,10 @@ from vralphy.workspace.unfinished import UnfinishedWork
 
 class ClusterRun:
     def __init__(self, caller: Caller, gate: Gate, tip: RunTip, unfinished: UnfinishedWork) -> None:
-        self._caller, self._gate, self._tip, self._unfinished = caller, gate, tip, unfinished
+        self._caller = caller
+        self._gate = gate
+        self._tip = tip
+        self._unfinished = unfinished
         self._recorder = recorder = caller.recorder
         self._members = members = Members(caller.project, caller.config, recorder.journal, self._tell)
         caller.machines = self.calls = WorkerCalls(members, caller.config, recorder, gate.runner)
@@ -41,12 +44,18 @@ class ClusterRun:
 
     async def admit(self, report: GateReport) -> None:
         """After the first gate, whose report each worker must match, and before any call."""
-        caller, gate, members, tip = self._caller, self._gate, self._members, self._tip.tip
+        caller = self._caller
+        gate = self._gate
+        members = self._members
+        tip = self._tip.tip
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
         members.use_settings(gate.config)  # a set-up may have been found along with the gate
         spec = structs.replace(gate.spec(tip.commit, tip.tree, tuple(gate.commands.items())), settings=members.settings)
         admission.check_gate(gate, spec)
-        await members.admit(Trial([*dict.fromkeys(slot.name for slot in slots)], spec, report, gate.runner), self._save)
+        await members.admit(
+            Trial(engines=[*dict.fromkeys(slot.name for slot in slots)], spec=spec, report=report, runner=gate.runner),
+            self._save,
+        )
         await self.calls.check(slots)
         if any(worker.survey.is_billed for worker in members.ready):
             caller.cost_limit.note_billed()
@@ -61,7 +70,8 @@ class ClusterRun:
     def _save(self, worker: Worker, work: m.Work) -> None:
         """What a call had done when it was lost. Before any task has begun, its task can go on from there."""
         files.check(work.files)
-        project, plan = self._caller.project, self._tip.plan
+        project = self._caller.project
+        plan = self._tip.plan
         code = {p: file for p, file in work.files.items() if p != project.plan_path and not project.is_frozen(p)}
         if code and not all(map(project.is_input, code)):
             base = project.git.resolve(f"{work.base}^{{commit}}") if work.base.isalnum() else None

@@ -16,7 +16,8 @@ class Control:
     GRACE_PERIOD = 300.0
 
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._journal = recorder, recorder.journal
+        self._recorder = recorder
+        self._journal = recorder.journal
         self._grace_periods: set[anyio.CancelScope] = set()
         self._is_urgent = False
 

@@ -97,7 +97,8 @@ class Run:
 
     @classmethod
     def create(cls, invocation: Invocation, recorder: Recorder) -> "Run":
-        project, destination = invocation.project, invocation.destination
+        project = invocation.project
+        destination = invocation.destination
         config = approval.load(project, invocation.flags)
         if invocation.test and config.gate.commands:  # a project without a gate gets it pinned, with the rest
             config = replace(config, gate=replace(config.gate, test=invocation.test))
@@ -108,7 +109,7 @@ class Run:
         store = CheckoutStore(project)
         tip = RunTip(store, destination, recorder.journal, notify=recorder.notice, emit=recorder.emit)
         tip.listeners.append(PlanWatcher(tip, recorder))
-        runner = Runner(config.gate, caller.sandbox, caller.transcripts, recorder.emit)
+        runner = Runner(config=config.gate, sandbox=caller.sandbox, transcripts=caller.transcripts, emit=recorder.emit)
         gate = Gate(store, config, runner, inputs=lambda: tip.tip.inputs)
         unfinished = UnfinishedWork(recorder.journal, project, destination)
         cluster = None
@@ -145,7 +146,9 @@ class Run:
         """Make the checks that come before any engine call, and read the user's checkout."""
         if self.tip.is_open:
             return
-        caller, invocation, git = self.caller, self.invocation, self.project.git
+        caller = self.caller
+        invocation = self.invocation
+        git = self.project.git
         if invocation.commits:
             check_identity(git)
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
@@ -178,7 +181,9 @@ class Run:
             self.recorder.notice("sandbox", caller.sandbox.weakness)
 
     def _open_tip(self) -> None:
-        tip, invocation, recorder = self.tip, self.invocation, self.recorder
+        tip = self.tip
+        invocation = self.invocation
+        recorder = self.recorder
         adopted = self._take_uncommitted()
         tip.open(self.config.gate, run=recorder.run, adopted=adopted)
         if tip.is_ahead and adopted:
@@ -196,7 +201,8 @@ class Run:
 
     def _take_uncommitted(self) -> dict[str, str]:
         """The entries of the user's changes that the run starts with. It names those that it does not see."""
-        project, invocation = self.project, self.invocation
+        project = self.project
+        invocation = self.invocation
         status = scan(project.git)
         changes = uncommitted.changes_of(project, status)
         if project.git.ask("config", "--type=bool", "core.sparseCheckout") == "true":

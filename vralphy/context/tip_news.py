@@ -15,7 +15,8 @@ class PlanWatcher:
     """Called whenever the tip has changed."""
 
     def __init__(self, tip: RunTip, recorder: Recorder) -> None:
-        self._tip, self._recorder = tip, recorder
+        self._tip = tip
+        self._recorder = recorder
         self._plan: str | None = None
 
     def __call__(self) -> None:
@@ -42,17 +43,17 @@ def raise_if_undelivered(tip: RunTip, *, misfit: Red | None) -> None:
     """`misfit` is why the commits could not be replayed on the user's newer ones."""
     if not tip.obstacle:
         return
-    side, branch = tip.destination.side, tip.destination.branch
+    side = tip.destination.side
+    branch = tip.destination.branch
     work = count(len(tip.own_commits()), "commit") if tip.is_ahead else "the run's changes to the plan and notes"
     if not tip.destination.delivers:
         cure = f"once that is cleared, `git merge --ff-only {tip.tip.head}` there delivers it"
         raise Stop(f"the latest work has not reached {side}: {tip.obstacle}; {cure}", Exit.BLOCKED)
-    cause, command = str(tip.obstacle), f"vralphy threads merge {side}"
+    cause = str(tip.obstacle)
+    command = f"vralphy threads merge {side}"
     cure = f"Once that is cleared, `{command}` delivers it"
     if misfit and tip.has_diverged:
-        cause, cure = (
-            f"on top of your new commits, {misfit.for_user}",
-            f"`git merge {tip.waiting_place}` takes it by hand",
-        )
+        cause = f"on top of your new commits, {misfit.for_user}"
+        cure = f"`git merge {tip.waiting_place}` takes it by hand"
     place = f"The work is on {tip.waiting_place}. " if tip.is_ahead else ""
     raise Stop(f"{work} could not be delivered to {branch}: {cause}.\n{place}{cure}", Exit.BLOCKED)

@@ -10,7 +10,8 @@ import shlex
 import sys
 from pathlib import Path
 
-PLAN, MODULE = Path("IMPLEMENTATION_PLAN.md"), Path("wordstats.py")
+PLAN = Path("IMPLEMENTATION_PLAN.md")
+MODULE = Path("wordstats.py")
 TASKS = """\
 # Plan
 
@@ -112,7 +113,8 @@ def finish(task: str, subject: str) -> None:
 
 def main() -> None:
     prompt = sys.stdin.read()
-    phase, task = os.environ["VRALPHY_PHASE"], os.environ.get("VRALPHY_TASK", "")
+    phase = os.environ["VRALPHY_PHASE"]
+    task = os.environ.get("VRALPHY_TASK", "")
     if phase == "plan":
         print("(scripted) " + ("The plan is complete." if PLAN.exists() else "Writing two tasks."))
         if not PLAN.exists():

@@ -138,7 +138,8 @@ def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) ->
         if _SECRET.search(_words(step.get("with"))) and "checkout" not in action:
             job_obstacle = "it needs a secret"  # such an action logs the later steps in
         if action and _CHECKING_ACTION.search(action) and "setup" not in action:
-            text, obstacle = action, "it is an action, and no command"
+            text = action
+            obstacle = "it is an action, and no command"
         elif "secrets." in f"{text} {_words(env)}":
             obstacle = "it needs a secret"
         elif roles.publishes(_words(step.get("name"))):
@@ -231,7 +232,8 @@ def _steps_of(script: _Script, project: str) -> Iterator[Step]:
     text = script.text.replace("\\\n", " ").strip()
     is_block = bool(_SHELL_BLOCK.search(text))
     lines = [line.strip() for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
-    folder, env = script.folder, dict(script.env)
+    folder = script.folder
+    env = dict(script.env)
     for line in lines:
         if moved := re.fullmatch(r"cd (\S+)", line):
             folder = posixpath.join(folder, moved[1])

@@ -90,7 +90,8 @@ class Facts:
 
     def guide(self, commands: Mapping[str, str], *, setup: str = "") -> str:
         """Markdown that stock markdownlint and Prettier accept. A command too long for a line gets a code block."""
-        lines, blocks = [], []
+        lines = []
+        blocks = []
         for name, command in {"set-up": setup or self.setup, **commands}.items():
             if len(line := f"- {name.capitalize()}: `{command}`") > _WIDTH or "`" in command:
                 wrapped = textwrap.wrap(command, _WIDTH - 4, break_long_words=False, break_on_hyphens=False)
@@ -113,7 +114,7 @@ def detect(project: Project) -> Facts:
     scripts = Scripts(manifests := Manifests(project.root, files))
     others = [*stacks.node(scripts, project.git.top), *stacks.compiled(manifests)]
     is_alone = not any("test" in stack.commands for stack in (*others, *stacks.task_runners(scripts)))
-    return Facts(files, [*python(manifests, is_alone), *others], scripts)
+    return Facts(files=files, stacks=[*python(manifests, is_alone), *others], scripts=scripts)
 
 
 def usual_setup(project: Project, found: list[Stack]) -> str:

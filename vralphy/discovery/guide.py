@@ -75,12 +75,17 @@ class Mention:
 
 
 def _mentions(guide: str, root: Path | None) -> Iterator[Mention]:
-    fenced, context, folder, begun = False, "", ".", ""
+    fenced = False
+    context = ""
+    folder = "."
+    begun = ""
     is_sample = False  # the code block is in another language than the shell's
     for number, raw in enumerate(guide.split("\n"), 1):
-        line, begun = begun + re.sub(r"^([-*+•–]|\d+[.)]|\$)\s+", "", raw.strip()), ""
+        line = begun + re.sub(r"^([-*+•–]|\d+[.)]|\$)\s+", "", raw.strip())
+        begun = ""
         if line.startswith(("```", "~~~")):
-            fenced, folder = not fenced, "."
+            fenced = not fenced
+            folder = "."
             is_sample = fenced and line.strip("`~ ").lower() not in _SHELLS
         elif fenced and is_sample:
             continue
@@ -93,24 +98,24 @@ def _mentions(guide: str, root: Path | None) -> Iterator[Mention]:
         elif fenced and line:
             command, _, comment = line.partition(" #")
             command = command if folder == "." or command.startswith("cd ") else f"cd {folder} && {command}"
-            yield Mention(number, command.strip(), _clean_label(comment or context))
+            yield Mention(line=number, command=command.strip(), label=_clean_label(comment or context))
             context = ""
         elif spans := re.findall(r"`([^`]+)`", line):
             command = next((span for span in spans if _PROGRAM.match(span)), spans[0])
             before, _, after = line.partition(f"`{command}`")
             label = _clean_label(before) or _clean_label(after)
             warned = re.search(r"(?i)watch|interactive|secret", after)
-            yield Mention(number, command.strip(), f"{label} {after}" if warned else label)
+            yield Mention(line=number, command=command.strip(), label=f"{label} {after}" if warned else label)
             while more := re.match(r"(?:,|,? and|,? then) `([^`]+)`", after):
                 if _PROGRAM.match(more[1]):
-                    yield Mention(number, more[1], label)
+                    yield Mention(line=number, command=more[1], label=label)
                 after = after[more.end() :]
         elif _PROGRAM.match(line):
             command, *rest = re.split(r"\s+[-–—#]\s+", line, maxsplit=1)
-            yield Mention(number, command, _clean_label("".join(rest)))
+            yield Mention(line=number, command=command, label=_clean_label("".join(rest)))
         elif pair := re.fullmatch(r"\|?([^:|]+)[:|][*_]*\s*([^|]+?)[\s|]*", line):
             if _PROGRAM.match(pair[2]):
-                yield Mention(number, pair[2], _clean_label(pair[1]))
+                yield Mention(line=number, command=pair[2], label=_clean_label(pair[1]))
         elif line:
             context = line
 

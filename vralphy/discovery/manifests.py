@@ -25,7 +25,8 @@ class Manifests:
     """Paths and folders are relative to the root, which is "."."""
 
     def __init__(self, root: Path, files: list[str]) -> None:
-        self.root, self._matches = root, dict[str, list[str]]()
+        self.root = root
+        self._matches = dict[str, list[str]]()
         self.files = [path for path in files if not _ASIDE.search(path)]
 
     def aside(self, paths: Iterable[str]) -> set[str]:

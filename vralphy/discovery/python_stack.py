@@ -35,7 +35,8 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
     lists = (relpath(path, folder) for path in manifests.matching(r"requirements.*\.txt$", folder))
     names = [*_SETTINGS, *sorted(name for name in lists if re.fullmatch(_REQUIREMENTS, name))]
     texts = {name: manifests.text(folder, name) for name in names if manifests.has(folder, name)}
-    settings, project = "\n".join([*texts, *texts.values()]), manifests.data(folder, "pyproject.toml")
+    settings = "\n".join([*texts, *texts.values()])
+    project = manifests.data(folder, "pyproject.toml")
     sample = "\n".join(manifests.text(folder, path) for path in tests[:20])
     runners = [" ".join(["-m pytest -q", *(f"--ignore={shlex.quote(other)}" for other in inner)])]
     if not re.search(r"(?m)pytest|^def test", sample) and "pytest" not in settings:
@@ -47,23 +48,29 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
             ]
             runners = [text.removesuffix(" discover -s .") for text in runners]
     has_ruff = "[tool.ruff" in settings or any(manifests.has(folder, name) for name in ("ruff.toml", ".ruff.toml"))
-    needed = ["pytest"] * ("-m pytest" in runners[0] and bool(tests)) + ["ruff"] * has_ruff
+    needed = (["pytest"] if "-m pytest" in runners[0] and bool(tests) else []) + (["ruff"] if has_ruff else [])
     extras, groups, lacking = _sources(project, texts, needed)
     venv = next((name for name in (".venv", "venv", "env") if manifests.has(folder, f"{name}/bin")), "")
     in_workspace = manifests.has(".", "uv.lock") and not any(name.endswith(".txt") for name in texts)
     if manifests.has(folder, "uv.lock") or in_workspace:
         flags = [f" --extra {name}" for name in extras] + [f" --group {name}" for name in groups if name != "dev"]
-        flags += [" --all-packages"] * bool(table(project, "tool", "uv", "workspace"))
+        flags += [" --all-packages"] if table(project, "tool", "uv", "workspace") else []
         added = "".join(f" --with {name}" for name in lacking)
-        tool, program, setup, venv = "uv", f"uv run{''.join(flags)}{added} python", f"uv sync{''.join(flags)}", ""
+        tool = "uv"
+        program = f"uv run{''.join(flags)}{added} python"
+        setup = f"uv sync{''.join(flags)}"
+        venv = ""
         setup += "" if manifests.has(folder, "uv.lock") else " --inexact"  # or it removes the other members' packages
     elif manifests.has(folder, "poetry.lock") or "[tool.poetry" in settings:
         optional = [name for name in groups if table(project, "tool", "poetry", "group", name).get("optional")]
         flags = [f" --extras {name}" for name in extras] + [f" --with {name}" for name in optional]
-        flags += [f" && poetry run pip install {' '.join(lacking)}"] * bool(lacking)
-        tool, program, setup, venv = "poetry", "poetry run python", f"poetry install{''.join(flags)}", ""
+        flags += [f" && poetry run pip install {' '.join(lacking)}"] if lacking else []
+        tool = "poetry"
+        program = "poetry run python"
+        setup = f"poetry install{''.join(flags)}"
+        venv = ""
     elif not venv and (managed := _managed(manifests, folder, project)) and shutil.which(managed.split()[0]):
-        return Stack(f"Python, with {managed.split()[0]}", folder, {"test": managed})
+        return Stack(name=f"Python, with {managed.split()[0]}", folder=folder, commands={"test": managed})
     else:
         tool = "a venv" if venv else "pip"
         program = f"{venv}/bin/python" if venv else "python" if shutil.which("python") else "python3"
@@ -74,10 +81,17 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
         targets += [*(f"--group {name}" for name in groups), *lacking]
         setup = f"{program} -m pip install {' '.join(targets)}" if targets else ""
     ruff_settings = settings + "".join(manifests.text(folder, name) for name in ("ruff.toml", ".ruff.toml"))
-    no_fix = " --no-fix" * bool(re.search(r"(?m)^fix *= *true", ruff_settings))
+    no_fix = " --no-fix" if re.search(r"(?m)^fix *= *true", ruff_settings) else ""
     test = " && ".join(f"{program} {runner}" for runner in runners)
     commands = {"test": test} | ({"lint": f"{program} -m ruff check{no_fix} ."} if has_ruff else {})
-    return Stack(f"Python, with {tool}", folder, commands, setup, venv=venv, installs_outside=tool == "pip")
+    return Stack(
+        name=f"Python, with {tool}",
+        folder=folder,
+        commands=commands,
+        setup=setup,
+        venv=venv,
+        installs_outside=tool == "pip",
+    )
 
 
 def _discovery_roots(manifests: Manifests, folder: str, tests: list[str]) -> list[str]:
@@ -117,7 +131,8 @@ def _section(ini: str, name: str) -> str:
 
 
 def _hatch_environments(manifests: Manifests, folder: str) -> dict[str, object]:
-    project, own = manifests.data(folder, "pyproject.toml"), manifests.data(folder, "hatch.toml")
+    project = manifests.data(folder, "pyproject.toml")
+    own = manifests.data(folder, "hatch.toml")
     return table(project, "tool", "hatch", "envs") | table(own, "envs")
 
 

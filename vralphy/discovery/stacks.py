@@ -72,7 +72,8 @@ def node(scripts: Scripts, top: Path) -> Iterator[Stack]:
     owners: dict[str, tuple[str, str]] = {}  # by a member's folder, its workspace and that one's tool
     for folder in scripts.packages:
         workspace, tool = owners.get(folder) or ("", _package_manager(scripts, folder, top))
-        bodies, members = scripts.of_package(folder), scripts.members(folder)
+        bodies = scripts.of_package(folder)
+        members = scripts.members(folder)
         calls = {name: f"{tool} run {shlex.quote(name)}" for name in bodies}
         if "test" in bodies and tool != "bun":  # `bun test` is Bun's own runner
             calls["test"] = f"{tool} test"
@@ -125,19 +126,20 @@ def compiled(manifests: Manifests) -> Iterator[Stack]:
         go = "GOWORK=off go" if used and folder not in used else "go"
         if folder in (".", *used) or manifests.matching(r"\.go$", folder):
             commands = {"build": f"{go} build ./...", "lint": f"{go} vet ./...", "test": f"{go} test -v ./..."}
-            yield Stack("Go", folder, commands)
+            yield Stack(name="Go", folder=folder, commands=commands)
     workspaces = dict[str, object]()  # each with what it excludes
     for folder in manifests.folders(r"Cargo\.toml"):
         cargo = manifests.data(folder, "Cargo.toml")
         if "workspace" in cargo:
             workspaces[folder] = table(cargo, "workspace").get("exclude")
-            yield Stack("Rust, with cargo", folder, {"test": "cargo test --workspace"})
+            yield Stack(name="Rust, with cargo", folder=folder, commands={"test": "cargo test --workspace"})
         elif not any(is_under(folder, [at]) and not is_member(folder, at, out) for at, out in workspaces.items()):
-            yield Stack("Rust, with cargo", folder, {"test": "cargo test"})
+            yield Stack(name="Rust, with cargo", folder=folder, commands={"test": "cargo test"})
     for manifest, name, tests, command in _OTHERS:
         folders = manifests.folders(manifest)
         for index, folder in enumerate(folders):
             if not is_under(folder, folders[:index]) and manifests.matching(tests, folder):
-                program, arguments = command.split()[0], command.split()[1:]
+                program = command.split()[0]
+                arguments = command.split()[1:]
                 program = f"./{program}w" if manifests.has(folder, f"{program}w") else program
-                yield Stack(name, folder, {"test": " ".join([program, *arguments])})
+                yield Stack(name=name, folder=folder, commands={"test": " ".join([program, *arguments])})

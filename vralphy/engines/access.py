@@ -87,7 +87,12 @@ def access_for(state: State, variables: tuple[str, ...], env: Mapping[str, str],
     stores = [path for _, templates in clouds for path in expand_all(templates, env)]
     read_only = *state.settings, *state.protected
     return Access(
-        variables=(*variables, *named, *(name for names, _ in clouds for name in names), *[_KEYRING] * bool(variables)),
+        variables=(
+            *variables,
+            *named,
+            *(name for names, _ in clouds for name in names),
+            *([_KEYRING] if variables else []),
+        ),
         readable=(*state.readable, *scripts, *stores, *_links_under([*state.folders, *read_only, *state.readable])),
         # A cloud's sign-in is renewed in its cache.
         writable=(*state.folders, *(store / name for store in stores for name in ("sso/cache", "cli/cache"))),

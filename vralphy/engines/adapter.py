@@ -56,7 +56,8 @@ class Adapter(Engine):
 
     def access(self, env: Mapping[str, str], model: str | None) -> Access:
         """What it needs in the sandbox, for a call with this environment."""
-        state, traits = self.state(env), self.traits
+        state = self.state(env)
+        traits = self.traits
         shared = (os.path.expanduser(name) for name in (*traits.skills_dirs, *traits.agents_dirs) if name[0] == "~")
         state = replace(state, readable=(*state.readable, *map(Path, shared)))
         return access_for(state, traits.variables, env, model)
@@ -101,7 +102,8 @@ class Plugin(Adapter):
 
     def __init__(self, engine: Engine, settings: EngineConfig) -> None:
         super().__init__(settings)
-        self._engine, self.name = engine, engine.name
+        self._engine = engine
+        self.name = engine.name
 
     def execute(self, prompt: str, options: ExecuteOptions) -> AbstractAsyncContextManager[AsyncIterator[Chunk]]:
         return self._engine.execute(prompt, replace(options, env=self.environment(options)))

@@ -114,7 +114,8 @@ def read(file: Path, engine: str) -> Agent:
         _refuse_deep(file, values)
     else:
         values, prompt = front_matter(file)
-    listed, rules = values.get("tools"), values.get("permission")
+    listed = values.get("tools")
+    rules = values.get("permission")
     rules = rules if isinstance(rules, dict) else {}
     if isinstance(listed, dict):  # opencode's older form
         rules = {tool: "deny" for tool, used in listed.items() if used == "false"} | rules
@@ -127,11 +128,18 @@ def read(file: Path, engine: str) -> Agent:
     if rules:
         tools = tuple(tool for tool in TOOLS if rules.get(_opencode_permission(tool), rules.get("*")) != "deny")
     model = str(values.get("model", "")).replace("inherit", "")
-    name, description = (
-        str(values.get("name") or file.stem.removesuffix(".agent")),
-        str(values.get("description", "")).strip(),
+    name = str(values.get("name") or file.stem.removesuffix(".agent"))
+    description = str(values.get("description", "")).strip()
+    return Agent(
+        name=name,
+        prompt=prompt,
+        description=description,
+        model=model,
+        tools=tools,
+        denied=denied_by(tools),
+        engine=engine,
+        path=str(file),
     )
-    return Agent(name, prompt, description, model, tools, denied_by(tools), engine, str(file))
 
 
 def denied_by(tools: tuple[str, ...]) -> frozenset[str]:

@@ -22,6 +22,7 @@ from vralphy.process.capture import Capture, Lines
 from vralphy.process.supervisor import Command, Ending, Process
 from vralphy.text import one_line, plain
 from vralphy.units import show_duration
+from vralphy.utf8 import to_bytes, to_text
 
 Json = dict[str, Any]
 FILES = "{files}"  # in an argument or a variable: the folder that holds a call's own files
@@ -57,17 +58,18 @@ class Reader:
             if line.startswith(b"{"):
                 # A cut line, or a shape from another version, is skipped like an unknown type.
                 with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                    event = json.loads(line.decode(errors="replace"))
+                    event = json.loads(to_text(line))
                     self.saw_output = True
                     yield from self.event(event)
 
     def read_stderr(self, lines: bytes) -> None:
         self._stderr.add(lines)
-        for line in lines.decode(errors="replace").split("\n"):
+        for line in to_text(lines).split("\n"):
             self.log(line)
 
     def give_up(self, failure: Failure) -> None:
-        self.failure, self.must_abort = failure, True
+        self.failure = failure
+        self.must_abort = True
 
     def idle_timeout(self) -> float:
         """Seconds that the CLI may stay silent in its current state."""
@@ -111,7 +113,7 @@ class CliEngine(Adapter):
 
     def stdin(self, prompt: str) -> bytes | None:
         """None keeps it open, for what the reader sends."""
-        return prompt.encode(errors="replace")
+        return to_bytes(prompt)
 
     def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
         """Texts by name, to put in the folder FILES for the length of a call."""
@@ -140,7 +142,9 @@ class CliEngine(Adapter):
 
     async def probe(self, env: Mapping[str, str], *args: str) -> tuple[bool, str]:
         """Run a subcommand that makes no model call. Returns whether it succeeded, and its output."""
-        ending, output = await supervisor.run(Command([self.command(), *args], Path.cwd(), env, 60))
+        ending, output = await supervisor.run(
+            Command(argv=[self.command(), *args], cwd=Path.cwd(), env=env, timeout=60)
+        )
         return ending.ok, plain(output).strip()
 
     @asynccontextmanager
@@ -150,12 +154,18 @@ class CliEngine(Adapter):
         with _folder_with(self.files(prompt, options)) as folder:
             env = self.environment(options)
             command = Command(
-                self.argv(prompt, options, folder),
-                options.cwd,
-                env
-                | {name: value.replace(FILES, folder) for name, value in env.items() - options.env.items() if folder},
-                options.timeout,
-                min(options.idle, reader.idle_timeout()),
+                argv=self.argv(prompt, options, folder),
+                cwd=options.cwd,
+                env=(
+                    env
+                    | {
+                        name: value.replace(FILES, folder)
+                        for name, value in env.items() - options.env.items()
+                        if folder
+                    }
+                ),
+                timeout=options.timeout,
+                idle=min(options.idle, reader.idle_timeout()),
                 stdin=self.stdin(prompt),
                 merge_stderr=False,
                 wrapper=options.wrapper,

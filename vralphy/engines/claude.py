@@ -41,7 +41,8 @@ class ClaudeReader(Reader):
     def __init__(self, mode: str = "") -> None:
         """`mode` is the permission mode that the call cannot do without."""
         super().__init__()
-        self._mode, self._is_in_wrong_mode = mode, False
+        self._mode = mode
+        self._is_in_wrong_mode = False
         self._error = ""
         self._resets_at: float | None = None
         self._counted_messages: set[str] = set()
@@ -69,8 +70,10 @@ class ClaudeReader(Reader):
                 yield Quota(float(fullest["utilization"]), float(fullest["resetsAt"]))
 
     def _assistant(self, event: Json) -> Iterator[Chunk]:
-        message, from_main_agent = event["message"], not event.get("parent_tool_use_id")
-        self.finished, self.retrying = False, None
+        message = event["message"]
+        from_main_agent = not event.get("parent_tool_use_id")
+        self.finished = False
+        self.retrying = None
         if from_main_agent:
             self._error = str(event.get("error", ""))
         if event.get("error"):
@@ -92,7 +95,7 @@ class ClaudeReader(Reader):
         kind = ERROR_KINDS.get(event["error"], FailureKind.SERVER)
         delay = event["retry_delay_ms"] / 1000
         message = f"{event['error']} (HTTP {event.get('error_status') or 'no answer'})"
-        self.retrying = Failure(kind, message, time.time() + delay if delay > 60 else None)
+        self.retrying = Failure(kind=kind, message=message, retry_at=time.time() + delay if delay > 60 else None)
         # One retry may refresh a token; a bad key would be retried for three minutes.
         allowed = 1 if kind == FailureKind.AUTH else _DEFAULT_RETRIES
         if event["attempt"] > allowed or delay > 60:
@@ -102,26 +105,35 @@ class ClaudeReader(Reader):
         reason = str(event.get("terminal_reason"))
         self.finished = not reason.startswith("aborted")
         if not (event.get("is_error") or self._is_in_wrong_mode):  # `subtype` says "success" for API errors too
-            self.answer, self.failure = str(event.get("result") or self.answer), None
+            self.answer = str(event.get("result") or self.answer)
+            self.failure = None
         elif self.finished and not self.must_abort:
             fallback = FailureKind.OTHER if event.get("num_turns") else FailureKind.START
             kind = _TERMINAL_REASONS.get(reason) or ERROR_KINDS.get(self._error, fallback)
             message = str(event.get("result") or "; ".join(event.get("errors", [])))
             limited = kind == FailureKind.RATE_LIMIT
-            self.failure = Failure(kind, message, self._resets_at if limited else None)
+            self.failure = Failure(kind=kind, message=message, retry_at=self._resets_at if limited else None)
         for denial in event.get("permission_denials") or ():
             yield Denial(str(denial.get("tool_name")), main_argument(denial.get("tool_input") or {}))
         # `modelUsage` is cumulative, and unlike `usage` it includes subagents.
         models = event.get("modelUsage", {}).values()
         names = "input", "output", "cacheReadInput", "cacheCreationInput"
         tokens = [sum(int(model.get(f"{name}Tokens", 0)) for model in models) for name in names]
-        self.usage = Usage(tokens[0], tokens[1], tokens[2], tokens[3], float(event["total_cost_usd"]))
+        self.usage = Usage(
+            input=tokens[0],
+            output=tokens[1],
+            cache_read=tokens[2],
+            cache_write=tokens[3],
+            cost=float(event["total_cost_usd"]),
+        )
         yield self.usage
 
 
 def _option(name: str, args: Sequence[str]) -> tuple[str, list[str]]:
     """The last value of an option, and the other arguments."""
-    value, others, words = "", [], iter(args)
+    value = ""
+    others = []
+    words = iter(args)
     for word in words:
         if word == name or word.startswith(f"{name}="):
             value = next(words, "") if word == name else word.partition("=")[2]
@@ -169,7 +181,7 @@ class Claude(CliEngine):
 
     def flags(self, options: ExecuteOptions) -> list[str]:
         model = ["--model", options.model] if options.model else []
-        model += ["--effort", self.settings.effort] * bool(self.settings.effort)
+        model += ["--effort", self.settings.effort] if self.settings.effort else []
         if options.mode == "interactive":
             return [*model, "--", options.opening]
         flags = ["-p", "--output-format", "stream-json", "--verbose", *model]
@@ -185,7 +197,8 @@ class Claude(CliEngine):
             tools = f"Bash,Skill,{_READING_TOOLS},{_WEB_TOOLS}"
             settings = _with_permission_hook({}, options)
             if self.files("", options):
-                settings, args = f"{FILES}/settings.json", _option("--settings", args)[1]
+                settings = f"{FILES}/settings.json"
+                args = _option("--settings", args)[1]
             mode = ["acceptEdits", "--allowedTools", tools, "--settings", settings]
         else:
             mode = ["bypassPermissions"]

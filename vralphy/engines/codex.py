@@ -37,7 +37,7 @@ _UNATTENDED_SETTINGS = (
 
 def classify(message: str) -> Failure:
     kinds = (kind for kind, pattern in _FAILURE_PATTERNS.items() if re.search(pattern, message, re.IGNORECASE))
-    return Failure(next(kinds, FailureKind.OTHER), message, reset_time(message, time.time()))
+    return Failure(kind=next(kinds, FailureKind.OTHER), message=message, retry_at=reset_time(message, time.time()))
 
 
 def reset_time(message: str, now: float) -> float | None:
@@ -69,19 +69,23 @@ class CodexReader(Reader):
                 if self._network_waits > 1:
                     self.give_up(self.retrying)
             case "turn.failed":
-                self.finished, self.failure = True, classify(event["error"]["message"])
+                self.finished = True
+                self.failure = classify(event["error"]["message"])
             case "turn.completed":
                 self.finished = True
                 usage = event["usage"]
                 read = int(usage.get("cached_input_tokens", 0))
                 written = int(usage.get("cache_write_input_tokens", 0))
                 fresh = int(usage["input_tokens"]) - read - written
-                self.usage = Usage(fresh, int(usage["output_tokens"]), read, written)
+                self.usage = Usage(
+                    input=fresh, output=int(usage["output_tokens"]), cache_read=read, cache_write=written
+                )
                 yield self.usage
 
     def _item(self, item: Json, started: bool) -> Iterator[Chunk]:
         if item["type"] != "error":
-            self.retrying, self._network_waits = None, 0
+            self.retrying = None
+            self._network_waits = 0
         match item["type"], started:
             case "agent_message", False:
                 self.answer = str(item["text"])
@@ -118,7 +122,7 @@ class Codex(CliEngine):
         flags = ["-m", options.model] if options.model else []
         if options.executor:
             flags += ["-c", f"agents.default_subagent_model={json.dumps(options.executor)}"]
-        flags += ["-c", f"model_reasoning_effort={self.settings.effort}"] * bool(self.settings.effort)
+        flags += ["-c", f"model_reasoning_effort={self.settings.effort}"] if self.settings.effort else []
         if options.mode == "interactive":
             return ["--no-daemon", *flags, "--", options.opening]
         # codex's sandbox cannot start inside vralphy's, which then enforces the mode.

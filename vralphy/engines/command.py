@@ -17,6 +17,7 @@ from vralphy.sandbox import home
 from vralphy.sandbox.rules import Access
 from vralphy.settings.config import EngineConfig
 from vralphy.text import one_line
+from vralphy.utf8 import to_bytes, to_text
 
 _MAX_ANSWER_LENGTH = 200_000
 _PROMPT = re.compile(r"((?:--?[\w-]+=)?)\{prompt\}")  # only as a whole argument: inside a script it would be code
@@ -25,7 +26,7 @@ _PROMPT_FILE = "{prompt_file}"
 
 class PlainReader(Reader):
     def read(self, lines: bytes) -> Iterator[Chunk]:
-        text = lines[-_MAX_ANSWER_LENGTH:].decode(errors="replace")
+        text = to_text(lines[-_MAX_ANSWER_LENGTH:])
         self.answer = (self.answer + text)[-_MAX_ANSWER_LENGTH:]
         if text.strip():
             self.saw_output = True
@@ -51,7 +52,8 @@ class Configured(CliEngine):
         super().__init__(settings)
         self._same_program = same_program
         program, *arguments = settings.command or settings.acp
-        self.name, self.arguments = name, [*arguments, *settings.args]
+        self.name = name
+        self.arguments = [*arguments, *settings.args]
         self._program = str(root / os.path.expanduser(program)) if "/" in program else program
         self.traits = replace(self.traits, sets_effort=self.traits.sets_effort or self.takes("{effort}"))
 
@@ -105,13 +107,13 @@ class CommandEngine(Configured):
 
     def stdin(self, prompt: str) -> bytes:
         is_elsewhere = self.takes(_PROMPT_FILE) or any(map(_PROMPT.fullmatch, self.arguments))
-        return b"" if is_elsewhere else prompt.encode(errors="replace")
+        return b"" if is_elsewhere else to_bytes(prompt)
 
     def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
         return {"prompt.md": prompt} if self.takes(_PROMPT_FILE) else {}
 
     def argv(self, prompt: str, options: ExecuteOptions, folder: str) -> list[str]:
-        text = "\n" * prompt.startswith("-") + prompt.replace("\0", "").encode(errors="replace").decode()
+        text = ("\n" if prompt.startswith("-") else "") + to_bytes(prompt.replace("\0", "")).decode()
         filled = (
             found[1] + text if (found := _PROMPT.fullmatch(flag)) else flag.replace(_PROMPT_FILE, f"{folder}/prompt.md")
             for flag in self.flags(options)

@@ -35,13 +35,21 @@ _PROVIDERS = (
     " FIREWORKS MOONSHOT ZHIPU DASHSCOPE AI_GATEWAY"
 ).split()
 _NO_CREDIT = re.compile(r"credit balance|insufficient[_ ](quota|balance|credits)|current quota", re.I)
-_MAX_TRUNCATED_REPLIES, _MAX_OVERFLOWS = 5, 3  # in a row; the CLI itself has no limit
+_MAX_TRUNCATED_REPLIES = 5
+_MAX_OVERFLOWS = 3  # in a row; the CLI itself has no limit
 
 
 def _usage(part: Json) -> Usage:
-    tokens, cache = part["tokens"], part["tokens"]["cache"]
+    tokens = part["tokens"]
+    cache = part["tokens"]["cache"]
     output = int(tokens["output"]) + int(tokens.get("reasoning", 0))
-    return Usage(int(tokens["input"]), output, int(cache["read"]), int(cache["write"]), float(part["cost"]))
+    return Usage(
+        input=int(tokens["input"]),
+        output=output,
+        cache_read=int(cache["read"]),
+        cache_write=int(cache["write"]),
+        cost=float(part["cost"]),
+    )
 
 
 class OpenCodeReader(Reader):
@@ -57,7 +65,8 @@ class OpenCodeReader(Reader):
         part = event.get("part", {})
         match event["type"]:
             case "step_start":
-                self.finished, self.retrying = False, None
+                self.finished = False
+                self.retrying = None
             case "text" if part.get("synthetic"):
                 self.finished = False
             case "text":
@@ -85,13 +94,16 @@ class OpenCodeReader(Reader):
             self.failure = cut_short if reason == "length" else None
 
     def _error(self, name: str, data: Json) -> None:
-        message, status = str(data.get("message", name)), data.get("statusCode", 0)
+        message = str(data.get("message", name))
+        status = data.get("statusCode", 0)
         unknown = FailureKind.SERVER if data.get("isRetryable") else FailureKind.OTHER
         kind = _ERROR_NAMES.get(name) or _HTTP_STATUSES.get(status, unknown)
         delay = str(data.get("responseHeaders", {}).get("retry-after", ""))
         retry_at = time.time() + int(delay) if delay.isdecimal() else None
         self.finished = False
-        self.failure = Failure(FailureKind.CREDIT if _NO_CREDIT.search(message) else kind, message, retry_at)
+        self.failure = Failure(
+            kind=FailureKind.CREDIT if _NO_CREDIT.search(message) else kind, message=message, retry_at=retry_at
+        )
         self._overflows += kind == FailureKind.CONTEXT
         self.must_abort = self._overflows >= _MAX_OVERFLOWS
 
@@ -142,7 +154,7 @@ class OpenCode(CliEngine):
             *("--title", "vralphy"),  # a generated title costs a model call that the stream omits
             *("--print-logs", "--log-level", "ERROR"),
             *(("--agent", _READ_ONLY_AGENT) if options.mode == "read" else ()),
-            *["--variant", self.settings.effort] * bool(self.settings.effort),
+            *(["--variant", self.settings.effort] if self.settings.effort else []),
             *self.settings.args,
         ]
 
@@ -203,7 +215,9 @@ class OpenCode(CliEngine):
         total = None
         for session in sorted(filter(re.compile(r"\w+").fullmatch, reader.subagents)):
             argv = [self.command(), "export", session]
-            command = supervisor.Command(argv, options.cwd, options.env, 60, wrapper=options.wrapper)
+            command = supervisor.Command(
+                argv=argv, cwd=options.cwd, env=options.env, timeout=60, wrapper=options.wrapper
+            )
             _, output = await supervisor.run(command)
             with suppress(ValueError, LookupError, TypeError):
                 info = output[output.index("{", output.index('"info"')) :]

@@ -21,7 +21,10 @@ def installed(root: Path, traits: Traits) -> list[Skill]:
     for folder in dict.fromkeys(folders(root, traits.skills_dirs)):
         skills += [_read(file) for file in sorted(folder.glob("*/SKILL.md"))]
         flat = (file for file in sorted(folder.glob("*.md")) if file.stem.lower() != "readme")
-        skills += [Skill(f.stem, "", str(f), f"not loaded; move it to {f.stem}/SKILL.md") for f in flat]
+        skills += [
+            Skill(name=f.stem, description="", path=str(f), problem=f"not loaded; move it to {f.stem}/SKILL.md")
+            for f in flat
+        ]
     return skills
 
 
@@ -29,5 +32,14 @@ def _read(file: Path) -> Skill:
     try:
         values, _ = front_matter(file)
     except BadFile as error:
-        return Skill(file.parent.name, "", str(file), str(error).rpartition("/SKILL.md")[2].lstrip(":0123456789 "))
-    return Skill(str(values.get("name") or file.parent.name), str(values.get("description", "")).strip(), str(file))
+        return Skill(
+            name=file.parent.name,
+            description="",
+            path=str(file),
+            problem=str(error).rpartition("/SKILL.md")[2].lstrip(":0123456789 "),
+        )
+    return Skill(
+        name=str(values.get("name") or file.parent.name),
+        description=str(values.get("description", "")).strip(),
+        path=str(file),
+    )

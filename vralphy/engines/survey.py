@@ -35,7 +35,9 @@ async def check_engine(state: EngineState, config: Config, root: Path) -> None:
     except Stop as error:
         state.cure = str(error)
         return
-    traits, state.installed, env = engine.traits, await engine.is_available(), environment() | {**engine.settings.env}
+    traits = engine.traits
+    state.installed = await engine.is_available()
+    env = environment() | {**engine.settings.env}
     install = f"run: {traits.install}" if traits.install else f"{engine.command()} was not found"
     if not state.installed:
         state.cure = install
@@ -43,7 +45,8 @@ async def check_engine(state: EngineState, config: Config, root: Path) -> None:
     try:
         state.version = await engine.version(env)
     except Stop as error:
-        state.installed, state.cure = False, f"{error}; {install}"
+        state.installed = False
+        state.cure = f"{error}; {install}"
         return
     try:
         state.logged_in = await engine.logged_in(env)

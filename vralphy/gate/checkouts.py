@@ -18,7 +18,10 @@ class AnyTree:
 class Checkouts:
     def __init__(self, store: CheckoutStore, *, use: str, landed: Container[str], inputs: Inputs = dict) -> None:
         """What a command leaves in the environment may stay only if its tree is in `landed`."""
-        self._store, self._use, self._landed, self._inputs = store, use, landed, inputs
+        self._store = store
+        self._use = use
+        self._landed = landed
+        self._inputs = inputs
         self._all: list[CleanCheckout] = []
         self._idle: list[CleanCheckout] = []
 

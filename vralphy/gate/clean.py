@@ -29,14 +29,17 @@ class CleanCheckout:
 
     def __init__(self, checkout: Checkout, *, inputs: Inputs, landed: Container[str]) -> None:
         """`landed` are the trees that are on the branch."""
-        self.checkout, self.project = checkout, checkout.project
+        self.checkout = checkout
+        self.project = checkout.project
         self.environment = Environment(checkout)
-        self._inputs, self._landed = inputs, landed
+        self._inputs = inputs
+        self._landed = landed
         self._is_isolated = False
 
     async def prepare(self, spec: JudgeSpec, runner: Runner) -> CommandResult | None:
         """Gives the set-up's result, if there is a set-up."""
-        environment, git = self.environment, self.project.git
+        environment = self.environment
+        git = self.project.git
         try:
             setup = await environment.prepare(
                 tree=spec.tree,

@@ -47,7 +47,9 @@ class _Made(Struct, kw_only=True):
 
 class Environment:
     def __init__(self, checkout: Checkout) -> None:
-        self.checkout, self._git, self._top = checkout, checkout.git, checkout.top
+        self.checkout = checkout
+        self._git = checkout.git
+        self._top = checkout.top
         self._file = checkout.state / "environment.json"
         self._made = from_json(stored, _Made) if (stored := read_raw(self._file)) else None
         self.tree = ""  # the one that the files were last moved to
@@ -73,7 +75,8 @@ class Environment:
         """The next commit finds no leftovers."""
         if self._is_stale or (self._made and self._made.has_failed):
             self._forget()
-        self._has_caches, self._drops_caches = False, True
+        self._has_caches = False
+        self._drops_caches = True
 
     async def prepare(
         self,
@@ -120,7 +123,8 @@ class Environment:
 
     async def move(self, tree: str, *, setup: str) -> None:
         """Only the tracked files. In a large repository the first move takes a while, and other jobs go on."""
-        checkout, named = self.checkout, provision.files_named_in(self.checkout.project, setup)
+        checkout = self.checkout
+        named = provision.files_named_in(self.checkout.project, setup)
         if self.tree:
             checkout.move(tree)
             entries = {path: change.new for path, change in checkout.home.git.diff(self.tree, tree).items()}
@@ -146,7 +150,8 @@ class Environment:
         if made.key != key or not is_whole or (not has_landed and (is_written or made.has_failed)):
             self._forget()
         elif is_written:
-            made.was_written, made.fingerprint = True, fingerprint
+            made.was_written = True
+            made.fingerprint = fingerprint
             self._store()
 
     def _forget(self) -> None:
@@ -155,7 +160,8 @@ class Environment:
 
     def _sweep(self, user_files: set[str], *, has_landed: bool) -> None:
         """Remove all that is outside git, other than the environment, safe caches and unchanged copies."""
-        top, made = self._top, self._made
+        top = self._top
+        made = self._made
         earlier_copies = set(self._user_files)
         self._user_files = {
             path: known
@@ -193,7 +199,8 @@ class Environment:
         return bool(_CACHE.search(path)) or os.path.exists(self._top / path / _CARGO_MARKER)
 
     async def _make(self, *, key: str, setup: str, copied: set[str], commit: str, runner: Runner) -> None:
-        git, top = self._git, self._top
+        git = self._git
+        top = self._top
         made: set[str] = set()
         as_copied = provision.fingerprint(top, copied) if setup else ""
         if setup:
@@ -224,7 +231,8 @@ class Environment:
 
     def _holds_sources(self, places: set[str]) -> bool:
         """Whether the set-up has copied the project's own code, as `pip install .` does. Tests would run that copy."""
-        top, by_ending = self._top, {}
+        top = self._top
+        by_ending = {}
         for path in filter(kinds.is_source, self._git.staged()):
             if os.path.isfile(top / path) and os.path.getsize(top / path) and "vendor/" not in path:
                 by_ending[tuple(path.split("/")[-2:])] = path
@@ -254,7 +262,8 @@ class Environment:
 
     async def _copy_user_files(self, paths: Iterable[str], timeout: float) -> bool:
         """True if any was missing. A folder beside the user's checkout gets a link beside this one."""
-        source, missing = self.checkout.home.git.top, []
+        source = self.checkout.home.git.top
+        missing = []
         for path in (path for path in paths if not os.path.lexists(self._top / path)):
             if path.startswith("../"):
                 (self._top.parent / path[3:]).symlink_to((source / path).resolve())

@@ -9,8 +9,12 @@ _FAILURE_MARKERS = ("FAIL", "Error", "ERROR", "error", "Traceback", "panic", "no
 _STRONG_MARKER = re.compile(
     r"FAIL|Assertion|Traceback|panic|not ok|[●✖]|^E  |^\s*[\w.]*Error\b|error(\[\w+\]| TS\d+)?:", re.MULTILINE
 )
-_WIDTH, _BEFORE, _AFTER = 400, 3, 8
-_HEAD, _FINDINGS, _TAIL = 1000, 6000, 5000  # characters
+_WIDTH = 400
+_BEFORE = 3
+_AFTER = 8
+_HEAD = 1000
+_FINDINGS = 6000
+_TAIL = 5000  # characters
 _MAX_INSPECTED = 20_000  # lines; beyond this only clear failures count, since noise can match every line
 
 

@@ -30,7 +30,8 @@ from vralphy.repo.git import Difference
 from vralphy.settings.config import Config, Threads
 from vralphy.text import listing
 
-_KEPT_REPORTS, _KEPT_RESULTS = 100, 100_000
+_KEPT_REPORTS = 100
+_KEPT_RESULTS = 100_000
 _WITHOUT_HOOKS = (
     "the gate is green only without the hooks that record each test's result, so it runs without them:"
     " no test can prove a task, and forged results go unchecked"
@@ -60,7 +61,9 @@ class OtherMachines(Protocol):
 
 class Gate:
     def __init__(self, store: CheckoutStore, config: Config, runner: Runner, *, inputs: Inputs) -> None:
-        self.project, self.config, self.runner = store.project, config, runner
+        self.project = store.project
+        self.config = config
+        self.runner = runner
         self.commands = config.gate.commands
         self.pinned_threads = config.threads
         self._user_files: Paths | None = None  # None until a gate shows which it needs
@@ -119,7 +122,8 @@ class Gate:
 
     def take_found_threads(self) -> Threads | None:
         """The set-up and the copies, if the project's settings do not have them yet."""
-        threads, before = self.config.threads, self.pinned_threads
+        threads = self.config.threads
+        before = self.pinned_threads
         self.pinned_threads = threads
         return None if threads == before else threads
 
@@ -153,7 +157,8 @@ class Gate:
 
     def spec(self, commit: str, tree: str, commands: Commands, changes: Changes | None = None) -> JudgeSpec:
         """`changes` lead from the tip to this tree."""
-        prefix, changes = self.project.prefix, changes or {}
+        prefix = self.project.prefix
+        changes = changes or {}
         changed = tuple(p.removeprefix(prefix) for p, change in changes.items() if change.new and p.startswith(prefix))
         failures = self.known_failures.union(known.moved(self.known_failures, changes, prefix).values())
         return JudgeSpec(
@@ -184,12 +189,15 @@ class Gate:
         build = tuple(named for named in self.commands.items() if named[0] == "build")
         spec = structs.replace(self.spec(commit, tree, (*build, *(("check", c) for c in checks))), keep_going=True)
         async with self._checking:  # beside the gate's jobs, as the engine's own test runs are: an engine waits for it
-            started, runner = time.monotonic(), self.runner.silent
+            started = time.monotonic()
+            runner = self.runner.silent
             report = await self._judge_elsewhere(spec, runner) or await self.checkouts.judge(spec, runner)
         report = await self._check_with_user_files(spec, report, runner)
         results = [result for result in report.results if result.name == "check"]
         outcome = ", ".join("passes" if result.green else "fails" for result in results)
-        self.runner.emit(ProofRun("the task's check on the tip", outcome, round(time.monotonic() - started, 3)))
+        self.runner.emit(
+            ProofRun(what="the task's check on the tip", result=outcome, seconds=round(time.monotonic() - started, 3))
+        )
         return results
 
     async def judge_in_spare(self, spec: JudgeSpec, *, alone: bool = False) -> GateReport:

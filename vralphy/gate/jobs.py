@@ -30,7 +30,9 @@ class Jobs:
 
     def __init__(self, setting: int | None, sandbox: Sandbox, *, on_wait: Callable[[], None]) -> None:
         """`setting` is `gate.jobs`, with None for "auto"."""
-        self._setting, self._sandbox, self._on_wait = setting, sandbox, on_wait
+        self._setting = setting
+        self._sandbox = sandbox
+        self._on_wait = on_wait
         self.that_fit = 1  # into the machine's cores and memory
         self.have_clashed = False  # a gate was red beside others, and green alone
         self._running: set[Job] = set()

@@ -83,7 +83,8 @@ def _committable(project: Project, spec: JudgeSpec, written: Mapping[str, Change
     """Store the tracked files that the gate rewrote, and the new ones that look generated. Gives their entries."""
     if not written:
         return {}
-    git, config = project.git, spec.settings.gate
+    git = project.git
+    config = spec.settings.gate
     is_named, is_protected = (matcher(globs, project.prefix) for globs in (config.generated, config.protect))
     guard = content_guard(project, config)
 

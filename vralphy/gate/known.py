@@ -39,7 +39,8 @@ def with_added(text: str, ids: Collection[str]) -> str:
 def moved(ids: Collection[str], changes: Mapping[str, Difference], prefix: str) -> dict[str, str]:
     """The new id of each known failure whose file has moved: it keeps its content or its name."""
     gone = {path: change.old for path, change in changes.items() if not change.new}
-    by_content, by_name = defaultdict(list), defaultdict(list)
+    by_content = defaultdict(list)
+    by_name = defaultdict(list)
     for path in (path for path, change in changes.items() if not change.old):
         by_content[changes[path].new].append(path)
         by_name[Path(path).name].append(path)

@@ -31,7 +31,8 @@ class _Verdict(Struct, kw_only=True):
 
 class LastVerdict:
     def __init__(self, gate: Gate, journal: Journal) -> None:
-        self._gate, self._journal = gate, journal
+        self._gate = gate
+        self._journal = journal
         self._key = f"verdict:{gate.project.key}"
         self._has_looked = False
 

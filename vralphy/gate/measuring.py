@@ -90,7 +90,7 @@ def announce(gate: Gate, tried: Tried) -> None:
     outcome = "green" if result.green else "cannot start" if result.start_error else f"red ({result.status})"
     if tried.option.role == "test" and tried.number:
         outcome += f", {count(tried.number, 'test')}"
-    gate.runner.emit(ProofRun(f"tried `{one_line(result.command)}`", outcome, result.seconds))
+    gate.runner.emit(ProofRun(what=f"tried `{one_line(result.command)}`", result=outcome, seconds=result.seconds))
 
 
 async def choose(gate: Gate, tip: Tip, candidates: Candidates) -> Choice:
@@ -179,7 +179,8 @@ def has_new_tests(result: CommandResult, others: list[CommandResult]) -> bool:
     """Two runners name the same test in different ways, so between them only the files can be compared."""
     names = {name for other in others for name, test in other.tests.items() if test.outcome != "skipped"}
     known = [test for other in others for test in other.tests.values()]
-    runners, files = {test.runner for test in known}, {test.file for test in known}
+    runners = {test.runner for test in known}
+    files = {test.file for test in known}
     return any(
         name not in names if test.runner in runners else test.file not in files
         for name, test in result.tests.items()

@@ -26,6 +26,7 @@ from vralphy.sandbox.sandbox import Sandbox
 from vralphy.settings.config import GateConfig
 from vralphy.text import one_line
 from vralphy.units import show_duration
+from vralphy.utf8 import to_text
 
 _WHOLE_SUITE = Request()
 _NOT_FOUND = re.compile(r".*(not found|No such file|Permission denied|cannot execute).*")
@@ -106,11 +107,14 @@ class Runner:
     ) -> CommandResult:
         """With a file for the `counters` of its traffic, the command has a network of its own."""
         self.emit(GateStarted(name, shown := shown or command))
-        started, since = time.monotonic(), time.time() - 0.01  # file times tick coarsely
-        lines, excerpt, reader = Lines(10_000), Excerpt(), CountReader(command)
+        started = time.monotonic()
+        since = time.time() - 0.01  # file times tick coarsely
+        lines = Lines(10_000)
+        excerpt = Excerpt()
+        reader = CountReader(command)
 
         def take(block: bytes) -> None:
-            if text := lines.add(block).decode(errors="replace"):
+            if text := to_text(lines.add(block)):
                 # Paths into the gate's checkout would send the engine there to edit.
                 excerpt.add(text if name == "shell" else text.replace(f"{project.root}/", ""))
                 reader.add(text)
@@ -148,9 +152,20 @@ class Runner:
         counted = [(run.runner, run.counts) for run in runs if run.counts != Counts()]
         counts = reader.combined_with(counted) if collector else None
         result = _with_runs(self._result(name, shown, process.ending, excerpt, counts), runs, excerpt)
-        seconds, tests = round(time.monotonic() - started, 3), counts.ran if counts else None
+        seconds = round(time.monotonic() - started, 3)
+        tests = counts.ran if counts else None
         self.emit(
-            GateEnded(name, shown, result.green, seconds, result.status, tests, result.output, transcript, self.clean)
+            GateEnded(
+                name=name,
+                command=shown,
+                green=result.green,
+                seconds=seconds,
+                status=result.status,
+                tests=tests,
+                output=result.output,
+                transcript=transcript,
+                clean=self.clean,
+            )
         )
         result = structs.replace(
             result, seconds=seconds, cpu_seconds=process.ending.cpu_seconds, peak_memory=process.ending.peak_memory
@@ -177,14 +192,24 @@ class Runner:
     ) -> CommandResult:
         output = "" if ending.ok and name != "scenario" else excerpt.text()
         timed_out = ending.reason == "timeout"
-        status, start_error = ending.error or f"exit {ending.code}", ending.error or None
+        status = ending.error or f"exit {ending.code}"
+        start_error = ending.error or None
         if timed_out:
             status = f"timed out after {show_duration(self.config.timeout)}"
         elif not ending.ok and not counts:
             by_shell = ending.code in (126, 127)
             found = (_NOT_FOUND if by_shell else _CANNOT_START).search(output)
             start_error = one_line(found[0]) if found else status if by_shell else start_error
-        return CommandResult(name, command, ending.ok, status, output, counts, start_error, timed_out)
+        return CommandResult(
+            name=name,
+            command=command,
+            green=ending.ok,
+            status=status,
+            output=output,
+            counts=counts,
+            start_error=start_error,
+            timed_out=timed_out,
+        )
 
 
 def _has_passed(result: CommandResult, request: Request) -> bool:

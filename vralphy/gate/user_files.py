@@ -95,7 +95,8 @@ async def search(
 
 async def _fewest(paths: Paths, passes: Callable[[Paths], Awaitable[bool]]) -> Paths:
     """Leave out ever smaller parts of files with which the gate passes, for as long as it still does."""
-    needed, tries = paths, 0
+    needed = paths
+    tries = 0
     size = len(paths)
     while size:
         size = (size + 1) // 2

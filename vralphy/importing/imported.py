@@ -31,8 +31,8 @@ class Added:
 
     @property
     def summary(self) -> str:
-        parts = [f"{count(len(self.added), 'task')} added", f"{self.known} imported before" * bool(self.known)]
-        return ", ".join(filter(None, (*parts, f"new text for {listing(self.updated, 3)}" * bool(self.updated))))
+        parts = [f"{count(len(self.added), 'task')} added", (f"{self.known} imported before" if self.known else "")]
+        return ", ".join(filter(None, (*parts, (f"new text for {listing(self.updated, 3)}" if self.updated else ""))))
 
 
 def from_issue(issue: Issue, *, label: str = "", known: Container[int] = ()) -> Imported:
@@ -47,7 +47,8 @@ def from_issue(issue: Issue, *, label: str = "", known: Container[int] = ()) -> 
     in_plan = [name for name in issue.waits_for if name.startswith("#") and int(name[1:]) in known]
     item.after = [f"issue-{name[1:]}" for name in in_plan]
     if others := set(issue.waits_for).difference(in_plan):
-        item.state, item.blocked = BLOCKED, f"{ON_GITHUB} it waits for {listing(others)}"
+        item.state = BLOCKED
+        item.blocked = f"{ON_GITHUB} it waits for {listing(others)}"
     return item
 
 
@@ -83,14 +84,16 @@ def issue_of(project: Project, task: Task) -> int | None:
 
 def add(project: Project, items: list[Imported]) -> Added:
     """Changes nothing unless all of it fits. A text file that has outlived its task still marks it as imported."""
-    before, result = Plan.of(project).validate(), Added()
+    before = Plan.of(project).validate()
+    result = Added()
     in_plan = {_key(task): task for task in before.tasks}
     fresh: list[Imported] = []
     unfinished: dict[str, Imported] = {}
     texts: dict[str, str] = {}
     gone = []
     for item in _with_own_keys(project, items):
-        text, old = _as_stored(item.text), read_raw(project.root / _path(item.key))
+        text = _as_stored(item.text)
+        old = read_raw(project.root / _path(item.key))
         task = in_plan.get(item.key)
         if not task and old is None:
             fresh.append(item)
@@ -123,8 +126,10 @@ def _with_own_keys(project: Project, items: list[Imported]) -> list[Imported]:
     """A new file counts from 1 again, so an id with another title and mostly other words is another task."""
     keys = {}
     for item in (item for item in items if not item.key.startswith("issue-")):
-        new, old = _as_stored(item.text), read_raw(project.root / _path(item.key))
-        ours, theirs = set(new.split()), set((old or "").split())
+        new = _as_stored(item.text)
+        old = read_raw(project.root / _path(item.key))
+        ours = set(new.split())
+        theirs = set((old or "").split())
         if old and _title(old) != _title(new) and len(ours & theirs) < 0.7 * len(ours | theirs):
             keys[item.key] = f"{item.key[:51]}-{zlib.crc32(' '.join(_title(new)).encode()):08x}"
     return [replace(i, key=keys.get(i.key, i.key), after=[keys.get(key, key) for key in i.after]) for i in items]
@@ -189,10 +194,10 @@ def _with_tasks(plan: Plan, items: list[Imported], ids: dict[str, str]) -> tuple
         fields += [("criterion", text) for text in item.criteria[:_MAX_CRITERIA]]
         tasks.append(
             NewTask(
-                one_line(closing_nothing(item.title), 150) or item.key,
-                [*fields, ("blocked", item.blocked)],
-                item.state,
-                item.steps,
+                title=one_line(closing_nothing(item.title), 150) or item.key,
+                fields=[*fields, ("blocked", item.blocked)],
+                state=item.state,
+                steps=item.steps,
             )
         )
     try:

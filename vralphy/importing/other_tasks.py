@@ -16,7 +16,8 @@ from vralphy.text import count
 
 _NAMES = "tasks.md", "todo.md", "prd.json", "tasks.json"
 _ASIDE = re.compile(r"(^|/)(archived?|templates?|examples?|fixtures?|commands|prompts|\.vscode|\.specify)/")
-_MAX_READ, _MAX_NAMED = 50, 5
+_MAX_READ = 50
+_MAX_NAMED = 5
 
 
 def hints(project: Project) -> list[str]:

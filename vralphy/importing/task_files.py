@@ -15,7 +15,8 @@ from vralphy.plan.line import BLOCKED, DONE, DROPPED, OPEN
 from vralphy.text import listing, one_line, slug
 
 T = TypeVar("T")
-MAX_BYTES, MAX_TASKS = 20_000_000, 2000
+MAX_BYTES = 20_000_000
+MAX_TASKS = 2000
 Id = int | float | str
 _STORY_LISTS = {"userStories", "user_stories", "stories"}
 _OTHER_NAMES = {"stories": "userStories", "name": "title", "acceptance": "acceptanceCriteria", "blockedBy": "dependsOn"}
@@ -107,7 +108,7 @@ def read(file: Path, tag: str | None = None, *, any_tag: bool = False) -> TaskFi
         items = _convert(file, _in_one_spelling(tasks, left_out := set[str]()), _Tasks).tasks
         return _imported(file, items, f"task {tag}", "", left_out)
     except json.JSONDecodeError as error:
-        cure = "; for a Markdown checklist, set plan_file" * (file.suffix.lower() == ".md")
+        cure = "; for a Markdown checklist, set plan_file" if file.suffix.lower() == ".md" else ""
         raise BadFile(file, error.lineno, f"is not valid JSON: {error.msg}{cure}") from None
     except (RecursionError, ValueError):
         raise BadFile(file, None, "is nested too deeply, or has too long a number") from None
@@ -162,7 +163,8 @@ def _pick_tag(file: Path, data: Any, tag: str | None, any_tag: bool) -> tuple[st
 def _imported(file: Path, items: list[_Item], source: str, ending: str, left_out: set[str]) -> TaskFile:
     if len(items) > MAX_TASKS:
         raise BadFile(file, None, f"has over {MAX_TASKS:,} tasks; split it")
-    keys, taken = dict[str, str](), set[str]()
+    keys = dict[str, str]()
+    taken = set[str]()
     for item in items:
         if (key := slug(f"{source} {item.id}")) in taken or not one_line(item.title):
             problem = "is used twice" if one_line(item.title) else "has no title"
@@ -175,13 +177,13 @@ def _imported(file: Path, items: list[_Item], source: str, ending: str, left_out
         after = {name: keys.get(name) or keys.get(name.partition(".")[0], "") for name in item.needs}
         if unknown := [name for name, key in after.items() if not key]:
             raise BadFile(file, None, f"{one_line(str(item.id))} depends on {listing(unknown)}, which is not in it")
-        task = Imported(keys[str(item.id)], item.title, item.text + ending, item.state)
+        task = Imported(key=keys[str(item.id)], title=item.title, text=item.text + ending, state=item.state)
         task.after = [key for key in dict.fromkeys(after.values()) if key != task.key]
         if item.state != DONE:
             task.criteria = _texts(item.acceptance_criteria)
             steps = (sub for sub in _in_order(item) if sub.state != DROPPED and one_line(sub.title))
             task.steps = [(DONE if sub.state == DONE else OPEN, sub.title) for sub in steps]
-        task.blocked = f"it is {item.status} in {file.name}" * (item.state == BLOCKED)
+        task.blocked = f"it is {item.status} in {file.name}" if item.state == BLOCKED else ""
         found.append(task)
     notes = [f"these fields of the tasks were left out: {listing(left_out, 30)}"] if left_out else []
     return TaskFile(tasks=found, notes=notes + _add_needs_of_subtasks(items, found))
@@ -226,7 +228,8 @@ def _add_needs_of_subtasks(items: list[_Item], tasks: list[Imported]) -> list[st
 
 
 def _comes_after(task: Imported, key: str, by_key: dict[str, Imported]) -> bool:
-    pending, seen = list(task.after), set[str]()
+    pending = list(task.after)
+    seen = set[str]()
     while pending:
         if (name := pending.pop()) not in seen:
             seen.add(name)

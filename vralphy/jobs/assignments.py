@@ -29,7 +29,8 @@ def for_task(project: Project, slots: list[EngineSlot] | None, plan: Plan, task:
             raise BadFile(
                 project.plan, plan.line_of(task, "agent"), f"there is no agent {name}; see `vralphy agents list`"
             )
-    source, closes = plan.source(task), imported.issue_of(project, task)
+    source = plan.source(task)
+    closes = imported.issue_of(project, task)
     if text := imported.text_of(project, task):
         source = imported.quoted(source, text)
     return Assignment(
@@ -49,7 +50,8 @@ def for_repair(failure: Red) -> Assignment:
 
 def in_thread(assignment: Assignment) -> Assignment:
     """In a thread, a task's `files` are all that it may change."""
-    advice, scope = assignment.advice + _IN_THREAD, assignment.task.globs or None
+    advice = assignment.advice + _IN_THREAD
+    scope = assignment.task.globs or None
     if scope:
         advice += (
             f"Apart from the plan and the guide, change only: {', '.join(scope)}\nAny other change fails the attempt.\n"

@@ -57,7 +57,8 @@ class _Rival:
 
     @property
     def rank(self) -> tuple[object, ...]:
-        score, finished = self.score, ("done", "progress", "blocked").index(self.outcome)
+        score = self.score
+        finished = ("done", "progress", "blocked").index(self.outcome)
         failed = score.of - score.passes
         return (
             not score.won,
@@ -73,13 +74,17 @@ class _Rival:
 
 class Contest:
     def __init__(self, scheduler: Scheduler, best_of: BestOf, assignment: Assignment) -> None:
-        self._scheduler, self._run, self._strategy = scheduler, scheduler.run, best_of.strategy
+        self._scheduler = scheduler
+        self._run = scheduler.run
+        self._strategy = best_of.strategy
         self._assignment = assignment
         self._rivals: list[_Rival] = []
         for number in range(best_of.count):
             engine = best_of.engines[number % len(best_of.engines)] if best_of.engines else ""
             thread = Thread(self._run, "fusion", assignment.task.label, engine)
-            self._rivals.append(_Rival(thread, Score(thread.id, thread.engine, False), engine))
+            self._rivals.append(
+                _Rival(thread=thread, score=Score(thread=thread.id, engine=thread.engine, green=False), engine=engine)
+            )
         self._changed = anyio.Event()
         self._outcome: TaskOutcome | None = None
         self._stops: list[Stop] = []
@@ -96,7 +101,9 @@ class Contest:
         if not self._outcome and self._stops:
             raise self._stops[0]
         scores = [rival.score for rival in sorted(self._rivals, key=lambda rival: rival.rank)]
-        self._run.recorder.emit(Scored(self._strategy, scores, self._reason, task=self._assignment.task.label))
+        self._run.recorder.emit(
+            Scored(strategy=self._strategy, scores=scores, reason=self._reason, task=self._assignment.task.label)
+        )
         return self._outcome
 
     async def _compete(self, rival: _Rival) -> None:
@@ -106,7 +113,8 @@ class Contest:
             result = await self._scheduler.work_on(
                 assignment, place, partial(self._enter, rival, place), may_recover=False
             )
-            rival.thread.result, rival.has_ended = result, True
+            rival.thread.result = result
+            rival.has_ended = True
             rival.score.attempts = rival.score.attempts or result.attempts
             if rival.score.won or all(other.has_ended and not other.score.won for other in self._rivals):
                 await self._scheduler.finish(result, place)
@@ -128,7 +136,8 @@ class Contest:
         old_tests = baseline.tests if baseline else {}
         if isinstance(green := await self._run.train.verify(candidate), Red):
             return green
-        project, score = self._run.project, rival.score
+        project = self._run.project
+        score = rival.score
         lost = (
             [] if candidate.may_change_tests else suite.shrinking(project.git, green.tip.tree, baseline, green.report)
         )
@@ -137,13 +146,15 @@ class Contest:
         rival.shrinks_suite = bool(lost)
         changes = project.git.diff(candidate.patch.base, candidate.patch.tree)
         code = [change for path, change in changes.items() if not (project.is_note(path) or is_test_file(path))]
-        rival.green, rival.tests = green, {path: change for path, change in changes.items() if is_test_file(path)}
+        rival.green = green
+        rival.tests = {path: change for path, change in changes.items() if is_test_file(path)}
         own = {
             n: t for n, t in green.report.tests.items() if project.prefix + t.file in rival.tests and t.can_run_alone
         }
         own = {name: test for name, test in own.items() if test.outcome == "passed"}
         rival.new_tests = {name: test for name, test in own.items() if name not in old_tests} or own
-        score.green, score.attempts = True, place.workspace.in_hand.attempt
+        score.green = True
+        score.attempts = place.workspace.in_hand.attempt
         score.lines = sum(change.added + change.removed for change in code)
         self._changed.set()
         await rival.called.wait()
@@ -203,7 +214,8 @@ class Contest:
     async def _cross_test(self, rival: _Rival, other: _Rival) -> None:
         """Run the tests that the other wrote against this one's code."""
         assert rival.green
-        gate, own = self._run.gate, rival.green.report.tree
+        gate = self._run.gate
+        own = rival.green.report.tree
         tests = {path: change.new for path, change in other.tests.items() if change.new}
         if not (tests and "test" in gate.commands):
             return
@@ -220,15 +232,18 @@ class Contest:
         rival.score.of, rival.score.passes = rival.score.of + 1, rival.score.passes + has_passed
 
     async def _ask_judge(self, green: list[_Rival]) -> _Rival | None:
-        run, task, material = self._run, self._assignment.task, f"The task:\n{self._assignment.source}\n"
+        run = self._run
+        task = self._assignment.task
+        material = f"The task:\n{self._assignment.source}\n"
         for number, patch in enumerate((rival.green.candidate.patch for rival in green if rival.green), 1):
-            limit, is_plan = _ALL_DIFFS // len(green), run.project.plan_path.__eq__
+            limit = _ALL_DIFFS // len(green)
+            is_plan = run.project.plan_path.__eq__
             diff = prompt_diff(run.project.git, patch.base, patch.tree, limit=limit, without=is_plan)
             material += f"\nCandidate {number}:\n{diff}\n"
         question = "All of these candidates pass the tests. Which does the task best: correct, complete, then simple?"
         options = [f"Candidate {number}" for number in range(1, len(green) + 1)]
         prompt = Prompt("judge.md", {"question": question, "material": material, "options": options})
-        answer = await run.ask(Request("judge", prompt, task.title), Choice)
+        answer = await run.ask(Request(phase="judge", prompt=prompt, title=task.title), Choice)
         if answer and (index := answer.index_in(options)) is not None:
             self._reason = one_line(answer.reason, 500)
             return green[index]

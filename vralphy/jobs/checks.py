@@ -42,7 +42,8 @@ class Checks:
 
     async def failing_now(self) -> list[tuple[Task, CommandResult]]:
         """The tasks, of this run or of one that did not finish, whose check a later commit has broken."""
-        run, failing = self._run, []
+        run = self._run
+        failing = []
         for task in run.tip.plan.having(DONE):
             if self._landed.get(task.label, commits := run.train.code_commits) != commits:
                 self._landed[task.label] = commits

@@ -31,7 +31,8 @@ async def land(
 
 async def _land_merge(run: Run, merge: Merge, resolution: Candidate, reviewer: Reviewer) -> Red | None:
     """The guards and the review see only the engine's resolution. The rest of the merge is other people's work."""
-    git, patch = run.project.git, resolution.patch
+    git = run.project.git
+    patch = resolution.patch
     paths = [f":(literal){path}" for path in merge.conflicts]
     marked = git.ask("grep", "-lE", "-e", "^(<{7} current|>{7} saved)", patch.tree, "--", *paths) if paths else ""
     if marked:

@@ -35,13 +35,16 @@ _REBASED = "Other work has landed, and yours now sits on top of it: see `git log
 class Place:
     def __init__(self, run: Run, workspace: Workspace, *, ticket: Ticket | None = None) -> None:
         """A `ticket` is a place in the merge queue that the job has been given already."""
-        self._run, self.workspace, self.ticket = run, workspace, ticket
+        self._run = run
+        self.workspace = workspace
+        self.ticket = ticket
         self.changes: dict[str, Difference] = {}  # of the job's last candidate, for the thread's report
         self.handed_in: HandedIn | None = None  # set if the work that it has taken up needs no engine
 
     async def begin(self, assignment: Assignment) -> int:
         """Take up a job, with what an interrupted run left of it. Gives the number of turns that that run took."""
-        run, workspace = self._run, self.workspace
+        run = self._run
+        workspace = self.workspace
         unfinished = run.unfinished.all().get(assignment.key)
         workspace.begin_task(
             label=assignment.task.label,
@@ -62,7 +65,8 @@ class Place:
         return unfinished.attempt
 
     def _resume_plan(self, handed_in: HandedIn) -> None:
-        plan, notes = self.workspace.plan, self._run.recorder.for_engine
+        plan = self.workspace.plan
+        notes = self._run.recorder.for_engine
         with suppress(BadFile):  # then the engine must look at it
             plan.write(merge_plans(Plan(handed_in.plan_before), Plan(handed_in.plan_after), plan.read()).text)
             self.handed_in = handed_in
@@ -70,7 +74,8 @@ class Place:
 
     def _resume(self, save: Save) -> bool:
         """Whether the work is back without a conflict."""
-        workspace, recorder = self.workspace, self._run.recorder
+        workspace = self.workspace
+        recorder = self._run.recorder
         saves = workspace.save.saves
         try:
             restored = restore(saves, save, Status(head=workspace.tip.commit))
@@ -85,7 +90,8 @@ class Place:
         return not restored.conflicts
 
     async def attempt(self, spec: AttemptSpec, turns_taken: int) -> AttemptResult:
-        run, workspace = self._run, self.workspace
+        run = self._run
+        workspace = self.workspace
         workspace.store(attempt=turns_taken)
         head = workspace.tip.head
         result = await attempt(spec, workspace, run.caller, run.train.refusals)
@@ -96,14 +102,17 @@ class Place:
 
     async def take_back(self, candidate: Candidate, red: Red, gate: tuple[str, ...]) -> Red:
         """After a candidate was refused: explain the failure, and put the work on the newest tip."""
-        run, workspace, tip = self._run, self.workspace, self._run.tip.tip
+        run = self._run
+        workspace = self.workspace
+        tip = self._run.tip.tip
         if red.is_from_gate:
             red = left_out.explain(workspace, red, (*gate, *candidate.checks))
         is_merge = candidate.assignment and candidate.assignment.merge  # its work stays on top of the merged files
         if is_merge or (tip.tree, tip.plan) == (workspace.tip.tree, workspace.tip.plan):
             return red
         patch = workspace.patch(read_raw(workspace.project.root / workspace.project.plan) or "")
-        combined, landed = combine(run.project, patch, tip), self._landed_since()
+        combined = combine(run.project, patch, tip)
+        landed = self._landed_since()
         note = _REBASED + landed
         if workspace.save.tree(workspace.tip.commit, patch.tree, _UNMARKED, only=combined.unmarked):
             note += f"\n  `git show {patch.tree:.12}:PATH` gives your earlier version of a file."
@@ -115,7 +124,9 @@ class Place:
 
     def _landed_since(self) -> str:
         """The commits that the engine has not seen, each with its files."""
-        run, since, head = self._run, self.workspace.tip.head, self._run.tip.tip.head
+        run = self._run
+        since = self.workspace.tip.head
+        head = self._run.tip.tip.head
         if not head:
             return ""
         options = "--no-show-signature", "--format=%H %s", f"-{_MAX_LANDED}", f"{since}..{head}" if since else head
@@ -125,14 +136,16 @@ class Place:
         ):
             files = run.project.git.paths("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", commit)
             names = listing((path for path in files if not run.project.is_note(path)), 8)
-            lines.append(f"\n  - {commit:.8} {one_line(subject, 100)}" + f" ({names})" * bool(names))
-        return " The failure may come from how it fits with these commits:" * bool(lines) + "".join(lines)
+            lines.append(f"\n  - {commit:.8} {one_line(subject, 100)}" + (f" ({names})" if names else ""))
+        return (" The failure may come from how it fits with these commits:" if lines else "") + "".join(lines)
 
     def set_aside(self, reason: str) -> int | None:
         """Save the code and take it out. Plan and guide stay."""
-        run, workspace = self._run, self.workspace
+        run = self._run
+        workspace = self.workspace
         workspace.store(staged="", is_engines=True)
-        files, changes = workspace.files, workspace.collect()
+        files = workspace.files
+        changes = workspace.collect()
         problems = staging.file_problems(workspace, run.config.gate, changes)
         paths = {*changes.code, *staging.hidden(workspace, changes)[0], *problems}
         saved = files.put_back(changes, paths, reason)
@@ -156,7 +169,8 @@ class Place:
         return workspace.patch(plan)
 
     def drop_notes(self, reason: str) -> None:
-        workspace, changes = self.workspace, self.workspace.collect()
+        workspace = self.workspace
+        changes = self.workspace.collect()
         assert workspace.plan.accepted
         workspace.files.put_back(changes, changes.work.keys() - {*changes.code}, reason)
         workspace.files.write_inputs(workspace.changed_inputs())

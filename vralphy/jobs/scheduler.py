@@ -65,8 +65,11 @@ class Scheduler:
         on_queued: Callable[[Candidate], None] | None = None,
     ) -> None:
         """`repair_tip` returns once the tip is green. `on_queued` is told when an engine has handed its work in."""
-        self.run, self._repair_tip, self._on_queued = run, repair_tip, on_queued
-        self._working, self._queued = Counter[str](), Counter[str]()  # threads, by task
+        self.run = run
+        self._repair_tip = repair_tip
+        self._on_queued = on_queued
+        self._working = Counter[str]()
+        self._queued = Counter[str]()  # threads, by task
         self._split_off: set[str] = set()  # the tasks that recovery has split or added
 
     async def do(self, assignment: Assignment, place: Place, before_landing: BeforeLanding | None = None) -> TaskResult:
@@ -114,7 +117,8 @@ class Scheduler:
     async def _take_turns(
         self, assignment: Assignment, place: Place, turns: Turns, before_landing: BeforeLanding | None
     ) -> TaskResult:
-        run, train = self.run, self.run.train
+        run = self.run
+        train = self.run.train
         in_queue = nullcontext(place.ticket) if place.ticket else train.ticket(is_urgent=assignment.kind == "repair")
         with in_queue as ticket, _counted(self._working, assignment):
             while turns.advance():
@@ -155,7 +159,8 @@ class Scheduler:
         """If the tip is red without the work too, as when a database has stopped, wait and land the same work again."""
         run = self.run
         for _ in range(_MAX_OUTAGES):
-            ended, red = run.outages.ended, await landing()
+            ended = run.outages.ended
+            red = await landing()
             if not (red and red.is_from_gate):
                 break
             tip = run.train.baseline
@@ -195,7 +200,8 @@ class Scheduler:
 
     async def finish(self, result: TaskResult, place: Place) -> None:
         """Carry the job's notes to the next commit, and say how it ended."""
-        run, notes = self.run, result.notes
+        run = self.run
+        notes = result.notes
         is_carried = not notes or notes.is_empty or await run.train.carry(notes, result.subject)
         if is_carried and place.workspace.task:
             place.end()
@@ -205,7 +211,9 @@ class Scheduler:
             self._announce_new_tasks(notes)
         if result.outcome != "waiting":
             forget_verdicts(run.caller, run.recorder.task)
-        run.recorder.emit(TaskEnded(result.outcome, result.attempts, result.reason, result.saved))
+        run.recorder.emit(
+            TaskEnded(outcome=result.outcome, attempts=result.attempts, reason=result.reason, saved=result.saved)
+        )
         lines = without_lint_markers(read_text(run.tip.project.root / GUIDE)).count("\n") + 1
         if lines > guide.MAX_LINES:
             run.recorder.tell_engine(f"{GUIDE} has {lines} lines. Cut it to {guide.MAX_LINES}.")
@@ -221,10 +229,12 @@ class Scheduler:
 
     async def _attempt(self, assignment: Assignment, place: Place, turns: Turns) -> AttemptResult | None:
         """None if the engine that is named for a recovery round cannot be had."""
-        run, task = self.run, assignment.task
+        run = self.run
+        task = assignment.task
         # A task is split once only, or a hopeless one would breed.
         recovery = turns.recovery(may_split=assignment.kind == "task" and not {task.id, task.label} & self._split_off)
-        handed_in, place.handed_in = place.handed_in, None
+        handed_in = place.handed_in
+        place.handed_in = None
         spec = AttemptSpec(
             assignment=assignment,
             settings=run.config,
@@ -277,7 +287,8 @@ class Scheduler:
         )
         if end.outcome == "withdrawn":
             place.set_aside(_WITHDRAWN)
-            result.notes, result.subject = place.notes(end.notes.plan_after), "Update the plan"
+            result.notes = place.notes(end.notes.plan_after)
+            result.subject = "Update the plan"
         if tried.error:
             result.error = tried.error
             result.reason = one_line(tried.error.partition("\n")[0], 400) if end.outcome == "failed" else ""
@@ -315,7 +326,8 @@ class Scheduler:
 
     def _split(self, diagnosis: Diagnosis, plan: Plan, own: Task) -> tuple[Plan, Task]:
         """Put the new tasks first. The task stays open, and starts afresh after them."""
-        index, spec = plan.tasks.index(own), ", ".join(own.values("spec"))
+        index = plan.tasks.index(own)
+        spec = ", ".join(own.values("spec"))
         plan, ids = plan.with_tasks(own.line, [NewTask(title, [("spec", spec)]) for title in diagnosis.tasks])
         index += len(ids) if plan.tasks[index].id in ids else 0  # in a numbered list they come last
         plan = plan.with_field(plan.tasks[index], "after", ", ".join(ids))
@@ -364,7 +376,8 @@ class Scheduler:
 
         Those notes were part of red work. If they fail the gate by themselves, they would fail every later task.
         """
-        train, workspace = self.run.train, place.workspace
+        train = self.run.train
+        workspace = place.workspace
         plan, own = workspace.plan.salvage()
         accepted = workspace.plan.accepted
         assert accepted

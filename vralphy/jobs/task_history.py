@@ -13,7 +13,10 @@ from vralphy.text import closing_nothing, listing, one_line
 
 REJECTION = "Reject: "  # before a task's label, it names the commit that reverts the task
 _REVERTS = re.compile(r"This\s+reverts\s+commit\s+([0-9a-f]{40,64})\.?")  # as `git revert` words it
-_RECENT, _MAX_EARLIER, _MAX_COMMITS, _MAX_DIFF = 500, 5, 3, 20_000
+_RECENT = 500
+_MAX_EARLIER = 5
+_MAX_COMMITS = 3
+_MAX_DIFF = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +40,7 @@ def commits(run: Run, most: int = _RECENT) -> list[Commit]:
     """The project's, newest first. The trailers serve in any clone, and the journal where they are switched off."""
     form = f"--format=%H%x01%(trailers:key={TASK_TRAILER},valueonly,unfold)%x01%s%x01%b"
     options = "-z", "--no-merges", "--topo-order", "--no-show-signature", f"-{most}", form
-    folder = [f":(literal){run.project.prefix}"] * bool(run.project.prefix)
+    folder = [f":(literal){run.project.prefix}"] if run.project.prefix else []
     log = run.project.git.ask("log", *options, head, "--", *folder) if (head := run.tip.tip.head) else ""
     rows = [row.split("\x01", 3) for row in (log or "").split("\0") if row]
     known = {} if run.config.commit.trailers else commit_tasks(run.recorder.journal)
@@ -79,16 +82,17 @@ def background(run: Run, plan: Plan, task: Task, *, expected: list[Commit]) -> s
 
     The `expected` commits have not landed yet, and the task starts on top of them.
     """
-    earlier, is_rejected = plan.comes_after(task)[-_MAX_EARLIER:], "rejected" in task.fields
+    earlier = plan.comes_after(task)[-_MAX_EARLIER:]
+    is_rejected = "rejected" in task.fields
     history = expected + commits(run) if earlier or is_rejected else []
     lines = ""
     for other in earlier:
         for commit in standing(history, other.label)[:_MAX_COMMITS][::-1]:
-            lines += f"- {other.label}\n  Commit {commit.line}\n" + f"  {one_line(commit.body, 600)}\n" * bool(
-                commit.body
+            lines += f"- {other.label}\n  Commit {commit.line}\n" + (
+                f"  {one_line(commit.body, 600)}\n" if commit.body else ""
             )
             lines += f"  Files: {listing(code_of(run, commit), 20) or 'none'}\n"
-    text = f"\n## What it builds on\n{lines}" * bool(lines)
+    text = f"\n## What it builds on\n{lines}" if lines else ""
     if revert := _rejection_of(task, history):
         git = run.project.git
         diff = prompt_diff(git, revert.id, git.resolve(f"{revert.id}^"), limit=_MAX_DIFF, without=run.project.is_input)

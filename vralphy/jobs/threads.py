@@ -23,7 +23,9 @@ KILLED = "killed on request"
 class Thread:
     def __init__(self, run: Run, kind: str, label: str, engine: str = "") -> None:
         self.id = f"{short_id(run.recorder.run)}-{next(run.thread_numbers)}"
-        self._label, self._run, self._kind = label, run, kind
+        self._label = label
+        self._run = run
+        self._kind = kind
         self.engine = run.caller.pool_for(engine).slots[0].name
         self.result: TaskResult | None = None  # for the work to set
         self.saved: int | None = None  # the save that holds what did not land
@@ -60,7 +62,8 @@ class Thread:
                 )
 
     async def _work_in(self, place: Place, work: Callable[[Place], Awaitable[T]]) -> T:
-        run, workspace = self._run, place.workspace
+        run = self._run
+        workspace = place.workspace
         run.recorder.emit(ThreadReady(worktree=str(workspace.git.top)))
         try:
             value = await work(place)

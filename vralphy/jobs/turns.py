@@ -10,15 +10,20 @@ from vralphy.land.commit import MESSAGE_REFUSED
 from vralphy.settings.config import Config
 from vralphy.text import clip, one_line
 
-_MAX_RECORD, _MAX_SAID = 20, 1000
+_MAX_RECORD = 20
+_MAX_SAID = 1000
 
 
 class Turns:
     def __init__(self, assignment: Assignment, config: Config, emit: Emit, *, taken: int, may_recover: bool) -> None:
         """`taken` counts the turns of an interrupted run, with the one that was under way."""
-        self._limit, self._emit = config.limits.attempts, emit
-        self.number, self.failure = min(max(taken, 1), self._limit), assignment.failure
-        self.has_work, self.had_code, self.answer = taken > 0, False, ""
+        self._limit = config.limits.attempts
+        self._emit = emit
+        self.number = min(max(taken, 1), self._limit)
+        self.failure = assignment.failure
+        self.has_work = taken > 0
+        self.had_code = False
+        self.answer = ""
         self.wording = Wording()
         self.candidate: Candidate | None = None  # the last turn's, until it is refused
         self._record: deque[str] = deque(maxlen=_MAX_RECORD)
@@ -74,7 +79,14 @@ class Turns:
         self._played += 1
         thought, action = (one_line(text, 1000) or "not stated" for text in (diagnosis.diagnosis, diagnosis.action))
         self._emit(
-            Recovered(self._played, tried.engine, thought, action, observation, one_line(diagnosis.question, 500))
+            Recovered(
+                round=self._played,
+                engine=tried.engine,
+                thought=thought,
+                action=action,
+                observation=observation,
+                question=one_line(diagnosis.question, 500),
+            )
         )
         self._record.append(f"Recovery round {self._played}. Diagnosis: {thought} Action: {action}")
         if tried.result and not tried.changed:  # this engine is out of ideas; another may have one
@@ -82,18 +94,19 @@ class Turns:
 
     def note_failure(self, tried: AttemptResult, red: Red) -> None:
         self.note_round(tried, red.reason)
-        self.failure, self.candidate = red, None
+        self.failure = red
+        self.candidate = None
         self.wording = Wording() if red.reason == MESSAGE_REFUSED else self.wording
         if tried.answer and not tried.diagnosis:
             self._record.append(f"Attempt {self.number} said: {one_line(clip(tried.answer, _MAX_SAID), 2 * _MAX_SAID)}")
         text = re.sub(r"[-=_]{5,}", "", red.output)  # a runner's rules would take up the room
         ending = text if len(text) <= 400 else text[-400:].partition(" ")[2]
-        output = f" It ended with: {one_line(ending, 400)}" * bool(red.output.strip())
+        output = f" It ended with: {one_line(ending, 400)}" if red.output.strip() else ""
         self._record.append(
             f"Attempt {self.number} failed: {one_line(red.reason, _MAX_SAID)}{'.' * bool(output)}{output}"
         )
         commit = tried.result.commit if isinstance(tried.result, Candidate) else ""
-        self._emit(AttemptFailed(self.number, red.reason, red.details, commit))
+        self._emit(AttemptFailed(attempt=self.number, reason=red.reason, detail=red.details, commit=commit))
         if tried.spends_attempt and not (tried.is_final or tried.is_blocked):  # engine trouble spends none
             self._are_attempts_spent |= self.number >= self._limit
             self.number += not self._are_attempts_spent

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from vralphy.errors import Stop
 from vralphy.process.supervisor import KEEPER_POOL
+from vralphy.utf8 import to_text
 
 _CLEANUP_TIMEOUT = 10.0
 
@@ -40,7 +41,7 @@ def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
     with ExitStack() as resources:
         lock = _open(file, resources)
         if not _acquire(lock, 0.1):
-            owner = os.read(lock, 500).decode(errors="replace") or "another vralphy"
+            owner = to_text(os.read(lock, 500)) or "another vralphy"
             raise Stop(f"{owner} is already working {where}; wait for it or stop it")
         os.ftruncate(lock, 0)
         os.write(lock, f"{holder} (pid {os.getpid()})".encode())
@@ -59,7 +60,8 @@ def try_lock(path: Path) -> BinaryIO | None:
 def take_slot(folder: Path, *, preferred: int = 1) -> tuple[int, BinaryIO]:
     """The preferred number or else the lowest from 1 that no process holds in this folder, with its lock."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    number, others = preferred, itertools.count(1)
+    number = preferred
+    others = itertools.count(1)
     while not (lock := try_lock(folder / str(number))):
         number = next(others)
     return number, lock

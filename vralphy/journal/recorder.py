@@ -22,7 +22,8 @@ _SUBJECT: ContextVar[tuple[str, str]] = ContextVar("subject", default=("", ""))
 
 class Recorder:
     def __init__(self, journal: Journal, listener: Emit, clock: Clock) -> None:
-        self.journal, self.clock = journal, clock
+        self.journal = journal
+        self.clock = clock
         self.run = f"{datetime.fromtimestamp(clock.now()):%Y%m%d-%H%M%S}-{os.urandom(2).hex()}"
         self.tally: Counter[object] = Counter()  # by event type, and by task outcome
         self.listeners = [listener]

@@ -50,13 +50,16 @@ def start_time(process: psutil.Process) -> int:
 def record(journal: Journal, run: str) -> RunRecord | None:
     if not (started := journal.last(run, ev.RunStarted)):
         return None
-    alive, ended = _is_alive(started), journal.last(run, ev.RunEnded)
+    alive = _is_alive(started)
+    ended = journal.last(run, ev.RunEnded)
     latest: ev.Event | None = None if ended else journal.last(run, *_STATE_EVENTS)
     state: State = "finished" if ended else "alive" if alive else "crashed"
     if state == "alive" and isinstance(latest, ev.Waiting | ev.Paused):
         state = "waiting" if isinstance(latest, ev.Waiting) else "paused"
     again = shlex.join(["vralphy", *(started.arguments or [started.command])])
-    return RunRecord(run, started.command, started.time, state, ended, latest, again)
+    return RunRecord(
+        id=run, command=started.command, started=started.time, state=state, ended=ended, latest=latest, again=again
+    )
 
 
 def loops(journal: Journal) -> Iterator[RunRecord]:

@@ -14,6 +14,7 @@ import msgspec
 
 from vralphy.errors import BadFile
 from vralphy.journal.events import Event
+from vralphy.utf8 import to_bytes
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
@@ -129,7 +130,7 @@ class Journal:
     def append(self, event: Event) -> None:
         sql = "INSERT INTO events (run, event, data) VALUES (?, ?, ?)"
         # Lone surrogates go, so that the fast decoder can read it back.
-        data = json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
+        data = to_bytes(json.dumps(msgspec.to_builtins(event), ensure_ascii=False))
         self._query(sql, event.run, event.__struct_config__.tag, data.decode())
 
     def runs(self) -> list[str]:

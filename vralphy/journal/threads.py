@@ -13,7 +13,9 @@ from vralphy.journal.store import Journal
 
 State = Literal["pending", "running", "completed", "failed", "killed"]
 TYPES = ("base", "parallel", "fusion", "long-running", "zero-touch")
-TRUST_WINDOW, TRUST_MIN_TASKS, TRUST_PERCENT = 50, 20, 95
+TRUST_WINDOW = 50
+TRUST_MIN_TASKS = 20
+TRUST_PERCENT = 95
 
 
 class SideBranch(Struct, kw_only=True):
@@ -89,7 +91,8 @@ class ThreadRecord(Struct):
             case ev.ThreadReady() if own:
                 self.state = "running"
             case ev.Ready():
-                self.state, self.engine = "running", event.engine
+                self.state = "running"
+                self.engine = event.engine
             case ev.CallEnded():
                 self.workers = [*dict.fromkeys(filter(None, (*self.workers, event.worker)))]
                 self.calls, self.tokens = self.calls + 1, self.tokens + event.tokens
@@ -106,8 +109,11 @@ class ThreadRecord(Struct):
             case ev.TaskEnded(outcome="blocked" | "parked"):
                 self.blockers.append(": ".join(filter(None, (event.task, event.reason))))
             case ev.ThreadEnded() if own:
-                self.state, self.reason, self.saved = event.state, event.reason, event.saved
-                self.created, self.changed = event.created, event.changed
+                self.state = event.state
+                self.reason = event.reason
+                self.saved = event.saved
+                self.created = event.created
+                self.changed = event.changed
             case ev.RunEnded():
                 self.state = (
                     "completed" if not event.code else "killed" if event.code in (3, 129, 130, 143) else "failed"
@@ -116,7 +122,9 @@ class ThreadRecord(Struct):
 
 
 def record_from_start(event: ev.ThreadStarted) -> ThreadRecord:
-    return ThreadRecord(event.thread, event.run, event.type, event.task, event.time, engine=event.engine)
+    return ThreadRecord(
+        id=event.thread, run=event.run, type=event.type, task=event.task, started=event.time, engine=event.engine
+    )
 
 
 def of_run(journal: Journal, run: RunRecord) -> list[ThreadRecord]:
@@ -124,7 +132,9 @@ def of_run(journal: Journal, run: RunRecord) -> list[ThreadRecord]:
     found: dict[str, ThreadRecord] = {}
     for event in journal.events(run.id, without=(ev.GateStarted, ev.CallStarted))[0]:
         if isinstance(event, ev.RunStarted):
-            found[""] = ThreadRecord(short_id(run.id), run.id, event.type, f"vralphy {run.command}", event.time)
+            found[""] = ThreadRecord(
+                id=short_id(run.id), run=run.id, type=event.type, task=f"vralphy {run.command}", started=event.time
+            )
         elif isinstance(event, ev.ThreadStarted):
             found[event.thread] = record_from_start(event)
         for name in {"", event.thread} & found.keys():
@@ -133,7 +143,8 @@ def of_run(journal: Journal, run: RunRecord) -> list[ThreadRecord]:
         thread.created = list(dict.fromkeys(thread.created))
         thread.changed = sorted(set(thread.changed) - set(thread.created))
         if thread.is_alive and not run.is_running:
-            thread.state, thread.reason = "killed", "vralphy was killed, or the machine went down"
+            thread.state = "killed"
+            thread.reason = "vralphy was killed, or the machine went down"
     found[""].unmerged = next((side.branch for side in side_branches(journal) if run.id in side.runs), "")
     return list(found.values())
 
@@ -179,4 +190,4 @@ def trust(journal: Journal) -> Trust:
     ended = [e for e in journal.every(ev.TaskEnded) if e.outcome in ("done", "blocked", "parked")][-TRUST_WINDOW:]
     good = sum(e.outcome == "done" and e.attempts <= 1 and (e.run, e.task, e.thread) not in failed for e in ended)
     earned = len(ended) >= TRUST_MIN_TASKS and 100 * good > TRUST_PERCENT * len(ended)
-    return Trust(len(ended), good, good / len(ended) if ended else None, earned)
+    return Trust(tasks=len(ended), first_try=good, rate=good / len(ended) if ended else None, earned=earned)

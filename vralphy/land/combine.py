@@ -30,8 +30,10 @@ class Combined:
 def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
     if (patch.base, patch.plan_before) == (tip.tree, tip.plan):
         return Combined(tree=patch.tree, plan=patch.plan_after, line=patch.line)
-    git, plan_path = project.git, project.plan_path
-    since, own = git.diff(patch.base, tip.tree), git.diff(patch.base, patch.tree)
+    git = project.git
+    plan_path = project.plan_path
+    since = git.diff(patch.base, tip.tree)
+    own = git.diff(patch.base, patch.tree)
     merged = Merged(tree=tip.tree if since else patch.tree, conflicts=set(), unmarked={})
     if since and own:
         merged = merge_trees(git, base=patch.base, kept=tip.tree, other=patch.tree, names=_SIDES)
@@ -82,7 +84,8 @@ def _combine_plans(patch: Patch, tip_plan: str) -> tuple[str, int | None, Red | 
         return patch.plan_after, patch.line, None
     line = None
     try:
-        before, tip = Plan(patch.plan_before), Plan(tip_plan)
+        before = Plan(patch.plan_before)
+        tip = Plan(tip_plan)
         task = None if patch.line is None else match_tasks(before, tip).get(patch.line)
         line = task.line if task else None
         conflict = Red("its task was taken off the plan") if patch.line is not None and not task else None

@@ -65,9 +65,11 @@ async def run_hooks(
 
     Gives a patch if a hook has changed the files, which must then be gated again.
     """
-    hooks, gated = GitHooks(workspace.project, sandbox), workspace.files.staged.tree
+    hooks = GitHooks(workspace.project, sandbox)
+    gated = workspace.files.staged.tree
     workspace.expect_hooks(head=head)
-    text, complaint = "", await hooks.run("pre-commit")
+    text = ""
+    complaint = await hooks.run("pre-commit")
     for choice in choices if complaint is None else ():
         text, complaint = await hooks.check_message(choice)
         if complaint is None:
@@ -84,7 +86,8 @@ async def run_hooks(
 
 
 def event_for(git: Git, green: Green, *, commit: str, subject: str) -> Committed:
-    changes, proof = git.diff(green.tip.tree, green.report.tree), green.candidate.proof
+    changes = git.diff(green.tip.tree, green.report.tree)
+    proof = green.candidate.proof
     created, changed = paths_of(changes)
     return Committed(
         commit=commit,
@@ -103,8 +106,10 @@ def event_for(git: Git, green: Green, *, commit: str, subject: str) -> Committed
 
 
 def warn_of_weak_proof(git: Git, green: Green, *, commit: str, recorder: Recorder) -> None:
-    changes, candidate = git.diff(green.tip.tree, green.report.tree), green.candidate
-    proof, short = candidate.proof, commit[:8]
+    changes = git.diff(green.tip.tree, green.report.tree)
+    candidate = green.candidate
+    proof = candidate.proof
+    short = commit[:8]
     if proof and proof.is_lacking:
         recorder.notice("unproven", f"no test, check or review shows that {short} does its task")
     if proof and proof.lost:

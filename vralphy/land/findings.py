@@ -61,8 +61,10 @@ async def _dropped_where_none_can_be_picked(
     runs: ShortRuns, base: str, tip: GateReport | None, report: GateReport
 ) -> Red | None:
     """With a runner that has no short runs, the whole old suite must pass on the new code before it may shrink."""
-    project, before = runs.gate.project, tip.tests if tip else {}
-    git, changes = project.git, project.git.diff(base, report.tree)
+    project = runs.gate.project
+    before = tip.tests if tip else {}
+    git = project.git
+    changes = project.git.diff(base, report.tree)
     edits = {path: c for path, c in changes.items() if is_test_file(path) or is_support(path)}
     skipped = {test for test in report.having("skipped") & before.keys() if before[test].outcome == "passed"}
     if not edits and (silenced := [test for test in skipped if not before[test].can_run_alone]):
@@ -83,7 +85,9 @@ def _refusal(reason: str, output: str) -> Red:
 
 async def swallowed_failures(runs: ShortRuns, *, base: str, tip: GateReport | None, report: GateReport) -> Red | None:
     """A command that forces its exit status leaves the failures on record."""
-    gate, before, now = runs.gate, tip.tests if tip else {}, report.tests
+    gate = runs.gate
+    before = tip.tests if tip else {}
+    now = report.tests
     moved = known.moved(gate.known_failures, gate.project.git.diff(base, report.tree), gate.project.prefix)
     new = report.failed - gate.known_failures - {*moved.values()}
     new = {test for test in new if test not in before or before[test].outcome == "passed"}

@@ -22,7 +22,8 @@ def has_hooks(git: Git) -> bool:
 async def try_hooks(gate: Gate, tip: Tip, *, branch: str) -> str | None:
     """Gives their complaint, if they have one. They run in a checkout of the gate's, since they may need its tools."""
     with gate.checkouts.lend() as clean:
-        checkout, hooks = clean.checkout, GitHooks(clean.project, gate.runner.sandbox)
+        checkout = clean.checkout
+        hooks = GitHooks(clean.project, gate.runner.sandbox)
         with suppress(Unfit):  # the first gate reports that
             await clean.prepare(gate.spec(tip.commit, tip.tree, ()), gate.runner)
         for _ in range(2):  # a fixer refuses once

@@ -43,7 +43,8 @@ def body(summary: str, *, closes: int | None, reverts: tuple[str, ...]) -> str:
 
 
 def _subject(template: str, subject: str, branch: str, task: str) -> str:
-    ticket, task_id = re.search(r"[A-Z][A-Z\d]+-\d+", branch), _TASK_ID.match(task)
+    ticket = re.search(r"[A-Z][A-Z\d]+-\d+", branch)
+    task_id = _TASK_ID.match(task)
     values = {
         "subject": "\0",
         "branch": branch,

@@ -17,7 +17,9 @@ _WAITS = 6  # each three times as long as the last: twelve minutes with the defa
 
 class Outages:
     def __init__(self, gate: Gate, tip: RunTip, recorder: Recorder) -> None:
-        self._gate, self._tip, self._recorder = gate, tip, recorder
+        self._gate = gate
+        self._tip = tip
+        self._recorder = recorder
         self.ended = 0  # how many have come and gone
         self.waiting = 0  # jobs that wait for one to end
         self._looking = anyio.Lock()
@@ -28,7 +30,8 @@ class Outages:
         async with self._looking:
             if self._stop:
                 raise self._stop
-            clock, waits = self._recorder.clock, 0
+            clock = self._recorder.clock
+            waits = 0
             while failure := await self._failure():
                 cause = f"{failure.summary}: {one_line(failure.output[-300:], 300)}".removesuffix(": ")
                 cause = f"the last commit was green, but now fails by itself. {cause}"
@@ -48,11 +51,15 @@ class Outages:
                 self._gate.forget()
 
     async def _failure(self) -> CommandResult | None:
-        gate, tip, started = self._gate, self._tip.tip, time.monotonic()
+        gate = self._gate
+        tip = self._tip.tip
+        started = time.monotonic()
         report = await gate.try_again(tip.commit, tip.tree)
         failure = (None if gate.lacks_setup else report.failed_setup) or report.red
         seconds = round(time.monotonic() - started, 3)
-        self._recorder.emit(ProofRun("the gate without the change", "red" if failure else "green", seconds))
+        self._recorder.emit(
+            ProofRun(what="the gate without the change", result="red" if failure else "green", seconds=seconds)
+        )
         if report.failed_setup:
             gate.start_afresh()
         return failure

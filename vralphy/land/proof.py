@@ -43,7 +43,10 @@ class Prover:
     """For one candidate, and for what a hook makes of it. The review runs in `group`."""
 
     def __init__(self, gate: Gate, candidate: Candidate, reviewer: Reviewer, group: TaskGroup) -> None:
-        self._gate, self._config, self._reviewer, self._group = gate, gate.config, reviewer, group
+        self._gate = gate
+        self._config = gate.config
+        self._reviewer = reviewer
+        self._group = group
         self._runs = ShortRuns(gate, gate.commands or candidate.first_gate, is_gated=False)
         self._found: _Found | None = None
         self._is_gated = anyio.Event()
@@ -56,7 +59,8 @@ class Prover:
         if (combined := combine(project, candidate.patch, tip)).conflict:
             return None
         if not reviews_are_on(self._config):
-            changes, has_results = project.git.diff(tip.tree, combined.tree), bool(baseline and baseline.tests)
+            changes = project.git.diff(tip.tree, combined.tree)
+            has_results = bool(baseline and baseline.tests)
             lost = suite.inspect_changes(project.git, changes, has_results=has_results)
             return shrinks(lost) if lost and not candidate.may_change_tests else None
         if not (candidate.needs_proof and baseline) or baseline.red:
@@ -107,10 +111,14 @@ class Prover:
             raise self._error
 
     async def _find(self, green: Green, baseline: GateReport | None) -> Proof | Red:
-        candidate, base, report, found = green.candidate, green.tip.tree, green.report, self._found
+        candidate = green.candidate
+        base = green.tip.tree
+        report = green.report
+        found = self._found
         if red := await findings.swallowed_failures(self._runs, base=base, tip=baseline, report=report):
             return red
-        changed_results, has_generated = _changed_results(baseline, report), report.tree != green.combined.tree
+        changed_results = _changed_results(baseline, report)
+        has_generated = report.tree != green.combined.tree
         if found and (found.patch, found.changed_results) == (candidate.patch, changed_results) and not has_generated:
             # Without each test's result, only the gate's counts show that some are gone.
             is_settled = found.proof.lost or candidate.may_change_tests
@@ -163,7 +171,8 @@ def shrinks(problems: list[str]) -> Red:
 
 def _with_generated_source(git: Git, green: Green) -> Candidate:
     """The candidate, with the source files that the gate has written into its commit."""
-    candidate, generated = green.candidate, git.diff(green.combined.tree, green.report.tree)
+    candidate = green.candidate
+    generated = git.diff(green.combined.tree, green.report.tree)
     if not (entries := {path: change.new for path, change in generated.items() if kinds.is_source(path)}):
         return candidate
     patch = structs.replace(candidate.patch, tree=git.make_tree(candidate.patch.tree, entries))

@@ -16,8 +16,11 @@ from vralphy.tip.tip import RunTip
 
 class Pusher:
     def __init__(self, gate: Gate, tip: RunTip, recorder: Recorder) -> None:
-        self._gate, self._tip, self._recorder = gate, tip, recorder
-        self._git, self._config = gate.project.git, gate.config
+        self._gate = gate
+        self._tip = tip
+        self._recorder = recorder
+        self._git = gate.project.git
+        self._config = gate.config
         self._pushing = anyio.Lock()
         self._pushed: str | None = None
         self.merging = anyio.Lock()  # held while a colleague's commits are merged
@@ -38,7 +41,8 @@ class Pusher:
 
     async def push(self, *, again: bool = False) -> None:
         """Commits that wait for delivery stay here, since they may yet be replayed. A failure sets `problem`."""
-        destination, recorder = self._tip.destination, self._recorder
+        destination = self._tip.destination
+        recorder = self._recorder
         if not (self._config.push and self._tip.tip.head and self._has_work(self._tip.tip.head)):
             return
         async with self._pushing:
@@ -58,7 +62,9 @@ class Pusher:
 
     async def _run_hook(self, remote: str, commit: str) -> str | None:
         """The pre-push hook often runs the tests, so it gets a checkout of the gate's. Gives why it has refused."""
-        git, gate, branch = self._git, self._gate, self._tip.destination.branch
+        git = self._git
+        gate = self._gate
+        branch = self._tip.destination.branch
         if not git.has_hook("pre-push"):
             return None
         before = git.resolve(f"refs/remotes/{remote}/{branch}") or "0" * len(commit)

@@ -66,7 +66,9 @@ class Queue:
     """It restacks itself whenever the tip or a ticket changes."""
 
     def __init__(self, project: Project, tip: RunTip, jobs: Callable[[], int]) -> None:
-        self._project, self._tip, self._jobs = project, tip, jobs
+        self._project = project
+        self._tip = tip
+        self._jobs = jobs
         self._is_changing = False
         tip.listeners.append(self._restack)
         self._tickets: list[Ticket] = []
@@ -116,9 +118,12 @@ class Queue:
             return
         # Plan updates overtake a task that is being fixed; otherwise each could wait for the other.
         self._tickets[self._first_absent :] = sorted(self._tickets[self._first_absent :], key=lambda t: t.needs_gate)
-        room, last = self._jobs(), None
+        room = self._jobs()
+        last = None
         for ticket in self._tickets:
-            old, new, room = ticket.stacked, None, room if ticket.patch else 0
+            old = ticket.stacked
+            new = None
+            room = room if ticket.patch else 0
             if ticket.patch and room:
                 base = last.result(self._project.git) if last else self._tip.tip
                 new = old if old and old.patch is ticket.patch and old.is_on(base) else self._stack(ticket.patch, base)

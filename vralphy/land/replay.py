@@ -18,12 +18,17 @@ from vralphy.tip.tip import RunTip
 
 async def replay(run_tip: RunTip, gate: Gate, recorder: Recorder) -> Red | None:
     """Replay all the commits that the user's branch lacks, or none. One that is red on its own joins the next."""
-    project, git = gate.project, gate.project.git
-    commits, onto, head = run_tip.own_commits(), run_tip.target_commit, run_tip.tip.head
+    project = gate.project
+    git = gate.project.git
+    commits = run_tip.own_commits()
+    onto = run_tip.target_commit
+    head = run_tip.tip.head
     if not set(commits) <= commit_tasks(recorder.journal).keys():
         return Red("it holds a person's commit, which vralphy never rewrites")
     since = _tip_at(project, git.resolve(f"{commits[0]}^") if commits else None)
-    tip, made, red = _tip_at(project, onto), list[Replayed](), None
+    tip = _tip_at(project, onto)
+    made = list[Replayed]()
+    red = None
     waiting = []
     for commit in commits:
         waiting.append(commit)
@@ -42,7 +47,9 @@ async def replay(run_tip: RunTip, gate: Gate, recorder: Recorder) -> Red | None:
             gate.note_landed(green.report)
             tip = _tip_at(project, new)
         made += [Replayed(commit=tip.commit, original=original) for original in waiting]
-        since, waiting, red = after, [], None
+        since = after
+        waiting = []
+        red = None
     if not red and run_tip.tip.head == head:
         run_tip.take_replayed(tip.commit, onto=onto, events=made)
     return red

@@ -75,8 +75,12 @@ class Reviewer:
     """For one job. The verdicts are in the journal, so that they outlast a crash."""
 
     def __init__(self, caller: Caller, workspace: Workspace, assignment: Assignment, gate: tuple[str, ...]) -> None:
-        self._caller, self._workspace, self._assignment, self._gate = caller, workspace, assignment, gate
-        self._project, self._journal = caller.project, caller.recorder.journal
+        self._caller = caller
+        self._workspace = workspace
+        self._assignment = assignment
+        self._gate = gate
+        self._project = caller.project
+        self._journal = caller.recorder.journal
         self._key = _journal_key(caller, assignment.task.label)
         self._edits: dict[tuple[str, str], bytes] = {}  # by base and tree
 
@@ -107,7 +111,9 @@ class Reviewer:
     async def ask(self, candidate: Candidate, proof: Proof) -> None:
         """The workspace holds the candidate. Afterwards the verdict is `known`, or this has raised MustWait or Stop."""
         prompt = self._prompt(candidate, proof)
-        request = Request("review", prompt, self._assignment.task.title, engine=self._caller.config.side.review)
+        request = Request(
+            phase="review", prompt=prompt, title=self._assignment.task.title, engine=self._caller.config.side.review
+        )
         for _ in range(_TRIES):
             reply = await read_only_call(self._caller, self._workspace, request)
             if answer := _answer_in(reply.text):
@@ -117,7 +123,9 @@ class Reviewer:
         raise MustWait("its review gave no readable answer, twice")
 
     def _prompt(self, candidate: Candidate, proof: Proof) -> Prompt:
-        assignment, project, patch = self._assignment, self._project, candidate.patch
+        assignment = self._assignment
+        project = self._project
+        patch = candidate.patch
         if candidate.is_only_ticked:
             names = listing(candidate.left_out, 50)
             advice = f"\nThese files are not in the repository, and count for nothing: {names}\n" if names else ""

@@ -41,8 +41,13 @@ CodeState = tuple[str | None, dict[str, str]]  # a commit, and the code that is 
 
 class Train:
     def __init__(self, tip: RunTip, gate: Gate, workspaces: Workspaces, recorder: Recorder) -> None:
-        self._tip, self._gate, self._workspaces, self._recorder = tip, gate, workspaces, recorder
-        self._project, self._git, self._config = gate.project, gate.project.git, gate.config
+        self._tip = tip
+        self._gate = gate
+        self._workspaces = workspaces
+        self._recorder = recorder
+        self._project = gate.project
+        self._git = gate.project.git
+        self._config = gate.config
         self._sandbox = gate.runner.sandbox
         self.queue = Queue(self._project, tip, lambda: gate.width)
         self.refusals = HookRefusals(recorder)
@@ -68,7 +73,9 @@ class Train:
 
     async def tip_report(self) -> GateReport:
         """The gate's report on the tip. The gate runs only if the code there is new to it."""
-        tip, state, gate = self._tip.tip, self._code_state(), self._gate
+        tip = self._tip.tip
+        state = self._code_state()
+        gate = self._gate
         if not gate.commands:
             return GateReport(tree=tip.tree)
         if not self._known or self._known[0] != state:
@@ -136,7 +143,8 @@ class Train:
 
     async def verify(self, candidate: Candidate) -> Green | Red:
         """Gate a candidate on the tip, without landing it."""
-        tip, baseline = self._tip.tip, self.baseline
+        tip = self._tip.tip
+        baseline = self.baseline
         green = await verify(self._gate, candidate, tip=tip, combined=combine(self._project, candidate.patch, tip))
         if isinstance(green, Red):
             return green
@@ -206,7 +214,8 @@ class Train:
             if isinstance(made, Patch):
                 if is_regated:
                     return Red("what git commits keeps differing from what was gated; does a hook rewrite files?")
-                candidate, is_regated = structs.replace(candidate, commit="", patch=made), True
+                candidate = structs.replace(candidate, commit="", patch=made)
+                is_regated = True
                 self.queue.join(ticket, made)
             elif self._is_next(ticket, stacked) and self._tip.tip.head == head:
                 await self._advance(green, ticket, workspace, made)
@@ -222,7 +231,9 @@ class Train:
         self, green: Green, workspace: Workspace | None, *, head: str | None
     ) -> Committed | Red | Patch | None:
         """The new commit, which is on no branch yet. None if there is nothing to commit, since git ignores the plan."""
-        git, config, tree = self._git, self._config, green.report.tree
+        git = self._git
+        config = self._config
+        tree = green.report.tree
         if tree == git.tree_of(head) and not green.candidate.merges:
             return None
         choices = commit.messages(git, config, green, branch=self._tip.destination.branch, recorder=self._recorder)
@@ -242,7 +253,9 @@ class Train:
 
     async def _advance(self, green: Green, ticket: Ticket, workspace: Workspace | None, made: Committed | None) -> None:
         """Move the tip to a commit of the gated tree."""
-        project, git, tree = self._project, self._git, green.report.tree
+        project = self._project
+        git = self._git
+        tree = green.report.tree
         changed = git.diff(self._tip.tip.head, tree).keys()
         with self.queue.changing():
             self._tip.advance(green.candidate.patch, tree=tree, plan=green.combined.plan, made=made)
@@ -287,7 +300,8 @@ class Train:
     async def _judge(
         self, candidate: Candidate, ticket: Ticket, stacked: Stacked, prover: Prover | None
     ) -> Green | Red | None:
-        gate, queue = self._gate, self.queue
+        gate = self._gate
+        queue = self.queue
         green = await verify(gate, candidate, tip=stacked.base, combined=stacked.combined)
         if isinstance(green, Red):
             return green
@@ -296,7 +310,8 @@ class Train:
         baseline = self.baseline
         for ahead in (*queue.ahead_of(ticket).values(), stacked):
             assert ahead.report
-            before, baseline = baseline, with_unknown(self._project, ahead.report, base=ahead.base.tree, tip=baseline)
+            before = baseline
+            baseline = with_unknown(self._project, ahead.report, base=ahead.base.tree, tip=baseline)
         assert baseline
         green = replace(green, report=baseline)
         if prover is None:
@@ -381,7 +396,8 @@ class Train:
 
     async def commit_carried(self, subject: str = "") -> None:
         """Give what is carried a commit of its own. The user's own uncommitted inputs get one only with a `subject`."""
-        subjects, carried = self._subjects, self._tip.carried
+        subjects = self._subjects
+        carried = self._tip.carried
         if not (subject or subjects) and self._project.prefix + DECISIONS in carried:
             subject = "Record the decisions"
         if not (carried and (subject or subjects)):

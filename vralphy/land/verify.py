@@ -30,7 +30,7 @@ async def verify(gate: Gate, candidate: Candidate, *, tip: Tip, combined: Combin
         gate.use_threads(replace(gate.pinned_threads, setup=candidate.first_setup))
     report, generated = await _judge_with_generated(gate, candidate, tip, combined.tree)
     if failed := report.red:
-        after = f", once the files that the gate had generated were added: {listing(generated)}" * bool(generated)
+        after = f", once the files that the gate had generated were added: {listing(generated)}" if generated else ""
         return Red(failed.summary + after, failed.output, is_from_gate=True, advice=failed.advice)
     if (setup := report.failed_setup) and not (gate.lacks_setup or is_setup_a_guess):
         return Red(f"the set-up {setup.summary}", setup.output, is_from_gate=True)
@@ -50,7 +50,8 @@ async def _judge_tree(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> 
 
 async def _judge_with_generated(gate: Gate, candidate: Candidate, tip: Tip, tree: str) -> tuple[GateReport, list[str]]:
     """Files that the gate generates join the tree, which is gated once more. Also gives their paths."""
-    git, first = gate.project.git, await _judge_tree(gate, candidate, tip, tree)
+    git = gate.project.git
+    first = await _judge_tree(gate, candidate, tip, tree)
     is_named = matcher(gate.config.gate.generated, gate.project.prefix)
     generated = {} if first.red else gate.generated(first, git.diff(tip.tree, tree))
     while generated:

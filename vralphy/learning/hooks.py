@@ -23,7 +23,8 @@ _MAX_NOTE = 6000
 class LearningHooks:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._index, self._indexed = Index([]), object()
+        self._index = Index([])
+        self._indexed = object()
         for file in (run.project.root / PLAYBOOK, global_file()):
             Playbook(file)  # a broken playbook is an error before any call
         self._positions: dict[str, int] = {}  # in the journal, at each task's start
@@ -36,10 +37,12 @@ class LearningHooks:
         if state != self._indexed:
             entries = {e.id: e for b in reversed(reflection.books(self.run)) for e in b.entries.values()}
             self._index.close()
-            self._index, self._indexed = Index(entries.values()), state
+            self._index = Index(entries.values())
+            self._indexed = state
 
     async def before_task(self, assignment: Assignment) -> str:
-        run, advice = self.run, ""
+        run = self.run
+        advice = ""
         self._positions[run.recorder.task] = run.recorder.journal.position()
         self._spec_check.before_task(assignment)
         for topic in assignment.task.values("research")[:3]:
@@ -56,8 +59,10 @@ class LearningHooks:
         return advice
 
     async def _note_on(self, topic: str, title: str) -> str:
-        run, inquiry = self.run, Inquiry(topic, topic)
-        file, wanted = run.tip.project.root / inquiry.path, run.config.side.research is not None
+        run = self.run
+        inquiry = Inquiry(topic, topic)
+        file = run.tip.project.root / inquiry.path
+        wanted = run.config.side.research is not None
         async with self._researching[inquiry.path]:  # two tasks may wait for one note
             if wanted and not file.exists() and inquiry.path not in self._researched:
                 self._researched.add(inquiry.path)
@@ -72,7 +77,8 @@ class LearningHooks:
             await self._spec_check.after_task(assignment, is_done=outcome == "done")
 
     async def _reflect(self) -> None:
-        run, recorder = self.run, self.run.recorder
+        run = self.run
+        recorder = self.run.recorder
         if run.config.side.reflect is None or run.control.request == "stop":
             return
         since = recorder.journal.events(recorder.run, self._positions.pop(recorder.task, 0))[0]

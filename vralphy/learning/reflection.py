@@ -61,7 +61,8 @@ def _account(events: list[ev.Event]) -> Iterator[str]:
 def _fix(run: Run, events: list[ev.Event]) -> str:
     """The change from the last work that failed to what landed, or all that landed if git has dropped that work."""
     last = max((index for index, event in enumerate(events) if isinstance(event, ev.AttemptFailed)), default=0)
-    failed, git = events[last], run.project.git
+    failed = events[last]
+    git = run.project.git
     if not (landed := next((event for event in events[last:] if isinstance(event, ev.Committed)), None)):
         return ""
     ends = [landed.commit]
@@ -80,7 +81,12 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
     shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
     account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
     prompt = Prompt("reflect.md", {"events": account + _fix(run, events), "entries": shown, "categories": CATEGORIES})
-    request = Request("reflect", prompt, Plan(f"- [ ] {events[0].task}").tasks[0].title, engine=run.config.side.reflect)
+    request = Request(
+        phase="reflect",
+        prompt=prompt,
+        title=Plan(f"- [ ] {events[0].task}").tasks[0].title,
+        engine=run.config.side.reflect,
+    )
     answer = await run.ask(request, Retrospective)
     judged = [judgement.id for judgement in answer.verdicts] if answer else []
     if not answer or not set(judged) <= shown.keys() or len(set(judged)) < len(judged):
@@ -89,14 +95,20 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
     changes = _update_playbooks(playbooks := books(run), answer, events)
     run.train.carry_when_free(PLAYBOOK, "Update the playbook")
     causes = [
-        ev.Cause(c.category if c.category in CATEGORIES else "other", one_line(c.cause, 400), one_line(c.evidence, 400))
+        ev.Cause(
+            category=c.category if c.category in CATEGORIES else "other",
+            cause=one_line(c.cause, 400),
+            evidence=one_line(c.evidence, 400),
+        )
         for c in answer.causes
     ]
     for name, entry in ((name, book.entries[name]) for book in playbooks for name in judged if name in book.entries):
         if entry.retired or entry.review:
             fate = "is retired" if entry.retired else "may do harm; vote on it with `vralphy playbook vote`"
             run.recorder.notice("playbook", f"[{name}] {fate}: {entry.text}")
-    run.recorder.emit(ev.Reflected(events[0].run, one_line(answer.summary, 1000), causes, changes))
+    run.recorder.emit(
+        ev.Reflected(about=events[0].run, summary=one_line(answer.summary, 1000), causes=causes, changes=changes)
+    )
     return True
 
 
@@ -134,7 +146,8 @@ def _update_playbooks(playbooks: list[Playbook], answer: Retrospective, events: 
 
 async def on_demand(run: Run, about: str, label: str | None) -> str:
     """`vralphy reflect`: each troubled task of a run, once. What is known already is shown again."""
-    recorder, tasks = run.recorder, dict[str, list[ev.Event]]()
+    recorder = run.recorder
+    tasks = dict[str, list[ev.Event]]()
     for event in recorder.journal.events(about)[0]:
         if event.task and label in (None, event.task):
             tasks.setdefault(event.task, []).append(event)

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from vralphy.project.playbook import MAX_ENTRY_LENGTH, Entry
 
-MAX_ENTRIES, MAX_CHARACTERS = 8, 1600
+MAX_ENTRIES = 8
+MAX_CHARACTERS = 1600
 # Words so common in tasks and lessons that a match means nothing.
 _STOP_WORDS = set(
     """the and for with that this from into when then than not never always before after are was
@@ -33,7 +34,8 @@ class Index:
         matches = self._db.execute("SELECT rowid, rank FROM lessons WHERE lessons MATCH ?", (query,))
         # A better match has a more negative rank.
         ranked = sorted(matches, key=lambda match: match[1] * self._entries[match[0]].weight)
-        chosen, room = [], MAX_CHARACTERS
+        chosen = []
+        room = MAX_CHARACTERS
         for entry in (self._entries[row] for row, _ in ranked[:MAX_ENTRIES]):
             if (room := room - min(len(entry.text), MAX_ENTRY_LENGTH)) >= 0:
                 chosen.append(entry)

@@ -54,7 +54,9 @@ async def research(run: Run, inquiry: Inquiry, title: str = "") -> bool:
     minutes, dollars = DEPTHS[inquiry.depth]
     prompt = Prompt("research.md", {"question": inquiry.question, "material": inquiry.material, "minutes": minutes})
     engine = run.config.side.research
-    request = Request("research", prompt, title, engine=engine, web=True, timeout=minutes * 60, max_cost=dollars)
+    request = Request(
+        phase="research", prompt=prompt, title=title, engine=engine, web=True, timeout=minutes * 60, max_cost=dollars
+    )
     if not (findings := await run.ask(request, _Findings)):
         return False
     project = run.tip.project

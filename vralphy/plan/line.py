@@ -68,16 +68,19 @@ class Line(NamedTuple):
 @lru_cache(maxsize=20_000)  # the plan is read after every call, and few of its lines change
 def read_line(raw: str) -> Line:
     line = raw.removeprefix(BOM)
-    text, box = line.strip(), _read_checkbox(raw)
-    fence, heading, detail = _FENCE.match(text), _HEADING.match(text), _FIELD.match(text)
+    text = line.strip()
+    box = _read_checkbox(raw)
+    fence = _FENCE.match(text)
+    heading = _HEADING.match(text)
+    detail = _FIELD.match(text)
     return Line(
-        text,
-        len(line[: len(line) - len(line.lstrip())].expandtabs(4)),
-        fence[1] if fence else "",
-        text[heading.end() :] if heading else None,
-        box,
-        (detail[1].lower(), detail[2].strip()) if detail else None,
-        item[0] if (item := _ITEM.match(text)) else "",
+        text=text,
+        indent=len(line[: len(line) - len(line.lstrip())].expandtabs(4)),
+        fence=fence[1] if fence else "",
+        heading=text[heading.end() :] if heading else None,
+        box=box,
+        detail=(detail[1].lower(), detail[2].strip()) if detail else None,
+        bullet=item[0] if (item := _ITEM.match(text)) else "",
     )
 
 
@@ -91,12 +94,14 @@ def _read_checkbox(raw: str) -> Checkbox | None:
         return None
     heading = " ".join(re.sub(r"<!--.*?(-->|$)", "", raw[box.end() :]).split())
     heading = re.sub(r"\*\*(\S(?:.*?\S)?)\*\*", r"\1", heading).removesuffix("**")
-    heading = "~~" * ("~~" in box[0]) + heading
-    state, struck = _STATES.get(mark, OPEN), _STRUCK.fullmatch(heading)
+    heading = ("~~" if "~~" in box[0] else "") + heading
+    state = _STATES.get(mark, OPEN)
+    struck = _STRUCK.fullmatch(heading)
     if struck and struck[1] and not (_ID.match(struck[1] + "a") or struck[1][0].isdigit()):
         struck = None
     if struck:
-        heading, state = "".join(struck.groups()), DONE if state == DONE else DROPPED
+        heading = "".join(struck.groups())
+        state = DONE if state == DONE else DROPPED
     heading = unescaped(heading)
     if mark not in _STATES:
         problem = f"[{mark}] is no state; write [ ] for open, [x] for done, [!] for blocked or [-] for dropped"
@@ -106,5 +111,15 @@ def _read_checkbox(raw: str) -> Checkbox | None:
         problem = "" if heading else "this box has no title"
     label = _ID.match(heading)
     title = heading[label.end() :] if label and label[2] else heading
-    name, optional = label[1] if label else "", bool(box["optional"])
-    return Checkbox(state, box.span("mark"), heading, name, title, optional, bool(struck), problem)
+    name = label[1] if label else ""
+    optional = bool(box["optional"])
+    return Checkbox(
+        state=state,
+        mark=box.span("mark"),
+        heading=heading,
+        id=name,
+        title=title,
+        optional=optional,
+        struck=bool(struck),
+        problem=problem,
+    )

@@ -33,7 +33,8 @@ def _without_deleted(base: Plan, theirs: Plan, merged: Plan) -> Plan:
     deleted = [task for task in base.tasks if task.line not in kept]
     if not deleted:
         return merged
-    lines, found = list(merged.lines), match_tasks(base, merged)
+    lines = list(merged.lines)
+    found = match_tasks(base, merged)
     for task in deleted:
         if (now := found.get(task.line)) and _lines_of(merged, now) == _lines_of(base, task):
             lines[now.line : now.end] = [""] * (now.end - now.line)
@@ -43,8 +44,10 @@ def _without_deleted(base: Plan, theirs: Plan, merged: Plan) -> Plan:
 def _with_edits_and_additions(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     at_base = {task.line: task for task in base.tasks}
     origins = {task.line: at_base[line] for line, task in match_tasks(base, theirs).items()}
-    at_tip, added_at_tip = match_tasks(base, tip), {task.heading: task for task in _added_tasks(base, tip)}
-    tip_text, places = _non_task_lines(tip), defaultdict(list)
+    at_tip = match_tasks(base, tip)
+    added_at_tip = {task.heading: task for task in _added_tasks(base, tip)}
+    tip_text = _non_task_lines(tip)
+    places = defaultdict(list)
     for at, line in tip_text.items():
         places[line].append(at)
     lines = [[line] for line in _strip_newlines(tip.lines)]
@@ -52,7 +55,9 @@ def _with_edits_and_additions(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     known = Counter(_non_task_lines(base).values())
     added_text = Counter(tip_text.values()) - known
     gap: list[str] = []  # a blank line that `tip` lacks, kept only beside what `theirs` added
-    place, index, starts = 0, 0, {task.line: task for task in theirs.tasks}
+    place = 0
+    index = 0
+    starts = {task.line: task for task in theirs.tasks}
     while index < len(theirs.lines):
         task = starts.get(index)
         block = _strip_newlines(theirs.lines[index : task.end if task else index + 1])
@@ -121,12 +126,14 @@ def _merge_task(base: list[str], theirs: list[str], tip: list[str]) -> list[str]
 
 def _renumber_clashing_ids(base: Plan, theirs: Plan, tip: Plan) -> Plan:
     """Renumber the new tasks in `theirs` whose id `tip` uses for a different task."""
-    number, lines = max(theirs.next_number, tip.next_number), list(theirs.lines)
+    number = max(theirs.next_number, tip.next_number)
+    lines = list(theirs.lines)
     new_ids: dict[str, str] = {}
     for task in _added_tasks(base, theirs):
         if (clash := tip.by_id.get(task.id.lower())) and clash.heading != task.heading:
             new_ids[task.id.lower()] = new = f"T{number + len(new_ids)}"
-            line, title = lines[task.line], task.mark[1]
+            line = lines[task.line]
+            title = task.mark[1]
             lines[task.line] = line[:title] + line[title:].replace(task.id, new, 1)
     for index in (at for task in theirs.tasks for at in theirs.field_lines(task, "after")):
         lines[index] = _WORD.sub(lambda word: new_ids.get(word[0].lower(), word[0]), lines[index])

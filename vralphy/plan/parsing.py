@@ -29,7 +29,8 @@ class ParsedPlan:
     """The tasks in a plan's text. Call `validate` before following `after`."""
 
     def __init__(self, text: str, name: str = "the plan") -> None:
-        self.text, self.name = text, name
+        self.text = text
+        self.name = name
         self.lines: list[str] = _LINE.findall(text)
         self.tasks: list[Task] = []
         self.has_prose = False
@@ -46,7 +47,8 @@ class ParsedPlan:
 
     def nonempty_lines(self) -> Iterator[tuple[int, Line, bool]]:
         """Each non-empty line, with its index and whether it is in a code fence or a comment."""
-        closer, opened = "", 0
+        closer = ""
+        opened = 0
         for index, line in enumerate(map(read_line, self.lines)):
             if not (text := line.text):
                 continue
@@ -55,12 +57,15 @@ class ParsedPlan:
                 closer = "" if ("-->" in text if closer == "-->" else fence_ends) else closer
                 yield index, line, True
             elif line.fence:
-                closer, opened = line.fence, index
+                closer = line.fence
+                opened = index
                 yield index, line, True
             elif "<!--" in text:
-                bare, whole_line = re.sub(r"`[^`]*`", "", text), text.startswith("<!--")
+                bare = re.sub(r"`[^`]*`", "", text)
+                whole_line = text.startswith("<!--")
                 if bare.rfind("<!--") > bare.rfind("-->") and (whole_line or self._comment_closes_in_paragraph(index)):
-                    closer, opened = "-->", index
+                    closer = "-->"
+                    opened = index
                 yield index, line, whole_line
             else:
                 yield index, line, False
@@ -79,7 +84,8 @@ class ParsedPlan:
 
     def _scan(self) -> None:
         task: Task | None = None
-        section, taken = "", 0
+        section = ""
+        taken = 0
         is_kiros = "[-]" in self.text and _KIRO_FIELD.search(normalise(self.text))
         started = []  # in Kiro's files, that is what [-] means
         for index, (text, indent, _, heading, box, detail, _), hidden in self.nonempty_lines():
@@ -91,7 +97,8 @@ class ParsedPlan:
                 self.has_prose = True
             if box or detail:
                 whole, taken = self._unwrap(index)
-                box, detail = whole.box, whole.detail
+                box = whole.box
+                detail = whole.detail
             # One space of difference is a typo, not nesting.
             nested = task and indent > task.indent + 1 and (heading is None or indent > 1)
             if box and box.problem and (box.heading or not nested):
@@ -111,13 +118,24 @@ class ParsedPlan:
                     self._steps.add(index)
             elif box:
                 depth = indent if heading is None else -2
-                task = Task(box.heading, box.state, box.id, box.title, section, index, taken, depth, box.mark)
+                task = Task(
+                    heading=box.heading,
+                    state=box.state,
+                    id=box.id,
+                    title=box.title,
+                    section=section,
+                    line=index,
+                    end=taken,
+                    indent=depth,
+                    mark=box.mark,
+                )
                 task.optional = box.optional
                 self.tasks.append(task)
             elif not hidden:
                 if TAGGED.match(text) and (task or self._has_box(index + 1)):
                     self.tagged.append(index)
-                task, section = None, heading or section
+                task = None
+                section = heading or section
         for task in (task for task in self.tasks if task.line in started and "imported" in task.fields):
             task.state = DROPPED  # by vralphy, since its issue was closed
 
@@ -126,7 +144,8 @@ class ParsedPlan:
 
     def _unwrap(self, index: int) -> tuple[Line, int]:
         """A title or a field as one line, and the index after it."""
-        first, end = read_line(self.lines[index]), index + 1
+        first = read_line(self.lines[index])
+        end = index + 1
         while end < len(self.lines) and first.bullet:
             line = read_line(self.lines[end])
             is_field = line.detail and line.indent < first.indent + (6 if first.box else 2)
@@ -217,7 +236,8 @@ class ParsedPlan:
         """The task that matches a name the user typed. Raises Stop unless exactly one does."""
         labels = matching(name, [task.label for task in among])
         if len(labels) != 1:
-            problem, known = "several" if labels else "none", listing(task.label for task in among)
+            problem = "several" if labels else "none"
+            known = listing(task.label for task in among)
             raise Stop(f"{name} matches {problem} of the {kind} tasks: {known or 'there are none'}")
         return next(task for task in among if task.label in labels)
 

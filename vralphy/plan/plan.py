@@ -80,12 +80,13 @@ class Plan(ParsedPlan):
     def with_field(self, task: Task, name: str, value: str) -> "Plan":
         """Add a line such as `- blocked: why` right under the task's own lines."""
         body = [read_line(line) for line in self.lines[self.span(task.line).stop : task.end]]
-        items, start = self._items(task), self._field_start(task)
+        items = self._items(task)
+        start = self._field_start(task)
         last = next((line for line in reversed(body) if items and line.text and line.indent <= items[0].indent), None)
         if ends_in_list := bool(last and last.bullet):
             start = " " * items[-1].indent + _next_bullet([item.bullet for item in items])
         is_apart = not ends_in_list and (task.indent < 0 or any(not line.text for line in body))
-        return self.inserting(task.end, "\n" * is_apart + _field(start, name, value))
+        return self.inserting(task.end, ("\n" if is_apart else "") + _field(start, name, value))
 
     def without_field(self, task: Task, name: str) -> "Plan":
         lines = list(self.lines)
@@ -124,8 +125,9 @@ class Plan(ParsedPlan):
         starts = [re.sub(r"[\ufeff\\]|\*\*|~~", "", self.lines[t.line][: t.mark[0] - 1]) for t in siblings] or ["- "]
         if siblings and _next_bullet(starts) != starts[-1]:  # a list that counts can only grow at its end
             index = siblings[-1].end
-        gap = "\n" * bool(nearby and (nearby.indent < 0 or any(a.end < b.line for a, b in pairwise(siblings))))
-        field_start, blocks = self._field_start(nearby), []
+        gap = "\n" if nearby and (nearby.indent < 0 or any(a.end < b.line for a, b in pairwise(siblings))) else ""
+        field_start = self._field_start(nearby)
+        blocks = []
         for name, task in zip(ids, tasks, strict=True):
             starts.append(start := _next_bullet(starts))
             fields = "".join(_field(field_start, key, value) for key, value in task.fields if value)
@@ -140,7 +142,7 @@ class Plan(ParsedPlan):
         if nearby:
             text = gap.join(blocks) + gap if index <= nearby.line else gap + gap.join(blocks)
         else:
-            text = "\n" * bool(index and self.lines[index - 1].strip()) + "".join(blocks)
+            text = ("\n" if index and self.lines[index - 1].strip() else "") + "".join(blocks)
         return self.inserting(index, text).validate(), ids
 
     def with_tasks_at_end(self, tasks: Sequence[NewTask]) -> "tuple[Plan, list[str]]":
@@ -160,7 +162,7 @@ class Plan(ParsedPlan):
     def inserting(self, index: int, text: str) -> "Plan":
         newline = "\r\n" if "\r\n" in self.text else "\n"
         is_unended = index and not self.lines[index - 1].endswith(("\n", "\r"))
-        return self.replacing(index, index, ("\n" * bool(is_unended) + text).replace("\n", newline))
+        return self.replacing(index, index, (("\n" if is_unended else "") + text).replace("\n", newline))
 
     def replacing(self, start: int, end: int, text: str) -> "Plan":
         joined = "".join([*self.lines[:start], text, *self.lines[end:]])

@@ -11,6 +11,7 @@ from vralphy.project.layout import Project
 from vralphy.project.markdown import digest
 from vralphy.repo.history import RUN_TRAILER
 from vralphy.text import clip, one_line
+from vralphy.utf8 import to_text
 
 _HEADER = "# The specs as they were last planned. vralphy writes this file; commit it.\n"
 _VERSIONS = 50  # of a spec, in which to look for the text that was planned
@@ -52,7 +53,8 @@ def _planned(project: Project) -> set[tuple[str, str]] | None:
     """Digests with their paths. With no record, the specs of the last commit in which a run changed the plan."""
     if (text := read_raw(project.root / PLANNED)) is not None:
         return set(re.findall(r"(?m)^([0-9a-f]{16}) (.*\S)", normalise(text)))
-    git, plan = project.git, f":(literal){project.plan_path}"
+    git = project.git
+    plan = f":(literal){project.plan_path}"
     if not (commit := git.ask("rev-list", "-1", f"--grep=^{RUN_TRAILER}:", git.head, "--", plan)):
         return None
     rows = git.paths(
@@ -65,7 +67,7 @@ def _planned(project: Project) -> set[tuple[str, str]] | None:
         *(project.prefix + path for path in (SPECS, *project.specs_beside_plan)),
     )
     files = {path: item for item, _, path in (row.partition("\t") for row in rows) if project.is_frozen(path)}
-    texts = (data.decode(errors="replace") for data in git.read(files.values()))
+    texts = (to_text(data) for data in git.read(files.values()))
     names = (_name(path.removeprefix(project.prefix)) for path in files)
     return {(digest(text), name) for text, name in zip(texts, names, strict=True) if text.strip()} or None
 
@@ -83,7 +85,9 @@ def changed_specs(project: Project, specs: list[Spec]) -> list[str]:
 
 
 def diff(project: Project, specs: list[Spec], paths: list[str]) -> str:
-    planned, now, parts = _planned(project) or set(), {spec.path: spec.text for spec in specs}, []
+    planned = _planned(project) or set()
+    now = {spec.path: spec.text for spec in specs}
+    parts = []
     for path in paths:
         if path == DECISIONS:
             parts.append("The user has made these decisions since:\n" + "\n".join(_new_decisions(project)))
@@ -101,7 +105,8 @@ def diff(project: Project, specs: list[Spec], paths: list[str]) -> str:
 def _old_text(project: Project, path: str, digests: set[str]) -> str | None:
     if not digests:
         return ""
-    git, path = project.git, project.prefix + path
+    git = project.git
+    path = project.prefix + path
     for commit in (git.ask("rev-list", f"-{_VERSIONS}", git.head, "--", f":(literal){path}") or "").split():
         if digest(text := git.ask("cat-file", "blob", f"{commit}:{path}") or "") in digests:
             return normalise(text).strip()

@@ -10,7 +10,8 @@ from vralphy.plan.task import Task
 
 def hold_unrelated(before: Plan, edits: Reconciled, *, own_before: Task | None) -> Reconciled:
     """A new task stays open if an older one waits for it, or if it is a part of the engine's own task."""
-    plan, own = edits.plan, edits.own
+    plan = edits.plan
+    own = edits.own
     old = list(match_tasks(before, plan).values())
     old_lines = {task.line for task in old}
     new = [task for task in plan.tasks if task.line not in old_lines and task.state in (OPEN, PROPOSED)]

@@ -30,10 +30,8 @@ def asked(project: Project, journal: Journal) -> list[Question]:
     events = [event for event in journal.every(ev.Notice) if event.kind == "question"][-_MAX_QUESTIONS:]
     starts = (journal.last(run, ev.RunStarted) for run in {event.run for event in events})
     from_spec = {start.run for start in starts if start and start.command == "spec"}
-    specs, decisions = (
-        words(" ".join(s.text for s in read_specs(project))) if from_spec else "",
-        Decisions(project.root),
-    )
+    specs = words(" ".join(s.text for s in read_specs(project))) if from_spec else ""
+    decisions = Decisions(project.root)
     found = (
         Question(e.task or GENERAL, e.text)
         for e in events

@@ -77,7 +77,8 @@ def _match_reworded(before: Plan, after: Plan, pairs: dict[int, Task]) -> dict[i
         elif task.state != OPEN:
             gaps[above][1].append(task)
     found: dict[int, Task] = {}
-    gone, closed = [], []
+    gone = []
+    closed = []
     for old, new in gaps.values():
         old = old if len(old) == len(new) else [task for task in old if task.state != DONE]
         found |= {task.line: now for task, now in zip(old, new, strict=False)}
@@ -89,7 +90,9 @@ def _match_reworded(before: Plan, after: Plan, pairs: dict[int, Task]) -> dict[i
 def _match_longer_titles(before: list[Task], after: list[Task]) -> dict[int, Task]:
     """Find the tasks whose title has had a remark added, or has been struck through."""
     longer: dict[str, deque[Task]] = {task.heading: deque() for task in before}
-    lengths, free, pairs = set(map(len, longer)), {task.line for task in after}, {}
+    lengths = set(map(len, longer))
+    free = {task.line for task in after}
+    pairs = {}
     for task in after:
         for start in longer.keys() & {task.heading.lstrip("~")[:length] for length in lengths}:
             longer[start].append(task)
@@ -107,7 +110,7 @@ def reconcile(before: Plan, after: Plan, own: Task | None, *, by_engine: bool = 
     Raises BadFile if the result is not a valid plan.
     """
     if not after.tasks and before.tasks:
-        return Reconciled(before, own, [t for t in before.tasks if t.state != DONE], grew=False)
+        return Reconciled(plan=before, own=own, undone=[t for t in before.tasks if t.state != DONE], grew=False)
     after = _without_nested_tasks(before, after)
     pairs = match_tasks(before, after)
     unfinished = [task for task in before.tasks if task.state != DONE]
@@ -125,11 +128,11 @@ def reconcile(before: Plan, after: Plan, own: Task | None, *, by_engine: bool = 
     undone = closed + [task for task in dropped if task is not own]
     after.validate()
     if own is None and not by_engine:
-        return Reconciled(after, None, undone, bool(added))
+        return Reconciled(plan=after, own=None, undone=undone, grew=bool(added))
     position = after.tasks.index(pairs[own.line]) if own else 0
     after, restored = protect_check_and_allow(before, after, own)
     if own is None:
-        return Reconciled(after, None, undone, bool(added), restored)
+        return Reconciled(plan=after, own=None, undone=undone, grew=bool(added), restored=restored)
     now = after.tasks[position]
     new_steps = len(now.open_steps) > len(own.open_steps)
     after = _depend_on_subtasks(after, now, added)
@@ -137,16 +140,25 @@ def reconcile(before: Plan, after: Plan, own: Task | None, *, by_engine: bool = 
     ticked_early = now.state == DONE and bool(now.open_steps)
     if ticked_early or (now.state == DONE and not after.is_ready(now)):
         after = after.with_state(now, OPEN).validate()
-    return Reconciled(after, after.tasks[position], undone, bool(added) or new_steps, restored, ticked_early)
+    return Reconciled(
+        plan=after,
+        own=after.tasks[position],
+        undone=undone,
+        grew=bool(added) or new_steps,
+        restored=restored,
+        ticked_early=ticked_early,
+    )
 
 
 def _without_nested_tasks(before: Plan, after: Plan) -> Plan:
     """A task that has been indented under another reads as a step of that. It goes, so that it can be put back."""
     if len(after.tasks) >= len(before.tasks) and not any(task.open_steps for task in after.tasks):
         return after
-    pairs, steps = match_tasks(before, after), {step for task in before.tasks for step in task.open_steps}
+    pairs = match_tasks(before, after)
+    steps = {step for task in before.tasks for step in task.open_steps}
     missing = {task.heading for task in before.tasks if task.state != DONE and task.line not in pairs} - steps
-    lines, depth = list(after.lines), None
+    lines = list(after.lines)
+    depth = None
     for index, line, hidden in after.nonempty_lines() if missing else ():
         if depth is None or line.indent <= depth:
             depth = line.indent if line.box and line.box.heading in missing and not hidden else None
@@ -209,7 +221,8 @@ def _corrected(before: Plan, after: Plan, task: Task, now: Task, own: Task | Non
 def _restore_tasks(
     before: Plan, after: Plan, pairs: dict[int, Task], edits: dict[int, list[str]], dropped: list[Task]
 ) -> Plan:
-    lines, ending = [*after.lines, ""], "\r\n" if "\r\n" in after.text else "\n"
+    lines = [*after.lines, ""]
+    ending = "\r\n" if "\r\n" in after.text else "\n"
     for line, edit in edits.items():
         now = pairs[line]
         text = "".join(part.removeprefix(BOM).rstrip("\r\n") + ending for part in edit)
@@ -246,7 +259,9 @@ def protect_check_and_allow(before: Plan, after: Plan, own: Task | None) -> tupl
     A new task may have a check, but an `allow` only if `own` has one.
     Also gives the labels of the tasks that this changes.
     """
-    pairs, lines, restored = match_tasks(before, after), list(after.lines), []
+    pairs = match_tasks(before, after)
+    lines = list(after.lines)
+    restored = []
     originals = {pairs[task.line].line: task for task in before.tasks if task.line in pairs}
     ending = "\r\n" if "\r\n" in after.text else "\n"
     for task in after.tasks:
@@ -259,7 +274,7 @@ def protect_check_and_allow(before: Plan, after: Plan, own: Task | None) -> tupl
             }
             names = [name for name in is_same if not is_same[name]]
         else:
-            names = ["allow"] * bool(task.fields.get("allow") and not (own and own.may_change_tests))
+            names = ["allow"] if task.fields.get("allow") and not (own and own.may_change_tests) else []
         if not names:
             continue
         for index in after.field_lines(task, *names):

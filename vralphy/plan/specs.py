@@ -26,7 +26,8 @@ def _words(text: str) -> set[str]:
 
 
 def read_specs(project: Project, folder: str = SPECS) -> list[Spec]:
-    root, specs = project.root, []
+    root = project.root
+    specs = []
     beside = (root / path for path in project.specs_beside_plan if folder == SPECS)
     for file in sorted(
         {*(root / folder).rglob("*"), *beside} - {root / project.plan}
@@ -34,7 +35,7 @@ def read_specs(project: Project, folder: str = SPECS) -> list[Spec]:
         if file.suffix.lower() == ".md" and file.is_file() and (text := read_text(file).strip()):
             heading = re.search(r"^#+ +(.*)", text, re.MULTILINE)
             title = one_line(heading[1] if heading else text.partition("\n")[0], 80)
-            specs.append(Spec(str(file.relative_to(root)), title, text))
+            specs.append(Spec(path=str(file.relative_to(root)), title=title, text=text))
     return specs
 
 
@@ -42,7 +43,8 @@ class Specs:
     """The specs as they were when the run started."""
 
     def __init__(self, project: Project) -> None:
-        self.all, self._beside_plan = read_specs(project), project.specs_beside_plan
+        self.all = read_specs(project)
+        self._beside_plan = project.specs_beside_plan
         self._words = [_words(f"{spec.path} {spec.title}") for spec in self.all]
         self._specs_per_word = Counter(word for words in self._words for word in words)
 
@@ -73,7 +75,7 @@ class Specs:
             own = ranked[:1]
         share = INLINE_CHARACTERS // max(len(own), 1)
         others = [spec for spec in ranked if spec not in own]
-        return [Spec(spec.path, spec.title, clip(spec.text, share)) for spec in own], others
+        return [Spec(path=spec.path, title=spec.title, text=clip(spec.text, share)) for spec in own], others
 
 
 def index(specs: list[Spec], most: int = INDEX_ENTRIES) -> str:

@@ -22,4 +22,4 @@ async def keep_awake() -> None:
     """Inhibit sleep until cancelled. If the system refuses, return without an error."""
     if argv := _inhibit_command():
         with suppress(OSError):
-            await supervisor.run(supervisor.Command(argv, Path("/"), os.environ, math.inf))
+            await supervisor.run(supervisor.Command(argv=argv, cwd=Path("/"), env=os.environ, timeout=math.inf))

@@ -1,5 +1,7 @@
 """Holding endless output in bounded memory."""
 
+from vralphy.utf8 import to_text
+
 
 class Capture:
     """The first and the last `keep` bytes of a stream."""
@@ -25,7 +27,7 @@ class Capture:
         return (b"\n[... %d bytes cut ...]\n" % cut if cut else b"") + self._tail
 
     def text(self) -> str:
-        return (self._head + self.rest()).decode(errors="replace")
+        return to_text(self._head + self.rest())
 
 
 class Lines:

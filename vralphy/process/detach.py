@@ -23,7 +23,8 @@ def detach(errors: Path) -> Callable[[], None]:
 
     def release_terminal() -> None:
         sys.stdout.flush()
-        devnull, log = os.open(os.devnull, os.O_RDWR), os.open(errors, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        devnull = os.open(os.devnull, os.O_RDWR)
+        log = os.open(errors, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         for source, stream in ((devnull, 0), (devnull, 1), (log, 2)):
             os.dup2(source, stream)
         with open(write_end, "wb", buffering=0) as pipe:

@@ -23,7 +23,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from psutil import Process
 
-RUN, HOLD, RECEIVED = b"R", b"H", b"."
+RUN = b"R"
+HOLD = b"H"
+RECEIVED = b"."
 _POLL = 1.0
 _GRACE_PERIOD = 0.8
 _PR_SET_CHILD_SUBREAPER = 36
@@ -37,7 +39,8 @@ def _family(ancestors: Collection[int], is_own: Callable[["Process"], bool]) -> 
     """
     import psutil  # slow to import, and most commands leave nothing behind
 
-    found, heirs = set(), defaultdict(list)
+    found = set()
+    heirs = defaultdict(list)
     for pid in set(psutil.pids()) - {os.getpid()}:
         with suppress(psutil.Error, OSError):
             if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
@@ -169,7 +172,8 @@ class _Keeper:
         finally:
             for fd in stdio:
                 os.close(fd)
-        ancestors, known = (os.getpid(), child.pid), set["Process"]()
+        ancestors = (os.getpid(), child.pid)
+        known = set["Process"]()
         while _reap(child) and child.returncode is None:
             must_stop = self._wait_readable(control)
             if not self._is_subreaper:  # once its parent has gone, nothing may show whose a process is

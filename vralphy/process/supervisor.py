@@ -25,7 +25,8 @@ from vralphy.process.capture import Capture
 
 # The variable that marks our descendants. Its name is unique, so a nested vralphy does not overwrite it.
 MARK = f"VRALPHY_MARK_{os.urandom(8).hex()}"
-_START_TIMEOUT, _STOP_TIMEOUT = 60.0, 6.0
+_START_TIMEOUT = 60.0
+_STOP_TIMEOUT = 6.0
 _MAX_UNSENT = 50_000_000
 _serials = itertools.count()
 
@@ -191,7 +192,8 @@ class Process:
             if self._unsent:
                 self._selector.unregister(self._stdin)
             os.close(self._stdin)
-            self._stdin, self._unsent = None, bytearray()
+            self._stdin = None
+            self._unsent = bytearray()
 
     @property
     def is_stopping(self) -> bool:

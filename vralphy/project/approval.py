@@ -40,7 +40,8 @@ def pending(project: Project, flags: Mapping[str, str]) -> Settings:
     """The project's settings that would count for this command, and that nobody here has written or approved."""
     if _is_approved_by_variable():
         return {}
-    settings, approved = _reaching(project), _approved(project)
+    settings = _reaching(project)
+    approved = _approved(project)
     unknown = _digests(settings) - approved
     if not unknown:
         return {}

@@ -51,15 +51,18 @@ def listed_in(spec: str, topic: re.Pattern[str] = _TOPIC) -> list[str]:
     indent: int | None = None
     is_open = False  # whether an indented line would go on with the last item
     for line in spec.expandtabs(4).split("\n"):
-        heading, item = _HEADING.match(line), _ITEM.match(line)
+        heading = _HEADING.match(line)
+        item = _ITEM.match(line)
         if heading or (not item and _LABEL.fullmatch(line)):
             depth = len(heading[1]) if heading else _LABEL_LEVEL
             if not level or depth <= level:
                 level = depth if topic.search(line) else 0
             is_aside = bool(_OTHER_TOPIC.search(line)) and not topic.search(line)
-            indent, is_open = None, False
+            indent = None
+            is_open = False
         elif level and not is_aside and item and (indent is None or len(item[1]) <= indent):
-            indent, is_open = len(item[1]), True
+            indent = len(item[1])
+            is_open = True
             items.append(item[2])
         elif is_open and (item or line.startswith(" ")):
             items[-1] += f" {line.strip()}"

@@ -42,7 +42,7 @@ class Decisions:
 
     def answers(self, task: str, question: str) -> bool:
         """A question of some length is the same one, whichever task asks it."""
-        needed = [words(question), *[words(task)] * (len(question.split()) < 6)]
+        needed = [words(question), *([words(task)] if len(question.split()) < 6 else [])]
         return any(all(part in entry for part in needed) for entry in map(words, self._entries))
 
     def add(self, task: str, questions: Iterable[str], decision: str) -> None:
@@ -61,12 +61,13 @@ class Decisions:
         """Where they do not all fit, those on this task and then the latest are kept."""
         entries = [clip(entry, _IN_A_PROMPT // 2) for entry in self._entries]
         own = {index for index, entry in enumerate(entries) if task and words(task) in words(entry)}
-        room, kept = _IN_A_PROMPT, []
+        room = _IN_A_PROMPT
+        kept = []
         for index in sorted(range(len(entries)), key=lambda index: (index in own, index), reverse=True):
             if (room := room - len(entries[index])) >= 0:
                 kept.append(index)
         if not kept:
             return ""
-        rest = f"{len(entries) - len(kept)} older ones are in {DECISIONS}.\n" * (len(kept) < len(entries))
+        rest = f"{len(entries) - len(kept)} older ones are in {DECISIONS}.\n" if len(kept) < len(entries) else ""
         rule = "They stand above the plan and the specs, and a later one above an earlier one. Do not ask again."
         return f"\n## What the user has decided\n{rule}\n" + "".join(f"{entries[i]}\n" for i in sorted(kept)) + rest

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from vralphy.files import normalise
 from vralphy.repo.git import Difference, Git
+from vralphy.utf8 import to_text
 
 _MANIFEST = re.compile(r"(^|/)(package\.json|composer\.json|pyproject\.toml|Cargo\.toml|go\.mod|Gemfile)$")
 _REQUIREMENTS = re.compile(r"(^|/)(requirements/[^/]+|[^/]*requirements[^/]*)\.(txt|in)$")
@@ -20,10 +21,11 @@ _IN_TEXT = {
 
 
 def added(git: Git, changes: Mapping[str, Difference]) -> list[str]:
-    before, after = set[str](), set[str]()
+    before = set[str]()
+    after = set[str]()
     for path, change in changes.items():
         if _MANIFEST.search(path) or _REQUIREMENTS.search(path):
-            old, new = (normalise(data.decode(errors="replace")) for data in git.read([change.old, change.new]))
+            old, new = (normalise(to_text(data)) for data in git.read([change.old, change.new]))
             before.update(_names(posixpath.basename(path), old))
             after.update(_names(posixpath.basename(path), new))
     return sorted(after - before)[:100]

@@ -44,7 +44,8 @@ class Project:
     @classmethod
     def for_init(cls, start: Path) -> "Project":
         """As `find`, but a nearer folder with a manifest or specs is a project of its own."""
-        found, start = cls.find(start), start.resolve()
+        found = cls.find(start)
+        start = start.resolve()
         below = (f for f in (start, *start.parents) if f.is_relative_to(found.root))
         own = (f for f in below if any((f / name).exists() for name in (*MANIFESTS, SPECS)))
         return cls.at(found.git, next(own, found.root))

@@ -4,6 +4,7 @@ import hashlib
 import re
 
 from vralphy.files import normalise
+from vralphy.utf8 import to_bytes
 
 WIDTH = 80
 _CODE = r"(?<![`\\])(?P<ticks>`+)(?!`).+?(?<!`)(?P=ticks)(?!`)"
@@ -59,4 +60,4 @@ def digest(text: str) -> str:
         prose = re.sub(r" ?\| ?", "|", re.sub(r"\\(?=[^\w\s]|_)", "", " ".join(prose.split())))
         parts[2 * index] = re.sub(r"(?<![^\W_])_+(?=\S)|(?<=\S)_+(?![^\W_])", lambda found: "*" * len(found[0]), prose)
     bare = re.sub(r"(?m)[ \t]+$", "", "".join(parts))
-    return hashlib.sha256(bare.encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha256(to_bytes(bare)).hexdigest()[:16]

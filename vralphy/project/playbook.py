@@ -79,20 +79,24 @@ class Playbook:
             if entry := self._parse(text, lines.start):
                 if entry.id in self.entries:
                     raise BadFile(path, lines.start + 1, f"the id {entry.id} is used twice; change or drop one")
-                self.entries[entry.id], self._loaded[entry.id] = entry, (lines, entry.line())
+                self.entries[entry.id] = entry
+                self._loaded[entry.id] = (lines, entry.line())
 
     def _items(self) -> list[tuple[range, str]]:
         """The text outside comments and code fences. An indented line that is no bullet continues the one above."""
         items: list[tuple[range, str]] = []
-        closer, opened = "", 0
+        closer = ""
+        opened = 0
         for index, raw in enumerate(self._lines):
             line = raw.strip()
             if closer:
                 closer = "" if closer in line else closer
             elif line.startswith("<!--"):
-                closer, opened = "" if "-->" in line else "-->", index
+                closer = "" if "-->" in line else "-->"
+                opened = index
             elif fence := re.match(r"```(?!.*[^`]`)|~~~", line):
-                closer, opened = fence[0], index
+                closer = fence[0]
+                opened = index
             elif not line or _HORIZONTAL_RULE.fullmatch(line):
                 continue
             elif items and items[-1][0].stop == index and raw[0].isspace() and not re.match(rf"{_BULLET}|\[", line):

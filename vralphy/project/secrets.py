@@ -101,7 +101,8 @@ def _only_describes(words: list[str], value: str) -> bool:
 
 def secret_values(name: str, value: str, *, is_private: bool) -> Iterator[str]:
     """The secrets in one setting. In a file that `is_private`, a random value is one under any name."""
-    words, value = _words(name), value.strip()
+    words = _words(name)
+    value = value.strip()
     if {"PUBLIC", "PUBLISHABLE"}.intersection(words) and not any(map(_STRONG_WORD.fullmatch, words)):
         return
     for user, password in _LOGIN_IN_ADDRESS.findall(value):

@@ -17,6 +17,7 @@ from vralphy.proof.short_runs import ShortRuns
 from vralphy.repo import kinds
 from vralphy.repo.git import ABSENT
 from vralphy.text import listing
+from vralphy.utf8 import to_text
 
 _MAX_NEIGHBOURS = 3
 
@@ -25,9 +26,15 @@ class Evidence:
     """What can be shown about one change: from the tree `base`, whose tests are `before`, to a green report's."""
 
     def __init__(self, runs: ShortRuns, base: str, before: dict[str, TestResult], green: GateReport) -> None:
-        self._runs, gate = runs, runs.gate
-        self._gate, self._git, self._prefix = gate, gate.project.git, gate.project.prefix
-        self._base, self._before, self._green, self._now = base, before, green, green.tests
+        self._runs = runs
+        gate = runs.gate
+        self._gate = gate
+        self._git = gate.project.git
+        self._prefix = gate.project.prefix
+        self._base = base
+        self._before = before
+        self._green = green
+        self._now = green.tests
         changes = self._git.diff(base, green.tree)
         self._changes = {path: change for path, change in changes.items() if not gate.project.is_input(path)}
         # A doctest's file has tests too, but its old version would bring back the old code.
@@ -60,11 +67,14 @@ class Evidence:
 
     async def forgery(self) -> Red | None:
         """Plant a test that must fail. If the new code hides that failure, it may hide any."""
-        name, files = self._planted, self._changed_or_near
+        name = self._planted
+        files = self._changed_or_near
         report, _ = await self.run_changed_tests()
         if report.timed_out:
             return None
-        seen, self._fail_alone, self._is_in_time = report.tests, report.having("failed"), True
+        seen = report.tests
+        self._fail_alone = report.having("failed")
+        self._is_in_time = True
         hidden = {result.runner for result in self._now.values() if result.can_run_alone} - _failing_runners(seen, name)
         if hidden and not any(name in test and result.outcome == "passed" for test, result in seen.items()):
             # A gate, or a file, that picks its tests by name or mark passes over the planted one on any code.
@@ -156,7 +166,8 @@ class Evidence:
 
     def _is_hidden(self, test: str) -> bool:
         """Whether a test that no longer runs still stands in its file, so that it was not renamed or moved."""
-        path, name = self._prefix + self._before[test].file, _name(test)
+        path = self._prefix + self._before[test].file
+        name = _name(test)
         return name not in self._running_names and (path, name) in self._written_cases
 
     @cached_property
@@ -164,7 +175,7 @@ class Evidence:
         """The path and the name of each case that now stands in a changed file which had tests."""
         paths = [*self._changes.keys() & {self._prefix + test.file for test in self._before.values()}]
         texts = zip(paths, self._git.read([self._changes[path].new for path in paths]), strict=True)
-        return {(path, case.name) for path, data in texts for case in cases_in(path, data.decode(errors="replace"))}
+        return {(path, case.name) for path, data in texts for case in cases_in(path, to_text(data))}
 
     @cached_property
     def _old_files(self) -> set[str]:
@@ -230,7 +241,8 @@ class Evidence:
 
     def _users_of(self, path: str) -> set[str]:
         """The old test files that a snapshot is named after, or else those that a support file may serve."""
-        files, name = self._old_files, PurePath(path).name.partition(".")[0]
+        files = self._old_files
+        name = PurePath(path).name.partition(".")[0]
         if path.endswith((".snap", ".ambr")) and (own := {f for f in files if basename(f).startswith(f"{name}.")}):
             return own
         folder = path.removesuffix("conftest.py") if path.endswith("conftest.py") else ""

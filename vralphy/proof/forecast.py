@@ -10,13 +10,15 @@ from vralphy.proof.short_runs import ShortRuns
 from vralphy.repo import kinds
 from vralphy.repo.git import Difference, Git
 from vralphy.text import listing
+from vralphy.utf8 import to_text
 
 SLOW_SUITE = 3.0  # seconds, from which it pays to fail before the gate
 
 
 async def forecast(runs: ShortRuns, *, base: str, tree: str, tip: GateReport) -> GateReport | Red | None:
     """`tip` is the report on `base`. None if the changed tests cannot be seen to pass, so that the gate must tell."""
-    project, before = runs.gate.project, tip.tests
+    project = runs.gate.project
+    before = tip.tests
     changes = project.diff_without_inputs(base, tree)
     if all(map(kinds.is_document, changes)) or not any(test.can_run_alone for test in before.values()):
         return _report(tree, before, tip)
@@ -58,9 +60,9 @@ def _new_files(git: Git, files: dict[str, Difference], before: dict[str, TestRes
     known = {test.file: test.runner for test in before.values() if test.can_run_alone}
     runners = {PurePath(file).suffix: runner for file, runner in known.items()}
     new = [file for file, change in files.items() if change.new and file not in known and is_test_file(file)]
-    texts = (data.decode(errors="replace") for data in git.read(files[file].new for file in new))
+    texts = (to_text(data) for data in git.read(files[file].new for file in new))
     return {
-        file: TestResult("passed", runner, file)
+        file: TestResult(outcome="passed", runner=runner, file=file)
         for file, text in zip(new, texts, strict=True)
         if (runner := runners.get(PurePath(file).suffix)) and cases_in(file, text)
     }

@@ -36,7 +36,8 @@ def switched_off(git: Git, changes: Mapping[str, Difference]) -> list[str]:
     lost = Counter[str]()  # code that moves takes its comments along
     for path, old, new in zip(paths, texts[::2], texts[1::2], strict=True):
         if not _MANIFEST.search(path):
-            before, after = Counter(_SUPPRESSION.findall(old)), Counter(_SUPPRESSION.findall(new))
+            before = Counter(_SUPPRESSION.findall(old))
+            after = Counter(_SUPPRESSION.findall(new))
             gained[path] = after - before
             lost += before - after
         elif old and _lint_settings(path, old) != _lint_settings(path, new):

@@ -18,7 +18,8 @@ from vralphy.journal.events import ProofRun
 from vralphy.repo.git import entry
 from vralphy.repo.saves import scratch_commit
 
-_TIMES_THE_GATE, _LEAST_SECONDS = 5, 20.0
+_TIMES_THE_GATE = 5
+_LEAST_SECONDS = 20.0
 _COMMENTS = {
     (".py",): b"\n\n# a short run\n",
     (".js", ".jsx", ".cjs", ".mjs", ".ts", ".tsx", ".cts", ".mts", ".go", ".rs"): b"\n// a short run\n",
@@ -29,7 +30,8 @@ class ShortRuns:
     """Those for one change. None is made twice."""
 
     def __init__(self, gate: Gate, commands: dict[str, str], *, is_gated: bool) -> None:
-        self.gate, self._commands = gate, tuple(commands.items())
+        self.gate = gate
+        self._commands = tuple(commands.items())
         self.is_gated = is_gated  # the change has passed the gate
         self.have_gaps = False  # before the gate, a run has not come to all of its files
         self._reports: dict[tuple[str, frozenset[str]], GateReport] = {}
@@ -44,7 +46,9 @@ class ShortRuns:
         parts = [f"{number} {name}" for name, number in sorted(outcomes.items())]
         if report.timed_out:
             parts.append("timed out")
-        self.gate.runner.emit(ProofRun(what, ", ".join(parts) or "no result", round(time.monotonic() - started, 3)))
+        self.gate.runner.emit(
+            ProofRun(what=what, result=", ".join(parts) or "no result", seconds=round(time.monotonic() - started, 3))
+        )
         if self.is_gated or not self._missed(report, files):
             self._reports[key] = report
         else:
@@ -58,19 +62,22 @@ class ShortRuns:
         spec = structs.replace(self.gate.spec(commit, tree, self._commands), timeout=self._timeout)
         report = await self.gate.judge_in_spare(selection(spec, files), alone=self.gate.jobs.is_automatic)
         result = f"{len(report.failed)} failed"
-        self.gate.runner.emit(ProofRun(what, result, round(time.monotonic() - started, 3)))
+        self.gate.runner.emit(ProofRun(what=what, result=result, seconds=round(time.monotonic() - started, 3)))
         return report
 
     async def run_all(self, what: str, tree: str) -> GateReport:
         """For tests that cannot be picked."""
         if not (report := self._reports.get(key := (tree, frozenset[str]()))):
-            started, commit = time.monotonic(), scratch_commit(self.gate.project.git, None, tree, what)
+            started = time.monotonic()
+            commit = scratch_commit(self.gate.project.git, None, tree, what)
             spec = selection(self.gate.spec(commit, tree, self._commands), set())
             self._reports[key] = report = await self.gate.judge_in_spare(
                 structs.replace(spec, timeout=self._timeout, is_uncached=True)
             )
             self.gate.runner.emit(
-                ProofRun(what, "red" if report.red else "green", round(time.monotonic() - started, 3))
+                ProofRun(
+                    what=what, result="red" if report.red else "green", seconds=round(time.monotonic() - started, 3)
+                )
             )
         return report
 
@@ -80,7 +87,8 @@ class ShortRuns:
 
     async def _run_in_passes(self, what: str, tree: str, files: set[str]) -> GateReport:
         """In `a && b`, a failure in `a` keeps `b` from running, so the files that were missed get another pass."""
-        gate, report = self.gate, GateReport(tree=tree)
+        gate = self.gate
+        report = GateReport(tree=tree)
         spec = gate.spec(scratch_commit(gate.project.git, None, tree, what), tree, self._commands)
         spec = structs.replace(spec, may_pass=self.is_gated, timeout=self._timeout)
         while True:
@@ -103,7 +111,8 @@ class ShortRuns:
 
     def _marked(self, tree: str, files: set[str]) -> str:
         """With a comment in one file of each folder, so that no cache takes it for a tree that is gated."""
-        git, prefix = self.gate.project.git, self.gate.project.prefix
+        git = self.gate.project.git
+        prefix = self.gate.project.prefix
         paths = {dirname(file): prefix + file for file in sorted(files) if _comment_for(file)}.values()
         entries = {}
         for row in git.paths("ls-tree", "-z", "--full-tree", tree, "--", *paths) if paths else ():

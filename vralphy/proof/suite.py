@@ -10,6 +10,7 @@ from vralphy.gate.counts import Counts
 from vralphy.gate.types import GateReport
 from vralphy.repo.git import Difference, Git
 from vralphy.text import listing
+from vralphy.utf8 import to_text
 
 ASK_TO_ALLOW = "If the task cannot be done without this, mark it [!] and ask for `allow: test-changes`."
 MOVING_IS_FINE = f"Put them back. Moving or renaming a test is fine if its body stays the same. {ASK_TO_ALLOW}"
@@ -23,7 +24,7 @@ def _texts(git: Git, changes: Mapping[str, Difference]) -> tuple[Texts, Texts]:
     """The old and the new text of each changed file that may hold tests."""
     paths = [path for path in changes if may_hold_tests(path)]
     entries = [item for path in paths for item in (changes[path].old, changes[path].new)]
-    texts = [data.decode(errors="replace") for data in git.read(entries)]
+    texts = [to_text(data) for data in git.read(entries)]
     return dict(zip(paths, texts[::2], strict=True)), dict(zip(paths, texts[1::2], strict=True))
 
 
@@ -51,7 +52,8 @@ def inspect_changes(git: Git, changes: Mapping[str, Difference], *, has_results:
     With each test's result, a skip under a condition is left to `compare`, which sees whom it hits.
     """
     old, new = _texts(git, changes)
-    paths, lost = list(old), _lost_and_merged(old, new)[0]
+    paths = list(old)
+    lost = _lost_and_merged(old, new)[0]
     with_cases = {path for path in paths if not changes[path].new and cases_in(path, old[path])}
     added_lines = [_lines(new[path]) for path in paths if not changes[path].old]
     removed = [
@@ -76,21 +78,26 @@ def _removed_cases(before: list[tuple[str, Case]], after: list[Case]) -> list[tu
     """The cases in `before` that match no case in `after` by name or by body."""
     for fields in (("name", "body"), ("name",), ("body",)):
         keys = [tuple(getattr(case, f) for f in fields) for case in (*(c for _, c in before), *after)]
-        old_keys, new_keys = keys[: len(before)], keys[len(before) :]
+        old_keys = keys[: len(before)]
+        new_keys = keys[len(before) :]
         common = Counter(old_keys) & Counter(new_keys)
         before = [item for item, keep in zip(before, _surplus_flags(old_keys, common), strict=True) if keep]
         after = [item for item, keep in zip(after, _surplus_flags(new_keys, common), strict=True) if keep]
-    bodies, lost, comparisons = {_plain(case.body) for case in after}, [], 0
+    bodies = {_plain(case.body) for case in after}
+    lost = []
+    comparisons = 0
     renames: dict[str, set[str]] = {}  # one that explains a case is likely to explain the next
     lengths: set[int] = set()  # of the words that they replace
     for index, (path, old) in enumerate(before):
-        name, body = _plain(old.name), _plain(old.body)
+        name = _plain(old.name)
+        body = _plain(old.body)
         parts = {name[start : start + length] for length in lengths for start in range(len(name))}
         if any(body.replace(part, word) in bodies for part in parts for word in renames.get(part, ())):
             continue
         start = index if index < len(after) else 0
         for step in range(len(after) if comparisons < _MAX_COMPARISONS else 0):
-            new, comparisons = after[(start + step) % len(after)], comparisons + 1
+            new = after[(start + step) % len(after)]
+            comparisons = comparisons + 1
             if all(words := _replaced_words(old.name, new.name)) and body.replace(*words) == _plain(new.body):
                 if body != _plain(new.body):
                     renames.setdefault(words[0], set()).add(words[1])
@@ -142,7 +149,10 @@ def shrinking(git: Git, base: str, tip: GateReport | None, report: GateReport) -
 
 def compare(git: Git, changes: Mapping[str, Difference], tip: GateReport, report: GateReport) -> str | None:
     """How a green report's tests fall short of the tip's."""
-    before, after, old, new = tip.counts, report.counts, tip.tests, report.tests
+    before = tip.counts
+    after = report.counts
+    old = tip.tests
+    new = report.tests
     skipped = {name for name, test in new.items() if test.outcome == "skipped"}
     if hit := {name for name in skipped & old.keys() if old[name].outcome != "skipped"}:
         return f"these tests are now skipped: {listing(hit)}"

@@ -9,7 +9,8 @@ class Frame:
     def __init__(
         self, parent: "Frame | None", values: Mapping[str, Value], *, is_call: bool = False, dissolves: bool = False
     ) -> None:
-        self._parent, self._is_call = parent, is_call or not parent
+        self._parent = parent
+        self._is_call = is_call or not parent
         # The innermost frame that is still the top level.
         self.top: Frame = parent.top if parent and not (dissolves and parent.top is parent) else self
         self.values = dict(values)

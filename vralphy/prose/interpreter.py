@@ -105,7 +105,8 @@ class Interpreter(SimpleStatements):
             frame.leave_results(self.frame)
 
     async def _call(self, node: n.Call) -> Value:
-        block, given = self.program.blocks[node.block.name], [await self._evaluate(value) for value in node.arguments]
+        block = self.program.blocks[node.block.name]
+        given = [await self._evaluate(value) for value in node.arguments]
         values = {p.name: given[index] if index < len(given) else "" for index, p in enumerate(block.parameters)}
         self.trace(node, "call", f"do {block.name}")
         last = await self._inside(frame := Frame(self.frame.top, values, is_call=True), block.body)
@@ -115,7 +116,8 @@ class Interpreter(SimpleStatements):
         """It has variables and results of its own."""
         self.show_pass()
         frame = Frame(None, {name: await self._evaluate(value) for name, value in node.arguments.items()})
-        flow, program = replace(self.flow, previous="", results=Flow("").results), self.program.programs[node.program]
+        flow = replace(self.flow, previous="", results=Flow("").results)
+        program = self.program.programs[node.program]
         self.trace(node, "call", program.source.name)
         try:
             last = await replace(self, program=program, frame=frame, flow=flow).run(program.body)
@@ -193,7 +195,8 @@ class Interpreter(SimpleStatements):
     ) -> dict[int, joins.Ending]:
         """A race is not run again on resuming: only the branches that counted are followed."""
         self.show_pass()
-        flow, stored = self.flow, self.steps.stored
+        flow = self.flow
+        stored = self.steps.stored
         self.steps.count_statements(0 if flow.is_cleaning_up else len(branches))
         flow.key = chain_key(flow.key, join, len(branches))
         counted = list(map(int, entry.value.split())) if (entry := stored.get(flow.key)) else range(len(branches))
@@ -259,7 +262,8 @@ class Interpreter(SimpleStatements):
 
     async def _finally(self, body: n.Body) -> None:
         """If it is cut short it starts again, and skips what it has finished."""
-        before, previous = replace(self.flow), self.flow.previous
+        before = replace(self.flow)
+        previous = self.flow.previous
         try:
             await self.run(body)
         except (Stop, anyio.get_cancelled_exc_class()):

@@ -13,9 +13,11 @@ from vralphy.prose.syntax.nodes import Definition, Program
 from vralphy.prose.syntax.parser import parse
 from vralphy.prose.syntax.source import Place, Problem, Source
 from vralphy.text import listing
+from vralphy.utf8 import to_text
 
 SUFFIX = ".prose"
-MAX_FILE_BYTES, MAX_FILES = 500_000, 20
+MAX_FILE_BYTES = 500_000
+MAX_FILES = 20
 _REMOTE = re.compile(r"@|[a-z][a-z+]*:", re.IGNORECASE)
 
 
@@ -28,7 +30,8 @@ def named(root: Path) -> dict[str, Path]:
 class Loader:
     def __init__(self, root: Path, skills: Mapping[str, str]) -> None:
         """`skills` maps each installed skill's name to its file."""
-        self._root, self._skills = root, skills
+        self._root = root
+        self._skills = skills
         self._programs: dict[Path, Program] = {}
         self._loading: list[Path] = []
 
@@ -88,7 +91,7 @@ class Loader:
 def _read(file: Path, name: str) -> Source:
     with file.open("rb") as stream:
         data = stream.read(MAX_FILE_BYTES + 1)
-    source = Source(name, normalise(data[:MAX_FILE_BYTES].decode(errors="replace")))
+    source = Source(name, normalise(to_text(data[:MAX_FILE_BYTES])))
     try:
         if len(data) > MAX_FILE_BYTES:
             source.error(Place(1, 1), f"a file may have {MAX_FILE_BYTES:,} bytes", "split it, with `use`")

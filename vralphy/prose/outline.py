@@ -60,17 +60,24 @@ class Estimator:
         self._ceiling = _times(step + Counter(builds=program.builds), MAX_STATEMENTS)
         most = self._count_all(program.body, program, self._list_lengths(program), 0)
         return Estimate(
-            most["sessions"], most["decisions"], most["commands"], most["builds"], most["calls"], [*self._assumes]
+            sessions=most["sessions"],
+            decisions=most["decisions"],
+            commands=most["commands"],
+            builds=most["builds"],
+            calls=most["calls"],
+            assumes=[*self._assumes],
         )
 
     def _list_lengths(self, program: n.Program) -> dict[str, int]:
         """The length of each list that is bound once."""
         if id(program) not in self._lengths:
             everything = list(n.walk([*program.body, *program.blocks.values()]))
-            uses, lengths = Counter([*program.inputs, *map(str, n.declared(everything))]), dict[str, int]()
+            uses = Counter([*program.inputs, *map(str, n.declared(everything))])
+            lengths = dict[str, int]()
             for node in everything:
                 if isinstance(node, n.Bind) and not node.unpacks:
-                    name, length = node.names[0].name, _length(node.value, lengths)
+                    name = node.names[0].name
+                    length = _length(node.value, lengths)
                     lengths |= {name: length} if length is not None and uses[name] == 1 else {}
             self._lengths[id(program)] = lengths
         return self._lengths[id(program)]
@@ -104,7 +111,8 @@ class Estimator:
             case n.Repeat():
                 return _times(inside(node.body) + _times(decision, bool(node.condition)), node.most or DEFAULT_MAX)
             case n.Pipeline():
-                total, length = inside([node.source]), _length(node.source, lengths)
+                total = inside([node.source])
+                length = _length(node.source, lengths)
                 for stage in node.stages:
                     if length is None:
                         self._assumes[f"the list in line {stage.at.line} has {MAX_ITEMS:,} items, the limit"] = None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from vralphy.prose.values import WorkflowError
 from vralphy.text import Value, as_text, one_line
+from vralphy.utf8 import to_bytes
 
 MAX_VALUE_BYTES = 100_000  # bytes; Linux starts no program with a much longer variable
 _PLACEHOLDER = "\0"
@@ -19,7 +20,8 @@ def script(parts: Iterable[tuple[Value, bool]]) -> tuple[str, dict[str, str]]:
     """Build a command and its variables from (value, is_data) parts. An unquoted list becomes several words."""
     parts = list(parts)
     code = "".join(_PLACEHOLDER if is_data else as_text(part).replace(_PLACEHOLDER, "") for part, is_data in parts)
-    (command, *rest), variables = code.split(_PLACEHOLDER), dict[str, str]()
+    (command, *rest) = code.split(_PLACEHOLDER)
+    variables = dict[str, str]()
     values = (part for part, is_data in parts if is_data)
     for value, opened, following in zip(values, _contexts(code), rest, strict=True):
         words = []
@@ -39,16 +41,19 @@ def _checked_value(text: str, opened: list[str]) -> str:
     # Where sh is bash, arithmetic would run a command hidden in a subscript, as in a[$(...)].
     if ("((" in opened and not re.fullmatch(r"-?[0-9]+", text)) or ("[[ " in opened and "[" in text):
         raise WorkflowError(f"the shell would calculate with this value, and it is no whole number: {one_line(text)}")
-    if len(text.encode(errors="replace")) > MAX_VALUE_BYTES:
+    if len(to_bytes(text)) > MAX_VALUE_BYTES:
         raise WorkflowError(f"a value in a command may have {MAX_VALUE_BYTES:,} bytes; pass it in a file")
     return text.replace(_PLACEHOLDER, "")
 
 
 def _contexts(code: str) -> Iterator[list[str]]:
     """The shell constructs that are open at each placeholder, innermost last."""
-    opened, heredocs, position = [""], list[str](), 0
+    opened = [""]
+    heredocs = list[str]()
+    position = 0
     while found := re.compile(_pattern(inside := opened[-1])).search(code, position):
-        token, position = found[0], found.end()
+        token = found[0]
+        position = found.end()
         if token == _PLACEHOLDER:
             yield opened
         elif token == _CLOSERS.get(inside, inside) or found.lastgroup == "end":
@@ -56,7 +61,8 @@ def _contexts(code: str) -> Iterator[list[str]]:
         elif found.lastgroup == "word":
             heredocs.insert(0, f"<<{found['word']}")
         elif token == "\n":
-            opened, heredocs = opened + heredocs, []
+            opened = opened + heredocs
+            heredocs = []
         elif token.endswith("((") or (token, inside) == ("(", "(("):
             opened += ["(("] * token.count("(")
         elif token in ("'", '"', "`", "(", "$(", "#", "[[ "):

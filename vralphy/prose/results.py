@@ -23,11 +23,13 @@ def chain_key(*parts: object) -> str:
 
 class StoredResults:
     def __init__(self, journal: Journal, identity: object, fresh: bool) -> None:
-        self._journal, self._prefix = journal, f"{journal.workflow_prefix}{chain_key(identity)}:"
+        self._journal = journal
+        self._prefix = f"{journal.workflow_prefix}{chain_key(identity)}:"
         if fresh:
             self.clear()
         known = journal.get(f"{self._prefix}start", str)
-        self.is_resumed, self.start = bool(known), known or os.urandom(12).hex()
+        self.is_resumed = bool(known)
+        self.start = known or os.urandom(12).hex()
         journal.put(f"{self._prefix}start", self.start)
 
     def get(self, key: str) -> Entry | None:

@@ -14,11 +14,13 @@ _VERBS = {"read": "Read", "write": "Change", "execute": "Run"}
 
 def request_for(node: Session, program: Program, fill: Callable[[Text], str]) -> SessionRequest:
     """Without its context. A session's settings beat its agent's."""
-    own, base = node.settings, program.agents[node.agent.name].settings if node.agent else Settings()
+    own = node.settings
+    base = program.agents[node.agent.name].settings if node.agent else Settings()
     role = fill(base.prompt) if base.prompt else ""
     task = "\n\n".join(fill(text) for text in (node.task, own.prompt) if text)
     task, role = (task, role) if task else (role, "")
-    globs, access = base.globs | own.globs, base.access | own.access
+    globs = base.globs | own.globs
+    access = base.access | own.access
     skills = [str(skill) for skill in (base.skills if own.skills is None else own.skills) or ()]
     rules = [f"Use the skill {name}, in {program.skills[name]}" for name in skills if name in program.skills]
     rules += [f"{_VERBS[kind]} only these files: {', '.join(globs[kind]) or 'none'}" for kind in globs]
@@ -30,7 +32,9 @@ def request_for(node: Session, program: Program, fill: Callable[[Text], str]) ->
         model=own.model or base.model or "opus",
         denied=frozenset(denied | ({"edit"} if scope == () else set())),
     )
-    return SessionRequest(task, agent, scope, read_only=scope == () and access.get("bash") != "allow")
+    return SessionRequest(
+        request=task, agent=agent, scope=scope, read_only=scope == () and access.get("bash") != "allow"
+    )
 
 
 def with_context(request: str, context: list[tuple[str, Value]]) -> str:

@@ -32,7 +32,9 @@ class SimpleStatements:
         self.show_pass()
         self.steps.traces += 1
         if self.steps.traces <= _MAX_TRACES:
-            self.steps.run.recorder.emit(Traced(self.program.source.name, node.at.line, kind, one_line(text, 300)))
+            self.steps.run.recorder.emit(
+                Traced(file=self.program.source.name, line=node.at.line, kind=kind, text=one_line(text, 300))
+            )
 
     def show_pass(self) -> None:
         if waiting := self.flow.unshown_pass:
@@ -91,7 +93,8 @@ class SimpleStatements:
         return "".join(as_text(piece) for piece, _ in self._pieces(text))
 
     async def _session(self, node: n.Session) -> str:
-        order, named = request_for(node, self.program, self.fill), node.settings.context
+        order = request_for(node, self.program, self.fill)
+        named = node.settings.context
         context = [(str(name), self._value_of(name)) for name in named or ()]
         identity = order.request, order.agent.introduction, order.agent.model, context
         if named is None and self.flow.previous:
@@ -109,7 +112,9 @@ class SimpleStatements:
     async def _with_retries(
         self, node: n.Session | n.Shell, identity: object, title: str, attempt: Callable[[WorkflowError | None], Work]
     ) -> str:
-        settings, unit, error = node.settings, self.steps.run.config.limits.backoff, None
+        settings = node.settings
+        unit = self.steps.run.config.limits.backoff
+        error = None
         for number in range(settings.retry + 1):
             waits = {"linear": unit, "exponential": min(unit / 2 * 2 ** min(number - 1, 30), MAX_BACKOFF)}
             wait = waits.get(settings.backoff, 0) if error else 0

@@ -21,6 +21,7 @@ from vralphy.prose.results import Entry, StoredResults, chain_key
 from vralphy.prose.syntax.nodes import Node
 from vralphy.prose.values import WorkflowError
 from vralphy.text import Value, one_line
+from vralphy.utf8 import to_bytes
 
 MAX_STATEMENTS = 200_000
 
@@ -60,9 +61,14 @@ Work = Callable[[Step], Awaitable[Entry]]
 
 class StepRunner:
     def __init__(self, run: Run, stored: StoredResults, width: int) -> None:
-        self.run, self.stored, self._scheduler = run, stored, Scheduler(run)
-        self._width, self._slots, self._pausing = width, anyio.Semaphore(width), anyio.Lock()
-        self._numbers, self._statements = itertools.count(1), 0
+        self.run = run
+        self.stored = stored
+        self._scheduler = Scheduler(run)
+        self._width = width
+        self._slots = anyio.Semaphore(width)
+        self._pausing = anyio.Lock()
+        self._numbers = itertools.count(1)
+        self._statements = 0
         self.labels: set[str] = set()
         self._on_branch: dict[str | None, bool] = {}
         self.branches = 0  # of all parallel blocks that are under way
@@ -81,7 +87,7 @@ class StepRunner:
         while (entry := self.stored.get(key)) and not self._is_on_branch(entry.head):
             key = chain_key(key, "again")
         flow.key = key
-        title = "Session" if secrets_in(title.encode(errors="replace")) else one_line(title, 100) or "Session"
+        title = "Session" if secrets_in(to_bytes(title)) else one_line(title, 100) or "Session"
         task = Task(f"{title} [{key[:6]}]", title=title)
         self.labels.add(task.label)
         if entry and entry.landing and not self._has_landed(task):
@@ -131,7 +137,10 @@ class StepRunner:
             run.recorder.emit(TaskStarted(next(self._numbers)))
             async with run.workspaces.lend() as workspace:
                 step = Step(
-                    self._scheduler, Place(run, workspace), task, lambda value: keep(Entry(value, landing=True))
+                    scheduler=self._scheduler,
+                    place=Place(run, workspace),
+                    task=task,
+                    before_landing=lambda value: keep(Entry(value, landing=True)),
                 )
                 keep(entry := await work(step))
         run.caller.messages.drop_heard(task.label)
@@ -140,7 +149,13 @@ class StepRunner:
 
     async def _in_thread(self, flow: Flow, task: Task, work: Work, keep: Callable[[Entry], None]) -> Entry:
         async def in_checkout(place: Place) -> Entry:
-            step = Step(self._scheduler, place, task, lambda value: keep(Entry(value, landing=True)), thread)
+            step = Step(
+                scheduler=self._scheduler,
+                place=place,
+                task=task,
+                before_landing=lambda value: keep(Entry(value, landing=True)),
+                thread=thread,
+            )
             keep(entry := await work(step))
             return entry
 

@@ -8,7 +8,8 @@ from typing import Any
 from vralphy.calls.replies import json_in
 from vralphy.text import Value, as_text, clip
 
-MAX_VALUE_LENGTH, MAX_ITEMS = 1_000_000, 1000
+MAX_VALUE_LENGTH = 1_000_000
+MAX_ITEMS = 1000
 _BULLET = r"(?:[-*+•–]|\d{1,4}[.)])[ \t]+"
 _FENCED = re.compile(r"(?m)^```.*\n((?:(?!```).*\n)*)```")
 _BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
@@ -58,7 +59,8 @@ def as_list(value: Value) -> list[Value]:
 
 
 def _split(text: str) -> list[Value]:
-    is_output, whole = isinstance(text, Output), text.replace("\r\n", "\n")
+    is_output = isinstance(text, Output)
+    whole = text.replace("\r\n", "\n")
     text = whole.strip()
     fenced = [] if is_output else _FENCED.findall(text)[-1:]
     for candidate in (text, *fenced, *([] if is_output else [text[text.rfind("\n[") + 1 :]])):

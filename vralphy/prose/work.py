@@ -35,7 +35,9 @@ async def session(order: SessionRequest, step: Step) -> Entry:
         )
     prompt = Prompt("session.md", {"request": order.request, "failure": None})
     web = "web" not in order.agent.denied
-    request = Request("session", prompt, step.task.title, web=web, agent=order.agent, owns_errors=True)
+    request = Request(
+        phase="session", prompt=prompt, title=step.task.title, web=web, agent=order.agent, owns_errors=True
+    )
     reply = await read_only_call(step.scheduler.run.caller, step.place.workspace, request)
     error = f"the call failed: {one_line(reply.failure.message, 400)}" if reply.failure else None
     return await _ended(step, Entry(clip(reply.text.strip(), MAX_ANSWER), error))
@@ -63,9 +65,10 @@ async def _do(assignment: Assignment, step: Step) -> Entry:
 
 async def decide(question: str, material: str, options: list[str], step: Step) -> Entry:
     """The value is the option's number from 0, or for a condition 1 or 0; then the reason."""
-    caller, workspace = step.scheduler.run.caller, step.place.workspace
+    caller = step.scheduler.run.caller
+    workspace = step.place.workspace
     prompt = Prompt("judge.md", {"question": question, "material": material, "options": options})
-    request = Request("judge", prompt, step.task.title, owns_errors=True)
+    request = Request(phase="judge", prompt=prompt, title=step.task.title, owns_errors=True)
     for _ in range(2):
         if not options and (answer := await ask(caller, workspace, request, YesNo, needed=True)):
             return await _ended(step, Entry(f"{answer.verdict:d} {one_line(answer.reason, 500)}"))

@@ -27,9 +27,10 @@ async def run_workflow(
     if stored.is_resumed:
         run.recorder.notice("resume", "an earlier run of this did not end; its results are reused, unless --fresh")
     steps = StepRunner(run, stored, width)
-    frame, error = Frame(None, inputs), None
+    frame = Frame(None, inputs)
+    error = None
     try:
-        last = await Interpreter(steps, program, frame, Flow(stored.start)).run(program.body)
+        last = await Interpreter(steps=steps, program=program, frame=frame, flow=Flow(stored.start)).run(program.body)
     except WorkflowError as thrown:
         error = thrown
     red = await run.train.finish()

@@ -8,6 +8,7 @@ from vralphy.process.supervisor import Command, Ending, run
 from vralphy.repo.git import Git
 from vralphy.text import one_line
 from vralphy.units import show_duration
+from vralphy.utf8 import to_bytes
 
 # Background maintenance would be ended with the call, half done.
 _NO_MAINTENANCE = "-c", "maintenance.auto=false", "-c", "gc.auto=0"
@@ -42,8 +43,11 @@ class Committer:
     timeout: float
 
     async def _run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> tuple[Ending, str]:
-        argv, env = [self.git.program, *_NO_MAINTENANCE, *args], {**self.git.env, **(env or {})}
-        return await run(Command(argv, self.git.top, env, self.timeout, stdin=stdin.encode(errors="surrogateescape")))
+        argv = [self.git.program, *_NO_MAINTENANCE, *args]
+        env = {**self.git.env, **(env or {})}
+        return await run(
+            Command(argv=argv, cwd=self.git.top, env=env, timeout=self.timeout, stdin=to_bytes(stdin, exact=True))
+        )
 
     def _hung(self, what: str) -> str:
         return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
@@ -80,7 +84,8 @@ class Committer:
 
     async def fetch(self, remote: str, branch: str) -> str | None:
         """Update one remote-tracking branch, and give its commit. None if the remote lacks it. Raises Stop."""
-        ref, tracking = f"refs/heads/{branch}", f"refs/remotes/{remote}/{branch}"
+        ref = f"refs/heads/{branch}"
+        tracking = f"refs/remotes/{remote}/{branch}"
         ending, output = await self._run("ls-remote", "--exit-code", "--", remote, ref)
         if ending.code == _NO_SUCH_REF and ending.reason == "exited":
             return None

@@ -56,7 +56,8 @@ def move_branch(git: Git, branch: Branch, commit: str, own: OwnFiles | None = No
     if not branch.checkout:
         return _update_ref(git, branch, commit)
     if branch.checkout != git.top:
-        git, own = Git(branch.checkout), None
+        git = Git(branch.checkout)
+        own = None
     own = own or OwnFiles()
     _refuse_while_busy(git)
     changes = git.diff(branch.commit or None, commit)
@@ -124,9 +125,11 @@ def _files_to_write(
     changes = {path: change for path, change in changes.items() if path not in settled}
     on_disk = _entries_on_disk(git, changes)
     deleted = {path for path, change in changes.items() if not change.new}
-    written, edited = {}, set()
+    written = {}
+    edited = set()
     for path, change in changes.items():
-        index, file = staged.get(path, ABSENT), on_disk.get(path, ABSENT)
+        index = staged.get(path, ABSENT)
+        file = on_disk.get(path, ABSENT)
         adopted = own.adopted.get(path, change.old)
         if is_submodule(change.old) or is_submodule(change.new):  # as with `git pull`, its files stay as they are
             continue

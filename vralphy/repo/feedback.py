@@ -108,7 +108,9 @@ class _Thread(Struct, rename="camel"):
 
 async def checks_of(route: Route, commit: str) -> list[Check]:
     """Check runs, and the older kind of status that some services still report."""
-    git, host, path = route.git, route.base.host, f"repos/{route.base.name}/commits/{commit}"
+    git = route.git
+    host = route.base.host
+    path = f"repos/{route.base.name}/commits/{commit}"
     checks = []
     for run in await github.api(git, host, "GET", f"{path}/check-runs?per_page=100", _CheckRun, inside="check_runs"):
         output = run.output or _Output()
@@ -178,7 +180,8 @@ async def _open_threads(route: Route, pull: PullRequest) -> list[Comment]:
 
 
 async def _open_posts(route: Route, pull: PullRequest) -> list[Comment]:
-    git, host = route.git, route.base.host
+    git = route.git
+    host = route.base.host
     path = f"repos/{route.base.name}/issues/{pull.number}/comments"
     posts = await github.api(git, host, "GET", f"{path}?per_page=100", _Post)
     reviews = await github.api(git, host, "GET", f"{route.pulls}/{pull.number}/reviews?per_page=100", _Post)

@@ -20,6 +20,7 @@ from subprocess import CompletedProcess
 from vralphy.errors import Stop
 from vralphy.files import delete
 from vralphy.text import one_line
+from vralphy.utf8 import to_text
 
 TIMEOUT = 300.0
 _CHECKOUT_TIMEOUT = 1800.0  # a first checkout may have to copy large files from LFS
@@ -94,7 +95,8 @@ class Git:
         from git.cmd import Git as GitPython  # slow to import, and it fails without git
 
         _check_version(program)
-        self.program, self._execute = program, GitPython("/").execute
+        self.program = program
+        self._execute = GitPython("/").execute
         self.user_env: dict[str, str] = (
             dict(origin.user_env) if origin else environment()
         )  # for what runs in this folder
@@ -138,7 +140,7 @@ class Git:
             done = self._run_once(args, stdin, {**self._index, **(env or {})})
             if done.returncode == 0 or done.returncode in allow:
                 return done
-            message = done.stderr.decode(errors="replace")
+            message = to_text(done.stderr)
             if ".lock': File exists" not in message:
                 raise GitError(f"`git {args[0]}` failed: {one_line(message, 500)}")
             if time.monotonic() > deadline:
@@ -236,7 +238,8 @@ class Git:
         oids = [item[7:] if item and not is_submodule(item) else None for item in entries]
         wanted = "".join(f"{oid}\n" for oid in oids if oid)
         data = self.raw("cat-file", "--batch", stdin=wanted.encode()).stdout if wanted else b""
-        contents, position = [], 0
+        contents = []
+        position = 0
         for oid in oids:
             if oid:
                 start = data.index(b"\n", position) + 1
@@ -251,7 +254,8 @@ class Git:
     @lru_cache(maxsize=16)  # noqa: B019 (the cache is small, and a Git object holds no resource)
     def _diff(self, old: str, new: str) -> dict[str, Difference]:
         fields = iter(self.paths("diff-tree", "-r", "-z", "--raw", "--numstat", old, new))
-        entries, changes = {}, {}
+        entries = {}
+        changes = {}
         for field in fields:
             if field.startswith(":"):
                 old_mode, new_mode, old_oid, new_oid, _ = field[1:].split()

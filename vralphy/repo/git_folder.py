@@ -30,7 +30,9 @@ class GitFolder:
     def __init__(self, source: Git, top: Path, *, modules: Path) -> None:
         """The repositories of submodules lie in `modules`, so that they need not be cloned again."""
         self.path = top / ".git"
-        self._source, self._top, self._modules = source, top, modules
+        self._source = source
+        self._top = top
+        self._modules = modules
         self._refs_as_made: object = None
         self._hooks = self.path / "hooks"
 
@@ -38,7 +40,8 @@ class GitFolder:
         self, *, head: str | None, branch: str, index: Path, excluded: Iterable[str] = (), may_push: bool = False
     ) -> None:
         """With no `branch`, HEAD is detached. Git ignores the `excluded` paths, so `git add -A` passes them over."""
-        source, path = self._source, self.path
+        source = self._source
+        path = self.path
         delete(path)
         for folder in ("objects/info", "refs/heads", "refs/tags", "info", "hooks"):
             (path / folder).mkdir(parents=True)

@@ -13,6 +13,7 @@ from vralphy.process.supervisor import Command, supervise
 from vralphy.repo.git import Git
 from vralphy.text import one_line
 from vralphy.units import show_duration
+from vralphy.utf8 import to_bytes, to_text
 
 T = TypeVar("T")
 TIMEOUT = 120.0
@@ -42,7 +43,8 @@ async def gh(git: Git, *args: str, stdin: str = "") -> str:
 
 
 async def _gh_once(git: Git, *args: str, stdin: str) -> str:
-    stdout, stderr = bytearray(), bytearray()
+    stdout = bytearray()
+    stderr = bytearray()
     command = Command(
         argv=["gh", *args],
         cwd=git.top,
@@ -60,9 +62,9 @@ async def _gh_once(git: Git, *args: str, stdin: str) -> str:
     if process.ending.reason == "timeout":
         raise Stop(f"gh gave no answer in {show_duration(TIMEOUT)}")
     if not process.ending.ok:  # GitHub's reasons for a refusal are on stdout
-        said = process.ending.error or (stderr + b" " + stdout).decode(errors="replace")
+        said = process.ending.error or to_text(stderr + b" " + stdout)
         raise Stop(one_line(said, 400) or "gh failed and gave no reason")
-    return stdout.decode(errors="replace").strip()
+    return to_text(stdout).strip()
 
 
 async def repository(git: Git, name: str | None) -> Repository:
@@ -70,7 +72,7 @@ async def repository(git: Git, name: str | None) -> Repository:
     options = "--json", "url,defaultBranchRef", "--jq", '.url + " " + .defaultBranchRef.name'
     url, _, default_branch = (await gh(git, "repo", "view", *options, *(("--", name) if name else ()))).partition(" ")
     host, _, name = url.partition("://")[2].partition("/")
-    return Repository(host, name, default_branch)
+    return Repository(host=host, name=name, default_branch=default_branch)
 
 
 async def api(
@@ -79,7 +81,7 @@ async def api(
     """A GET gives the items of every page, which may lie `inside` a key. Other methods send `fields`."""
     items = f".{inside}[] | @json"
     options = ("--paginate", "--jq", items) if method == "GET" else ("--input", "-", "--jq", "@json")
-    sent = json.dumps(fields, ensure_ascii=False).encode(errors="replace").decode()
+    sent = to_bytes(json.dumps(fields, ensure_ascii=False)).decode()
     output = await gh(git, "api", path, "--hostname", host, "--method", method, *options, stdin=sent)
     return _decoded([line for line in output.split("\n") if line or method != "GET"], kind)
 

@@ -7,7 +7,8 @@ from vralphy.errors import Exit, Stop
 from vralphy.repo.git import Git
 from vralphy.repo.status import unfinished_command
 
-RUN_TRAILER, TASK_TRAILER = "Vralphy-Run", "Vralphy-Task"
+RUN_TRAILER = "Vralphy-Run"
+TASK_TRAILER = "Vralphy-Task"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +53,8 @@ def check_name(git: Git, name: str) -> None:
 def start_branch(git: Git, name: str) -> None:
     """Create a branch at HEAD and go onto it. No file changes."""
     check_name(git, name)
-    ref, former = f"refs/heads/{name}", current_branch(git)
+    ref = f"refs/heads/{name}"
+    former = current_branch(git)
     if git.resolve(ref):
         raise Stop(f"the branch {name} exists already; `git switch` to it to go on with it")
     if head := git.resolve("HEAD"):

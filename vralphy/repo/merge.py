@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vralphy.repo.git import Git, GitError, entry
 from vralphy.repo.saves import scratch_commit
+from vralphy.utf8 import to_text
 
 _FOLLOW_MOVES = {
     "GIT_CONFIG_PARAMETERS": "'merge.renames=true' 'merge.directoryRenames=conflict' 'merge.conflictStyle=merge'"
@@ -29,14 +30,15 @@ def merge_trees(git: Git, *, base: str, kept: str, other: str, names: tuple[str,
     root = scratch_commit(git, None, f"{base}^{{tree}}", "Base")
     sides = [scratch_commit(git, root, f"{tree}^{{tree}}", "Side") for tree in (kept, other)]
     done = git.raw("merge-tree", "--write-tree", "--name-only", "-z", *sides, env=_FOLLOW_MOVES, allow=(1,))
-    fields = iter(done.stdout.decode(errors="surrogateescape").split("\0"))
+    fields = iter(to_text(done.stdout, exact=True).split("\0"))
     if not (tree := next(fields)):
         raise GitError(f"`git merge-tree` failed: {done.stderr.decode(errors='replace').strip()}")
     conflicts = set(takewhile(bool, fields))
     unmarked = {}
     for number in takewhile(bool, fields):
         paths = list(islice(fields, int(number)))
-        kind, message = next(fields), next(fields).strip()
+        kind = next(fields)
+        message = next(fields).strip()
         if kind.startswith("CONFLICT") and kind != "CONFLICT (contents)":
             conflicts.add(paths[0])
             unmarked[paths[0]] = message.replace(f" {sides[0]}", f" {names[0]}").replace(f" {sides[1]}", f" {names[1]}")

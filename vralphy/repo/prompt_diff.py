@@ -7,6 +7,7 @@ from itertools import groupby
 from vralphy.repo import kinds
 from vralphy.repo.git import Git
 from vralphy.text import clip, listing
+from vralphy.utf8 import to_text
 
 _GENERATED = re.compile(r"\.min\.(js|css)$|\.(map|svg)$|(_pb2(_grpc)?\.pyi?|\.pb\.\w+|[._](generated|gen)\.\w+)$")
 _MAYBE_GENERATED = re.compile(r"(^|/)(dist|vendor|node_modules|(__)?generated(__)?)/")  # people use such names too
@@ -20,7 +21,8 @@ def prompt_diff(git: Git, old: str | None, new: str | None, *, limit: int, witho
     """Between two trees or commits, given by id, in about `limit` characters. `without` picks paths to omit."""
     changes = {path: change for path, change in git.diff(old, new).items() if not without(path)}
     wanted = sorted((path for path in changes if not _is_written_by_tool(path)), key=_rank)[:_MAX_PATHS]
-    parts, unseen = list[str](), set(changes).difference(wanted)
+    parts = list[str]()
+    unseen = set(changes).difference(wanted)
     for rank, paths in groupby(wanted, key=_rank):
         # An attribute can make git take source for binary.
         group = _patches(git, old or git.empty_tree, new or git.empty_tree, [*paths], as_text=rank == _SOURCE)
@@ -48,7 +50,7 @@ def _patches(git: Git, old: str, new: str, paths: list[str], *, as_text: bool) -
     """By path. git gives the names in the order of the patches, and two patches for a file that changes its type."""
     between = old, new, "--", *(f":(literal){path}" for path in paths)
     form = "--text" if as_text else "--submodule=short"
-    text = git.raw("diff", *_OPTIONS, form, "-p", *between).stdout.decode(errors="replace").replace("\0", "")
+    text = to_text(git.raw("diff", *_OPTIONS, form, "-p", *between).stdout).replace("\0", "")
     by_header: dict[str, str] = {}
     for patch in re.split(r"(?m)^(?=diff --git )", text)[1:]:
         header = patch.partition("\n")[0]

@@ -13,7 +13,8 @@ from vralphy.repo import github
 from vralphy.repo.commit import push_remote
 from vralphy.repo.git import Git
 
-_START, _END = "<!-- vralphy report -->", "<!-- end of vralphy report -->"
+_START = "<!-- vralphy report -->"
+_END = "<!-- end of vralphy report -->"
 # The match is greedy, since test output in a report may hold the end mark.
 _MARKED_REPORT = re.compile(f"{_START}.*{_END}", re.DOTALL)
 
@@ -148,7 +149,8 @@ async def _post(route: Route, fields: dict[str, object]) -> str:
 
 async def update(route: Route, pulls: list[PullRequest], description: Description, *, last: Description | None) -> str:
     """`last` is what vralphy has published before. A title or a draft state that a person has set since then stays."""
-    git, host = route.git, route.base.host
+    git = route.git
+    host = route.base.host
     # GraphQL knows the login of an Actions token, for which /user is refused.
     query = "-f", "query={viewer{login}}", "--jq", ".data.viewer.login"
     login = await github.gh(git, "api", "graphql", "--hostname", host, *query)

@@ -26,7 +26,8 @@ def restore(saves: Saves, save: Save, status: Status) -> Restored:
     whole versions of files, and is not merged.
     """
     git = saves.git
-    changes, copies = git.diff(save.base, save.commit), saves.copies(save.id)
+    changes = git.diff(save.base, save.commit)
+    copies = saves.copies(save.id)
     entries = {path: change.new for path, change in changes.items()}
     conflicts: list[str] = []
     if save.base and status.head and save.base != status.head:
@@ -72,7 +73,8 @@ def _back_up(saves: Saves, save: Save, status: Status, committed: dict[str, str]
 
 def _merge_in_submodules(saves: Saves, save: Save) -> dict[str, tuple[bytes | None, bool]]:
     """For the saved files that a submodule's own commits have changed since."""
-    merged, copies = {}, saves.copies(save.id)
+    merged = {}
+    copies = saves.copies(save.id)
     for module in submodules(saves.git) if save.base else ():
         if git := module.git:
             base = git.resolve(f"{saves.git.resolve(f'{save.base}:{module.path}')}^{{commit}}")
@@ -87,7 +89,8 @@ def _merge_copy(saves: Saves, save: Save, path: str, *, git: Git, old: str, curr
 
     `git` is the repository that tracks the file.
     """
-    copy, name = saves.copies(save.id)[path], str((saves.git.top / path).relative_to(git.top))
+    copy = saves.copies(save.id)[path]
+    name = str((saves.git.top / path).relative_to(git.top))
     if copy.is_link or copy == private.DELETED or not current.startswith("100"):
         return None, False
     return merge_text(

@@ -44,7 +44,8 @@ class Save:
 
 class Saves:
     def __init__(self, git: Git, prefix: str = "") -> None:
-        self.git, self._prefix = git, prefix
+        self.git = git
+        self._prefix = prefix
         self.folder = git.state / "saved"
 
     def all(self) -> list[Save]:
@@ -57,7 +58,17 @@ class Saves:
         saves = []
         for number, time, reason, body, commit, base in (row for row in rows if row[0].isdecimal()):
             task, marked, prefix = body.partition(_PROJECT)
-            saves.append(Save(int(number), int(time), reason, task, commit, base or None, prefix if marked else None))
+            saves.append(
+                Save(
+                    id=int(number),
+                    time=int(time),
+                    reason=reason,
+                    task=task,
+                    commit=commit,
+                    base=base or None,
+                    prefix=prefix if marked else None,
+                )
+            )
         return sorted(saves, key=lambda save: save.id)
 
     def store(self, number: int) -> Path:
@@ -78,9 +89,11 @@ class Saves:
         self, base: str | None, paths: Iterable[str], reason: str, task: str = "", *, private_paths: Iterable[str] = ()
     ) -> int:
         """Save the paths byte for byte. Secrets, large files and what git would alter or refuse get private copies."""
-        top, private_paths = self.git.top, set(private_paths)
+        top = self.git.top
+        private_paths = set(private_paths)
         hidden = {path for path in private_paths if is_file(top, path)}
-        gone, public = {}, []
+        gone = {}
+        public = []
         for path in set(paths) - hidden:
             if not is_file(top, path):
                 gone[path] = ABSENT

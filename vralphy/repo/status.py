@@ -59,7 +59,8 @@ def scan_private(git: Git, *, index: Mapping[str, str] | None = None, within: It
 
 
 def _status(git: Git, *options: str, env: Mapping[str, str] | None) -> Status:
-    status, untracked = Status(), Change()
+    status = Status()
+    untracked = Change()
     records = git.paths(
         *("status", "--porcelain=v2", "-z", "--branch", "--no-renames"),
         *("--no-ahead-behind", "--untracked-files=all", "--ignored=matching"),
@@ -67,7 +68,8 @@ def _status(git: Git, *options: str, env: Mapping[str, str] | None) -> Status:
         env=env,
     )
     for record in records:
-        kind, rest = record[0], record[2:]
+        kind = record[0]
+        rest = record[2:]
         if kind == "#":
             name, _, value = rest.partition(" ")
             if name == "branch.oid" and value != "(initial)":

@@ -52,7 +52,8 @@ def submodules(git: Git) -> Iterator[Submodule]:
 
 def borrow(module: Submodule, source: Git) -> None:
     """Clone it from the user's checkout if they have it, which needs neither the network nor their keys."""
-    original, folder = source.top / module.path, module.top / module.path
+    original = source.top / module.path
+    folder = module.top / module.path
     if not (original / ".git").exists() or not folder.is_dir() or any(folder.iterdir()):
         return
     address = source.ask("-C", str(original), "config", "remote.origin.url") or str(original)

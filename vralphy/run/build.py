@@ -78,21 +78,28 @@ async def build(
 
 class _Build:
     def __init__(self, run: Run, hooks: BuildHooks, width: int, best_of: BestOf) -> None:
-        self._run, self._hooks, self._width, self._best_of = run, hooks, width, best_of
+        self._run = run
+        self._hooks = hooks
+        self._width = width
+        self._best_of = best_of
         self._scheduler = Scheduler(run, self._keep_tip_green, self._note_candidate)
         self._pipeline = Pipeline(run)
-        self._recorder, self._train = run.recorder, run.train
+        self._recorder = run.recorder
+        self._train = run.train
         self._iterations = self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
         self._busy: dict[str, Task] = {}  # by label
         self._waiting: set[str] = set()  # the labels of tasks that go on in the next run
         self._put_off: list[str] = []  # of those that go on after the others
         self._closing = 0  # tasks that have ended, and whose push or retrospective is under way
-        self._changed, self._repairing = anyio.Event(), anyio.Lock()
+        self._changed = anyio.Event()
+        self._repairing = anyio.Lock()
         self._stop: Stop | None = None
         self._group: TaskGroup
         self._growth: GateGrowth
-        self._checks, self._reopened, self._user_hooks = Checks(run), set[str](), TaskHooks(run)
+        self._checks = Checks(run)
+        self._reopened = set[str]()
+        self._user_hooks = TaskHooks(run)
 
     async def loop(self, write_specs: Step | None) -> str:
         run = self._run
@@ -229,7 +236,8 @@ class _Build:
     @property
     def _has_room(self) -> bool:
         """A queued task leaves its engine's place to the next, while the queue has room and the money lasts."""
-        run, in_hand = self._run, len(self._busy)
+        run = self._run
+        in_hand = len(self._busy)
         if not self._uses_threads:
             return not (in_hand or self._closing)
         working = sum(not self._scheduler.is_queued(label) for label in self._busy)
@@ -324,7 +332,8 @@ class _Build:
         )
 
     def _begin(self) -> None:
-        run, limit = self._run, self._run.config.limits.iterations
+        run = self._run
+        limit = self._run.config.limits.iterations
         if self._iterations >= limit:
             raise Stop(f"reached the limit of {count(limit, 'iteration')}", Exit.LIMIT)
         run.control.check(at_rest=True)
@@ -335,7 +344,8 @@ class _Build:
         self._recorder.emit(TaskStarted(self._iterations))
 
     async def _work_on(self, assignment: Assignment, stage: Stage | None) -> None:
-        task, ended = assignment.task, None
+        task = assignment.task
+        ended = None
         with self._recorder.about(task.label):
             with self._noting_stop(), self._pipeline.running(stage) if stage else nullcontext():
                 ended = await self._work_unless_settled(assignment, stage)
@@ -446,7 +456,8 @@ class _Build:
 
     async def _reopen_failing_checks(self) -> bool:
         """A task whose check a later commit has broken is reopened once, and blocked the second time."""
-        run, failing = self._run, await self._checks.failing_now()
+        run = self._run
+        failing = await self._checks.failing_now()
         for task, red in failing:
             reason = f"its check passed when it landed, but now {red.summary}"
             with self._recorder.about(task.label):

@@ -25,19 +25,22 @@ class _Answer(Struct):
 
 async def find_and_pin(run: Run, *, root: Path, may_ask: bool) -> GateReport | None:
     """`root` holds the settings. Raises Stop if no gate is found, unless the project is empty: that gives None."""
-    gate, tip = run.gate, run.tip.tip
+    gate = run.gate
+    tip = run.tip.tip
     gate.note_tip(tip.tree)
     candidates = discovery.find(run.project)
     if run.invocation.test:
         candidates = candidates.with_test(run.invocation.test)
     may_ask = may_ask and not (run.invocation.test or candidates.facts.is_empty)
     if may_ask and candidates.leave_a_choice:
-        candidates, may_ask = await _with_engines_answer(run, candidates, problem=""), False
+        candidates = await _with_engines_answer(run, candidates, problem="")
+        may_ask = False
     choice = await measuring.choose(gate, tip, candidates)
     if may_ask and choice.problem:
         asked = await _with_engines_answer(run, candidates, problem=choice.problem.removesuffix(f"; {TEST_CURE}"))
         if asked != candidates:
-            candidates, choice = asked, await measuring.choose(gate, tip, asked)
+            candidates = asked
+            choice = await measuring.choose(gate, tip, asked)
     if choice.problem and candidates.facts.is_empty:
         return None
     if choice.problem:

@@ -67,10 +67,13 @@ class GateGrowth:
 
     async def _may_have_new_checks(self) -> bool:
         run = self._run
-        head, guide = run.tip.tip.head, read_raw(run.tip.project.root / GUIDE)
+        head = run.tip.tip.head
+        guide = read_raw(run.tip.project.root / GUIDE)
         changes = run.project.diff_without_inputs(self._head, head)
         is_due = self._is_due or guide != self._guide or bool(changes and self.red_suites)
-        self._head, self._guide, self._is_due = head, guide, False
+        self._head = head
+        self._guide = guide
+        self._is_due = False
         if is_due or dependency_files(changes) or any(map(ci.FILES.search, changes)):
             return True
         added = {PurePath(path).suffix for path, change in changes.items() if not change.old and may_hold_tests(path)}
@@ -94,7 +97,8 @@ class GateGrowth:
         keeps_old = not old or _has(new, old) or _has_every_test(tried, before, old)
         commands = run.gate.commands | {option.role: new if keeps_old else SetUp().joined([old, new])}
         commands = {role: commands[role] for role in GATE_ORDER if role in commands}
-        tip, former = run.tip.tip, run.gate.config.threads
+        tip = run.tip.tip
+        former = run.gate.config.threads
         run.gate.use_threads(threads)
         report = await run.gate.judge(tip.commit, tip.tree, tuple(commands.items()))
         if report.red:

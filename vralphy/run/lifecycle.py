@@ -37,7 +37,8 @@ _NOTIFY_WAIT = 0.7  # seconds for notifications, once a signal has asked for a q
 @contextmanager
 def hold(project: Project, command: str, destination: Destination = LOOKING) -> Iterator[Journal]:
     """Keep other loops out, and open the journal. Nothing from an earlier run is still running."""
-    git, folder = project.git, destination.state_folder(project.git)
+    git = project.git
+    folder = destination.state_folder(project.git)
     git.state.mkdir(mode=0o700, exist_ok=True)
     where = "in this tree" if destination.delivers else f"on {destination.side}"
     with lock_tree(folder, f"`vralphy {command}`", where), closing(Journal(git.state, project.key)) as journal:
@@ -59,7 +60,8 @@ def execute(invocation: Invocation, body: Body) -> RunEnded:
 
 class _Lifecycle:
     def __init__(self, invocation: Invocation, journal: Journal) -> None:
-        self._invocation, self._journal = invocation, journal
+        self._invocation = invocation
+        self._journal = journal
         self._recorder = Recorder(journal, invocation.listener, invocation.clock)
         self._notifier = Notifier(invocation.project, self._recorder)
         self._stops: list[Stop] = []
@@ -67,18 +69,21 @@ class _Lifecycle:
         self._last_plan: str | None = None
 
     async def run(self, body: Body) -> RunEnded:
-        invocation, recorder, started = self._invocation, self._recorder, self._invocation.clock.now()
-        self._working, self._notifying = anyio.CancelScope(), anyio.CancelScope()
+        invocation = self._invocation
+        recorder = self._recorder
+        started = self._invocation.clock.now()
+        self._working = anyio.CancelScope()
+        self._notifying = anyio.CancelScope()
         # Under nohup the hang-up stays ignored.
         handled = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
         with anyio.open_signal_receiver(*handled) as signals:
             recorder.emit(
                 RunStarted(
-                    invocation.command,
-                    os.getpid(),
-                    start_time(psutil.Process()),
-                    invocation.type,
-                    [*invocation.arguments],
+                    command=invocation.command,
+                    pid=os.getpid(),
+                    born=start_time(psutil.Process()),
+                    type=invocation.type,
+                    arguments=[*invocation.arguments],
                 )
             )
             async with anyio.create_task_group() as helpers:
@@ -97,7 +102,8 @@ class _Lifecycle:
         return ended
 
     async def _work(self, body: Body) -> None:
-        invocation, recorder = self._invocation, self._recorder
+        invocation = self._invocation
+        recorder = self._recorder
         try:
             with self._working:
                 async with anyio.create_task_group() as watchers:
@@ -158,11 +164,14 @@ class _Lifecycle:
             self._stops += map(_as_stop, _leaves(errors))
 
     def _summary(self) -> RunEnded:
-        stops, tally = ([stop for stop in self._stops if stop.code] or self._stops, self._recorder.tally)
+        stops = [stop for stop in self._stops if stop.code] or self._stops
+        tally = self._recorder.tally
         ended = RunEnded(int(stops[0].code), "\n".join(dict.fromkeys(map(str, stops))))
-        ended.done, ended.commits = tally["done"], tally[Committed]
+        ended.done = tally["done"]
+        ended.commits = tally[Committed]
         if run := self._run:
-            ended.tokens, ended.cost = run.caller.budget.spent.tokens, run.caller.budget.spent.cost
+            ended.tokens = run.caller.budget.spent.tokens
+            ended.cost = run.caller.budget.spent.cost
             ended.cost_complete = run.caller.budget.cost_complete
             ended.cost_estimated = run.caller.budget.is_estimated
         with suppress(BadFile):

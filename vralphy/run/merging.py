@@ -43,7 +43,8 @@ def has_conflict(run: Run, commit: str) -> bool:
 
 async def merge_commit(run: Run, commit: str, *, name: str) -> str | None:
     """`name` is what the user calls the commit. Gives the reason if the merge has not landed."""
-    project, tip = run.project, run.tip.tip
+    project = run.project
+    tip = run.tip.tip
     if not (tip.head and (base := project.git.ask("merge-base", tip.head, commit))):
         return f"{name} has no commit in common with this branch, or the clone is too shallow to show one"
     theirs = _changes_of(project, commit, since=base)

@@ -46,7 +46,8 @@ def message_for(event: Event) -> str | None:
 
 class Notifier:
     def __init__(self, project: Project, recorder: Recorder) -> None:
-        self._project, self._recorder = project, recorder
+        self._project = project
+        self._recorder = recorder
         self._config = Config()
         self._send, self._receive = anyio.create_memory_object_stream[tuple[Event, str]](math.inf)
         self._served = anyio.Event()
@@ -76,16 +77,21 @@ class Notifier:
             await self._served.wait()
 
     def _commands(self, event: Event, message: str) -> dict[str, supervisor.Command]:
-        config, root, commands = self._config, self._project.root, {}
+        config = self._config
+        root = self._project.root
+        commands = {}
         if config.notify:
-            env, data = environment() | {"VRALPHY_MESSAGE": message}, published(to_json(event)) + "\n"
+            env = environment() | {"VRALPHY_MESSAGE": message}
+            data = published(to_json(event)) + "\n"
             argv = ["/bin/sh", "-c", config.notify]
-            commands["notify"] = supervisor.Command(argv, root, env, TIMEOUT, stdin=data.encode())
+            commands["notify"] = supervisor.Command(argv=argv, cwd=root, env=env, timeout=TIMEOUT, stdin=data.encode())
         if config.notify_urls and not lacks_apprise(config):
             # The URLs hold tokens, so they stay out of the argument list.
             env = environment() | {"APPRISE_URLS": " ".join(config.notify_urls)}
             argv = [sys.executable, "-P", "-c", _APPRISE, f"--title=vralphy: {root.name}"]
-            commands["Apprise"] = supervisor.Command(argv, root, env, TIMEOUT, stdin=message.encode())
+            commands["Apprise"] = supervisor.Command(
+                argv=argv, cwd=root, env=env, timeout=TIMEOUT, stdin=message.encode()
+            )
         return commands
 
     async def _deliver(self, name: str, command: supervisor.Command) -> None:

@@ -56,7 +56,8 @@ async def fuse(run: Run, prompt: str, best_of: BestOf) -> str:
 
 
 async def run_alone(run: Run, assignment: Assignment, *, best_of: BestOf | None) -> JobEnd:
-    hooks, growth = TaskHooks(run), GateGrowth(run)
+    hooks = TaskHooks(run)
+    growth = GateGrowth(run)
     growth.before_work()
     with run.recorder.about(assignment.task.label):
         run.recorder.emit(TaskStarted(iteration=1))

@@ -48,7 +48,8 @@ def check_material(run: Run) -> None:
 
 async def follow_specs(run: Run) -> None:
     """Before a build on a plan that has tasks: plan from what has changed in the specs, in one pass."""
-    project, specs = run.tip.project, run.caller.prompts.specs.all
+    project = run.tip.project
+    specs = run.caller.prompts.specs.all
     if changed := planned.changed_specs(project, specs):
         run.recorder.notice("plan", f"changed since the plan was made, so planning comes first: {listing(changed)}")
         await write_plan(run, 1, planned.diff(project, specs, changed))
@@ -67,7 +68,8 @@ async def write_plan(run: Run, passes: int, spec_diff: str = "") -> Plan:
                 _save_uncommitted_plan(run, workspace)
             await _one_pass(run, workspace, number, text, spec_diff)
             await _carry_pass(run, workspace, original)
-        previous, text = text, run.tip.tip.plan
+        previous = text
+        text = run.tip.tip.plan
         if text == previous or run.control.request == "stop":
             break
     run.caller.messages.drop_heard(run.recorder.task)
@@ -110,7 +112,7 @@ def plan_prompt(
     with suppress(Stop):
         gate = gate or pinning.guess(project)
     values = {"gate": [*gate.values()], "test_command": gate.get("test", ""), "pass_number": number, "error": error}
-    changes = f"\n## What has changed in the specs\n<diff>\n{spec_diff}\n</diff>\n" * bool(spec_diff)
+    changes = f"\n## What has changed in the specs\n<diff>\n{spec_diff}\n</diff>\n" if spec_diff else ""
     return Prompt("plan.md", values | {"spec_diff": spec_diff}, ending=changes)
 
 

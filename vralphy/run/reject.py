@@ -36,7 +36,8 @@ _HISTORY = 10_000
 
 def destination_of(project: Project, journal: Journal, name: str) -> Destination:
     """A task whose commits are on a side branch is reverted there."""
-    branch, tasks = branch_to_work_on(project.git), commit_tasks(journal)
+    branch = branch_to_work_on(project.git)
+    tasks = commit_tasks(journal)
     planned = [task.label for task in Plan.of(project).tasks]
     for side in (side for side in side_branches(journal) if side.target == branch):
         own = {
@@ -149,7 +150,8 @@ async def _land(run: Run, rejection: _Rejection) -> None:
 
 def _candidate(run: Run, rejection: _Rejection) -> Candidate:
     tip = run.tip.tip
-    git, path = run.project.git, run.project.plan_path
+    git = run.project.git
+    path = run.project.plan_path
     tree = reverted_tree(run, tip, rejection.commits, later=rejection.later)
     plan = Plan(tip.plan)
     for label in rejection.labels:

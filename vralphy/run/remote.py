@@ -20,12 +20,15 @@ async def fetch(run: Run, remote: str, branch: str) -> str | None:
 
 async def take_colleagues_commits(run: Run) -> bool:
     """If the user wants pushes. True if the tip has gained commits."""
-    git, branch, remote = run.project.git, run.tip.destination.branch, run.pusher.remote
+    git = run.project.git
+    branch = run.tip.destination.branch
+    remote = run.pusher.remote
     if not (run.config.push and run.invocation.commits and remote):
         return False
     async with run.pusher.merging:
         theirs = await fetch(run, remote, branch)
-        head, name = run.tip.tip.head, f"{remote}/{branch}"
+        head = run.tip.tip.head
+        name = f"{remote}/{branch}"
         if theirs and history.was_rewritten(git, name, head=head):
             run.pusher.objection = f"a forced push has taken commits off {name}, and a push would bring them back"
             return False

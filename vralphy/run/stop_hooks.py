@@ -12,11 +12,15 @@ from vralphy.units import show_duration
 
 async def watch(run: Run) -> NoReturn:
     """Raises Stop once a hook fails."""
-    settings, timeout = run.config.threads, run.config.gate.timeout
-    root, env = run.project.root, environment() | {"VRALPHY_RUN": run.recorder.run}
+    settings = run.config.threads
+    timeout = run.config.gate.timeout
+    root = run.project.root
+    env = environment() | {"VRALPHY_RUN": run.recorder.run}
     while True:
         for hook in settings.stop_hooks:
-            ending, output = await supervisor.run(supervisor.Command(["/bin/sh", "-c", hook], root, env, timeout))
+            ending, output = await supervisor.run(
+                supervisor.Command(argv=["/bin/sh", "-c", hook], cwd=root, env=env, timeout=timeout)
+            )
             if not ending.ok:
                 silence = (
                     f"no answer in {show_duration(timeout)}" if ending.reason == "timeout" else f"exit {ending.code}"

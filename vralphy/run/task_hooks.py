@@ -11,7 +11,8 @@ from vralphy.units import show_duration
 
 class TaskHooks:
     def __init__(self, run: Run) -> None:
-        self._run, self._settings = run, run.config.hooks
+        self._run = run
+        self._settings = run.config.hooks
         self._events: dict[tuple[type[Event], str], Event] = {}  # the latest of each kind, by task
         run.recorder.listeners.append(self._note)
 
@@ -26,7 +27,8 @@ class TaskHooks:
         await self._call("after_task", self._settings.after_task, TaskEnded)
 
     async def _call(self, name: str, hook: str, kind: type[Event]) -> None:
-        run, timeout = self._run, self._settings.timeout
+        run = self._run
+        timeout = self._settings.timeout
         if not (event := self._events.pop((kind, run.recorder.task), None)) or not hook:
             return
         if run.tip.destination.delivers:
@@ -39,11 +41,13 @@ class TaskHooks:
                     run.tip.take_commit(head)
         if not ending.ok:
             how = f"gave no answer in {show_duration(timeout)}" if ending.reason == "timeout" else f"exit {ending.code}"
-            said = f": {one_line(output[-300:], 300)}" * bool(output.strip())
+            said = f": {one_line(output[-300:], 300)}" if output.strip() else ""
             run.recorder.notice("task_hook", f"{name} failed ({how}){said}")
 
     async def _run_in(self, project: Project, hook: str, event: Event) -> tuple[supervisor.Ending, str]:
         env = project.git.user_env | {"VRALPHY_RUN": event.run, "VRALPHY_TASK": event.task}
         stdin = (to_json(event) + "\n").encode()
-        command = supervisor.Command(["/bin/sh", "-c", hook], project.root, env, self._settings.timeout, stdin=stdin)
+        command = supervisor.Command(
+            argv=["/bin/sh", "-c", hook], cwd=project.root, env=env, timeout=self._settings.timeout, stdin=stdin
+        )
         return await supervisor.run(command)

@@ -11,8 +11,10 @@ from vralphy.workspace.unfinished import UnfinishedWork
 
 async def merge(run: Run) -> str:
     """The run works on the side branch, and starts to deliver once the gate has passed the result."""
-    tip, git = run.tip, run.project.git
-    branch, target = tip.destination.side, tip.destination.target
+    tip = run.tip
+    git = run.project.git
+    branch = tip.destination.side
+    target = tip.destination.target
     with exclusive(git.tree_state / "lock", "`vralphy threads merge`", "in this tree"):
         await run.open(needs_engine=False)
         number = len(tip.own_commits())

@@ -36,10 +36,13 @@ class GitHooks:
         return await self._run("pre-push", argv, stdin=f"{update}\n")
 
     async def _run(self, name: str, argv: list[str], *, stdin: str = "") -> str | None:
-        git, timeout = self.project.git, self.sandbox.config.limits.git
+        git = self.project.git
+        timeout = self.sandbox.config.limits.git
         # Large files are sent with the push itself, outside the sandbox, where the user's login is.
         confined = self.sandbox.confine(self.project, git.env | {"GIT_EDITOR": ":", "GIT_LFS_SKIP_PUSH": "true"})
-        command = Command(argv, git.top, confined.env, timeout, stdin=stdin.encode(), wrapper=confined.wrapper)
+        command = Command(
+            argv=argv, cwd=git.top, env=confined.env, timeout=timeout, stdin=stdin.encode(), wrapper=confined.wrapper
+        )
         ending, output = await run(command)
         if ending.reason == "timeout":
             silence = f"the {name} hook gave no answer in {show_duration(timeout)} (limits.git)"

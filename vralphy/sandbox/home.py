@@ -151,7 +151,8 @@ def named_in(commands: Iterable[str]) -> Iterator[Path]:
     """The paths in the home folder that the user's own commands name. A program comes with its libraries."""
     home = rf"(?:~|\$HOME|\$\{{HOME\}}|{re.escape(str(Path.home()))})"
     for rest in re.findall(rf"""{home}"?/([^\s'"`;&|:,()<>\\]+)""", "\n".join(commands)):
-        path, pattern = Path.home() / rest, re.sub(r"\$\{?\w+\}?", "*", glob.escape(rest))
+        path = Path.home() / rest
+        pattern = re.sub(r"\$\{?\w+\}?", "*", glob.escape(rest))
         if "$" in rest and re.search(r"\w", pattern):  # such as ~/logs/$DAY.txt
             yield from (Path.home() / name for name in glob.glob(pattern, root_dir=Path.home()))
         if not _is_shared(path):

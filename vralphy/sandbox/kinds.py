@@ -38,7 +38,8 @@ def _landlock(rules: Rules) -> list[str]:
 
 def _seatbelt(rules: Rules) -> list[str]:
     """The last rule that matches counts. Paths go in as parameters, so that none is read as part of the profile."""
-    profile, parameters = [_SEATBELT_START], []
+    profile = [_SEATBELT_START]
+    parameters = []
     for number, (path, mode) in enumerate(rules.changes()):
         verdict = "allow" if mode is Mode.WRITABLE else "deny"
         profile.append(f'({verdict} file-write* (subpath (param "P{number}")))')
@@ -49,7 +50,8 @@ def _seatbelt(rules: Rules) -> list[str]:
 def why_not(kind: Kind) -> str:
     """Why a kind cannot be used here. Nothing if it has let one write through, and refused another."""
     with tempfile.TemporaryDirectory(prefix="vralphy-") as name:
-        allowed, refused = Path(name, "open", "file"), Path(name, "file")
+        allowed = Path(name, "open", "file")
+        refused = Path(name, "file")
         allowed.parent.mkdir()
         rules = Rules()
         rules.set(Mode.WRITABLE, [Path(name).parent, allowed.parent])

@@ -10,9 +10,14 @@ import signal
 import struct
 import sys
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
-_ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
-_WRITE_FILE, _TRUNCATE = 1 << 1, 1 << 14
+_CREATE_RULESET = 444
+_ADD_RULE = 445
+_RESTRICT_SELF = 446  # the same on every architecture
+_ASK_VERSION = 1
+_PATH_BENEATH = 1
+_NO_NEW_PRIVILEGES = 38
+_WRITE_FILE = 1 << 1
+_TRUNCATE = 1 << 14
 _CHANGE_FOLDER = 0b11_1111_1111 << 4  # remove, make and move what is in it
 _SIGNALS = 1 << 1
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -57,7 +62,8 @@ def _restrict(writable: list[str], closed: list[str]) -> None:
 
 def main(arguments: list[str]) -> None:
     end = arguments.index("--")
-    paths, command = arguments[:end], arguments[end + 1 :]
+    paths = arguments[:end]
+    command = arguments[end + 1 :]
     try:
         _restrict(
             writable=["/dev", "/proc", *(path[1:] for path in paths if path[0] == "+")],

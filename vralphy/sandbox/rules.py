@@ -71,6 +71,7 @@ def _links_on_the_way(path: Path) -> Iterator[tuple[Path, str]]:
             return
         current = pending.pop()
         for link in filter(os.path.islink, (current, *current.parents)):
-            folder, target = link.parent.resolve(), os.readlink(link)
+            folder = link.parent.resolve()
+            target = os.readlink(link)
             yield folder / link.name, target
             pending.append(folder / target)

@@ -92,7 +92,10 @@ class Sandbox:
 
     def _rules(self, project: Project, access: Access) -> Rules:
         """A later line overrules an earlier one for the same path."""
-        git, users, config, rules = project.git, project.home or project, self.config, Rules()
+        git = project.git
+        users = project.home or project
+        config = self.config
+        rules = Rules()
         (tools := git.top.parent / TOOLS).mkdir(exist_ok=True)
         if self.is_full:
             self._hide_home(rules, project)
@@ -118,7 +121,8 @@ class Sandbox:
 
     def _hide_home(self, rules: Rules, project: Project) -> None:
         """Also the repositories beside the user's checkout, and the private checkouts of other projects."""
-        users, top = project.home or project, project.git.top
+        users = project.home or project
+        top = project.git.top
         if Path.home().resolve() != Path("/"):
             rules.set(Mode.HIDDEN, [Path.home()])
         if project.home:

@@ -36,7 +36,8 @@ class ScenarioRunner:
         """Run a criterion's scenarios, and note in the store whether one has failed."""
         results = await self.results(kept, commit)
         holds = all(result.passed for result in results)
-        kept.has_failed, kept.tried_on = not holds, commit
+        kept.has_failed = not holds
+        kept.tried_on = commit
         self.store.update(kept)
         return Criterion(criterion=kept.text, met=holds, spec=kept.spec, id=kept.id, scenarios=results)
 

@@ -16,6 +16,7 @@ from vralphy.project.criteria import listed_in
 from vralphy.project.layout import Project
 from vralphy.project.markdown import digest
 from vralphy.scenarios.written import Written
+from vralphy.utf8 import to_bytes
 
 _RECORD = "criterion.json"
 _KEPT_CALLS = 4  # a criterion keeps the scenarios of its latest calls
@@ -43,7 +44,7 @@ class KeptCriterion(Struct, kw_only=True):
 
 
 def criterion_id(spec: str, text: str) -> str:
-    return hashlib.sha256(f"{spec}\n{digest(text)}".encode(errors="replace")).hexdigest()[:8]
+    return hashlib.sha256(to_bytes(f"{spec}\n{digest(text)}")).hexdigest()[:8]
 
 
 class ScenarioStore:

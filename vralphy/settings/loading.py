@@ -135,7 +135,8 @@ def _line_of(key: str, text: str) -> int | None:
     for number, line in enumerate(text.split("\n"), 1):
         name = re.sub(r"[\s\"']", "", re.split("[=#]", line)[0])
         if name.startswith("["):
-            section, name = name.strip("[]") + ".", ""
+            section = name.strip("[]") + "."
+            name = ""
         if f"{key}.".startswith(f"{section}{name}.") or f"{key}." == section:
             return number
     return None

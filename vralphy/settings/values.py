@@ -160,6 +160,6 @@ def parse_plan_file(value: Any) -> str:
     path = Path(parse_text(value))
     is_outside = path.is_absolute() or {"..", ".git", "~", FOLDER} & set(path.parts)
     if is_outside or path.suffix.lower() not in (".md", ".markdown", ".txt"):
-        cure = "; for a JSON file, use `vralphy import`" * (path.suffix.lower() == ".json")
+        cure = "; for a JSON file, use `vralphy import`" if path.suffix.lower() == ".json" else ""
         raise ValueError(f'expected a Markdown file in the project, such as "docs/tasks.md", got {value!r}{cure}')
     return str(path)

@@ -131,7 +131,8 @@ class _Finishing:
             checks = await feedback.checks_of(self._route, commit)
             if checks and checks == earlier and all(check.state != "running" for check in checks):
                 return checks
-            earlier, polls = checks, polls + 1
+            earlier = checks
+            polls = polls + 1
             if not checks and polls == _POLLS_FOR_FIRST_CHECK:
                 raise Stop(f"no check has started for {commit:.8} in {show_duration(polls * interval)}", Exit.BLOCKED)
             with anyio.move_on_after(interval):

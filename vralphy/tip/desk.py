@@ -18,7 +18,9 @@ Notify = Callable[[str, str], None]  # takes a notice's kind and text
 
 class Desk:
     def __init__(self, checkout: Checkout, config: GateConfig, notify: Notify) -> None:
-        self.project, self._checkout, self._notify = checkout.project, checkout, notify
+        self.project = checkout.project
+        self._checkout = checkout
+        self._notify = notify
         self._guard = content_guard(self.project, config)
         self.inputs: Texts = {}  # of the tip
         self._loose: set[str] = set()  # the paths that vralphy has written here, and that are not in the tip yet
@@ -33,7 +35,9 @@ class Desk:
 
     def show(self, *, head: str | None, tree: str, inputs: Texts) -> Tip:
         """Check out a tree, with these inputs in place of its own. Gives the result as a tip on `head`."""
-        project, git, top = self.project, self.project.git, self._checkout.top
+        project = self.project
+        git = self.project.git
+        top = self._checkout.top
         former = self.inputs
         loose = {path: read_raw(top / path) for path in self._loose}
         self._checkout.move(tree)
@@ -59,7 +63,8 @@ class Desk:
 
     def _stage(self, tree: str) -> tuple[str, Texts]:
         """Gives the tree with the inputs that may be committed, and the texts of the others."""
-        project, git = self.project, self.project.git
+        project = self.project
+        git = self.project.git
         status = scan_private(git, within=project.input_places)
         ignored = set(status.ignored)
         outside = {path for path in self.inputs if is_within(path, ignored)}

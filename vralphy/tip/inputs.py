@@ -9,6 +9,7 @@ from vralphy.plan.plan import Plan
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
 from vralphy.repo.merge import merge_text
+from vralphy.utf8 import to_bytes, to_text
 
 Texts = dict[str, str]
 Edits = dict[str, str | None]  # None stands for a file that is deleted, or was never there
@@ -35,7 +36,7 @@ def with_edits(texts: Mapping[str, str], edits: Mapping[str, str | None]) -> Tex
 def committed_text(project: Project, commit: str, path: str) -> str | None:
     """As a checkout of the commit or tree would have it."""
     shown = project.git.raw("cat-file", "--filters", f"{commit or project.git.empty_tree}:{path}", allow=(128,))
-    return None if shown.returncode else shown.stdout.decode(errors="surrogateescape")
+    return None if shown.returncode else to_text(shown.stdout, exact=True)
 
 
 def committed_edits(project: Project, old: str, new: str, *, but: str = "") -> Edits:
@@ -60,9 +61,9 @@ def merge_input(project: Project, path: str, *, base: str | None, runs: str | No
         return merge_plans(*(Plan(text, project.plan) for text in (base or "", runs, users))).text
     merged, is_clean = merge_text(
         project.git,
-        current=users.encode(errors="surrogateescape"),
-        base=(base or "").encode(errors="surrogateescape"),
-        saved=runs.encode(errors="surrogateescape"),
+        current=to_bytes(users, exact=True),
+        base=to_bytes(base or "", exact=True),
+        saved=to_bytes(runs, exact=True),
         union=project.is_note(path),
     )
-    return merged.decode(errors="surrogateescape") if is_clean else users
+    return to_text(merged, exact=True) if is_clean else users

@@ -74,7 +74,8 @@ def own_commits(git: Git, side: SideBranch, target: str) -> list[str]:
 
 def moved_to(project: Project, side: SideBranch, commit: str) -> SideBranch:
     """The record after a person has moved the branch. What their commits change in the inputs stands."""
-    inputs, start = dict(side.inputs), dict(side.start)
+    inputs = dict(side.inputs)
+    start = dict(side.start)
     for path, text in committed_edits(project, side.published, commit).items():
         base = committed_text(project, side.published, path)
         if path in inputs:
@@ -140,7 +141,8 @@ def _are_touched_up(git: Git, paths: set[str], *, commit: str, base: str, tip: s
 
 def _has_all_tasks(project: Project, side: SideBranch, *, base: str, target: str) -> bool:
     """A squash that a reviewer has changed is known by its tasks: they are ticked in its plan."""
-    git, form = project.git, f"--format=%(trailers:key={TASK_TRAILER},valueonly,unfold,separator=)"
+    git = project.git
+    form = f"--format=%(trailers:key={TASK_TRAILER},valueonly,unfold,separator=)"
     tasks = set(git.run("log", "--no-show-signature", "-z", form, f"{base}..{side.tip}", "--").split("\0")[:-1])
     try:
         before, after = (Plan(committed_text(project, commit, project.plan_path) or "") for commit in (base, target))
@@ -163,7 +165,8 @@ def hand_over_inputs(project: Project, side: SideBranch) -> SideBranch:
 
 def plan_on(project: Project, side: SideBranch) -> Plan:
     """The plan that the next run on this branch would have."""
-    users, path = Plan.of(project), project.plan_path
+    users = Plan.of(project)
+    path = project.plan_path
     if path not in side.inputs:
         return users
     text = merge_input(project, path, base=side.start.get(path), runs=side.inputs[path], users=users.text)

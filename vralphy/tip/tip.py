@@ -50,8 +50,12 @@ class RunTip:
         self, store: CheckoutStore, destination: Destination, journal: Journal, *, notify: Notify, emit: Emit
     ) -> None:
         self.destination = destination
-        self._store, self._home, self._git = store, store.project, store.project.git
-        self._journal, self._notify, self._emit = journal, notify, emit
+        self._store = store
+        self._home = store.project
+        self._git = store.project.git
+        self._journal = journal
+        self._notify = notify
+        self._emit = emit
         self._held = sides.held_ref(self._home, destination.side)
         self._side = SideBranch(branch=destination.side, target=destination.target, origin="", tip="")
         self._stored: SideBranch | None = None
@@ -127,7 +131,9 @@ class RunTip:
     @property
     def has_diverged(self) -> bool:
         """Whether the user's branch has moved under commits that wait for it, so that they must be replayed."""
-        git, side, target = self._git, self._side, self.target_commit or None
+        git = self._git
+        side = self._side
+        target = self.target_commit or None
         if not self.is_ahead or self.target_commit == side.origin or not target:
             return False
         is_rewound = git.contains(side.tip, side.origin or None) and not git.contains(target, side.origin or None)
@@ -349,7 +355,8 @@ class RunTip:
             cause = "has moved, and the commits do not fit it yet" if target.commit else "has been deleted"
             raise InTheWay(f"{target.name} {cause}")
         self._note_stashes()
-        top, unsent = self._git.top, self._unsent()
+        top = self._git.top
+        unsent = self._unsent()
         is_here = target.checkout == top
         texts = {
             path: merge_input(self._home, path, base=self._seen.get(path), runs=text, users=read_raw(top / path))
@@ -364,7 +371,8 @@ class RunTip:
             self.target_commit = self._side.origin = self._side.tip
             if not is_here:
                 self._warn_if_switching_back_fails(target)
-            self._side.adopted, self.has_delivered = {}, True
+            self._side.adopted = {}
+            self.has_delivered = True
         if not moves_users_checkout:  # otherwise they are written already, and the user may have edited them since
             write_texts(top, texts)
         # While the user is on another branch, what is only carried has nowhere to go.

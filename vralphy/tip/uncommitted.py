@@ -15,7 +15,8 @@ from vralphy.repo.status import Change, Status
 from vralphy.settings.config import GateConfig
 from vralphy.text import listing
 
-_MAX_SHOWN, _MAX_SHOWN_BYTES = 5000, 1_000_000
+_MAX_SHOWN = 5000
+_MAX_SHOWN_BYTES = 1_000_000
 
 
 def changes_of(project: Project, status: Status) -> dict[str, Change]:
@@ -33,8 +34,10 @@ def adopt(
     project: Project, config: GateConfig, status: Status, paths: Iterable[str]
 ) -> tuple[dict[str, str], list[str]]:
     """Store the files in git. Gives their entries by path, and why a guard has kept others out."""
-    git, guard = project.git, content_guard(project, config)
-    included, problems = set(), []
+    git = project.git
+    guard = content_guard(project, config)
+    included = set()
+    problems = []
     for path in (path for path in paths if not path.endswith("/")):
         if problem := guard(path, status.changes[path].head):
             problems.append(problem)
@@ -49,7 +52,8 @@ def adopt(
 
 def save(project: Project, status: Status, adopted: Iterable[str]) -> dict[str, int]:
     """Save the adopted files, and the versions of them that only the user's index holds. Gives the saves by reason."""
-    saves, changes = Saves(project.git), {path: status.changes[path] for path in adopted if path in status.changes}
+    saves = Saves(project.git)
+    changes = {path: status.changes[path] for path in adopted if path in status.changes}
     saved = {}
     if changes:
         reason = "your uncommitted changes, as adopted"

@@ -32,7 +32,8 @@ def blocked_tasks(journal: Journal, tasks: list[Task]) -> list[BlockedTask]:
     for task in tasks:
         found.append(blocked := BlockedTask(task.label, task.why_blocked))
         if ending := endings.get(task.label):
-            blocked.saved, blocked.run = ending.saved, ending.run
+            blocked.saved = ending.saved
+            blocked.run = ending.run
             blocked.question = blocked.reason if ending.outcome == "blocked" else ""
             if reflected := reflections.get((ending.run, task.label)):
                 blocked.diagnosis = reflected.summary
@@ -60,7 +61,7 @@ def _add_event(blocked: BlockedTask, event: ev.Event) -> None:
 
 
 def as_text(blocked: BlockedTask, in_full: bool) -> str:
-    retry = f"vralphy retry {quoted_name(blocked.task)}" + " --from-saved" * bool(blocked.saved)
+    retry = f"vralphy retry {quoted_name(blocked.task)}" + (" --from-saved" if blocked.saved else "")
     rows = {
         "Why": [blocked.reason] if blocked.reason != blocked.question else [],
         "Diagnosis": [blocked.diagnosis],

@@ -20,7 +20,11 @@ def gate_limit(spans: list[Span], waits: list[Span], jobs: int, length: float) -
     engines = max(sum(span.end - span.start for span in calls) / width, 1e-3)
     better = min(math.ceil(gates / engines), max(width, jobs + 1))
     gain = min(gates / jobs - max(gates / max(better, 1), engines), waited)
-    return GateLimit(jobs, round(waited, 1), better, round(gain, 1)) if gain >= _LEAST_GAIN * length else None
+    return (
+        GateLimit(jobs=jobs, waited=round(waited, 1), better_jobs=better, gain=round(gain, 1))
+        if gain >= _LEAST_GAIN * length
+        else None
+    )
 
 
 def most_gates_at_once(spans: list[Span]) -> int:

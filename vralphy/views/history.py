@@ -55,7 +55,8 @@ class Attachments:
         return {}
 
     def unfinished(self) -> dict[str, str]:
-        name, self._open_transcript = self._open_transcript, ""
+        name = self._open_transcript
+        self._open_transcript = ""
         return {"engine_output": self._read(name)} if name else {}
 
     def _read(self, name: str) -> str:

@@ -13,7 +13,8 @@ from vralphy.views.output import say, styled, write
 from vralphy.views.report_types import RunReport
 
 _FAILURE_LINES = 12
-_BURST, _SECONDS_PER_LINE = 60, 1.0  # rate limit on the lines of engine activity
+_BURST = 60
+_SECONDS_PER_LINE = 1.0  # rate limit on the lines of engine activity
 
 
 def describe(event: ev.Event) -> tuple[str, str | None] | None:
@@ -22,7 +23,7 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Ready():
             model = f" ({event.model})" if event.model else ""
             sandbox = "in the sandbox" if event.sandbox else "no sandbox"
-            branch = f" on branch {event.branch}" * bool(event.branch)
+            branch = f" on branch {event.branch}" if event.branch else ""
             return f"run {event.run}: {event.engine}{model}{branch}, {sandbox}", None
         case ev.TaskStarted():
             return f"[{event.iteration}] {event.task}", "cyan"
@@ -45,10 +46,12 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
             return f"  replayed {event.original:.8} as {event.commit:.8}", None
         case ev.Committed():
             size = f" (+{event.added} -{event.removed})" if event.files else ""
-            proof = f"\n    {proof_text(event.proof, event.tests, event.only_loading)}" * (
-                event.proof not in ("", "none")
+            proof = (
+                f"\n    {proof_text(event.proof, event.tests, event.only_loading)}"
+                if event.proof not in ("", "none")
+                else ""
             )
-            packages = f"\n    new dependencies: {listing(event.dependencies)}" * bool(event.dependencies)
+            packages = f"\n    new dependencies: {listing(event.dependencies)}" if event.dependencies else ""
             return f"  committed {event.commit[:8]} {event.subject}{size}{proof}{packages}", "green"
         case ev.TasksAdded():
             return f"  added to the plan: {'; '.join(event.titles[:8])}", None
@@ -132,7 +135,7 @@ def _quoted(output: str) -> str:
 
 
 def on_worker(event: ev.CallStarted | ev.CallEnded | ev.GateStarted | ev.GateEnded) -> str:
-    return f" on {event.worker}" * bool(event.worker)
+    return f" on {event.worker}" if event.worker else ""
 
 
 def outputs(values: dict[str, Any]) -> dict[str, str]:
@@ -164,12 +167,14 @@ class LineView:
     """Prints each event as it comes, with the time."""
 
     def __init__(self, verbose: bool = False, quiet: bool = False) -> None:
-        self._verbose, self._quiet = verbose, quiet
+        self._verbose = verbose
+        self._quiet = quiet
         self._command = ""
         self._did_work = False
         self._outputs: dict[str, Any] = {}
         self._threads: dict[str, ThreadRecord] = {}
-        self._allowance, self._last_activity = float(_BURST), 0.0
+        self._allowance = float(_BURST)
+        self._last_activity = 0.0
 
     def __call__(self, event: ev.Event) -> None:
         self._did_work |= isinstance(event, ev.CallEnded | ev.PlanRead)

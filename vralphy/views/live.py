@@ -69,7 +69,9 @@ class _ThreadRow:
             case ev.Activity():
                 self.action = _action(event)
         if phase != self.phase:
-            self.since, self.action, self.worker = event.time, "", ""
+            self.since = event.time
+            self.action = ""
+            self.worker = ""
         if isinstance(event, ev.CallStarted | ev.GateStarted):
             self.worker = event.worker
 
@@ -88,7 +90,7 @@ class LiveView(LineView):
         self._console = Console(file=cast(IO[str], _SafeStdout()), force_terminal=True)
         self._lock = threading.Lock()  # rich redraws from a thread of its own
         self._began = self._phase_began = time.time()
-        self._plan = ev.PlanRead(0, 0, 0)
+        self._plan = ev.PlanRead(open=0, done=0, blocked=0)
         self._task = self._phase = self._position = ""
         self._actions: deque[str] = deque(maxlen=_MAX_ACTIONS)
         self._gate: ev.GateEnded | None = None
@@ -131,7 +133,8 @@ class LiveView(LineView):
         phase = self._phase
         match event:
             case ev.Ready():
-                self._max_cost, self._cost = event.max_cost, event.inherited_cost
+                self._max_cost = event.max_cost
+                self._cost = event.inherited_cost
             case ev.PlanRead():
                 self._plan = event
             case ev.Traced():
@@ -140,7 +143,8 @@ class LiveView(LineView):
                 self._actions.clear()
             case ev.CallStarted():
                 attempt = f"attempt {event.attempt} of {event.attempts}, " if event.attempt else ""
-                self._phase, self._wait = f"{attempt}{event.phase}: {event.engine} is working{on_worker(event)}", None
+                self._phase = f"{attempt}{event.phase}: {event.engine} is working{on_worker(event)}"
+                self._wait = None
             case ev.Activity():
                 self._actions.append(_action(event))
             case ev.ThreadStarted():
@@ -172,7 +176,8 @@ class LiveView(LineView):
 
     def _panel(self) -> RenderableType:
         with self._lock:
-            plan, now = self._plan, time.time()
+            plan = self._plan
+            now = time.time()
             total = plan.open + plan.done + plan.blocked
             bar = Table.grid(padding=(0, 1))
             blocked = f", {plan.blocked} blocked" if plan.blocked else ""
@@ -205,15 +210,18 @@ class LiveView(LineView):
         for name, row in list(self._rows.items())[: max(self._console.height - 9, 1)]:
             doing = f"{row.phase} ({show_duration(int(now - row.since))})"
             rows[name] = Text(f"{one_line(row.task, 30):<30}  {doing:<19} ", no_wrap=True, overflow="ellipsis")
-            cast(Text, rows[name]).append(f"on {row.worker}  " * bool(row.worker)).append(one_line(row.action), "dim")
+            cast(Text, rows[name]).append(f"on {row.worker}  " if row.worker else "").append(
+                one_line(row.action), "dim"
+            )
         hidden = len(self._rows) - len(rows)
         return rows | ({"": _line(f"and {hidden} more", "dim")} if hidden else {})
 
     def _train_row(self) -> Text:
         row = _line("") if self._train else _line("empty", "dim")
         for number, event in enumerate(self._train.values()):
-            name, state = one_line(event.task.partition(": ")[0], 16), event.state
-            row.append(" < " * bool(number), "dim").append(f"{name} {state}", _QUEUE_STYLES.get(state, "dim"))
+            name = one_line(event.task.partition(": ")[0], 16)
+            state = event.state
+            row.append((" < " if number else ""), "dim").append(f"{name} {state}", _QUEUE_STYLES.get(state, "dim"))
         return row
 
     def _now(self, now: float) -> Text:

@@ -14,12 +14,16 @@ from vralphy.masking import published
 from vralphy.repo.git import Git
 from vralphy.text import clip, plain
 from vralphy.units import show_cost, show_duration
+from vralphy.utf8 import to_text
 from vralphy.views import product, report
 from vralphy.views.report_types import RunReport, Span
 
-WIDTH, HEIGHT = 1000, 100  # SVG units; a chart is stretched to fit the page
+WIDTH = 1000
+HEIGHT = 100  # SVG units; a chart is stretched to fit the page
 _LANES = {"Engine": ("engine",), "Gate": ("green", "red", "proof", "dropped"), "Waiting": ("waiting", "down")}
-_MAX_DIFFS, _MAX_DIFF_LENGTH, _MAX_CHANGED_LINES = 200, 40_000, 20_000
+_MAX_DIFFS = 200
+_MAX_DIFF_LENGTH = 40_000
+_MAX_CHANGED_LINES = 20_000
 _MAX_ROWS = 1000
 _MAX_PICTURE_BYTES = 20_000_000  # of all together
 _DIFF_STYLES = {"+": "add", "-": "del", "@": "hunk", "d": "file"}
@@ -134,7 +138,7 @@ def _diffs(story: RunReport, git: Git) -> dict[str, list[tuple[str, str]]]:
     commits = "".join([f"{commit.id}\n" for row in rows for commit in row.commits][-_MAX_DIFFS:])
     options = "--stdin", "-p", "--root", "--find-renames", "--no-ext-diff", "--no-color"
     output = git.raw("diff-tree", *options, stdin=commits.encode(), allow=(128,)).stdout
-    pieces = re.split(r"(?m)^([0-9a-f]{40,64})\n", output.decode(errors="replace"))
+    pieces = re.split(r"(?m)^([0-9a-f]{40,64})\n", to_text(output))
     diffs = {}
     for commit, text in zip(pieces[1::2], pieces[2::2], strict=True):
         lines = clip(text.rstrip(), _MAX_DIFF_LENGTH).split("\n")

@@ -96,8 +96,8 @@ def description(row: TaskRow) -> list[str]:
     """What a task has changed and why, and what about it the user has not asked for."""
     packages = [name for commit in row.commits for name in commit.dependencies]
     lines = [commit.summary for commit in row.commits] + ["The run added this task by itself."] * row.added_by_engine
-    lines += [f"Ran on {listing(row.workers, 20)}."] * bool(row.workers)
-    return [*dict.fromkeys(filter(None, lines)), *[f"New dependencies: {listing(packages, 20)}"] * bool(packages)]
+    lines += [f"Ran on {listing(row.workers, 20)}."] if row.workers else []
+    return [*dict.fromkeys(filter(None, lines)), *([f"New dependencies: {listing(packages, 20)}"] if packages else [])]
 
 
 def details(row: TaskRow) -> list[str]:
@@ -113,7 +113,8 @@ def sections(story: RunReport) -> list[tuple[str, list[tuple[str, list[ActionIte
         items = (item for item in story.needs if item.is_note == is_note)
         return [(ACTION_HEADINGS[kind], list(same)) for kind, same in groupby(items, lambda item: item.kind)]
 
-    needs, notes = grouped(is_note=False), grouped(is_note=True)
+    needs = grouped(is_note=False)
+    notes = grouped(is_note=True)
     found = [("Needs you" if needs else "Nothing needs you.", needs)]
     return [*found, ("Worth knowing", notes)] if notes else found
 

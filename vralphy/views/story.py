@@ -36,14 +36,30 @@ def build_report(journal: Journal, last: RunRecord, project: str) -> RunReport:
     """Build the report of the run `last`, including the crashed runs that it resumed."""
     chain = [last, *runs.crashes_before(journal, last.id)][::-1]
     code, reason = (last.ended.code, last.ended.reason) if last.ended else (None, "")
-    story = RunReport(project, [run.id for run in chain], last.state, code, reason, chain[0].started, last.started)
+    story = RunReport(
+        project=project,
+        runs=[run.id for run in chain],
+        state=last.state,
+        code=code,
+        reason=reason,
+        started=chain[0].started,
+        ended=last.started,
+    )
     builder = _ReportBuilder(story)
     for run in chain:
         builder.read(journal.events(run.id, without=_IGNORED_EVENTS)[0], run)
     for side in side_branches(journal):
         if last.id in side.runs and not last.is_running:
             commands = {"merge it": f"vralphy threads merge {short_id(last.id)}"}
-            story.needs.append(ActionItem("unmerged", "", f"the work is on the branch {side.branch}", "", commands))
+            story.needs.append(
+                ActionItem(
+                    kind="unmerged",
+                    task="",
+                    text=f"the work is on the branch {side.branch}",
+                    output="",
+                    commands=commands,
+                )
+            )
     story.needs += _flaky_tests(journal.every(ev.Flaky), story.runs)
     builder.finish(last)
     added = {title for event in journal.every(ev.TasksAdded) for title in event.titles}
@@ -65,7 +81,9 @@ def _flaky_tests(events: Iterable[ev.Flaky], own_runs: list[str]) -> Iterator[Ac
         if any(event.run in own_runs for event in seen):
             times = f"{count(len(seen), 'time')} in {count(len({event.run for event in seen}), 'run')}"
             since = time.strftime("%Y-%m-%d", time.localtime(min(event.time for event in seen)))
-            yield ActionItem("flaky", "", f"{test} failed and then passed on the same code: {times} since {since}")
+            yield ActionItem(
+                kind="flaky", task="", text=f"{test} failed and then passed on the same code: {times} since {since}"
+            )
 
 
 class _ReportBuilder:
@@ -90,13 +108,14 @@ class _ReportBuilder:
         for event in events:
             if self._open_wait and not isinstance(event, ev.Notice):
                 took = event.seconds if isinstance(event, ev.CallEnded) else 0
-                self._open_wait.end, self._open_wait = max(event.time - took, self._open_wait.start), None
+                self._open_wait.end = max(event.time - took, self._open_wait.start)
+                self._open_wait = None
             # A dict lookup, not `match`: a long journal has a hundred thousand events.
             if handler := _HANDLERS.get(type(event)):
                 handler(self, event)
         story.ended = events[-1].time if events else story.ended
         if run.state == "crashed":
-            self._open_wait = Span("down", story.ended, story.ended, "vralphy was killed")
+            self._open_wait = Span(kind="down", start=story.ended, end=story.ended, label="vralphy was killed")
             story.spans.append(self._open_wait)
             story.cost_complete &= not isinstance(run.latest, ev.CallStarted)
 
@@ -107,20 +126,29 @@ class _ReportBuilder:
         return self._rows[name]
 
     def ready(self, event: ev.Ready) -> None:
-        self._story.branch, self._story.max_cost = event.branch, event.max_cost
+        self._story.branch = event.branch
+        self._story.max_cost = event.max_cost
         self._gate_jobs = event.gate_jobs
 
     def plan_read(self, event: ev.PlanRead) -> None:
-        self._story.open, self._story.blocked = event.open, event.blocked
+        self._story.open = event.open
+        self._story.blocked = event.blocked
 
     def call_ended(self, event: ev.CallEnded) -> None:
-        story, row = self._story, self._row(event)
+        story = self._story
+        row = self._row(event)
         row.seconds += event.seconds
         row.tokens += event.tokens
         story.tokens += event.tokens
         label = row.task + on_worker(event)
         story.spans.append(
-            Span("engine", event.time - event.seconds, event.time, label, self._lanes.get(event.thread, 0))
+            Span(
+                kind="engine",
+                start=event.time - event.seconds,
+                end=event.time,
+                label=label,
+                lane=self._lanes.get(event.thread, 0),
+            )
         )
         if event.worker:
             story.workers.setdefault(event.worker, WorkerRow()).calls += 1
@@ -131,23 +159,25 @@ class _ReportBuilder:
         if event.cost is None:
             story.cost_complete = False
         else:
-            row.cost, story.cost = (row.cost or 0) + event.cost, (story.cost or 0) + event.cost
+            row.cost = (row.cost or 0) + event.cost
+            story.cost = (story.cost or 0) + event.cost
             if event.phase == "recover":
                 story.recoveries.cost = (story.recoveries.cost or 0) + event.cost
             story.costs.append((event.time, story.cost))
 
     def gate_ended(self, event: ev.GateEnded) -> None:
-        story, row = self._story, self._row(event)
+        story = self._story
+        row = self._row(event)
         row.seconds += event.seconds
         kind = "green" if event.green else "red"
         self._end_wait(event, event.time - event.seconds)
         story.spans.append(
             Span(
-                kind,
-                event.time - event.seconds,
-                event.time,
-                row.task + on_worker(event),
-                self._lanes.get(event.thread, 0),
+                kind=kind,
+                start=event.time - event.seconds,
+                end=event.time,
+                label=row.task + on_worker(event),
+                lane=self._lanes.get(event.thread, 0),
             )
         )
         if event.worker and event.name != "setup":
@@ -159,20 +189,27 @@ class _ReportBuilder:
                 story.tests.append((event.time, event.tests))
 
     def proof_run(self, event: ev.ProofRun) -> None:
-        row, start = self._row(event), event.time - event.seconds
+        row = self._row(event)
+        start = event.time - event.seconds
         row.seconds += event.seconds
         self._end_wait(event, start)
         if lane := self._lanes.get(event.thread):
-            self._story.spans.append(Span("proof", start, event.time, f"{row.task}: {event.what}", lane))
+            self._story.spans.append(
+                Span(kind="proof", start=start, end=event.time, label=f"{row.task}: {event.what}", lane=lane)
+            )
 
     def queued(self, event: ev.Queued) -> None:
         state, span = self._in_train.get(event.thread, ("", None))
         if span and state == "gating" and event.state in ("gating", "waiting", "held"):
-            span.kind, span.end, span.label = "dropped", event.time, f"{event.task}: the work ahead of it changed"
+            span.kind = "dropped"
+            span.end = event.time
+            span.label = f"{event.task}: the work ahead of it changed"
             self._story.spans.append(span)
         self._end_wait(event, event.time)
         if event.state != "left" and (event.ahead or event.state not in ("green", "red")):
-            span = Span("queued", event.time, event.time, event.task, self._lanes.get(event.thread, 0))
+            span = Span(
+                kind="queued", start=event.time, end=event.time, label=event.task, lane=self._lanes.get(event.thread, 0)
+            )
             self._in_train[event.thread] = event.state, span
 
     def _end_wait(self, event: ev.Event, at: float) -> None:
@@ -213,7 +250,8 @@ class _ReportBuilder:
 
     def task_ended(self, event: ev.TaskEnded) -> None:
         row = self._row(event)
-        row.outcome, self._endings[row.task] = event.outcome, event
+        row.outcome = event.outcome
+        self._endings[row.task] = event
         row.attempts = max(
             row.attempts + (event.outcome not in ("parked", "failed") and event.saved is None), event.attempts
         )
@@ -225,7 +263,7 @@ class _ReportBuilder:
 
     def waiting(self, event: ev.Waiting | ev.Paused) -> None:
         reason = event.reason if isinstance(event, ev.Waiting) else "paused"
-        self._open_wait = Span("waiting", event.time, event.time, reason)
+        self._open_wait = Span(kind="waiting", start=event.time, end=event.time, label=reason)
         self._story.spans.append(self._open_wait)
 
     def recovered(self, event: ev.Recovered) -> None:
@@ -261,7 +299,7 @@ class _ReportBuilder:
             self._add_need("added", event.task, f"added: {title}")
 
     def _add_need(self, kind: str, task: str, text: str) -> None:
-        self._needs[kind, task, text] = ActionItem(kind, task, text)
+        self._needs[kind, task, text] = ActionItem(kind=kind, task=task, text=text)
 
     def finish(self, last: RunRecord) -> None:
         story = self._story
@@ -278,19 +316,28 @@ class _ReportBuilder:
             others = [other.text for other in questions if other.task == need.task]
             need.commands = {"answer": answer_command(need.task or GENERAL, need.text, others)}
         if last.ended:
-            story.open, story.blocked = last.ended.open, len(last.ended.blocked)
+            story.open = last.ended.open
+            story.blocked = len(last.ended.blocked)
             story.dropped = last.ended.dropped
             needs += map(_proposal, last.ended.proposed)
         for row in (row for row in story.tasks if row.outcome == "waiting"):
-            needs.append(ActionItem("unanswered", row.task, self._endings[row.task].reason, "", {"go on": last.again}))
+            needs.append(
+                ActionItem(
+                    kind="unanswered",
+                    task=row.task,
+                    text=self._endings[row.task].reason,
+                    output="",
+                    commands={"go on": last.again},
+                )
+            )
         if last.state == "crashed" or story.code not in (None, 0, 4):
             text = story.reason or "vralphy was killed, or the machine went down"
-            needs.append(ActionItem("stopped", "", text, commands={"go on": last.again}))
+            needs.append(ActionItem(kind="stopped", task="", text=text, commands={"go on": last.again}))
         if isinstance(last.latest, ev.Paused) and last.is_running:
             text = ": ".join(filter(None, ("it is paused", last.latest.problem)))
-            needs.append(ActionItem("stopped", "", text, commands={"go on": "vralphy resume"}))
+            needs.append(ActionItem(kind="stopped", task="", text=text, commands={"go on": "vralphy resume"}))
         if self._last_push and not self._last_push.ok:
-            needs.append(ActionItem("push", "", self._last_push.message))
+            needs.append(ActionItem(kind="push", task="", text=self._last_push.message))
         story.needs = sorted(needs, key=lambda need: list(ACTION_HEADINGS).index(need.kind))
 
     def _blocked(self, last: RunRecord) -> Iterator[ActionItem]:
@@ -311,11 +358,11 @@ class _ReportBuilder:
                 reason = f"gave up after attempt {ending.attempts}: {reason}"
             if (diagnosis := self._diagnoses.get(row.task, "not stated")) != "not stated":
                 reason += f"{'.' * (reason[-1:] not in '.?!')} The engine's diagnosis: {diagnosis}"
-            yield ActionItem("blocked", row.task, reason, failure.output, commands)
+            yield ActionItem(kind="blocked", task=row.task, text=reason, output=failure.output, commands=commands)
         labels = tuple(row.task for row in blocked)
         for entry in last.ended.blocked if last.ended else ():
             if not entry.startswith(labels):
-                yield ActionItem("blocked", "", f"still blocked in the plan: {entry}")
+                yield ActionItem(kind="blocked", task="", text=f"still blocked in the plan: {entry}")
 
 
 def _failing(criteria: list[ev.Criterion]) -> Iterator[ActionItem]:
@@ -343,7 +390,7 @@ def answer_command(task: str, question: str = "", of_the_task: Sequence[str] = (
     """Among several questions of one task, it names this one by its first words."""
     starts = (" ".join(question.split()[:number]) for number in range(3, 100))
     unique = next((s for s in starts if sum(s.lower() in other.lower() for other in of_the_task) == 1), question)
-    which = f" --question={shlex.quote(unique)}" * (len(of_the_task) > 1)
+    which = f" --question={shlex.quote(unique)}" if len(of_the_task) > 1 else ""
     return f'vralphy answer {quoted_name(task)}{which} "..."'
 
 

@@ -29,7 +29,7 @@ def as_list(threads: Iterable[ThreadRecord]) -> list[str]:
             t.state,
             show_duration(t.seconds),
             _cost(t.cost),
-            t.task + f", unmerged: {t.unmerged}" * bool(t.unmerged),
+            t.task + (f", unmerged: {t.unmerged}" if t.unmerged else ""),
         )
         for t in threads
     ]
@@ -40,12 +40,16 @@ def in_one_line(thread: ThreadRecord) -> str:
     files = f"{count(len(thread.created), 'file')} created, {len(thread.changed)} changed"
     gates = f"{count(thread.gates_passed, 'gate')} passed, {thread.gates_failed} failed"
     why = f" ({one_line(thread.reason, 100)})" if thread.reason and not thread.blockers else ""
-    where = f" on {listing(thread.workers)}" * bool(thread.workers)
+    where = f" on {listing(thread.workers)}" if thread.workers else ""
     return f"{thread.state}{where}{why}: {files}; {gates}; {count(len(thread.done), 'task')} done"
 
 
 def as_report(thread: ThreadRecord) -> list[str]:
-    spent = [count(thread.calls, "call"), *[count(thread.tokens, "token")] * bool(thread.tokens), _cost(thread.cost)]
+    spent = [
+        count(thread.calls, "call"),
+        *([count(thread.tokens, "token")] if thread.tokens else []),
+        _cost(thread.cost),
+    ]
     rows = {
         "Thread": f"{thread.id} ({thread.type}), in run {thread.run}",
         "Task": thread.task,
@@ -105,18 +109,19 @@ def analytics(threads: Iterable[ThreadRecord]) -> dict[str, Totals]:
 
 
 def _totals(group: list[ThreadRecord]) -> Totals:
-    states, costs = [t.state for t in group], [t.cost for t in group if t.cost is not None]
+    states = [t.state for t in group]
+    costs = [t.cost for t in group if t.cost is not None]
     return Totals(
-        len(group),
-        states.count("completed"),
-        states.count("failed"),
-        states.count("killed"),
-        sum(len(t.done) for t in group),
-        sum(t.gates_passed for t in group),
-        sum(t.gates_failed for t in group),
-        round(sum(t.seconds for t in group) / len(group), 3),
-        sum(t.tokens for t in group),
-        sum(costs) if costs else None,
+        threads=len(group),
+        completed=states.count("completed"),
+        failed=states.count("failed"),
+        killed=states.count("killed"),
+        tasks_done=sum(len(t.done) for t in group),
+        gates_passed=sum(t.gates_passed for t in group),
+        gates_failed=sum(t.gates_failed for t in group),
+        mean_seconds=round(sum(t.seconds for t in group) / len(group), 3),
+        tokens=sum(t.tokens for t in group),
+        cost=sum(costs) if costs else None,
     )
 
 

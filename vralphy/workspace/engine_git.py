@@ -20,7 +20,8 @@ class GitUse:
 
 def inspect(checkout: Checkout, base: str | None) -> GitUse:
     """`base` is the commit that HEAD was at."""
-    folder, use = checkout.git_folder, GitUse()
+    folder = checkout.git_folder
+    use = GitUse()
     if command := unfinished_command(folder.path):
         use.fault = f"the engine left a {command} half done"
     if not folder.has_moved_refs or not (inner := folder.open()):
@@ -79,7 +80,8 @@ def export_refs(checkout: Checkout, *, branch: str, base: str | None) -> str | N
     git = checkout.home.git
     if not checkout.git_folder.has_moved_refs or not (inner := checkout.git_folder.open()):
         return None
-    theirs, made = _refs(git), _refs(inner)
+    theirs = _refs(git)
+    made = _refs(inner)
     head = made.pop(f"refs/heads/{branch}", None)
     fetched = [ref for ref in made if ref.startswith("refs/remotes/") and made[ref] != theirs.get(ref)]
     wanted = [f"{ref}:{ref}" for ref in {*fetched, *(made.keys() - theirs.keys())}]

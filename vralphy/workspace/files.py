@@ -49,8 +49,13 @@ class Files:
 
     def __init__(self, checkout: Checkout, tip: Tip, config: GateConfig, saver: Saver, recorder: Recorder) -> None:
         """The checkout has been moved to the tip's tree."""
-        self._checkout, self._project, self._git, self._top = checkout, checkout.project, checkout.git, checkout.top
-        self._tip, self._saver, self._recorder = tip, saver, recorder
+        self._checkout = checkout
+        self._project = checkout.project
+        self._git = checkout.git
+        self._top = checkout.top
+        self._tip = tip
+        self._saver = saver
+        self._recorder = recorder
         self._is_protected = matcher(config.protect, self._project.prefix)
         self.staged = self.start = Snapshot(tree=tip.tree, changes={}, file=checkout.index)
         self.may_write_specs = False
@@ -128,7 +133,8 @@ class Files:
 
     def inputs_outside_git(self, ignored: list[str]) -> set[str]:
         """Those that the tip has, and those that an engine has begun where git ignores them."""
-        places, top = set(ignored), self._top
+        places = set(ignored)
+        top = self._top
         new = (path for path in self._project.inputs_on_disk() if is_within(path, places) and path not in self._added)
         return {*self._tip.inputs, *(path for path in new if not kinds.is_by_product(top, path))}
 

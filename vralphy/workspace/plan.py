@@ -14,9 +14,12 @@ from vralphy.workspace.saving import Saver
 
 class PlanFile:
     def __init__(self, project: Project, saver: Saver, recorder: Recorder) -> None:
-        self._saver, self._recorder = saver, recorder
-        self._file, self.path = project.root / project.plan, project.plan_path
-        self.name, self._parsed = project.plan, Plan("", project.plan)
+        self._saver = saver
+        self._recorder = recorder
+        self._file = project.root / project.plan
+        self.path = project.plan_path
+        self.name = project.plan
+        self._parsed = Plan("", project.plan)
         self.accepted: Plan | None = None
         self.own: Task | None = None  # the task in hand, in the accepted plan
         self.holds_new_tasks = False  # whether unrelated tasks that the engine adds wait for the user
@@ -45,7 +48,8 @@ class PlanFile:
 
     def start_at(self, text: str, own: Task | None) -> None:
         """Take the tip's plan, and find in it the task in hand, which is from the plan before."""
-        former, self.own = self.accepted, None
+        former = self.accepted
+        self.own = None
         self.write(text)
         try:
             self.accepted = self.parse(text)
@@ -59,7 +63,7 @@ class PlanFile:
         assert self.accepted
         on_disk = self.read()
         if on_disk is self.accepted:
-            return Reconciled(self.accepted, self.own, [], grew=False)
+            return Reconciled(plan=self.accepted, own=self.own, undone=[], grew=False)
         result = reconcile(self.accepted, on_disk, self.own, by_engine=by_engine)
         if self.holds_new_tasks:
             result = hold_unrelated(self.accepted, result, own_before=self.own)

@@ -14,14 +14,16 @@ from vralphy.workspace.workspace import Workspace
 
 def recover(store: CheckoutStore, destination: Destination, config: GateConfig, recorder: Recorder) -> None:
     """Nothing has to be guessed: all that differs from a checkout's start is the work of the job in it."""
-    project, records = store.project, in_hand_folder(store.project, destination)
+    project = store.project
+    records = in_hand_folder(store.project, destination)
     unfinished = UnfinishedWork(recorder.journal, project, destination)
     for file in sorted(records.glob("[!.]*")):
         job = from_json(file.read_bytes(), InHand)
         if job.prefix != project.prefix or not (checkout := store.take_at(Path(job.top))):
             continue
         recorder.notice("resume", "the last run ended abruptly; picking up after it")
-        checkout.copied, checkout.installed = job.copied, job.installed
+        checkout.copied = job.copied
+        checkout.installed = job.installed
         workspace = Workspace(checkout, recorder, config=config, branch=destination.branch, records=records)
         workspace.load(job)
         if checkout.top.is_dir() and checkout.index.exists():

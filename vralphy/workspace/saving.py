@@ -22,7 +22,8 @@ class Saver:
     """Each method gives the number for `vralphy restore`. `base` is the commit that the files were made from."""
 
     def __init__(self, checkout: Checkout, recorder: Recorder) -> None:
-        self._checkout, self._recorder = checkout, recorder
+        self._checkout = checkout
+        self._recorder = recorder
         self.saves = Saves(checkout.git, checkout.project.prefix)
         self.base: str | None = None
 
@@ -59,13 +60,15 @@ class Saver:
 
     def outside_git(self) -> None:
         """Save what an engine has made and no commit can hold: nested repositories, and ignored files."""
-        checkout, top = self._checkout, self._checkout.top
+        checkout = self._checkout
+        top = self._checkout.top
         status = checkout.scan()
         repositories = (path for path in status.changes if path.endswith("/"))
         nested = {file for path in repositories for file in files_under(top, path, skip=kinds.in_dependency_folder)}
         places = {*status.ignored, *(path for path in checkout.copied if not path.startswith("../"))}
         ignored = {path for place in places for path in kinds.handmade(top, place) if self._is_engines(path)}
-        kept, too_large = set(filter(self._is_engines, nested)), set()
+        kept = set(filter(self._is_engines, nested))
+        too_large = set()
         room = MAX_TOTAL_BYTES
         for number, (size, path) in enumerate(sorted(((top / path).lstat().st_size, path) for path in ignored)):
             if number < MAX_FILES and size <= min(room, MAX_FILE_BYTES):
@@ -84,7 +87,8 @@ class Saver:
 
     def _is_engines(self, path: str) -> bool:
         checkout = self._checkout
-        file, original = checkout.top / path, checkout.home.git.top / path
+        file = checkout.top / path
+        original = checkout.home.git.top / path
         if checkout.project.is_input(path) or is_within(path, checkout.installed):
             return False
         if file.is_symlink() and original.is_symlink():

@@ -78,7 +78,8 @@ def _last_heartbeat(git: Git) -> float:
 
 
 def upgrade(project: Project, recorder: Recorder) -> None:
-    journal, git = recorder.journal, project.git
+    journal = recorder.journal
+    git = project.git
     if not journal.keys(PREFIX):
         return
     _take_over(project, git, recorder, None)
@@ -138,7 +139,8 @@ def _take_over(project: Project, git: Git, recorder: Recorder, destination: Dest
 
 def _undo(project: Project, point: _Checkpoint, recorder: Recorder) -> int | None:
     """Take the task's work out of the files. Gives the save that holds it."""
-    git, own = project.git, point.tree.user_files
+    git = project.git
+    own = point.tree.user_files
     for path, (copy, _) in own.copies.items():
         if not os.path.lexists(git.top / path) and (git.tree_state / point.tree.store / copy.digest).exists():
             private.put(git.tree_state / point.tree.store, copy, git.top / path)

@@ -35,14 +35,19 @@ class Workspace:
     def __init__(
         self, checkout: Checkout, recorder: Recorder, *, config: GateConfig, branch: str, records: Path
     ) -> None:
-        self.checkout, self.project, self.git, self.recorder = checkout, checkout.project, checkout.git, recorder
-        self.branch, self._config = branch, config
+        self.checkout = checkout
+        self.project = checkout.project
+        self.git = checkout.git
+        self.recorder = recorder
+        self.branch = branch
+        self._config = config
         self.save = Saver(checkout, recorder)
         self.plan = PlanFile(self.project, self.save, recorder)
         self.known_ignored: set[str] = set()  # the ignored paths that earlier work has left
         self.is_throwaway = False  # nothing here is work, so a crash leaves nothing to save
         name = hashlib.sha256(bytes(checkout.top)).hexdigest()[:12]
-        self._record, self._held = records / name, f"{HELD}/work-{name}"
+        self._record = records / name
+        self._held = f"{HELD}/work-{name}"
         self._is_git_fresh = False  # `.git` is as an engine should find it
         self._git_head: str | None = None
         self._task_started = 0
@@ -50,9 +55,11 @@ class Workspace:
 
     def load(self, in_hand: InHand) -> None:
         """Take the files as they are: the tip's tree, with the work of the job."""
-        self.in_hand, self.save.base = in_hand, in_hand.tip.commit
+        self.in_hand = in_hand
+        self.save.base = in_hand.tip.commit
         self.files = Files(self.checkout, in_hand.tip, self._config, self.save, self.recorder)
-        self._is_git_fresh, self._git_head = False, in_hand.tip.commit
+        self._is_git_fresh = False
+        self._git_head = in_hand.tip.commit
 
     @property
     def tip(self) -> Tip:
@@ -130,11 +137,13 @@ class Workspace:
     def _renew_git(self, *, head: str | None, index: Path | None = None, may_push: bool = False) -> None:
         self.checkout.renew_git(head=head, branch=self.branch, index=index, may_push=may_push)
         self.files.note_git_renewed()
-        self._is_git_fresh, self._git_head = False, head
+        self._is_git_fresh = False
+        self._git_head = head
 
     def take_commands_refs(self) -> str | None:
         """After a command of the user's. If it has pulled, the job goes on from that commit, which this gives."""
-        git, tip = self.git, self.tip
+        git = self.git
+        tip = self.tip
         if commit := engine_git.export_refs(self.checkout, branch=self.branch, base=tip.head):
             pulled = git.diff(tip.head, commit)
             carried = {path: c.new for path, c in git.diff(tip.head, tip.commit).items() if path not in pulled}
@@ -219,7 +228,8 @@ class Workspace:
 
     def save_work(self, reason: str) -> int | None:
         """Save a job that was cut short, and end it. Gives the save that it can go on from."""
-        job, project = self.in_hand, self.project
+        job = self.in_hand
+        project = self.project
         saved = None
         if job.staged and not job.outcome:
             paths = self.git.diff(job.tip.tree, job.staged).keys() - {self.plan.path}

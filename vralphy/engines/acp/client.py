@@ -18,6 +18,7 @@ from vralphy.engines.adapter import Denial
 from vralphy.engines.base import Json, Reader, main_argument
 from vralphy.engines.protocol import Chunk, ExecuteOptions, Failure, FailureKind, Text, ToolCall, Usage
 from vralphy.process.supervisor import Ending
+from vralphy.utf8 import to_bytes, to_text
 
 T = TypeVar("T")
 Requests = Generator[tuple[str, Json], acp.Response, None]
@@ -27,7 +28,9 @@ _HELLO = {
     "clientInfo": {"name": "vralphy", "version": __version__},
 }
 _TOOL_KINDS = {"bash": ("execute",), "edit": ("edit", "delete", "move"), "web": ("fetch",)}
-_START_WAIT, _MAX_ANSWER, _MAX_REPLIES = 180.0, 200_000, 10
+_START_WAIT = 180.0
+_MAX_ANSWER = 200_000
+_MAX_REPLIES = 10
 _AUTH_REQUIRED = -32000  # also JSON-RPC's code for any error of a server
 _TERMINAL_CODES = re.compile(rb"(?:\s|\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\a\x1b]*(?:\a|\x1b\\))*")
 
@@ -47,10 +50,14 @@ class AcpReader(Reader):
     def __init__(self, prompt: str, options: ExecuteOptions, model: str = "", effort: str = "") -> None:
         """`model` and `effort` are set in the session, for an agent that has no flags for them."""
         super().__init__()
-        self._options, self._id, self._method = options, 0, ""
-        self._text, self._replies = "", set[str | None]()  # since the last tool call
+        self._options = options
+        self._id = 0
+        self._method = ""
+        self._text = ""
+        self._replies = set[str | None]()  # since the last tool call
         self._tools: dict[str, tuple[str, bool]] = {}  # by id, each running call's kind and whether it has been shown
-        self._has_worked, self._exit_by = False, 0.0
+        self._has_worked = False
+        self._exit_by = 0.0
         self._has_called_tool = False
         self._names_replies = False  # its message ids stand for whole replies, and not for each chunk
         self._requests = self._conversation(prompt, model, effort)
@@ -73,7 +80,8 @@ class AcpReader(Reader):
             self.failure = None
             yield "authenticate", {"methodId": method}
             opened = yield new_session
-        session, settings = {"sessionId": opened.session_id}, opened.config_options or []
+        session = {"sessionId": opened.session_id}
+        settings = opened.config_options or []
         for category, value in (("model", model), ("thought_level", effort)):
             if value and (name := next((s.id for s in settings if category in (s.category, s.id)), None)):
                 changed = yield "session/set_config_option", session | {"configId": name, "value": value}
@@ -83,16 +91,18 @@ class AcpReader(Reader):
             elif value:
                 return self.give_up(Failure(FailureKind.START, "it has no setting for `effort`; remove that key"))
         if prompt:
-            self.saw_output, text = True, "Task:\n" * prompt.startswith("/") + prompt  # or it is a command
+            self.saw_output = True
+            text = ("Task:\n" if prompt.startswith("/") else "") + prompt  # or it is a command
             ended = yield "session/prompt", session | {"prompt": [{"type": "text", "text": text}]}
             self.end_turn(ended)
         return None
 
     def _send(self, message: Json) -> None:
-        self.to_send += json.dumps({"jsonrpc": "2.0"} | message, ensure_ascii=False).encode(errors="replace") + b"\n"
+        self.to_send += to_bytes(json.dumps({"jsonrpc": "2.0"} | message, ensure_ascii=False)) + b"\n"
 
     def _request(self, method: str, params: Json) -> None:
-        self._id, self._method = self._id + 1, method
+        self._id = self._id + 1
+        self._method = method
         self._send({"id": self._id, "method": method, "params": params})
 
     def read(self, lines: bytes) -> Iterator[Chunk]:
@@ -167,7 +177,9 @@ class AcpReader(Reader):
 
     def _permit(self, request: acp.PermissionRequest) -> Generator[Chunk, None, Json]:
         """Only ever for once: qwen would store an "always" in the user's settings."""
-        call, options, self._has_called_tool = request.tool_call, self._options, True
+        call = request.tool_call
+        options = self._options
+        self._has_called_tool = True
         kind = call.kind or self._tools.get(call.tool_call_id, ("other", False))[0]
         is_allowed = not any(kind in _TOOL_KINDS[denied] for denied in options.denied)
         if options.mode == "read":
@@ -210,7 +222,8 @@ class AcpReader(Reader):
 
     def start_over(self, failure: Failure) -> None:
         """The agent repeats a request that has failed."""
-        self._text, self.retrying = "", failure
+        self._text = ""
+        self.retrying = failure
 
     def _flush(self) -> Iterator[Chunk]:
         if self._text.strip():
@@ -222,11 +235,14 @@ class AcpReader(Reader):
         """qwen and opencode announce a call first, and give its arguments later."""
         if call.session_update == "tool_call":
             yield from self._flush()
-            self._replies, self.retrying, self._has_called_tool = set(), None, True
+            self._replies = set()
+            self.retrying = None
+            self._has_called_tool = True
         elif call.tool_call_id not in self._tools:
             return
         kind, is_shown = self._tools.pop(call.tool_call_id, ("other", False))
-        kind, has_ended = call.kind or kind, call.status in ("completed", "failed")
+        kind = call.kind or kind
+        has_ended = call.status in ("completed", "failed")
         is_stub = call.raw_input is not None and not _argument(call) and call.status == "pending"
         if not is_shown and (has_ended or not is_stub):
             is_shown = True
@@ -274,11 +290,11 @@ def _details(data: Any) -> str:
 
 def _well_formed(line: bytes) -> bytes:
     """JavaScript cuts texts in the middle of a surrogate pair, which msgspec refuses."""
-    line = line.decode(errors="replace").encode()
+    line = to_text(line).encode()
     if not re.search(rb"(?i)\\ud[89a-f]", line):
         return line
     with suppress(ValueError, RecursionError):
-        return json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace")
+        return to_bytes(json.dumps(json.loads(line), ensure_ascii=False))
     return line
 
 
@@ -296,4 +312,4 @@ def _usage(tokens: acp.Tokens) -> Usage:
         n or 0 for n in (tokens.output_tokens, tokens.cached_read_tokens, tokens.cached_write_tokens)
     )
     total = tokens.total_tokens or (tokens.input_tokens or 0) + output
-    return Usage(max(total - output - read - written, 0), output, read, written)
+    return Usage(input=max(total - output - read - written, 0), output=output, cache_read=read, cache_write=written)

@@ -70,7 +70,9 @@ def classify(text: str, code: int = 0, *, error_kind: str = "") -> Failure:
     stated = _DELAY.search(text)
     parts = re.findall(r"([\d.]+) ?([a-z]{1,3})", stated[1].lower()) if stated else []
     delay = sum(float(number) * _SECONDS.get(unit, 0) for number, unit in parts)
-    return Failure(kind or FailureKind.OTHER, text, time.time() + delay if delay else _reset_time(text))
+    return Failure(
+        kind=kind or FailureKind.OTHER, message=text, retry_at=time.time() + delay if delay else _reset_time(text)
+    )
 
 
 def _reset_time(text: str) -> float | None:

@@ -42,7 +42,7 @@ class AcpEngine(CliEngine):
 
     def withheld(self, options: ExecuteOptions) -> list[str]:
         """Refusing permission is no read-only mode: it ends the turn, and some tools never ask."""
-        kinds = {"bash", "edit", *["web"] * (not options.web)} if options.mode == "read" else set()
+        kinds = {"bash", "edit", *(["web"] if not options.web else [])} if options.mode == "read" else set()
         return [tool for kind in sorted(kinds | options.denied) for tool in self.tools[kind]]
 
     async def open_session(self, env: Mapping[str, str]) -> Failure | None:
@@ -78,7 +78,8 @@ def _rule(tools: str | list[str], decision: str, priority: int) -> str:
 
 
 class Gemini(AcpEngine):
-    name, reader_type = "gemini", _GeminiReader
+    name = "gemini"
+    reader_type = _GeminiReader
     tools: ClassVar[Tools] = {
         "bash": ("run_shell_command",),
         "edit": ("write_file", "replace"),
@@ -103,7 +104,7 @@ class Gemini(AcpEngine):
             return [*_model(options), f"--prompt-interactive={options.opening}"]
         # In a folder that it does not trust, gemini drops yolo, the project's skills and GEMINI.md.
         flags = ["--acp", "--skip-trust", "--approval-mode", "default" if options.mode == "read" else "yolo"]
-        flags += ["--policy", f"{FILES}/policy.toml"] * bool(self.withheld(options))
+        flags += ["--policy", f"{FILES}/policy.toml"] if self.withheld(options) else []
         return [*flags, *_model(options), *self.settings.args]
 
     def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
@@ -147,7 +148,8 @@ class _CopilotReader(AcpReader):
 
 
 class Copilot(AcpEngine):
-    name, reader_type = "copilot", _CopilotReader
+    name = "copilot"
+    reader_type = _CopilotReader
     tools: ClassVar[Tools] = {
         "bash": ("bash", "read_bash", "stop_bash", "list_bash"),
         "edit": ("create", "edit", "apply_patch"),
@@ -168,7 +170,7 @@ class Copilot(AcpEngine):
     )
 
     def flags(self, options: ExecuteOptions) -> list[str]:
-        flags = _model(options) + ["--reasoning-effort", self.settings.effort] * bool(self.settings.effort)
+        flags = _model(options) + (["--reasoning-effort", self.settings.effort] if self.settings.effort else [])
         if options.mode == "interactive":
             return [*flags, f"--interactive={options.opening}"]
         withheld = self.withheld(options)
@@ -178,7 +180,7 @@ class Copilot(AcpEngine):
                 *(t for t in ("view", "grep", "rg", "glob", *self.tools["web"]) if t not in withheld),
             ]
         else:
-            flags += ["--allow-all", *["--excluded-tools"] * bool(withheld), *withheld]
+            flags += ["--allow-all", *(["--excluded-tools"] if withheld else []), *withheld]
         return [*flags, "--acp", "--no-ask-user", *self.settings.args]
 
     def state(self, env: Mapping[str, str]) -> State:
@@ -208,7 +210,8 @@ class _QwenReader(AcpReader):
 
 
 class Qwen(AcpEngine):
-    name, reader_type = "qwen", _QwenReader
+    name = "qwen"
+    reader_type = _QwenReader
     tools: ClassVar[Tools] = {
         "bash": ("run_shell_command", "monitor"),
         "edit": ("write_file", "edit", "notebook_edit"),
@@ -232,7 +235,7 @@ class Qwen(AcpEngine):
         if options.mode == "interactive":
             return [*_model(options), f"--prompt-interactive={options.opening}"]
         is_reading = options.mode == "read"
-        withheld = ",".join(["ask_user_question", *self.withheld(options), *["agent"] * is_reading])
+        withheld = ",".join(["ask_user_question", *self.withheld(options), *(["agent"] if is_reading else [])])
         flags = ["--exclude-tools", withheld, "--acp", "--approval-mode", "default" if is_reading else "yolo"]
         return [*flags, *_model(options), *self.settings.args]
 

@@ -37,7 +37,9 @@ class Request:
 
 class Collector:
     def __init__(self, root: Path, command: str, env: Mapping[str, str], request: Request, cleanup: ExitStack) -> None:
-        self._root, self._cleanup, self.env = root, cleanup, dict(env)
+        self._root = root
+        self._cleanup = cleanup
+        self.env = dict(env)
         self._added: dict[str, str] = {}  # by variable, the text that a hook takes out before tests run
         self._recipes = f"{command}\n{_read(root / 'Makefile')}"
         self._records = self._temporary_file()
@@ -96,7 +98,8 @@ class Collector:
 
     def _prepend(self, name: str, value: str, separator: str) -> None:
         if old := self.env.get(name):
-            self.env[name], self._added[name] = value + separator + old, value + separator
+            self.env[name] = value + separator + old
+            self._added[name] = value + separator
         elif not self._has_default(name):
             self._set(name, value)
 
@@ -118,7 +121,8 @@ class Collector:
         )
         if not (uses_go or uses_cargo):
             return
-        python, hook = shlex.quote(sys.executable), shlex.quote(f"{HOOKS}/python/vralphy_binary.py")
+        python = shlex.quote(sys.executable)
+        hook = shlex.quote(f"{HOOKS}/python/vralphy_binary.py")
         launcher = self._temporary_file(compiled.LAUNCHER.format(python=python, hook=hook))
         os.chmod(launcher, 0o700)
         if re.search(r"\s", launcher) or not os.access(launcher, os.X_OK):  # neither tool could start it

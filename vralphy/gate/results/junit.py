@@ -49,7 +49,14 @@ def _cases(root: Path, globs: Iterable[str], since: float) -> list[_Case]:
                     group, name, path = (element.get(key, "") for key in ("classname", "name", "file"))
                     failed = tags & {"failure", "error"}
                     skipped = "skipped" in tags or element.get("status", "").lower() in _NOT_RUN
-                    cases.append(_Case(group, name, path, "failed" if failed else "skipped" if skipped else "passed"))
+                    cases.append(
+                        _Case(
+                            group=group,
+                            name=name,
+                            file=path,
+                            outcome="failed" if failed else "skipped" if skipped else "passed",
+                        )
+                    )
                     element.clear()
         except (ElementTree.ParseError, ValueError, LookupError):  # malformed, or in an unsupported encoding
             return []
@@ -63,7 +70,9 @@ def read_reports(root: Path, globs: Iterable[str], since: float, recorded: Itera
     """
     if not (cases := _cases(root, globs, since)):
         return None
-    run, seen, endings = Run("junit", ended=True), Counter[str](), set(map(_last_word, recorded))
+    run = Run("junit", ended=True)
+    seen = Counter[str]()
+    endings = set(map(_last_word, recorded))
     for case in cases:
         test = " ".join("::".join(filter(None, (case.group, case.name))).replace(f"{root}/", "").split())
         if _last_word(test) not in endings:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from vralphy.gate.types import TestResult
+from vralphy.utf8 import to_bytes, to_text
 
 _PYTEST = "def test_NAME():\n    assert 1 == 2\n"
 _UNITTEST = (
@@ -23,9 +24,9 @@ def plant(tests: Mapping[str, TestResult], read: Callable[[str], bytes], name: s
     # A doctest's file, or a data file that a plugin collects, is no place for a test: `_with_test` refuses those.
     for runner, file in sorted({(t.runner, t.file) for t in tests.values() if t.outcome == "passed" and t.file}):
         if runner not in served and file not in planted:
-            text = _with_test(runner, file, read(file).decode(errors="surrogateescape"), name)
+            text = _with_test(runner, file, to_text(read(file), exact=True), name)
             if text:
-                planted[file] = text.encode(errors="surrogateescape")
+                planted[file] = to_bytes(text, exact=True)
                 served.add(runner)
     return planted
 

@@ -21,7 +21,7 @@ class Run:
     ended: bool = False
 
     def add(self, test: str, outcome: Outcome, file: str = "") -> None:
-        self.results.append((test, TestResult(outcome, self.runner, file)))
+        self.results.append((test, TestResult(outcome=outcome, runner=self.runner, file=file)))
 
     @property
     def counts(self) -> Counts:

@@ -28,7 +28,8 @@ def _name(token: Token) -> n.Reference:
 class Builder(Transformer[Token, n.Body]):
     def __init__(self, source: Source) -> None:
         super().__init__(visit_tokens=False)
-        self._source, self._properties = source, Properties(source)
+        self._source = source
+        self._properties = Properties(source)
 
     def start(self, _: Place, *items: Any) -> list[Any]:
         return list(items)
@@ -44,35 +45,39 @@ class Builder(Transformer[Token, n.Body]):
         return body
 
     def agent(self, at: Place, name: Token, pairs: list[Pair] | None) -> n.Node:
-        return n.Definition(at, "agent", str(name), settings=self._properties.settings(pairs or [], "agent"))
+        return n.Definition(
+            at=at, kind="agent", name=str(name), settings=self._properties.settings(pairs or [], "agent")
+        )
 
     def block(self, at: Place, name: Token, parameters: list[n.Reference] | None, body: n.Body) -> n.Node:
-        return n.Definition(at, "block", str(name), parameters=parameters or [], body=self._nonempty(at, body))
+        return n.Definition(
+            at=at, kind="block", name=str(name), parameters=parameters or [], body=self._nonempty(at, body)
+        )
 
     def import_(self, at: Place, name: n.Text, origin: n.Text) -> n.Node:
         for text in (text for text in (name, origin) if not str(text).strip()):
             self._source.error(text.at, "this is empty", 'write import "lint" from "./skills/lint"')
-        return n.Definition(at, "import", str(name), str(origin))
+        return n.Definition(at=at, kind="import", name=str(name), text=str(origin))
 
     def use(self, at: Place, path: n.Text, name: Token | None) -> n.Node:
-        return n.Definition(at, "use", str(name or PurePath(str(path)).stem), str(path))
+        return n.Definition(at=at, kind="use", name=str(name or PurePath(str(path)).stem), text=str(path))
 
     def input(self, at: Place, name: Token, description: n.Text | None) -> n.Node:
-        return n.Definition(at, "input", str(name), str(description or ""))
+        return n.Definition(at=at, kind="input", name=str(name), text=str(description or ""))
 
     def pair(self, at: Place, name: Token | n.Text, value: n.Node | list[Pair]) -> Pair:
-        return Pair(at, str(name), value)
+        return Pair(at=at, name=str(name), value=value)
 
     property = keyed = pair
 
     def bind(self, at: Place, keyword: Token, name: Token, value: n.Node | None = None) -> n.Node:
-        return n.Bind(at, str(keyword), [_name(name)], value or n.Text(at, []))
+        return n.Bind(at=at, kind=str(keyword), names=[_name(name)], value=value or n.Text(at, []))
 
     def unpack(self, at: Place, keyword: Token, names: list[n.Reference], value: n.Node) -> n.Node:
-        return n.Bind(at, str(keyword), names, value, unpacks=True)
+        return n.Bind(at=at, kind=str(keyword), names=names, value=value, unpacks=True)
 
     def assign(self, at: Place, name: Token, value: n.Node) -> n.Node:
-        return n.Bind(at, "assign", [_name(name)], value)
+        return n.Bind(at=at, kind="assign", names=[_name(name)], value=value)
 
     def chain(self, at: Place, *items: Any) -> n.Node:
         """Indented properties belong to the last step."""
@@ -86,10 +91,10 @@ class Builder(Transformer[Token, n.Body]):
         return n.Do(at, [step for step, _ in steps]) if len(steps) > 1 else steps[0][0]
 
     def session(self, at: Place, task: n.Text | None = None, *pairs: Pair) -> tuple[Step, list[Pair]]:
-        return n.Session(at, task, None, None), list(pairs)
+        return n.Session(at=at, task=task, agent=None, label=None), list(pairs)
 
     def with_agent(self, at: Place, label: Token | None, agent: Token, *pairs: Pair) -> tuple[Step, list[Pair]]:
-        return n.Session(at, None, _name(agent), _name(label) if label else None), list(pairs)
+        return n.Session(at=at, task=None, agent=_name(agent), label=_name(label) if label else None), list(pairs)
 
     def shell(self, at: Place, command: n.Text, *pairs: Pair) -> tuple[Step, list[Pair]]:
         parts: list[str | n.Reference] = []
@@ -104,7 +109,7 @@ class Builder(Transformer[Token, n.Body]):
         return n.Build(at), []
 
     def call(self, at: Place, name: Token, *arguments: n.Node) -> tuple[Step, list[Pair]]:
-        return n.Call(at, _name(name), list(arguments)), []
+        return n.Call(at=at, block=_name(name), arguments=list(arguments)), []
 
     def do(self, at: Place, body: n.Body) -> n.Node:
         return n.Do(at, self._nonempty(at, body))
@@ -112,11 +117,11 @@ class Builder(Transformer[Token, n.Body]):
     def parallel(self, at: Place, *items: Any) -> n.Node:
         *modifiers, body = items
         branches = [replace(b, kind="result") if isinstance(b, n.Bind) and b.kind == "assign" else b for b in body]
-        return n.Parallel(at, self._properties.join(modifiers, len(body)), self._nonempty(at, branches))
+        return n.Parallel(at=at, join=self._properties.join(modifiers, len(body)), body=self._nonempty(at, branches))
 
     def repeat(self, at: Place, times: n.Node, index: Token | None, body: n.Body) -> n.Node:
-        most = self._properties.count(Pair(at, "repeat", times))
-        return n.Repeat(at, most, _name(index) if index else None, self._nonempty(at, body))
+        most = self._properties.count(Pair(at=at, name="repeat", value=times))
+        return n.Repeat(at=at, most=most, index=_name(index) if index else None, body=self._nonempty(at, body))
 
     def loop(
         self,
@@ -132,17 +137,26 @@ class Builder(Transformer[Token, n.Body]):
         if not (limit or condition):
             self._source.warn(at, "this loop has neither a condition nor a max", "add (max: 10)")
         most = self._properties.count(limit) if limit else None
-        return n.Repeat(at, most, _name(index) if index else None, self._nonempty(at, body), condition, word == "until")
+        return n.Repeat(
+            at=at,
+            most=most,
+            index=_name(index) if index else None,
+            body=self._nonempty(at, body),
+            condition=condition,
+            until=word == "until",
+        )
 
     def for_(
         self, at: Place, parallel: Token | None, item: Token, index: Token | None, items: n.Node, body: n.Body
     ) -> n.Node:
         names = [_name(name) for name in (item, index) if name]
-        each = n.Each(at, "pmap" if parallel else "map", names, self._nonempty(at, body), is_for=True)
-        return n.Pipeline(at, items, [each])
+        each = n.Each(
+            at=at, kind="pmap" if parallel else "map", names=names, body=self._nonempty(at, body), is_for=True
+        )
+        return n.Pipeline(at=at, source=items, stages=[each])
 
     def pipeline(self, at: Place, source: n.Node, *stages: n.Each) -> n.Node:
-        return n.Pipeline(at, source, list(stages))
+        return n.Pipeline(at=at, source=source, stages=list(stages))
 
     def stage(self, at: Place, kind: Any, names: list[n.Reference] | None, body: n.Body) -> n.Node:
         if kind not in ("map", "pmap", "filter", "reduce"):
@@ -150,12 +164,17 @@ class Builder(Transformer[Token, n.Body]):
         elif len(names or ()) != 2 * (kind == "reduce"):
             hint = "write reduce(so_far, item):" if kind == "reduce" else f"write {kind}: and use `item`"
             self._source.error(place_of(kind), f"{kind} takes {'two' if kind == 'reduce' else 'no'} names", hint)
-        return n.Each(at, kind.value, names or [n.Reference(at, "item")], self._nonempty(at, body))
+        return n.Each(at=at, kind=kind.value, names=names or [n.Reference(at, "item")], body=self._nonempty(at, body))
 
     def if_(self, at: Place, *items: Any) -> n.Node:
         *pairs, otherwise = items
-        arms = [n.Arm(c.at, c, self._nonempty(c.at, body)) for c, body in zip(pairs[::2], pairs[1::2], strict=True)]
-        return n.If(at, arms if otherwise is None else [*arms, n.Arm(at, None, self._nonempty(at, otherwise))])
+        arms = [
+            n.Arm(at=c.at, text=c, body=self._nonempty(c.at, body))
+            for c, body in zip(pairs[::2], pairs[1::2], strict=True)
+        ]
+        return n.If(
+            at, arms if otherwise is None else [*arms, n.Arm(at=at, text=None, body=self._nonempty(at, otherwise))]
+        )
 
     def choice(self, at: Place, question: n.Text, *arms: n.Arm) -> n.Node:
         if not arms:
@@ -163,12 +182,12 @@ class Builder(Transformer[Token, n.Body]):
         first = {str(arm.text): arm for arm in reversed(arms)}
         for arm in (arm for arm in arms if first[str(arm.text)] is not arm):
             self._source.warn(arm.at, "an earlier option has this label", "the earlier one is taken")
-        return n.Choice(at, question, list(arms))
+        return n.Choice(at=at, question=question, arms=list(arms))
 
     def option(self, at: Place, label: n.Text, body: n.Body) -> n.Node:
         if not body:
             self._source.warn(at, "this option has no body", "if it is chosen, nothing happens")
-        return n.Arm(at, label, body)
+        return n.Arm(at=at, text=label, body=body)
 
     def try_(
         self, at: Place, body: n.Body, catch: tuple[n.Reference | None, n.Body] | None, final: n.Body | None
@@ -176,7 +195,13 @@ class Builder(Transformer[Token, n.Body]):
         if catch is None and final is None:
             self._source.error(at, "this try has neither catch nor finally", "add one, lined up with `try`")
         error, handler = catch or (None, None)
-        return n.Try(at, self._nonempty(at, body), error, handler, [] if final is None else self._nonempty(at, final))
+        return n.Try(
+            at=at,
+            body=self._nonempty(at, body),
+            error=error,
+            catch=handler,
+            final=[] if final is None else self._nonempty(at, final),
+        )
 
     def catch(self, at: Place, name: Token | None, body: n.Body) -> tuple[n.Reference | None, n.Body]:
         return _name(name) if name else None, self._nonempty(at, body)
@@ -196,16 +221,18 @@ class Builder(Transformer[Token, n.Body]):
         return n.Number(at, str(token))
 
     def reference(self, at: Place, name: Token, *fields: Token) -> n.Node:
-        return n.Reference(at, str(name), tuple(map(str, fields)))
+        return n.Reference(at=at, name=str(name), fields=tuple(map(str, fields)))
 
     def array(self, at: Place, *items: n.Node) -> n.Node:
         return n.Array(at, list(items))
 
     def record(self, at: Place, *items: n.Reference | Pair) -> n.Node:
-        return n.Record(at, self._fields([i if isinstance(i, Pair) else Pair(i.at, str(i), i) for i in items]))
+        return n.Record(
+            at, self._fields([i if isinstance(i, Pair) else Pair(at=i.at, name=str(i), value=i) for i in items])
+        )
 
     def invoke(self, at: Place, name: Token, *pairs: Pair) -> n.Node:
-        return n.Invoke(at, str(name), self._fields(list(pairs)))
+        return n.Invoke(at=at, program=str(name), arguments=self._fields(list(pairs)))
 
     def _fields(self, pairs: list[Pair]) -> dict[str, n.Node]:
         return {pair.name: pair.value for pair in self._properties.distinct(pairs) if isinstance(pair.value, n.Node)}

@@ -26,13 +26,15 @@ class _Scope:
 
 class Checker:
     def __init__(self, program: n.Program) -> None:
-        self._program, self._source = program, program.source
+        self._program = program
+        self._source = program.source
         self._block_nodes = {name: list(n.walk(block.body)) for name, block in program.blocks.items()}
         self._effects: dict[str, tuple[set[str], bool]] = {}
 
     def check(self) -> None:
         """Check blocks and agents last, since they see every top-level declaration."""
-        program, top = self._program, _Scope()
+        program = self._program
+        top = _Scope()
         self._reject_agent_names(inputs := [n.Reference(given.at, given.name) for given in program.inputs.values()])
         self._declare(inputs, "const", top)
         program.builds = any(map(self._runs_build, n.walk([*program.body, *program.blocks.values()])))
@@ -98,7 +100,8 @@ class Checker:
                 self._source.warn(part.at, f"{part.name} may have no field {part.fields[0]}", hint)
 
     def _check_session(self, node: n.Session, scope: _Scope) -> None:
-        agents, prompts = self._program.agents, [text for text in (node.task, node.settings.prompt) if text]
+        agents = self._program.agents
+        prompts = [text for text in (node.task, node.settings.prompt) if text]
         if node.agent and node.agent.name not in agents:
             hint = self._source.suggest(node.agent.name, agents, f"define it with `agent {node.agent}:`")
             self._source.error(node.agent.at, f"there is no agent {node.agent}", hint)
@@ -137,7 +140,8 @@ class Checker:
     def _effects_of(self, name: str) -> tuple[set[str], bool]:
         """The parallel results that a call of the block leaves behind, and whether it reaches `build`."""
         if name not in self._effects:
-            reached, nodes = {name}, list(self._block_nodes[name])
+            reached = {name}
+            nodes = list(self._block_nodes[name])
             for node in nodes:
                 if isinstance(node, n.Call) and node.block.name in self._block_nodes and node.block.name not in reached:
                     reached.add(node.block.name)
@@ -234,7 +238,8 @@ class Checker:
 
     def _check_try(self, node: n.Try, scope: _Scope) -> None:
         """`catch` sees the names that the `try` body declares, and may declare them again."""
-        tried, names = replace(scope, own=scope.own.new_child()), [node.error] if node.error else []
+        tried = replace(scope, own=scope.own.new_child())
+        names = [node.error] if node.error else []
         self._check_all(node.body, tried)
         self._warn_shadowing(names, scope)
         outer = scope.outer.new_child(tried.own.maps[0])

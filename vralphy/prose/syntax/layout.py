@@ -6,7 +6,8 @@ from lark import Token
 
 from vralphy.prose.syntax.source import ParseError, Place
 
-MAX_DEPTH, MAX_TOKENS = 30, 50_000
+MAX_DEPTH = 30
+MAX_TOKENS = 50_000
 
 
 def place_of(token: Token) -> Place:
@@ -20,7 +21,8 @@ class Layout:
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         self._levels = [(0, False)]  # per indent level: its width, and whether it is a pipeline stage's body
-        self._indent_char, self._in_stage = "", False
+        self._indent_char = ""
+        self._in_stage = False
         brackets: list[Token] = []
         for number, token in enumerate(stream):
             if token.type == "_NL":
@@ -40,8 +42,10 @@ class Layout:
             raise ParseError(place_of(brackets[-1]), f"this {brackets[-1]} is never closed", "close it")
 
     def _line_break(self, token: Token) -> Iterator[Token]:
-        indent, levels = token.rpartition("\n")[2].removesuffix("|"), self._levels
-        width, at = len(indent), Place(token.end_line or 1, len(indent) + 1)
+        indent = token.rpartition("\n")[2].removesuffix("|")
+        levels = self._levels
+        width = len(indent)
+        at = Place(token.end_line or 1, len(indent) + 1)
         self._indent_char = self._indent_char or indent[:1]
         if indent.strip(self._indent_char):
             raise ParseError(at, "tabs and spaces are both used to indent", "use one of them in the whole file")
@@ -53,7 +57,9 @@ class Layout:
         if token.endswith("|"):
             if kept[-1] == (width, True) and not any(is_stage for _, is_stage in levels[len(kept) :]):
                 kept.pop()
-            yield from ([token] * (kept != levels) + [mark("_DEDENT")] * (len(levels) - len(kept)) + [mark("_PIPE")])
+            yield from (
+                ([token] if kept != levels else []) + [mark("_DEDENT")] * (len(levels) - len(kept)) + [mark("_PIPE")]
+            )
         elif width > levels[-1][0]:
             kept.append((width, self._in_stage))
             yield from (token, mark("_INDENT"))
@@ -61,4 +67,5 @@ class Layout:
             yield from [token] + [mark("_DEDENT")] * (len(levels) - len(kept))
         else:
             raise ParseError(at, "this indentation matches no line above", "line it up with the statement before it")
-        self._levels, self._in_stage = kept, token.endswith("|")
+        self._levels = kept
+        self._in_stage = token.endswith("|")

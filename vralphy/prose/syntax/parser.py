@@ -57,7 +57,8 @@ def parse(source: Source) -> Program:
 
 
 def _define(program: Program, item: Definition) -> None:
-    known, source = getattr(program, f"{item.kind}s"), program.source
+    known = getattr(program, f"{item.kind}s")
+    source = program.source
     if item.name in known:
         source.error(
             item.at, f"{item.kind} {item.name} is there already, in line {known[item.name].at.line}", "rename one"
@@ -75,14 +76,16 @@ def _explain(error: UnexpectedCharacters | UnexpectedToken, source: Source) -> t
         return Place(error.line, error.column), "a list takes no bullets", "write [a, b]"
     if isinstance(error, UnexpectedCharacters):
         return Place(error.line, error.column), *_explain_character(error.char)
-    token, at = error.token, place_of(error.token)
+    token = error.token
+    at = place_of(error.token)
     if token.type == "_INDENT":
         return at, "this line is indented, but the one above opens no body", "line it up, or end that one with a colon"
     first = re.fullmatch(r"\s*([\w-]+)\s*", source.line(at.line)[: at.column - 1])
     if (
         first and {"_PIPE", "_NL"} <= error.expected and (first[1] in _PLACEMENT_HINTS or first[1] not in _STATEMENTS)
     ):  # the line's first word was taken for a variable
-        word, start = first[1], Place(at.line, first.start(1) + 1)
+        word = first[1]
+        start = Place(at.line, first.start(1) + 1)
         if word in _PLACEMENT_HINTS:
             return start, f"{word} cannot stand here", _PLACEMENT_HINTS[word]
         hint = source.suggest(word, (*_STATEMENTS, *_PLACEMENT_HINTS), f"there are {', '.join(_STATEMENTS)} and build")

@@ -88,8 +88,10 @@ class Properties:
                 self._source.warn(pair.at, "only the web tools are withheld", "add `bash: deny`; a shell can go online")
 
     def join(self, modifiers: Sequence[Text | Pair], branches: int) -> Join:
-        pairs = [Pair(m.at, "the join", m) if isinstance(m, Text) else m for m in modifiers]
-        kind, count, on_fail = Join.kind, Join.count, Join.on_fail
+        pairs = [Pair(at=m.at, name="the join", value=m) if isinstance(m, Text) else m for m in modifiers]
+        kind = Join.kind
+        count = Join.count
+        on_fail = Join.on_fail
         for pair in self.distinct(pairs):
             if pair.name == "the join":
                 kind = self._one_of(pair, ("all", "first", "any"))
@@ -104,7 +106,7 @@ class Properties:
                 self._source.error(pair.at, 'count goes with "any"', f'write parallel ("any", count: {count}):')
             elif count > branches:
                 self._source.warn(pair.at, f"there are only {branches} branches", "it waits for all of them")
-        return Join(kind, count, on_fail)
+        return Join(kind=kind, count=count, on_fail=on_fail)
 
     def count(self, pair: Pair) -> int:
         digits = pair.value.digits if isinstance(pair.value, Number) else ""

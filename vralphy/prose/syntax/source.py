@@ -31,7 +31,8 @@ class Problem:
         return f"{self.file}:{self.line}:{self.column}: {self.level}: {self.message}"
 
     def __str__(self) -> str:
-        line, start = self.source.replace("\t", " "), max(self.column - _WIDTH // 2, 0) * (self.column > _WIDTH)
+        line = self.source.replace("\t", " ")
+        start = max(self.column - _WIDTH // 2, 0) * (self.column > _WIDTH)
         pointer = " " * len(plain(line[start : self.column - 1])) + "^"
         return f"{self.summary}\n  {line[start : start + _WIDTH]}\n  {pointer}\n  hint: {self.hint}"
 
@@ -40,7 +41,9 @@ class ParseError(Exception):
     """A syntax error after which parsing cannot continue."""
 
     def __init__(self, at: Place, message: str, hint: str) -> None:
-        self.at, self.message, self.hint = at, message, hint
+        self.at = at
+        self.message = message
+        self.hint = hint
 
 
 @dataclass

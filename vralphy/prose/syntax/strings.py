@@ -11,7 +11,8 @@ from vralphy.prose.syntax.source import Place, Source
 _ESCAPES = {"\\": "\\", '"': '"', "n": "\n", "t": "\t", "{": "{", "}": "}"}
 _NAME = r"[^\W\d][\w-]*"
 _PLACEHOLDER = rf"\n|\{{(?P<name>{_NAME}(?:\.{_NAME})*)\}}"
-_IN_STRING, _IN_CONDITION = re.compile(rf"\\(?P<escape>[\s\S])|{_PLACEHOLDER}"), re.compile(_PLACEHOLDER)
+_IN_STRING = re.compile(rf"\\(?P<escape>[\s\S])|{_PLACEHOLDER}")
+_IN_CONDITION = re.compile(_PLACEHOLDER)
 
 
 def read_string(token: Token, source: Source) -> Text:
@@ -31,17 +32,20 @@ def read_condition(token: Token, source: Source) -> Text:
 
 def _read(token: Token, quote_length: int, pattern: re.Pattern[str], source: Source) -> Text:
     parts: list[str | Reference] = []
-    (line, column), position = place_of(token), quote_length
+    (line, column) = place_of(token)
+    position = quote_length
     line_start = 1 - column
     for found in pattern.finditer(token, quote_length, len(token) - quote_length):
         parts.append(token[position : found.start()])
-        at, position = Place(line, found.start() - line_start + 1), found.end()
+        at = Place(line, found.start() - line_start + 1)
+        position = found.end()
         if found["name"]:
             name, *fields = found["name"].split(".")
-            parts.append(Reference(at, name, tuple(fields)))
+            parts.append(Reference(at=at, name=name, fields=tuple(fields)))
         elif found[0] == "\n":
             parts.append("\n")
-            line, line_start = line + 1, position
+            line = line + 1
+            line_start = position
         elif found["escape"] in _ESCAPES:
             parts.append(_ESCAPES[found["escape"]])
         else:

@@ -41,7 +41,8 @@ def run_go(run, binary, args, status):
         sys.exit(run.status_of_selection())
     is_verbose = any(arg.startswith("-test.v") and arg != "-test.v=false" for arg in args)
     args = [arg for arg in args if not (run.keeps_going and arg.startswith("-test.failfast"))]
-    started, ended = False, False
+    started = False
+    ended = False
     run.write("begin")
     for line in output_lines([binary, *([] if is_verbose else ["-test.v"]), *args], status, True):
         started |= "=== RUN " in line
@@ -71,7 +72,10 @@ def run_cargo(run, binary, args, status):
     if sources and run.only and run.only.isdisjoint(sources) and run.status_of_selection() == 0:
         sys.exit(0)
     args = [arg for arg in args if arg not in ("-q", "--quiet")]  # which would name only the failures
-    results, name, started, summary = {}, None, False, None
+    results = {}
+    name = None
+    started = False
+    summary = None
     run.write("begin")
     for line in output_lines([binary, *args], status, False):
         sys.stdout.write(line)

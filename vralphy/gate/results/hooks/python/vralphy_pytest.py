@@ -35,7 +35,10 @@ def pytest_load_initial_conftests(early_config):
 
 class Plugin:
     def __init__(self, run):
-        self.run, self.failures, self.interrupted, self.left_early = run, 0, False, False
+        self.run = run
+        self.failures = 0
+        self.interrupted = False
+        self.left_early = False
         self.has_ended = False
 
     def file_of(self, node):
@@ -52,7 +55,8 @@ class Plugin:
     def pytest_configure(self, config):
         self.rootdir = str(getattr(config, "rootpath", None) or config.rootdir)
         if self.run.keeps_going:
-            config.option.maxfail, config.option.continue_on_collection_errors = 0, True
+            config.option.maxfail = 0
+            config.option.continue_on_collection_errors = True
 
     @hook(tryfirst=True)
     def pytest_collection(self, session):
@@ -65,13 +69,15 @@ class Plugin:
 
     @hook(hookwrapper=True)
     def pytest_make_collect_report(self, collector):
-        file, outcome = self.file_of(collector), (yield)
+        file = self.file_of(collector)
+        outcome = yield
         if not outcome.excinfo:
             outcome.get_result().vralphy_file = file
 
     @hook(hookwrapper=True)
     def pytest_runtest_makereport(self, item):
-        file, outcome = self.file_of(item), (yield)
+        file = self.file_of(item)
+        outcome = yield
         if not outcome.excinfo:
             outcome.get_result().vralphy_file = file
 

@@ -18,10 +18,16 @@ def open_run(runner):
 
 class Run:
     def __init__(self, runner, settings):
-        self.runner, self.settings, self.root, self.pid = runner, settings, settings["root"], os.getpid()
-        self.only, self.known = set(settings["only_files"]), set(settings["known_failures"])
+        self.runner = runner
+        self.settings = settings
+        self.root = settings["root"]
+        self.pid = os.getpid()
+        self.only = set(settings["only_files"])
+        self.known = set(settings["known_failures"])
         self.keeps_going = bool(self.only or self.known)
-        self.failed, self.hidden, self.files = set(), {}, {}
+        self.failed = set()
+        self.hidden = {}
+        self.files = {}
         self.real = os.open, os.write, os.close, os.getpid, json.dumps  # tests replace these with mocks
 
     def write(self, event, test="", file=""):

@@ -21,7 +21,8 @@ OUTCOMES = {
 def install(module):
     if not hasattr(module, "TextTestRunner"):  # a project's own module of that name
         return
-    real_load, real_run = module.TestProgram.createTests, module.TextTestRunner.run
+    real_load = module.TestProgram.createTests
+    real_run = module.TextTestRunner.run
 
     def load(*args, **options):
         with recording():  # importing a test file can end the process too
@@ -41,16 +42,20 @@ def install(module):
             if run.only and run.status_of_selection():
                 result.errors.append((test, "vralphy has run only some of the tests"))
             elif run.only or (run.has_only_known_failures() and not result.shouldStop):
-                result.failures, result.errors, result.unexpectedSuccesses = [], [], []
+                result.failures = []
+                result.errors = []
+                result.unexpectedSuccesses = []
                 result.testsRun = result.testsRun or 1  # since Python 3.12, a run without tests exits with 5
             return result
 
-    module.TestProgram.createTests, module.TextTestRunner.run = load, run_tests
+    module.TestProgram.createTests = load
+    module.TextTestRunner.run = run_tests
 
 
 @contextmanager
 def recording():
-    run, left_early = open_run("unittest"), False
+    run = open_run("unittest")
+    left_early = False
     if not run:
         yield None
         return
