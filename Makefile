@@ -48,7 +48,7 @@ soak: .venv/dev-ready
 	NIGHTS=$(NIGHTS) $(PYTEST) -q -n auto tests/run/test_random_nights.py
 
 docs: .venv/dev-ready
-	$(BIN)/python -m tests.reference > docs/commands.md
+	$(BIN)/python -m tests.reference > docs/reference/commands.md
 
 pictures: .venv/dev-ready
 	$(BIN)/python -m tests.pictures

@@ -1,4 +1,4 @@
-"""Prints docs/commands.md. `make docs` writes it, and a test checks it for drift."""
+"""Prints docs/reference/commands.md. `make docs` writes it, and a test checks it for drift."""
 
 import click
 

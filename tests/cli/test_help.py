@@ -12,7 +12,7 @@ from vralphy.cli import COMMANDS
 from vralphy.journal.events import Event
 from vralphy.settings.config import ENGINE_PARSERS, PARSERS
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/reference"
 
 
 def test_the_command_reference_is_current_and_every_help_has_an_example():

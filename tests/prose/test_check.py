@@ -159,7 +159,7 @@ def test_any_text_gives_a_program_or_a_located_error(tmp_path_factory, edits, no
 
 
 def test_the_packaged_workflows_and_the_manuals_examples_have_no_problem(tmp_path):
-    loader, manual = Loader(tmp_path, {}), Path(__file__).parents[2] / "docs/workflows.md"
+    loader, manual = Loader(tmp_path, {}), Path(__file__).parents[2] / "docs/guides/workflows.md"
     assert len([loader.load(file) for file in named(tmp_path).values()]) == 3
     examples = re.findall(r"(?s)```prose\n(.*?)```", manual.read_text())
     assert examples and loader.problems + [p for text in examples for p in check(tmp_path, text)[1]] == []

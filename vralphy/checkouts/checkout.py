@@ -10,6 +10,7 @@ from vralphy.files import delete, read_raw, write_file
 from vralphy.paths import TOOLS
 from vralphy.project.layout import Project
 from vralphy.repo import submodules
+from vralphy.repo.entry import SUBMODULE, Entry
 from vralphy.repo.git import Git, GitError, files_under, make_room
 from vralphy.repo.git_folder import GitFolder, users_settings
 from vralphy.repo.status import Change, Status, scan_private
@@ -92,7 +93,7 @@ class Checkout:
         found = {}
         for module in submodules.submodules(self.git):
             if not all(map(is_noise, module.changed_files())):
-                entry = f"160000 {module.commit}"
+                entry = Entry(mode=SUBMODULE, oid=module.commit)
                 found[module.path] = Change(head=entry, index=entry, submodule=True)
         return found
 

@@ -10,19 +10,20 @@ from vralphy.files import normalise
 from vralphy.globs import matcher
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
+from vralphy.repo.entry import Entry
 from vralphy.repo.git import Git, GitError
 from vralphy.settings.config import GateConfig
 
 _CONFLICT = re.compile(rb"(?m)^(?:<{7}|>{7})(?: |\r?$)")
 
 
-def content_guard(project: Project, config: GateConfig) -> Callable[[str, str], str | None]:
+def content_guard(project: Project, config: GateConfig) -> Callable[[str, Entry], str | None]:
     """A function from a changed path and its old entry to why it may not be committed."""
     exempt = matcher(config.exempt, project.prefix)
     git = project.git
     largest = config.max_file_size
 
-    def guard(path: str, old_entry: str) -> str | None:
+    def guard(path: str, old_entry: Entry) -> str | None:
         if not old_entry and not exempt(path) and (kind := _new_secret(os.fsencode(path))):
             return f"the name of {path} holds {kind}; use another name"
         if (git.top / path).is_symlink():
@@ -38,7 +39,7 @@ def links_turned_outward(git: Git, changed: Iterable[str]) -> list[str]:
     if not any((git.top / path).is_symlink() for path in changed):
         return []
     problems = []
-    for path in (path for path, item in git.staged().items() if item.startswith("12") and path not in changed):
+    for path in (path for path, item in git.staged().items() if item.is_link and path not in changed):
         if (git.top / path).is_symlink() and not changed.isdisjoint(_way_of(git.top, path)):
             problems.append(_inspect_link(git.top, path))
     return list(filter(None, problems))
@@ -78,7 +79,7 @@ def _new_secret(data: bytes, *, old: bytes = b"") -> str | None:
     return next((kind for secret, kind in secrets.items() if not (secret in old or masking.is_public(secret))), None)
 
 
-def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
+def _inspect(git: Git, path: str, old_entry: Entry, largest: int) -> str | None:
     """A problem that the old version had already does not count."""
     file = git.top / path
     if not os.access(file, os.R_OK):
@@ -90,7 +91,7 @@ def _inspect(git: Git, path: str, old_entry: str, largest: int) -> str | None:
             size = git.stored_size(path)
         except GitError as error:
             return f"git will not stage {path}: {error}"
-        if size <= largest or (old_entry and int(git.run("cat-file", "-s", old_entry[7:])) > largest):
+        if size <= largest or (old_entry and int(git.run("cat-file", "-s", old_entry.oid)) > largest):
             return None
         return f"{path} has {size:,} bytes, over the limit of {largest:,} (gate.max_file_size)"
     data = file.read_bytes()

@@ -168,7 +168,7 @@ def _redirect_links(checkout: Checkout, path: str) -> None:
 
 def refuse_links_to_home(checkout: Checkout) -> None:
     """A committed link cannot be redirected, since the gate must see the commit as it is."""
-    for name in (path for path, item in checkout.git.staged().items() if item.startswith("120000")):
+    for name in (path for path, item in checkout.git.staged().items() if item.is_link):
         destination = _destination_at_home(checkout, name)
         if destination and checkout.git.ask("ls-files", "--", f":(literal){destination}"):
             raise Stop(

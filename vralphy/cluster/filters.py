@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterable, Mapping
 
 from vralphy.cluster.messages import Files
+from vralphy.repo.entry import Entry
 from vralphy.repo.git import Git
 
 _HEADER = 10  # bytes that tell a stored form, such as "\0GITCRYPT\0"
@@ -18,7 +19,7 @@ def to_send(git: Git, base: str, files: Files) -> Files:
     files = dict(files)
     for path, (mode, data) in _regular(files, paths).items():
         if (blob := git.raw("hash-object", "--stdin", f"--path={path}", stdin=data).stdout.decode().strip()) in known:
-            files[path] = mode, git.read([f"100644 {blob}"])[0]
+            files[path] = mode, git.read([Entry.file(blob)])[0]
     return files
 
 
@@ -27,7 +28,7 @@ def decoded(git: Git, base: str, files: Files) -> Files:
     paths = filtered(git, _regular(files))
     known = set(_blobs(git, base).values()) if paths else ()
     found = ((path, mode, git.object_id(data)) for path, (mode, data) in _regular(files, paths).items())
-    return {path: (mode, git.as_checked_out(path, f"100644 {blob}")) for path, mode, blob in found if blob in known}
+    return {path: (mode, git.as_checked_out(path, Entry.file(blob))) for path, mode, blob in found if blob in known}
 
 
 def damaged(git: Git, base: str, files: Files) -> set[str]:
@@ -37,7 +38,7 @@ def damaged(git: Git, base: str, files: Files) -> set[str]:
     blobs = _blobs(git, base)
     headers = set[bytes]()
     for path in paths & blobs.keys():
-        header = git.read([item := f"100644 {blobs[path]}"])[0][:_HEADER]
+        header = git.read([item := Entry.file(blobs[path])])[0][:_HEADER]
         if not git.as_checked_out(path, item).startswith(header):
             headers.add(header)
     edited = {p: data for p, (_, data) in _regular(files, paths).items() if data.startswith(tuple(headers))}

@@ -14,6 +14,7 @@ from vralphy.cluster.link import Link, Lost
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import GateReport, JudgeSpec
 from vralphy.journal.events import GateEnded, GateStarted, Notice
+from vralphy.repo.entry import EXECUTABLE, FILE, LINK
 from vralphy.repo.git import Git
 
 _REMEMBERED = 30  # of the commits that a worker has, to leave their objects out of the next pack
@@ -113,7 +114,7 @@ class Worker:
         for path in (*report.created, *report.rewritten):
             files.check_path(path.removesuffix("/"))
         for (path, item), data in zip(report.rewritten.items(), blobs, strict=True):
-            if item and item not in map(f"{{}} {self._git.store(data)}".format, ("100644", "100755", "120000")):
+            if item and (item.mode not in (FILE, EXECUTABLE, LINK) or item.oid != self._git.store(data)):
                 raise ValueError(f"{path!r} is not the file that its report names")
 
 

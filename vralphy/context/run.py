@@ -35,6 +35,7 @@ from vralphy.project.layout import Project
 from vralphy.repo import history
 from vralphy.repo.commit import check_identity
 from vralphy.repo.deliver import Busy
+from vralphy.repo.entry import Entry
 from vralphy.repo.status import scan
 from vralphy.scenarios.runner import ScenarioRunner
 from vralphy.settings import loading
@@ -199,7 +200,7 @@ class Run:
             self.gate.take_found_threads()
         self.read_inputs()
 
-    def _take_uncommitted(self) -> dict[str, str]:
+    def _take_uncommitted(self) -> dict[str, Entry]:
         """The entries of the user's changes that the run starts with. It names those that it does not see."""
         project = self.project
         invocation = self.invocation

@@ -18,7 +18,8 @@ from vralphy.gate.runner import Runner
 from vralphy.gate.types import CommandResult
 from vralphy.journal.store import from_json, to_json
 from vralphy.repo import kinds
-from vralphy.repo.git import drop_bytecode, files_under, is_submodule
+from vralphy.repo.entry import Entry
+from vralphy.repo.git import drop_bytecode, files_under
 from vralphy.settings.config import Config
 
 # Build caches that notice a changed source by themselves. Cargo's is known by the file that it keeps there.
@@ -54,7 +55,7 @@ class Environment:
         self._made = from_json(stored, _Made) if (stored := read_raw(self._file)) else None
         self.tree = ""  # the one that the files were last moved to
         self.is_new = False  # whether the last `prepare` has made the environment
-        self._manifests: dict[str, str] = {}  # by path, the entries that the environment depends on
+        self._manifests: dict[str, Entry] = {}  # by path, the entries that the environment depends on
         self._user_files: dict[str, str] = {}  # by path, a fingerprint of each further copy
         self._setup: CommandResult | None = None
         self._has_caches = self._drops_caches = False
@@ -133,7 +134,7 @@ class Environment:
             await anyio.to_thread.run_sync(checkout.move, tree)
             entries = self._git.staged()
         paths = {*provision.dependency_files(entries), *(named & entries.keys())}
-        paths |= {path for path, item in entries.items() if is_submodule(item)}
+        paths |= {path for path, item in entries.items() if item.is_submodule}
         self._manifests = {
             path: item for path, item in (self._manifests | {p: entries[p] for p in paths}).items() if item
         }

@@ -26,6 +26,7 @@ from vralphy.gate.user_files import Paths
 from vralphy.globs import matcher
 from vralphy.journal.events import Flaky, Notice, ProofRun, Queued
 from vralphy.repo import kinds
+from vralphy.repo.entry import Entry
 from vralphy.repo.git import Difference
 from vralphy.settings.config import Config, Threads
 from vralphy.text import listing
@@ -339,7 +340,7 @@ class Gate:
             return None
         return await self.elsewhere.judge(spec, runner, is_spare=is_spare)
 
-    def generated(self, report: GateReport, changed: Iterable[str]) -> dict[str, str]:
+    def generated(self, report: GateReport, changed: Iterable[str]) -> dict[str, Entry]:
         """The files that a gate wrote and that belong in its commit. `changed` are the commit's own paths."""
         is_named = matcher(self.config.gate.generated, self.project.prefix)
         noise = (self.noise or set()).difference(changed)

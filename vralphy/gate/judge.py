@@ -18,7 +18,8 @@ from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
 from vralphy.globs import matcher
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
-from vralphy.repo.git import ABSENT, GitError, is_file
+from vralphy.repo.entry import ABSENT, Entry
+from vralphy.repo.git import GitError, is_file
 from vralphy.repo.status import Change
 from vralphy.text import clip
 
@@ -79,7 +80,7 @@ def _with_setup(result: CommandResult, setup: CommandResult | None) -> CommandRe
     return structs.replace(result, output=output, refusal=result.refusal or setup.refusal)
 
 
-def _committable(project: Project, spec: JudgeSpec, written: Mapping[str, Change]) -> dict[str, str]:
+def _committable(project: Project, spec: JudgeSpec, written: Mapping[str, Change]) -> dict[str, Entry]:
     """Store the tracked files that the gate rewrote, and the new ones that look generated. Gives their entries."""
     if not written:
         return {}

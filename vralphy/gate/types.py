@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from vralphy.gate.counts import Counts
+from vralphy.repo.entry import Entry
 from vralphy.settings.config import Config
 from vralphy.text import listing, one_line
 
@@ -116,7 +117,7 @@ class CommandResult(Struct, frozen=True):
 class GateReport(Struct, frozen=True, kw_only=True):
     tree: str
     results: tuple[CommandResult, ...] = ()
-    rewritten: dict[str, str] = {}  # by path, the new entries of files that the gate wrote and that could be committed
+    rewritten: dict[str, Entry] = {}  # by path, the files that the gate wrote and that could be committed
     created: tuple[str, ...] = ()  # the new files that it wrote, and that git does not ignore
     failed_setup: CommandResult | None = None
     unknown: dict[str, TestResult] = {}  # the tip's results for the packages that a task runner has passed over

@@ -9,6 +9,7 @@ from vralphy.plan.merge import merge_plans
 from vralphy.plan.plan import Plan
 from vralphy.plan.reconcile import match_tasks
 from vralphy.project.layout import Project
+from vralphy.repo.entry import Entry
 from vralphy.repo.git import Difference
 from vralphy.repo.merge import Merged, merge_text, merge_trees
 from vralphy.text import listing
@@ -44,7 +45,7 @@ def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
     }
     plan, line, conflict = _combine_plans(patch, tip.plan)
     if plan != tip.plan and (plan_path in own or git.resolve(f"{tip.tree}:{plan_path}")):
-        entries[plan_path] = f"100644 {git.store(plan.encode(), f'--path={plan_path}')}"
+        entries[plan_path] = Entry.file(git.store(plan.encode(), f"--path={plan_path}"))
     conflicts = {path for path in merged.conflicts if not has_own_merge(project, path)}
     unmarked = {path: text for path, text in merged.unmarked.items() if path in conflicts}
     if conflicts and not conflict:
@@ -69,14 +70,14 @@ def has_own_merge(project: Project, path: str) -> bool:
     return project.is_note(path) or project.is_frozen(path) or path == project.prefix + CONFIG
 
 
-def _combine_input(project: Project, path: str, change: Difference, *, current: str) -> str:
+def _combine_input(project: Project, path: str, change: Difference, *, current: Entry) -> Entry:
     """Notes and decisions keep the lines of both sides. Elsewhere the tip's version wins a conflict."""
-    if path == project.plan_path or not (current.startswith("100") and change.new.startswith("100")):
+    if path == project.plan_path or not (current.is_file and change.new.is_file):
         return current
     git = project.git
     tips, base, own = git.read([current, change.old, change.new])
     merged, is_clean = merge_text(git, current=tips, base=base, saved=own, union=keeps_both_sides(project, path))
-    return f"{current[:6]} {git.store(merged)}" if is_clean else current
+    return Entry(mode=current.mode, oid=git.store(merged)) if is_clean else current
 
 
 def _combine_plans(patch: Patch, tip_plan: str) -> tuple[str, int | None, Red | None]:

@@ -28,6 +28,7 @@ from vralphy.land.verify import verify
 from vralphy.paths import CONFIG, DECISIONS, KNOWN_FAILURES
 from vralphy.proof.unknown import with_unknown
 from vralphy.repo.commit import Committer
+from vralphy.repo.entry import Entry
 from vralphy.sandbox.git_hooks import GitHooks
 from vralphy.tip.state import Patch
 from vralphy.tip.tip import RunTip
@@ -36,7 +37,7 @@ from vralphy.workspace.workspace import Workspace
 
 _MAX_ROUNDS = 50  # of gating again because the tip has moved
 _LEAST_PATIENCE = 3.0  # seconds
-CodeState = tuple[str | None, dict[str, str]]  # a commit, and the code that is carried on top of it
+CodeState = tuple[str | None, dict[str, Entry]]  # a commit, and the code that is carried on top of it
 
 
 class Train:

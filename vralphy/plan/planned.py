@@ -9,6 +9,7 @@ from vralphy.plan.specs import INLINE_CHARACTERS, Spec
 from vralphy.project.decisions import Decisions
 from vralphy.project.layout import Project
 from vralphy.project.markdown import digest
+from vralphy.repo.entry import Entry
 from vralphy.repo.history import RUN_TRAILER
 from vralphy.text import clip, one_line
 from vralphy.utf8 import to_text
@@ -66,7 +67,9 @@ def _planned(project: Project) -> set[tuple[str, str]] | None:
         "--",
         *(project.prefix + path for path in (SPECS, *project.specs_beside_plan)),
     )
-    files = {path: item for item, _, path in (row.partition("\t") for row in rows) if project.is_frozen(path)}
+    files = {
+        path: Entry.parse(item) for item, _, path in (row.partition("\t") for row in rows) if project.is_frozen(path)
+    }
     texts = (to_text(data) for data in git.read(files.values()))
     names = (_name(path.removeprefix(project.prefix)) for path in files)
     return {(digest(text), name) for text, name in zip(texts, names, strict=True) if text.strip()} or None

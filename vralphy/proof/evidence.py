@@ -15,7 +15,7 @@ from vralphy.gate.types import GateReport, Red, TestResult
 from vralphy.proof import support
 from vralphy.proof.short_runs import ShortRuns
 from vralphy.repo import kinds
-from vralphy.repo.git import ABSENT
+from vralphy.repo.entry import ABSENT, EXECUTABLE, Entry
 from vralphy.text import listing
 from vralphy.utf8 import to_text
 
@@ -102,7 +102,9 @@ class Evidence:
             return self._git.raw("cat-file", "blob", f"{tree}:{self._prefix}{file}", allow=(128,)).stdout
 
         planted = plant(near | far, read, self._planted) or plant(able, read, self._planted)
-        entries = {self._prefix + file: f"100755 {self._git.store(data)}" for file, data in planted.items()}
+        entries = {
+            self._prefix + file: Entry(mode=EXECUTABLE, oid=self._git.store(data)) for file, data in planted.items()
+        }
         if not entries:
             return GateReport(tree=tree)
         tree = self._git.make_tree(tree, entries)
@@ -248,17 +250,17 @@ class Evidence:
         folder = path.removesuffix("conftest.py") if path.endswith("conftest.py") else ""
         return {file for file in files if (self._prefix + file).startswith(folder)}
 
-    def _inline_entries(self, *, old_tests: bool) -> dict[str, str]:
+    def _inline_entries(self, *, old_tests: bool) -> dict[str, Entry]:
         """Those Rust files, each with the tests of one side under the code of the other."""
         entries = {}
         for path in self._inline:
             change = self._changes[path]
             (old_code, old), (new_code, new) = map(support.split_inline_tests, self._versions(path))
             data, code = (new_code + old, change.new) if old_tests else (old_code + new, change.old)
-            entries[path] = f"100644 {self._git.store(data)}" if code else ABSENT
+            entries[path] = Entry.file(self._git.store(data)) if code else ABSENT
         return entries
 
-    def _tree(self, entries: dict[str, str]) -> str:
+    def _tree(self, entries: dict[str, Entry]) -> str:
         return self._git.make_tree(self._green.tree, entries)
 
     def _relative(self, paths: Iterable[str]) -> set[str]:

@@ -15,7 +15,7 @@ from vralphy.gate.flaky import selection
 from vralphy.gate.gate import Gate
 from vralphy.gate.types import GateReport
 from vralphy.journal.events import ProofRun
-from vralphy.repo.git import entry
+from vralphy.repo.entry import Entry
 from vralphy.repo.saves import scratch_commit
 
 _TIMES_THE_GATE = 5
@@ -117,9 +117,9 @@ class ShortRuns:
         entries = {}
         for row in git.paths("ls-tree", "-z", "--full-tree", tree, "--", *paths) if paths else ():
             mode, _, name, path = row.replace("\t", " ", 1).split(" ", 3)
-            [data] = git.read([entry(mode, name)])
-            if mode.startswith("100") and b"\0" not in data:
-                entries[path] = entry(mode, git.store(data + _comment_for(path)))
+            [data] = git.read([Entry.of(mode, name)])
+            if Entry.of(mode, name).is_file and b"\0" not in data:
+                entries[path] = Entry.of(mode, git.store(data + _comment_for(path)))
         return git.make_tree(tree, entries) if entries else tree
 
 

@@ -10,7 +10,8 @@ import psutil
 
 from vralphy.errors import Stop
 from vralphy.files import read_raw, write_raw
-from vralphy.repo.git import ABSENT, Difference, Git, GitError, in_the_way, is_file, is_submodule, remove
+from vralphy.repo.entry import ABSENT, Entry
+from vralphy.repo.git import Difference, Git, GitError, in_the_way, is_file, remove
 from vralphy.repo.history import Branch
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import unfinished_command
@@ -47,7 +48,7 @@ class OwnFiles:
 
     kept: Collection[str] = ()  # paths that change only in the index
     texts: Mapping[str, str | None] = field(default_factory=dict)  # merged by the caller; None deletes one
-    adopted: Mapping[str, str] = field(default_factory=dict)  # by path, the entry that was taken from the user's file
+    adopted: Mapping[str, Entry] = field(default_factory=dict)  # by path, the entry that was taken from the user's file
 
 
 def move_branch(git: Git, branch: Branch, commit: str, own: OwnFiles | None = None) -> None:
@@ -98,7 +99,7 @@ def _update_ref(git: Git, branch: Branch, commit: str) -> None:
 
 
 def _mend_overwritten_index(
-    git: Git, commit: str, changes: Mapping[str, Difference], *, before: Mapping[str, str]
+    git: Git, commit: str, changes: Mapping[str, Difference], *, before: Mapping[str, Entry]
 ) -> None:
     """`git stash` reads the index before it locks it, so one that has just started may write the old entries back."""
     psutil.wait_procs(_running_commands(git), timeout=_MAX_WAIT)
@@ -116,8 +117,8 @@ def _refresh_index(git: Git, paths: list[str]) -> None:
 
 
 def _files_to_write(
-    git: Git, changes: Mapping[str, Difference], staged: Mapping[str, str], own: OwnFiles
-) -> dict[str, str]:
+    git: Git, changes: Mapping[str, Difference], staged: Mapping[str, Entry], own: OwnFiles
+) -> dict[str, Entry]:
     """The paths whose files must change, each with the entry for what it holds now. Raises InTheWay."""
     settled = {
         p for p, change in changes.items() if p in own.kept and staged.get(p, ABSENT) in (change.old, change.new)
@@ -131,7 +132,7 @@ def _files_to_write(
         index = staged.get(path, ABSENT)
         file = on_disk.get(path, ABSENT)
         adopted = own.adopted.get(path, change.old)
-        if is_submodule(change.old) or is_submodule(change.new):  # as with `git pull`, its files stay as they are
+        if change.old.is_submodule or change.new.is_submodule:  # as with `git pull`, its files stay as they are
             continue
         # The index may hold a version that is nowhere else. That of an adopted file has been saved.
         if index not in (change.old, change.new, file) and path not in own.adopted:
@@ -148,7 +149,7 @@ def _files_to_write(
     return written
 
 
-def _entries_on_disk(git: Git, changes: Mapping[str, Difference]) -> dict[str, str]:
+def _entries_on_disk(git: Git, changes: Mapping[str, Difference]) -> dict[str, Entry]:
     """The entries that `git add` would make for these paths, ignored or not. No object is written."""
     present = [path for path in changes if is_file(git.top, path)]
     if not present:

@@ -19,6 +19,7 @@ from subprocess import CompletedProcess
 
 from vralphy.errors import Stop
 from vralphy.files import delete
+from vralphy.repo.entry import Entry
 from vralphy.text import one_line
 from vralphy.utf8 import to_text
 
@@ -26,7 +27,6 @@ TIMEOUT = 300.0
 _CHECKOUT_TIMEOUT = 1800.0  # a first checkout may have to copy large files from LFS
 LOCK_WAIT = _SLOW = 5.0
 HELD = "refs/vralphy/held"  # keeps `git gc` away from the commits of a run that are on no branch yet
-ABSENT = ""  # an entry is "<mode> <object id>", or this
 # Set when vralphy is started from a hook; they would point every command at the wrong place.
 _LOCATION_VARIABLES = ("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_PREFIX").split()
 # These settings describe the user's own folder and index, and would mislead git about any other.
@@ -59,18 +59,10 @@ def _check_version(program: str) -> None:
         raise Stop(f"git {found[0]} is too old; vralphy needs git 2.38 or later")
 
 
-def entry(mode: str, oid: str) -> str:
-    return ABSENT if mode == "000000" else f"{mode} {oid}"
-
-
-def is_submodule(item: str) -> bool:
-    return item.startswith("160000")
-
-
 @dataclass(frozen=True)
 class Difference:
-    old: str
-    new: str
+    old: Entry
+    new: Entry
     added: int
     removed: int
 
@@ -233,9 +225,9 @@ class Git:
         """Without the check that each blob is there, for which a blobless clone would fetch them all."""
         return self.run("write-tree", "--missing-ok", env=env)
 
-    def read(self, entries: Iterable[str]) -> list[bytes]:
+    def read(self, entries: Iterable[Entry]) -> list[bytes]:
         """The content behind each entry; empty for an absent one or a submodule."""
-        oids = [item[7:] if item and not is_submodule(item) else None for item in entries]
+        oids = [item.oid if item and not item.is_submodule else None for item in entries]
         wanted = "".join(f"{oid}\n" for oid in oids if oid)
         data = self.raw("cat-file", "--batch", stdin=wanted.encode()).stdout if wanted else b""
         contents = []
@@ -259,7 +251,7 @@ class Git:
         for field in fields:
             if field.startswith(":"):
                 old_mode, new_mode, old_oid, new_oid, _ = field[1:].split()
-                entries[next(fields)] = entry(old_mode, old_oid), entry(new_mode, new_oid)
+                entries[next(fields)] = Entry.of(old_mode, old_oid), Entry.of(new_mode, new_oid)
             else:
                 added, removed, path = field.split("\t", 2)
                 lines = (0, 0) if added == "-" else (int(added), int(removed))
@@ -267,7 +259,7 @@ class Git:
         return changes
 
     def stage(
-        self, entries: Mapping[str, str], from_disk: Iterable[str] = (), env: Mapping[str, str] | None = None
+        self, entries: Mapping[str, Entry], from_disk: Iterable[str] = (), env: Mapping[str, str] | None = None
     ) -> None:
         """Set index entries by name. No path is ever read as a pattern or an option."""
         if entries:
@@ -278,10 +270,10 @@ class Git:
             options = "--add", "--remove", "--replace", "-z", "--stdin"
             self.run("update-index", *options, stdin=names, env=env)
 
-    def staged(self, env: Mapping[str, str] | None = None) -> dict[str, str]:
+    def staged(self, env: Mapping[str, str] | None = None) -> dict[str, Entry]:
         """Every entry of an index, by path."""
         rows = (row.partition("\t") for row in self.paths("ls-files", "--stage", "-z", env=env))
-        return {path: fields.rpartition(" ")[0] for fields, _, path in rows}
+        return {path: Entry.parse(fields.rpartition(" ")[0]) for fields, _, path in rows}
 
     @contextmanager
     def scratch_index(self, base: str | None) -> Iterator[dict[str, str]]:
@@ -292,7 +284,7 @@ class Git:
                 self.run("read-tree", base, env=env)
             yield env
 
-    def make_tree(self, base: str | None, entries: Mapping[str, str], from_disk: Iterable[str] = ()) -> str:
+    def make_tree(self, base: str | None, entries: Mapping[str, Entry], from_disk: Iterable[str] = ()) -> str:
         with self.scratch_index(base) as env:
             self.stage(entries, from_disk, env)
             return self.write_tree(env)
@@ -305,21 +297,21 @@ class Git:
         """Of a blob, which is not written."""
         return hashlib.new(self.object_format, b"blob %d\0%b" % (len(data), data)).hexdigest()
 
-    def holds_exactly(self, path: str, item: str) -> bool:
+    def holds_exactly(self, path: str, item: Entry) -> bool:
         """Whether an entry has the file's bytes, so that no filter or line-end conversion has changed them."""
         file = self.top / path
         if file.is_symlink():
-            return item.startswith("12")
+            return item.is_link
         start = hashlib.new(self.object_format, b"blob %d\0" % file.stat().st_size)
         with file.open("rb") as source:
-            return hashlib.file_digest(source, lambda: start).hexdigest() == item[7:]
+            return hashlib.file_digest(source, lambda: start).hexdigest() == item.oid
 
-    def as_checked_out(self, path: str, item: str) -> bytes:
-        return self.raw("cat-file", "--filters", f"--path={path}", item[7:]).stdout if item else b""
+    def as_checked_out(self, path: str, item: Entry) -> bytes:
+        return self.raw("cat-file", "--filters", f"--path={path}", item.oid).stdout if item else b""
 
-    def filtered_out(self, entries: Mapping[str, str]) -> set[str]:
+    def filtered_out(self, entries: Mapping[str, Entry]) -> set[str]:
         """The files that a checkout of these entries would not bring back, as when a filter strips a notebook."""
-        files = (path for path, item in entries.items() if item.startswith("100") and is_file(self.top, path))
+        files = (path for path, item in entries.items() if item.is_file and is_file(self.top, path))
         differing = (p for p in files if not ((self.top / p).is_symlink() or self.holds_exactly(p, entries[p])))
         return {p for p in differing if self.as_checked_out(p, entries[p]) != (self.top / p).read_bytes()}
 
@@ -327,12 +319,12 @@ class Git:
         if deletions := self.run("for-each-ref", "--format=delete %(refname)", prefix):
             self.run("update-ref", "--stdin", stdin=deletions + "\n")
 
-    def write_files(self, entries: Mapping[str, str]) -> None:
+    def write_files(self, entries: Mapping[str, Entry]) -> None:
         """Make the files match these entries. The caller has saved what this overwrites.
 
         They are made in a folder of their own first, so a filter that fails changes none of them.
         """
-        wanted = {path: item for path, item in entries.items() if item and not is_submodule(item)}
+        wanted = {path: item for path, item in entries.items() if item and not item.is_submodule}
         self.state.mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.state) as folder, self.scratch_index(None) as env:
             if wanted:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 
-from vralphy.repo.git import Git, GitError, entry
+from vralphy.repo.entry import Entry
+from vralphy.repo.git import Git, GitError
 from vralphy.repo.saves import scratch_commit
 from vralphy.utf8 import to_text
 
@@ -48,15 +49,15 @@ def merge_trees(git: Git, *, base: str, kept: str, other: str, names: tuple[str,
     return Merged(tree=git.make_tree(tree, marked) if marked else tree, conflicts=conflicts, unmarked=unmarked)
 
 
-def _name_the_sides(git: Git, tree: str, *, paths: set[str], sides: list[str]) -> dict[str, str]:
+def _name_the_sides(git: Git, tree: str, *, paths: set[str], sides: list[str]) -> dict[str, Entry]:
     """New entries for the files with markers, in which git has called the sides by their ids."""
     if not paths:
         return {}
     kept, other = (f" {side}".encode() for side in sides)
     with git.scratch_index(tree) as index:
-        files = {path: item for path, item in git.staged(index).items() if path in paths and item.startswith("100")}
+        files = {path: item for path, item in git.staged(index).items() if path in paths and item.is_file}
     return {
-        path: entry(item.split()[0], git.store(data.replace(kept, b" current").replace(other, b" saved")))
+        path: Entry(mode=item.mode, oid=git.store(data.replace(kept, b" current").replace(other, b" saved")))
         for (path, item), data in zip(files.items(), git.read(files.values()), strict=True)
         if kept in data
     }

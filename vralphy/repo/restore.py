@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from vralphy.errors import Stop
 from vralphy.files import write_file
 from vralphy.repo import private
+from vralphy.repo.entry import ABSENT, Entry
 from vralphy.repo.git import Git, in_the_way, is_file, make_room
 from vralphy.repo.merge import merge_text, merge_trees
 from vralphy.repo.saves import Save, Saves
@@ -41,12 +42,12 @@ def restore(saves: Saves, save: Save, status: Status) -> Restored:
         committed = git.staged(index)
     # Merging can fail, so it comes before the first file is written.
     merged_copies = {
-        path: _merge_copy(saves, save, path, git=git, old=changes[path].old, current=committed.get(path, ""))
+        path: _merge_copy(saves, save, path, git=git, old=changes[path].old, current=committed.get(path, ABSENT))
         for path in copies.keys() & changes.keys()
-        if save.base and committed.get(path, "") not in (changes[path].old, changes[path].new)
+        if save.base and committed.get(path, ABSENT) not in (changes[path].old, changes[path].new)
     }
     merged_copies |= _merge_in_submodules(saves, save)
-    backup = _back_up(saves, save, status, {path: committed.get(path, "") for path in paths})
+    backup = _back_up(saves, save, status, {path: committed.get(path, ABSENT) for path in paths})
     git.write_files({path: item for path, item in entries.items() if path not in copies})
     for path, copy in copies.items():
         make_room(git.top, path)
@@ -59,7 +60,7 @@ def restore(saves: Saves, save: Save, status: Status) -> Restored:
     return Restored(files=paths, conflicts=conflicts, backup=backup)
 
 
-def _back_up(saves: Saves, save: Save, status: Status, committed: dict[str, str]) -> int | None:
+def _back_up(saves: Saves, save: Save, status: Status, committed: dict[str, Entry]) -> int | None:
     """Save those of the paths whose files git could not bring back."""
     git = saves.git
     present = [path for path in committed if is_file(git.top, path)]
@@ -84,14 +85,16 @@ def _merge_in_submodules(saves: Saves, save: Save) -> dict[str, tuple[bytes | No
     return merged
 
 
-def _merge_copy(saves: Saves, save: Save, path: str, *, git: Git, old: str, current: str) -> tuple[bytes | None, bool]:
+def _merge_copy(
+    saves: Saves, save: Save, path: str, *, git: Git, old: Entry, current: Entry
+) -> tuple[bytes | None, bool]:
     """A private copy with the later commits merged in, in the form that files have on disk, and if that was clean.
 
     `git` is the repository that tracks the file.
     """
     copy = saves.copies(save.id)[path]
     name = str((saves.git.top / path).relative_to(git.top))
-    if copy.is_link or copy == private.DELETED or not current.startswith("100"):
+    if copy.is_link or copy == private.DELETED or not current.is_file:
         return None, False
     return merge_text(
         git,

@@ -13,7 +13,8 @@ import msgspec
 from vralphy.files import write_file
 from vralphy.masking import secrets_in
 from vralphy.repo import kinds, private
-from vralphy.repo.git import ABSENT, Difference, Git, GitError, is_file
+from vralphy.repo.entry import ABSENT, Entry
+from vralphy.repo.git import Difference, Git, GitError, is_file
 from vralphy.repo.private import Copy
 from vralphy.text import one_line
 
@@ -109,7 +110,7 @@ class Saves:
         self._keep(number, deleted | {path: private.add(self.store(number), top / path) for path in hidden})
         return number
 
-    def _tree_with(self, base: str | None, gone: Mapping[str, str], files: list[str]) -> str:
+    def _tree_with(self, base: str | None, gone: Mapping[str, Entry], files: list[str]) -> str:
         with suppress(GitError):
             return self.git.make_tree(base, gone, files)
         with self.git.scratch_index(base) as env:
@@ -119,7 +120,7 @@ class Saves:
                     self.git.stage({}, [path], env)
             return self.git.write_tree(env)
 
-    def save_entries(self, base: str | None, entries: Mapping[str, str], reason: str, task: str = "") -> int:
+    def save_entries(self, base: str | None, entries: Mapping[str, Entry], reason: str, task: str = "") -> int:
         """Save content that is in git already, keeping secrets out of reach of any ref."""
         secret = {
             path: data
@@ -129,7 +130,7 @@ class Saves:
         public = {path: item for path, item in entries.items() if path not in secret}
         number = self._record(base, self.git.make_tree(base, public), reason, task)
         store = self.store(number)
-        modes = {path: 0o120000 if entries[path].startswith("12") else 0o100600 for path in secret}
+        modes = {path: 0o120000 if entries[path].is_link else 0o100600 for path in secret}
         self._keep(number, {path: private.add_bytes(store, data, modes[path]) for path, data in secret.items()})
         return number
 
@@ -141,7 +142,9 @@ class Saves:
             if file and (len(file[1]) > _LARGEST_BLOB or _holds_secret(path, file[1]))
         }
         public = ((path, file) for path, file in files.items() if path not in hidden)
-        entries = {path: f"{file[0]:o} {self.git.store(file[1])}" if file else ABSENT for path, file in public}
+        entries = {
+            path: Entry(mode=f"{file[0]:o}", oid=self.git.store(file[1])) if file else ABSENT for path, file in public
+        }
         number = self._record(base, self.git.make_tree(base, entries), reason, task)
         self._keep(number, {p: private.add_bytes(self.store(number), data, mode) for p, (mode, data) in hidden.items()})
         return number

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vralphy.repo.git import ABSENT, Git, entry
+from vralphy.repo.entry import ABSENT, Entry
+from vralphy.repo.git import Git
 
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -18,8 +19,8 @@ _OPERATIONS = {
 
 @dataclass(frozen=True)
 class Change:
-    head: str = ABSENT
-    index: str = ABSENT
+    head: Entry = ABSENT
+    index: Entry = ABSENT
     dirty: bool = True  # the file differs from the index
     deleted: bool = False
     submodule: bool = False
@@ -79,8 +80,8 @@ def _status(git: Git, *options: str, env: Mapping[str, str] | None) -> Status:
         elif kind == "1":
             states, sub, head_mode, index_mode, _, head, index, path = rest.split(" ", 7)
             status.changes[path] = Change(
-                entry(head_mode, head),
-                entry(index_mode, index),
+                Entry.of(head_mode, head),
+                Entry.of(index_mode, index),
                 dirty=states[1] != ".",
                 deleted=states[1] == "D",
                 submodule=sub[0] == "S",

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from vralphy.files import delete
-from vralphy.repo.git import Git, GitError, files_under, is_submodule
+from vralphy.repo.git import Git, GitError, files_under
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Submodule:
 def submodules(git: Git) -> Iterator[Submodule]:
     if (git.top / ".gitmodules").is_file():
         for path, item in git.staged().items():
-            if is_submodule(item):
-                yield Submodule(top=git.top, path=path, commit=item[7:])
+            if item.is_submodule:
+                yield Submodule(top=git.top, path=path, commit=item.oid)
 
 
 def borrow(module: Submodule, source: Git) -> None:

@@ -22,6 +22,7 @@ from vralphy.plan.plan import Plan
 from vralphy.plan.task import Task
 from vralphy.project.decisions import Decisions
 from vralphy.project.layout import Project
+from vralphy.repo.entry import Entry
 from vralphy.repo.history import branch_to_work_on
 from vralphy.run import preflight, regressions
 from vralphy.run.reverting import MAX_SUSPECTS, Entangled, as_lines, reverted_tree
@@ -157,11 +158,11 @@ def _candidate(run: Run, rejection: _Rejection) -> Candidate:
     for label in rejection.labels:
         plan = _marked(plan, label, reason=rejection.reason, state=DROPPED if rejection.for_good else OPEN)
     if plan.text != tip.plan and git.resolve(f"{tip.tree}:{path}"):
-        tree = git.make_tree(tree, {path: f"100644 {git.store(plan.text.encode(), f'--path={path}')}"})
+        tree = git.make_tree(tree, {path: Entry.file(git.store(plan.text.encode(), f"--path={path}"))})
     if rejection.for_good and _commits_decisions(run):
         text = Decisions(run.tip.project.root).with_entry(rejection.labels[0], (), rejection.decision)
         file = run.project.prefix + DECISIONS
-        tree = git.make_tree(tree, {file: f"100644 {git.store(text.encode(), f'--path={file}')}"})
+        tree = git.make_tree(tree, {file: Entry.file(git.store(text.encode(), f"--path={file}"))})
     verb = "Drop task" if rejection.for_good and not rejection.commits else "Revert"
     return Candidate(
         patch=Patch(base=tip.tree, tree=tree, plan_before=tip.plan, plan_after=plan.text),

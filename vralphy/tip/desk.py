@@ -6,7 +6,8 @@ from vralphy.checkouts.checkout import Checkout, is_within
 from vralphy.checkouts.content import content_guard
 from vralphy.files import read_raw
 from vralphy.repo.deliver import write_texts
-from vralphy.repo.git import ABSENT, is_file, make_room
+from vralphy.repo.entry import ABSENT
+from vralphy.repo.git import is_file, make_room
 from vralphy.repo.saves import scratch_commit
 from vralphy.repo.status import scan_private
 from vralphy.settings.config import GateConfig

@@ -42,7 +42,7 @@ def committed_text(project: Project, commit: str, path: str) -> str | None:
 def committed_edits(project: Project, old: str, new: str, *, but: str = "") -> Edits:
     """What changes in the inputs from one commit or tree to another. Links are left to git."""
     changes = project.git.diff(old or None, new or None)
-    paths = (path for path, change in changes.items() if project.is_input(path) and not change.new.startswith("12"))
+    paths = (path for path, change in changes.items() if project.is_input(path) and not change.new.is_link)
     return {path: committed_text(project, new, path) for path in paths if path != but}
 
 

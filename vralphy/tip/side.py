@@ -136,7 +136,7 @@ def _are_touched_up(git: Git, paths: set[str], *, commit: str, base: str, tip: s
     """Whether one commit has changed all these files, and to no version that an earlier commit up to `tip` had."""
     changes = git.diff(git.resolve(f"{commit}^"), commit)
     versions = set(git.run("rev-list", "--objects", "--no-object-names", f"{base}..{tip}", "--").split())
-    return all(path in changes and changes[path].new[7:] not in versions for path in paths)
+    return all(path in changes and changes[path].new.oid not in versions for path in paths)
 
 
 def _has_all_tasks(project: Project, side: SideBranch, *, base: str, target: str) -> bool:

@@ -17,6 +17,7 @@ from vralphy.plan.plan import Plan
 from vralphy.project.layout import Project
 from vralphy.repo import history
 from vralphy.repo.deliver import InTheWay, OwnFiles, move_branch, write_texts
+from vralphy.repo.entry import Entry
 from vralphy.repo.git import GitError
 from vralphy.repo.history import Branch
 from vralphy.repo.saves import Saves
@@ -60,7 +61,7 @@ class RunTip:
         self._side = SideBranch(branch=destination.side, target=destination.target, origin="", tip="")
         self._stored: SideBranch | None = None
         self._seen: Texts = {}  # the user's inputs, as far as the tip knows of them
-        self._carried_code: dict[str, str] = {}  # by path, the adopted entries that no commit holds yet
+        self._carried_code: dict[str, Entry] = {}  # by path, the adopted entries that no commit holds yet
         self._plan = Plan("")
         self.target_commit = ""  # as it was last read
         self.obstacle: Stop | None = None  # why the last delivery failed
@@ -68,7 +69,7 @@ class RunTip:
         self.listeners: list[Callable[[], None]] = []  # called whenever the tip has changed
         self.has_delivered = self.is_open = False
 
-    def open(self, config: GateConfig, *, run: str, adopted: Mapping[str, str]) -> None:
+    def open(self, config: GateConfig, *, run: str, adopted: Mapping[str, Entry]) -> None:
         """Start from the user's branch, or from what earlier runs have left on the side branch."""
         if (self._home.root / self._home.plan).is_symlink():
             raise BadFile(self._home.plan, None, "is a symbolic link; put the file itself here")
@@ -78,7 +79,7 @@ class RunTip:
         self._carried_code = dict(adopted)
         self.reopen()
         self.first = self.tip  # where the run has started
-        self._side.adopted |= adopted
+        self._side.adopted |= {path: str(item) for path, item in adopted.items()}
         self.is_open = True
 
     def reopen(self) -> None:
@@ -112,7 +113,7 @@ class RunTip:
         return [*self._git.diff(self.tip.head, self.tip.commit)]
 
     @property
-    def carried_code(self) -> Mapping[str, str]:
+    def carried_code(self) -> Mapping[str, Entry]:
         return self._carried_code
 
     @property
@@ -366,7 +367,8 @@ class RunTip:
         moves_users_checkout = self.is_ahead and is_here
         if self.is_ahead:
             kept = {*self._seen, *self._desk.inputs, *self._no_longer_tracked(target)}
-            own = OwnFiles(kept=kept, texts=texts, adopted=self._side.adopted)
+            adopted = {path: Entry.parse(text) for path, text in self._side.adopted.items()}
+            own = OwnFiles(kept=kept, texts=texts, adopted=adopted)
             move_branch(self._git, target, self._side.tip, own)
             self.target_commit = self._side.origin = self._side.tip
             if not is_here:

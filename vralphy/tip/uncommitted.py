@@ -9,7 +9,8 @@ from vralphy.checkouts.content import content_guard
 from vralphy.errors import Stop
 from vralphy.project.layout import Project
 from vralphy.repo import kinds
-from vralphy.repo.git import ABSENT, is_file
+from vralphy.repo.entry import ABSENT, Entry
+from vralphy.repo.git import is_file
 from vralphy.repo.saves import Saves
 from vralphy.repo.status import Change, Status
 from vralphy.settings.config import GateConfig
@@ -32,7 +33,7 @@ def changes_of(project: Project, status: Status) -> dict[str, Change]:
 
 def adopt(
     project: Project, config: GateConfig, status: Status, paths: Iterable[str]
-) -> tuple[dict[str, str], list[str]]:
+) -> tuple[dict[str, Entry], list[str]]:
     """Store the files in git. Gives their entries by path, and why a guard has kept others out."""
     git = project.git
     guard = content_guard(project, config)

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass, field
 
 from vralphy.checkouts.checkout import Checkout
-from vralphy.repo.git import Git, is_file, is_submodule
+from vralphy.repo.entry import Entry
+from vralphy.repo.git import Git, is_file
 from vralphy.repo.saves import Content
 from vralphy.repo.status import unfinished_command
 
@@ -62,14 +63,14 @@ def _not_on_disk(checkout: Checkout, inner: Git, commit: str) -> dict[str, Conte
     start = next((other for other in line if other not in own), None)
     files: dict[str, Content | None] = {}
     for path, change in inner.diff(start, commit).items():
-        is_work = not (checkout.project.is_input(path) or checkout.is_provided(path) or is_submodule(change.new))
+        is_work = not (checkout.project.is_input(path) or checkout.is_provided(path) or change.new.is_submodule)
         if change.new and is_work and not (is_file(checkout.top, path) and _holds(inner, path, change.new)):
-            files[path] = int(change.new[:6], 8), inner.read([change.new])[0]
+            files[path] = int(change.new.mode, 8), inner.read([change.new])[0]
     return files
 
 
-def _holds(inner: Git, path: str, item: str) -> bool:
-    return inner.holds_exactly(path, item) or inner.ask("hash-object", "--", f"./{path}") == item[7:]
+def _holds(inner: Git, path: str, item: Entry) -> bool:
+    return inner.holds_exactly(path, item) or inner.ask("hash-object", "--", f"./{path}") == item.oid
 
 
 def export_refs(checkout: Checkout, *, branch: str, base: str | None) -> str | None:

@@ -11,7 +11,8 @@ from vralphy.globs import matcher
 from vralphy.journal.recorder import Recorder
 from vralphy.paths import CONFIG, KNOWN_FAILURES
 from vralphy.repo import kinds
-from vralphy.repo.git import ABSENT, Difference, drop_bytecode, is_file, make_room
+from vralphy.repo.entry import ABSENT
+from vralphy.repo.git import Difference, drop_bytecode, is_file, make_room
 from vralphy.repo.status import Change
 from vralphy.repo.submodules import submodules
 from vralphy.settings.config import GateConfig
