@@ -28,9 +28,9 @@ def test_a_hopeless_task_is_parked_and_the_rest_go_on(repo):
     notes = f"echo '- [ ] found' >> {PLAN}; echo tip > {GUIDE}"
     repo.engine(f"work BUG; tick; rm src/base.txt; {notes}", "work BUG2", "work BUG3")
     ran = repo.run("build", code=4)
-    assert repo.calls == ["build:one", "fix:one", "fix:one", "build:three", "build:found"]
+    assert repo.calls == ["build:one", "fix:one", "fix:one", "build:three"]
     assert repo.read(PLAN).startswith("- [!] T1: one\n  - blocked: `echo run")
-    assert "1 task, and 1 waiting" in ran.stdout
+    assert "2 tasks, and 1 waiting" in ran.stdout
     assert repo.status == ""
     assert {"src/base.txt", GUIDE} <= repo.tracked
     repo.assert_never_red()
