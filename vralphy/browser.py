@@ -40,7 +40,7 @@ def what_is_missing() -> str:
 
 
 def variables() -> Mapping[str, str]:
-    """What a scenario needs in its environment to import this module and to find the browser."""
+    """The environment variables that a scenario needs to import this module and to find the browser."""
     return {"VRALPHY_PYTHON": sys.executable, _VARIABLE: find_program()}
 
 

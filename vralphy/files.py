@@ -47,7 +47,7 @@ def read_text(path: Path) -> str:
 
 
 def read_raw(file: Path) -> str | None:
-    """Any bytes as text that `write_raw` turns back into them; None if there is no plain file."""
+    """Read any bytes as text that `write_raw` turns back into the same bytes. None if there is no plain file."""
     return to_text(file.read_bytes(), exact=True) if file.is_file() else None
 
 
@@ -94,7 +94,7 @@ def signature(file: Path | str) -> tuple[int, int, int] | None:
 
 
 def data_folder() -> Path:
-    """Where vralphy keeps what belongs to this user and to no repository."""
+    """The folder for the user's data that belongs to no single repository."""
     import platformdirs  # slow to import
 
     return platformdirs.user_data_path("vralphy").resolve()

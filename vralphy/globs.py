@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 def matcher(globs: tuple[str, ...], prefix: str = "") -> Callable[[str], bool]:
-    """Tests work-tree paths against gitignore-style globs that start at `prefix`."""
+    """Return a test for work-tree paths. The gitignore-style `globs` are relative to the folder `prefix`."""
     if not globs:
         return lambda _: False
     import pathspec  # slow to import

@@ -1,7 +1,7 @@
 """Finding secrets in text, and masking them.
 
-A secret is a token of a known form, or a value that `use` was given. Those values hold for the whole process, since
-text is shown and stored in many places, and none of them may depend on being handed the list.
+A secret is a token of a known form, or a value that was registered with `use`. The registered values are global, since
+text is shown and stored in many places, and masking must not depend on each of them being handed the list.
 """
 
 import json
@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from vralphy.utf8 import to_text
 
-# Each starts with a literal, which keeps the search fast.
+# Each pattern starts with a literal, which keeps the search fast.
 _FORMS = {
     "a private key": rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\\nr\"']+[\w+/=:-]{4,}",
     "an AWS access key": rb"A[KS]IA(?![A-Z0-9]{9}EXAMPLE)[A-Z0-9]{16}\b",
@@ -27,10 +27,12 @@ _FORMS = {
     "an npm token": rb"npm_[A-Za-z0-9]{36}\b",
     "a PyPI token": rb"pypi-AgE[\w-]{50,}",
 }
-# A mask takes all the lines of a key, and no quote, so that a line of JSON stays valid.
+# For masking: a private key's BEGIN line and all its base64 lines, even behind `\n` escapes or a prefix such as `E `.
+# The match includes no quote, so that a line of JSON stays valid.
 _WHOLE_KEY = rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:(?:\s|\\+[nr])+(?:E +|[>+] ?)?[A-Za-z0-9+/=]{16,})+"
 _MASKED_FORMS = [re.compile(form) for form in (_FORMS | {"a private key": _WHOLE_KEY}).values()]
-_PLACEHOLDER = re.compile(rb"(?i)x{8}|0{12}|[-_]your[-_]")  # as in an example file
+_PLACEHOLDER = re.compile(rb"(?i)x{8}|0{12}|[-_]your[-_]")  # a made-up token, such as `ghp_xxxxxxxx...`
+# A private key that has begun, and has not ended by the end of the data.
 _KEY_START = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\sA-Za-z0-9+/=]*\Z")
 _LONGEST_HELD = 65_536  # bytes of an unfinished line that a stream keeps back
 _LONGEST_SECRET = 8192
@@ -43,8 +45,12 @@ class _Secrets:
 
     @cached_property
     def _spellings(self) -> list[tuple[bytes, bytes, str]]:
-        """Each way to write a value, with the value and its name. The longest come first, as they may hold others."""
-        self.__dict__["_spellings"] = []  # an error in collecting has a text too, which is masked
+        """Each spelling of a secret (plain, in JSON, in a URL), with the secret's value and name.
+
+        The longest come first, since they may contain shorter ones.
+        """
+        # An error in `_collect` has its message masked, which reads this property again and must not recurse.
+        self.__dict__["_spellings"] = []
         found = {}
         for value, name in self._collect().items():
             data = os.fsencode(value)
@@ -63,7 +69,7 @@ _secrets = _Secrets(dict, lambda _: False)
 
 
 def use(collect: Callable[[], Mapping[str, str]], *, is_public: Callable[[bytes], bool]) -> None:
-    """`collect` gives the name of each secret value. A value that `is_public` is no secret after all."""
+    """Register the secrets to mask. `collect` maps each secret value to its name; `is_public` exempts a value."""
     global _secrets
     _secrets = _Secrets(collect, is_public)
 
@@ -85,7 +91,8 @@ def is_public(secret: bytes) -> bool:
 
 def mask_bytes(data: bytes) -> bytes:
     for spelling, name in list(_secrets.found_in(data)):
-        data = data.replace(spelling, b"[masked %b]" % re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).encode())
+        safe_name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
+        data = data.replace(spelling, b"[masked %b]" % safe_name.encode())
     for form in _MASKED_FORMS:
         data = form.sub(lambda found: found[0] if _is_placeholder(found[0]) else b"[masked]", data)
     return data
@@ -98,7 +105,7 @@ def mask(text: str) -> str:
 
 
 def published(text: str) -> str:
-    """Text for other people, who need not learn the path of the home folder either."""
+    """Prepare text for other people: mask secrets, and write `~` for the home folder."""
     homes = {str(Path.home()), str(Path.home().resolve())} - {"/"}
     for home in sorted(homes, key=len, reverse=True):
         text = re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w-]|\.\w)", "~", text)
@@ -106,7 +113,7 @@ def published(text: str) -> str:
 
 
 class MaskedStream:
-    """Masks output that comes in blocks. A secret may lie across two, so an unfinished line is kept back."""
+    """Masks output that arrives in blocks. A secret may span two blocks, so an unfinished line is kept back."""
 
     def __init__(self) -> None:
         self._held = b""

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from vralphy.masking import mask
 
 Value = str | list["Value"] | dict[str, "Value"]
+# Terminal escape sequences, such as the colour `ESC[31m` or the window title `ESC]0;title BEL`.
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?")
+# Control characters, characters that change the direction of text, and lone surrogates.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -23,7 +25,7 @@ def one_line(text: str, width: int = 200) -> str:
 
 def clip(text: str, limit: int) -> str:
     """Keep the start and the end, and say how much is missing."""
-    text = mask(text)  # half a secret would no longer be found
+    text = mask(text)  # first, since a secret that was cut in half would no longer be recognised
     if len(text) <= limit:
         return text
     half = limit // 2
@@ -37,7 +39,8 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    plural = "" if number == 1 else "s"
+    return f"{number:,} {noun}{plural}"
 
 
 def matching(name: str, labels: Iterable[str]) -> list[str]:
@@ -46,22 +49,31 @@ def matching(name: str, labels: Iterable[str]) -> list[str]:
     labels = list(dict.fromkeys(labels))
     whole = [label for label in labels if name in (label.lower(), label.lower().partition(": ")[2])]
     by_id = [label for label in labels if re.match(rf"{re.escape(name)}[:.]?\s", label.lower())]
-    substring = re.compile(rf"{re.escape(name)}(?!\d)" if name[-1:].isdigit() else re.escape(name))
+    pattern = re.escape(name)
+    if name[-1:].isdigit():
+        pattern += r"(?!\d)"  # T1 must not match T12
+    substring = re.compile(pattern)
     return whole or by_id or [label for label in labels if substring.search(label.lower())]
 
 
 def slug(topic: str) -> str:
     """A file name for a topic, of at most 60 characters."""
-    spelt = re.sub(r"(?<=\w)#(?!\w)", "sharp", re.sub(r"(?<=\w)\+\+", "pp", topic.lower()))
+    spelt = re.sub(r"(?<=\w)\+\+", "pp", topic.lower())  # c++ becomes cpp
+    spelt = re.sub(r"(?<=\w)#(?!\w)", "sharp", spelt)  # c# becomes csharp
     name = "-".join(re.findall(r"[^\W_]+", spelt))
-    return name if len(name) <= 60 else f"{name[:51].strip('-')}-{zlib.crc32(name.encode()):08x}"
+    if len(name) <= 60:
+        return name
+    return f"{name[:51].strip('-')}-{zlib.crc32(name.encode()):08x}"
 
 
 def as_text(value: Value) -> str:
     """Format a workflow value for a prompt or for a person."""
     if isinstance(value, str):
         return value
-    labelled = [(f"{k}: ", v) for k, v in value.items()] if isinstance(value, dict) else [("- ", v) for v in value]
+    if isinstance(value, dict):
+        labelled = [(f"{key}: ", item) for key, item in value.items()]
+    else:
+        labelled = [("- ", item) for item in value]
     return "\n".join(label + as_text(item).replace("\n", "\n  ") for label, item in labelled)
 
 
@@ -70,19 +82,22 @@ def without_lint_markers(markdown: str) -> str:
 
 
 def unlinted(markdown: str) -> str:
-    """A model's text as a file that a project's markdownlint and prettier pass over."""
+    """Wrap a model's Markdown in comments that make the project's markdownlint and prettier skip it."""
     start = "<!-- markdownlint-disable-file -->\n<!-- prettier-ignore-start -->"
     return f"{start}\n\n{markdown.strip()}\n\n<!-- prettier-ignore-end -->\n"
 
 
 def closing_nothing(text: str) -> str:
-    """GitHub closes an issue at words such as "fixes #12", and only vralphy knows whether a task is finished."""
+    """Turn "fixes #12" into "fixes issue #12", so that GitHub does not close the issue.
+
+    Only vralphy knows whether a task is finished, so no other text may close one.
+    """
     return re.sub(
         r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s*(?=\S*(?:#|/issues/|\bGH-)\d)", r"\1 issue ", text
     )
 
 
 def as_markdown_text(line: str) -> str:
-    """Escaped, so that GitHub renders no markup, link or @mention."""
+    """Escape a line, so that GitHub renders no markup, link or @mention in it."""
     escaped = re.sub(r"([\\`*_\[\]<>|~&#$]|(?<=\w):(?=//)|(?<=www)\.)", r"\\\1", line)
     return escaped.replace("@", "@\u200b")

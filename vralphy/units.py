@@ -21,7 +21,8 @@ def parse_duration(text: str) -> float:
 def parse_amount(text: str) -> int:
     """Parse `500000`, `500k`, `2M` or `5MB`; the scales are decimal."""
     found = re.fullmatch(_NUMBER + r" ?([kmg]?)b?", text.strip().lower().replace("_", ""))
-    if not found or (amount := int(float(found[1]) * _SCALES[found[2]])) < 1:
+    amount = int(float(found[1]) * _SCALES[found[2]]) if found else 0
+    if amount < 1:
         raise ValueError(f"{text!r} is not an amount; write 500000, 500k or 2M")
     return amount
 
@@ -52,7 +53,9 @@ def parse_time_of_day(text: str) -> int:
 def next_time_of_day(minutes: int, now: float) -> float:
     """The first timestamp after `now` at which local time is `minutes` past midnight."""
     today = datetime.fromtimestamp(now).replace(hour=minutes // 60, minute=minutes % 60, second=0, microsecond=0)
-    return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
+    if today.timestamp() > now:
+        return today.timestamp()
+    return (today + timedelta(days=1)).timestamp()
 
 
 def show_duration(seconds: float) -> str:

@@ -2,7 +2,7 @@
 
 
 def to_text(data: bytes | bytearray, *, exact: bool = False) -> str:
-    """Bytes that are no UTF-8 become U+FFFD. With `exact`, they are kept so that `to_bytes` can restore them."""
+    """Invalid UTF-8 becomes U+FFFD. With `exact`, such bytes are kept so that `to_bytes` can restore them."""
     return data.decode(errors="surrogateescape" if exact else "replace")
 
 

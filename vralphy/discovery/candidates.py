@@ -1,4 +1,7 @@
-"""The commands that could make up a project's gate: from its CI, its guide, its notes for agents and its manifests."""
+"""Collecting the commands that could make up a project's gate: the build, lint and test that each commit must pass.
+
+They come from the project's CI, its guide (`.vralphy/AGENTS.md`), its own notes for agents and its manifests.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,7 +20,8 @@ Source = Literal["user", "ci", "guide", "engine", "notes", "files"]
 _NOTES = ("AGENTS.md", "CLAUDE.md")
 _MAX_FROM_CI = 16  # for each role
 _MAX_MENTIONS = 3  # for each role and file
-_BARE_PIP = re.compile(r"(^|[&(] ?)(python[\d.]* -m |uv )?pip3? install")
+_BARE_PIP = re.compile(r"(^|[&(] ?)(python[\d.]* -m |uv )?pip3? install")  # but not `.venv/bin/pip install`
+# A command that needs no activated virtual environment, such as `.venv/bin/pytest`, `uv run pytest` or `npm test`.
 _NEEDS_NO_VENV = re.compile(r"\(?(cd \S+ && )?(\.?v?env/|\. |(uvx?|poetry|np[mx]|pnpm|yarn|bun|node|go|cargo) )")
 
 
@@ -26,12 +30,14 @@ class Option:
     role: str  # build, lint or test
     command: str
     source: Source
-    stack: Stack | None = None  # set if it is that language's own way to run its tests
+    stack: Stack | None = None  # set if the command is the usual way to run that language's tests
 
 
 @dataclass(frozen=True, kw_only=True)
 class SetUp:
-    command: str = ""  # empty for the one that the settings give, or that vralphy detects by itself
+    """A way to install the project's dependencies in a fresh checkout."""
+
+    command: str = ""  # empty means: use the command from the settings, or else the detected one
     venv: str = ""  # the Python environment that the gate's commands need on their PATH
 
     @classmethod
@@ -51,7 +57,7 @@ class SetUp:
     def joined(self, commands: Iterable[str]) -> str:
         """One command line that runs these in turn."""
         commands = list(dict.fromkeys(commands))
-        if len(commands) > 1:
+        if len(commands) > 1:  # a subshell keeps `cd`, `export`, `;` and `|` from affecting the other commands
             commands = [f"({text})" if re.search(r"^(cd|export) |[;|]", text) else text for text in commands]
         if self.venv and not all(map(_NEEDS_NO_VENV.match, commands)):
             commands.insert(0, f". {self.venv}/bin/activate")
@@ -62,7 +68,7 @@ class SetUp:
 class Candidates:
     facts: Facts
     ci_steps: list[ci.Step]
-    options: list[Option]  # those that count most come first
+    options: list[Option]  # the most trusted come first
     setups: list[SetUp]  # in the order to try them
 
     def of(self, role: str) -> list[Option]:
@@ -70,11 +76,12 @@ class Candidates:
 
     @property
     def leave_a_choice(self) -> bool:
+        """Whether the gate is unclear: there is not exactly one test command, or a check in CI cannot be run here."""
         has_unusable_check = any(step.obstacle and step.role in ("lint", "test") for step in self.ci_steps)
         return len(self.of("test")) != 1 or has_unusable_check
 
     def with_answer(self, commands: dict[str, str]) -> "Candidates":
-        """With the engine's suggestions, by role."""
+        """Add the engine's suggested commands, given by role. They rank below those of the user, CI and guide."""
         commands = {role: text for role, text in commands.items() if text and not roles.obstacle(text)}
         new = [Option(role=role, command=commands[role], source="engine") for role in GATE_ORDER if role in commands]
         certain = [option for option in self.options if option.source in ("user", "ci", "guide")]
@@ -84,12 +91,12 @@ class Candidates:
         return replace(self, options=_distinct([*certain, *new, *self.options]), setups=list(dict.fromkeys(setups)))
 
     def with_test(self, command: str) -> "Candidates":
-        """The user has named the test command."""
+        """Replace all test options with the command that the user has named."""
         others = [option for option in self.options if option.role != "test"]
         return replace(self, options=[Option(role="test", command=command, source="user"), *others])
 
     def guess(self) -> tuple[dict[str, str], SetUp]:
-        """A gate without measuring: for each role the guide's commands, or else those of the first source."""
+        """Choose a gate without running anything: for each role the guide's commands, or else the first source's."""
         setup = self.setups[0]
         commands = {}
         for role in GATE_ORDER:
@@ -108,14 +115,16 @@ def find(project: Project) -> Candidates:
         for step in ci.read_steps(project.git.top, project.prefix)
     ]
     own_guide = read_text(project.root / GUIDE)
-    mentioned = [*_mentioned(facts, own_guide, is_guide=True)]
-    mentioned += [each for name in _NOTES for each in _mentioned(facts, facts.scripts.manifests.text(".", name))]
-    options = [
-        option
-        for option in _distinct([*_from_ci(steps), *mentioned, *_from_files(facts)])
-        if option.source != "notes" or not roles.is_unfit(facts.scripts.called_by(option.command))
-        if option.source == "guide" or not _calls_publisher(facts, option.command)
-    ]
+    mentioned = list(_mentioned(facts, own_guide, is_guide=True))
+    for name in _NOTES:
+        mentioned += _mentioned(facts, facts.scripts.manifests.text(".", name))
+    options = []
+    for option in _distinct([*_from_ci(steps), *mentioned, *_from_files(facts)]):
+        if option.source == "notes" and roles.is_unfit(facts.scripts.called_by(option.command)):
+            continue
+        if option.source != "guide" and _calls_publisher(facts, option.command):
+            continue
+        options.append(option)
     return Candidates(facts=facts, ci_steps=steps, options=options, setups=_setups(facts, steps, own_guide))
 
 
@@ -124,6 +133,7 @@ def _calls_publisher(facts: Facts, command: str) -> bool:
 
 
 def _distinct(options: list[Option]) -> list[Option]:
+    """The first option for each role and command. It takes over the `stack` of a later duplicate."""
     first: dict[tuple[str, str], Option] = {}
     for option in options:
         known = first.setdefault((option.role, option.command), option)
@@ -142,7 +152,7 @@ def _from_ci(steps: list[ci.Step]) -> Iterator[Option]:
 
 
 def _mentioned(facts: Facts, text: str, *, is_guide: bool = False) -> Iterator[Option]:
-    """Of the lint and build commands that a text names in passing, only the plainest counts."""
+    """The commands that a text names. Of lint and build commands without a clear label, only the plainest counts."""
     for role, found in guide.mentions(text, facts.scripts.manifests.root).items():
         found = [
             mention
@@ -159,7 +169,8 @@ def _mentioned(facts: Facts, text: str, *, is_guide: bool = False) -> Iterator[O
 def _from_files(facts: Facts) -> Iterator[Option]:
     for stack in (*facts.stacks, *facts.runners):
         is_language = stack in facts.stacks
-        for role, command in {} if stack.workspace else stack.commands.items():
+        commands = {} if stack.workspace else stack.commands  # a workspace's root runs those of its members
+        for role, command in commands.items():
             # Beside a language's own commands, `make build` mostly makes a release or an image.
             if role == "build" and not is_language and facts.stacks:
                 continue
@@ -175,19 +186,20 @@ def _from_files(facts: Facts) -> Iterator[Option]:
 
 
 def _setups(facts: Facts, steps: list[ci.Step], own_guide: str) -> list[SetUp]:
+    """The set-ups to try, in order: the guide's, the default, the CI's, and the detected one in a new venv."""
     written = guide.setup_in(own_guide)
     checking = {step.job for step in steps if step.role in ("lint", "test") and not step.obstacle}
     usable = (step for step in steps if step.role == "setup" and step.job in checking and not step.obstacle)
     from_ci = " && ".join(dict.fromkeys(step.command for step in usable))
     installs_outside = any(stack.installs_outside for stack in facts.stacks)
-    commands = [written if written != facts.setup or facts.is_empty else "", None]
     in_new_venv = facts.setup if installs_outside else ""
+    setups = []
+    if written and (written != facts.setup or facts.is_empty):
+        setups.append(SetUp.inside_checkout(written, users_venv=facts.venv))
+    setups.append(SetUp(venv=facts.venv))
+    commands = []
     if _BARE_PIP.search(from_ci) or not facts.setup:
         commands.append(" && ".join(filter(None, (in_new_venv, from_ci))))
     commands.append(in_new_venv)
-    setups = (
-        SetUp(venv=facts.venv) if command is None else SetUp.inside_checkout(command, users_venv=facts.venv)
-        for command in commands
-        if command != ""
-    )
+    setups += [SetUp.inside_checkout(command, users_venv=facts.venv) for command in commands if command]
     return list(dict.fromkeys(setups))

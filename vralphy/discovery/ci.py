@@ -15,19 +15,21 @@ from vralphy.files import MAX_BYTES, normalise
 from vralphy.text import one_line
 
 FILES = re.compile(r"(^|/)(\.github/workflows/[^/]+\.ya?ml|\.gitlab-ci\.yml)$")
-_EXPRESSION = re.compile(r"\$\{\{\s*(.*?)\s*\}\}", re.DOTALL)
+_EXPRESSION = re.compile(r"\$\{\{\s*(.*?)\s*\}\}", re.DOTALL)  # as in `${{ matrix.os }}`
 _SHELL_BLOCK = re.compile(r"(?m)^\s*(if|for|while|case|function)\b|<<")
 _OTHER_SYSTEM = re.compile(r"(?i)windows|macos")
+# A GitHub condition that a green pull request does not meet, such as `github.ref == 'refs/heads/main'` or `failure()`.
 _ONLY_AFTER_MERGE = re.compile(
     r"ref(_name)? *== |(?<!!)startsWith\(github\.ref,|event_name *(== *'(?!pull_request)|!= *'pull_request)|failure\("
 )
+# A GitLab rule that a merge request meets, such as `$CI_PIPELINE_SOURCE == "merge_request_event"`.
 _IN_MERGE_REQUEST = re.compile(r"== *.merge_request|\$CI_MERGE_REQUEST_I+D *($|&)|^\$CI_COMMIT_BRANCH *($|!=)")
 _CHECKING_ACTION = re.compile(
     r"(?i)lint|pre-commit|prek|ruff|clippy|staticcheck|black|mypy|pyright|biome|fmt|spell|typos"
 )
 # A matrix of versions names programs that this machine may lack.
 _VERSION_KEY = re.compile(r"(?i)py(thon)?|node|go|rust|ruby|java|toolchain|tox(env)?|.*version")
-_COSMETIC = re.compile(r"(?i).*colou?r.*|PIP_.*|GITHUB_.*|CI")
+_COSMETIC = re.compile(r"(?i).*colou?r.*|PIP_.*|GITHUB_.*|CI")  # variables that are not copied into a command
 _MAX_VARIANTS = 64
 _SECRET = re.compile(r"secrets\.(?!GITHUB_TOKEN|CODECOV|COVERALLS)")
 _MAY_PUBLISH = "it may deploy or publish"
@@ -43,7 +45,7 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class _Script:
-    """A step as its file has it."""
+    """A GitHub step or a GitLab job as its file has it, before it is split into commands."""
 
     job: str
     name: str
@@ -61,11 +63,11 @@ def read_steps(top: Path, prefix: str) -> list[Step]:
 
 
 def _load(file: Path) -> dict[Any, Any]:
-    """A file that cannot be read holds no step. It is the CI's to complain about."""
+    """Parse a YAML file. An invalid one counts as empty, since reporting that is the CI's job."""
     import yaml  # slow to import
 
     class Loader(yaml.SafeLoader):
-        """It passes over GitLab's own tags, such as !reference."""
+        """A loader that reads GitLab's own tags, such as !reference, as None."""
 
     Loader.add_multi_constructor("!", lambda *_: None)
     if not file.is_file() or file.stat().st_size > MAX_BYTES:
@@ -78,11 +80,13 @@ def _load(file: Path) -> dict[Any, Any]:
 
 
 def _as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [value]
 
 
 def _words(value: object) -> str:
-    """The text in a setting, down to the second level. Anchors can make the whole of it endless."""
+    """The text in a YAML value, two levels deep at most, since anchors can make a value contain itself."""
     items = value.values() if isinstance(value, dict) else _as_list(value)
     inner = (part for item in items for part in (item.values() if isinstance(item, dict) else _as_list(item)))
     return " ".join(str(part) for part in inner if not isinstance(part, dict | list))
@@ -97,14 +101,16 @@ def _github_scripts(top: Path) -> Iterator[_Script]:
             job = table(job)
             if _is_for_merged_work(job):
                 continue
-            if (called := str(job.get("uses"))) in workflows and called not in names:
+            called = str(job.get("uses"))
+            if called in workflows and called not in names:
                 names.append(called)
             yield from _scripts_of_job(str(job_name), job, workflows[name])
 
 
 def _runs_on_pull_requests(workflow: dict[Any, Any]) -> bool:
     events = workflow.get("on", workflow.get(True))  # YAML reads the key `on` as true
-    events = events if isinstance(events, dict) else dict.fromkeys(map(str, _as_list(events)))
+    if not isinstance(events, dict):
+        events = dict.fromkeys(map(str, _as_list(events)))
     if "pull_request" in events or "merge_group" in events:
         return True
     push = table(events, "push")
@@ -113,6 +119,7 @@ def _runs_on_pull_requests(workflow: dict[Any, Any]) -> bool:
 
 
 def _is_for_merged_work(item: dict[str, Any]) -> bool:
+    """Whether the `if` of a job or a step keeps it from running on a pull request."""
     condition = _words(item.get("if"))
     if item.get("if") is False:
         return True
@@ -128,15 +135,15 @@ def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) ->
     job_obstacle = _MAY_PUBLISH if job.get("environment") or roles.publishes(name) else ""
     for step in map(table, _as_list(job.get("steps"))):
         condition = _words(step.get("if"))
-        is_elsewhere = _OTHER_SYSTEM.search(condition) and "!" not in condition
-        if is_elsewhere or _is_for_merged_work(step) or step.get("continue-on-error") is True:
+        is_for_other_system = _OTHER_SYSTEM.search(condition) and "!" not in condition
+        if is_for_other_system or _is_for_merged_work(step) or step.get("continue-on-error") is True:
             continue
         env = table(workflow, "env") | table(job, "env") | table(step, "env")
         text = _words(step.get("run"))
         action = _words(step.get("uses")).partition("@")[0]
         obstacle = job_obstacle
         if _SECRET.search(_words(step.get("with"))) and "checkout" not in action:
-            job_obstacle = "it needs a secret"  # such an action logs the later steps in
+            job_obstacle = "it needs a secret"  # such an action logs in somewhere, and the later steps rely on that
         if action and _CHECKING_ACTION.search(action) and "setup" not in action:
             text = action
             obstacle = "it is an action, and no command"
@@ -147,7 +154,9 @@ def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) ->
         title = "lint" if action else _words(step.get("name"))
         folder = _words(step.get("working-directory") or defaults.get("working-directory")) or "."
         known = {f"env.{key}": _words(value) for key, value in env.items()}
-        for values in _variants(matrix, f"{text} {folder}") if text else ():
+        if not text:
+            continue
+        for values in _variants(matrix, f"{text} {folder}"):
             yield _Script(
                 job=name,
                 name=title,
@@ -159,7 +168,7 @@ def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) ->
 
 
 def _matrix(matrix: dict[str, Any]) -> dict[str, list[str]]:
-    """The values of each key that is no version."""
+    """The values of each key of a job's matrix, except for the keys that name versions."""
     values = {key: list(_as_list(items)) for key, items in matrix.items() if key not in ("include", "exclude")}
     for row in map(table, _as_list(matrix.get("include"))):
         for key, value in row.items():
@@ -185,7 +194,8 @@ def _gitlab_scripts(top: Path) -> Iterator[_Script]:
     pipeline = _load(top / ".gitlab-ci.yml")
     for included in _as_list(pipeline.get("include")):
         path = _words(table(included).get("local") if isinstance(included, dict) else included).lstrip("/")
-        pipeline = _load(top / path) | pipeline if path and ".." not in path else pipeline
+        if path and ".." not in path:
+            pipeline = _load(top / path) | pipeline
     defaults = {"before_script": pipeline.get("before_script")} | table(pipeline, "default")
     for name, own in pipeline.items():
         job = defaults | _with_parents(pipeline, table(own), depth=10)
@@ -205,8 +215,10 @@ def _gitlab_scripts(top: Path) -> Iterator[_Script]:
 
 
 def _with_parents(pipeline: dict[Any, Any], job: dict[str, Any], *, depth: int) -> dict[str, Any]:
+    """A GitLab job with the keys that it inherits through `extends`. `depth` ends a cycle."""
+    parents = _as_list(job.get("extends"))[:3] if depth else []
     inherited: dict[str, Any] = {}
-    for parent in _as_list(job.get("extends"))[:3] if depth else ():
+    for parent in parents:
         inherited |= _with_parents(pipeline, table(pipeline, _words(parent)), depth=depth - 1)
     return inherited | job
 
@@ -228,7 +240,7 @@ def _runs_on_merge_requests(name: str, job: dict[str, Any]) -> bool:
 
 
 def _steps_of(script: _Script, project: str) -> Iterator[Step]:
-    """Each line is a step, unless the script has loops or conditions."""
+    """Make a step of each line that has a role. No step of a script with loops or conditions can be run here."""
     text = script.text.replace("\\\n", " ").strip()
     is_block = bool(_SHELL_BLOCK.search(text))
     lines = [line.strip() for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
@@ -241,7 +253,9 @@ def _steps_of(script: _Script, project: str) -> Iterator[Step]:
         if exported := re.fullmatch(r"export (\w+)=(\S*)", line):
             env[exported[1]] = exported[2].strip("'\"")
             continue
-        role = roles.role_of(line) or (_role_by_name(script.name) if len(lines) == 1 else "")
+        role = roles.role_of(line)
+        if not role and len(lines) == 1:
+            role = _role_by_name(script.name)
         inside = posixpath.relpath(posixpath.normpath(folder), project)
         if not role or inside.startswith("..") or folder.startswith("/"):
             continue
@@ -253,15 +267,18 @@ def _steps_of(script: _Script, project: str) -> Iterator[Step]:
 
 
 def _role_by_name(name: str) -> str:
-    """For a script of the project's own, such as `./ci/run.sh` in a step named "Run the tests"."""
+    """Guess a role from the step's name, as for `./ci/run.sh` in a step named "Run the tests"."""
     if roles.publishes(name) or re.search(r"(?i)install|set ?up|report|cache|config|prepare|environment", name):
         return ""
-    return (
-        "lint" if re.search(r"(?i)lint|format|static", name) else "test" if re.search(r"(?i)\btests?\b", name) else ""
-    )
+    if re.search(r"(?i)lint|format|static", name):
+        return "lint"
+    if re.search(r"(?i)\btests?\b", name):
+        return "test"
+    return ""
 
 
 def _needs_ci(text: str, env: Mapping[str, object]) -> bool:
+    """Whether a command uses an expression or a variable whose value only the CI knows."""
     named = set(re.findall(r"\$\{?([A-Za-z_]\w*)", text))
     return "${{" in text or bool(named - {"PWD", "HOME", "PATH", *_plain_variables(env)})
 

@@ -22,11 +22,13 @@ from vralphy.text import listing, one_line
 _CI = re.compile(r"\.github/workflows/|\.gitlab-ci\.yml|\.circleci/|\.ci/|Jenkinsfile|\.travis\.yml")
 _WEB_PAGE = re.compile(r"\.(html?|[jt]sx|vue|svelte|astro|erb|ejs|heex)$")
 _WEB_WORDS = re.compile(r"(?i)\b(browser|web ?(page|app|site)|home page)\b")
-_WIDTH = 80  # markdownlint's
+_WIDTH = 80  # markdownlint's limit for a line
 
 
 @dataclass(frozen=True)
 class Facts:
+    """A project's files, languages and scripts."""
+
     files: list[str]
     stacks: list[Stack]
     scripts: Scripts
@@ -89,11 +91,12 @@ class Facts:
         return "\n".join(f"- {name}: {value}" for name, value in rows.items() if value)
 
     def guide(self, commands: Mapping[str, str], *, setup: str = "") -> str:
-        """Markdown that stock markdownlint and Prettier accept. A command too long for a line gets a code block."""
+        """The text of a first guide, in Markdown that stock markdownlint and Prettier accept."""
         lines = []
         blocks = []
         for name, command in {"set-up": setup or self.setup, **commands}.items():
-            if len(line := f"- {name.capitalize()}: `{command}`") > _WIDTH or "`" in command:
+            line = f"- {name.capitalize()}: `{command}`"
+            if len(line) > _WIDTH or "`" in command:
                 wrapped = textwrap.wrap(command, _WIDTH - 4, break_long_words=False, break_on_hyphens=False)
                 blocks += [f"{name.capitalize()}:", "```sh\n" + " \\\n  ".join(wrapped) + "\n```"]
             elif command:
@@ -102,8 +105,10 @@ class Facts:
             lines.append("- Test: none yet. Give the command here, in backticks.")
         folders = [f"- `{name}`" for name in sorted(self.folders()) if re.fullmatch(r"\w[\w .@+-]{0,70}/", name)]
         sections = ["# Guide", "## Commands", "\n".join(lines), *blocks]
-        sections += ["## Project", "\n".join(f"- {tool}" for tool in self.tools)] if self.tools else []
-        sections += ["## Folders", "\n".join(folders)] if folders else []
+        if self.tools:
+            sections += ["## Project", "\n".join(f"- {tool}" for tool in self.tools)]
+        if folders:
+            sections += ["## Folders", "\n".join(folders)]
         return "\n\n".join(filter(None, sections)) + "\n"
 
 
@@ -111,21 +116,22 @@ def detect(project: Project) -> Facts:
     options = "-z", "--cached", "--others", "--exclude-standard"
     listed = project.git.paths("-C", str(project.root), "ls-files", *options)
     files = [path for path in listed if not kinds.in_dependency_folder(path)]
-    scripts = Scripts(manifests := Manifests(project.root, files))
+    manifests = Manifests(project.root, files)
+    scripts = Scripts(manifests)
     others = [*stacks.node(scripts, project.git.top), *stacks.compiled(manifests)]
     is_alone = not any("test" in stack.commands for stack in (*others, *stacks.task_runners(scripts)))
     return Facts(files=files, stacks=[*python(manifests, is_alone), *others], scripts=scripts)
 
 
 def usual_setup(project: Project, found: list[Stack]) -> str:
-    """What prepares a private checkout. No part of it installs into an environment outside that checkout."""
+    """The command that prepares a private checkout. It installs nothing outside that checkout."""
     steps = ["git submodule update --init --recursive"] if (project.git.top / ".gitmodules").exists() else []
     steps += [stack.from_root(stack.setup) for stack in found if stack.setup and not stack.installs_outside]
     return " && ".join(steps)
 
 
 def has_web_pages(project: Project) -> bool:
-    """A guess, from the names of the files and the words of the specs."""
+    """Guess whether the product has web pages, from the names of the files and the words of the specs."""
     files = project.git.paths("-C", str(project.root), "ls-files", "-z")
     if any(_WEB_PAGE.search(path) and not path.startswith(("doc/", "docs/")) for path in files):
         return True

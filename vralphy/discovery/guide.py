@@ -17,6 +17,7 @@ ROLES = {
     "test": r"tests?|testing|pytest|unittest|jest|vitest|mocha|rspec|nextest|^[tn]ox$",
     "build": r"build|compile",
 }
+# The start of a command: a known tool or a script's path, as in `npm test`, `CI=1 ./run` or `cd web && make`.
 _PROGRAM = re.compile(
     r"(?:\w+=\S+ +)*(?:\(?cd \S+ && )?(?:\.{0,2}/\w\S*|\. \S+/activate|[\w.-]+/\S*bin/\S+|scripts?/\S+|python[\d.]*"
     r"|pytest|uvx?|poetry|pdm|hatch|[tn]ox|ruff|mypy|pyright|flake8|np[mx]|pnpm|yarn|bunx?|deno"
@@ -30,6 +31,7 @@ _UNSUITABLE = re.compile(
     r"|one|specific|secrets?|never|not|don't|avoid)\b(?![/=])|[:-]ui\b",
     re.IGNORECASE,
 )
+# Text that the reader is meant to fill in, such as `[your command]`, `<file>` or `path/to`.
 _PLACEHOLDER = re.compile(r"^\[.*\]$|<[\w -]+>|\[[a-z]+ [a-z ]+\]|path/to|TODO|TBD|\s\.\.\.$")
 # Nothing, a folder, a glob or a source file, as in "Tests: `tests/`".
 _NO_COMMAND = re.compile(r"(?i)none|n/a|\S*(/|\*\S*|\.([cm]?[jt]sx?|go|rs|json|toml|ini|ya?ml|md))")
@@ -40,6 +42,7 @@ _HIDES_FAILURE = re.compile(
     r"| *(\|\||;) *(true|:|exit 0|echo\b[^&;)]*?)(?= *(&&|\)|$))"
 )
 _SHELLS = ("", "sh", "bash", "shell", "zsh", "console", "shell-session", "text")
+# A label that names a role and nothing more, such as "Test", "Run all tests" or "Lint command".
 _PLAIN_LABEL = re.compile(
     r"(run )?(all |the |unit )*(build|lint(er|ing)?|tests?|test suite|type[- ]?check|types)"
     r"( command)?",
@@ -49,12 +52,15 @@ _PLAIN_LABEL = re.compile(
 
 @dataclass(frozen=True)
 class Mention:
+    """A command in the guide. Its label is the text that introduces it, such as "Test" in: - Test: `pytest`"""
+
     line: int
     command: str
     label: str
 
     @property
     def labelled(self) -> bool:
+        """Whether the label plainly names a role, which makes the command more trusted."""
         return bool(_PLAIN_LABEL.fullmatch(self.label))
 
     @property
@@ -67,18 +73,21 @@ class Mention:
             return None
         if _WATCHES_OR_FIXES.search(self.command):
             return None
-        for text in (self.label,) if self.labelled else (self.command, self.label):
+        texts = (self.label,) if self.labelled else (self.command, self.label)
+        for text in texts:
             roles = [role for role, pattern in ROLES.items() if re.search(rf"(?i)\b({pattern})\b", text)]
+            if len(roles) > 1 and "&&" in text:  # a chain of commands with different roles
+                return None
             if roles:
-                return roles[0] if len(roles) == 1 or "&&" not in text else None
+                return roles[0]
         return None
 
 
 def _mentions(guide: str, root: Path | None) -> Iterator[Mention]:
     fenced = False
-    context = ""
-    folder = "."
-    begun = ""
+    context = ""  # the last heading or line of prose, which labels the next command in a code block
+    folder = "."  # where a `cd` in the code block has led
+    begun = ""  # the start of a command whose line ended in a backslash
     is_sample = False  # the code block is in another language than the shell's
     for number, raw in enumerate(guide.split("\n"), 1):
         line = begun + re.sub(r"^([-*+•–]|\d+[.)]|\$)\s+", "", raw.strip())
@@ -97,27 +106,35 @@ def _mentions(guide: str, root: Path | None) -> Iterator[Mention]:
             context = line
         elif fenced and line:
             command, _, comment = line.partition(" #")
-            command = command if folder == "." or command.startswith("cd ") else f"cd {folder} && {command}"
+            if folder != "." and not command.startswith("cd "):
+                command = f"cd {folder} && {command}"
             yield Mention(line=number, command=command.strip(), label=_clean_label(comment or context))
             context = ""
         elif spans := re.findall(r"`([^`]+)`", line):
-            command = next((span for span in spans if _PROGRAM.match(span)), spans[0])
-            before, _, after = line.partition(f"`{command}`")
-            label = _clean_label(before) or _clean_label(after)
-            warned = re.search(r"(?i)watch|interactive|secret", after)
-            yield Mention(line=number, command=command.strip(), label=f"{label} {after}" if warned else label)
-            while more := re.match(r"(?:,|,? and|,? then) `([^`]+)`", after):
-                if _PROGRAM.match(more[1]):
-                    yield Mention(line=number, command=more[1], label=label)
-                after = after[more.end() :]
+            yield from _in_backticks(line, number, spans)
         elif _PROGRAM.match(line):
             command, *rest = re.split(r"\s+[-–—#]\s+", line, maxsplit=1)
             yield Mention(line=number, command=command, label=_clean_label("".join(rest)))
         elif pair := re.fullmatch(r"\|?([^:|]+)[:|][*_]*\s*([^|]+?)[\s|]*", line):
+            # The line is `label: command`, or a table row `| label | command |`.
             if _PROGRAM.match(pair[2]):
                 yield Mention(line=number, command=pair[2], label=_clean_label(pair[1]))
         elif line:
             context = line
+
+
+def _in_backticks(line: str, number: int, spans: list[str]) -> Iterator[Mention]:
+    """The command among a line's code spans, and any that are listed after it, as in: Lint: `ruff` and `mypy`"""
+    command = next((span for span in spans if _PROGRAM.match(span)), spans[0])
+    before, _, after = line.partition(f"`{command}`")
+    label = _clean_label(before) or _clean_label(after)
+    # A warning after the command joins its label, so that `Mention.role` sees it.
+    has_warning = re.search(r"(?i)watch|interactive|secret", after)
+    yield Mention(line=number, command=command.strip(), label=f"{label} {after}" if has_warning else label)
+    while more := re.match(r"(?:,|,? and|,? then) `([^`]+)`", after):
+        if _PROGRAM.match(more[1]):
+            yield Mention(line=number, command=more[1], label=label)
+        after = after[more.end() :]
 
 
 def _clean_label(label: str) -> str:
@@ -125,16 +142,18 @@ def _clean_label(label: str) -> str:
 
 
 def mentions(guide: str, root: Path | None = None) -> dict[str, list[Mention]]:
-    """By role. With a root, a folder or a file there that cannot be run is no command."""
+    """The guide's commands, by role. With a `root`, names of folders and of plain files there are left out."""
     found = {role: list[Mention]() for role in ROLES}
     for mention in _mentions(guide, root):
         mention = replace(mention, command=_HIDES_FAILURE.sub("", mention.command))
-        if (role := mention.role) and not (root and _is_place(root, mention)):
+        role = mention.role
+        if role and not (root and _is_plain_path(root, mention)):
             found[role].append(mention)
     return found
 
 
-def _is_place(root: Path, mention: Mention) -> bool:
+def _is_plain_path(root: Path, mention: Mention) -> bool:
+    """Whether the supposed command is only the name of a folder, or of a file that cannot be run."""
     path = os.path.join(root, mention.command)
     is_program = "/" not in mention.command and _PROGRAM.match(mention.command)
     return os.path.exists(path) and not is_program and (os.path.isdir(path) or not os.access(path, os.X_OK))
@@ -152,7 +171,8 @@ def plainest(found: list[Mention]) -> str:
 
 
 def either(commands: Iterable[str]) -> str:
-    return " or ".join(f"`{command}`" for command in [*dict.fromkeys(filter(None, commands))][:6])
+    distinct = list(dict.fromkeys(filter(None, commands)))
+    return " or ".join(f"`{command}`" for command in distinct[:6])
 
 
 def setup_in(guide: str) -> str:

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ _IN_TESTS = re.compile(r"(^|/)(tests?|__tests__)/")
 
 
 class Manifests:
-    """Paths and folders are relative to the root, which is "."."""
+    """A project's files, without examples, docs and vendored code. Paths are relative to the root, which is "."."""
 
     def __init__(self, root: Path, files: list[str]) -> None:
         self.root = root
@@ -30,7 +30,7 @@ class Manifests:
         self.files = [path for path in files if not _ASIDE.search(path)]
 
     def aside(self, paths: Iterable[str]) -> set[str]:
-        """The folders by which some of these manifests are passed over."""
+        """The folders, such as `examples/`, because of which some of these manifests are ignored."""
         found = (_ASIDE.search(path) or _IN_TESTS.search(posixpath.dirname(path)) for path in paths)
         return {match.string[: match.end()] for match in found if match}
 
@@ -40,7 +40,7 @@ class Manifests:
         return [path for path in self._matches[pattern] if is_under(path, [folder])]
 
     def folders(self, names: str) -> list[str]:
-        """Where a file has a name that fits this pattern. Parents come first."""
+        """The folders that have a file whose name matches this regular expression. Parents come first."""
         found = {posixpath.dirname(path) or "." for path in self.matching(rf"(^|/)({names})$")}
         own = (folder for folder in found if not _IN_TESTS.search(folder))
         return sorted(own, key=lambda folder: Path(folder).parts)
@@ -57,7 +57,13 @@ class Manifests:
         import yaml  # slow to import
 
         text = self.text(folder, name)
-        load = json.loads if name.endswith("json") else yaml.safe_load if name.endswith("yaml") else tomllib.loads
+        load: Callable[[str], object]
+        if name.endswith("json"):
+            load = json.loads
+        elif name.endswith("yaml"):
+            load = yaml.safe_load
+        else:
+            load = tomllib.loads
         try:
             return table(load(text)) if text else {}
         except (ValueError, RecursionError, yaml.YAMLError) as error:
@@ -83,7 +89,7 @@ def is_under(path: str, folders: Iterable[str]) -> bool:
 
 
 def is_member(folder: str, workspace: str, patterns: object) -> bool:
-    """Whether a workspace's list of globs takes a folder in. A glob that starts with `!` takes it out."""
+    """Whether a workspace's list of globs includes a folder. A glob that starts with `!` excludes it."""
     globs = map(str, patterns if isinstance(patterns, list) else [])
     fitting = [glob for glob in globs if re.fullmatch(_as_pattern(join(workspace, glob.lstrip("!"))), folder)]
     return folder != workspace and bool(fitting) and not any(glob.startswith("!") for glob in fitting)

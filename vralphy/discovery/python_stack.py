@@ -9,13 +9,17 @@ from posixpath import dirname, relpath
 from vralphy.discovery.manifests import Manifests, is_under, table
 from vralphy.discovery.stacks import Stack
 
+# `test_a.py`, `tests.py` or `a_test.py`, but not `testing.py` or `test_utils.py`.
 PYTHON_TESTS = r"(^|/)(test(?!ing|_?utils?\.py)\w*|\w+_test)\.py$"
 _SETTINGS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini")
 _REQUIREMENTS = r"(tests?/)?[\w.-]*requirements[\w.-]*\.txt|requirements/[\w.-]+\.txt"
 
 
 def python(manifests: Manifests, is_alone: bool) -> Iterator[Stack]:
-    """A test file belongs to the nearest manifest. With none, pytest is a guess only where nothing else has tests."""
+    """One stack for each Python project. A test file belongs to the nearest manifest above it.
+
+    Without any test file, a test command is guessed only if `is_alone`: no other language or task runner has one.
+    """
     marked = manifests.folders("|".join([*_SETTINGS, r"[\w.-]*requirements[\w.-]*\.txt"]))
     folders = [".", *(folder for folder in marked if not re.search(r"^\.$|(^|/)(tests?|requirements)$", folder))]
     tests = dict[str, list[str]]()
@@ -32,6 +36,7 @@ def python(manifests: Manifests, is_alone: bool) -> Iterator[Stack]:
 
 
 def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]) -> Stack:
+    """`tests` are the folder's own test files. `inner` are the Python projects below it, which pytest must skip."""
     lists = (relpath(path, folder) for path in manifests.matching(r"requirements.*\.txt$", folder))
     names = [*_SETTINGS, *sorted(name for name in lists if re.fullmatch(_REQUIREMENTS, name))]
     texts = {name: manifests.text(folder, name) for name in names if manifests.has(folder, name)}
@@ -48,42 +53,47 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
             ]
             runners = [text.removesuffix(" discover -s .") for text in runners]
     has_ruff = "[tool.ruff" in settings or any(manifests.has(folder, name) for name in ("ruff.toml", ".ruff.toml"))
-    needed = (["pytest"] if "-m pytest" in runners[0] and bool(tests) else []) + (["ruff"] if has_ruff else [])
+    needed = []
+    if "-m pytest" in runners[0] and tests:
+        needed.append("pytest")
+    if has_ruff:
+        needed.append("ruff")
     extras, groups, lacking = _sources(project, texts, needed)
     venv = next((name for name in (".venv", "venv", "env") if manifests.has(folder, f"{name}/bin")), "")
     in_workspace = manifests.has(".", "uv.lock") and not any(name.endswith(".txt") for name in texts)
     if manifests.has(folder, "uv.lock") or in_workspace:
         flags = [f" --extra {name}" for name in extras] + [f" --group {name}" for name in groups if name != "dev"]
-        flags += [" --all-packages"] if table(project, "tool", "uv", "workspace") else []
+        if table(project, "tool", "uv", "workspace"):
+            flags.append(" --all-packages")
         added = "".join(f" --with {name}" for name in lacking)
         tool = "uv"
         program = f"uv run{''.join(flags)}{added} python"
         setup = f"uv sync{''.join(flags)}"
         venv = ""
-        setup += "" if manifests.has(folder, "uv.lock") else " --inexact"  # or it removes the other members' packages
+        if not manifests.has(folder, "uv.lock"):
+            setup += " --inexact"  # otherwise uv removes the packages of the workspace's other members
     elif manifests.has(folder, "poetry.lock") or "[tool.poetry" in settings:
         optional = [name for name in groups if table(project, "tool", "poetry", "group", name).get("optional")]
         flags = [f" --extras {name}" for name in extras] + [f" --with {name}" for name in optional]
-        flags += [f" && poetry run pip install {' '.join(lacking)}"] if lacking else []
+        if lacking:
+            flags.append(f" && poetry run pip install {' '.join(lacking)}")
         tool = "poetry"
         program = "poetry run python"
         setup = f"poetry install{''.join(flags)}"
         venv = ""
-    elif not venv and (managed := _managed(manifests, folder, project)) and shutil.which(managed.split()[0]):
+    elif not venv and (managed := _installed_manager_command(manifests, folder, project)):
         return Stack(name=f"Python, with {managed.split()[0]}", folder=folder, commands={"test": managed})
     else:
         tool = "a venv" if venv else "pip"
-        program = f"{venv}/bin/python" if venv else "python" if shutil.which("python") else "python3"
-        wanted = (n for n in texts if n.endswith(".txt") and (not re.search("doc|prod", n) or "pytest" in texts[n]))
-        targets = [f"-r {name}" for name in wanted]
-        if "setup.py" in texts or project.keys() & {"project", "build-system"}:
-            targets.append(f"-e '.[{','.join(extras)}]'" if extras else "-e .")
-        targets += [*(f"--group {name}" for name in groups), *lacking]
+        program = _interpreter(venv)
+        targets = _pip_targets(project, texts, extras=extras, groups=groups) + lacking
         setup = f"{program} -m pip install {' '.join(targets)}" if targets else ""
     ruff_settings = settings + "".join(manifests.text(folder, name) for name in ("ruff.toml", ".ruff.toml"))
     no_fix = " --no-fix" if re.search(r"(?m)^fix *= *true", ruff_settings) else ""
     test = " && ".join(f"{program} {runner}" for runner in runners)
-    commands = {"test": test} | ({"lint": f"{program} -m ruff check{no_fix} ."} if has_ruff else {})
+    commands = {"test": test}
+    if has_ruff:
+        commands["lint"] = f"{program} -m ruff check{no_fix} ."
     return Stack(
         name=f"Python, with {tool}",
         folder=folder,
@@ -92,6 +102,25 @@ def _stack(manifests: Manifests, folder: str, tests: list[str], inner: list[str]
         venv=venv,
         installs_outside=tool == "pip",
     )
+
+
+def _interpreter(venv: str) -> str:
+    if venv:
+        return f"{venv}/bin/python"
+    return "python" if shutil.which("python") else "python3"
+
+
+def _pip_targets(
+    project: dict[str, object], texts: dict[str, str], *, extras: list[str], groups: list[str]
+) -> list[str]:
+    """The arguments for `pip install`. Requirements for docs or production count only if they name pytest."""
+    targets = []
+    for name, text in texts.items():
+        if name.endswith(".txt") and (not re.search("doc|prod", name) or "pytest" in text):
+            targets.append(f"-r {name}")
+    if "setup.py" in texts or project.keys() & {"project", "build-system"}:
+        targets.append(f"-e '.[{','.join(extras)}]'" if extras else "-e .")
+    return targets + [f"--group {name}" for name in groups]
 
 
 def _discovery_roots(manifests: Manifests, folder: str, tests: list[str]) -> list[str]:
@@ -106,7 +135,7 @@ def _discovery_roots(manifests: Manifests, folder: str, tests: list[str]) -> lis
 
 
 def _sources(project: object, texts: dict[str, str], needed: list[str]) -> tuple[list[str], list[str], list[str]]:
-    """The extras and the groups that bring these packages, and the packages that nothing brings."""
+    """The extras and the dependency groups that install the needed packages, and the packages that nothing installs."""
     in_code = texts.get("setup.py", "").partition("extras_require")[2]
     in_ini = _section(texts.get("setup.cfg", ""), "options.extras_require")
     extras = dict(re.findall(r"""["']([\w-]+)["']\s*:\s*(\[[^]]*)""", in_code))
@@ -117,13 +146,21 @@ def _sources(project: object, texts: dict[str, str], needed: list[str]) -> tuple
     always = [table(project, "project").get("dependencies"), table(project, "tool", "uv").get("dev-dependencies")]
     always += [poetry.get("dependencies"), poetry.get("dev-dependencies")]
     always += [text for name, text in texts.items() if name.endswith(".txt")]
-    found: tuple[list[str], list[str], list[str]] = [], [], []
-    for package in (package for package in needed if package not in str(always)):
-        homes = [(0, name) for name in extras if package in str(extras[name])]
-        homes += [(1, name) for name in groups if package in str(groups[name])]
-        kind, name = min(homes, key=lambda home: (home != (1, "dev"), "test" not in home[1]), default=(2, package))
-        found[kind].extend({name}.difference(found[kind]))
-    return found
+    found: dict[str, list[str]] = {"extra": [], "group": [], "lacking": []}
+    for package in needed:
+        if package in str(always):
+            continue
+        sources = [("extra", name) for name in extras if package in str(extras[name])]
+        sources += [("group", name) for name in groups if package in str(groups[name])]
+        # The group "dev" is preferred, and then any source with "test" in its name.
+        kind, name = min(
+            sources,
+            key=lambda source: (source != ("group", "dev"), "test" not in source[1]),
+            default=("lacking", package),
+        )
+        if name not in found[kind]:
+            found[kind].append(name)
+    return found["extra"], found["group"], found["lacking"]
 
 
 def _section(ini: str, name: str) -> str:
@@ -136,11 +173,18 @@ def _hatch_environments(manifests: Manifests, folder: str) -> dict[str, object]:
     return table(project, "tool", "hatch", "envs") | table(own, "envs")
 
 
-def _managed(manifests: Manifests, folder: str, project: object) -> str:
+def _installed_manager_command(manifests: Manifests, folder: str, project: object) -> str:
+    command = _manager_command(manifests, folder, project)
+    is_installed = command and shutil.which(command.split()[0])
+    return command if is_installed else ""
+
+
+def _manager_command(manifests: Manifests, folder: str, project: object) -> str:
     """The test command of hatch, tox or nox, which make their own environments."""
     envs = _hatch_environments(manifests, folder)
     for env in sorted(envs, key=lambda env: env != "default"):
-        for script in ("test", "run") if env in ("test", "tests") else ("test",):
+        scripts = ("test", "run") if env in ("test", "tests") else ("test",)
+        for script in scripts:
             if script in table(envs, env, "scripts"):
                 return f"hatch run {script}" if env == "default" else f"hatch run {env}:{script}"
     if "hatch-test" in envs:

@@ -2,21 +2,24 @@
 
 import re
 
+# Words of a deployment, such as `npm publish` or `git push`. An option such as `--release` does not match.
 _PUBLISHES = re.compile(
     r"(?i)(?<![a-z])(?<!--)(deploy|publish|release(?![a-z])|twine|terraform|pulumi|kubectl|helm |ansible|serverless"
     r"|vercel|netlify|wrangler|flyctl|heroku|gcloud)|\b(git|docker) push\b"
 )
 # These reach other machines too, but a script may well use one for a test.
 _REACHES_OUT = re.compile(r"(?<![\w/.-])(upload|login|aws|az|ssh|scp|rsync|gh|docker(-compose)?)(?![\w/.-])")
+# Commands that install or download programs, such as `apt-get`, `go install` or `npm i -g`.
 _CHANGES_MACHINE = re.compile(
     r"(?<![\w-])(sudo|apt(-get)?|apk|dnf|yum|brew|choco|conda|mamba|rustup|nvm|corepack|pipx|curl|wget|gem)\b"
     r"|\b(go|cargo|uv tool|uv python|playwright) (install|get)\b| (-g|--global)\b"
 )
+# Commands such as `jest --watch`, `eslint --fix`, or `black` without `--check`, and npm's stub for a test script.
 _NEVER_ENDS_OR_REWRITES = re.compile(
     r"no test specified|--fix(?![\w-])|:fix\b|--write|next lint|--watch(?!\w*=false)"
     r"|\b(ruff format|cargo fmt|black|isort)(?![\w-])(?!.*--(check|diff))|\bgo fmt|gofmt (-\w )*-w"
 )
-# The first that fits counts.
+# The first role whose pattern matches counts. Examples, in order: `npm ci`, `ruff check`, `go test`, `cargo build`.
 _ROLES = {
     "setup": r"\b(pip3?|poetry|pdm|pipenv|bundle|composer|npm|pnpm|yarn|bun) (install|i|ci)\b(?![:-])"
     r"|\buv (sync|venv)\b|^yarn( --\S+)*$"
@@ -54,7 +57,7 @@ def publishes(text: str) -> bool:
 
 
 def obstacle(command: str) -> str:
-    """Why vralphy must not run a command that it has only found. An empty string if it may."""
+    """Why vralphy must not run a command that it has found and the user has not given. An empty string if it may."""
     if publishes(command) or _REACHES_OUT.search(command):
         return "it may deploy or publish"
     if _CHANGES_MACHINE.search(command):

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from vralphy.discovery.manifests import Manifests, is_member, table
 
 _TASK_FILES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile", ".justfile")}
+# A target with its recipe, such as `test: build` and the indented lines below it. `NAME := value` does not match.
 _RECIPE = re.compile(r"(?m)^@?(\w[\w.-]*)([^:=\n]*)::?(?![:=])(.*(?:\n+[ \t].*)*)")
 
 
@@ -18,7 +19,7 @@ class Scripts:
         return {name: str(body) for name, body in table(self.packages.get(folder), "scripts").items()}
 
     def targets(self, tool: str) -> dict[str, str]:
-        """Those of `make` or `just` in the project's root, each with its recipe."""
+        """The targets of `make` or `just` in the project's root, each with its recipe."""
         manifests = self.manifests
         texts = [manifests.text(".", name) for name in _TASK_FILES[tool]]
         included = " ".join(re.findall(r"(?m)^-?include +(.*)", "\n".join(texts))).split()

@@ -17,6 +17,7 @@ _SCRIPT_NAMES = {
     "types": "typecheck typecheck:all type-check check-types check:types types:check test:types types tsc mypy".split(),
     "test": ("test", "tests", "test:run", "test:ci", "test:all", "test-all"),
 }
+# A script that runs a part of the tests, such as `test:unit`, but not `test:watch` or `test:e2e`.
 _TEST_PART = re.compile(r"tests?[:_-](?!.*(watch|cov|e2e|ui\b|debug|update|types))")
 # Manifest, name, the files without which there is nothing to run, and the test command.
 _OTHERS = (
@@ -32,6 +33,8 @@ _OTHERS = (
 
 @dataclass(frozen=True)
 class Stack:
+    """One language or task runner in one folder of the project, with its usual commands."""
+
     name: str
     folder: str
     commands: dict[str, str]  # by role: build, lint, types, test
@@ -39,18 +42,22 @@ class Stack:
     more_tests: list[str] = field(default_factory=list)  # commands that may run tests which the main one does not
     workspace: str = ""  # the folder of the Node workspace that it is a member of
     venv: str = ""
-    installs_outside: bool = False
+    installs_outside: bool = False  # its set-up would install into the user's own Python
 
     def from_root(self, command: str) -> str:
         return command if self.folder == "." else f"(cd {shlex.quote(self.folder)} && {command})"
 
 
 def _from_scripts(bodies: dict[str, str], calls: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-    """The command for each role, given how each script is called. Without a test script, also the tests' parts."""
+    """The command for each role, from each script's text (`bodies`) and the command that runs it (`calls`).
+
+    If there is no usable test script, also returns the commands that run parts of the tests, such as `test:unit`.
+    """
     fit = {name: call for name, call in calls.items() if not is_unfit(bodies[name])}
-    commands = {
-        role: found[0] for role, names in _SCRIPT_NAMES.items() if (found := [fit[n] for n in names if n in fit])
-    }
+    commands = {}
+    for role, names in _SCRIPT_NAMES.items():
+        if found := [fit[name] for name in names if name in fit]:
+            commands[role] = found[0]
     if "test" in commands:
         return commands, []
     if watch := re.search(r"--watch\w*", bodies.get("test", "")):
@@ -69,7 +76,7 @@ def task_runners(scripts: Scripts) -> Iterator[Stack]:
 
 
 def node(scripts: Scripts, top: Path) -> Iterator[Stack]:
-    owners: dict[str, tuple[str, str]] = {}  # by a member's folder, its workspace and that one's tool
+    owners: dict[str, tuple[str, str]] = {}  # for each member's folder, its workspace and the package manager there
     for folder in scripts.packages:
         workspace, tool = owners.get(folder) or ("", _package_manager(scripts, folder, top))
         bodies = scripts.of_package(folder)
@@ -79,13 +86,14 @@ def node(scripts: Scripts, top: Path) -> Iterator[Stack]:
             calls["test"] = f"{tool} test"
         commands, more_tests = _from_scripts(bodies, calls)
         if "react-scripts" in bodies.get("test", "") and "test" in commands:
-            commands["test"] = f"CI=true {commands['test']}"  # or it watches
+            commands["test"] = f"CI=true {commands['test']}"  # otherwise it watches for changes and never ends
         for role, (name, *_) in _SCRIPT_NAMES.items():
             texts = [text for member in members if (text := scripts.of_package(member).get(name))]
             if not texts or any(map(is_unfit, texts)):
                 continue
             every = _in_every_member(tool, name, is_berry=scripts.manifests.has(folder, ".yarnrc.yml"))
-            if commands.setdefault(role, every) != every and role == "test":
+            commands.setdefault(role, every)
+            if role == "test" and commands[role] != every:
                 more_tests.append(every)
         if commands or members or more_tests or folder == ".":
             yield Stack(
@@ -120,6 +128,7 @@ def _in_every_member(tool: str, script: str, is_berry: bool) -> str:
 
 
 def compiled(manifests: Manifests) -> Iterator[Stack]:
+    """The stacks of every language but Python and Node."""
     work = re.sub(r'//.*|.*=>.*|"', "", manifests.text(".", "go.work"))
     used = [join(".", word) for word in work.split() if not word.startswith(("..", "/"))]
     for folder in dict.fromkeys([*manifests.folders(r"go\.mod"), *(at for at in used if manifests.has(at, "go.mod"))]):
@@ -139,7 +148,7 @@ def compiled(manifests: Manifests) -> Iterator[Stack]:
         folders = manifests.folders(manifest)
         for index, folder in enumerate(folders):
             if not is_under(folder, folders[:index]) and manifests.matching(tests, folder):
-                program = command.split()[0]
-                arguments = command.split()[1:]
-                program = f"./{program}w" if manifests.has(folder, f"{program}w") else program
+                program, *arguments = command.split()
+                if manifests.has(folder, f"{program}w"):  # a wrapper script, such as `gradlew`
+                    program = f"./{program}w"
                 yield Stack(name=name, folder=folder, commands={"test": " ".join([program, *arguments])})

@@ -19,24 +19,30 @@ from vralphy.text import clip, closing_nothing, count, listing, one_line, plain
 
 _MAX_TEXT = 100_000
 _MAX_CRITERIA = 30
-ON_GITHUB = "on GitHub,"  # starts the reason for a state that the next import may change
+ON_GITHUB = "on GitHub,"  # starts the reason if a task's state comes from GitHub; the next import may change that state
 
 
 @dataclass
 class Added:
-    added: list[str] = field(default_factory=list)  # labels
-    known: int = 0
+    """What an import has done."""
+
+    added: list[str] = field(default_factory=list)  # the labels of the new tasks
+    known: int = 0  # how many were imported before
     updated: list[str] = field(default_factory=list)  # the labels of unfinished tasks whose text has changed
     notes: list[str] = field(default_factory=list)
 
     @property
     def summary(self) -> str:
-        parts = [f"{count(len(self.added), 'task')} added", (f"{self.known} imported before" if self.known else "")]
-        return ", ".join(filter(None, (*parts, (f"new text for {listing(self.updated, 3)}" if self.updated else ""))))
+        parts = [f"{count(len(self.added), 'task')} added"]
+        if self.known:
+            parts.append(f"{self.known} imported before")
+        if self.updated:
+            parts.append(f"new text for {listing(self.updated, 3)}")
+        return ", ".join(parts)
 
 
 def from_issue(issue: Issue, *, label: str = "", known: Container[int] = ()) -> Imported:
-    """It comes after the issues that it waits for if those are `known` to the plan. Any other one blocks it."""
+    """Turn an issue into a task. It depends on the `known` issues that it waits for; any other one blocks it."""
     comments = (f"A comment by the collaborator {login}:\n{text}" for login, text in issue.comments)
     item = Imported(
         key=f"issue-{issue.number}",
@@ -69,7 +75,10 @@ def _key(task: Task) -> str:
 
 
 def text_of(project: Project, task: Task) -> str:
-    return (read_raw(project.root / _path(key)) or "") if (key := _key(task)) else ""
+    key = _key(task)
+    if not key:
+        return ""
+    return read_raw(project.root / _path(key)) or ""
 
 
 def store_text(project: Project, key: str, text: str) -> None:
@@ -77,13 +86,16 @@ def store_text(project: Project, key: str, text: str) -> None:
 
 
 def issue_of(project: Project, task: Task) -> int | None:
-    """An engine may write the field, but not the file."""
+    """The number of the task's issue. The stored text must exist too, since an engine could forge the field alone."""
     found = re.fullmatch(r"issue-(\d{1,12})", _key(task))
     return int(found[1]) if found and text_of(project, task) else None
 
 
 def add(project: Project, items: list[Imported]) -> Added:
-    """Changes nothing unless all of it fits. A text file that has outlived its task still marks it as imported."""
+    """Add new items to the plan, and update the unfinished tasks that were imported before.
+
+    If any item is refused, nothing is changed. An item whose text is stored counts as imported, even without its task.
+    """
     before = Plan.of(project).validate()
     result = Added()
     in_plan = {_key(task): task for task in before.tasks}
@@ -123,20 +135,30 @@ def add(project: Project, items: list[Imported]) -> Added:
 
 
 def _with_own_keys(project: Project, items: list[Imported]) -> list[Imported]:
-    """A new file counts from 1 again, so an id with another title and mostly other words is another task."""
+    """Give a new key to each item that only shares its id with an earlier import.
+
+    A new task file numbers from 1 again, so an id with another title and mostly other words is another task.
+    """
     keys = {}
-    for item in (item for item in items if not item.key.startswith("issue-")):
+    for item in items:
+        if item.key.startswith("issue-"):
+            continue
         new = _as_stored(item.text)
         old = read_raw(project.root / _path(item.key))
         ours = set(new.split())
         theirs = set((old or "").split())
-        if old and _title(old) != _title(new) and len(ours & theirs) < 0.7 * len(ours | theirs):
-            keys[item.key] = f"{item.key[:51]}-{zlib.crc32(' '.join(_title(new)).encode()):08x}"
-    return [replace(i, key=keys.get(i.key, i.key), after=[keys.get(key, key) for key in i.after]) for i in items]
+        has_mostly_other_words = len(ours & theirs) < 0.7 * len(ours | theirs)
+        if old and _title(old) != _title(new) and has_mostly_other_words:
+            checksum = zlib.crc32(" ".join(_title(new)).encode())
+            keys[item.key] = f"{item.key[:51]}-{checksum:08x}"
+    return [
+        replace(item, key=keys.get(item.key, item.key), after=[keys.get(key, key) for key in item.after])
+        for item in items
+    ]
 
 
 def _renewed(plan: Plan, items: dict[str, Imported], *, ids: dict[str, str], with_new_text: Container[str]) -> Plan:
-    """Each task is edited as a plan of its own, since an edit reads its whole plan again."""
+    """Update the tasks of these items. Each is edited as a one-task plan, since an edit parses its whole plan again."""
     lines = list(plan.lines)
     for task in plan.tasks:
         if item := items.get(_key(task)):
@@ -150,7 +172,7 @@ def _renewed(plan: Plan, items: dict[str, Imported], *, ids: dict[str, str], wit
 
 
 def _renewed_task(own: Plan, item: Imported, *, after: list[str], has_new_text: bool) -> str:
-    """With any new dependency, and with its criteria and the state that GitHub gives it as they are now."""
+    """The text of the only task in `own`, with the item's new dependencies, criteria and state on GitHub."""
     task = own.tasks[0]
     fields = [("after", ", ".join(name for name in after if name not in task.words("after")))]
     if has_new_text and not item.label:
@@ -164,7 +186,8 @@ def _renewed_task(own: Plan, item: Imported, *, after: list[str], has_new_text: 
         own = own.without_field(own.tasks[0], "blocked")
         fields.append(("blocked", item.blocked))
     for name, value in fields:
-        own = own.with_field(own.tasks[0], name, value) if value else own
+        if value:
+            own = own.with_field(own.tasks[0], name, value)
     return own.text
 
 
@@ -177,7 +200,7 @@ def _title(text: str) -> list[str]:
 
 
 def _as_stored(text: str) -> str:
-    """Without what a hook for trailing space would change."""
+    """The text as it is written to its file. It has no trailing spaces, which a pre-commit hook might strip."""
     return "\n".join(line.rstrip() for line in clip(plain(text), _MAX_TEXT).split("\n")).strip() + "\n"
 
 
@@ -186,11 +209,9 @@ def _with_tasks(plan: Plan, items: list[Imported], ids: dict[str, str]) -> tuple
     tasks = []
     for item in items:
         after = [ids[key] for key in item.after if ids.get(key)]
-        fields = [
-            ("imported", item.key),
-            ("label", item.label),
-            *(("after", ", ".join(after[at : at + 40])) for at in range(0, len(after), 40)),
-        ]
+        fields = [("imported", item.key), ("label", item.label)]
+        # A field's value is cut at 400 characters, so a long list of ids takes several fields.
+        fields += [("after", ", ".join(after[at : at + 40])) for at in range(0, len(after), 40)]
         fields += [("criterion", text) for text in item.criteria[:_MAX_CRITERIA]]
         tasks.append(
             NewTask(

@@ -25,7 +25,8 @@ def hints(project: Project) -> list[str]:
     options = "-z", "--cached", "--others", "--exclude-standard", "--", *(f":(icase,glob)**/{n}" for n in _NAMES)
     paths = project.git.paths("-C", str(project.root), "ls-files", *options)
     paths = [p for p in paths if p != project.plan and not (_ASIDE.search(p) or kinds.in_dependency_folder(p))]
-    return [hint for path in paths[:_MAX_READ] if (hint := _hint(project, path))][:_MAX_NAMED]
+    hints = (_hint(project, path) for path in paths[:_MAX_READ])
+    return [hint for hint in hints if hint][:_MAX_NAMED]
 
 
 def _hint(project: Project, path: str) -> str:
@@ -35,7 +36,9 @@ def _hint(project: Project, path: str) -> str:
             cure = f'to work from it, put plan_file = "{path}" at the top of {CONFIG}'
         else:
             items = task_files.read(project.root / path, any_tag=True).tasks
-            number = sum(i.state == OPEN and not (project.root / IMPORTED / f"{i.key}.txt").exists() for i in items)
+            open_items = (item for item in items if item.state == OPEN)
+            new = [item for item in open_items if not (project.root / IMPORTED / f"{item.key}.txt").exists()]
+            number = len(new)
             cure = f"`vralphy import {shlex.quote(path)}` adds them"
         return f"{path} has {count(number, 'open task')}; {cure}" if number else ""
     return ""

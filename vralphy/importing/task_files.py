@@ -26,15 +26,17 @@ _STATES |= dict.fromkeys(("blocked", "deferred"), BLOCKED)
 
 @dataclass
 class Imported:
+    """A task from another tool or from a GitHub issue, before it is added to the plan."""
+
     key: str  # the same at each import, and the name of the file with its text
     title: str
     text: str
     state: str = OPEN
-    after: list[str] = field(default_factory=list)  # keys
+    after: list[str] = field(default_factory=list)  # the keys of the tasks that it depends on
     criteria: list[str] = field(default_factory=list)
     steps: list[tuple[str, str]] = field(default_factory=list)  # state, title
-    blocked: str = ""
-    label: str = ""  # under which an issue was imported
+    blocked: str = ""  # the reason, if it is blocked
+    label: str = ""  # the GitHub label under which an issue was imported
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,20 +95,19 @@ def _texts(value: str | list[str] | None) -> list[str]:
 
 
 def read(file: Path, tag: str | None = None, *, any_tag: bool = False) -> TaskFile:
-    """Raises BadFile."""
+    """Read a task file. `tag` picks one of Task Master's lists; `any_tag` takes the first in use. Raises BadFile."""
     try:
         data = json.loads(normalise(read_exact(file, MAX_BYTES)), parse_float=_number)
+        left_out: set[str] = set()
         if isinstance(data, dict) and _STORY_LISTS & data.keys():
-            data = _in_one_spelling(data, left_out := set[str]())
-            stories = _convert(file, data, _Stories)
+            stories = _convert(file, _in_one_spelling(data, left_out), _Stories)
             items = sorted(stories.user_stories, key=_priority)
+            branch = (stories.branch_name or "").removeprefix("ralph/")
             whole = f"\n\nIt is part of: {stories.description}" if stories.description else ""
-            return _imported(
-                file, items, f"story {(stories.branch_name or '').removeprefix('ralph/')}", whole, left_out
-            )
+            return _imported(file, items, source=f"story {branch}", ending=whole, left_out=left_out)
         tag, tasks = _pick_tag(file, data, tag, any_tag)
-        items = _convert(file, _in_one_spelling(tasks, left_out := set[str]()), _Tasks).tasks
-        return _imported(file, items, f"task {tag}", "", left_out)
+        items = _convert(file, _in_one_spelling(tasks, left_out), _Tasks).tasks
+        return _imported(file, items, source=f"task {tag}", ending="", left_out=left_out)
     except json.JSONDecodeError as error:
         cure = "; for a Markdown checklist, set plan_file" if file.suffix.lower() == ".md" else ""
         raise BadFile(file, error.lineno, f"is not valid JSON: {error.msg}{cure}") from None
@@ -115,13 +116,14 @@ def read(file: Path, tag: str | None = None, *, any_tag: bool = False) -> TaskFi
 
 
 def _in_one_spelling(data: Any, left_out: set[str], *, is_item: bool = False) -> Any:
-    """With the keys as `_Item` and its lists have them. The keys of tasks that nothing reads go into `left_out`."""
+    """Rename the keys to those that `_Item` and its lists expect. A task's unknown keys are added to `left_out`."""
     if not isinstance(data, dict):
         return data
     result = {}
     for key, value in data.items():
         name = re.sub(r"[_-](\w)", lambda found: found[1].upper(), key)
-        name = _OTHER_NAMES.get(name, name) if _OTHER_NAMES.get(name) not in data else name
+        if name in _OTHER_NAMES and _OTHER_NAMES[name] not in data:
+            name = _OTHER_NAMES[name]
         if name in ("userStories", "tasks", "subtasks") and isinstance(value, list):
             value = [_in_one_spelling(item, left_out, is_item=True) for item in value]
         elif is_item and name not in _Item.__struct_encode_fields__ and value not in (None, "", [], {}):
@@ -131,7 +133,7 @@ def _in_one_spelling(data: Any, left_out: set[str], *, is_item: bool = False) ->
 
 
 def _number(text: str) -> int | str:
-    """As text, so that the subtask 4.10 is not 4.1. Some programs write the id 4 as 4.0."""
+    """Keep a JSON float as text, so that the subtask 4.10 is not 4.1. Some programs write the id 4 as 4.0."""
     return int(text[:-2]) if text.endswith(".0") else text
 
 
@@ -144,29 +146,38 @@ def _convert(file: Path, data: object, kind: type[T]) -> T:
 
 def _priority(story: _Item) -> float:
     words = {"critical": 0, "high": 1, "medium": 2, "low": 3}
-    number = re.search(r"\d+(\.\d+)?", text := str(story.priority).lower())
+    text = str(story.priority).lower()
+    number = re.search(r"\d+(\.\d+)?", text)
     return float(number[0]) if number else words.get(text, float("inf"))
 
 
 def _pick_tag(file: Path, data: Any, tag: str | None, any_tag: bool) -> tuple[str, object]:
     """Task Master keeps one list per tag. Its older files have a single list."""
-    lists = {"master": data} if isinstance(data, dict) and isinstance(data.get("tasks"), list) else data
-    lists = {k: v for k, v in lists.items() if isinstance(v, dict) and "tasks" in v} if isinstance(data, dict) else {}
+    if not isinstance(data, dict):
+        lists = {}
+    elif isinstance(data.get("tasks"), list):
+        lists = {"master": data}
+    else:
+        lists = {name: value for name, value in data.items() if isinstance(value, dict) and "tasks" in value}
     if not lists:
         raise BadFile(file, None, "has neither `userStories`, `stories` nor Task Master's `tasks`")
     used = [name for name in lists if lists[name]["tasks"]] or [*lists][:1]
-    if (tag := tag or (used[0] if len(used) == 1 or any_tag else None)) not in lists:
+    if not tag:
+        tag = used[0] if len(used) == 1 or any_tag else None
+    if tag not in lists:
         raise BadFile(file, None, f"has the tags {listing(lists, 30)}; choose one with --tag")
     return str(tag), lists[tag]
 
 
-def _imported(file: Path, items: list[_Item], source: str, ending: str, left_out: set[str]) -> TaskFile:
+def _imported(file: Path, items: list[_Item], *, source: str, ending: str, left_out: set[str]) -> TaskFile:
+    """Check the items and convert them. `source` starts each task's key, and `ending` is added to each text."""
     if len(items) > MAX_TASKS:
         raise BadFile(file, None, f"has over {MAX_TASKS:,} tasks; split it")
     keys = dict[str, str]()
     taken = set[str]()
     for item in items:
-        if (key := slug(f"{source} {item.id}")) in taken or not one_line(item.title):
+        key = slug(f"{source} {item.id}")
+        if key in taken or not one_line(item.title):
             problem = "is used twice" if one_line(item.title) else "has no title"
             raise BadFile(file, None, f"the id {one_line(str(item.id))} {problem}")
         keys[str(item.id)] = key
@@ -190,7 +201,7 @@ def _imported(file: Path, items: list[_Item], source: str, ending: str, left_out
 
 
 def _in_order(item: _Item) -> list[_Item]:
-    """Its subtasks, each after the others that it depends on."""
+    """An item's subtasks, each after the others that it depends on."""
     by_id = {str(sub.id): sub for sub in item.subtasks or ()}
     if len(by_id) < len(item.subtasks or ()):
         return item.subtasks or []
@@ -210,13 +221,14 @@ def _in_order(item: _Item) -> list[_Item]:
 
 
 def _add_needs_of_subtasks(items: list[_Item], tasks: list[Imported]) -> list[str]:
-    """A task comes after any task whose subtask one of its own needs. Gives a note for each that cannot."""
+    """Make a task depend on the tasks whose subtasks its own subtasks need. Returns a note for each cycle avoided."""
     by_id = {str(item.id): task for item, task in zip(items, tasks, strict=True)}
     by_key = {task.key: task for task in tasks}
     notes = []
     for item, task in zip(items, tasks, strict=True):
         open_subtasks = (sub for sub in item.subtasks or () if sub.state not in (DONE, DROPPED))
-        for name in dict.fromkeys(name.partition(".")[0] for sub in open_subtasks for name in sub.needs if "." in name):
+        needed_subtasks = (name for sub in open_subtasks for name in sub.needs if "." in name)
+        for name in dict.fromkeys(subtask.partition(".")[0] for subtask in needed_subtasks):
             other = by_id.get(name, task)
             if other is task or other.key in task.after:
                 continue
@@ -231,7 +243,8 @@ def _comes_after(task: Imported, key: str, by_key: dict[str, Imported]) -> bool:
     pending = list(task.after)
     seen = set[str]()
     while pending:
-        if (name := pending.pop()) not in seen:
+        name = pending.pop()
+        if name not in seen:
             seen.add(name)
             pending += by_key[name].after
     return key in seen

@@ -12,29 +12,40 @@ from vralphy.plan.task import NewTask, Task
 from vralphy.project.markdown import escaped, wrapped
 from vralphy.text import one_line
 
-_NO_BOXES = {BLOCKED, PROPOSED}  # prettier takes these marks for text, and indents the next lines less
+_NO_BOXES = {BLOCKED, PROPOSED}  # prettier takes [!] and [?] for plain text, and indents the next lines less
 
 
 def _field(start: str, name: str, value: str) -> str:
     if name == "check":  # a command must stay as it is, and formatters leave code alone
         command = re.sub(r"[\r\n]+", " ", value).strip()
-        return f"{start}check: `` {command} ``\n" if "`" in command else f"{start}check: `{command}`\n"
+        if "`" in command:
+            return f"{start}check: `` {command} ``\n"
+        return f"{start}check: `{command}`\n"
     return wrapped(f"{start}{name}:", one_line(value, 400), len(start))
 
 
 def _item(start: str, state: str, label: str, title: str) -> str:
-    """Further lines start where prettier has them, which knows only `[ ]` and `[x]` as boxes."""
-    return wrapped(f"{start}[{state}]{label}", one_line(title), len(start) + 4 * (state in (OPEN, DONE)))
+    """A list item with a box, wrapped as prettier would. Prettier knows only `[ ]` and `[x]` as boxes."""
+    indent = len(start)
+    if state in (OPEN, DONE):
+        indent += len("[ ] ")
+    return wrapped(f"{start}[{state}]{label}", one_line(title), indent)
 
 
 def _next_bullet(bullets: list[str]) -> str:
-    """The bullet that goes on with a list, which counts unless its last two are the same."""
-    step = bullets[-2:-1] != bullets[-1:]
+    """The bullet that continues a list. Numbers count up, unless the last two are the same, as in `1.` `1.`."""
+    step = 0 if bullets[-2:-1] == bullets[-1:] else 1
     return re.sub(r"\d+", lambda number: str(int(number[0]) + step), bullets[-1])
 
 
+def _title_indent(task: Task, state: str) -> int:
+    """The indent that prettier gives the further lines of a task's title, if the task has this state."""
+    box_start = task.mark[0] - 1
+    return box_start if state in _NO_BOXES else box_start + len("[ ] ")
+
+
 class Plan(ParsedPlan):
-    """A plan never changes: each edit returns a new one."""
+    """A parsed plan that can be edited. It is immutable: each edit returns a new plan."""
 
     def with_state(self, task: Task, state: str) -> "Plan":
         return self.with_states([task], state)
@@ -50,7 +61,8 @@ class Plan(ParsedPlan):
         lines = list(self.lines)
         for index, line, hidden in self.nonempty_lines():
             if task.line < index < task.end and not hidden and line.box and line.box.state == DONE:
-                lines[index] = lines[index][: line.box.mark[0]] + OPEN + lines[index][line.box.mark[1] :]
+                start, end = line.box.mark
+                lines[index] = lines[index][:start] + OPEN + lines[index][end:]
         return Plan("".join(lines), self.name)
 
     def title_lines(self, task: Task, state: str) -> list[str]:
@@ -59,20 +71,28 @@ class Plan(ParsedPlan):
         if state == task.state:
             return [first, *rest]
         first = first[: task.mark[0]] + state + first[task.mark[1] :]
-        if state in (OPEN, BLOCKED) and (box := self._unwrap(task.line)[0].box) and box.struck:
-            first, *rest = (line.replace("~~", "") for line in (first, *rest))
-        if rest and not _NO_BOXES.isdisjoint((state, task.state)) and not task.optional and self._aligns_titles:
-            old, new = (task.mark[0] + (-1 if mark in _NO_BOXES else 3) for mark in (task.state, state))
+        if state in (OPEN, BLOCKED):
+            whole_title, _ = self._unwrap(task.line)
+            if whole_title.box and whole_title.box.struck:  # it would still read as dropped
+                first, *rest = (line.replace("~~", "") for line in (first, *rest))
+        may_change_indent = state in _NO_BOXES or task.state in _NO_BOXES
+        if rest and may_change_indent and not task.optional and self._aligns_titles:
+            old = _title_indent(task, task.state)
+            new = _title_indent(task, state)
             rest = [" " * new + line.lstrip() if read_line(line).indent == old else line for line in rest]
         return [first, *rest]
 
     def paragraph_end(self, task: Task) -> int:
-        after = range(self.span(task.line).stop, task.end)
-        return next((at for at in after if not (line := read_line(self.lines[at])).text or line.is_block), task.end)
+        """The index of the line after a task's first paragraph."""
+        for index in range(self.span(task.line).stop, task.end):
+            line = read_line(self.lines[index])
+            if not line.text or line.is_block:
+                return index
+        return task.end
 
     @cached_property
     def _aligns_titles(self) -> bool:
-        """Whether further lines start under the title, as prettier has them behind `[ ]` and `[x]` but not `[!]`."""
+        """Whether this plan indents wrapped titles as prettier does: under the first letter behind `[ ]` or `[x]`."""
         boxed = (task for task in self.tasks if task.state in (OPEN, DONE) and not task.optional)
         long = (task for task in boxed if self.paragraph_end(task) > task.line + 1)
         return all(read_line(self.lines[task.line + 1]).indent == task.mark[0] + 3 for task in long)
@@ -83,17 +103,24 @@ class Plan(ParsedPlan):
         items = self._items(task)
         start = self._field_start(task)
         last = next((line for line in reversed(body) if items and line.text and line.indent <= items[0].indent), None)
-        if ends_in_list := bool(last and last.bullet):
+        ends_in_list = bool(last and last.bullet)
+        if ends_in_list:
             start = " " * items[-1].indent + _next_bullet([item.bullet for item in items])
-        is_apart = not ends_in_list and (task.indent < 0 or any(not line.text for line in body))
-        return self.inserting(task.end, ("\n" if is_apart else "") + _field(start, name, value))
+        text = _field(start, name, value)
+        needs_blank_line = not ends_in_list and (task.indent < 0 or any(not line.text for line in body))
+        if needs_blank_line:
+            text = "\n" + text
+        return self.inserting(task.end, text)
 
     def without_field(self, task: Task, name: str) -> "Plan":
         lines = list(self.lines)
         for index, _ in task.fields.get(name, ()):
             span = self.span(index)
-            is_alone = not (self.lines[index - 1] + "".join(self.lines[span.stop : span.stop + 1])).strip()
-            lines[index - is_alone : span.stop] = [""] * (len(span) + is_alone)
+            line_above = self.lines[index - 1]
+            line_below = "".join(self.lines[span.stop : span.stop + 1])
+            is_between_blank_lines = not (line_above + line_below).strip()
+            extra = 1 if is_between_blank_lines else 0  # one of the two blank lines goes too
+            lines[index - extra : span.stop] = [""] * (len(span) + extra)
         return Plan("".join(lines), self.name)
 
     def _items(self, task: Task) -> list[Line]:
@@ -109,7 +136,8 @@ class Plan(ParsedPlan):
         bullet = next((bullet[0] for bullet in bullets if bullet.startswith(("-", "*", "+"))), "-")
         usual = next((items[0].indent - t.indent for t in self.tasks if (items := self._items(t))), 2)
         step = max(2, min(usual, 4), len(read_line(self.lines[task.line]).bullet))
-        return " " * (task.indent + step if task.indent >= 0 else 0) + bullet + " "
+        indent = task.indent + step if task.indent >= 0 else 0  # nothing is indented under a heading
+        return " " * indent + bullet + " "
 
     @cached_property
     def next_number(self) -> int:
@@ -120,36 +148,44 @@ class Plan(ParsedPlan):
     def with_tasks(self, index: int, tasks: Sequence[NewTask]) -> "tuple[Plan, list[str]]":
         """Insert tasks at a line, styled like the nearest task. Returns the plan and the new ids."""
         ids = [f"T{self.next_number + n}" for n in range(len(tasks))]
-        nearby = next((t for t in self.tasks if t.line >= index), self.tasks[-1] if self.tasks else None)
+        last_task = self.tasks[-1] if self.tasks else None
+        nearby = next((t for t in self.tasks if t.line >= index), last_task)
         siblings = self._list_of(nearby) if nearby else []
+        # What stands before each sibling's box, such as `- `, `3. ` or `### `.
         starts = [re.sub(r"[\ufeff\\]|\*\*|~~", "", self.lines[t.line][: t.mark[0] - 1]) for t in siblings] or ["- "]
-        if siblings and _next_bullet(starts) != starts[-1]:  # a list that counts can only grow at its end
+        if siblings and _next_bullet(starts) != starts[-1]:  # a numbered list can only grow at its end
             index = siblings[-1].end
-        gap = "\n" if nearby and (nearby.indent < 0 or any(a.end < b.line for a, b in pairwise(siblings))) else ""
+        has_blank_lines = nearby and (nearby.indent < 0 or any(a.end < b.line for a, b in pairwise(siblings)))
+        gap = "\n" if has_blank_lines else ""
         field_start = self._field_start(nearby)
         blocks = []
         for name, task in zip(ids, tasks, strict=True):
-            starts.append(start := _next_bullet(starts))
+            start = _next_bullet(starts)
+            starts.append(start)
             fields = "".join(_field(field_start, key, value) for key, value in task.fields if value)
             fields += "".join(_item(field_start, state, "", title) for state, title in task.steps)
             if "#" in start:  # a heading cannot be wrapped
                 heading = f"{start}[{task.state}] {name}: {escaped(one_line(task.title))}\n"
-                blocks.append(heading + (fields and gap + fields))
+                blocks.append(heading + gap + fields if fields else heading)
             else:
                 blocks.append(_item(start, task.state, f" {name}:", task.title) + fields)
         if not blocks:
             return self, []
-        if nearby:
-            text = gap.join(blocks) + gap if index <= nearby.line else gap + gap.join(blocks)
+        if not nearby:
+            text = "".join(blocks)
+            if index and self.lines[index - 1].strip():
+                text = "\n" + text
+        elif index <= nearby.line:
+            text = gap.join(blocks) + gap
         else:
-            text = ("\n" if index and self.lines[index - 1].strip() else "") + "".join(blocks)
+            text = gap + gap.join(blocks)
         return self.inserting(index, text).validate(), ids
 
     def with_tasks_at_end(self, tasks: Sequence[NewTask]) -> "tuple[Plan, list[str]]":
         return self.with_tasks(self.tasks[-1].end if self.tasks else len(self.lines), tasks)
 
     def _list_of(self, task: Task) -> list[Task]:
-        """The tasks that only blank lines separate from this one."""
+        """The list that a task is in: the run of tasks around it with only blank lines between them."""
         tasks: list[Task] = []
         for other in self.tasks:
             if tasks and "".join(self.lines[tasks[-1].end : other.line]).strip():
@@ -161,8 +197,10 @@ class Plan(ParsedPlan):
 
     def inserting(self, index: int, text: str) -> "Plan":
         newline = "\r\n" if "\r\n" in self.text else "\n"
-        is_unended = index and not self.lines[index - 1].endswith(("\n", "\r"))
-        return self.replacing(index, index, (("\n" if is_unended else "") + text).replace("\n", newline))
+        lacks_line_end = index and not self.lines[index - 1].endswith(("\n", "\r"))
+        if lacks_line_end:
+            text = "\n" + text
+        return self.replacing(index, index, text.replace("\n", newline))
 
     def replacing(self, start: int, end: int, text: str) -> "Plan":
         joined = "".join([*self.lines[:start], text, *self.lines[end:]])

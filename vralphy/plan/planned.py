@@ -1,4 +1,7 @@
-"""Which text of each spec the plan was made for. The record is a committed file, so a shallow clone has it too."""
+"""Recording which version of each spec the plan was made for.
+
+The record holds a digest of each spec and decision. It is a committed file, so a shallow clone has it too.
+"""
 
 import difflib
 import re
@@ -15,7 +18,7 @@ from vralphy.text import clip, one_line
 from vralphy.utf8 import to_text
 
 _HEADER = "# The specs as they were last planned. vralphy writes this file; commit it.\n"
-_VERSIONS = 50  # of a spec, in which to look for the text that was planned
+_VERSIONS = 50  # how many commits of a spec are searched for the text that was planned
 
 
 def _name(path: str) -> str:
@@ -27,14 +30,17 @@ def has_record(project: Project) -> bool:
 
 
 def record(project: Project, specs: list[Spec]) -> None:
-    """These specs are planned, and so are all decisions."""
+    """Record that the plan covers these specs and all decisions so far."""
     lines = [f"decision {digest(entry)}\n" for entry in Decisions(project.root).for_planning()]
     if specs or lines or has_record(project):
         write_file(project.root / PLANNED, _spec_record(specs) + "".join(lines))
 
 
 def start_record(project: Project, specs: list[Spec]) -> bool:
-    """Before new specs or tasks come in: note that only these specs are planned. False if that is known already."""
+    """Record that only these specs are planned, before new specs or tasks are added.
+
+    Does nothing and returns False if it is already known what was planned.
+    """
     if _planned(project) is not None:
         return False
     write_file(project.root / PLANNED, _spec_record(specs))
@@ -51,12 +57,16 @@ def _new_decisions(project: Project) -> list[str]:
 
 
 def _planned(project: Project) -> set[tuple[str, str]] | None:
-    """Digests with their paths. With no record, the specs of the last commit in which a run changed the plan."""
+    """The digest and path of each planned spec, or None if that is unknown.
+
+    Without a record, the specs are those of the last commit in which a run changed the plan.
+    """
     if (text := read_raw(project.root / PLANNED)) is not None:
         return set(re.findall(r"(?m)^([0-9a-f]{16}) (.*\S)", normalise(text)))
     git = project.git
     plan = f":(literal){project.plan_path}"
-    if not (commit := git.ask("rev-list", "-1", f"--grep=^{RUN_TRAILER}:", git.head, "--", plan)):
+    commit = git.ask("rev-list", "-1", f"--grep=^{RUN_TRAILER}:", git.head, "--", plan)
+    if not commit:
         return None
     rows = git.paths(
         "ls-tree",
@@ -67,16 +77,18 @@ def _planned(project: Project) -> set[tuple[str, str]] | None:
         "--",
         *(project.prefix + path for path in (SPECS, *project.specs_beside_plan)),
     )
-    files = {
-        path: Entry.parse(item) for item, _, path in (row.partition("\t") for row in rows) if project.is_frozen(path)
-    }
+    files = {}
+    for row in rows:
+        item, _, path = row.partition("\t")
+        if project.is_frozen(path):
+            files[path] = Entry.parse(item)
     texts = (to_text(data) for data in git.read(files.values()))
     names = (_name(path.removeprefix(project.prefix)) for path in files)
     return {(digest(text), name) for text, name in zip(texts, names, strict=True) if text.strip()} or None
 
 
 def changed_specs(project: Project, specs: list[Spec]) -> list[str]:
-    """The paths of the specs that are new, changed or gone, and that of the decisions if one is not planned yet.
+    """The paths of the specs that are new, changed or gone, and of the decisions file if it has a new decision.
 
     Before the first run, no spec has changed.
     """
@@ -84,10 +96,12 @@ def changed_specs(project: Project, specs: list[Spec]) -> list[str]:
     if (planned := _planned(project)) is None:
         return decisions
     changed = {spec.path for spec in specs if (digest(spec.text), _name(spec.path)) not in planned}
-    return sorted(changed | ({path for _, path in planned} - {_name(spec.path) for spec in specs})) + decisions
+    gone = {path for _, path in planned} - {_name(spec.path) for spec in specs}
+    return sorted(changed | gone) + decisions
 
 
 def diff(project: Project, specs: list[Spec], paths: list[str]) -> str:
+    """For a prompt: how these specs have changed since they were planned."""
     planned = _planned(project) or set()
     now = {spec.path: spec.text for spec in specs}
     parts = []
@@ -110,7 +124,9 @@ def _old_text(project: Project, path: str, digests: set[str]) -> str | None:
         return ""
     git = project.git
     path = project.prefix + path
-    for commit in (git.ask("rev-list", f"-{_VERSIONS}", git.head, "--", f":(literal){path}") or "").split():
-        if digest(text := git.ask("cat-file", "blob", f"{commit}:{path}") or "") in digests:
+    commits = git.ask("rev-list", f"-{_VERSIONS}", git.head, "--", f":(literal){path}") or ""
+    for commit in commits.split():
+        text = git.ask("cat-file", "blob", f"{commit}:{path}") or ""
+        if digest(text) in digests:
             return normalise(text).strip()
     return None

@@ -9,7 +9,7 @@ from vralphy.plan.task import Task
 
 
 def hold_unrelated(before: Plan, edits: Reconciled, *, own_before: Task | None) -> Reconciled:
-    """A new task stays open if an older one waits for it, or if it is a part of the engine's own task."""
+    """Mark the engine's new tasks as proposed, unless an older task needs them or they are parts of its own task."""
     plan = edits.plan
     own = edits.own
     old = list(match_tasks(before, plan).values())
@@ -18,7 +18,8 @@ def hold_unrelated(before: Plan, edits: Reconciled, *, own_before: Task | None) 
     if not new:
         return edits
     parts = [task for task in new if own and task.state == OPEN and _is_part(task, own)]
-    needed = _lines_with_dependencies(plan, [*parts, *(task for task in old if task.state != PROPOSED)])
+    approved = [task for task in old if task.state != PROPOSED]
+    needed = _lines_with_dependencies(plan, [*parts, *approved])
     position = plan.tasks.index(own) if own else None
     plan = plan.with_states((task for task in new if task.line in needed and task.state == PROPOSED), OPEN)
     plan = plan.with_states((task for task in new if task.line not in needed and task.state == OPEN), PROPOSED)
@@ -32,14 +33,16 @@ def hold_unrelated(before: Plan, edits: Reconciled, *, own_before: Task | None) 
 
 
 def _is_part(task: Task, own: Task) -> bool:
-    """In a plan without ids, an engine can only put the parts above the task that it leaves open."""
-    return task.is_named_as_part_of(own) or (not own.id and own.state == OPEN and task.line < own.line)
+    """Whether a new task is a part of the engine's own task. Without ids, the parts are the new tasks above it."""
+    is_above_open_task = own.state == OPEN and task.line < own.line
+    return task.is_named_as_part_of(own) or (not own.id and is_above_open_task)
 
 
 def _lines_with_dependencies(plan: Plan, tasks: list[Task]) -> set[int]:
     lines: set[int] = set()
     while tasks:
-        if (task := tasks.pop()).line not in lines:
+        task = tasks.pop()
+        if task.line not in lines:
             lines.add(task.line)
             tasks += plan.comes_after(task)
     return lines

@@ -19,21 +19,28 @@ class Question:
 
 
 def open_questions(project: Project, journal: Journal, blocked: list[Task]) -> list[Question]:
-    """Why tasks wait for a person, and then what engines have asked."""
-    parked = {e.task: e.outcome == "parked" for e in journal.every(ev.TaskEnded)}
+    """The reasons of the blocked tasks, and then what engines have asked.
+
+    A task that vralphy has set aside itself (the outcome "parked") is blocked too, but it holds no question.
+    """
+    parked = {event.task: event.outcome == "parked" for event in journal.every(ev.TaskEnded)}
     tasks = (task for task in blocked if task.reason and not parked.get(task.label))
-    return list(dict.fromkeys([*(Question(task.label, task.why_blocked) for task in tasks), *asked(project, journal)]))
+    reasons = [Question(task=task.label, text=task.why_blocked) for task in tasks]
+    return list(dict.fromkeys([*reasons, *asked(project, journal)]))
 
 
 def asked(project: Project, journal: Journal) -> list[Question]:
-    """The latest that no decision answers. One from `spec` is also settled once no spec holds it."""
+    """The engines' latest questions that no decision answers.
+
+    A question from `vralphy spec` also counts as answered once no spec contains it any more.
+    """
     events = [event for event in journal.every(ev.Notice) if event.kind == "question"][-_MAX_QUESTIONS:]
     starts = (journal.last(run, ev.RunStarted) for run in {event.run for event in events})
     from_spec = {start.run for start in starts if start and start.command == "spec"}
     specs = words(" ".join(s.text for s in read_specs(project))) if from_spec else ""
     decisions = Decisions(project.root)
     found = (
-        Question(e.task or GENERAL, e.text)
+        Question(task=e.task or GENERAL, text=e.text)
         for e in events
         if e.run not in from_spec or words(e.text[:200].rpartition(" ")[0]) in specs
     )

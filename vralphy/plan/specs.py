@@ -29,10 +29,12 @@ def read_specs(project: Project, folder: str = SPECS) -> list[Spec]:
     root = project.root
     specs = []
     beside = (root / path for path in project.specs_beside_plan if folder == SPECS)
-    for file in sorted(
-        {*(root / folder).rglob("*"), *beside} - {root / project.plan}
-    ):  # spec-kit keeps its tasks there
-        if file.suffix.lower() == ".md" and file.is_file() and (text := read_text(file).strip()):
+    # spec-kit keeps its list of tasks among the specs, so the plan is left out.
+    files = {*(root / folder).rglob("*"), *beside} - {root / project.plan}
+    for file in sorted(files):
+        if file.suffix.lower() != ".md" or not file.is_file():
+            continue
+        if text := read_text(file).strip():
             heading = re.search(r"^#+ +(.*)", text, re.MULTILINE)
             title = one_line(heading[1] if heading else text.partition("\n")[0], 80)
             specs.append(Spec(path=str(file.relative_to(root)), title=title, text=text))
@@ -49,6 +51,7 @@ class Specs:
         self._specs_per_word = Counter(word for words in self._words for word in words)
 
     def _named_by(self, task: Task, source: str) -> list[Spec]:
+        """The specs that a task names in its `spec` field or anywhere in its text, and those beside the plan."""
         names = {
             name.strip("`'\" ").partition("#")[0].removeprefix(f"{SPECS}/").removesuffix(".md")
             for value in task.values("spec")
@@ -62,12 +65,13 @@ class Specs:
         return own + [spec for spec in self.all if spec.path in self._beside_plan and spec not in own]
 
     def affected_by(self, task: Task, source: str) -> list[Spec]:
-        """The specs that a task works on. One that names none may work on any."""
+        """The specs that a task works on. A task that names no spec may work on any."""
         return self._named_by(task, source) or self.all
 
     def select(self, task: Task, source: str) -> tuple[list[Spec], list[Spec]]:
         """The task's specs, clipped to a fixed total size, and the other specs, most related first."""
         wanted = _words(source)
+        # A shared word counts for more the fewer specs have it.
         scores = [sum(1 / self._specs_per_word[word] for word in words & wanted) for words in self._words]
         ranked = [self.all[i] for i in sorted(range(len(scores)), key=lambda i: -scores[i])]
         own = self._named_by(task, source)

@@ -16,12 +16,12 @@ class Task:
     state: str = OPEN
     id: str = ""
     title: str = ""
-    section: str = ""
+    section: str = ""  # the Markdown heading above it
     line: int = 0  # index of its first line; `end` is one past its last
     end: int = 0
-    indent: int = 0
+    indent: int = 0  # negative if the task is itself a Markdown heading
     mark: tuple[int, int] = (0, 0)  # the columns between the brackets
-    fields: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # line, value
+    fields: dict[str, list[tuple[int, str]]] = field(default_factory=dict)  # by name, each line's index and value
     open_steps: list[str] = field(default_factory=list)
     done_steps: int = 0
     optional: bool = False
@@ -40,8 +40,12 @@ class Task:
 
     @property
     def checks(self) -> list[str]:
-        quoted = (re.match(r"(`+)(.+?)\1(?!`)", value) for value in self.values("check"))
-        return [m[2].strip() if m else v for m, v in zip(quoted, self.values("check"), strict=True)]
+        """The commands in the `check` fields. If a value starts with `code`, the text after that is a remark."""
+        commands = []
+        for value in self.values("check"):
+            quoted = re.match(r"(`+)(.+?)\1(?!`)", value)
+            commands.append(quoted[2].strip() if quoted else value)
+        return commands
 
     @property
     def globs(self) -> tuple[str, ...]:
@@ -49,19 +53,23 @@ class Task:
         found = []
         for value in self.values("files"):
             value = re.sub(r"(?<=\s)\([^()]*\)(?!/)", "", value)
+            # A pattern is in backticks, or else it ends at a space, comma or semicolon outside braces.
             for quoted, bare in re.findall(r"`([^`]+)`|((?:\{[^{}]*\}|[^\s,;`])+)", value):
                 word = (quoted or bare.rstrip(".") or bare).removeprefix("./")
-                braces = re.fullmatch(r"([^{]*)\{([^{}]*)\}(.*)", word)
-                found += [braces[1] + part.strip() + braces[3] for part in braces[2].split(",")] if braces else [word]
+                braces = re.fullmatch(r"([^{]*)\{([^{}]*)\}(.*)", word)  # as in `src/{a,b}.py`
+                if braces:
+                    found += [braces[1] + part.strip() + braces[3] for part in braces[2].split(",")]
+                else:
+                    found.append(word)
         return tuple("**" if word in (".", "") else word for word in found if word.lower() not in ("and", "&"))
 
     @property
     def scenarios(self) -> list[str]:
-        """The ids in its `scenario` field. In a plan of the user's, such a line may also be prose."""
+        """The scenario ids in the `scenario` field. Other values are skipped, since a user may write prose there."""
         return [word for word in self.values("scenario") if re.fullmatch(r"[0-9a-f]{8}", word)]
 
     def is_named_as_part_of(self, parent: "Task") -> bool:
-        """As T4a and T4.1 are of T4."""
+        """Whether this task's id extends the parent's, as T4a and T4.1 extend T4."""
         return bool(parent.id and re.fullmatch(re.escape(parent.id) + r"([.-]?[a-z]|[.-]\d+)", self.id, re.IGNORECASE))
 
     @property
@@ -75,7 +83,7 @@ class Task:
 
     @property
     def why_blocked(self) -> str:
-        """The reason, without the way to its saved work."""
+        """The reason, without the hint on how to restore the task's saved work."""
         return self.reason.partition("; `vralphy restore")[0]
 
 
@@ -88,5 +96,6 @@ class NewTask:
 
 
 def split_words(value: str) -> list[str]:
-    words = (word.strip("`*#.") for word in re.split(r"[,;&\s\uff0c、]+", re.sub(r"\(.*?\)", "", value)))
+    without_remarks = re.sub(r"\(.*?\)", "", value)
+    words = (word.strip("`*#.") for word in re.split(r"[,;&\s\uff0c、]+", without_remarks))
     return [word for word in words if word.lower() not in (*_EMPTY_VALUES, "and")]

@@ -1,1 +1,1 @@
-"""The user's files: configuration, plan, guide, specs and prompts."""
+"""A project's files: where they are, its decisions and playbook, its secrets, and approval of its settings."""

@@ -13,26 +13,35 @@ _TOPIC = re.compile(
     re.IGNORECASE,
 )
 OPEN_QUESTIONS = re.compile(r"\bopen questions?\b", re.IGNORECASE)
-# Such a heading ends a list even if it stands below that list's heading.
+# Such a heading ends the list even if it is a subheading of the list's own heading.
 _OTHER_TOPIC = re.compile(
     r"(?i)^\W*(out of scope|not in scope|non-?goals?|open questions?|assumptions?|notes?|future)\b"
 )
 _HEADING = re.compile(r" {0,3}(#+) +(.*)")
+# A line that works as a heading, such as `**Acceptance criteria**` or `Acceptance criteria:`.
 _LABEL = re.compile(r"(\*\*|__)[^*_]{1,40}\1(:?|.{1,40}:)\s*|\w.{0,60}:\s*")
 _ITEM = re.compile(r"(\s*)(?:[-*+•]|\d+[.)])\s+(?:\[[ xX]\]\s+)?(.*\S)")
-_UNDERLINE = re.compile(r"(?m)^(\w.*)\n(?:(=){3,}|-{3,}) *$")
+_UNDERLINE = re.compile(r"(?m)^(\w.*)\n(?:(=){3,}|-{3,}) *$")  # a heading that is underlined with === or ---
+# A code block (groups 1 to 3 are its indent, fence and code), inline code, or a comment (group 4).
 _CODE_OR_COMMENT = re.compile(r"(?ms)^( *)(```|~~~)[^\n]*\n(.*?)^ *\2|`[^`\n]+`|(<!--.*?-->)")
 _TABLE_HEAD = re.compile(r"(?m)^ *\|.*\n *\|[-:| ]+$")
-_LABEL_LEVEL = 7
+_LABEL_LEVEL = 7  # a label ranks below all six levels of headings
 _MAX_ITEM = 2000
+# A line such as: - **Start the app:** `npm start`
 _START = re.compile(r"(?im)^[\W\d]*(?:run|start)(?: it| the \w+)?[*_]*:[*_ ]*`([^`\n]+)`")
 
 
 def _flattened(found: re.Match[str]) -> str:
-    """A comment goes. An indented code block belongs to the item above, and must not look like items itself."""
-    if found[4] or (found[2] and not found[1]):
+    """Drop a comment or an unindented code block.
+
+    An indented code block belongs to the item above. It becomes one line, so that its lines do not look like items.
+    """
+    indent, fence, code, comment = found.groups()
+    if comment or (fence and not indent):
         return ""
-    return f"{found[1]}`{' '.join(found[3].split())}`" if found[2] else found[0]
+    if fence:
+        return f"{indent}`{' '.join(code.split())}`"
+    return found[0]
 
 
 def _row_as_item(row: re.Match[str]) -> str:
@@ -43,7 +52,8 @@ def _row_as_item(row: re.Match[str]) -> str:
 def listed_in(spec: str, topic: re.Pattern[str] = _TOPIC) -> list[str]:
     """The outermost list items, and the rows of tables, under a heading or a label that names the topic."""
     spec = _CODE_OR_COMMENT.sub(_flattened, spec)
-    spec = re.sub(r"(?m)^\|.*", _row_as_item, _TABLE_HEAD.sub("", spec))
+    spec = _TABLE_HEAD.sub("", spec)
+    spec = re.sub(r"(?m)^\|.*", _row_as_item, spec)
     spec = _UNDERLINE.sub(lambda found: f"{'#' if found[2] else '##'} {found[1]}", spec)
     items: list[str] = []
     level = 0  # of the heading that names the topic, or 0 outside its section
@@ -66,12 +76,12 @@ def listed_in(spec: str, topic: re.Pattern[str] = _TOPIC) -> list[str]:
             items.append(item[2])
         elif is_open and (item or line.startswith(" ")):
             items[-1] += f" {line.strip()}"
-        else:
-            is_open &= not line.strip()
+        elif line.strip():
+            is_open = False
     return list(dict.fromkeys(one_line(item, _MAX_ITEM) for item in items))
 
 
 def start_command(root: Path) -> str:
-    """From a line of the guide such as: - Run: `npm start`"""
+    """The command that starts the product, from a line of the guide such as: - Run: `npm start`"""
     commands = _START.findall(read_text(root / GUIDE))
     return next((one_line(command, 300) for command in commands if "test" not in command), "")

@@ -9,14 +9,14 @@ from vralphy.paths import DECISIONS
 from vralphy.project.markdown import digest, unescaped, wrapped
 from vralphy.text import clip, one_line
 
-GENERAL = "plan"  # stands for a task, in a question from planning or from `spec`
+GENERAL = "plan"  # takes the place of a task's label for a question from planning or from `vralphy spec`
 FINISHED = " (finished)"  # after the label of a task that was done when the decision was made
 MAX_DECISION = 4000
-_IN_A_PROMPT = 12_000
+_IN_A_PROMPT = 12_000  # characters
 
 
 def words(text: str) -> str:
-    """Without what a formatter may change."""
+    """Only the words of a text, in lower case and with a space around each, to compare it whatever its formatting."""
     return " " + " ".join(re.findall(r"[^\W_]+", text.casefold())) + " "
 
 
@@ -35,14 +35,17 @@ class Decisions:
         """The decisions that no open task will carry out: those on finished work, and those on no one task."""
         found = []
         for entry in self._entries:
+            # The task's label in `- Task: LABEL`, up to the entry's question or decision.
             named = re.match(r"(?is)\W*Task: (.*?)\s*(?:\n\W*(?:Question|Decision):|\Z)", entry)
             if not named or named[1].lower() == GENERAL or named[1].endswith(FINISHED.strip()):
                 found.append(entry)
         return found
 
     def answers(self, task: str, question: str) -> bool:
-        """A question of some length is the same one, whichever task asks it."""
-        needed = [words(question), *([words(task)] if len(question.split()) < 6 else [])]
+        """Whether a decision answers this question. A short question must also come from the same task."""
+        needed = [words(question)]
+        if len(question.split()) < 6:
+            needed.append(words(task))
         return any(all(part in entry for part in needed) for entry in map(words, self._entries))
 
     def add(self, task: str, questions: Iterable[str], decision: str) -> None:
@@ -54,17 +57,22 @@ class Decisions:
         entry = wrapped("- Task:", one_line(task, 300), 2)
         entry += "".join(wrapped("  - Question:", one_line(question, 1000), 4) for question in questions)
         entry += wrapped("  - Decision:", one_line(decision, MAX_DECISION), 4)
-        start = "# Decisions\n\n" if not text else "" if text.endswith("\n") else "\n"
-        return text + (start + entry).replace("\n", "\r\n" if "\r\n" in text else "\n")
+        if not text:
+            entry = "# Decisions\n\n" + entry
+        elif not text.endswith("\n"):
+            entry = "\n" + entry
+        newline = "\r\n" if "\r\n" in text else "\n"
+        return text + entry.replace("\n", newline)
 
     def for_prompt(self, task: str) -> str:
-        """Where they do not all fit, those on this task and then the latest are kept."""
+        """The decisions as a section of a prompt. If not all fit, those on this task come first, then the latest."""
         entries = [clip(entry, _IN_A_PROMPT // 2) for entry in self._entries]
         own = {index for index, entry in enumerate(entries) if task and words(task) in words(entry)}
         room = _IN_A_PROMPT
         kept = []
         for index in sorted(range(len(entries)), key=lambda index: (index in own, index), reverse=True):
-            if (room := room - len(entries[index])) >= 0:
+            room -= len(entries[index])
+            if room >= 0:
                 kept.append(index)
         if not kept:
             return ""

@@ -12,6 +12,7 @@ from vralphy.utf8 import to_text
 
 _MANIFEST = re.compile(r"(^|/)(package\.json|composer\.json|pyproject\.toml|Cargo\.toml|go\.mod|Gemfile)$")
 _REQUIREMENTS = re.compile(r"(^|/)(requirements/[^/]+|[^/]*requirements[^/]*)\.(txt|in)$")
+# The keys under which JSON and TOML manifests list packages, such as `devDependencies` or `require-dev`.
 _TABLE = re.compile(r"dependencies$|^dependency-groups$|^requires?(-dev)?$", re.IGNORECASE)
 _REQUIREMENT = r"(?m)^\s*([A-Za-z0-9][\w.-]*)"
 _IN_TEXT = {
@@ -35,16 +36,22 @@ def _names(name: str, text: str) -> list[str]:
     if not name.endswith((".json", ".toml")):
         return re.findall(_IN_TEXT.get(name, _REQUIREMENT), text)
     try:
-        return list(_in_tables((json.loads if name.endswith(".json") else tomllib.loads)(text), ""))
+        load = json.loads if name.endswith(".json") else tomllib.loads
+        return list(_in_tables(load(text), ""))
     except (ValueError, RecursionError):
         return []
 
 
 def _in_tables(data: object, key: str) -> Iterator[str]:
-    """A table of dependencies has names for keys, or is a list of requirements, or holds such lists by group."""
+    """The package names in parsed JSON or TOML.
+
+    Dependencies are a table with names for keys, a list of requirements, or a table of such lists by group.
+    """
     is_wanted = bool(_TABLE.search(key))
     if isinstance(data, list) and is_wanted:
-        yield from (name for item in data if isinstance(item, str) for name in re.findall(_REQUIREMENT, item)[:1])
+        for item in data:
+            if isinstance(item, str):
+                yield from re.findall(_REQUIREMENT, item)[:1]
     elif isinstance(data, dict):
         for name, value in data.items():
             if is_wanted and not isinstance(value, list):

@@ -23,15 +23,20 @@ from vralphy.settings.loading import plan_file
 
 @dataclass(frozen=True)
 class Project:
+    """A folder in a git work tree that vralphy works on, and the roles of its files.
+
+    The methods that test a path take it from the top of the work tree, which may be above `root`.
+    """
+
     git: Git
     root: Path
     home: "Project | None" = None  # the user's checkout, if this is a private one
-    plan: str = PLAN  # from the root
+    plan: str = PLAN  # relative to `root`
     is_mirror: bool = False  # a cluster worker's copy of the commits, with no files of its own
 
     @classmethod
     def at(cls, git: Git, root: Path) -> "Project":
-        return cls(git, root, plan=plan_file(root))
+        return cls(git=git, root=root, plan=plan_file(root))
 
     @classmethod
     def find(cls, start: Path) -> "Project":
@@ -39,7 +44,8 @@ class Project:
         start = start.resolve()
         git = Git(start)
         inside = (folder for folder in (start, *start.parents) if folder.is_relative_to(git.top))
-        return cls.at(git, next((f for f in inside if (f / FOLDER).is_dir()), git.top))
+        root = next((folder for folder in inside if (folder / FOLDER).is_dir()), git.top)
+        return cls.at(git, root)
 
     @classmethod
     def for_init(cls, start: Path) -> "Project":
@@ -62,23 +68,24 @@ class Project:
 
     @cached_property
     def specs_beside_plan(self) -> tuple[str, ...]:
-        """Where Kiro, spec-kit and OpenSpec keep what a checklist was made from. From the root."""
+        """The specs that Kiro, spec-kit and OpenSpec keep in the folder of their checklist, relative to `root`."""
         folder = self.plan.rpartition("/")[0]
         names = ("requirements.md", "design.md", "spec.md", "proposal.md") if folder else ()
-        return tuple(path for name in names if (path := f"{folder}/{name}") != self.plan)
+        paths = (f"{folder}/{name}" for name in names)
+        return tuple(path for path in paths if path != self.plan)
 
     @property
     def key(self) -> str:
-        """Tells this project from others in the same repository, even after a move."""
+        """A name that tells this project from others in the same repository, even after the repository has moved."""
         return self.home.key if self.home else f"{self.git.tree_name}/{self.prefix}"
 
     def is_note(self, path: str) -> bool:
-        """Whether this is a file that the loop writes for itself: such as plan, guide, playbook or research."""
+        """Whether this is a file that the loop writes for itself, such as the plan, guide, playbook or research."""
         notes = self.plan_path, self.prefix + GUIDE, self.prefix + PLAYBOOK, self.prefix + PLANNED
         return path in notes or (path.startswith(f"{self.prefix}{RESEARCH}/") and path.endswith(".md"))
 
     def is_frozen(self, path: str) -> bool:
-        """Specs, prompts and the user's words: a run keeps the text it started with."""
+        """Whether this is a spec, a prompt, the decisions or an imported text. A run must not change those."""
         folders = (
             f"{self.prefix}{SPECS}/",
             f"{self.prefix}{PROMPTS}/",
@@ -88,14 +95,14 @@ class Project:
         return is_markdown or self.is_users_word(path)
 
     def is_users_word(self, path: str) -> bool:
-        """Decisions and the text of imported tasks. Reviews trust them, so an engine's change is put back."""
+        """Whether this holds decisions or imported text. Reviews trust those, so an engine's change is undone."""
         return path == self.prefix + DECISIONS or path.startswith(f"{self.prefix}{IMPORTED}/")
 
     def is_input(self, path: str) -> bool:
         """Whether this is one of vralphy's files, which may be uncommitted at the start of a run."""
-        return path.startswith(self.input_places) and (
-            self.is_note(path) or self.is_frozen(path) or self.in_folder(path)
-        )
+        if not path.startswith(self.input_places):
+            return False
+        return self.is_note(path) or self.is_frozen(path) or self.in_folder(path)
 
     def diff_without_inputs(self, old: str | None, new: str | None) -> dict[str, Difference]:
         """What differs between two trees or commits, apart from vralphy's own files."""
@@ -107,6 +114,7 @@ class Project:
         return tuple(self.prefix + name for name in (self.plan, FOLDER, SPECS, *self.specs_beside_plan))
 
     def in_folder(self, path: str) -> bool:
+        """Whether a path is in this project's `.vralphy/`."""
         return path.startswith(f"{self.prefix}{FOLDER}/")
 
     def inputs_on_disk(self) -> list[str]:

@@ -7,11 +7,12 @@ from vralphy.files import normalise
 from vralphy.utf8 import to_bytes
 
 WIDTH = 80
-_CODE = r"(?<![`\\])(?P<ticks>`+)(?!`).+?(?<!`)(?P=ticks)(?!`)"
+_CODE = r"(?<![`\\])(?P<ticks>`+)(?!`).+?(?<!`)(?P=ticks)(?!`)"  # inline code, in any number of backticks
 _SHORT_CODE = r"(?<![`\\])`[^`\s](?:[^`]{0,58}[^`\s])?`(?!`)"  # a longer span might not fit on a line
+# Characters that Markdown would read as markup or as a link: the `*` in `*.py`, the `:` in `http://`, the `@` in `a@b`.
 _MARKUP = r"[\\`*<\[~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|:(?=//)|(?<=[wW]{3})\.|(?<=\S)@(?=\w)"
-_BOLD_NAME = r"(?<![\w*\\])\*\*(?P<name>\w+)\*\*(?=[./\s,]|$)"  # was __init__
-# As in src/_.py, docs/_, test__.py and _\_test.go.
+_BOLD_NAME = r"(?<![\w*\\])\*\*(?P<name>\w+)\*\*(?=[./\s,]|$)"  # prettier turns `__init__` into `**init**`
+# An underscore that was the `*` of a glob before prettier, as in src/_.py, docs/_, test__.py and _\_test.go.
 _WAS_STAR = r"(?<=/)_(?=\*?(?:[\s,/]|$))|(?<![^\s/'\"])_(?=\.\w+\b(?!\()|\\_[^\W_])|(?<=[^\W_]\\_)_|(?<=[^\W_]_)_(?=\.)"
 # A word that would begin a list, a heading, a box or a field must not begin a line, so it sticks to the one before.
 _STICKY = r" (?!--\w)(?=[^\w\s`\\\"'(]|\\\[|\d+[.)](?!\S)|[a-zA-Z]+ ?[:\uff1a])"
@@ -24,7 +25,10 @@ def escaped(text: str) -> str:
 
 
 def unescaped(text: str, signs: str = r"\\`*_<\[\]~$&:.@#") -> str:
-    return re.sub(rf"\\([{signs}])|{_CODE}", lambda found: found[1] or found[0], text) if "\\" in text else text
+    """Remove the backslashes before these signs, except in inline code."""
+    if "\\" not in text:
+        return text
+    return re.sub(rf"\\([{signs}])|{_CODE}", lambda found: found[1] or found[0], text)
 
 
 def as_typed(text: str) -> str:
@@ -36,7 +40,7 @@ def as_typed(text: str) -> str:
 
 
 def wrapped(start: str, text: str, indent: int) -> str:
-    """The lines of an item that begins with `start`."""
+    """A list item that begins with `start`, escaped and wrapped at WIDTH. Further lines get `indent` spaces."""
     lines = [start]
     for number, word in enumerate(_WORD.findall(escaped(text))):
         if number and len(lines[-1]) + 1 + len(word) > WIDTH:
@@ -47,17 +51,21 @@ def wrapped(start: str, text: str, indent: int) -> str:
 
 
 def is_wrapped(above: str, text: str) -> bool:
-    """Whether a line goes on with the one above, which had no room for its first word. If not, it is a remark."""
+    """Whether `text` continues the line above. It does only if that line had no room for its first word."""
     word = _WORD.match(text)
     return bool(word and len(above.rstrip()) + 1 + len(word[0]) > WIDTH)
 
 
 def digest(text: str) -> str:
-    """The same for texts that differ only as a checkout or a formatter makes them: in wrapping, bullets or escapes."""
-    parts = re.split(r"(?s)(```.*?```|`[^`\n]+`)", normalise(text))
+    """A hash that ignores what a checkout or a formatter may change, such as line ends, wrapping and escapes."""
+    parts = re.split(r"(?s)(```.*?```|`[^`\n]+`)", normalise(text))  # prose and code in turn
     for index, prose in enumerate(parts[::2]):
-        prose = re.sub(r"(?m)^[ \t]*[-+*][ \t]+", "- ", re.sub(r":?-{3,}:?", "---", prose))
-        prose = re.sub(r" ?\| ?", "|", re.sub(r"\\(?=[^\w\s]|_)", "", " ".join(prose.split())))
+        prose = re.sub(r":?-{3,}:?", "---", prose)  # rules, also those in tables
+        prose = re.sub(r"(?m)^[ \t]*[-+*][ \t]+", "- ", prose)  # bullets
+        prose = " ".join(prose.split())
+        prose = re.sub(r"\\(?=[^\w\s]|_)", "", prose)  # escapes
+        prose = re.sub(r" ?\| ?", "|", prose)  # the padding of table cells
+        # `_emphasis_` becomes `*emphasis*`.
         parts[2 * index] = re.sub(r"(?<![^\W_])_+(?=\S)|(?<=\S)_+(?![^\W_])", lambda found: "*" * len(found[0]), prose)
     bare = re.sub(r"(?m)[ \t]+$", "", "".join(parts))
     return hashlib.sha256(to_bytes(bare)).hexdigest()[:16]

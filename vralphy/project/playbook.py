@@ -1,4 +1,7 @@
-"""The playbook file: one line per entry, which people may edit. Other lines are left as they are."""
+"""The playbook: lessons for the engine, in a file that people may edit.
+
+Each entry is one line with its votes. Other lines are left as they are.
+"""
 
 import hashlib
 import re
@@ -23,6 +26,7 @@ _TITLE = """# Playbook
 """
 _BULLET = r"(?:(?:[-*+]|\d+[.)])\s+|[•◦▪·–—]\s*|-(?=[\w\[]))"
 _HORIZONTAL_RULE = re.compile(r"([-*_])(?:\s*\1){2,}")
+# An entry such as `- [a1b2c3] helpful=2 harmful=0 review :: text`.
 _ENTRY = re.compile(
     rf"(?:{_BULLET})?\[([\w-]+)\]\s*helpful\s*=\s*(\d{{1,9}})\s+harmful\s*=\s*(\d{{1,9}})"
     r"((?:\s+(?:review|retired))*)\s*::\s*(\S.*)",
@@ -47,7 +51,11 @@ class Entry:
         return (self.helpful + 1) / (self.helpful + self.harmful + 2)
 
     def line(self) -> str:
-        flags = " review" * self.review + " retired" * self.retired
+        flags = ""
+        if self.review:
+            flags += " review"
+        if self.retired:
+            flags += " retired"
         return f"- [{self.id}] helpful={self.helpful} harmful={self.harmful}{flags} :: {self.text}"
 
 
@@ -62,10 +70,11 @@ def _significant_words(text: str) -> list[str]:
 def are_alike(one: str, other: str) -> bool:
     """Whether two entries are near-duplicates: one only adds a few words, and no number or negation."""
     short, long = sorted((_significant_words(one), _significant_words(other)), key=len)
-    rest = iter(long)
+    rest = iter(long)  # `in` consumes the iterator, so the words must come in the same order
     if len(short) < 0.8 * len(long) or not all(word in rest for word in short):
         return False
-    return not any(word in _NEGATIONS or word[0].isdigit() for word in Counter(long) - Counter(short))
+    extra_words = Counter(long) - Counter(short)
+    return not any(word in _NEGATIONS or word[0].isdigit() for word in extra_words)
 
 
 class Playbook:
@@ -90,7 +99,8 @@ class Playbook:
         for index, raw in enumerate(self._lines):
             line = raw.strip()
             if closer:
-                closer = "" if closer in line else closer
+                if closer in line:
+                    closer = ""
             elif line.startswith("<!--"):
                 closer = "" if "-->" in line else "-->"
                 opened = index
@@ -105,20 +115,25 @@ class Playbook:
             else:
                 items.append((range(index, index + 1), line))
         if closer:
-            raise BadFile(
-                self.path, opened + 1, f"this {'comment' if closer == '-->' else 'code fence'} is never closed"
-            )
+            what = "comment" if closer == "-->" else "code fence"
+            raise BadFile(self.path, opened + 1, f"this {what} is never closed")
         return items
 
     def _parse(self, line: str, index: int) -> Entry | None:
         if found := _ENTRY.fullmatch(line):
             flags = found[4].lower()
-            counts = int(found[2]), int(found[3])
-            return Entry(found[1].lower(), found[5], *counts, "review" in flags, "retired" in flags)
+            return Entry(
+                id=found[1].lower(),
+                text=found[5],
+                helpful=int(found[2]),
+                harmful=int(found[3]),
+                review="review" in flags,
+                retired="retired" in flags,
+            )
         if re.search(r"(?i)(?:helpful|harmful)\s*=", line):
             raise BadFile(self.path, index + 1, "expected `- [id] helpful=0 harmful=0 :: text`")
         bullet = re.match(_BULLET + r"(\S.*)", line)
-        return Entry(self._new_id(bullet[1]), bullet[1]) if bullet else None
+        return Entry(id=self._new_id(bullet[1]), text=bullet[1]) if bullet else None
 
     def _new_id(self, text: str) -> str:
         """Hash the text, so that a plain bullet has the same id on every load."""
@@ -128,11 +143,12 @@ class Playbook:
 
     def add(self, text: str) -> tuple[Entry, bool]:
         """Add an entry unless a near-duplicate exists. Returns the entry, and whether it is new."""
-        if not 0 < len(line := one_line(text, MAX_ENTRY_LENGTH + 1)) <= MAX_ENTRY_LENGTH:
+        line = one_line(text, MAX_ENTRY_LENGTH + 1)
+        if not 0 < len(line) <= MAX_ENTRY_LENGTH:
             raise Stop(f"an entry has 1 to {MAX_ENTRY_LENGTH} characters")
         if duplicate := self._find_duplicate(line):
             return duplicate, False
-        entry = Entry(self._new_id(line), line)
+        entry = Entry(id=self._new_id(line), text=line)
         self.entries[entry.id] = entry
         return entry, True
 
@@ -140,10 +156,13 @@ class Playbook:
         return next((e for e in self.entries.values() if e is not exclude and are_alike(e.text, text)), None)
 
     def vote(self, entry: Entry, helpful: bool) -> None:
-        entry.helpful += helpful
-        entry.harmful += not helpful
+        if helpful:
+            entry.helpful += 1
+            return
+        entry.harmful += 1
         # A single harmful vote may be chance, so it never retires an entry.
-        entry.retired |= not helpful and entry.harmful > max(entry.helpful, 1)
+        if entry.harmful > max(entry.helpful, 1):
+            entry.retired = True
 
     def reword(self, entry: Entry, text: str) -> None:
         entry.text = one_line(text, MAX_ENTRY_LENGTH)
@@ -153,7 +172,7 @@ class Playbook:
             del self.entries[duplicate.id]
 
     def save(self) -> None:
-        lines: list[str | None] = list(self._lines)
+        lines: list[str | None] = list(self._lines)  # a deleted line becomes None, so the others keep their indexes
         for name, (span, original) in self._loaded.items():
             entry = self.entries.get(name)
             if not entry or entry.line() != original:

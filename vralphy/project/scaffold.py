@@ -38,7 +38,8 @@ Or write tasks yourself:
 
 def starter_files(engine: str | None) -> dict[str, str]:
     """Each file's text, by path in the project. `engine` is None unless the user chose one."""
-    choice = (
-        f'engine = "{engine}"' if engine else '# engine = "claude"      # or codex, opencode, gemini, copilot, qwen'
-    )
+    if engine:
+        choice = f'engine = "{engine}"'
+    else:
+        choice = '# engine = "claude"      # or codex, opencode, gemini, copilot, qwen'
     return {CONFIG: _CONFIG.format(engine=choice), PLAN: _PLAN}

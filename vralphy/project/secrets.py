@@ -19,7 +19,7 @@ from vralphy.repo.git import Git
 from vralphy.settings import loading
 
 Pairs = Iterator[tuple[str, str]]
-# From the home folder. Those without a folder are looked for in the project too.
+# Package managers' settings, relative to the home folder. A name without a folder is looked for in the project too.
 REGISTRY_SETTINGS = """
     .npmrc .yarnrc .yarnrc.yml .bunfig.toml bunfig.toml .config/pnpm/rc .netrc .pypirc .pip/pip.conf
     .config/pip/pip.conf .config/uv/uv.toml uv.toml .config/pypoetry/auth.toml .condarc .cargo/credentials.toml
@@ -27,6 +27,8 @@ REGISTRY_SETTINGS = """
     .config/composer/auth.json .composer/auth.json auth.json .nuget/NuGet/NuGet.Config
 """.split()
 _LOGIN_FILES = ".git-credentials .aws/credentials .codex/auth.json .gemini/oauth_creds.json .gemini/.env".split()
+# Words in a setting's name that mark a secret. With a strong word, the value is taken for a password, so that even a
+# number or a long plain word counts.
 _STRONG_WORD = re.compile(
     r"\w*(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE)|(?!BY|COM|OVER|MULTI)\w*PASS|PWD|PW|PAT|CREDENTIALS?|CREDS"
 )
@@ -45,18 +47,20 @@ _PLACEHOLDER = re.compile(
     r"|your|here|this|test(ing)?|dev(elopment)?|local(host)?|prod(uction)?|admin|root|postgres(ql)?|mysql|minio|api"
     r"|\b(my|me|in|db|not|jwt)\b|0?123(4(5(6(7(8(90?)?)?)?)?)?)?|x{3,}|0{3,}|[\W_]"
 )
-_LOGIN_IN_ADDRESS = re.compile(r"://([^\s/:@]*)(?::([^\s/]*))?@")
+_LOGIN_IN_ADDRESS = re.compile(r"://([^\s/:@]*)(?::([^\s/]*))?@")  # as in `https://user:password@host`
+# A name and a value in any format: `name=value`, `"name": "value"`, `<name>value` or `password value`.
 _SETTING = re.compile(r"""(\w[\w.-]{0,80})["']?(?: *[=:>] *|(?<=password)\s+|" value=)["']?([^\s"'<;&]+)""")
-_SHORTEST = 8
-_LONG_LINE = 20  # a line of a longer value that is a secret by itself
+_SHORTEST = 8  # characters; a shorter value is never a secret
+_LONG_LINE = 20  # characters; from this length on, one line of a longer secret may be a secret by itself
 
 
 def watch(project: Project) -> None:
-    """From now on this project's secrets are masked. They are read when the first text is."""
+    """Mask this project's secrets from now on. They are collected when the first text is masked."""
     masking.use(partial(_collect, project), is_public=partial(_is_committed, project.git))
 
 
 def _words(name: str) -> list[str]:
+    """The words of a name in upper case: API and KEY for both `apiKey` and `api_key`."""
     return re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
 
 
@@ -83,6 +87,7 @@ def _looks_random(value: str) -> bool:
 def _is_ordinary(value: str, *, is_password: bool) -> bool:
     """Whether honest work could hold the same text by chance, as with `postgres` or `change-me-in-production`."""
     rest = _PLACEHOLDER.sub("", value.replace("_", " "))
+    # A value that only points elsewhere: `${NAME}`, `$NAME`, `<your key>` or a path.
     is_reference = re.fullmatch(r"\$\{.*\}|\$[A-Z_]+|<.*>|(~|\.\.?)?(/[a-z_.][\w.-]*)+/?", value)
     if len(value) < _SHORTEST or len(rest) < 6 or is_reference or (os.path.isabs(value) and os.path.exists(value)):
         return True
@@ -100,10 +105,11 @@ def _only_describes(words: list[str], value: str) -> bool:
 
 
 def secret_values(name: str, value: str, *, is_private: bool) -> Iterator[str]:
-    """The secrets in one setting. In a file that `is_private`, a random value is one under any name."""
+    """The secrets in one setting. `is_private` is for a `.env` file, where a random value counts under any name."""
     words = _words(name)
     value = value.strip()
-    if {"PUBLIC", "PUBLISHABLE"}.intersection(words) and not any(map(_STRONG_WORD.fullmatch, words)):
+    has_strong_word = any(map(_STRONG_WORD.fullmatch, words))
+    if {"PUBLIC", "PUBLISHABLE"}.intersection(words) and not has_strong_word:
         return
     for user, password in _LOGIN_IN_ADDRESS.findall(value):
         if _looks_random(user) and not password:
@@ -120,7 +126,7 @@ def secret_values(name: str, value: str, *, is_private: bool) -> Iterator[str]:
     else:
         is_random = is_private and _looks_random(value) and " " not in value
         is_secret = (is_secret_name(name) or is_random) and not _only_describes(words, value)
-    if is_secret and not _is_ordinary(value, is_password=any(map(_STRONG_WORD.fullmatch, words))):
+    if is_secret and not _is_ordinary(value, is_password=has_strong_word):
         yield value
         yield from (line for line in re.split(r"\s+|\\n", value) if len(line) >= _LONG_LINE and _looks_random(line))
 
@@ -138,7 +144,7 @@ def _collect(project: Project) -> dict[str, str]:
 
 
 def read_settings(file: Path) -> str:
-    """Another program's file, which vralphy has no right to complain of."""
+    """Read another program's settings. A file that is unreadable or too large counts as empty."""
     with suppress(OSError):
         if file.is_file() and file.stat().st_size <= MAX_BYTES:
             return normalise(file.read_text("utf-8", "replace"))
@@ -178,12 +184,12 @@ def _in_env_files(project: Project) -> Pairs:
 
 
 def _may_hold_env(path: Path) -> bool:
-    """Git names an untracked folder, and not the files in it."""
+    """Whether to look for `.env` files inside this path. Git lists an untracked folder, but not the files in it."""
     return not kinds.in_dependency_folder(path.name) and os.path.isdir(path)
 
 
 def _is_committed(git: Git, value: bytes) -> bool:
-    """A value of several lines is committed if each of them is."""
+    """Whether HEAD contains this value, which then is no secret. With several lines, one file must have them all."""
     search = "grep", "--quiet", "--fixed-strings", "--all-match", "-f", "-", "HEAD", "--"
     with suppress(Stop):
         return git.raw(*search, stdin=value, allow=(1, 128)).returncode == 0

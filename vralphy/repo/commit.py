@@ -1,4 +1,4 @@
-"""The git commands that sign and push. They are supervised, and run outside the sandbox, where the user's keys are."""
+"""The git commands that sign, push and fetch. They run with a timeout, and outside the sandbox, to reach the keys."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from vralphy.text import one_line
 from vralphy.units import show_duration
 from vralphy.utf8 import to_bytes
 
-# Background maintenance would be ended with the call, half done.
+# Maintenance that git starts in the background would be killed half done when the command ends.
 _NO_MAINTENANCE = "-c", "maintenance.auto=false", "-c", "gc.auto=0"
 _NO_SUCH_REF = 2  # the exit status of `git ls-remote --exit-code`
 
@@ -39,17 +39,18 @@ def push_remote(git: Git, branch: str) -> str | None:
 
 @dataclass(frozen=True)
 class Committer:
+    """Runs the git commands that may need the user's keys, and so may hang at a prompt."""
+
     git: Git
     timeout: float
 
     async def _run(self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None) -> tuple[Ending, str]:
         argv = [self.git.program, *_NO_MAINTENANCE, *args]
         env = {**self.git.env, **(env or {})}
-        return await run(
-            Command(argv=argv, cwd=self.git.top, env=env, timeout=self.timeout, stdin=to_bytes(stdin, exact=True))
-        )
+        command = Command(argv=argv, cwd=self.git.top, env=env, timeout=self.timeout, stdin=to_bytes(stdin, exact=True))
+        return await run(command)
 
-    def _hung(self, what: str) -> str:
+    def _timeout_message(self, what: str) -> str:
         return f"{what} gave no answer in {show_duration(self.timeout)} (limits.git)"
 
     async def commit(
@@ -61,15 +62,15 @@ class Committer:
             options.append("-S")
         ending, output = await self._run("commit-tree", *options, tree, stdin=message, env=env)
         if ending.reason == "timeout":
-            raise Stop(f"{self._hung('signing')}; a prompt may be waiting")
+            raise Stop(f"{self._timeout_message('signing')}; a prompt may be waiting")
         if not ending.ok:
             raise Stop(f"git could not make the commit: {one_line(output, 500)}")
         return output.split()[-1]
 
     async def push(self, remote: str, branch: str, commit: str, *options: str) -> str | None:
-        """Push one commit to the branch of the same name. Gives the reason if that fails.
+        """Push one commit to a branch of the remote. Returns the reason if that fails.
 
-        The pre-push hook is the caller's to run, in the sandbox. So LFS, which relies on that hook, is called here.
+        The caller runs the pre-push hook itself, in the sandbox. LFS uploads from that hook, so it is called here.
         """
         commands = [("push", "--no-verify", *options, "--", remote, f"{commit}:refs/heads/{branch}")]
         if self.git.has_hook("pre-push") and self.git.ask("lfs", "ls-files", "--name-only", commit):
@@ -77,13 +78,13 @@ class Committer:
         for command in commands:
             ending, output = await self._run(*command)
             if ending.reason == "timeout":
-                return self._hung("`git push`")
+                return self._timeout_message("`git push`")
             if not ending.ok:
                 return one_line(output, 400)
         return None
 
     async def fetch(self, remote: str, branch: str) -> str | None:
-        """Update one remote-tracking branch, and give its commit. None if the remote lacks it. Raises Stop."""
+        """Update one remote-tracking branch and return its commit, or None if the remote lacks it. Raises Stop."""
         ref = f"refs/heads/{branch}"
         tracking = f"refs/remotes/{remote}/{branch}"
         ending, output = await self._run("ls-remote", "--exit-code", "--", remote, ref)
@@ -93,12 +94,14 @@ class Committer:
             options = "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"
             ending, output = await self._run("fetch", *options, "--", remote, f"+{ref}:{tracking}")
         if not ending.ok:
-            raise Stop(self._hung("`git fetch`") if ending.reason == "timeout" else one_line(output, 400))
+            if ending.reason == "timeout":
+                raise Stop(self._timeout_message("`git fetch`"))
+            raise Stop(one_line(output, 400))
         return self.git.resolve(tracking)
 
     async def try_signing(self) -> str | None:
-        """Sign a commit that goes on no branch. Gives the reason if that fails."""
+        """Check that signing works, with a commit that goes on no branch. Returns the reason if it fails."""
         ending, output = await self._run("commit-tree", "-S", "-m", "trial", self.git.empty_tree)
         if ending.reason == "timeout":
-            return self._hung("signing")
+            return self._timeout_message("signing")
         return None if ending.ok else one_line(output, 400)

@@ -1,4 +1,7 @@
-"""Moving one of the user's branches, with the checkout that is on it. Nothing else in a run writes their files."""
+"""Delivery: moving one of the user's branches to a new commit, and updating the checkout that is on that branch.
+
+Nothing else in a run writes to the user's files.
+"""
 
 import os
 from collections.abc import Collection, Mapping
@@ -35,7 +38,7 @@ _MAX_WAIT = 2  # seconds, for a git command that the user has started during a d
 
 
 class InTheWay(Stop):
-    """Something of the user's keeps a branch from moving for now. Nothing was changed."""
+    """A branch cannot move for now, because of the user's edits or git commands. Nothing was changed."""
 
 
 class Busy(InTheWay):
@@ -44,15 +47,18 @@ class Busy(InTheWay):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnFiles:
-    """The files of the user's that the caller has seen to, and which are thus not in the way."""
+    """Uncommitted files in the user's checkout that the caller has dealt with, so they do not block a delivery."""
 
-    kept: Collection[str] = ()  # paths that change only in the index
-    texts: Mapping[str, str | None] = field(default_factory=dict)  # merged by the caller; None deletes one
-    adopted: Mapping[str, Entry] = field(default_factory=dict)  # by path, the entry that was taken from the user's file
+    kept: Collection[str] = ()  # paths whose index entries are updated, while their files stay as they are
+    texts: Mapping[str, str | None] = field(default_factory=dict)  # texts that the caller has merged; None deletes one
+    adopted: Mapping[str, Entry] = field(default_factory=dict)  # the user's uncommitted versions that the run took over
 
 
 def move_branch(git: Git, branch: Branch, commit: str, own: OwnFiles | None = None) -> None:
-    """Raises InTheWay, and changes nothing, if that would touch an edit or disturb a git command."""
+    """Move a branch to `commit`, and update the index and files of its checkout.
+
+    Raises InTheWay, and changes nothing, if that would overwrite an uncommitted edit or disturb a git command.
+    """
     _refuse_during_rebase(git, branch.name)
     if not branch.checkout:
         return _update_ref(git, branch, commit)
@@ -64,7 +70,8 @@ def move_branch(git: Git, branch: Branch, commit: str, own: OwnFiles | None = No
     changes = git.diff(branch.commit or None, commit)
     staged = git.staged()
     written = _files_to_write(git, changes, staged, own)
-    if hidden := git.filtered_out({path: changes[path].old for path in written.keys() - own.adopted.keys()}):
+    replaced = {path: changes[path].old for path in written.keys() - own.adopted.keys()}
+    if hidden := git.filtered_out(replaced):
         reason = f"what a git filter keeps out of commits, before these were replaced: {listing(hidden)}"
         Saves(git).save_files(branch.commit, hidden, reason)
     texts_before = {path: read_raw(git.top / path) for path in own.texts}
@@ -74,7 +81,7 @@ def move_branch(git: Git, branch: Branch, commit: str, own: OwnFiles | None = No
         write_texts(git.top, own.texts)
         _update_ref(git, branch, commit)
     except (GitError, OSError):
-        # A commit of the user's may have come between, and may hold these files already.
+        # Roll back, except for the paths in a commit that the user has made in the meantime.
         committed = git.diff(branch.commit or None, git.resolve("HEAD"))
         git.stage({path: staged.get(path, ABSENT) for path in changes.keys() - committed.keys()})
         git.write_files({path: item for path, item in written.items() if path not in committed})
@@ -101,7 +108,10 @@ def _update_ref(git: Git, branch: Branch, commit: str) -> None:
 def _mend_overwritten_index(
     git: Git, commit: str, changes: Mapping[str, Difference], *, before: Mapping[str, Entry]
 ) -> None:
-    """`git stash` reads the index before it locks it, so one that has just started may write the old entries back."""
+    """Stage the delivered entries again if a git command has put the old ones back.
+
+    `git stash` reads the index before it locks it, so a stash that has just started may do that.
+    """
     psutil.wait_procs(_running_commands(git), timeout=_MAX_WAIT)
     differing = changes.keys() & git.paths("diff-index", "--cached", "--name-only", "-z", commit, "--")
     if differing and git.resolve("HEAD") == commit:
@@ -121,7 +131,9 @@ def _files_to_write(
 ) -> dict[str, Entry]:
     """The paths whose files must change, each with the entry for what it holds now. Raises InTheWay."""
     settled = {
-        p for p, change in changes.items() if p in own.kept and staged.get(p, ABSENT) in (change.old, change.new)
+        path
+        for path, change in changes.items()
+        if path in own.kept and staged.get(path, ABSENT) in (change.old, change.new)
     }
     changes = {path: change for path, change in changes.items() if path not in settled}
     on_disk = _entries_on_disk(git, changes)
@@ -134,14 +146,15 @@ def _files_to_write(
         adopted = own.adopted.get(path, change.old)
         if change.old.is_submodule or change.new.is_submodule:  # as with `git pull`, its files stay as they are
             continue
-        # The index may hold a version that is nowhere else. That of an adopted file has been saved.
+        # A staged version that exists nowhere else would be lost. For an adopted file, it has been saved.
         if index not in (change.old, change.new, file) and path not in own.adopted:
             edited.add(path)
         elif file == change.new or path in own.kept or adopted == change.new:
             continue
         elif file in (change.old, adopted):
             written[path] = file
-            edited |= in_the_way(git.top, path) - deleted if change.new else set()
+            if change.new:
+                edited |= in_the_way(git.top, path) - deleted
         else:
             edited.add(path)
     if edited:
@@ -155,7 +168,7 @@ def _entries_on_disk(git: Git, changes: Mapping[str, Difference]) -> dict[str, E
     if not present:
         return {}
     with git.scratch_index(None) as index:
-        # Where git does not trust modes or converts line ends, it goes by the entry that was there.
+        # With `core.fileMode` off or line ends converted, git's result depends on the old entry, so that is staged.
         git.stage({path: changes[path].old for path in present if changes[path].old}, env=index)
         options = "--add", "--replace", "--info-only", "-z", "--stdin"
         git.run("update-index", *options, stdin="".join(f"{path}\0" for path in present), env=index)
@@ -177,11 +190,14 @@ def _refuse_while_busy(git: Git) -> None:
 
 
 def _running_commands(git: Git) -> dict[psutil.Process, str]:
+    """The processes in this checkout that may move HEAD, each with its git subcommand."""
     running = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            commands = _MOVING_HEAD.intersection(process.cmdline()) if process.name() == "git" else None
-            # One that has started vralphy, from a hook or an alias, ends only after it.
+            if process.name() != "git":
+                continue
+            commands = _MOVING_HEAD.intersection(process.cmdline())
+            # A git command that has started vralphy, from a hook or an alias, cannot end before vralphy does.
             if commands and Path(process.cwd()) == git.top and process not in psutil.Process().parents():
                 running[process] = min(commands)
     return running

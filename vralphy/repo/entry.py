@@ -9,14 +9,14 @@ SUBMODULE = "160000"
 
 
 class Entry(Struct, frozen=True, array_like=True):
-    """It is false if there is nothing at the path."""
+    """A mode and an object id. An entry is falsy if there is nothing at the path."""
 
     mode: str
     oid: str
 
     @classmethod
     def of(cls, mode: str, oid: str) -> "Entry":
-        """From git's output, where a mode of zeros stands for nothing."""
+        """Make an entry from git's output, where a mode of zeros means that the path is absent."""
         return ABSENT if mode == "000000" else cls(mode=mode, oid=oid)
 
     @classmethod

@@ -32,9 +32,9 @@ query($owner: String!, $name: String!, $number: Int!, $endCursor: String) {
 class Check:
     key: str
     name: str
-    state: Literal["passed", "failed", "running", "stopped"]  # the last was cancelled, or waits for a person
+    state: Literal["passed", "failed", "running", "stopped"]  # "stopped" is cancelled, or waiting for a person
     summary: str = ""
-    job: int | None = None  # in GitHub Actions
+    job: int | None = None  # the job's id, if the check runs in GitHub Actions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +84,7 @@ class _Post(Struct):
     body: str | None = None
     user: _Login | None = None
     author_association: str = ""
-    state: str = ""  # of a review
+    state: str = ""  # only a review has one
 
 
 class _ThreadPost(Struct, rename="camel"):
@@ -132,7 +132,11 @@ async def checks_of(route: Route, commit: str) -> list[Check]:
 
 
 def _state(conclusion: str) -> Literal["passed", "failed", "running", "stopped"]:
-    return "passed" if conclusion in _PASSED else "failed" if conclusion in _FAILED else "stopped"
+    if conclusion in _PASSED:
+        return "passed"
+    if conclusion in _FAILED:
+        return "failed"
+    return "stopped"
 
 
 async def log_of(route: Route, check: Check) -> str:
@@ -145,7 +149,9 @@ async def log_of(route: Route, check: Check) -> str:
         return f"{check.summary}\nIts log cannot be read: {problem}"
     # What follows the last error is the runner's own cleaning up.
     before, mark, after = _TIMESTAMP.sub("", log).rpartition("##[error]")
-    return before + mark + after.partition("\n")[0] if mark else after
+    if not mark:
+        return after
+    return before + mark + after.partition("\n")[0]
 
 
 async def open_comments(route: Route, pull: PullRequest) -> list[Comment]:
@@ -160,19 +166,24 @@ async def _open_threads(route: Route, pull: PullRequest) -> list[Comment]:
         route.git, route.base.host, _THREADS, _Thread, select=select, owner=owner, name=name, number=pull.number
     )
     comments = []
-    for thread in (thread for thread in threads if not thread.is_resolved):
+    for thread in threads:
+        if thread.is_resolved:
+            continue
         posts = thread.comments.nodes
-        # The reply of an Actions token is no collaborator's.
+        # With a GitHub Actions token, vralphy's own replies do not count as a collaborator's.
         replies = [
             post for post in posts if _is_reply(post.body) and (post.viewer_did_author or _is_collaborator(post))
         ]
-        heard = [post for post in posts if _is_collaborator(post) and post not in replies]
-        if heard and not any(posts.index(post) > posts.index(heard[-1]) for post in replies):
+        requests = [post for post in posts if _is_collaborator(post) and post not in replies]
+        if not requests:
+            continue
+        is_answered = any(posts.index(post) > posts.index(requests[-1]) for post in replies)
+        if not is_answered:
             comments.append(
                 Comment(
-                    key=f"thread {heard[-1].full_database_id}",
+                    key=f"thread {requests[-1].full_database_id}",
                     place=f"{thread.path}:{thread.line}" if thread.line else thread.path,
-                    posts=[(post.author.login if post.author else "", visible(post.body)) for post in heard],
+                    posts=[(post.author.login if post.author else "", visible(post.body)) for post in requests],
                     reply_path=f"{route.pulls}/{pull.number}/comments/{posts[0].full_database_id}/replies",
                 )
             )
@@ -190,14 +201,18 @@ async def _open_posts(route: Route, pull: PullRequest) -> list[Comment]:
     asked = {f"review {review.id}": review for review in verdicts.values() if review.state == "CHANGES_REQUESTED"}
     asked |= {f"comment {post.id}": post for post in posts if not _is_reply(post.body or "")}
     author = pull.user.login if pull.user else ""
-    own = (post for post in posts if _is_collaborator(post) or (post.user and post.user.login == author))
-    replies = "\n".join(post.body or "" for post in own)
-    return [
-        Comment(key=key, place="", posts=[(post.user.login, text)], reply_path=path)
-        for key, post in asked.items()
-        if post.user and _is_collaborator(post) and _REPLY_MARK.format(key) not in replies
-        if (text := visible(post.body or "").strip())
-    ]
+    trusted = (post for post in posts if _is_collaborator(post) or (post.user and post.user.login == author))
+    replies = "\n".join(post.body or "" for post in trusted)
+    comments = []
+    for key, post in asked.items():
+        if not (post.user and _is_collaborator(post)):
+            continue
+        is_answered = _REPLY_MARK.format(key) in replies
+        if is_answered:
+            continue
+        if text := visible(post.body or "").strip():
+            comments.append(Comment(key=key, place="", posts=[(post.user.login, text)], reply_path=path))
+    return comments
 
 
 def _is_collaborator(post: _Post | _ThreadPost) -> bool:
@@ -205,7 +220,7 @@ def _is_collaborator(post: _Post | _ThreadPost) -> bool:
 
 
 def _is_reply(body: str) -> bool:
-    """A quotation of a reply is none."""
+    """Whether vralphy wrote this post. The mark must come first, so a post that quotes a reply does not count."""
     return body.startswith(_REPLY_MARK.partition("{")[0])
 
 

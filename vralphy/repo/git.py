@@ -25,7 +25,8 @@ from vralphy.utf8 import to_text
 
 TIMEOUT = 300.0
 _CHECKOUT_TIMEOUT = 1800.0  # a first checkout may have to copy large files from LFS
-LOCK_WAIT = _SLOW = 5.0
+LOCK_WAIT = 5.0  # seconds to wait for another git command to release a lock
+_PIPE_WAIT = 5.0  # seconds after which a slow command is suspected of waiting at a named pipe
 HELD = "refs/vralphy/held"  # keeps `git gc` away from the commits of a run that are on no branch yet
 # Set when vralphy is started from a hook; they would point every command at the wrong place.
 _LOCATION_VARIABLES = ("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_PREFIX").split()
@@ -46,7 +47,7 @@ class GitError(Stop):
 
 def environment() -> dict[str, str]:
     """The environment for git, and for any command that may run git."""
-    for name in _LOCATION_VARIABLES:  # from the process itself, since GitPython always inherits that
+    for name in _LOCATION_VARIABLES:  # removed from this process itself, since GitPython passes all of its variables on
         os.environ.pop(name, None)
     return dict(os.environ)
 
@@ -54,13 +55,16 @@ def environment() -> dict[str, str]:
 @cache
 def _check_version(program: str) -> None:
     """Before 2.38 there is no `git merge-tree --write-tree`."""
-    said = subprocess.run([program, "version"], stdin=subprocess.DEVNULL, capture_output=True, errors="replace").stdout
-    if (found := re.search(r"(\d+)\.(\d+)[\d.]*", said)) and (int(found[1]), int(found[2])) < (2, 38):
+    done = subprocess.run([program, "version"], stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    found = re.search(r"(\d+)\.(\d+)[\d.]*", done.stdout)
+    if found and (int(found[1]), int(found[2])) < (2, 38):
         raise Stop(f"git {found[0]} is too old; vralphy needs git 2.38 or later")
 
 
 @dataclass(frozen=True)
 class Difference:
+    """How one path differs between two trees. `added` and `removed` count lines."""
+
     old: Entry
     new: Entry
     added: int
@@ -76,10 +80,13 @@ class _Layout:
 
 
 class Git:
-    def __init__(self, start: Path, *, origin: "Git | None" = None, index: Path | None = None) -> None:
-        """With an `origin`, this is that repository, with its settings and filters, for the files in another folder.
+    """Runs git commands in one work tree. They block until git has ended."""
 
-        Git then uses `index` and ignores the `.git` in that folder, so nothing that an engine has done to it matters.
+    def __init__(self, start: Path, *, origin: "Git | None" = None, index: Path | None = None) -> None:
+        """Open the repository that `start` is in.
+
+        With an `origin`, use that repository, with its settings and filters, and take `start` as its work tree.
+        Git then uses `index` and ignores the `.git` in `start`, so nothing that an engine has done to it matters.
         """
         program = shutil.which("git")
         if not program:
@@ -89,21 +96,21 @@ class Git:
         _check_version(program)
         self.program = program
         self._execute = GitPython("/").execute
-        self.user_env: dict[str, str] = (
-            dict(origin.user_env) if origin else environment()
-        )  # for what runs in this folder
+        # The environment for any command that runs in this folder.
+        self.user_env: dict[str, str] = dict(origin.user_env) if origin else environment()
         self.top = start.absolute()
         self.head = "HEAD"  # names the commit that these files belong to
         self._origin = origin
-        self._place = [f"--git-dir={origin.dir}", f"--work-tree={self.top}"] if origin else []
+        self._location_options = [f"--git-dir={origin.dir}", f"--work-tree={self.top}"] if origin else []
         self._index = {"GIT_INDEX_FILE": str(index)} if index else {}
         self._layout: _Layout = origin._layout if origin else self._find_layout()
-        self.top = self.top if origin else self._layout.top
+        if not origin:
+            self.top = self._layout.top
         self.dir: Path = self._layout.dir
         self.common: Path = self._layout.common
         self.object_format = self._layout.object_format
         self.empty_tree = hashlib.new(self.object_format, b"tree 0\0").hexdigest()
-        self.state = self.common / "vralphy"
+        self.state = self.common / "vralphy"  # vralphy's own data for this repository
         self.tree_name = "main" if self.dir == self.common else f"linked-{self.dir.name}"
         self.tree_state = self.state / "trees" / self.tree_name
 
@@ -144,10 +151,10 @@ class Git:
         settings = _PRIVATE_SETTINGS if "GIT_INDEX_FILE" in env else ()
         options = [word for setting in settings for word in ("-c", setting)]
         timeout = _CHECKOUT_TIMEOUT if args[0] == "read-tree" else TIMEOUT
-        may_meet_pipe = bool(self._place) and args[0] in ("status", "ls-files", "read-tree")
+        may_meet_pipe = bool(self._location_options) and args[0] in ("status", "ls-files", "read-tree")
         handle = self._execute(
             # The folder is given with -C, since GitPython would replace a missing working folder with its own.
-            [self.program, "-C", str(self.top), *self._place, *options, *args],
+            [self.program, "-C", str(self.top), *self._location_options, *options, *args],
             istream=subprocess.PIPE if stdin else None,
             as_process=True,
             env={"GIT_TERMINAL_PROMPT": "0", **env},
@@ -155,7 +162,7 @@ class Git:
         )
         try:
             try:
-                output = handle.communicate(stdin or None, _SLOW if may_meet_pipe else timeout)
+                output = handle.communicate(stdin or None, _PIPE_WAIT if may_meet_pipe else timeout)
             except subprocess.TimeoutExpired:
                 if not may_meet_pipe:
                     raise
@@ -171,18 +178,19 @@ class Git:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def ask(self, *args: str) -> str | None:
-        """The output, or None where git answers no."""
+        """Run git and return its output, or None if it exits with 1 or 128, as for a missing ref or setting."""
         done = self.raw(*args, allow=(1, 128))
         return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
     def paths(self, *args: str, env: Mapping[str, str] | None = None) -> list[str]:
+        """Run git and split its output at NUL bytes. The caller passes `-z`."""
         return [path for path in self.run(*args, env=env).split("\0") if path]
 
     def resolve(self, name: str) -> str | None:
         return self.ask("rev-parse", "--quiet", "--verify", name)
 
     def tree_of(self, commit: str | None) -> str:
-        """The commit is given by id and not by name: the result is cached."""
+        """The id of a commit's tree. Pass a commit id and not a name, since the result is cached."""
         return (self._origin or self)._tree_of(commit) if commit else self.empty_tree
 
     @lru_cache(maxsize=64)  # noqa: B019 (the cache is small, and a Git object holds no resource)
@@ -194,6 +202,7 @@ class Git:
         return self.ask("config", "--type=bool", "commit.gpgsign") == "true"
 
     def contains(self, tip: str | None, commit: str | None) -> bool:
+        """Whether `commit` is `tip` or an ancestor of it. None, the state before the first commit, is in any tip."""
         if not (tip and commit):
             return commit is None
         if tip == commit:
@@ -210,19 +219,21 @@ class Git:
 
     @cached_property
     def _configured_hooks(self) -> set[str]:
-        """The events of `hook.NAME.event`, which newer versions of git follow."""
+        """The events that have a hook set as `hook.NAME.event`, which newer versions of git run too."""
         rows = self.ask("config", "-z", "--get-regexp", r"^hook\..*\.event$") or ""
         return {row.partition("\n")[2] for row in rows.split("\0")}
 
     def stored_size(self, path: str) -> int:
         """A file's size as git would store it: a filter such as LFS puts a pointer in its place."""
         name = self.run("check-attr", "-z", "filter", "--", f"./{path}").split("\0")[2]
-        if not (self.ask("config", f"filter.{name}.clean") or self.ask("config", f"filter.{name}.process")):
+        has_filter = self.ask("config", f"filter.{name}.clean") or self.ask("config", f"filter.{name}.process")
+        if not has_filter:
             return (self.top / path).stat().st_size
-        return int(self.run("cat-file", "-s", self.run("hash-object", "-w", "--", f"./{path}")))
+        oid = self.run("hash-object", "-w", "--", f"./{path}")
+        return int(self.run("cat-file", "-s", oid))
 
     def write_tree(self, env: Mapping[str, str] | None = None) -> str:
-        """Without the check that each blob is there, for which a blobless clone would fetch them all."""
+        """Write the index as a tree. Blobs are not checked, since a blobless clone would fetch them all for that."""
         return self.run("write-tree", "--missing-ok", env=env)
 
     def read(self, entries: Iterable[Entry]) -> list[bytes]:
@@ -233,15 +244,22 @@ class Git:
         contents = []
         position = 0
         for oid in oids:
-            if oid:
-                start = data.index(b"\n", position) + 1
-                position = start + int(data[position:start].split()[2]) + 1
-            contents.append(data[start : position - 1] if oid else b"")
+            if not oid:
+                contents.append(b"")
+                continue
+            # Each object is a line "OID TYPE SIZE", then the content, then a newline.
+            start = data.index(b"\n", position) + 1
+            size = int(data[position:start].split()[2])
+            contents.append(data[start : start + size])
+            position = start + size + 1
         return contents
 
     def diff(self, old: str | None, new: str | None) -> dict[str, Difference]:
-        """Between two trees or commits, given by id and not by name: the result is cached."""
-        return {} if old == new else dict((self._origin or self)._diff(old or self.empty_tree, new or self.empty_tree))
+        """The changes between two trees or commits. Pass ids and not names, since the result is cached."""
+        if old == new:
+            return {}
+        repository = self._origin or self
+        return dict(repository._diff(old or self.empty_tree, new or self.empty_tree))
 
     @lru_cache(maxsize=16)  # noqa: B019 (the cache is small, and a Git object holds no resource)
     def _diff(self, old: str, new: str) -> dict[str, Difference]:
@@ -254,14 +272,20 @@ class Git:
                 entries[next(fields)] = Entry.of(old_mode, old_oid), Entry.of(new_mode, new_oid)
             else:
                 added, removed, path = field.split("\t", 2)
-                lines = (0, 0) if added == "-" else (int(added), int(removed))
-                changes[path] = Difference(*entries[path], *lines)
+                old_entry, new_entry = entries[path]
+                is_binary = added == "-"
+                changes[path] = Difference(
+                    old=old_entry,
+                    new=new_entry,
+                    added=0 if is_binary else int(added),
+                    removed=0 if is_binary else int(removed),
+                )
         return changes
 
     def stage(
         self, entries: Mapping[str, Entry], from_disk: Iterable[str] = (), env: Mapping[str, str] | None = None
     ) -> None:
-        """Set index entries by name. No path is ever read as a pattern or an option."""
+        """Put `entries` and the files `from_disk` into the index. No path is ever read as a pattern or an option."""
         if entries:
             gone = f"0 {'0' * len(self.empty_tree)}"
             lines = "".join(f"{item or gone}\t{path}\0" for path, item in entries.items())
@@ -277,7 +301,7 @@ class Git:
 
     @contextmanager
     def scratch_index(self, base: str | None) -> Iterator[dict[str, str]]:
-        """The environment for an index that holds `base` and is not the user's."""
+        """Yield the environment variables that select a temporary index, which starts with the tree `base`."""
         with tempfile.TemporaryDirectory(prefix="vralphy-") as folder:
             env = {"GIT_INDEX_FILE": f"{folder}/index"}
             if base:
@@ -290,11 +314,11 @@ class Git:
             return self.write_tree(env)
 
     def store(self, data: bytes, *options: str) -> str:
-        """Write a blob, and give its id."""
+        """Write a blob, and return its id."""
         return self.raw("hash-object", "-w", "--stdin", *options, stdin=data).stdout.decode().strip()
 
     def object_id(self, data: bytes) -> str:
-        """Of a blob, which is not written."""
+        """The id that a blob with this content would have. Nothing is written."""
         return hashlib.new(self.object_format, b"blob %d\0%b" % (len(data), data)).hexdigest()
 
     def holds_exactly(self, path: str, item: Entry) -> bool:
@@ -322,7 +346,7 @@ class Git:
     def write_files(self, entries: Mapping[str, Entry]) -> None:
         """Make the files match these entries. The caller has saved what this overwrites.
 
-        They are made in a folder of their own first, so a filter that fails changes none of them.
+        The new files are written to a temporary folder first, so if a filter fails, no file has changed.
         """
         wanted = {path: item for path, item in entries.items() if item and not item.is_submodule}
         self.state.mkdir(mode=0o700, exist_ok=True)
@@ -339,19 +363,21 @@ class Git:
 
 
 def _remove_pipes(top: Path) -> None:
-    """A named pipe in the place of one of git's own files makes git wait for a writer. It holds no data."""
+    """Remove named pipes called `.gitignore` or `.gitattributes`, at which git would wait for a writer forever."""
     for folder, folders, names in os.walk(top):
         folders[:] = [name for name in folders if name not in (".git", "node_modules")]
         for file in (Path(folder, name) for name in {".gitignore", ".gitattributes"}.intersection(names)):
             if stat.S_ISFIFO(file.lstat().st_mode):
-                writer = os.open(file, os.O_RDWR)
+                writer = os.open(file, os.O_RDWR)  # closing this wakes the git that is waiting
                 file.unlink()
                 os.close(writer)
 
 
 def paths_of(changes: Mapping[str, Difference], most: int = 100) -> tuple[list[str], list[str]]:
-    """The created paths and the changed ones, cut to a length that suits an event."""
-    return [p for p, c in changes.items() if not c.old][:most], [p for p, c in changes.items() if c.old][:most]
+    """The created paths and the other changed paths, each cut to a length that suits an event in the journal."""
+    created = [path for path, change in changes.items() if not change.old]
+    changed = [path for path, change in changes.items() if change.old]
+    return created[:most], changed[:most]
 
 
 def is_file(top: Path, path: str) -> bool:
@@ -365,7 +391,8 @@ def files_under(top: Path, path: str, skip: Callable[[str], bool] = lambda _: Fa
     pending = [path.rstrip("/")]
     while pending:
         with suppress(OSError):  # gone, or not readable
-            mode = os.lstat(f"{top}/{(current := pending.pop())}").st_mode
+            current = pending.pop()
+            mode = os.lstat(f"{top}/{current}").st_mode
             if stat.S_ISDIR(mode) and not skip(f"{current}/"):
                 pending += [f"{current}/{name}" for name in os.listdir(f"{top}/{current}")]
             elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
@@ -394,13 +421,13 @@ def make_room(top: Path, path: str) -> None:
 
 
 def in_the_way(top: Path, path: str) -> set[str]:
-    """The files inside a folder at this path, or in the place of one of its own folders."""
+    """The files that keep a file from being written at this path: inside a folder there, or in place of a parent."""
     others = [*files_under(top, path), *map(str, Path(path).parents[:-1])]
     return {other for other in others if other != path and is_file(top, other)}
 
 
 def drop_bytecode(top: Path, paths: Iterable[str]) -> None:
-    """Python trusts its cache if size and second match, and would test the code from before."""
+    """Delete the `.pyc` files of these paths. Python would run the old code if size and time, in seconds, match."""
     for file in (top / path for path in paths if path.endswith(".py")):
         for cached in (file.parent / "__pycache__").glob(f"{glob.escape(file.stem)}.*.pyc"):
             remove(top, str(cached.relative_to(top)))

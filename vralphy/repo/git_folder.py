@@ -15,9 +15,9 @@ from vralphy.files import delete, read_raw, signature, write_raw
 from vralphy.repo.git import Git, files_under
 
 Settings = list[tuple[str, str]]
-_NO_PUSH = "vralphy-pushes-after-the-gate::"
+_NO_PUSH = "vralphy-pushes-after-the-gate::"  # a push address that fails, and whose error message says why
 _NO_COMMIT = "A command may not commit: vralphy does, once the gate is green. Tag or push in a later step."
-# These describe the user's own folder, or would start work in the background.
+# These settings describe the user's own folder, or would start work in the background.
 _NOT_COPIED = re.compile(
     r"core\.(bare|worktree|hookspath|fsmonitor|splitindex|untrackedcache|repositoryformatversion)"
     r"|(extensions|include|includeif|index|gc|maintenance)\..*|lfs\.storage"
@@ -28,7 +28,7 @@ _COPIED_FILES = "shallow", "info/attributes", "info/sparse-checkout"
 
 class GitFolder:
     def __init__(self, source: Git, top: Path, *, modules: Path) -> None:
-        """The repositories of submodules lie in `modules`, so that they need not be cloned again."""
+        """The repositories of submodules are kept in `modules`, outside this `.git`, so they are cloned only once."""
         self.path = top / ".git"
         self._source = source
         self._top = top
@@ -39,7 +39,7 @@ class GitFolder:
     def make(
         self, *, head: str | None, branch: str, index: Path, excluded: Iterable[str] = (), may_push: bool = False
     ) -> None:
-        """With no `branch`, HEAD is detached. Git ignores the `excluded` paths, so `git add -A` passes them over."""
+        """Create the folder afresh. With no `branch`, HEAD is detached. The `excluded` paths are ignored by git."""
         source = self._source
         path = self.path
         delete(path)
@@ -51,8 +51,9 @@ class GitFolder:
         write_raw(path / "HEAD", f"ref: refs/heads/{branch}\n" if branch else f"{head}\n")
         self._write_refs(branch, head)
         self._write_settings(may_push=may_push)
-        rules = "".join("\n/" + re.sub(r"([][*?\\ ])", r"\\\1", name).replace("\n", "?") for name in excluded)
-        write_raw(path / "info/exclude", (read_raw(source.common / "info/exclude") or "") + rules + "\n")
+        rules = "".join(f"\n{_ignore_rule(name)}" for name in excluded)
+        users_rules = read_raw(source.common / "info/exclude") or ""
+        write_raw(path / "info/exclude", users_rules + rules + "\n")
         for name in _COPIED_FILES:
             if (original := self._original(name)).is_file():
                 shutil.copyfile(original, path / name)
@@ -108,7 +109,7 @@ class GitFolder:
         return self._ref_files() != self._refs_as_made
 
     def open(self) -> Git | None:
-        """Its own repository, with settings that are vralphy's again. None if it has been removed or replaced."""
+        """Reset this repository's settings, and open it. None if its `.git` has been removed or replaced."""
         is_ours = not self.path.is_symlink() and (self.path / "objects/info/alternates").is_file()
         if not (is_ours and (self.path / "HEAD").is_file() and (self.path / "refs").is_dir()):
             return None
@@ -116,7 +117,7 @@ class GitFolder:
         return Git(self._top)
 
     def install_hooks(self) -> None:
-        """Give it the user's hooks in the same place as theirs, since a hook may find the project by its own path."""
+        """Install the user's hooks in the same relative place, since a hook may find the project by its own path."""
         hooks = self._source.hooks
         if hooks.is_relative_to(self._source.common):
             for original in hooks.glob("*"):
@@ -129,7 +130,7 @@ class GitFolder:
         self._hooks = hooks
 
     def _copy_hook(self, original: Path, target: Path) -> None:
-        """A link to a script in the project leads to this checkout's version of it."""
+        """Copy one hook. A link to a script in the project is pointed at this checkout's version of that script."""
         real = original.resolve()
         if real.is_relative_to(self._source.top) and not real.is_relative_to(self._source.common):
             own = self._top / real.relative_to(self._source.top)
@@ -142,7 +143,7 @@ class GitFolder:
             shutil.copy2(original, target)
 
     def forbid_commits(self) -> None:
-        """After `install_hooks`. The hook that refuses is one that --no-verify does not skip."""
+        """Make `git commit` fail here, with a hook that --no-verify does not skip. Call `install_hooks` first."""
         hooks = (hook for hook in self._hooks.glob("*") if os.access(hook, os.X_OK))
         lines = {hook.name: f'exec {shlex.quote(str(hook))} "$@"' for hook in hooks}
         lines["prepare-commit-msg"] = f"echo '{_NO_COMMIT}' >&2; exit 1"
@@ -160,7 +161,8 @@ def users_settings(source: Git) -> tuple[tuple[str, str], ...]:
     for scope, row in zip(fields[::2], fields[1::2], strict=True):
         key, has_value, value = row.partition("\n")
         is_own = scope in ("local", "worktree")
-        if key == "core.hookspath" and not is_own:  # or a set-up would install hooks in the folder that this names
+        if key == "core.hookspath" and not is_own:
+            # Otherwise a set-up command would install its hooks in the user's global folder of hooks.
             settings.append((key, ".git/hooks"))
         elif re.fullmatch(r"remote\..*\.(push)?url", key) and value.startswith("."):
             settings.append((key, os.path.normpath(source.top / value)))
@@ -177,6 +179,11 @@ def users_settings(source: Git) -> tuple[tuple[str, str], ...]:
         ("index.sparse", "false"),
         ("maintenance.auto", "false"),
     )
+
+
+def _ignore_rule(path: str) -> str:
+    """A line for `info/exclude` that matches this path. A newline cannot be escaped there, so it becomes `?`."""
+    return "/" + re.sub(r"([][*?\\ ])", r"\\\1", path).replace("\n", "?")
 
 
 def _quoted(value: str) -> str:

@@ -18,7 +18,7 @@ from vralphy.utf8 import to_bytes, to_text
 T = TypeVar("T")
 TIMEOUT = 120.0
 COLLABORATORS = ("OWNER", "MEMBER", "COLLABORATOR")  # among the values of `author_association`
-_WAITS = (1, 4, 15)  # seconds
+_WAITS = (1, 4, 15)  # seconds before each retry
 _SERVER_ERROR = re.compile(r"HTTP 50[0234]\b")
 _PLAIN = {"GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "GH_FORCE_TTY": "", "GH_DEBUG": "0"}
 
@@ -31,7 +31,7 @@ class Repository:
 
 
 async def gh(git: Git, *args: str, stdin: str = "") -> str:
-    """Run gh, and give all of its stdout. Any failure is a Stop, but one of GitHub's servers is tried again first."""
+    """Run gh and return its stdout. Any failure raises Stop, but a server error (HTTP 5xx) is retried first."""
     for wait in _WAITS:
         try:
             return await _gh_once(git, *args, stdin=stdin)
@@ -70,7 +70,9 @@ async def _gh_once(git: Git, *args: str, stdin: str) -> str:
 async def repository(git: Git, name: str | None) -> Repository:
     """Look up [HOST/]OWNER/NAME, or without a name the repository that gh picks among the remotes."""
     options = "--json", "url,defaultBranchRef", "--jq", '.url + " " + .defaultBranchRef.name'
-    url, _, default_branch = (await gh(git, "repo", "view", *options, *(("--", name) if name else ()))).partition(" ")
+    target = ("--", name) if name else ()
+    output = await gh(git, "repo", "view", *options, *target)
+    url, _, default_branch = output.partition(" ")
     host, _, name = url.partition("://")[2].partition("/")
     return Repository(host=host, name=name, default_branch=default_branch)
 
@@ -78,7 +80,7 @@ async def repository(git: Git, name: str | None) -> Repository:
 async def api(
     git: Git, host: str, method: str, path: str, kind: type[T], *, inside: str = "", **fields: object
 ) -> list[T]:
-    """A GET gives the items of every page, which may lie `inside` a key. Other methods send `fields`."""
+    """Call the REST API. A GET returns the items of all pages, found under the key `inside`. Others send `fields`."""
     items = f".{inside}[] | @json"
     options = ("--paginate", "--jq", items) if method == "GET" else ("--input", "-", "--jq", "@json")
     sent = to_bytes(json.dumps(fields, ensure_ascii=False)).decode()
@@ -87,7 +89,7 @@ async def api(
 
 
 async def graphql(git: Git, host: str, query: str, kind: type[T], *, select: str, **variables: str | int) -> list[T]:
-    """What a jq path selects in the answer. A query with `$endCursor` is repeated for every page."""
+    """Run a query, and return what the jq path `select` finds. A query with `$endCursor` is repeated for every page."""
     options = ["--paginate"] if "$endCursor" in query else []
     for name, value in variables.items():
         options += ["-F" if isinstance(value, int) else "-f", f"{name}={value}"]

@@ -24,15 +24,20 @@ def read_branches(git: Git, *names: str) -> list[Branch]:
     for row in git.run("for-each-ref", form, *(f"refs/heads/{name}" for name in names)).split("\0\n"):
         if row:
             name, commit, mark, folder = row.split("\0")[:4]
-            checkout = git.top if mark == "*" else Path(folder) if folder and Path(folder, ".git").exists() else None
+            if mark == "*":
+                checkout = git.top
+            elif folder and Path(folder, ".git").exists():
+                checkout = Path(folder)
+            else:
+                checkout = None
             found[name] = Branch(name=name, commit=commit, checkout=checkout)
-    if names[0] not in found and current_branch(git) == names[0]:
+    if names[0] not in found and current_branch(git) == names[0]:  # a branch with no commit yet has no ref
         found[names[0]] = Branch(name=names[0], commit="", checkout=git.top)
     return [found.get(name) or Branch(name=name, commit="", checkout=None) for name in names]
 
 
 def current_branch(git: Git) -> str:
-    """Empty if HEAD is detached."""
+    """The branch that is checked out, or "" if HEAD is detached."""
     return git.run("branch", "--show-current")
 
 
@@ -51,7 +56,7 @@ def check_name(git: Git, name: str) -> None:
 
 
 def start_branch(git: Git, name: str) -> None:
-    """Create a branch at HEAD and go onto it. No file changes."""
+    """Create a branch at HEAD and switch to it, without changing any file."""
     check_name(git, name)
     ref = f"refs/heads/{name}"
     former = current_branch(git)
@@ -65,7 +70,7 @@ def start_branch(git: Git, name: str) -> None:
 
 
 def was_on_branch(git: Git, branch: str, commit: str) -> bool:
-    """Whether the branch has once held this commit, so that the user has since rebased or amended it away."""
+    """Whether the branch's reflog reaches this commit, as it does after the user has rebased or amended it away."""
     former = git.ask("rev-list", "--walk-reflogs", "--max-count=1000", f"refs/heads/{branch}", "--") or ""
     exclusions = "".join(f"^{old}\n" for old in former.split())
     return not git.run("rev-list", "--max-count=1", "--ignore-missing", "--stdin", commit, "--", stdin=exclusions)

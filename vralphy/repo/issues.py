@@ -50,7 +50,7 @@ class _Issue(Struct):
 
 
 async def with_label(git: Git, label: str) -> list[Issue]:
-    """Oldest first. Anyone can comment on a labelled issue, so only the collaborators' comments are kept."""
+    """The open issues with a label, oldest first. Anyone can comment, so only collaborators' comments are kept."""
     if not shutil.which("gh"):
         raise Stop("--issues needs the GitHub CLI; install gh and run `gh auth login`")
     try:
@@ -68,11 +68,11 @@ async def _read(git: Git, home: github.Repository, issue: _Issue) -> Issue:
     comments: list[_Comment] = []
     if issue.comments:
         comments = await github.api(git, home.host, "GET", f"{path}/comments?per_page=100", _Comment)
-    first: list[_Issue] = []
+    prerequisites: list[_Issue] = []
     if issue.issue_dependencies_summary and issue.issue_dependencies_summary.blocked_by:
-        first += await github.api(git, home.host, "GET", f"{path}/dependencies/blocked_by?per_page=100", _Issue)
+        prerequisites += await github.api(git, home.host, "GET", f"{path}/dependencies/blocked_by?per_page=100", _Issue)
     if issue.sub_issues_summary and issue.sub_issues_summary.total:
-        first += await github.api(git, home.host, "GET", f"{path}/sub_issues?per_page=100", _Issue)
+        prerequisites += await github.api(git, home.host, "GET", f"{path}/sub_issues?per_page=100", _Issue)
     return Issue(
         number=issue.number,
         title=issue.title,
@@ -82,13 +82,15 @@ async def _read(git: Git, home: github.Repository, issue: _Issue) -> Issue:
             for comment in comments
             if comment.user and comment.author_association in github.COLLABORATORS
         ],
-        waits_for=list(dict.fromkeys(_reference(other, home) for other in first if other.state == "open")),
+        waits_for=list(dict.fromkeys(_reference(other, home) for other in prerequisites if other.state == "open")),
     )
 
 
 def _reference(issue: _Issue, home: github.Repository) -> str:
     repository = issue.repository_url.partition("/repos/")[2]
-    return f"#{issue.number}" if repository.lower() in ("", home.name.lower()) else f"{repository}#{issue.number}"
+    if repository.lower() in ("", home.name.lower()):
+        return f"#{issue.number}"
+    return f"{repository}#{issue.number}"
 
 
 async def closed_among(git: Git, numbers: list[int]) -> list[int]:

@@ -21,7 +21,7 @@ class Copy(Struct, frozen=True, array_like=True):
         return stat.S_ISLNK(self.mode)
 
 
-DELETED = Copy("", 0)  # for a file in a submodule, whose deletion no tree of the project can hold
+DELETED = Copy(digest="", mode=0)  # records a deleted file in a submodule, which no tree of the project can do
 
 
 def add(store: Path, file: Path) -> Copy:
@@ -32,11 +32,11 @@ def add(store: Path, file: Path) -> Copy:
     if not os.access(file, os.R_OK):
         file.chmod(stat.S_IMODE(mode) | stat.S_IRUSR)
     with file.open("rb") as source:
-        return Copy(_write(store, source), mode)
+        return Copy(digest=_write(store, source), mode=mode)
 
 
 def add_bytes(store: Path, data: bytes, mode: int) -> Copy:
-    return Copy(_write(store, BytesIO(data)), mode)
+    return Copy(digest=_write(store, BytesIO(data)), mode=mode)
 
 
 def _write(store: Path, source: BinaryIO) -> str:

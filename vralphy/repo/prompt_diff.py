@@ -1,4 +1,4 @@
-"""A change as a prompt shows it: source and tests first, and what a tool has written by name only."""
+"""A diff for a prompt. Source and tests come first, and generated files are only named."""
 
 import re
 from collections.abc import Callable
@@ -11,20 +11,20 @@ from vralphy.utf8 import to_text
 
 _GENERATED = re.compile(r"\.min\.(js|css)$|\.(map|svg)$|(_pb2(_grpc)?\.pyi?|\.pb\.\w+|[._](generated|gen)\.\w+)$")
 _MAYBE_GENERATED = re.compile(r"(^|/)(dist|vendor|node_modules|(__)?generated(__)?)/")  # people use such names too
-_SOURCE, _OTHER, _DOCUMENT, _LAST = range(4)
-_MAX_PATHS = 1000  # that are given to git, and that are named
+_SOURCE, _OTHER, _DOCUMENT, _LAST = range(4)  # the order in which files get room in the prompt
+_MAX_PATHS = 1000  # the most paths whose patches are read from git
 _LEAST_SHARE = 600  # characters; a smaller part of a file's diff shows nothing
 _OPTIONS = "--no-color", "--no-ext-diff", "--find-renames", "--src-prefix=a/", "--dst-prefix=b/", "--no-relative"
 
 
 def prompt_diff(git: Git, old: str | None, new: str | None, *, limit: int, without: Callable[[str], bool]) -> str:
-    """Between two trees or commits, given by id, in about `limit` characters. `without` picks paths to omit."""
+    """The diff of two trees or commits, given by id, in about `limit` characters. `without` picks paths to omit."""
     changes = {path: change for path, change in git.diff(old, new).items() if not without(path)}
     wanted = sorted((path for path in changes if not _is_written_by_tool(path)), key=_rank)[:_MAX_PATHS]
     parts = list[str]()
     unseen = set(changes).difference(wanted)
     for rank, paths in groupby(wanted, key=_rank):
-        # An attribute can make git take source for binary.
+        # `.gitattributes` can make git treat a source file as binary, which would hide its changes.
         group = _patches(git, old or git.empty_tree, new or git.empty_tree, [*paths], as_text=rank == _SOURCE)
         shown = _fitted(group, limit - sum(map(len, parts)))
         parts += [shown[path] for path in group if path in shown]
@@ -47,7 +47,7 @@ def _rank(path: str) -> int:
 
 
 def _patches(git: Git, old: str, new: str, paths: list[str], *, as_text: bool) -> dict[str, str]:
-    """By path. git gives the names in the order of the patches, and two patches for a file that changes its type."""
+    """The patch for each path. Git lists names in the order of the patches, and gives two for a change of type."""
     between = old, new, "--", *(f":(literal){path}" for path in paths)
     form = "--text" if as_text else "--submodule=short"
     text = to_text(git.raw("diff", *_OPTIONS, form, "-p", *between).stdout).replace("\0", "")
@@ -55,7 +55,8 @@ def _patches(git: Git, old: str, new: str, paths: list[str], *, as_text: bool) -
     for patch in re.split(r"(?m)^(?=diff --git )", text)[1:]:
         header = patch.partition("\n")[0]
         by_header[header] = by_header.get(header, "") + patch
-    return dict(zip(git.paths("diff", *_OPTIONS, "--name-only", "-z", *between), by_header.values(), strict=False))
+    names = git.paths("diff", *_OPTIONS, "--name-only", "-z", *between)
+    return dict(zip(names, by_header.values(), strict=False))
 
 
 def _fitted(patches: dict[str, str], room: int) -> dict[str, str]:
@@ -63,6 +64,7 @@ def _fitted(patches: dict[str, str], room: int) -> dict[str, str]:
     shown = {}
     for index, path in enumerate(sorted(patches, key=lambda path: len(patches[path]))):
         if room >= min(_LEAST_SHARE, len(patches[path])):
-            shown[path] = clip(patches[path], max(room // (len(patches) - index), _LEAST_SHARE))
+            share = room // (len(patches) - index)
+            shown[path] = clip(patches[path], max(share, _LEAST_SHARE))
             room -= len(shown[path])
     return shown

@@ -20,7 +20,7 @@ _MARKED_REPORT = re.compile(f"{_START}.*{_END}", re.DOTALL)
 
 
 class NotOurs(Stop):
-    """A person has opened the branch's pull request. It has the commits, and keeps its text."""
+    """The branch's pull request was not written by vralphy. It gets the commits, but its text is left alone."""
 
 
 class _Named(Struct):
@@ -58,8 +58,8 @@ class Route:
 
     git: Git
     branch: str
-    base: github.Repository
-    head: github.Repository
+    base: github.Repository  # gets the pull request
+    head: github.Repository  # gets the push, and may be a fork of `base`
 
     @classmethod
     async def find(cls, git: Git, branch: str) -> "Route":
@@ -86,7 +86,7 @@ class Route:
     async def open_pulls(self) -> list[PullRequest]:
         query = urlencode({"state": "open", "head": self.source, "per_page": 100})
         listed = await github.api(self.git, self.base.host, "GET", f"{self.pulls}?{query}", PullRequest)
-        # GitHub's filter names only the owner, and is ignored where GitHub cannot read it.
+        # GitHub's `head` filter names only the owner, and GitHub ignores a filter that it cannot parse.
         return [
             pull
             for pull in listed
@@ -100,7 +100,7 @@ class Route:
 
 
 async def check(git: Git, branch: str) -> None:
-    """Raise now what would otherwise show only in the morning."""
+    """Raise Stop before the run starts if its pull request could not be opened at the end."""
     if not shutil.which("gh"):
         raise Stop("--pr needs the GitHub CLI; install gh and run `gh auth login`")
     remote = _remote(git, branch)
@@ -117,7 +117,7 @@ async def check(git: Git, branch: str) -> None:
 
 
 async def create(route: Route, description: Description, *, base_branch: str) -> str:
-    """Gives the pull request's address."""
+    """Open the pull request, and return its URL."""
     fields: dict[str, object] = {
         "title": description.title[:256],
         "body": _marked(description),
@@ -131,7 +131,8 @@ async def create(route: Route, description: Description, *, base_branch: str) ->
     try:
         return await _post(route, fields | {"draft": description.is_draft})
     except Stop as refusal:
-        if not (description.is_draft and "draft" in str(refusal).lower()):  # some plans have no drafts
+        is_draft_refused = description.is_draft and "draft" in str(refusal).lower()  # some GitHub plans have no drafts
+        if not is_draft_refused:
             raise
     return await _post(route, fields | {"draft": False})
 
@@ -148,24 +149,30 @@ async def _post(route: Route, fields: dict[str, object]) -> str:
 
 
 async def update(route: Route, pulls: list[PullRequest], description: Description, *, last: Description | None) -> str:
-    """`last` is what vralphy has published before. A title or a draft state that a person has set since then stays."""
+    """Replace vralphy's report in its open pull request, and return the URL. Raises NotOurs.
+
+    `last` is what vralphy has published before. A title or a draft state that a person has set since then stays.
+    """
     git = route.git
     host = route.base.host
     # GraphQL knows the login of an Actions token, for which /user is refused.
     query = "-f", "query={viewer{login}}", "--jq", ".data.viewer.login"
     login = await github.gh(git, "api", "graphql", "--hostname", host, *query)
     own = (pull for pull in pulls if pull.user and pull.user.login == login)
-    if not (pull := next((pull for pull in own if _MARKED_REPORT.search(pull.body or "")), None)):
+    pull = next((pull for pull in own if _MARKED_REPORT.search(pull.body or "")), None)
+    if not pull:
         raise NotOurs(f"{pulls[0].html_url} is open for this branch, but vralphy did not write it as {login}")
     fields = {"body": _MARKED_REPORT.sub(lambda _: _marked(description), pull.body or "", count=1)}
     if last and pull.title == last.title[:256]:
         fields["title"] = description.title[:256]
     # `gh pr edit` asks for classic projects in older versions, which GitHub refuses.
     await github.api(git, host, "PATCH", f"{route.pulls}/{pull.number}", PullRequest, inside="", **fields)
-    if pull.draft != description.is_draft and (description.is_draft or (last and last.is_draft)):
+    # A draft is marked as ready only if vralphy has made it a draft.
+    may_change_draft = description.is_draft or (last and last.is_draft)
+    if pull.draft != description.is_draft and may_change_draft:
         name = "convertPullRequestToDraft" if description.is_draft else "markPullRequestReadyForReview"
         mutation = f"mutation($id: ID!) {{ {name}(input: {{pullRequestId: $id}}) {{ pullRequest {{ isDraft }} }} }}"
-        with suppress(Stop):  # some plans have no drafts, and the text says what is open
+        with suppress(Stop):  # some GitHub plans have no drafts, and the description says what is unfinished
             await github.graphql(git, host, mutation, object, select=".data", id=pull.node_id)
     return pull.html_url
 
@@ -184,9 +191,12 @@ async def _repositories(git: Git, remote: str) -> tuple[github.Repository, githu
     """The repository that gets the pull request, and the one that gets the push."""
     base = await github.repository(git, git.env.get("GH_REPO"))
     address = git.run("remote", "get-url", "--push", "--", remote)
-    if ":" not in address:  # `insteadOf` leads to a folder
+    if ":" not in address:  # an `insteadOf` setting has turned the address into a local folder
         address = git.ask("config", f"remote.{remote}.pushurl") or git.ask("config", f"remote.{remote}.url") or ""
-    if not (match := re.search(r"[:/]([\w.-]+/[\w.-]+?)(\.git)?/*$", address)):
+    match = re.search(r"[:/]([\w.-]+/[\w.-]+?)(\.git)?/*$", address)  # OWNER/NAME, as in `git@host:OWNER/NAME.git`
+    if not match:
         raise Stop(f"the address of the remote {remote} does not end in OWNER/NAME")
+    if match[1] == base.name:
+        return base, base
     # A fork is on the host of its base, whatever ssh alias the address uses.
-    return base, base if match[1] == base.name else await github.repository(git, f"{base.host}/{match[1]}")
+    return base, await github.repository(git, f"{base.host}/{match[1]}")

@@ -61,7 +61,7 @@ def restore(saves: Saves, save: Save, status: Status) -> Restored:
 
 
 def _back_up(saves: Saves, save: Save, status: Status, committed: dict[str, Entry]) -> int | None:
-    """Save those of the paths whose files git could not bring back."""
+    """Save the files that the restore will overwrite and that git could not bring back. Returns the save's number."""
     git = saves.git
     present = [path for path in committed if is_file(git.top, path)]
     outside_git = [path for path in present if not committed[path]]
@@ -73,14 +73,18 @@ def _back_up(saves: Saves, save: Save, status: Status, committed: dict[str, Entr
 
 
 def _merge_in_submodules(saves: Saves, save: Save) -> dict[str, tuple[bytes | None, bool]]:
-    """For the saved files that a submodule's own commits have changed since."""
+    """Merge the saved files that have changed since the save in a submodule's own commits."""
     merged = {}
     copies = saves.copies(save.id)
-    for module in submodules(saves.git) if save.base else ():
+    if not save.base:
+        return {}
+    for module in submodules(saves.git):
         if git := module.git:
-            base = git.resolve(f"{saves.git.resolve(f'{save.base}:{module.path}')}^{{commit}}")
+            commit_at_save = saves.git.resolve(f"{save.base}:{module.path}")
+            base = git.resolve(f"{commit_at_save}^{{commit}}")
             for name, change in git.diff(base, git.resolve("HEAD")).items():
-                if (path := f"{module.path}/{name}") in copies:
+                path = f"{module.path}/{name}"
+                if path in copies:
                     merged[path] = _merge_copy(saves, save, path, git=git, old=change.old, current=change.new)
     return merged
 
@@ -88,9 +92,9 @@ def _merge_in_submodules(saves: Saves, save: Save) -> dict[str, tuple[bytes | No
 def _merge_copy(
     saves: Saves, save: Save, path: str, *, git: Git, old: Entry, current: Entry
 ) -> tuple[bytes | None, bool]:
-    """A private copy with the later commits merged in, in the form that files have on disk, and if that was clean.
+    """Merge later commits into a private copy. Returns the bytes to write, and whether there was no conflict.
 
-    `git` is the repository that tracks the file.
+    The bytes are None if the copy cannot be merged. `git` is the repository that tracks the file.
     """
     copy = saves.copies(save.id)[path]
     name = str((saves.git.top / path).relative_to(git.top))
@@ -105,7 +109,7 @@ def _merge_copy(
 
 
 def _check_room(git: Git, paths: list[str], *, deleted: set[str]) -> None:
-    """A folder that stands where a file goes, or the reverse, would be cleared without a word."""
+    """Raise Stop if a folder stands where a file goes, or the reverse, since writing would silently delete it."""
     for path in set(paths) - deleted:
         for other in in_the_way(git.top, path) - deleted:
             raise Stop(f"{other} is in the way of {path}; move it and try again")

@@ -1,4 +1,8 @@
-"""Saved work: a numbered commit under refs/vralphy/saved/, plus private copies beside it."""
+"""Saved work, which `vralphy restore` brings back.
+
+A save is a numbered commit under refs/vralphy/saved/. Files that must not or cannot go into git, such as secrets, are
+kept as private copies in a folder with the same number.
+"""
 
 import json
 import os
@@ -20,7 +24,7 @@ from vralphy.text import one_line
 
 Content = tuple[int, bytes]  # git's mode, and the bytes of a file or a link's target
 PREFIX = "refs/vralphy/saved/"
-_PROJECT = "\nProject: /"
+_PROJECT = "\nProject: /"  # in a save's commit message, this stands between the task and the project's folder
 _LARGEST_BLOB = 5_000_000
 _IDENTITY = {
     f"GIT_{role}_{part}": value
@@ -37,7 +41,7 @@ class Save:
     task: str
     commit: str
     base: str | None
-    prefix: str | None  # of the project that the task belongs to; older saves do not say
+    prefix: str | None  # the folder of the task's project, or None if the save does not say
 
     def is_for(self, prefix: str) -> bool:
         return self.prefix in (None, prefix)
@@ -55,9 +59,11 @@ class Saves:
         layout = "".join(f"%({name})%00" for name in fields)
         output = self.git.run("for-each-ref", f"--format={layout}", PREFIX)
         values = [value.strip() for value in output.split("\0")]
-        rows = zip(*[iter(values)] * len(fields), strict=False)
+        rows = zip(*[iter(values)] * len(fields), strict=False)  # one value for each field in a row
         saves = []
-        for number, time, reason, body, commit, base in (row for row in rows if row[0].isdecimal()):
+        for number, time, reason, body, commit, base in rows:
+            if not number.isdecimal():
+                continue
             task, marked, prefix = body.partition(_PROJECT)
             saves.append(
                 Save(
@@ -73,6 +79,7 @@ class Saves:
         return sorted(saves, key=lambda save: save.id)
 
     def store(self, number: int) -> Path:
+        """The folder that holds a save's private copies."""
         return self.folder / str(number)
 
     def copies(self, number: int) -> dict[str, Copy]:
@@ -104,13 +111,18 @@ class Saves:
                 public.append(path)
         tree = self._tree_with(base, gone, public)
         stored = self.git.diff(base, tree)
-        hidden |= {p for p in public if p not in stored or not self.git.holds_exactly(p, stored[p].new)}
+        unchanged_or_altered = {
+            path for path in public if path not in stored or not self.git.holds_exactly(path, stored[path].new)
+        }
+        hidden |= unchanged_or_altered
         number = self._record(base, tree, reason, task)
-        deleted = dict.fromkeys(gone.keys() & private_paths if base else (), private.DELETED)
-        self._keep(number, deleted | {path: private.add(self.store(number), top / path) for path in hidden})
+        copies = dict.fromkeys(gone.keys() & private_paths, private.DELETED) if base else {}
+        copies |= {path: private.add(self.store(number), top / path) for path in hidden}
+        self._write_manifest(number, copies)
         return number
 
     def _tree_with(self, base: str | None, gone: Mapping[str, Entry], files: list[str]) -> str:
+        """`base` with these changes. If git refuses a file, the others are added one by one."""
         with suppress(GitError):
             return self.git.make_tree(base, gone, files)
         with self.git.scratch_index(base) as env:
@@ -131,29 +143,35 @@ class Saves:
         number = self._record(base, self.git.make_tree(base, public), reason, task)
         store = self.store(number)
         modes = {path: 0o120000 if entries[path].is_link else 0o100600 for path in secret}
-        self._keep(number, {path: private.add_bytes(store, data, modes[path]) for path, data in secret.items()})
+        copies = {path: private.add_bytes(store, data, modes[path]) for path, data in secret.items()}
+        self._write_manifest(number, copies)
         return number
 
     def save_contents(self, base: str | None, files: Mapping[str, Content | None], reason: str, task: str) -> int:
-        """Save files that are neither on this disk nor in git. None is for one that was deleted."""
-        hidden = {
-            path: file
-            for path, file in files.items()
-            if file and (len(file[1]) > _LARGEST_BLOB or _holds_secret(path, file[1]))
-        }
-        public = ((path, file) for path, file in files.items() if path not in hidden)
-        entries = {
-            path: Entry(mode=f"{file[0]:o}", oid=self.git.store(file[1])) if file else ABSENT for path, file in public
-        }
+        """Save files that are neither on this disk nor in git. None stands for a deleted file."""
+        hidden = {}
+        entries = {}
+        for path, file in files.items():
+            if not file:
+                entries[path] = ABSENT
+                continue
+            mode, data = file
+            if len(data) > _LARGEST_BLOB or _holds_secret(path, data):
+                hidden[path] = file
+            else:
+                entries[path] = Entry(mode=f"{mode:o}", oid=self.git.store(data))
         number = self._record(base, self.git.make_tree(base, entries), reason, task)
-        self._keep(number, {p: private.add_bytes(self.store(number), data, mode) for p, (mode, data) in hidden.items()})
+        store = self.store(number)
+        copies = {path: private.add_bytes(store, data, mode) for path, (mode, data) in hidden.items()}
+        self._write_manifest(number, copies)
         return number
 
-    def _keep(self, number: int, copies: Mapping[str, Copy]) -> None:
+    def _write_manifest(self, number: int, copies: Mapping[str, Copy]) -> None:
         if copies:
             write_file(self.store(number) / "files.json", json.dumps(msgspec.to_builtins(copies)))
 
     def _record(self, base: str | None, tree: str, reason: str, task: str) -> int:
+        """Commit the tree under the next free number, and return that number."""
         self.git.state.mkdir(mode=0o700, exist_ok=True)
         body = one_line(task) + _PROJECT + self._prefix if task else ""
         commit = scratch_commit(self.git, base, tree, f"{one_line(reason)}\n\n{body}\n")
@@ -164,7 +182,7 @@ class Saves:
             try:
                 self.git.run("update-ref", f"{PREFIX}{number}", commit, "", env=_IDENTITY)
             except GitError:
-                if not self.git.resolve(f"{PREFIX}{number}"):  # else another work tree took it
+                if not self.git.resolve(f"{PREFIX}{number}"):  # if it exists, another work tree took the number
                     raise
             else:
                 return number
@@ -176,7 +194,8 @@ class Saves:
 
 def scratch_commit(git: Git, base: str | None, tree: str, message: str) -> str:
     """A commit for vralphy's own use, which never joins the user's history."""
-    return git.run("commit-tree", "--no-gpg-sign", *(("-p", base) if base else ()), tree, stdin=message, env=_IDENTITY)
+    parents = ("-p", base) if base else ()
+    return git.run("commit-tree", "--no-gpg-sign", *parents, tree, stdin=message, env=_IDENTITY)
 
 
 def is_sensitive(top: Path, path: str) -> bool:

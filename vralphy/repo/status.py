@@ -1,4 +1,4 @@
-"""One scan of the work tree."""
+"""Running `git status`, and reading its output."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -52,7 +52,7 @@ def scan(git: Git) -> Status:
 
 
 def scan_private(git: Git, *, index: Mapping[str, str] | None = None, within: Iterable[str] = ()) -> Status:
-    """Compare the files of a private checkout with an index. HEAD is the user's, so it plays no part."""
+    """Compare the files of a private checkout with an index. HEAD is ignored, since git sees the user's HEAD there."""
     pathspecs = (f":(literal){path}" for path in within)
     status = _status(git, "--ignore-submodules=dirty", "--", *pathspecs, env=index)
     changes = {path: replace(change, head=change.index) for path, change in status.changes.items() if change.dirty}
@@ -68,6 +68,7 @@ def _status(git: Git, *options: str, env: Mapping[str, str] | None) -> Status:
         *options,
         env=env,
     )
+    # The first character of a record is its kind: # header, 1 changed, u unmerged, ? untracked, ! ignored.
     for record in records:
         kind = record[0]
         rest = record[2:]
@@ -80,8 +81,8 @@ def _status(git: Git, *options: str, env: Mapping[str, str] | None) -> Status:
         elif kind == "1":
             states, sub, head_mode, index_mode, _, head, index, path = rest.split(" ", 7)
             status.changes[path] = Change(
-                Entry.of(head_mode, head),
-                Entry.of(index_mode, index),
+                head=Entry.of(head_mode, head),
+                index=Entry.of(index_mode, index),
                 dirty=states[1] != ".",
                 deleted=states[1] == "D",
                 submodule=sub[0] == "S",
@@ -89,8 +90,10 @@ def _status(git: Git, *options: str, env: Mapping[str, str] | None) -> Status:
         elif kind == "u":
             status.unfinished = "merge"
             status.changes[rest.split(" ", 9)[9]] = Change()
+        elif kind == "?" and rest in status.changes:  # removed from the index, but still on disk
+            status.changes[rest] = replace(status.changes[rest], dirty=True)
         elif kind == "?":
-            status.changes[rest] = replace(status.changes[rest], dirty=True) if rest in status.changes else untracked
+            status.changes[rest] = untracked
         elif kind == "!":
             status.ignored.append(rest)
     return status

@@ -12,20 +12,23 @@ from vralphy.repo.git import Git, GitError, files_under
 
 @dataclass(frozen=True)
 class Submodule:
-    top: Path  # of the checkout
+    top: Path  # the root of the checkout that contains the submodule
     path: str
-    commit: str  # the one that it should be at
+    commit: str  # the commit that the submodule should be at
 
     @cached_property
     def git(self) -> Git | None:
-        """None if it is not checked out."""
+        """The submodule's repository, or None if it is not checked out."""
+        folder = self.top / self.path
         with suppress(GitError):
-            if (self.top / self.path / ".git").exists() and (git := Git(self.top / self.path)).top != self.top:
-                return git
+            if (folder / ".git").exists():
+                git = Git(folder)
+                if git.top != self.top:  # with a broken `.git`, git finds the outer repository
+                    return git
         return None
 
     def changed_files(self) -> list[str]:
-        """Those that are edited, deleted or new, as paths in the checkout."""
+        """The files that are edited, deleted or new, as paths in the outer checkout."""
         if not self.git:
             return [path for path in files_under(self.top, self.path) if path != f"{self.path}/.git"]
         edited = self.git.ask("diff", "--name-only", "--no-renames", "-z", self.commit, "--") or ""
@@ -38,7 +41,7 @@ class Submodule:
         return {f"{self.path}/{name}" for name in self.git.paths("ls-files", "-z", "--others", "--directory")}
 
     def reset(self) -> None:
-        """Put its tracked files back. A commit that it lacks is for the set-up to fetch."""
+        """Put the tracked files back. If the commit is missing, nothing happens: the set-up command fetches it."""
         if self.git:
             self.git.ask("checkout", "--quiet", "--force", "--detach", "--recurse-submodules", self.commit)
 
@@ -51,7 +54,7 @@ def submodules(git: Git) -> Iterator[Submodule]:
 
 
 def borrow(module: Submodule, source: Git) -> None:
-    """Clone it from the user's checkout if they have it, which needs neither the network nor their keys."""
+    """Clone a submodule from the user's checkout if that has it, which needs neither the network nor their keys."""
     original = source.top / module.path
     folder = module.top / module.path
     if not (original / ".git").exists() or not folder.is_dir() or any(folder.iterdir()):

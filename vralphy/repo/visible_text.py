@@ -1,11 +1,16 @@
-"""The part of an issue that GitHub shows. The person who labelled it has seen nothing else."""
+"""Reducing an issue or a comment to the text that GitHub shows.
+
+Hidden text could carry instructions for the engine that the person who labelled the issue has never seen.
+"""
 
 import re
 
-# Zero-width characters, and the tags that can spell a whole sentence unseen. Joiners stay, for scripts and emoji.
+# Zero-width characters, and Unicode tag characters, which can spell a sentence unseen. Joiners stay, for emoji.
 _INVISIBLE = re.compile("[\u200b\u2060-\u2064\ufeff\U000e0000-\U000e0fff]")
 _CODE_SPAN = r"(?<![`\\])(?P<ticks>`+)(?!`)(?:[^\n]|\n(?!\s*\n)){1,2000}?(?<!`)(?P=ticks)(?!`)"
 _ATTRIBUTE = r"""\s+[A-Za-z_:][\w.:-]*(?:\s*=\s*(?:"[^"]*"|'[^']*'|[^\s"'=<>`]+))?"""
+# What a browser does not show: `<!-- comments -->` and the like, the attributes in `<a title="...">`,
+# the description in `![description](url)`, and the title in `[text](url "title")`.
 _UNSEEN = (
     r"<!--(?:-?>|.*?-->)|<\?.*?\?>|<!\[CDATA\[.*?\]\]>|<![A-Za-z][^>]*>"
     rf"|<(?P<tag>[A-Za-z][\w-]*)(?P<attributes>(?:{_ATTRIBUTE})+)\s*/?>"
@@ -17,7 +22,7 @@ _IN_PROSE = re.compile(rf"(?P<kept>{_CODE_SPAN}|\\[<!])|{_UNSEEN}", re.DOTALL)
 
 
 def visible(markdown: str) -> str:
-    """Without comments, attributes, descriptions of images and links, and unused link definitions. Code stays whole."""
+    """Drop comments, attributes, descriptions of images and links, and unused link definitions. Code stays whole."""
     from markdown_it import MarkdownIt  # slow to import
 
     text = _INVISIBLE.sub("", re.sub(r"\r\n?", "\n", markdown))
@@ -28,9 +33,15 @@ def visible(markdown: str) -> str:
         if block.type == "definition":
             label = block.meta["label"]
             is_used = text.lower().count(f"[{label.lower()}]") > text.lower().count(f"[{label.lower()}]:")
-            source = (source if label.startswith("^") else f"[{label}]: {block.meta['url']}\n") if is_used else ""
-        elif block.type in ("html_block", "inline"):
-            source = (_IN_HTML if block.type == "html_block" else _IN_PROSE).sub(_seen_part, source)
+            is_footnote = label.startswith("^")
+            if not is_used:
+                source = ""
+            elif not is_footnote:
+                source = f"[{label}]: {block.meta['url']}\n"
+        elif block.type == "html_block":
+            source = _IN_HTML.sub(_seen_part, source)
+        elif block.type == "inline":
+            source = _IN_PROSE.sub(_seen_part, source)
         else:
             continue
         lines[start:end] = [source, *[""] * (end - start - 1)]

@@ -18,6 +18,7 @@ def _setting(default: Any, parse: Parser) -> Any:
 
 
 def _measure(default: float | None, parse: Callable[[str], float]) -> Any:
+    """A setting that is parsed from text even if the file has a number, such as a duration or an amount."""
     return _setting(default, lambda value: parse(str(value)))
 
 
@@ -61,6 +62,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class SideCalls:
+    """Engine calls beside the tasks. Each is None if off, "" for the usual engine, or an `engine:model`."""
+
     recover: str | None = _setting("", values.parse_side_call)
     review: str | None = _setting("", values.parse_side_call)
     accept: str | None = _setting("", values.parse_side_call)
@@ -99,7 +102,7 @@ class ClusterConfig:
 
     @property
     def key_files(self) -> tuple[Path, ...]:
-        """The authority's certificate, the one that each machine shows, and its key."""
+        """The TLS files: the authority's certificate, the machines' certificate, and its private key."""
         return tuple(Path(self.keys, name) for name in ("ca.pem", "cert.pem", "key.pem") if self.keys)
 
 
@@ -121,7 +124,7 @@ class Config:
     fallback: tuple[str, ...] = _setting((), values.parse_texts)
     escalate: tuple[str, ...] = _setting((), values.parse_texts)
     push: bool = _setting(False, boolean)
-    sandbox: bool | None = _setting(None, values.parse_auto_or_boolean)  # None is "auto", which asks for it too
+    sandbox: bool | None = _setting(None, values.parse_auto_or_boolean)  # None is "auto", which also turns it on
     sandbox_readable: tuple[str, ...] = _setting((), values.parse_texts)
     sandbox_writable: tuple[str, ...] = _setting((), values.parse_texts)
     pass_env: tuple[str, ...] = _setting((), values.parse_texts)

@@ -25,6 +25,7 @@ def user_file() -> Path:
 
 
 def from_environment() -> dict[str, Any]:
+    """The settings from variables, by dotted key: VRALPHY_GATE_TEST sets `gate.test`."""
     variables = {key: f"VRALPHY_{key.upper().replace('.', '_')}" for key in PARSERS}
     return {
         key: _parse_typed(key, value, name, Exit.ERROR)
@@ -34,14 +35,16 @@ def from_environment() -> dict[str, Any]:
 
 
 def load(root: Path | None, flags: Mapping[str, str], *, without: Container[str] = ()) -> Config:
-    """`flags` maps dotted keys to values as they were typed. The project's file counts `without` these keys.
+    """Merge the settings from all sources.
 
-    A command that acts on the settings uses `approval.load`.
+    `flags` maps dotted keys to values as they were typed. The keys in `without` are ignored in the project's file.
+    This checks no approval, so a command that acts on the settings uses `approval.load`.
     """
-    projects = {key: value for key, value in (read_file(root / CONFIG) if root else {}).items() if key not in without}
+    in_file = read_file(root / CONFIG) if root else {}
+    from_project = {key: value for key, value in in_file.items() if key not in without}
     from_flags = {key: _parse_typed(key, value, key, Exit.USAGE) for key, value in flags.items()}
     values: dict[str, Any] = {}
-    for layer in (read_file(user_file()), projects, from_environment(), from_flags):
+    for layer in (read_file(user_file()), from_project, from_environment(), from_flags):
         if "engine" in values and layer.get("engine", values["engine"]) != values["engine"]:
             # Models chosen along with one engine mean nothing to another.
             values = {key: v for key, v in values.items() if key not in ("model", "executor")}
@@ -50,6 +53,7 @@ def load(root: Path | None, flags: Mapping[str, str], *, without: Container[str]
             if last == "env":
                 layer[key] = values.get(key, {}) | value
             elif other := {"command": "acp", "acp": "command"}.get(last):
+                # An engine has `command` or `acp`, so setting one replaces the other from a lower layer.
                 values.pop(f"{name}.{other}", None)
         values |= layer
     return msgspec.convert(_nested(values), Config)
@@ -69,9 +73,11 @@ def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def plan_file(root: Path) -> str:
-    """Commands such as `restore` must work with broken settings, unless those name the plan."""
+    """The plan's path. The settings are loaded only if they name it, so that `restore` works when they are broken."""
     is_set = any("plan_file" in (read_raw(file) or "") for file in (user_file(), root / CONFIG))
-    return load(root, {}).plan_file if is_set or os.environ.get("VRALPHY_PLAN_FILE") else PLAN
+    if is_set or os.environ.get("VRALPHY_PLAN_FILE"):
+        return load(root, {}).plan_file
+    return PLAN
 
 
 def _parse_typed(key: str, value: str, source: str, code: int) -> Any:
@@ -89,7 +95,7 @@ def parse(text: str, path: Path) -> dict[str, Any]:
     """A file's settings, by dotted key."""
     try:
         entries = list(_flatten(tomllib.loads(text), ""))
-        repr(entries)  # as an error message would
+        repr(entries)  # a value too deep to show in an error message raises RecursionError here, where it is caught
     except RecursionError:
         raise BadFile(path, None, "is nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
@@ -100,7 +106,8 @@ def parse(text: str, path: Path) -> dict[str, Any]:
     for key, value in entries:
         try:
             values[key] = _parser_for(key)(value)
-            if {f"{key.rpartition('.')[0]}.{name}" for name in ("command", "acp")} <= values.keys():
+            table = key.rpartition(".")[0]
+            if f"{table}.command" in values and f"{table}.acp" in values:
                 raise ValueError("an engine has `command` or `acp`, not both")
         except ValueError as error:
             raise BadFile(path, _line_of(key, text), f"{key}: {error}") from None
@@ -117,7 +124,9 @@ def _parser_for(key: str) -> Parser:
     name = key.rpartition(".")[2].lower()
     keys = [*PARSERS, *(f"engines.NAME.{own}" for own in ENGINE_PARSERS)]
     close = [known for known in keys if known.rpartition(".")[2] == name] or difflib.get_close_matches(key, keys, 1)
-    raise ValueError("unknown key" + (f"; did you mean {close[0]}?" if close else ""))
+    if close:
+        raise ValueError(f"unknown key; did you mean {close[0]}?")
+    raise ValueError("unknown key")
 
 
 def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -131,6 +140,7 @@ def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _line_of(key: str, text: str) -> int | None:
+    """The number of the line that sets a dotted key, for an error message. tomllib does not keep positions."""
     section = ""
     for number, line in enumerate(text.split("\n"), 1):
         name = re.sub(r"[\s\"']", "", re.split("[=#]", line)[0])

@@ -13,7 +13,7 @@ from vralphy.paths import FOLDER
 Parser = Callable[[Any], Any]
 
 
-PLACEHOLDER = re.compile(r"\$?\{\{? *(\w+) *\}?\}")
+PLACEHOLDER = re.compile(r"\$?\{\{? *(\w+) *\}?\}")  # `{name}`, `{{ name }}` or `${name}`
 
 
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -38,12 +38,13 @@ def parse_texts(value: Any) -> tuple[str, ...]:
 
 def parse_globs(value: Any) -> tuple[str, ...]:
     globs = tuple(glob.removeprefix("./") for glob in parse_texts(value))
-    matcher(globs)
+    matcher(globs)  # raises ValueError for an invalid glob
     return globs
 
 
 def boolean(value: Any) -> bool:
-    value = _BOOLEANS.get(value.lower(), value) if isinstance(value, Typed) else value
+    if isinstance(value, Typed):
+        value = _BOOLEANS.get(value.lower(), value)
     if not isinstance(value, bool):
         raise ValueError(f"expected true or false, got {value!r}")
     return value
@@ -67,7 +68,8 @@ def parse_one_of(*words: str) -> Parser:
 
 def parse_whole_number(least: int) -> Parser:
     def parse(value: Any) -> int:
-        value = int(value) if isinstance(value, Typed) and value.isdecimal() else value
+        if isinstance(value, Typed) and value.isdecimal():
+            value = int(value)
         if type(value) is not int or value < least:
             raise ValueError(f"expected a whole number, {least} or more, got {value!r}")
         return value
@@ -83,7 +85,7 @@ def parse_jobs(value: Any) -> int | None:
 
 
 def parse_side_call(value: Any) -> str | None:
-    """None for off; otherwise the `engine:model` to use, or nothing for the usual one."""
+    """None if the call is off, "" if it uses the usual engine, and otherwise the `engine:model` to use."""
     try:
         return "" if boolean(value) else None
     except ValueError:
@@ -101,7 +103,8 @@ def parse_paths(value: Any) -> tuple[str, ...]:
 
 
 def parse_subject(value: Any) -> str:
-    names = set(PLACEHOLDER.findall(template := parse_text(value)))
+    template = parse_text(value)
+    names = set(PLACEHOLDER.findall(template))
     if "subject" not in names or names - {"subject", "task", "branch", "ticket"} or "\n" in template:
         raise ValueError(
             f"expected one line with {{subject}}, and any of {{task}} {{branch}} {{ticket}}, got {value!r}"
@@ -110,7 +113,8 @@ def parse_subject(value: Any) -> str:
 
 
 def tls_address(value: Any) -> str:
-    found = re.fullmatch(r"tls://([\w.-]+|\[[\da-f:.]+\]):(\d{1,5})", address := parse_text(value).lower().rstrip("/"))
+    address = parse_text(value).lower().rstrip("/")
+    found = re.fullmatch(r"tls://([\w.-]+|\[[\da-f:.]+\]):(\d{1,5})", address)
     if not found or int(found[2]) > 65535:
         raise ValueError(f"expected tls://HOST:PORT, got {value!r}")
     return address
@@ -118,7 +122,8 @@ def tls_address(value: Any) -> str:
 
 def parse_cluster_address(value: Any) -> str:
     try:
-        return word if (word := parse_text(value).lower()) in ("", "local") else tls_address(value)
+        word = parse_text(value).lower()
+        return word if word in ("", "local") else tls_address(value)
     except ValueError:
         raise ValueError(f'expected "local" or tls://HOST:PORT, got {value!r}') from None
 
@@ -127,7 +132,7 @@ def parse_folder(value: Any) -> str:
     path = os.path.expanduser(parse_text(value))
     if path and not (os.path.isabs(path) or isinstance(value, Typed)):
         raise ValueError(f"expected a path that starts with / or ~/, got {value!r}")
-    return path and os.path.abspath(path)
+    return os.path.abspath(path) if path else ""
 
 
 def parse_lease(text: str) -> float:
@@ -151,7 +156,8 @@ def parse_variables(value: Any) -> dict[str, str]:
 
 
 def parse_word(value: Any) -> str:
-    if not re.fullmatch(r"\w[\w-]*", word := parse_text(value)):
+    word = parse_text(value)
+    if not re.fullmatch(r"\w[\w-]*", word):
         raise ValueError(f'expected one word, such as "high", got {value!r}')
     return word.lower()
 
