@@ -1,4 +1,4 @@
-"""Read-only calls. Whatever one writes is undone."""
+"""Read-only engine calls, such as reviews. Any file that the engine writes during one is put back."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -19,7 +19,7 @@ T = TypeVar("T")
 async def ask(
     caller: Caller, workspace: Workspace, request: Request, shape: type[T], *, needed: bool = False
 ) -> T | None:
-    """The answer's JSON, or None if it has none of this shape.
+    """Make a read-only call and return the JSON in its answer, or None if that does not fit `shape`.
 
     Unless the answer is `needed`, a spent budget or an unusable engine also gives None.
     """
@@ -34,7 +34,7 @@ async def ask(
 
 
 async def read_only_call(caller: Caller, workspace: Workspace, request: Request) -> Reply:
-    """The workspace is clean, or its work is staged."""
+    """Call an engine and undo what it writes. Any work in the workspace must be staged first, or it is undone too."""
     files = workspace.files
     staged = files.staged
     plan = read_raw(workspace.project.root / workspace.project.plan)
@@ -54,6 +54,6 @@ async def read_only_call(caller: Caller, workspace: Workspace, request: Request)
 
     try:
         return await caller.call(replace(request, read_only=True), workspace, undo_writes)
-    except anyio.get_cancelled_exc_class():  # what it has written must not pass for the work of the job
+    except anyio.get_cancelled_exc_class():  # or what the engine wrote would be taken for the job's own work
         undo_writes()
         raise

@@ -1,4 +1,8 @@
-"""The run's cost limit: it holds for every engine or is refused, and a run that is billed by the call has one."""
+"""Making sure that a run's cost limit can be enforced.
+
+A run stops if the user has set a limit and an engine's cost cannot be known. A run that is billed by the call gets a
+default limit if the user has set none.
+"""
 
 from dataclasses import replace
 
@@ -10,7 +14,7 @@ from vralphy.journal.recorder import Recorder
 from vralphy.units import show_cost
 
 DEFAULT = 50.0  # US dollars
-_DEAR_MODEL = "claude-opus-4-5"  # its prices stand in for unknown ones, so that the default limit still ends a run
+_EXPENSIVE_MODEL = "claude-opus-4-5"  # its prices stand in for unknown ones, so the default limit still ends a run
 
 
 class CostLimit:
@@ -18,30 +22,34 @@ class CostLimit:
         self._budget = budget
         self._recorder = recorder
         self._is_default = False
-        self._silent: set[str] = set()  # the engines that have finished a call without a cost
+        self._without_cost: set[str] = set()  # the engines that have finished a call without a cost
 
     def note_billed(self) -> None:
+        """Calls may be billed one by one, so apply the default limit unless the user limits cost or tokens."""
         limits = self._budget.limits
         if limits.cost is None and limits.tokens is None:
             self._budget.limits = replace(limits, cost=DEFAULT)
             self._is_default = True
 
     def note_no_cost(self, slot: EngineSlot) -> None:
-        self._silent.add(slot.name)
+        self._without_cost.add(slot.name)
 
     def prices(self, slot: EngineSlot, model: str | None) -> Prices | None:
-        """For a call that reports tokens and no cost."""
+        """The prices for estimating a call's cost from its tokens. None if unknown, or if the engine reports cost."""
         if slot.traits.reports_cost:
             return None
-        names = model, slot.priced_model, _DEAR_MODEL if self._is_default else None
-        return next(filter(None, (list_prices(name) for name in names if name)), None)
+        stand_in = _EXPENSIVE_MODEL if self._is_default else None
+        for name in (model, slot.priced_model, stand_in):
+            if name and (prices := list_prices(name)):
+                return prices
+        return None
 
     def has_cost(self, slot: EngineSlot) -> bool:
         """Whether each call of this engine will have a cost, reported or estimated."""
         return slot.traits.reports_cost or (slot.traits.reports_tokens and bool(self.prices(slot, slot.model)))
 
     def check(self, slot: EngineSlot) -> None:
-        """Before a call. Raises Stop if the user's limit would not hold for this engine."""
+        """Run this before each call. Raises Stop if the user's limit cannot be enforced for this engine."""
         if slot.billing_notes:
             self.note_billed()
         if self._is_default:
@@ -49,14 +57,17 @@ class CostLimit:
             self._recorder.notice("budget", f"{text}; --max-cost sets another")
             if slot.traits.reports_tokens and not (slot.traits.reports_cost or list_prices(slot.priced_model)):
                 self._recorder.notice(
-                    "budget", f"{slot.name}'s model has no known price, so it counts as {_DEAR_MODEL}"
+                    "budget", f"{slot.name}'s model has no known price, so it counts as {_EXPENSIVE_MODEL}"
                 )
         elif self._budget.limits.cost is not None:
-            check_priced(slot, has_been_silent=slot.name in self._silent)
+            check_priced(slot, has_been_silent=slot.name in self._without_cost)
 
 
 def check_priced(slot: EngineSlot, *, has_been_silent: bool = False) -> None:
-    """Raises Stop if a cost limit cannot hold for this engine."""
+    """Raise Stop if a cost limit cannot be enforced for this engine.
+
+    `has_been_silent` says that the engine has already finished a call without reporting a cost.
+    """
     traits = slot.traits
     if traits.reports_cost:
         return

@@ -17,16 +17,16 @@ from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
 from vralphy.workspace.workspace import Workspace
 
-_OVERRUN = 120.0  # for an engine from another package that ignores its timeout
+_OVERRUN = 120.0  # seconds past its timeout at which a call is cancelled, in case a plugin engine ignores that
 # An accept call writes its scenarios inside its checkout: every engine may write there, and a cluster's worker
 # sends such files back.
 SCENARIOS_FOLDER = "vralphy-scenarios"
-OnChunk = Callable[[Chunk], bool]  # gives True if the call must end; only its last Usage may follow
+OnChunk = Callable[[Chunk], bool]  # returns True if the call must end; after that only a final Usage may follow
 OnOutput = Callable[[bytes], object]
 
 
 class EngineCall(Struct, frozen=True):
-    """One call, as plain data."""
+    """One engine call as plain data, so that it can be sent to a cluster's worker."""
 
     prompt: str
     variables: dict[str, str]
@@ -41,13 +41,13 @@ class EngineCall(Struct, frozen=True):
 
 
 class Machine(Protocol):
-    name: str  # empty for this one
-    hands_over: bool  # its call failed for a reason of its own, and another machine will make it again
+    name: str  # of the cluster's worker; empty for the local machine
+    hands_over: bool  # the call failed because of this machine or its login, so another machine will repeat it
 
     async def call(
         self, slot: EngineSlot, call: EngineCall, workspace: Workspace, on_chunk: OnChunk, on_output: OnOutput
     ) -> None:
-        """Afterwards, even if this was cancelled, the workspace holds what the engine has written."""
+        """Run the call. Afterwards, even if it was cancelled, the workspace holds what the engine has written."""
 
 
 class Machines(Protocol):
@@ -55,7 +55,7 @@ class Machines(Protocol):
         """Take the engine out of the run if no call could work."""
 
     def reserve(self, slot: EngineSlot) -> AbstractAsyncContextManager[Machine | None]:
-        """A place for one call. None if the engine has gone out of the run while this waited."""
+        """Wait for a machine that can take one call. Yields None if the engine was dropped from the run meanwhile."""
 
 
 class ThisMachine:
@@ -79,6 +79,7 @@ class ThisMachine:
     async def call_in(
         self, project: Project, slot: EngineSlot, call: EngineCall, on_chunk: OnChunk, on_output: OnOutput
     ) -> None:
+        """Run the engine in this checkout, inside the sandbox, and pass each of its chunks to `on_chunk`."""
         inherited = {name: value for name, value in project.git.user_env.items() if name != "VRALPHY_TASK"}
         sandbox = self._sandbox
         engine = slot.engine
@@ -114,12 +115,15 @@ class ThisMachine:
             on_chunk(Failure(FailureKind.STALLED, "it did not keep to its time limit"))
         except (Stop, OSError):
             raise
-        except Exception as error:  # another package's code
+        except Exception as error:  # a plugin engine may raise anything
             on_chunk(Failure(FailureKind.START, repr(error)))
 
 
 def _for_scenarios(project: Project, call: EngineCall) -> dict[str, str]:
-    """They name paths on the machine that makes the call. A builder needs the browser to run a failing scenario."""
+    """The variables that scenarios need. They name local paths, so the machine that makes the call sets them.
+
+    An accept call gets the browser and a folder to write to. Other writing calls get the browser, to rerun a scenario.
+    """
     if call.variables.get("VRALPHY_PHASE") != "accept":
         return {**browser.variables()} if call.mode == "write" else {}
     folder = project.root / SCENARIOS_FOLDER

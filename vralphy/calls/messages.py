@@ -1,4 +1,4 @@
-"""The messages that `vralphy tell` leaves. Each stays in every prompt until a task that has heard it ends."""
+"""The messages that `vralphy tell` leaves. Each is repeated in prompts until a task that has received it ends."""
 
 from collections.abc import Iterable
 
@@ -13,6 +13,7 @@ class Messages:
         self._heard: dict[str, set[int]] = {}  # by task
 
     def waiting(self, task: str) -> dict[int, str]:
+        """The messages for this task's next prompt, by id. The user is told the first time that each is sent."""
         messages = self._journal.messages(task)
         for number in sorted(messages.keys() - self._sent):
             self._sent.add(number)

@@ -6,15 +6,15 @@ from enum import Enum, auto
 from vralphy.engines.protocol import Failure, FailureKind
 
 MAX_BACKOFF = 900.0
-_FREE_RETRIES = 2  # of a stall or an overflow; after that the task itself is the likely cause
+_FREE_RETRIES = 2  # stalls or context overflows that cost no attempt; after that the task is the likely cause
 _START_RETRIES = 2
 _SERVER_RETRIES = 9  # about an hour with the default backoff
 _SERVER_RETRIES_WITH_FALLBACK = 2
-_FRUITLESS_ERRORS = 5
+_FRUITLESS_ERRORS = 5  # an engine is dropped after this many errors that changed no file
 
 
 class Move(Enum):
-    GATE = auto()  # judge what is there
+    GATE = auto()  # stop calling, and judge the files as they are
     RETRY = auto()  # call the same engine again, at `until`
     SWITCH = auto()  # use another engine until `until`
     DROP = auto()  # this engine is out for the run
@@ -35,7 +35,7 @@ class Situation:
     changed: bool  # the call changed files
     has_fallback: bool
     now: float
-    backoff: float  # the first wait
+    backoff: float  # the first wait, in seconds; each further failure triples it
     jitter: float  # from 0 to 1
 
 

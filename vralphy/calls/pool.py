@@ -41,11 +41,11 @@ class EngineSlot:
 
     engine: Adapter
     model: str | None
-    executor: str | None
-    trouble: str = ""
+    executor: str | None  # the model for subagents and read-only calls
+    trouble: str = ""  # its last failure, worded for the user
     is_prepared: bool = False
-    out: bool = False
-    rests_until: float = 0.0
+    out: bool = False  # dropped for the rest of the run
+    rests_until: float = 0.0  # it gets no call before this time
     blocks_fallback: bool = False  # the others do not step in while it rests
     quota: Quota | None = None
     setbacks: int = 0  # how often it was told to rest, or dropped
@@ -54,7 +54,7 @@ class EngineSlot:
     @classmethod
     def of(cls, name: str, model: str, executor: str, config: Config, root: Path) -> "EngineSlot":
         engine = registry.load(name, config, root)
-        return cls(engine, model or engine.traits.model, executor or engine.traits.executor)
+        return cls(engine=engine, model=model or engine.traits.model, executor=executor or engine.traits.executor)
 
     @classmethod
     def first(cls, config: Config, root: Path) -> "EngineSlot":
@@ -62,7 +62,7 @@ class EngineSlot:
 
     @classmethod
     def named(cls, entry: str, config: Config, root: Path) -> "EngineSlot":
-        """From `engine` or `engine:model`."""
+        """The slot for an entry of the form `engine` or `engine:model`."""
         name, _, model = entry.partition(":")
         return cls.of(name or registry.chosen_name(config), model, "", config, root)
 
@@ -76,11 +76,12 @@ class EngineSlot:
 
     @property
     def caveats(self) -> list[str]:
-        no_effort = self.engine.settings.effort and not self.traits.sets_effort
-        return [
-            *filter(None, [self.traits.caveat]),
-            *([f"{self.name} has no setting for `effort`"] if no_effort else []),
-        ]
+        caveats = []
+        if self.traits.caveat:
+            caveats.append(self.traits.caveat)
+        if self.engine.settings.effort and not self.traits.sets_effort:
+            caveats.append(f"{self.name} has no setting for `effort`")
+        return caveats
 
     @property
     def env(self) -> dict[str, str]:
@@ -88,7 +89,7 @@ class EngineSlot:
 
     @cached_property
     def priced_model(self) -> str:
-        """The model whose prices its tokens have; empty if that is not known."""
+        """The model by whose list prices this engine's tokens are charged; empty if that is not known."""
         model = self.model or self.engine.own_model(self.env) or "auto"
         return self.traits.priced_as if model.startswith("auto") else model
 
@@ -98,12 +99,13 @@ class EngineSlot:
         return [f"{sign}: {self.name} may bill each call, and not use a subscription" for sign in signs]
 
     async def prepare(self, sandbox: Sandbox) -> None:
-        """Take it out of the run if no call could work, before one is paid for."""
+        """Check the engine once, before any call is paid for, and drop it if it is not installed."""
         if self.is_prepared:
             return
         self.is_prepared = True
         if not await self.engine.is_available():
-            self.out, self.trouble = True, self.not_installed
+            self.out = True
+            self.trouble = self.not_installed
         elif not sandbox.kind:
             await self.engine.prepare_unconfined(self.env)
 
@@ -113,7 +115,7 @@ class EngineSlot:
         return f"{self.name} is not installed ({self.engine.command()} not found); {cure}"
 
     def model_for(self, wanted: str) -> str | None:
-        """claude's three model names stand for any engine's tiers."""
+        """The model for an agent that asks for `wanted`. `opus`, `sonnet` and `haiku` map to this engine's models."""
         if wanted == "haiku" and self.name == "claude":
             return wanted
         cheap = self.executor or self.model
@@ -128,7 +130,11 @@ class EngineSlot:
         return _CURES.get(failure.kind, f"try `{self.engine.command()}` by hand")
 
     def into_reserve(self, reserve: float | None, now: float) -> bool:
-        if reserve is None or self.quota is None or (self.quota.resets_at or now) < now:
+        """Whether no more than `reserve`, a share from 0 to 1, is left of the subscription's quota."""
+        if reserve is None or self.quota is None:
+            return False
+        has_been_reset = (self.quota.resets_at or now) < now
+        if has_been_reset:
             return False
         return self.quota.used >= round(1 - reserve, 6)
 
@@ -143,6 +149,8 @@ def slots_for(config: Config, root: Path) -> list[EngineSlot]:
 
 
 class EnginePool:
+    """Chooses the engine for each call: the first in order of preference that is neither dropped nor resting."""
+
     def __init__(self, slots: list[EngineSlot], budget: Budget, recorder: Recorder, clock: Clock) -> None:
         self.slots = slots
         self._budget = budget
@@ -150,11 +158,11 @@ class EnginePool:
         self._clock = clock
         self.current = self.slots[0]
         self.waiting = 0  # how many calls wait for an engine
-        self._announced = 0.0
+        self._announced = 0.0  # the end of the last wait that the user was told of
         self.may_wait = True  # False where a person is waiting, or another engine can step in
 
     def check(self, *, runs_here: bool = True) -> EngineSlot:
-        """Say what the user must know about the prepared engines, and give the first."""
+        """Say what the user must know about the prepared engines, and return the first usable one."""
         limits = self._budget.limits
         notice = self._recorder.notice
         usable = self._usable()
@@ -164,15 +172,17 @@ class EnginePool:
                 continue
             for caveat in slot.caveats:
                 notice("engine", caveat)
-            reports, cannot = ("may report", "may not") if slot.traits.may_report else ("reports", "cannot")
+            reports = "may report" if slot.traits.may_report else "reports"
+            cannot = "may not" if slot.traits.may_report else "cannot"
             for flag, limit, what, is_reported in (
                 ("--max-tokens", limits.tokens, "tokens", slot.traits.reports_tokens),
                 ("--reserve", limits.reserve, "quota", slot.traits.reports_quota),
             ):
                 if limit is not None and not is_reported:
                     notice("budget", f"{slot.name} {reports} no {what}, so {flag} {cannot} hold for it")
-            for text in slot.billing_notes if runs_here else ():
-                notice("billing", text)
+            if runs_here:
+                for text in slot.billing_notes:
+                    notice("billing", text)
         self.current = usable[0]
         return self.current
 
@@ -191,6 +201,7 @@ class EnginePool:
         slots = [slot for slot in self._usable() if not slot.into_reserve(reserve, now)]
         if not slots:
             raise Stop(f"reached the reserve: the last {reserve:.0%} of the quota", Exit.LIMIT)
+        # An engine that is to be retried shuts out the fallbacks after it.
         last = next((i for i, slot in enumerate(slots) if slot.blocks_fallback), len(slots))
         slot = min(slots[: last + 1], key=lambda slot: max(slot.rests_until, now))
         if slot.trouble and not self.may_wait:
@@ -201,8 +212,9 @@ class EnginePool:
         if slot.rests_until > now:
             await self._wait_for(slot)
         if slot is not self.current:
-            back = self.slots.index(slot) < self.slots.index(self.current)
-            why = "" if back else f"{self.current.trouble or 'the quota is at its reserve'}; "
+            is_preferred = self.slots.index(slot) < self.slots.index(self.current)
+            cause = self.current.trouble or "the quota is at its reserve"
+            why = "" if is_preferred else f"{cause}; "
             self._recorder.emit(Notice("fallback", f"{why}going on with {slot.name}"))
             self.current = slot
         return slot
@@ -210,7 +222,7 @@ class EnginePool:
     async def _wait_for(self, slot: EngineSlot) -> None:
         if slot.rests_until != self._announced:
             self._announced = slot.rests_until
-            self._recorder.emit(Waiting(slot.rests_until, slot.trouble))
+            self._recorder.emit(Waiting(until=slot.rests_until, reason=slot.trouble))
         self.waiting += 1
         try:
             await self._clock.sleep_until(slot.rests_until)
@@ -218,9 +230,12 @@ class EnginePool:
             self.waiting -= 1
 
     def apply(self, slot: EngineSlot, failure: Failure | None, action: Action) -> None:
-        slot.setbacks += bool(action.until) or action.move is Move.DROP
+        """Rest or drop the engine, as the policy has decided."""
+        if action.until or action.move is Move.DROP:
+            slot.setbacks += 1
         slot.trouble = slot.describe(failure) if failure else ""
         slot.rests_until = action.until
         slot.blocks_fallback = action.move is Move.RETRY
         if failure and action.move is Move.DROP:
-            slot.out, slot.trouble = True, f"{slot.trouble}; {slot.cure(failure)}"
+            slot.out = True
+            slot.trouble = f"{slot.trouble}; {slot.cure(failure)}"

@@ -7,7 +7,7 @@ from vralphy.engines.protocol import Usage
 
 # Some models cost more in a long request. A call's totals do not show the length of its requests, so the rates are
 # those of a short one.
-_SAMPLE = 1000
+_SAMPLE_TOKENS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,15 +26,15 @@ class Prices:
 
 @cache
 def list_prices(model: str) -> Prices | None:
-    """From the table that comes with genai-prices. None if it does not know the model."""
+    """A model's prices, from the table that comes with genai-prices. None if the table lacks the model."""
     name = model.rpartition("/")[2]
     for reference, provider in ((name, None), (model, "openrouter"), (f"qwen/{name}", "openrouter")):
         try:
             prices = Prices(
-                input=_rate(reference, provider, input_tokens=_SAMPLE),
-                output=_rate(reference, provider, output_tokens=_SAMPLE),
-                cache_read=_rate(reference, provider, input_tokens=_SAMPLE, cache_read_tokens=_SAMPLE),
-                cache_write=_rate(reference, provider, input_tokens=_SAMPLE, cache_write_tokens=_SAMPLE),
+                input=_rate(reference, provider, input_tokens=_SAMPLE_TOKENS),
+                output=_rate(reference, provider, output_tokens=_SAMPLE_TOKENS),
+                cache_read=_rate(reference, provider, input_tokens=_SAMPLE_TOKENS, cache_read_tokens=_SAMPLE_TOKENS),
+                cache_write=_rate(reference, provider, input_tokens=_SAMPLE_TOKENS, cache_write_tokens=_SAMPLE_TOKENS),
             )
         except LookupError:
             continue
@@ -47,4 +47,4 @@ def _rate(model: str, provider: str | None, **tokens: int) -> float:
     import genai_prices  # slow to import
 
     usage = genai_prices.Usage(**tokens)
-    return float(genai_prices.calc_price(usage, model, provider_id=provider).total_price) / _SAMPLE
+    return float(genai_prices.calc_price(usage, model, provider_id=provider).total_price) / _SAMPLE_TOKENS

@@ -18,11 +18,12 @@ from vralphy.text import clip, one_line, without_lint_markers
 
 _MAX_GUIDE = 12_000
 _MAX_TASK = 24_000
+# Empty subjects and those of vralphy's own commits, which are no examples of the project's style.
 _OWN_SUBJECT = re.compile(
     r"(?i)$|(chore: )?((Set aside|Block|Split|Reopen|Close|Drop) task|Revert|Work on):"
     r"|(chore: )?(Update the plan|Record the decisions|Extend the gate)$|Carried changes$"
 )
-# A forge adds this to the subject of a squashed merge. An engine that copied the style would make a number up.
+# GitHub and GitLab add a number such as (#12) to a squashed merge. An engine that copied the style would make one up.
 _PULL_REQUEST = re.compile(r"(\s*\([#!]\d+\))+\s*$")
 _ROOT_GUIDES = "AGENTS.md", "CLAUDE.md"
 _WITHOUT_DECISIONS = "gate.md", "init.md", "reflect.md"
@@ -41,7 +42,7 @@ class Prompt:
 
 
 class PromptBuilder:
-    """Holds the templates and the specs as they were when it was made."""
+    """Renders prompts from the templates and the specs as they were when this builder was made."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -52,21 +53,19 @@ class PromptBuilder:
 
     @cached_property
     def _constants(self) -> dict[str, object]:
-        """Read once, so that the start of each prompt stays the same and an engine's cache can hold it."""
+        """Variables that are read once, so that prompts keep the same start and an engine's cache can hold it."""
         project = self._project
         beside = (self._root / self._project.plan).parent
         folders = dict.fromkeys((self._root, project.git.top))
         guides = (folder / name for folder in folders for name in _ROOT_GUIDES)
-        log = (
-            project.git.ask("log", "-30", "--no-merges", "--no-show-signature", "--format=%s", project.git.head, "--")
-            or ""
-        )
-        subjects = [subject for subject in log.split("\n") if not _OWN_SUBJECT.match(subject)]
+        log = project.git.ask("log", "-30", "--no-merges", "--no-show-signature", "--format=%s", project.git.head, "--")
+        subjects = [subject for subject in (log or "").split("\n") if not _OWN_SUBJECT.match(subject)]
         notes = sorted(beside.glob("*.md")) if beside != self._root else []
+        note_paths = [str(file.relative_to(self._root)) for file in notes]
         return {
             "plan_path": project.plan,
             "root_guides": [os.path.relpath(file, self._root) for file in guides if file.is_file()],
-            "beside_plan": [path for f in notes if (path := str(f.relative_to(self._root))) != project.plan][:8],
+            "beside_plan": [path for path in note_paths if path != project.plan][:8],
             "subjects": [one_line(_PULL_REQUEST.sub("", subject), 100) for subject in subjects[:8]],
         }
 
@@ -91,7 +90,8 @@ class PromptBuilder:
             fields = {"id": task.id, "title": task.title, "section": task.section, "text": source}
             values |= {"task": fields, "specs": own, "spec_index": specs.index(others)}
         text = self._templates.render(prompt.template, values | dict(prompt.values))
-        if task and source not in text and task.title not in text:  # a prompt from another loop names no task
+        # A template that was written for another tool may not mention the task.
+        if task and source not in text and task.title not in text:
             text += f"\n## Your task\n{source}\n"
         if prompt.template not in _WITHOUT_DECISIONS:
             text += Decisions(self._root).for_prompt(task.label if task else "")

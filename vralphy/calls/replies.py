@@ -29,10 +29,12 @@ class Choice(Struct):
     reason: str = ""
 
     def index_in(self, options: list[str]) -> int | None:
-        """An option may be named by its text, or by its number from 1."""
-        names = [str(number) for number in range(1, len(options) + 1)]
-        for labels in ([option.strip().lower() for option in options], names):
-            if (said := str(self.choice).strip().lower()) in labels:
+        """The index of the chosen option, which the engine may name by its text or by its number from 1."""
+        said = str(self.choice).strip().lower()
+        texts = [option.strip().lower() for option in options]
+        numbers = [str(number) for number in range(1, len(options) + 1)]
+        for labels in (texts, numbers):
+            if said in labels:
                 return labels.index(said)
         return None
 
@@ -41,9 +43,10 @@ def subject_in(answer: str, prefix: str = "") -> str:
     """The commit subject that the engine ended with, if it did."""
     subjects = re.findall(_LABEL.format(prefix + _SUBJECT) + "(.+)$", answer[-4000:])
     subject = one_line(subjects[-1], 100).strip("* ") if subjects else ""
-    if len(subject) > 1 and subject[0] == subject[-1] and subject[0] in "`\"'":
+    is_quoted = len(subject) > 1 and subject[0] == subject[-1] and subject[0] in "`\"'"
+    if is_quoted:
         subject = subject[1:-1]
-    return "" if subject.startswith("<") else subject
+    return "" if subject.startswith("<") else subject  # "<...>" is the prompt's placeholder, echoed back
 
 
 def summary_in(answer: str, prefix: str = "") -> str:

@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parent.parent
 PACKAGED = next(p for p in (_PACKAGE / "prompts", _PACKAGE.parent / "prompts") if p.is_dir())
 
 _SHELL_STYLE = ("model", "executor", "engine", "skillsDir", "agentsDir")
-# For the variables that only some calls have a value for.
+# Defaults for the template variables that only some calls set.
 DEFAULTS = {
     "is_gate_slow": False,
     "must_change": False,
@@ -64,7 +64,7 @@ _DOLLAR = re.compile(r"(?s:\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\})|\$\{\{.
 
 
 def _to_jinja(match: re.Match[str]) -> str:
-    """`${model}` is a variable. Any other `${...}` is text, even `${#list}` or `${{ a }}`."""
+    """Turn `${model}` and its like into Jinja variables. Any other `${...}` stays text, even `${#list}`."""
     if match[1] in _SHELL_STYLE:
         return f"{{{{ {match[1]} }}}}"
     if match[0].startswith("$") and re.search(r"\{[{#%]", match[0]):
@@ -73,10 +73,16 @@ def _to_jinja(match: re.Match[str]) -> str:
 
 
 def _source(file: Path) -> str:
-    """Comments at the top are for people and linters. They become Jinja's, so that line numbers hold."""
-    header = _HEADER.match(text := read_text(file))
+    """A template file as Jinja source.
+
+    HTML comments at the top are for people and linters. A Jinja comment replaces them, so that line numbers hold.
+    """
+    text = read_text(file)
+    header = _HEADER.match(text)
     assert header
-    return "{#" + "\n" * header[0].count("\n") + "#}" + _DOLLAR.sub(_to_jinja, text[header.end() :])
+    blank_lines = "\n" * header[0].count("\n")
+    body = _DOLLAR.sub(_to_jinja, text[header.end() :])
+    return "{#" + blank_lines + "#}" + body
 
 
 class Prompts:
@@ -86,8 +92,10 @@ class Prompts:
         overrides = {file.name: file for file in (root / PROMPTS).glob("*.md")}
         packaged = {file.name: file for file in PACKAGED.glob("*.md")}
         self._files = packaged | overrides | {f"packaged/{name}": file for name, file in packaged.items()}
-        # Jinja drops the last line end, which an include needs before the project's own lines.
-        sources = {name: _source(file) + ("\n" if "/" in name else "") for name, file in self._files.items()}
+        sources = {name: _source(file) for name, file in self._files.items()}
+        for name in packaged:
+            # Jinja drops a template's last newline, but an override that includes this one needs it.
+            sources[f"packaged/{name}"] += "\n"
         self._jinja = ImmutableSandboxedEnvironment(
             loader=jinja2.FunctionLoader(lambda name: (sources[name], name, lambda: True) if name in sources else None),
             undefined=jinja2.StrictUndefined,

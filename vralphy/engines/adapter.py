@@ -22,12 +22,12 @@ class Traits:
     reports_tokens: bool = False
     reports_cost: bool = False
     reports_quota: bool = False
-    may_report: bool = False  # tokens, cost or quota, though that is not known
-    install: str = ""
-    login: str = ""
+    may_report: bool = False  # it is not known whether the engine reports tokens, cost or quota
+    install: str = ""  # the command that installs it; only built-in engines have one
+    login: str = ""  # the command that logs in
     billed_keys: tuple[str, ...] = ()  # API key variables that override a subscription login
-    variables: tuple[str, ...] = ()  # those of its login, with * for any text
-    priced_as: str = ""  # the dearest model that it may pick by itself
+    variables: tuple[str, ...] = ()  # the environment variables that its login needs, with * for any text
+    priced_as: str = ""  # the most expensive model that it may pick by itself
     denies_tools: bool = False
     reads_only: bool = False  # the CLI enforces read-only mode without vralphy's sandbox
     skills_dirs: tuple[str, ...] = (".agents/skills",)  # the project's own folder first
@@ -42,6 +42,8 @@ class Denial(ToolCall):
 
 
 class Adapter(Engine):
+    """The base of all engines inside vralphy. A subclass overrides what it knows about its CLI."""
+
     traits = Traits()
 
     def __init__(self, settings: EngineConfig) -> None:
@@ -55,7 +57,7 @@ class Adapter(Engine):
         return State()
 
     def access(self, env: Mapping[str, str], model: str | None) -> Access:
-        """What it needs in the sandbox, for a call with this environment."""
+        """What the engine needs in the sandbox, for a call with this environment."""
         state = self.state(env)
         traits = self.traits
         shared = (os.path.expanduser(name) for name in (*traits.skills_dirs, *traits.agents_dirs) if name[0] == "~")
@@ -63,7 +65,7 @@ class Adapter(Engine):
         return access_for(state, traits.variables, env, model)
 
     def billed(self, env: Mapping[str, str], model: str | None) -> list[str]:
-        """What shows that its calls are paid for one by one, and not by a subscription."""
+        """The signs that the engine's calls are paid for one by one, and not by a subscription."""
         clouds = clouds_in_use(choices_of(self.state(env), self.traits.variables, env, model))
         of_providers = re.findall(r"""(?im)^[^#\n]*env_?key["']?\s*[=:]\s*["'](\w+)""", self.state(env).text)
         keys = [f"{key} is set" for key in dict.fromkeys((*self.traits.billed_keys, *of_providers)) if env.get(key)]
@@ -74,14 +76,14 @@ class Adapter(Engine):
         return False
 
     def own_model(self, env: Mapping[str, str]) -> str | None:
-        """The model that its own settings choose."""
+        """The model that the engine's own variables or settings choose."""
         in_settings = re.search(
             r"""(?m)(?:^model\s*=|"model"\s*:(?:\s*\{\s*"name"\s*:)?)\s*["']([^"']+)""", self.state(env).text
         )
         return env.get(f"{self.name.upper()}_MODEL") or (in_settings[1] if in_settings else None)
 
     async def version(self, env: Mapping[str, str]) -> str | None:
-        """None if unknown. Raises Stop if the program is there, but fails to start."""
+        """The CLI's version, or None if unknown. Raises Stop if the program is there, but fails to start."""
         return None
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
@@ -89,7 +91,7 @@ class Adapter(Engine):
         return None
 
     async def prepare_unconfined(self, env: Mapping[str, str]) -> None:
-        """Before a run without vralphy's sandbox."""
+        """Called before a run without vralphy's sandbox, so that an engine can check its own."""
 
     async def warm_up(self, env: Mapping[str, str]) -> None:
         """One-time setup that parallel calls would otherwise race to do."""

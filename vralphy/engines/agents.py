@@ -17,20 +17,15 @@ TIERS = ("opus", "sonnet", "haiku")
 _TOOL_KINDS = {"Bash": "bash", "Edit": "edit", "Write": "edit", "WebFetch": "web", "WebSearch": "web"}
 TOOLS = ("Read", "Grep", "Glob", *_TOOL_KINDS, "Skill")
 _KIND_DESCRIPTIONS = {"bash": "run shell commands", "edit": "edit files", "web": "use the web"}
-# For the engines whose agent files take only their own names for those tools.
+# These engines' agent files take only their own names for tools. The names are in the order of TOOLS.
 _OWN_NAMES = {
     "gemini": "read_file grep_search glob run_shell_command replace write_file "
     "web_fetch google_web_search activate_skill",
     "qwen": "read_file grep_search glob run_shell_command edit write_file web_fetch web_search skill",
 }
 _FROM_OWN_NAMES = {own: tool for names in _OWN_NAMES.values() for own, tool in zip(names.split(), TOOLS, strict=True)}
-_FROM_OWN_NAMES |= {
-    "read": "Read",
-    "search": "Grep",
-    "execute": "Bash",
-    "shell": "Bash",
-    "web": "WebFetch",
-}  # copilot's
+# These are copilot's names.
+_FROM_OWN_NAMES |= {"read": "Read", "search": "Grep", "execute": "Bash", "shell": "Bash", "web": "WebFetch"}
 _MAX_DEPTH = 30
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)", re.DOTALL)
 # claude writes descriptions that are invalid YAML: unquoted, yet with colons, brackets or several lines.
@@ -67,18 +62,25 @@ def front_matter(file: Path) -> tuple[dict[str, Any], str]:
     text = read_text(file)
     if not (found := _FRONT_MATTER.match(text)):
         raise BadFile(file, 1, "has no front matter between --- lines")
-    head = _UNQUOTED_DESCRIPTION.sub(
-        lambda line: f"{line[1]}: {json.dumps(' '.join(line[2].split()))}" + "\n" * line[2].count("\n"), found[1] or ""
-    )
+    head = _UNQUOTED_DESCRIPTION.sub(_quote_description, found[1] or "")
     try:
         values = yaml.load(head, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
-        line = getattr(getattr(error, "problem_mark", None), "line", 0) + text[: found.start(1)].count("\n") + 1
+        line_in_head = getattr(getattr(error, "problem_mark", None), "line", 0)
+        lines_before_head = text[: found.start(1)].count("\n")
+        line = lines_before_head + line_in_head + 1
         raise BadFile(file, line, f"is not valid YAML: {getattr(error, 'problem', error)}") from None
     if not isinstance(values, dict):
         raise BadFile(file, 2, "expected `key: value` lines in the front matter")
     _refuse_deep(file, values)
     return values, text[found.end() :].strip()
+
+
+def _quote_description(match: re.Match[str]) -> str:
+    """Put a description on one quoted line. Blank lines follow it, so that line numbers in errors stay right."""
+    key, description = match.groups()
+    quoted = json.dumps(" ".join(description.split()))
+    return f"{key}: {quoted}" + "\n" * description.count("\n")
 
 
 def _refuse_deep(file: Path, values: dict[str, Any]) -> None:
@@ -114,19 +116,7 @@ def read(file: Path, engine: str) -> Agent:
         _refuse_deep(file, values)
     else:
         values, prompt = front_matter(file)
-    listed = values.get("tools")
-    rules = values.get("permission")
-    rules = rules if isinstance(rules, dict) else {}
-    if isinstance(listed, dict):  # opencode's older form
-        rules = {tool: "deny" for tool, used in listed.items() if used == "false"} | rules
-        listed = None
-    tools = tuple(re.findall(r"[\w-]+", re.sub(r"\(.*?\)", "", str(listed or ""))))
-    tools = tuple(_FROM_OWN_NAMES.get(tool, tool) for tool in tools)
-    tools = () if tools[:1] in (("All",), ("all",)) else tools
-    if disallowed := re.findall(r"\w+(?![\w(])", re.sub(r"\(.*?\)", "(", str(values.get("disallowedTools", "")))):
-        tools = tuple(tool for tool in tools or TOOLS if tool not in disallowed)
-    if rules:
-        tools = tuple(tool for tool in TOOLS if rules.get(_opencode_permission(tool), rules.get("*")) != "deny")
+    tools = _allowed_tools(values)
     model = str(values.get("model", "")).replace("inherit", "")
     name = str(values.get("name") or file.stem.removesuffix(".agent"))
     description = str(values.get("description", "")).strip()
@@ -142,7 +132,29 @@ def read(file: Path, engine: str) -> Agent:
     )
 
 
+def _allowed_tools(values: dict[str, Any]) -> tuple[str, ...]:
+    """The tools that an agent file allows, by claude's names. Empty allows every tool."""
+    listed = values.get("tools")
+    rules = values.get("permission")
+    rules = rules if isinstance(rules, dict) else {}
+    if isinstance(listed, dict):  # opencode's older form
+        rules = {tool: "deny" for tool, used in listed.items() if used == "false"} | rules
+        listed = None
+    without_arguments = re.sub(r"\(.*?\)", "", str(listed or ""))
+    tools = tuple(_FROM_OWN_NAMES.get(tool, tool) for tool in re.findall(r"[\w-]+", without_arguments))
+    if tools[:1] in (("All",), ("all",)):
+        tools = ()
+    # An entry with arguments, such as Bash(rm:*), does not deny the whole tool.
+    denials = re.sub(r"\(.*?\)", "(", str(values.get("disallowedTools", "")))
+    if disallowed := re.findall(r"\w+(?![\w(])", denials):
+        tools = tuple(tool for tool in tools or TOOLS if tool not in disallowed)
+    if rules:
+        tools = tuple(tool for tool in TOOLS if rules.get(_opencode_permission(tool), rules.get("*")) != "deny")
+    return tools
+
+
 def denied_by(tools: tuple[str, ...]) -> frozenset[str]:
+    """The kinds of tool ("bash", "edit", "web") that a list of allowed tools leaves out."""
     granted = {kind for tool, kind in _TOOL_KINDS.items() if tool.lower() in map(str.lower, tools)}
     return frozenset(_KIND_DESCRIPTIONS.keys() - granted if tools else ())
 
@@ -156,7 +168,8 @@ def find(root: Path, name: str, engines: Iterable[tuple[str, Traits]]) -> Agent 
     for engine, traits in engines:
         for file in files(root, engine, traits):
             try:
-                if name.lower() in (file.stem.lower(), (agent := read(file, engine)).name.lower()):
+                agent = read(file, engine)
+                if name.lower() in (file.stem.lower(), agent.name.lower()):
                     return agent
             except BadFile:
                 if file.stem.lower() == name.lower():
@@ -167,7 +180,8 @@ def find(root: Path, name: str, engines: Iterable[tuple[str, Traits]]) -> Agent 
 def render(agent: Agent) -> str:
     """The text of the agent's file, in its engine's format."""
     head: dict[str, object] = {"name": agent.name, "description": agent.description}
-    head |= {"model": agent.model} if agent.model else {}
+    if agent.model:
+        head["model"] = agent.model
     if agent.engine == "codex":
         import tomlkit  # slow to import
 
@@ -177,11 +191,9 @@ def render(agent: Agent) -> str:
     if agent.engine == "opencode":  # opencode uses the file's name, and fails to start on a `tools` line
         del head["name"]
         head["mode"] = "all"
-        head |= (
-            {"permission": {"*": "deny"} | {_opencode_permission(tool): "allow" for tool in agent.tools}}
-            if agent.tools
-            else {}
-        )
+        if agent.tools:
+            allowed = {_opencode_permission(tool): "allow" for tool in agent.tools}
+            head["permission"] = {"*": "deny"} | allowed
     elif agent.tools and agent.engine in _OWN_NAMES:
         own = dict(zip(TOOLS, _OWN_NAMES[agent.engine].split(), strict=True))
         head["tools"] = [own[tool] for tool in agent.tools if tool in own]

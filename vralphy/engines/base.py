@@ -7,7 +7,7 @@ import shutil
 import signal
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from vralphy.utf8 import to_bytes, to_text
 
 Json = dict[str, Any]
 FILES = "{files}"  # in an argument or a variable: the folder that holds a call's own files
-_SILENT_RETRY_WAIT = 90.0
+_SILENT_RETRY_WAIT = 90.0  # seconds that a CLI may sleep on a rate limit before vralphy ends the call
 
 
 class Reader:
@@ -48,6 +48,7 @@ class Reader:
         self._stderr = Capture(keep=2000)
 
     def event(self, event: Json) -> Iterator[Chunk]:
+        """Handle one JSON line of stdout."""
         raise NotImplementedError
 
     def log(self, line: str) -> None:
@@ -79,6 +80,7 @@ class Reader:
         return _SILENT_RETRY_WAIT if limited else math.inf
 
     def conclude(self, ending: Ending, options: ExecuteOptions) -> Failure | None:
+        """The call's failure, if it has one, once the process has ended."""
         if ending.reason == "unstartable":
             return Failure(FailureKind.START, ending.error)
         if self.failure or self.finished:
@@ -100,6 +102,8 @@ class Reader:
 
 
 class CliEngine(Adapter):
+    """An engine that is a command-line program. A subclass gives its flags, and a Reader for its output."""
+
     stop_signal = signal.SIGTERM
 
     def command(self) -> str:
@@ -112,7 +116,7 @@ class CliEngine(Adapter):
         raise NotImplementedError
 
     def stdin(self, prompt: str) -> bytes | None:
-        """None keeps it open, for what the reader sends."""
+        """The CLI's whole input. None keeps stdin open, for what the reader puts in `to_send`."""
         return to_bytes(prompt)
 
     def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
@@ -120,7 +124,10 @@ class CliEngine(Adapter):
         return {}
 
     def argv(self, prompt: str, options: ExecuteOptions, folder: str) -> list[str]:
-        return [self.command(), *(flag.replace(FILES, folder) if folder else flag for flag in self.flags(options))]
+        flags = self.flags(options)
+        if folder:
+            flags = [flag.replace(FILES, folder) for flag in flags]
+        return [self.command(), *flags]
 
     async def unreported_usage(self, reader: Any, options: ExecuteOptions) -> Usage | None:
         """Usage that the call's event stream left out."""
@@ -138,7 +145,8 @@ class CliEngine(Adapter):
         works, output = await self.probe(env, "--version")
         if not works:
             raise Stop(f"it fails to start ({one_line(output)})")
-        return found[0].rstrip(".") if (found := re.search(r"\d+\.\d+\S*", output)) else None
+        found = re.search(r"\d+\.\d+\S*", output)
+        return found[0].rstrip(".") if found else None
 
     async def probe(self, env: Mapping[str, str], *args: str) -> tuple[bool, str]:
         """Run a subcommand that makes no model call. Returns whether it succeeded, and its output."""
@@ -153,17 +161,13 @@ class CliEngine(Adapter):
         reader = self.reader(prompt, options)
         with _folder_with(self.files(prompt, options)) as folder:
             env = self.environment(options)
+            if folder:  # only the adapter's own variables may hold the placeholder
+                own = env.items() - options.env.items()
+                env = env | {name: value.replace(FILES, folder) for name, value in own}
             command = Command(
                 argv=self.argv(prompt, options, folder),
                 cwd=options.cwd,
-                env=(
-                    env
-                    | {
-                        name: value.replace(FILES, folder)
-                        for name, value in env.items() - options.env.items()
-                        if folder
-                    }
-                ),
+                env=env,
                 timeout=options.timeout,
                 idle=min(options.idle, reader.idle_timeout()),
                 stdin=self.stdin(prompt),
@@ -180,12 +184,14 @@ class CliEngine(Adapter):
                         await self._read_last_usage(process, options, reader, stdout)
 
     async def _read_last_usage(self, process: Process, options: ExecuteOptions, reader: Reader, stdout: Lines) -> None:
-        """A CLI may report its cost only as it is being stopped."""
+        """Stop the CLI and read the rest of its output, since it may report its cost only as it is being stopped."""
         with anyio.CancelScope(shield=True):
             process.stop()
             async for is_stderr, block in process.output():
                 options.record(block)
-                for chunk in () if is_stderr else reader.read(stdout.add(block)):
+                if is_stderr:
+                    continue
+                for chunk in reader.read(stdout.add(block)):
                     if isinstance(chunk, Usage):
                         options.late_usage(chunk)
 
@@ -226,16 +232,17 @@ def _send(process: Process, reader: Reader) -> None:
 
 @contextmanager
 def _folder_with(files: Mapping[str, str]) -> Iterator[str]:
-    with (
-        tempfile.TemporaryDirectory(prefix="vralphy-", ignore_cleanup_errors=True)
-        if files
-        else nullcontext("") as folder
-    ):
+    """Yield a temporary folder that holds these files, or "" if there are none."""
+    if not files:
+        yield ""
+        return
+    with tempfile.TemporaryDirectory(prefix="vralphy-", ignore_cleanup_errors=True) as folder:
         for name, text in files.items():
             Path(folder, name).write_text(text, "utf-8", "replace")
         yield folder
 
 
 def main_argument(arguments: Json) -> str:
+    """The argument that best describes a tool call to the user."""
     names = "command", "file_path", "filePath", "pattern", "query", "url", "description", "name", "path", "skill"
     return next((str(arguments[name]) for name in names if arguments.get(name)), "")

@@ -1,4 +1,4 @@
-"""Claude Code. Measured on 2.1.358."""
+"""The adapter for Claude Code. The behaviour that it relies on was observed in version 2.1.358."""
 
 import json
 import os
@@ -62,12 +62,12 @@ class ClaudeReader(Reader):
                 self._retry(event)
             case "rate_limit_event", _:
                 info = event["rate_limit_info"]
-                # Healthy runs say "rejected" too, about overage: only `status` counts.
+                # Only `status` counts: in healthy runs the field about overage says "rejected" too.
                 if info["status"] == "rejected":
                     self._resets_at = float(info["resetsAt"])
                 windows = info.get("unifiedWindows", {}).values() or [info]
                 fullest = max(windows, key=lambda window: window["utilization"])
-                yield Quota(float(fullest["utilization"]), float(fullest["resetsAt"]))
+                yield Quota(used=float(fullest["utilization"]), resets_at=float(fullest["resetsAt"]))
 
     def _assistant(self, event: Json) -> Iterator[Chunk]:
         message = event["message"]
@@ -95,10 +95,12 @@ class ClaudeReader(Reader):
         kind = ERROR_KINDS.get(event["error"], FailureKind.SERVER)
         delay = event["retry_delay_ms"] / 1000
         message = f"{event['error']} (HTTP {event.get('error_status') or 'no answer'})"
-        self.retrying = Failure(kind=kind, message=message, retry_at=time.time() + delay if delay > 60 else None)
+        is_long_wait = delay > 60
+        retry_at = time.time() + delay if is_long_wait else None
+        self.retrying = Failure(kind=kind, message=message, retry_at=retry_at)
         # One retry may refresh a token; a bad key would be retried for three minutes.
         allowed = 1 if kind == FailureKind.AUTH else _DEFAULT_RETRIES
-        if event["attempt"] > allowed or delay > 60:
+        if event["attempt"] > allowed or is_long_wait:
             self.give_up(self.retrying)
 
     def _result(self, event: Json) -> Iterator[Chunk]:
@@ -129,7 +131,7 @@ class ClaudeReader(Reader):
         yield self.usage
 
 
-def _option(name: str, args: Sequence[str]) -> tuple[str, list[str]]:
+def _split_option(name: str, args: Sequence[str]) -> tuple[str, list[str]]:
     """The last value of an option, and the other arguments."""
     value = ""
     others = []
@@ -143,16 +145,21 @@ def _option(name: str, args: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def _needs_hook(options: ExecuteOptions) -> bool:
-    return options.mode == "write" and (options.confine or os.geteuid() == 0)  # as root claude refuses bypass mode
+    """Whether a hook must grant permissions, in place of bypass mode, which confines nothing and fails as root."""
+    return options.mode == "write" and (options.confine or os.geteuid() == 0)
 
 
 def _with_permission_hook(settings: Json, options: ExecuteOptions) -> str:
-    """No rule can allow all MCP tools, or a file that claude finds sensitive, such as those in `.husky/`."""
+    """claude's settings as JSON, with vralphy's permission hook added.
+
+    It takes a hook, since no rule can allow all MCP tools, or a file that claude finds sensitive, as in `.husky/`.
+    """
     folders = [str(options.cwd), "/tmp", tempfile.gettempdir()] if options.confine else []
     command = shlex.join([sys.executable, "-I", claude_permission.__file__, *folders])
     hook = {"matcher": "^(mcp__.*|Edit|Write|NotebookEdit)$", "hooks": [{"type": "command", "command": command}]}
     hooks = settings.get("hooks", {})
-    return json.dumps(settings | {"hooks": hooks | {"PermissionRequest": [*hooks.get("PermissionRequest", []), hook]}})
+    permission_hooks = [*hooks.get("PermissionRequest", []), hook]
+    return json.dumps(settings | {"hooks": hooks | {"PermissionRequest": permission_hooks}})
 
 
 def _account_file(env: Mapping[str, str]) -> Path:
@@ -181,7 +188,8 @@ class Claude(CliEngine):
 
     def flags(self, options: ExecuteOptions) -> list[str]:
         model = ["--model", options.model] if options.model else []
-        model += ["--effort", self.settings.effort] if self.settings.effort else []
+        if self.settings.effort:
+            model += ["--effort", self.settings.effort]
         if options.mode == "interactive":
             return [*model, "--", options.opening]
         flags = ["-p", "--output-format", "stream-json", "--verbose", *model]
@@ -191,22 +199,25 @@ class Claude(CliEngine):
             flags += ["--disallowedTools", ",".join(_TOOLS[kind] for kind in sorted(options.denied))]
         args = list(self.settings.args)
         if options.mode == "read":
-            tools = _READING_TOOLS + f",{_WEB_TOOLS}" * options.web
+            tools = f"{_READING_TOOLS},{_WEB_TOOLS}" if options.web else _READING_TOOLS
             mode = ["dontAsk", "--strict-mcp-config", "--tools", tools, "--allowedTools", tools]
         elif _needs_hook(options):
             tools = f"Bash,Skill,{_READING_TOOLS},{_WEB_TOOLS}"
             settings = _with_permission_hook({}, options)
             if self.files("", options):
                 settings = f"{FILES}/settings.json"
-                args = _option("--settings", args)[1]
+                args = _split_option("--settings", args)[1]
             mode = ["acceptEdits", "--allowedTools", tools, "--settings", settings]
         else:
             mode = ["bypassPermissions"]
         return [*flags, "--permission-mode", *mode, *args]
 
     def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
-        """claude takes only the last --settings, so the hook joins the user's. It reports broken ones itself."""
-        given = _option("--settings", self.settings.args)[0].strip()
+        """The user's --settings with the permission hook added, since claude takes only the last --settings.
+
+        Broken settings are passed on as they are, for claude to report.
+        """
+        given = _split_option("--settings", self.settings.args)[0].strip()
         with suppress(ValueError, TypeError, AttributeError):
             if given and _needs_hook(options):
                 text = given if given.startswith("{") else read_settings(options.cwd / os.path.expanduser(given))
@@ -223,7 +234,10 @@ class Claude(CliEngine):
         return env
 
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
-        return ClaudeReader(_option("--permission-mode", self.flags(options))[0] if options.mode == "write" else "")
+        if options.mode != "write":
+            return ClaudeReader()
+        permission_mode, _ = _split_option("--permission-mode", self.flags(options))
+        return ClaudeReader(permission_mode)
 
     def state(self, env: Mapping[str, str]) -> State:
         folder = Path(env.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude"))

@@ -11,12 +11,14 @@ from typing import Any
 
 
 def is_allowed(request: dict[str, Any], folders: list[str]) -> bool:
-    if "permission_suggestions" not in request:  # the only sign that one of the user's `ask` rules is asking
+    # A request without suggestions comes from one of the user's `ask` rules. Nothing else shows that.
+    if "permission_suggestions" not in request:
         return False
     if request["tool_name"].startswith("mcp__") or not folders:
         return True
     arguments = request["tool_input"]
-    file = Path(request["cwd"], os.path.expanduser(arguments.get("file_path") or arguments["notebook_path"])).resolve()
+    name = arguments.get("file_path") or arguments["notebook_path"]
+    file = Path(request["cwd"], os.path.expanduser(name)).resolve()
     is_inside = any(file.is_relative_to(Path(folder).resolve()) for folder in folders)
     return is_inside and ".git" not in map(str.lower, file.parts)
 

@@ -1,4 +1,4 @@
-"""Codex CLI. Measured on 0.177.3."""
+"""The adapter for the Codex CLI. The behaviour that it relies on was observed in version 0.177.3."""
 
 import json
 import re
@@ -47,7 +47,9 @@ def reset_time(message: str, now: float) -> float | None:
     if not (found := _RESET.search(message)):
         return None
     month, day, year, hour, minute, am_pm = found.groups()
-    hours = int(hour) % 12 + (12 if am_pm.upper() == "P" else 0)
+    hours = int(hour) % 12
+    if am_pm.upper() == "P":
+        hours += 12
     if not month:
         return next_time_of_day(hours * 60 + int(minute), now - 300) + 60
     date = int(year), _MONTHS.index(month.title()) + 1, int(day)
@@ -63,9 +65,10 @@ class CodexReader(Reader):
         match event["type"]:
             case "item.started" | "item.completed" as stage:
                 yield from self._item(event["item"], started=stage == "item.started")
-            case "error":  # not terminal: a fatal one is repeated in turn.failed
+            case "error":  # the call goes on; a fatal error is repeated in turn.failed
                 self.retrying = classify(event["message"])
-                self._network_waits += "waiting for network" in event["message"]
+                if "waiting for network" in event["message"]:
+                    self._network_waits += 1
                 if self._network_waits > 1:
                     self.give_up(self.retrying)
             case "turn.failed":
@@ -122,7 +125,8 @@ class Codex(CliEngine):
         flags = ["-m", options.model] if options.model else []
         if options.executor:
             flags += ["-c", f"agents.default_subagent_model={json.dumps(options.executor)}"]
-        flags += ["-c", f"model_reasoning_effort={self.settings.effort}"] if self.settings.effort else []
+        if self.settings.effort:
+            flags += ["-c", f"model_reasoning_effort={self.settings.effort}"]
         if options.mode == "interactive":
             return ["--no-daemon", *flags, "--", options.opening]
         # codex's sandbox cannot start inside vralphy's, which then enforces the mode.
@@ -130,7 +134,8 @@ class Codex(CliEngine):
             flags += ["-s", "read-only"]
         else:
             flags += ["--dangerously-bypass-approvals-and-sandbox"]
-        flags += ["-c", 'web_search="live"'] if options.web else []
+        if options.web:
+            flags += ["-c", 'web_search="live"']
         settings = [word for setting in _UNATTENDED_SETTINGS for word in ("-c", setting)]
         return ["exec", "--json", *flags, *settings, *self.settings.args, "-"]
 
@@ -154,6 +159,6 @@ class Codex(CliEngine):
         return bool(env.get("CODEX_API_KEY")) or (await self.probe(env, "login", "status"))[0]
 
     async def prepare_unconfined(self, env: Mapping[str, str]) -> None:
-        """Where user namespaces are refused, codex's sandbox fails every command, and codex reports success."""
+        """Test codex's own sandbox. Without user namespaces it fails every command, yet codex reports success."""
         works, _ = await self.probe(env, "sandbox", "--", "/bin/sh", "-c", ":")
         self.traits = replace(self.traits, reads_only=works)

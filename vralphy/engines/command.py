@@ -20,7 +20,7 @@ from vralphy.text import one_line
 from vralphy.utf8 import to_bytes, to_text
 
 _MAX_ANSWER_LENGTH = 200_000
-_PROMPT = re.compile(r"((?:--?[\w-]+=)?)\{prompt\}")  # only as a whole argument: inside a script it would be code
+_PROMPT = re.compile(r"((?:--?[\w-]+=)?)\{prompt\}")  # a whole argument only: in a script it would run as code
 _PROMPT_FILE = "{prompt_file}"
 
 
@@ -39,7 +39,7 @@ class PlainReader(Reader):
 
     def classify_exit(self, code: int | None, stderr: str) -> Failure | None:
         failure = super().classify_exit(code, stderr) if code != 0 else None
-        if failure and code in (126, 127):
+        if failure and code in (126, 127):  # a shell's codes for "not executable" and "not found"
             return Failure(FailureKind.START, failure.message)
         return failure
 
@@ -75,11 +75,13 @@ class Configured(CliEngine):
         return any(placeholder in argument for argument in self.arguments)
 
     def flags(self, options: ExecuteOptions) -> list[str]:
+        """The arguments with their placeholders filled in. An argument whose placeholder has no value is dropped."""
         values = {"{model}": options.model, "{executor}": options.executor, "{effort}": self.settings.effort}
         flags: list[str] = []
         takes_value = False  # the last argument was kept, and is a flag with no value of its own
         for argument in self.arguments:
-            if is_set := not any(name in argument and not value for name, value in values.items()):
+            is_set = not any(name in argument and not value for name, value in values.items())
+            if is_set:
                 for name, value in values.items():
                     argument = argument.replace(name, value or "")
                 flags.append(argument)
@@ -95,11 +97,12 @@ class Configured(CliEngine):
 class CommandEngine(Configured):
     def __init__(self, name: str, settings: EngineConfig, root: Path, same_program: Adapter | None) -> None:
         super().__init__(name, settings, root, same_program)
-        # A script may have a variable of that name, which it fills from stdin.
+        # Refuse `{prompt}` inside a longer argument, unless that is a script with its own variable named `prompt`.
         inside = (
             text for text in self.arguments if "{prompt}" in text and not re.search(r"\$\{prompt|prompt *=", text)
         )
-        if self.stdin("text") and (argument := next(inside, None)):
+        uses_stdin = bool(self.stdin("text"))
+        if uses_stdin and (argument := next(inside, None)):
             raise Stop(
                 f"engines.{name}: {{prompt}} is filled in only as a whole argument,"
                 f" and not in `{one_line(argument, 60)}`; give it an argument of its own, or use {_PROMPT_FILE}"
@@ -113,11 +116,15 @@ class CommandEngine(Configured):
         return {"prompt.md": prompt} if self.takes(_PROMPT_FILE) else {}
 
     def argv(self, prompt: str, options: ExecuteOptions, folder: str) -> list[str]:
-        text = ("\n" if prompt.startswith("-") else "") + to_bytes(prompt.replace("\0", "")).decode()
-        filled = (
-            found[1] + text if (found := _PROMPT.fullmatch(flag)) else flag.replace(_PROMPT_FILE, f"{folder}/prompt.md")
-            for flag in self.flags(options)
-        )
+        text = to_bytes(prompt.replace("\0", "")).decode()  # an argument can hold no NUL and no lone surrogate
+        if prompt.startswith("-"):  # or the program would take it for a flag
+            text = "\n" + text
+        filled = []
+        for flag in self.flags(options):
+            if found := _PROMPT.fullmatch(flag):
+                filled.append(found[1] + text)
+            else:
+                filled.append(flag.replace(_PROMPT_FILE, f"{folder}/prompt.md"))
         return [self.command(), *filled]
 
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:

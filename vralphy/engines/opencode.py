@@ -1,4 +1,4 @@
-"""OpenCode. Measured on 1.19.5."""
+"""The adapter for OpenCode. The behaviour that it relies on was observed in version 1.19.5."""
 
 import json
 import re
@@ -36,7 +36,7 @@ _PROVIDERS = (
 ).split()
 _NO_CREDIT = re.compile(r"credit balance|insufficient[_ ](quota|balance|credits)|current quota", re.I)
 _MAX_TRUNCATED_REPLIES = 5
-_MAX_OVERFLOWS = 3  # in a row; the CLI itself has no limit
+_MAX_OVERFLOWS = 3  # context overflows in a row; the CLI itself has no limit
 
 
 def _usage(part: Json) -> Usage:
@@ -53,12 +53,13 @@ def _usage(part: Json) -> Usage:
 
 
 class OpenCodeReader(Reader):
-    exit_wait = 60.0  # compaction says "stop" too, and then goes on
+    exit_wait = 60.0  # a step that compacts the context also ends with "stop", and then the call goes on
 
     def __init__(self) -> None:
         super().__init__()
         self.subagents: set[str] = set()
-        self._truncated_replies = self._overflows = 0
+        self._truncated_replies = 0
+        self._overflows = 0
         self._unknown_model = ""
 
     def event(self, event: Json) -> Iterator[Chunk]:
@@ -104,7 +105,8 @@ class OpenCodeReader(Reader):
         self.failure = Failure(
             kind=FailureKind.CREDIT if _NO_CREDIT.search(message) else kind, message=message, retry_at=retry_at
         )
-        self._overflows += kind == FailureKind.CONTEXT
+        if kind == FailureKind.CONTEXT:
+            self._overflows += 1
         self.must_abort = self._overflows >= _MAX_OVERFLOWS
 
     def log(self, line: str) -> None:
@@ -148,15 +150,15 @@ class OpenCode(CliEngine):
         model = ["--model", options.model] if options.model else []
         if options.mode == "interactive":
             return [*model, "--prompt", options.opening]
-        return [
-            *("run", "--format", "json", "--auto", *model),
-            *("--dir", str(options.cwd)),  # opencode would otherwise follow $PWD
-            *("--title", "vralphy"),  # a generated title costs a model call that the stream omits
-            *("--print-logs", "--log-level", "ERROR"),
-            *(("--agent", _READ_ONLY_AGENT) if options.mode == "read" else ()),
-            *(["--variant", self.settings.effort] if self.settings.effort else []),
-            *self.settings.args,
-        ]
+        flags = ["run", "--format", "json", "--auto", *model]
+        flags += ["--dir", str(options.cwd)]  # opencode would otherwise follow $PWD
+        flags += ["--title", "vralphy"]  # a generated title costs a model call that the stream omits
+        flags += ["--print-logs", "--log-level", "ERROR"]
+        if options.mode == "read":
+            flags += ["--agent", _READ_ONLY_AGENT]
+        if self.settings.effort:
+            flags += ["--variant", self.settings.effort]
+        return [*flags, *self.settings.args]
 
     def environment(self, options: ExecuteOptions) -> dict[str, str]:
         env = super().environment(options)
@@ -193,7 +195,7 @@ class OpenCode(CliEngine):
         )
 
     def access(self, env: Mapping[str, str], model: str | None) -> Access:
-        """It knows many more providers, and a model's name starts with its own."""
+        """Also pass the key of the provider that starts the model's name, since opencode knows more than _PROVIDERS."""
         access = super().access(env, model)
         provider = re.split(r"[^A-Z\d]", (model or self.own_model(env) or "").upper())[0]
         return replace(access, variables=(*access.variables, f"{provider}_API_KEY", f"{provider}_API_TOKEN"))

@@ -10,6 +10,8 @@ from typing import Literal, Protocol
 
 @dataclass(frozen=True, kw_only=True)
 class ExecuteOptions:
+    """How to make one engine call."""
+
     cwd: Path
     env: Mapping[str, str]  # the whole environment for the engine's process
     mode: Literal["write", "read", "interactive"] = "write"
@@ -18,11 +20,11 @@ class ExecuteOptions:
     web: bool = False  # a read-only call may search and fetch
     denied: frozenset[str] = frozenset()  # kinds of tool to withhold: "bash", "edit", "web"
     opening: str = ""  # the first message of an interactive session
-    timeout: float = 3600
-    idle: float = 900
+    timeout: float = 3600  # seconds for the whole call
+    idle: float = 900  # seconds that the engine may stay silent
     max_cost: float | None = None  # what is left of the budget, in US dollars
     wrapper: Sequence[str] = ()  # the sandbox, to put first in argv; also enforces `mode`
-    confine: bool = False  # the sandbox hides nothing and only stops writes, so the engine's own limits help too
+    confine: bool = False  # the sandbox only stops writes, so the engine should apply its own limits on paths too
     record: Callable[[bytes], object] = len  # takes raw output, for the transcript
     late_usage: Callable[["Usage"], object] = lambda _: None  # for totals that come after the caller has stopped
 

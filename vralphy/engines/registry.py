@@ -38,7 +38,7 @@ def load(name: str, config: Config, root: Path) -> Adapter:
             raise Stop(f"the engine {name} is from another package, and takes no `args`", Exit.NO_ENGINE)
         try:
             return Plugin(entry_point.load()(), settings)
-        except Exception as error:  # another package's code
+        except Exception as error:  # a plugin may raise anything
             raise Stop(f"the engine {name} failed to load: {error!r}", Exit.NO_ENGINE) from None
     if name in config.engines:
         raise Stop(f"[engines.{name}] names no built-in engine, so it needs `command` or `acp`", Exit.NO_ENGINE)
@@ -46,9 +46,12 @@ def load(name: str, config: Config, root: Path) -> Adapter:
 
 
 def _configured(name: str, settings: EngineConfig, root: Path) -> Adapter:
-    built_in = BUILT_IN.get(Path((settings.command or settings.acp)[0]).name)
+    """The engine for a `command` or `acp` setting."""
+    program = (settings.command or settings.acp)[0]
+    built_in = BUILT_IN.get(Path(program).name)
     same_program = built_in(EngineConfig()) if built_in else None
-    engine = (OtherAgent if settings.acp else CommandEngine)(name, settings, root, same_program)
+    engine_type = OtherAgent if settings.acp else CommandEngine
+    engine = engine_type(name, settings, root, same_program)
     if name in BUILT_IN:
         key = "command" if settings.command else "acp"
         caveat = f"`{key}` under [engines.{name}] replaces the built-in adapter, and with it what vralphy knows of "

@@ -32,12 +32,9 @@ def _read(file: Path) -> Skill:
     try:
         values, _ = front_matter(file)
     except BadFile as error:
-        return Skill(
-            name=file.parent.name,
-            description="",
-            path=str(file),
-            problem=str(error).rpartition("/SKILL.md")[2].lstrip(":0123456789 "),
-        )
+        without_path = str(error).rpartition("/SKILL.md")[2]
+        problem = without_path.lstrip(":0123456789 ")  # drop the line number too
+        return Skill(name=file.parent.name, description="", path=str(file), problem=problem)
     return Skill(
         name=str(values.get("name") or file.parent.name),
         description=str(values.get("description", "")).strip(),

@@ -15,6 +15,8 @@ _FAILS_TO_START = "it fails to start"
 
 @dataclass
 class EngineState:
+    """What a check has found out about one engine. `cure` tells the user how to make it usable."""
+
     name: str
     installed: bool = False
     version: str | None = None
@@ -26,7 +28,8 @@ class EngineState:
             return self.cure
         login = {True: "logged in", False: "not logged in", None: ""}[self.logged_in]
         facts = [self.version or "installed", login] if self.installed else ["not installed"]
-        return "; ".join(filter(None, (", ".join(filter(None, facts)), self.cure)))
+        summary = ", ".join(filter(None, facts))
+        return "; ".join(filter(None, (summary, self.cure)))
 
 
 async def check_engine(state: EngineState, config: Config, root: Path) -> None:

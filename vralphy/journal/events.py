@@ -12,18 +12,20 @@ QueueState = Literal["waiting", "held", "gating", "green", "red", "left"]
 
 
 class Event(Struct, tag_field="event", kw_only=True):
+    """The fields that all events share. `Recorder.emit` fills them in."""
+
     run: str = ""
     time: float = 0.0
-    task: str = ""  # its label: id and title
+    task: str = ""  # the task's label: its id and title
     thread: str = ""  # the id of a parallel or fusion thread
 
 
 class RunStarted(Event, tag="run_started"):
     command: str
     pid: int
-    born: int = 0  # of that process, in seconds after boot
-    type: str = "base"  # of the run as a thread; or long-running, zero-touch
-    arguments: list[str] = []  # as typed
+    born: int = 0  # when that process started, in seconds after boot; it shows whether the pid was reused
+    type: str = "base"  # the run's type in `vralphy threads`: base, long-running or zero-touch
+    arguments: list[str] = []  # the command line, as typed
 
 
 class Ready(Event, tag="ready"):
@@ -56,7 +58,7 @@ class CallStarted(Event, tag="call_started"):
     attempt: int = 0
     attempts: int = 0
     transcript: str = ""  # the prompt is beside it, ending in .prompt.md
-    worker: str = ""  # of the cluster; empty on this machine
+    worker: str = ""  # the cluster's worker that runs the call; empty on this machine
     folder: str = ""  # the private checkout that holds the call's work
 
 
@@ -76,7 +78,7 @@ class CallEnded(Event, tag="call_ended"):
     failure: str | None = None
     message: str = ""
     worker: str = ""
-    cost_estimated: bool = False  # from its tokens and list prices
+    cost_estimated: bool = False  # the cost was worked out from tokens and list prices
 
 
 class GateStarted(Event, tag="gate_started"):
@@ -111,7 +113,7 @@ class Queued(Event, tag="queued"):
 
 
 class ProofRun(Event, tag="proof_run"):
-    """A run of a few tests, or of a check, that is no verdict by itself."""
+    """A short run of a few tests or of a check. It gathers evidence about a change, and decides nothing by itself."""
 
     what: str
     result: str
@@ -140,10 +142,10 @@ class Committed(Event, tag="committed"):
     files: int = 0
     added: int = 0
     removed: int = 0
-    created: list[str] = []  # the first of its paths
+    created: list[str] = []  # the first few of the paths that it adds
     changed: list[str] = []
     proof: str = ""  # tests, check, review or none; empty for a commit that is no job's work
-    tests: list[str] = []  # the first of those that fail without it
+    tests: list[str] = []  # the first few of the tests that fail without this commit
     only_loading: bool = False  # those tests only failed to load
     summary: str = ""  # what changed and why, in the engine's words
     dependencies: list[str] = []  # the packages that it adds to a manifest
@@ -169,7 +171,7 @@ class Pushed(Event, tag="pushed"):
 
 
 class TaskEnded(Event, tag="task_ended"):
-    """`blocked` is the engine's word that a person is needed; `parked` is vralphy giving up.
+    """Work on a task has ended. `blocked` means that the engine asks for a person; `parked` that vralphy gave up.
 
     A workflow's step that changed no file is `answered`, or `failed`. A task that is `waiting` stays open, and goes
     on from its saved work.
@@ -227,7 +229,7 @@ class Reflected(Event, tag="reflected"):
     about: str  # the run in which the task had its trouble
     summary: str
     causes: list[Cause]
-    changes: list[str]  # to the playbook
+    changes: list[str]  # what the retrospective changed in the playbook
 
 
 class ScenarioResult(Struct, kw_only=True):
@@ -240,6 +242,8 @@ class ScenarioResult(Struct, kw_only=True):
 
 
 class Criterion(Struct):
+    """One acceptance criterion of a spec, with the verdict on it."""
+
     criterion: str
     met: bool
     spec: str = ""
@@ -247,12 +251,12 @@ class Criterion(Struct):
     test: str = ""
     task: str = ""  # what would close the gap
     problem: str = ""  # what the review thinks is wrong
-    verdict: Literal["", "met", "not met", "not shown"] = ""  # the last if neither a test nor a scenario shows it
-    id: str = ""  # of its scenarios
+    verdict: Literal["", "met", "not met", "not shown"] = ""  # "not shown" if no test or scenario covers it
+    id: str = ""  # the id under which its scenarios are kept
     scenarios: list[ScenarioResult] = []
-    mended: list[ScenarioResult] = []  # in a report: the failures that the run has mended
+    mended: list[ScenarioResult] = []  # in a report: the failures that the run has fixed
     untried: str = ""  # why the accept call could not try it
-    needs_person: str = ""  # why no task will mend it
+    needs_person: str = ""  # why no task will fix it
 
     def __post_init__(self) -> None:
         self.verdict = self.verdict or ("met" if self.met else "not met")
@@ -263,14 +267,14 @@ class Reviewed(Event, tag="reviewed"):
 
 
 class ScenarioEnded(Event, tag="scenario_ended"):
-    """It has run on the tip, on a task's work, or on the commit from which the run started."""
+    """A scenario has run on the tip, on a task's work, or on the commit from which the run started."""
 
     criterion: str
     result: ScenarioResult
 
 
 class Tried(Event, tag="tried"):
-    """The verdicts on the tip, once its scenarios have run."""
+    """The verdicts on the run's newest commit, once the scenarios have run on it."""
 
     criteria: list[Criterion]
     start: str = ""  # the command that starts the product
@@ -296,13 +300,15 @@ class ThreadEnded(Event, tag="thread_ended"):
 
 
 class Score(Struct):
+    """How one rival did in a best-of contest."""
+
     thread: str
     engine: str
     green: bool
     attempts: int = 0
     lines: int = 0
-    passes: int = 0  # of the rivals' tests
-    of: int = 0
+    passes: int = 0  # how often it passed the rivals' tests
+    of: int = 0  # how often those were run on it
     saved: int | None = None
     won: bool = False
 
@@ -310,7 +316,7 @@ class Score(Struct):
 class Scored(Event, tag="scored"):
     strategy: str
     scores: list[Score]  # the best first
-    reason: str = ""  # the judge's
+    reason: str = ""  # why the judge chose the winner
 
 
 class Traced(Event, tag="traced"):
@@ -337,7 +343,7 @@ class RunEnded(Event, tag="run_ended"):
     blocked: list[str] = []
     cost_estimated: bool = False
     dropped: list[str] = []  # the plan's tasks that are not to be built
-    proposed: list[str] = []  # those that wait for the user's yes
+    proposed: list[str] = []  # the tasks that wait for the user's approval
 
 
 Emit = Callable[[Event], None]

@@ -37,6 +37,7 @@ def _acquire(fd: int, timeout: float) -> bool:
 
 @contextmanager
 def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
+    """Hold a lock file, with `holder` written in it. If another process has it, raise Stop and name that one."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as resources:
         lock = _open(file, resources)
@@ -49,7 +50,7 @@ def exclusive(file: Path, holder: str, where: str) -> Iterator[None]:
 
 
 def try_lock(path: Path) -> BinaryIO | None:
-    """None if another process holds it. Closing the file gives it back."""
+    """Lock a file without waiting. None if another process holds it. Closing the returned file releases the lock."""
     file = path.open("ab")
     if _acquire(file.fileno(), 0):
         return file
@@ -58,7 +59,7 @@ def try_lock(path: Path) -> BinaryIO | None:
 
 
 def take_slot(folder: Path, *, preferred: int = 1) -> tuple[int, BinaryIO]:
-    """The preferred number or else the lowest from 1 that no process holds in this folder, with its lock."""
+    """Lock a numbered file in this folder: `preferred`, or else the lowest free one. Returns number and lock."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     number = preferred
     others = itertools.count(1)
@@ -71,15 +72,17 @@ def count_free_slots(folder: Path, slots: int) -> int:
     """How many of the numbers up to `slots` no process holds."""
     with ExitStack() as resources:
         files = (folder / str(number) for number in range(1, slots + 1))
-        return sum(not file.exists() or _acquire(_open(file, resources), 0) for file in files)
+        free = [file for file in files if not file.exists() or _acquire(_open(file, resources), 0)]
+        return len(free)
 
 
 @contextmanager
 def lock_tree(folder: Path, holder: str, where: str = "in this tree") -> Iterator[None]:
-    """Keep other loops out.
+    """Keep other runs of vralphy out of this work tree.
 
     There are two locks. `lock` dies with this process, so a second loop is refused at once.
-    `heartbeat` is held by the keeper too, so after a crash the next run waits for the engine's end.
+    `heartbeat` is also held by the keepers, the helper processes that start commands. They outlive a crash,
+    so the next run waits until they have ended the old run's commands.
     """
     with exclusive(folder / "lock", holder, where), ExitStack() as resources:
         heartbeat = _open(folder / "heartbeat", resources)

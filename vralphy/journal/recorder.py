@@ -15,12 +15,15 @@ from vralphy.journal.store import Journal
 from vralphy.masking import mask
 from vralphy.process.clock import Clock
 
+# Notices of these kinds are shown once for each task, and all others once for each run.
 _PER_TASK = ("question", "flaky", "tests_edited", "task_hook", "denied")
 # The task and thread that events belong to. Each async task has its own, so threads share one recorder.
 _SUBJECT: ContextVar[tuple[str, str]] = ContextVar("subject", default=("", ""))
 
 
 class Recorder:
+    """Stamps a run's events, masks their secrets, and passes them to the listeners and the journal."""
+
     def __init__(self, journal: Journal, listener: Emit, clock: Clock) -> None:
         self.journal = journal
         self.clock = clock
@@ -41,6 +44,7 @@ class Recorder:
 
     @contextmanager
     def about(self, task: str, thread: str = "") -> Iterator[None]:
+        """Attribute the events inside this block to a task and a thread."""
         before = _SUBJECT.set((task, thread))
         try:
             yield
@@ -48,17 +52,20 @@ class Recorder:
             _SUBJECT.reset(before)
 
     def emit(self, event: Event) -> None:
-        event.run, event.time, event.task = self.run, self.clock.now(), event.task or self.task
+        event.run = self.run
+        event.time = self.clock.now()
+        event.task = event.task or self.task
         event.thread = event.thread or self.thread
         _mask_fields(event)
-        self.tally[event.outcome if isinstance(event, TaskEnded) else type(event)] += 1
-        for listener in self.listeners:  # first, so that the user hears even of a full disk
+        counted_as = event.outcome if isinstance(event, TaskEnded) else type(event)
+        self.tally[counted_as] += 1
+        for listener in self.listeners:  # before the journal, so that the user sees it even if the disk is full
             listener(event)
         if not isinstance(event, Activity):
             self.journal.append(event)
 
     def notice(self, kind: str, text: str) -> None:
-        """Tell the user, once a run."""
+        """Tell the user, unless this run has already said the same."""
         key = self.task + text if kind in _PER_TASK else text
         if key not in self._said:
             self._said.add(key)

@@ -53,9 +53,17 @@ def record(journal: Journal, run: str) -> RunRecord | None:
     alive = _is_alive(started)
     ended = journal.last(run, ev.RunEnded)
     latest: ev.Event | None = None if ended else journal.last(run, *_STATE_EVENTS)
-    state: State = "finished" if ended else "alive" if alive else "crashed"
-    if state == "alive" and isinstance(latest, ev.Waiting | ev.Paused):
-        state = "waiting" if isinstance(latest, ev.Waiting) else "paused"
+    state: State
+    if ended:
+        state = "finished"
+    elif not alive:
+        state = "crashed"
+    elif isinstance(latest, ev.Waiting):
+        state = "waiting"
+    elif isinstance(latest, ev.Paused):
+        state = "paused"
+    else:
+        state = "alive"
     again = shlex.join(["vralphy", *(started.arguments or [started.command])])
     return RunRecord(
         id=run, command=started.command, started=started.time, state=state, ended=ended, latest=latest, again=again
@@ -83,12 +91,15 @@ def calls_under_way(journal: Journal, run: str) -> list[ev.CallStarted]:
 
 def crashes_before(journal: Journal, run: str) -> Iterator[RunRecord]:
     """The crashed runs that this one picks up after, newest first."""
-    earlier = (record(journal, other) for other in dropwhile(run.__ne__, journal.runs()) if other != run)
-    for other in (other for other in earlier if other and other.command in LOOPS):
+    older_ids = (other for other in dropwhile(run.__ne__, journal.runs()) if other != run)
+    for older_id in older_ids:
+        other = record(journal, older_id)
+        if not other or other.command not in LOOPS:
+            continue
         if other.state == "crashed":
             yield other
         elif journal.last(other.id, ev.Ready) or (other.ended and other.ended.code == Exit.LIMIT):
-            return  # a run that refused to start does not count
+            return  # this one ran, and so ends the chain; one that refused to start is skipped
 
 
 def running(journal: Journal) -> RunRecord | None:
@@ -110,10 +121,12 @@ def find(journal: Journal, name: str | None, *, refusals: bool = False) -> RunRe
     matches = [run for run in journal.runs() if run.startswith(name) or run.endswith(name)]
     if len(matches) == 1 and (run := record(journal, matches[0])):
         return run
-    raise Stop(f"{'several runs match' if matches else 'there is no run'} {name}; see `vralphy runs`")
+    problem = "several runs match" if matches else "there is no run"
+    raise Stop(f"{problem} {name}; see `vralphy runs`")
 
 
 def ask(journal: Journal, run: str, request: Request | None) -> None:
+    """Leave a request for a live run, which reads it with `asked`. None withdraws the request."""
     journal.put(f"request:{run}", request)
 
 

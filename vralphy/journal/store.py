@@ -1,4 +1,4 @@
-"""The SQLite file."""
+"""The journal's SQLite file: its schema and migrations, and all reading and writing of it."""
 
 import json
 import sqlite3
@@ -31,7 +31,7 @@ MIGRATIONS = (
             id INTEGER PRIMARY KEY AUTOINCREMENT, project TEXT NOT NULL, task TEXT NOT NULL, text TEXT NOT NULL)""",
         "CREATE TABLE state (key TEXT PRIMARY KEY, data TEXT NOT NULL)",
     ),
-    (  # Unfinished work was kept by work tree. Now it is kept by project too: that of the run which saved it.
+    (  # Key unfinished work by project as well as by work tree. The project is that of the run which saved it.
         """INSERT INTO state
             SELECT name, json_group_object(task, json(entry)) FROM (
                 SELECT work.key AS task, work.value AS entry, state.key || coalesce((
@@ -42,7 +42,7 @@ MIGRATIONS = (
             GROUP BY name""",
         "DELETE FROM state WHERE key GLOB 'unfinished:*' AND key NOT GLOB '*/'",
     ),
-    (),  # The user's files left the checkpoint's row. An older vralphy would find none, and could commit them.
+    (),  # Only locks out older vralphys, which look for the user's files in the checkpoint's row and could commit them.
     (  # Runs work in private checkouts. `workspace/upgrade.py` takes over what a stopped run left in the user's.
         """INSERT INTO state SELECT 'upgrade:' || key, data FROM state
             WHERE key GLOB 'checkpoint:*' OR key GLOB 'user_files:*' OR key GLOB 'worktrees:*'
@@ -57,7 +57,7 @@ MIGRATIONS = (
             FROM events WHERE key GLOB 'workflow:*' AND json_extract(state.data, '$.landing') AND event = 'committed'
                 AND json_extract(events.data, '$.task') LIKE '%[' || substr(key, -24, 6) || ']'""",
     ),
-    (  # Work that awaits its check against the specs is noted by spec.
+    (  # Work that awaits review is listed by spec. An older entry names none, so it becomes "*".
         """UPDATE state SET data = '["*"]' WHERE key GLOB 'unreviewed:*'""",
     ),
 )
@@ -129,7 +129,7 @@ class Journal:
 
     def append(self, event: Event) -> None:
         sql = "INSERT INTO events (run, event, data) VALUES (?, ?, ?)"
-        # Lone surrogates go, so that the fast decoder can read it back.
+        # `to_bytes` replaces lone surrogates, which msgspec's decoder could not read back.
         data = to_bytes(json.dumps(msgspec.to_builtins(event), ensure_ascii=False))
         self._query(sql, event.run, event.__struct_config__.tag, data.decode())
 
@@ -144,7 +144,8 @@ class Journal:
         others = f"event NOT IN ({','.join('?' * len(tags))})"
         sql = f"SELECT id, data FROM events WHERE run = ? AND id > ? AND {others} ORDER BY id"
         rows = self._query(sql, run, after, *tags)
-        return self._decode(row[1] for row in rows), rows[-1][0] if rows else after
+        position = rows[-1][0] if rows else after
+        return self._decode(row[1] for row in rows), position
 
     def position(self) -> int:
         return int(self._query("SELECT coalesce(max(id), 0) FROM events")[0][0])
@@ -160,7 +161,10 @@ class Journal:
         """The run's latest event of any of these kinds."""
         sql = "SELECT id, data FROM events WHERE run = ? AND event = ? ORDER BY id DESC LIMIT 1"
         rows = [row for kind in kinds for row in self._query(sql, run, kind.__struct_config__.tag)]
-        return cast(E, self._decode([max(rows)[1]])[0]) if rows else None
+        if not rows:
+            return None
+        _, newest = max(rows)
+        return cast(E, self._decode([newest])[0])
 
     def _decode(self, documents: Iterable[str]) -> list[Event]:
         try:
@@ -172,7 +176,7 @@ class Journal:
         self._query("INSERT INTO messages (project, task, text) VALUES (?, ?, ?)", self.project, task, text)
 
     def messages(self, task: str = "") -> dict[int, str]:
-        """Those for this task, and those for any."""
+        """The user's messages for this task and those for any task, by id."""
         sql = "SELECT id, text FROM messages WHERE project = ? AND task IN ('', ?) ORDER BY id"
         return dict(self._query(sql, self.project, task))
 
@@ -198,7 +202,7 @@ class Journal:
         return f"workflow:{self.project}:"
 
     def drop(self, prefix: str) -> None:
-        """Drop every value whose key starts so."""
+        """Drop every value whose key starts with `prefix`."""
         self._query("DELETE FROM state WHERE substr(key, 1, ?) = ?", len(prefix), prefix)
 
     def forget(self) -> None:

@@ -13,6 +13,7 @@ from vralphy.journal.store import Journal
 
 State = Literal["pending", "running", "completed", "failed", "killed"]
 TYPES = ("base", "parallel", "fusion", "long-running", "zero-touch")
+_KILLED_CODES = (3, 129, 130, 143)  # the exit codes for a limit, SIGHUP, SIGINT and SIGTERM
 TRUST_WINDOW = 50
 TRUST_MIN_TASKS = 20
 TRUST_PERCENT = 95
@@ -39,9 +40,11 @@ def side_branches(journal: Journal, *, merged_too: bool = False) -> list[SideBra
 
 
 def store_side_branch(journal: Journal, name: str, side: SideBranch | None) -> None:
+    """Replace the record of the branch `name`, or drop it if `side` is None."""
     with journal.transaction():
         others = [other for other in side_branches(journal, merged_too=True) if other.branch != name]
-        journal.put(f"branches:{journal.project}", [*others, *filter(None, [side])] or None)
+        branches = [*others, side] if side else others
+        journal.put(f"branches:{journal.project}", branches or None)
 
 
 def commit_tasks(journal: Journal) -> dict[str, str]:
@@ -57,6 +60,8 @@ def short_id(run: str) -> str:
 
 
 class ThreadRecord(Struct):
+    """A thread's state and totals, built up by passing its events to `add`."""
+
     id: str
     run: str
     type: str
@@ -78,7 +83,7 @@ class ThreadRecord(Struct):
     done: list[str] = []
     blockers: list[str] = []
     saved: int | None = None
-    workers: list[str] = []  # of a cluster, where its calls ran
+    workers: list[str] = []  # the cluster's workers on which its calls ran
 
     @property
     def is_alive(self) -> bool:
@@ -95,11 +100,15 @@ class ThreadRecord(Struct):
                 self.engine = event.engine
             case ev.CallEnded():
                 self.workers = [*dict.fromkeys(filter(None, (*self.workers, event.worker)))]
-                self.calls, self.tokens = self.calls + 1, self.tokens + event.tokens
-                self.cost = self.cost if event.cost is None else (self.cost or 0) + event.cost
+                self.calls += 1
+                self.tokens += event.tokens
+                if event.cost is not None:
+                    self.cost = (self.cost or 0) + event.cost
             case ev.GateEnded() if event.name not in ("setup", "shell"):
-                self.gates_passed += event.green
-                self.gates_failed += not event.green
+                if event.green:
+                    self.gates_passed += 1
+                else:
+                    self.gates_failed += 1
             case ev.Committed():
                 self.commits.append(event.commit)
                 self.created += event.created
@@ -115,10 +124,14 @@ class ThreadRecord(Struct):
                 self.created = event.created
                 self.changed = event.changed
             case ev.RunEnded():
-                self.state = (
-                    "completed" if not event.code else "killed" if event.code in (3, 129, 130, 143) else "failed"
-                )
+                self.state = _state_after(event.code)
                 self.reason = event.reason
+
+
+def _state_after(exit_code: int) -> State:
+    if not exit_code:
+        return "completed"
+    return "killed" if exit_code in _KILLED_CODES else "failed"
 
 
 def record_from_start(event: ev.ThreadStarted) -> ThreadRecord:
@@ -129,7 +142,7 @@ def record_from_start(event: ev.ThreadStarted) -> ThreadRecord:
 
 def of_run(journal: Journal, run: RunRecord) -> list[ThreadRecord]:
     """The run itself, then its threads."""
-    found: dict[str, ThreadRecord] = {}
+    found: dict[str, ThreadRecord] = {}  # by thread id, with the run itself under ""
     for event in journal.events(run.id, without=(ev.GateStarted, ev.CallStarted))[0]:
         if isinstance(event, ev.RunStarted):
             found[""] = ThreadRecord(
@@ -163,7 +176,8 @@ def alive(journal: Journal) -> list[ThreadRecord]:
 
 def find(journal: Journal, name: str) -> ThreadRecord:
     for run in journal.runs():
-        if (name == run or name.partition("-")[0] == short_id(run)) and (record := runs.record(journal, run)):
+        is_in_run = name == run or name.partition("-")[0] == short_id(run)
+        if is_in_run and (record := runs.record(journal, run)):
             for thread in of_run(journal, record):
                 if name in (thread.id, thread.run):
                     return thread
@@ -188,6 +202,7 @@ def trust(journal: Journal) -> Trust:
     """The rate of recent tasks that were green at the first attempt. A blocked task counts as a miss."""
     failed = {(event.run, event.task, event.thread) for event in journal.every(ev.AttemptFailed)}
     ended = [e for e in journal.every(ev.TaskEnded) if e.outcome in ("done", "blocked", "parked")][-TRUST_WINDOW:]
-    good = sum(e.outcome == "done" and e.attempts <= 1 and (e.run, e.task, e.thread) not in failed for e in ended)
+    done_at_once = [e for e in ended if e.outcome == "done" and e.attempts <= 1]
+    good = len([e for e in done_at_once if (e.run, e.task, e.thread) not in failed])
     earned = len(ended) >= TRUST_MIN_TASKS and 100 * good > TRUST_PERCENT * len(ended)
     return Trust(tasks=len(ended), first_try=good, rate=good / len(ended) if ended else None, earned=earned)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from vralphy.process.capture import Capture
 
-KEEP_BYTES = 2_000_000  # of the start of each file, and of its end
+KEEP_BYTES = 2_000_000  # a transcript keeps this much of the start of the output, and as much of its end
 TOTAL_BYTES = 200_000_000
 TOTAL_FILES = 5000
 

@@ -24,7 +24,8 @@ class Capture:
     def rest(self) -> bytes:
         """The tail, after a marker that says how many bytes were cut, if any."""
         cut = self._total - len(self._head) - len(self._tail)
-        return (b"\n[... %d bytes cut ...]\n" % cut if cut else b"") + self._tail
+        marker = b"\n[... %d bytes cut ...]\n" % cut if cut else b""
+        return marker + self._tail
 
     def text(self) -> str:
         return to_text(self._head + self.rest())

@@ -1,4 +1,4 @@
-"""Time, behind one object so that a night can be tested in seconds."""
+"""Time, behind one object so that a test can run through hours of waiting in seconds."""
 
 import time
 
@@ -15,6 +15,6 @@ class Clock:
         await anyio.sleep(seconds)
 
     async def sleep_until(self, moment: float) -> None:
-        """In short naps against the wall clock: a timer stands still while a laptop sleeps."""
+        """Sleep in short naps and check the wall clock, since a timer stands still while a laptop sleeps."""
         while (left := moment - self.now()) > 0:
             await self.sleep(min(left, _LONGEST_NAP))

@@ -17,7 +17,10 @@ def detach(errors: Path) -> Callable[[], None]:
         os.close(write_end)
         for signum in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signum, lambda received, _: os.kill(child, received))
-        os._exit(0 if os.read(read_end, 1) else abs(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+        if os.read(read_end, 1):  # the child has started well, and released the terminal
+            os._exit(0)
+        _, status = os.waitpid(child, 0)
+        os._exit(abs(os.waitstatus_to_exitcode(status)))
     os.close(read_end)
     os.setsid()
 

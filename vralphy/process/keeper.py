@@ -23,42 +23,49 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from psutil import Process
 
-RUN = b"R"
-HOLD = b"H"
-RECEIVED = b"."
+# The one-byte messages between vralphy and a keeper.
+RUN = b"R"  # comes with a control socket, and the stdin, stdout and stderr for a command
+HOLD = b"H"  # comes with a lock file to keep open
+RECEIVED = b"."  # the keeper's answer to RUN
 _POLL = 1.0
 _GRACE_PERIOD = 0.8
 _PR_SET_CHILD_SUBREAPER = 36
-_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024  # ru_maxrss is in bytes on macOS, and in KiB elsewhere
 
 
 def _family(ancestors: Collection[int], is_own: Callable[["Process"], bool]) -> set["Process"]:
-    """The processes that are our own, and all whose parent or session leader is one of them or an ancestor.
+    """The processes that `is_own` accepts, and all that descend from them or from `ancestors`.
 
-    No process can join a session from outside, so that proves descent for an orphan, in any process group.
+    A process descends from its parent and from its session leader. No process can join a session from outside,
+    so the session proves descent even for an orphan, in any process group.
     """
     import psutil  # slow to import, and most commands leave nothing behind
 
     found = set()
-    heirs = defaultdict(list)
+    children = defaultdict(list)  # by the pid of their parent, and of their session leader
     for pid in set(psutil.pids()) - {os.getpid()}:
         with suppress(psutil.Error, OSError):
-            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
-                for elder in (process.ppid(), os.getsid(pid)):
-                    heirs[elder].append(process)
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE:
+                for parent in (process.ppid(), os.getsid(pid)):
+                    children[parent].append(process)
                 if is_own(process):
                     found.add(process)
-    elders = [*ancestors, *(process.pid for process in found)]
-    while elders:
-        found.update(new := heirs.pop(elders.pop(), []))
-        elders += [process.pid for process in new]
+    pending = [*ancestors, *(process.pid for process in found)]
+    while pending:
+        new = children.pop(pending.pop(), [])
+        found.update(new)
+        pending += [process.pid for process in new]
     return found
 
 
 def end_processes(
     variable: str, value: str | None = None, ancestors: Collection[int] = (), known: Collection["Process"] = ()
 ) -> int:
-    """End the family of the ancestors, the known processes and those with a marker variable. Returns its size."""
+    """End the `known` processes, those with `variable` set, and all that descend from them or from `ancestors`.
+
+    With a `value`, the variable must have that value. Each process gets SIGTERM, then SIGKILL. Returns their number.
+    """
     import psutil
 
     def is_own(process: psutil.Process) -> bool:
@@ -72,7 +79,10 @@ def end_processes(
 
     started = time.monotonic()
     seen: set[psutil.Process] = set()
-    while (alive := _family(ancestors, is_own)) and (waited := time.monotonic() - started) < 5 * _GRACE_PERIOD:
+    while alive := _family(ancestors, is_own):
+        waited = time.monotonic() - started
+        if waited >= 5 * _GRACE_PERIOD:
+            break
         for process in alive:
             with suppress(psutil.Error):
                 if waited > _GRACE_PERIOD:
@@ -85,7 +95,7 @@ def end_processes(
 
 
 class _Child(subprocess.Popen[bytes]):
-    """A command, with what it and its descendants have used."""
+    """A command's process, with the CPU time and memory that it and its descendants have used."""
 
     cpu_seconds = 0.0
     peak_memory = 0  # in bytes, of the largest process
@@ -107,7 +117,7 @@ def _reap(command: _Child) -> bool:
 
 
 def _send_stop_signal(pid: int, signum: int, *, spares_leader: bool) -> None:
-    """Signal a command's process group."""
+    """Signal a command's process group. With `spares_leader`, the group's leader gets no signal."""
     if not spares_leader:
         with suppress(OSError):
             os.killpg(pid, signum)
@@ -134,6 +144,7 @@ class _Keeper:
         self._is_subreaper = linux and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
 
     def serve(self, channel: socket.socket) -> None:
+        """Run commands one after another, until vralphy closes the channel or dies."""
         while True:
             if not self._wait_readable(channel):
                 continue
@@ -147,7 +158,7 @@ class _Keeper:
                 control.sendall(json.dumps(self._run(control, fds[1:])).encode())
 
     def _wait_readable(self, peer: socket.socket) -> bool:
-        """Wait for a message, a signal or the next look at the command's processes. True for a message or a hang-up."""
+        """Wait for a message or a signal, for at most _POLL seconds. True if `peer` has a message or has hung up."""
         ready = select.select([peer.fileno(), self._wakeup_read], [], [], _POLL)[0]
         if self._wakeup_read in ready:
             os.read(self._wakeup_read, 4096)
@@ -176,7 +187,7 @@ class _Keeper:
         known = set["Process"]()
         while _reap(child) and child.returncode is None:
             must_stop = self._wait_readable(control)
-            if not self._is_subreaper:  # once its parent has gone, nothing may show whose a process is
+            if not self._is_subreaper:  # note the descendants now, since an orphan may be untraceable later
                 known = _family(ancestors, known.__contains__)
             if must_stop:
                 _send_stop_signal(child.pid, request["signal"], spares_leader=request["spares_leader"])
@@ -185,7 +196,8 @@ class _Keeper:
                     time.sleep(0.005)
                 break
         if _reap(child) or not self._is_subreaper:
-            end_processes(request["mark"][0], request["mark"][1], ancestors, known)
+            variable, value = request["mark"]
+            end_processes(variable, value, ancestors, known)
             _reap(child)
         return {"code": child.returncode, "cpu_seconds": child.cpu_seconds, "peak_memory": child.peak_memory}
 

@@ -1,4 +1,7 @@
-"""The one way to run an engine, a gate command or a hook."""
+"""The one way to run an engine, a gate command or a hook.
+
+Each command is started by a helper process, its keeper (see keeper.py), which ends all that the command leaves behind.
+"""
 
 import itertools
 import json
@@ -38,13 +41,13 @@ class Command:
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
-    timeout: float
-    idle: float = math.inf
+    timeout: float  # seconds for the whole command
+    idle: float = math.inf  # seconds that it may go without output
     stdin: bytes | None = b""  # None is a pipe, for `Process.send`
     merge_stderr: bool = True
-    wrapper: Sequence[str] = ()
+    wrapper: Sequence[str] = ()  # the sandbox's arguments, which go before `argv`
     stop_signal: int = signal.SIGTERM
-    on_stdout: Callable[[bytes], object] | None = None  # takes it unmasked, for output that is data and is not shown
+    on_stdout: Callable[[bytes], object] | None = None  # gets stdout with secrets unmasked; for data that is not shown
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Ending:
 
 
 class _KeeperConnection:
+    """A keeper process, and the socket to it."""
+
     def __init__(self, locks: list[int]) -> None:
         self.channel, remote = socket.socketpair()
         with remote:
@@ -77,7 +82,10 @@ class _KeeperConnection:
         self.channel.settimeout(_START_TIMEOUT)
 
     def hand_over(self, fds: list[int]) -> None:
-        """Returns once the keeper has them: macOS may flush a socket that is closed while still in flight."""
+        """Send a command's file descriptors, and wait until the keeper has them.
+
+        macOS may flush a socket that is closed while it is still in flight.
+        """
         socket.send_fds(self.channel, [keeper.RUN], fds)
         self.channel.recv(len(keeper.RECEIVED))
 
@@ -95,7 +103,7 @@ class _KeeperPool:
 
     @contextmanager
     def holding(self, lock: int) -> Iterator[None]:
-        """Share a lock file with the keepers, which hold it and update its mtime until their commands end."""
+        """Share a lock file with the keepers, so that after a crash it stays locked until their commands have ended."""
         self._locks.append(lock)
         self.idle = [_KeeperConnection(self._locks)]
         try:
@@ -154,7 +162,10 @@ class Process:
         self._control.sendall(json.dumps(request).encode() + b"\n")
 
     def _open_stdin(self, data: bytes | None, child_ends: ExitStack) -> int:
-        """Either way, a command that never reads it cannot block the writer."""
+        """The command's stdin: a temporary file with `data`, or a non-blocking pipe if that is None.
+
+        Either way, a command that never reads it cannot block vralphy.
+        """
         if data is None:
             read_end, self._stdin = os.pipe()
             child_ends.callback(os.close, read_end)
@@ -166,7 +177,7 @@ class Process:
         return file.fileno()
 
     def send(self, data: bytes) -> None:
-        """`output()` writes it, as the command takes it."""
+        """Queue data for the command's stdin. `output()` writes it as fast as the command reads."""
         if data and self._stdin is not None and len(self._unsent) < _MAX_UNSENT:
             if not self._unsent:
                 self._selector.register(self._stdin, selectors.EVENT_WRITE)
@@ -178,7 +189,8 @@ class Process:
 
     def _write(self, stdin: int) -> None:
         try:
-            del self._unsent[: os.write(stdin, self._unsent[: 1 << 16])]
+            written = os.write(stdin, self._unsent[: 1 << 16])
+            del self._unsent[:written]
         except BlockingIOError:
             return
         except OSError:  # the command has closed its end
@@ -222,13 +234,14 @@ class Process:
             for key in pipes:
                 if block := os.read(key.fd, 1 << 16):
                     self._last_output = time.monotonic()
-                    if self._on_stdout and not key.data:
+                    is_stderr = key.data
+                    if self._on_stdout and not is_stderr:
                         self._on_stdout(block)
-                    yield key.data, self._streams[key.data].add(block)
+                    yield is_stderr, self._streams[is_stderr].add(block)
                 else:
                     self._selector.unregister(key.fd)
             now = time.monotonic()
-            if ready and not pipes:
+            if ready and not pipes:  # the keeper's report has come, and all output has been read
                 self._finish(self._control.recv(1 << 16))
             elif now >= self._deadline and not running:
                 self._finish(b"")
@@ -241,6 +254,7 @@ class Process:
                 yield is_stderr, rest
 
     def _finish(self, report: bytes) -> None:
+        """Set `ending` from the keeper's JSON report, which is empty if the keeper gave none."""
         if report:
             KEEPER_POOL.idle.append(self._keeper)
         else:  # the keeper itself was killed, or is stuck

@@ -1,4 +1,4 @@
-"""Running side by side."""
+"""Running async tasks side by side, with plain exceptions."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -11,7 +11,10 @@ _DEVICES = ("kvm", "dri", "nvidia*", "kfd", "dxg", "accel")
 
 
 def wrapper(rules: Rules, *, has_own_network: bool, seals_hidden: bool) -> list[str]:
-    """A hidden folder looks empty. What is written there lasts until the command ends, unless it is sealed."""
+    """The bwrap arguments to put before a command.
+
+    A hidden folder looks empty. Writes to it are lost when the command ends; with `seals_hidden` they fail instead.
+    """
     argv = [shutil.which("bwrap") or "bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--cap-drop", "ALL"]
     argv += ["--unshare-pid", "--proc", "/proc"]
     if has_own_network:
@@ -29,6 +32,7 @@ def wrapper(rules: Rules, *, has_own_network: bool, seals_hidden: bool) -> list[
             argv += ["--dev-bind", os.devnull, str(path)]
     for link, target in rules.hidden_links().items():
         argv += ["--symlink", target, str(link)]
-    for folder in emptied if seals_hidden else ():
-        argv += ["--remount-ro", str(folder)]
+    if seals_hidden:
+        for folder in emptied:
+            argv += ["--remount-ro", str(folder)]
     return [*argv, "--"]

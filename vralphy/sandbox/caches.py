@@ -10,7 +10,7 @@ from string import Template
 
 from vralphy.project.secrets import read_settings
 
-# By program. Those that end in "/" are folders.
+# The caches, by the program that must be installed for them to be created. Those that end in "/" are folders.
 _CACHES = {
     "git": "~/.cache/ $XDG_CACHE_HOME/ $PIP_CACHE_DIR/ $POETRY_CACHE_DIR/ $PRE_COMMIT_HOME/",
     "sandbox-exec": "~/Library/Caches/ ~/Library/pnpm/store/",  # macOS
@@ -39,7 +39,7 @@ _PNPM_VARIABLES = ("npm_config_store_dir", "pnpm_config_store_dir")  # up to pnp
 
 
 def expand(template: str, env: Mapping[str, str] = os.environ) -> Path:
-    """Raises KeyError if its variable is not set and has no default."""
+    """Expand `~` and the variables in a path. Raises KeyError if a variable holds no path and has no default."""
     values = {}
     for name in Template(template).get_identifiers():
         value = env.get(name, "").split(os.pathsep)[0]
@@ -48,6 +48,7 @@ def expand(template: str, env: Mapping[str, str] = os.environ) -> Path:
 
 
 def expand_all(templates: str, env: Mapping[str, str] = os.environ) -> list[Path]:
+    """Expand each of the space-separated paths, skipping those with a variable that is not set."""
     paths = []
     for template in templates.split():
         with suppress(KeyError):
@@ -56,15 +57,19 @@ def expand_all(templates: str, env: Mapping[str, str] = os.environ) -> list[Path
 
 
 def provide() -> list[Path]:
-    """All the caches. Those of installed programs are made, since only what exists can be made writable."""
+    """All the caches. Those of installed programs are created, since only what exists can be made writable."""
     paths = []
     for program, templates in _CACHES.items():
         for template in templates.split():
             with suppress(KeyError, OSError):
-                paths.append(path := expand(template))
+                path = expand(template)
+                paths.append(path)
                 if not path.exists() and shutil.which(program):
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    path.mkdir(mode=0o700) if template.endswith("/") else path.touch()
+                    if template.endswith("/"):
+                        path.mkdir(mode=0o700)
+                    else:
+                        path.touch()
     return paths
 
 
@@ -74,7 +79,7 @@ def settings_inside() -> list[Path]:
 
 
 def pnpm_store(*folders: Path) -> dict[str, str]:
-    """Variables that keep pnpm to the store that it uses outside, for a project in one of these folders.
+    """Variables that make pnpm use the same store as outside the sandbox, for a project in one of these folders.
 
     Left to choose, pnpm takes one that it can hard-link from, and no link crosses the sandbox's mounts.
     """
@@ -82,8 +87,9 @@ def pnpm_store(*folders: Path) -> dict[str, str]:
         return {}  # npm warns of variables that it does not know
     settings = [*map(expand, ("~/.npmrc", "$XDG_CONFIG_HOME/pnpm/rc", "$XDG_CONFIG_HOME/pnpm/config.yaml"))]
     settings += [folder / name for folder in folders for name in (".npmrc", "pnpm-workspace.yaml")]
-    if re.search(r"(?im)^\s*(p?npm_config_)?store[-_]?dir\b", "\n".join([*os.environ, *map(read_settings, settings)])):
-        return {}
+    names_and_settings = "\n".join([*os.environ, *map(read_settings, settings)])
+    if re.search(r"(?im)^\s*(p?npm_config_)?store[-_]?dir\b", names_and_settings):
+        return {}  # the user has chosen a store
     installed = "\n".join(read_settings(folder / "node_modules/.modules.yaml") for folder in folders)
     used = re.search(r"""storeDir"?: ["']?(/[^\0\n]*)/v\d+""", installed)
     return dict.fromkeys(_PNPM_VARIABLES, used[1] if used else str(expand("$PNPM_HOME/store")))

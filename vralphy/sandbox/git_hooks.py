@@ -9,7 +9,8 @@ from vralphy.project.layout import Project
 from vralphy.sandbox.sandbox import Sandbox
 from vralphy.units import show_duration
 
-# With git as $0. Before version 2.40, `git hook run` gives a hook no input.
+# A shell script that runs the pre-push hook, with git as $0. Before git 2.40, `git hook run` gives a hook no input,
+# so there the script starts the hook itself.
 _PRE_PUSH = """
 case $("$0" hook run -h 2>&1) in
   *to-stdin*) cat > .git/push-input; exec "$0" hook run --to-stdin=.git/push-input pre-push -- "$@";;
@@ -24,7 +25,7 @@ class GitHooks:
     sandbox: Sandbox
 
     async def run(self, name: str, *args: str) -> str | None:
-        """Run a hook if the user has it. Gives its complaint, if it has one."""
+        """Run a hook if the user has it. Returns its output if it fails, and otherwise None."""
         git = self.project.git
         if not git.has_hook(name):
             return None
@@ -38,7 +39,7 @@ class GitHooks:
     async def _run(self, name: str, argv: list[str], *, stdin: str = "") -> str | None:
         git = self.project.git
         timeout = self.sandbox.config.limits.git
-        # Large files are sent with the push itself, outside the sandbox, where the user's login is.
+        # Git LFS files are sent with the push itself, outside the sandbox, where the user's login is.
         confined = self.sandbox.confine(self.project, git.env | {"GIT_EDITOR": ":", "GIT_LFS_SKIP_PUSH": "true"})
         command = Command(
             argv=argv, cwd=git.top, env=confined.env, timeout=timeout, stdin=stdin.encode(), wrapper=confined.wrapper
@@ -53,9 +54,10 @@ class GitHooks:
         return f"{output}\n({refusal})" if refusal else output
 
     async def check_message(self, message: str) -> tuple[str, str | None]:
-        """Run the hooks for a commit's message. Gives the message as they have left it, and their complaint."""
+        """Run the hooks for a commit's message. Returns the message as they left it, and a failed hook's output."""
         git = self.project.git
-        write_raw(file := git.top / ".git/COMMIT_EDITMSG", message)
+        file = git.top / ".git/COMMIT_EDITMSG"
+        write_raw(file, message)
         complaint = await self.run("prepare-commit-msg", str(file), "message")
         if complaint is None:
             complaint = await self.run("commit-msg", str(file))

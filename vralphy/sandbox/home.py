@@ -40,6 +40,7 @@ _CREDENTIALS = """
     ~/.claude ~/.claude.json $CLAUDE_CONFIG_DIR ~/.codex $CODEX_HOME ~/.gemini ~/.copilot $COPILOT_HOME ~/.qwen
     $QWEN_HOME $GEMINI_CLI_HOME/.gemini $XDG_DATA_HOME/opencode
 """
+# These folders in the home folder hold the files of many programs, so none is ever made visible as a whole.
 SHARED_FOLDERS = ("", ".config", ".local", ".local/share", ".local/state")
 _SEARCH_PATH = re.compile(r"(?!CDPATH|GOPATH|XDG_)\w*(PATH|LIB|CERTS?|CAINFO|CAFILE|CA_BUNDLE|CERT_FILE|USERCONFIG)")
 _TOOL_FOLDER = re.compile(r"(?!XDG_)\w+_(HOME|ROOT|DIR|PREFIX)|GOROOT|VIRTUAL_ENV|PIP_CONFIG_FILE")
@@ -56,7 +57,7 @@ def is_credential(path: Path) -> bool:
 
 @lru_cache(maxsize=2)
 def needed(project: Project) -> list[Path]:
-    """For commands of the project that has this checkout of the user's. Parents come first."""
+    """The paths that a project's commands must be able to read, parents first. `project` is the user's checkout."""
     own = Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1]  # the gate's hooks are vralphy's code
     found = {*expand_all(_TOOLCHAINS), *own, *_on_path(), *_in_variables(), *_for_git(project), *_linked(project)}
     found.update(_local_submodules(project))
@@ -65,6 +66,7 @@ def needed(project: Project) -> list[Path]:
 
 
 def _is_shared(folder: Path) -> bool:
+    """Whether a folder is the home folder, lies above it, or is one of SHARED_FOLDERS."""
     home = Path.home().resolve()
     return home.is_relative_to(folder.resolve()) or folder.resolve() in (home / name for name in SHARED_FOLDERS)
 
@@ -84,6 +86,7 @@ def links_in(folder: Path) -> Iterator[Path]:
 
 
 def _on_path() -> Iterator[Path]:
+    """The folders on PATH with their installations, and the programs that they link to in the home folder."""
     home = f"{Path.home().resolve()}/"
     for folder in filter(Path.is_absolute, map(Path, os.get_exec_path())):
         yield folder
@@ -94,7 +97,10 @@ def _on_path() -> Iterator[Path]:
 
 
 def _in_variables() -> Iterator[Path]:
-    """Such as PYTHONPATH, SSL_CERT_FILE and JAVA_HOME. A folder that holds repositories is no toolchain."""
+    """The paths in variables such as PYTHONPATH, SSL_CERT_FILE and JAVA_HOME.
+
+    A tool's folder is left out if it is a repository or holds some, since then it is no toolchain.
+    """
     for name, value in os.environ.items():
         paths = [path for path in map(Path, value.split(os.pathsep)) if path.is_absolute()]
         if _SEARCH_PATH.fullmatch(name) and not is_secret_name(name):
@@ -140,7 +146,8 @@ def _linked(project: Project) -> Iterator[Path]:
         yield environment
         for record in environment.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
             with suppress(ValueError, LookupError, TypeError):
-                if (origin := json.loads(read_settings(record)))["dir_info"]["editable"]:
+                origin = json.loads(read_settings(record))
+                if origin["dir_info"]["editable"]:
                     yield Path(unquote(origin["url"].removeprefix("file://")))
     modules = project.root / "node_modules"
     links = (link for folder in (modules, *modules.glob("@*")) for link in links_in(folder))

@@ -16,6 +16,7 @@ _LANDLOCK_SCRIPT = Path(__file__).with_name("landlock.py")
 _SEATBELT_START = """(version 1) (allow default)
 (deny signal) (allow signal (target same-sandbox))
 (deny file-write*) (allow file-write* (subpath "/dev") (subpath "/private/var/folders"))"""
+# A shell script that writes to $1, which must work, and to $2, which the sandbox must refuse.
 _TRIAL = 'echo > "$1"; (echo > "$2") 2> /dev/null; true'
 
 
@@ -37,7 +38,10 @@ def _landlock(rules: Rules) -> list[str]:
 
 
 def _seatbelt(rules: Rules) -> list[str]:
-    """The last rule that matches counts. Paths go in as parameters, so that none is read as part of the profile."""
+    """The arguments for macOS's sandbox-exec, in whose profile the last matching rule counts.
+
+    Paths go in as parameters, so that none is read as part of the profile.
+    """
     profile = [_SEATBELT_START]
     parameters = []
     for number, (path, mode) in enumerate(rules.changes()):
@@ -48,7 +52,7 @@ def _seatbelt(rules: Rules) -> list[str]:
 
 
 def why_not(kind: Kind) -> str:
-    """Why a kind cannot be used here. Nothing if it has let one write through, and refused another."""
+    """Why this kind of sandbox cannot be used here. Empty if, in a trial, it allows one write and refuses another."""
     with tempfile.TemporaryDirectory(prefix="vralphy-") as name:
         allowed = Path(name, "open", "file")
         refused = Path(name, "file")

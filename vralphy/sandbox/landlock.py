@@ -10,9 +10,12 @@ import signal
 import struct
 import sys
 
+# The numbers of Landlock's three system calls, which are the same on every architecture.
 _CREATE_RULESET = 444
 _ADD_RULE = 445
-_RESTRICT_SELF = 446  # the same on every architecture
+_RESTRICT_SELF = 446
+
+# Constants from <linux/landlock.h> and <linux/prctl.h>.
 _ASK_VERSION = 1
 _PATH_BENEATH = 1
 _NO_NEW_PRIVILEGES = 38
@@ -23,41 +26,50 @@ _SIGNALS = 1 << 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _call(number: int, *arguments: int | bytes | None) -> int:
+def _syscall(number: int, *arguments: int | bytes | None) -> int:
     values = (ctypes.c_long(value) if isinstance(value, int) else value for value in (number, *arguments))
-    if (result := int(_libc.syscall(*values))) < 0:
+    result = int(_libc.syscall(*values))
+    if result < 0:
         raise OSError(os.strerror(ctypes.get_errno()))
     return result
 
 
-def _without(path: str, closed: list[str]) -> list[str]:
-    """Landlock cannot close part of an open folder, so a folder with such a part is opened entry by entry."""
+def _writable_parts(path: str, closed: list[str]) -> list[str]:
+    """The paths to allow so that `path` is writable except for those in `closed`.
+
+    Landlock cannot deny part of an allowed folder, so a folder with such a part is allowed entry by entry.
+    """
     if path in closed:
         return []
     inside = [other for other in closed if other.startswith(path.rstrip("/") + "/")]
     if not inside:
         return [path]
     entries = os.scandir(path) if os.access(path, os.R_OK) else ()
-    return [part for entry in entries if not entry.is_symlink() for part in _without(entry.path, inside)]
+    return [part for entry in entries if not entry.is_symlink() for part in _writable_parts(entry.path, inside)]
 
 
 def _restrict(writable: list[str], closed: list[str]) -> None:
-    version = _call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    version = _syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
     if version < 2:
         raise OSError("before Linux 5.19 it lets no file move to another folder")
-    on_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
-    handled = struct.pack("QQQ", on_files | _CHANGE_FOLDER, 0, _SIGNALS if version >= 6 else 0)
-    ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
-    for path in (part for folder in writable for part in _without(folder, closed)):
+    on_files = _WRITE_FILE
+    if version >= 3:
+        on_files |= _TRUNCATE
+    scopes = _SIGNALS if version >= 6 else 0  # no signals to processes outside the sandbox
+    handled = struct.pack("QQQ", on_files | _CHANGE_FOLDER, 0, scopes)
+    ruleset = _syscall(_CREATE_RULESET, handled, len(handled), 0)
+    for path in (part for folder in writable for part in _writable_parts(folder, closed)):
         try:
             opened = os.open(path, os.O_PATH)
-            rights = on_files | (_CHANGE_FOLDER if os.path.isdir(opened) else 0)
-            _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, opened), 0)
+            rights = on_files
+            if os.path.isdir(opened):
+                rights |= _CHANGE_FOLDER
+            _syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, opened), 0)
             os.close(opened)
-        except OSError:  # it has gone since, and so stays closed
+        except OSError:  # the path has gone in the meantime, and so stays read-only
             continue
     _libc.prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
-    _call(_RESTRICT_SELF, ruleset, 0)
+    _syscall(_RESTRICT_SELF, ruleset, 0)
 
 
 def main(arguments: list[str]) -> None:

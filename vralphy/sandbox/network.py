@@ -7,7 +7,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-# With the command as $0, and a file for the counters as $1. The trap lets it write them after a timeout too.
+# A shell script that runs the command in $0, then copies the kernel's network counters to the file in $1.
+# The trap lets it do so after a timeout too.
 COUNTING = 'trap : TERM; /bin/sh -c "$0"; code=$?; command -p cat /proc/net/snmp > "$1"; exit $code'
 ALONE = "The gate has a network of its own, so a test reaches only the servers that it starts itself."
 _NO_NETWORK = re.compile(
@@ -15,7 +16,7 @@ _NO_NETWORK = re.compile(
     r"|(could ?n[o']t|unable to|failed to) (resolve|connect to) (host|proxy)|no such host|UnknownHost|dns error"
     r"|ProxyError|proxyconnect|ERR_(NAME_NOT_RESOLVED|INTERNET_DISCONNECTED)"
 )
-_TIMES_BEFORE_SHARING = 2  # once may be a download that is cached from then on
+_TIMES_BEFORE_SHARING = 2  # a command that needs the network only once may have cached a download
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class Traffic:
 
     @classmethod
     def read(cls, text: str) -> "Traffic":
-        """From /proc/net/snmp, which has a line of names above each line of numbers."""
+        """Parse /proc/net/snmp, which has a line of names above each line of numbers."""
         rows = [line.split() for line in text.splitlines()]
         used = {
             names[0] + name
@@ -44,11 +45,14 @@ class Traffic:
 
 
 class GateNetwork:
-    """What a run has learnt about each of the gate's commands: build, lint and test."""
+    """What a run has learnt about the network needs of each gate command: build, lint and test.
+
+    "Alone" means in a network of its own. A command is "shared" once it gets the machine's network from the start.
+    """
 
     def __init__(self) -> None:
         self.green_alone: dict[str, Traffic] = {}
-        self._times_needed: Counter[str] = Counter()  # in a row
+        self._times_needed: Counter[str] = Counter()  # how often in a row it needed the machine's network
         self.was_needed = False  # a command was green only with the machine's network
 
     @property
@@ -56,14 +60,14 @@ class GateNetwork:
         return any(map(self.is_shared, list(self._times_needed)))
 
     def is_shared(self, name: str) -> bool:
-        return self._times_needed[_like(name)] >= _TIMES_BEFORE_SHARING
+        return self._times_needed[_counts_as(name)] >= _TIMES_BEFORE_SHARING
 
     def note_green_alone(self, name: str, traffic: Traffic) -> None:
         self.green_alone[name] = traffic
         self._times_needed[name] = 0
 
     def note_green_with_network(self, name: str, alone: Traffic, *, was_slow: bool) -> None:
-        """`alone` is from the run before, which was red."""
+        """Record a command that was red alone, with the traffic `alone`, and then green with the machine's network."""
         self.was_needed = True
         needs_local_server = alone.refused and name not in self.green_alone
         self._times_needed[name] += _TIMES_BEFORE_SHARING if needs_local_server or was_slow else 1
@@ -72,13 +76,13 @@ class GateNetwork:
         """Whether a command that was red in its own network deserves a run with the machine's."""
         if not (traffic.outward or traffic.refused):
             return False
-        if not (usual := self.green_alone.get(_like(name))):
+        if not (usual := self.green_alone.get(_counts_as(name))):
             return name != "check" or traffic.outward
         # Some tools look for updates on every run, and a dev server could stand in for a server of the tests.
         is_plain = not (usual.outward or traffic.refused or traffic.served)
         return is_plain or bool(_NO_NETWORK.search(output))
 
 
-def _like(name: str) -> str:
+def _counts_as(name: str) -> str:
     """Checks and scenarios differ from one to the next, so each is taken to need what the tests need."""
     return "test" if name in ("check", "scenario") else name

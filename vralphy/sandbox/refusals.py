@@ -1,4 +1,7 @@
-"""Telling from a command's output what the sandbox has refused it. A trial outside would run an engine's code."""
+"""Guessing from a failed command's output what the sandbox has refused it, and naming the setting that allows it.
+
+Rerunning the command outside the sandbox would be surer, but would run an engine's code unconfined.
+"""
 
 import json
 import os
@@ -24,12 +27,15 @@ _NO_NAMESPACE = re.compile(r"(?m)^(bwrap|unshare): .*(namespace|uid.map|not perm
 
 
 def of_variables(output: str, withheld: Iterable[str]) -> str:
-    if not (names := [name for name in withheld if re.search(rf"\b{re.escape(name)}\b", output)]):
+    """Advice if the output names a withheld variable; otherwise empty."""
+    names = [name for name in withheld if re.search(rf"\b{re.escape(name)}\b", output)]
+    if not names:
         return ""
     return f"it names {listing(names)}, which vralphy withholds; if it is safe to use, add it to pass_env in {CONFIG}"
 
 
 def of_paths(output: str, rules: Rules, project: Project, kind: Kind) -> str:
+    """Advice if the output points to a hidden path, a refused write or a nested sandbox; otherwise empty."""
     if _NO_NAMESPACE.search(output):
         return f"this sandbox allows no other sandbox or container inside it; set sandbox = false in {CONFIG}"
     looked_for = _paths(_lines(_NOT_THERE, output))
@@ -62,12 +68,17 @@ def _is_out_of_sight(path: Path, rules: Rules, project: Project) -> bool:
 
 
 def _folders_to_open(paths: list[Path], rules: Rules, project: Project) -> Iterator[Path]:
+    """The folders to make writable, so that writes to these paths would succeed."""
     home = Path.home().resolve()
-    settled = Path("/proc"), Path("/sys"), Path("/dev"), project.git.top
-    for path in (path for path in paths if not any(map(path.is_relative_to, settled))):
+    never_suggested = Path("/proc"), Path("/sys"), Path("/dev"), project.git.top
+    for path in paths:
+        if any(map(path.is_relative_to, never_suggested)):
+            continue
         folder = next(filter(os.path.isdir, (path, *path.parents)))
         is_shared = home.is_relative_to(folder) or folder in (home / name for name in SHARED_FOLDERS)
-        if os.access(folder, os.W_OK) and rules.mode_of(path) is not Mode.WRITABLE:  # or it fails outside too
+        is_writable_outside = os.access(folder, os.W_OK)
+        if is_writable_outside and rules.mode_of(path) is not Mode.WRITABLE:
+            # Of a folder that many programs share, suggest only the entry that leads to the path.
             yield folder.joinpath(*path.relative_to(folder).parts[:1]) if is_shared else folder
 
 

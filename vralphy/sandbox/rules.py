@@ -37,7 +37,7 @@ class Rules:
         self._links: dict[Path, str] = {}
 
     def set(self, mode: Mode, paths: Iterable[Path]) -> None:
-        """Paths that do not exist are passed over."""
+        """Give these paths a mode, skipping those that do not exist."""
         for path in filter(os.path.exists, paths):
             self._modes[path.resolve()] = mode
             if mode is not Mode.HIDDEN:
@@ -47,7 +47,8 @@ class Rules:
         """Make paths readable if they are hidden. One that is writable stays so."""
         for path in filter(os.path.exists, paths):
             self._links.update(_links_on_the_way(path))
-            if self.mode_of(real := path.resolve()) is Mode.HIDDEN:
+            real = path.resolve()
+            if self.mode_of(real) is Mode.HIDDEN:
                 self._modes[real] = Mode.READ_ONLY
 
     def mode_of(self, path: Path) -> Mode:
@@ -65,6 +66,7 @@ class Rules:
 
 
 def _links_on_the_way(path: Path) -> Iterator[tuple[Path, str]]:
+    """Each symbolic link that is followed to reach this path, with its target."""
     pending = [path.absolute()]
     for _ in range(_MAX_LINKS):
         if not pending:

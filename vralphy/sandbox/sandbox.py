@@ -34,17 +34,20 @@ class Confined:
 
 @dataclass(frozen=True, kw_only=True)
 class Sandbox:
-    """Without a `kind` nothing is confined, but variables are still withheld."""
+    """Decides what a command may read, write and inherit.
+
+    Without a `kind` no path is confined, but secret variables are still withheld.
+    """
 
     config: Config
     kind: Kind | None = None
     weakness: str = ""  # what the user should know if this is not the best kind
-    hidden: tuple[Path, ...] = ()  # even if a setting names them
+    hidden: tuple[Path, ...] = ()  # these stay hidden even if a setting names them
     network: GateNetwork = field(default_factory=GateNetwork)
 
     @classmethod
     def choose(cls, config: Config) -> "Sandbox":
-        """Raises Stop if there is none, unless the user does without."""
+        """The best sandbox on this machine. Raises Stop if there is none, unless the user has turned it off."""
         if config.sandbox is False:
             return cls(config=config)
         kind, reason = kinds.find()
@@ -76,9 +79,10 @@ class Sandbox:
         has_own_network: bool = False,
         is_setup: bool = False,
     ) -> Confined:
-        """For a command in this private checkout, which would otherwise inherit `env`."""
+        """The environment and the wrapper for a command in this private checkout, which would otherwise get `env`."""
         users = project.home or project
-        passed = *self.config.pass_env, *access.variables, *(variables.for_registries(users) if is_setup else ())
+        registry_variables = variables.for_registries(users) if is_setup else ()
+        passed = *self.config.pass_env, *access.variables, *registry_variables
         env = variables.inherited(env, users, passed)
         if not self.kind:
             return Confined(env=env, wrapper=[])
@@ -91,12 +95,13 @@ class Sandbox:
         return Confined(env=env, wrapper=wrapper)
 
     def _rules(self, project: Project, access: Access) -> Rules:
-        """A later line overrules an earlier one for the same path."""
+        """The mode of each path. The order matters: a later rule for a path overrules an earlier one."""
         git = project.git
         users = project.home or project
         config = self.config
         rules = Rules()
-        (tools := git.top.parent / TOOLS).mkdir(exist_ok=True)
+        tools = git.top.parent / TOOLS
+        tools.mkdir(exist_ok=True)
         if self.is_full:
             self._hide_home(rules, project)
         rules.set(Mode.WRITABLE, [Path("/tmp"), Path(tempfile.gettempdir()), *caches.provide()])
@@ -111,16 +116,21 @@ class Sandbox:
         if self.is_full:
             rules.show([*access.readable, *self._listed(users, config.sandbox_readable)])
             rules.set(Mode.HIDDEN, access.hidden)
-        # To close one file, Landlock must refuse new ones beside it, and then no engine starts or renews its login.
-        is_kept_open = access.is_in_writable if self.kind is Kind.LANDLOCK else lambda _: False
-        rules.set(Mode.READ_ONLY, (path for path in access.read_only if not is_kept_open(path)))
+        read_only = list(access.read_only)
+        if self.kind is Kind.LANDLOCK:
+            # To protect a file, Landlock must refuse new ones beside it. Then no engine could start or renew its login.
+            read_only = [path for path in read_only if not access.is_in_writable(path)]
+        rules.set(Mode.READ_ONLY, read_only)
         rules.set(Mode.WRITABLE, self._listed(users, config.sandbox_writable))
         if self.is_full:
             rules.set(Mode.HIDDEN, self.hidden)
         return rules
 
     def _hide_home(self, rules: Rules, project: Project) -> None:
-        """Also the repositories beside the user's checkout, and the private checkouts of other projects."""
+        """Hide the home folder, the repositories beside the user's, and other projects' private checkouts.
+
+        What the project's commands need stays readable, except for the `.env` files in it.
+        """
         users = project.home or project
         top = project.git.top
         if Path.home().resolve() != Path("/"):
@@ -128,7 +138,7 @@ class Sandbox:
         if project.home:
             rules.set(Mode.HIDDEN, [top.parents[2], *home.repositories_in(users.git.top.parent)])
         commands = *self.config.gate.commands.values(), self.config.threads.setup
-        # The commands need no approval, so they cannot open a credential store.
+        # These commands run without the user's approval, so naming a credential store must not make it visible.
         named = (path for path in home.named_in(commands) if not home.is_credential(path))
         neighbours = home.links_in(top.parent) if project.home else ()  # a gate may need ../library
         rules.show([*home.needed(users), *named, *(link.resolve() for link in neighbours)])
@@ -146,7 +156,7 @@ class Sandbox:
         return f"These variables were withheld: {listing(names, 30)}; pass_env names those to pass on" if names else ""
 
     def refusal(self, project: Project, output: str) -> str:
-        """What was kept from a command that failed with this output, and the cure; or nothing."""
+        """What the sandbox seems to have refused a command that failed with this output, and the fix; or empty."""
         found = refusals.of_variables(output, variables.withheld(project.git.user_env, self.config.pass_env))
         if found or not self.kind:
             return found
@@ -158,5 +168,6 @@ def _temporary_folder(rules: Rules, project: Project) -> dict[str, str]:
     usual = Path(tempfile.gettempdir()).resolve()
     if not any(path.is_relative_to(usual) for path, mode in rules.changes() if mode is not Mode.WRITABLE):
         return {}
-    (own := project.git.top.parent / TOOLS / "tmp").mkdir(exist_ok=True)
+    own = project.git.top.parent / TOOLS / "tmp"
+    own.mkdir(exist_ok=True)
     return {"TMPDIR": str(own)}

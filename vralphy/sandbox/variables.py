@@ -1,4 +1,4 @@
-"""The variables that a confined command does not inherit: secrets, database addresses and agents' sockets."""
+"""The variables that a confined command does not inherit: secrets, database addresses and key agents' sockets."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -60,10 +60,12 @@ def for_registries(project: Project) -> tuple[str, ...]:
 
 
 def inherited(env: Mapping[str, str], project: Project, passed: Iterable[str]) -> dict[str, str]:
+    """`env` without its private variables, except those that match a pattern in `passed`."""
     result = dict(env)
     for name in withheld(env, passed):
         value = result.pop(name)
-        if matches(name, _REGISTRIES) and has_login(value):  # or a private name would be fetched from a public registry
+        if matches(name, _REGISTRIES) and has_login(value):
+            # Keep the address, or a private package's name would be fetched from a public registry.
             result[name] = without_logins(value)
         elif name in _in_registry_settings(project):  # yarn runs no script if its settings name a missing variable
             result[name] = ""

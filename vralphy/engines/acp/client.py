@@ -1,4 +1,4 @@
-"""One call to an ACP agent: the requests in their order, the answers to its own, and what its updates mean."""
+"""The client side of one call over the Agent Client Protocol (ACP), which is JSON-RPC on stdin and stdout."""
 
 import json
 import re
@@ -30,7 +30,7 @@ _HELLO = {
 _TOOL_KINDS = {"bash": ("execute",), "edit": ("edit", "delete", "move"), "web": ("fetch",)}
 _START_WAIT = 180.0
 _MAX_ANSWER = 200_000
-_MAX_REPLIES = 10
+_MAX_REPLIES = 10  # in a row, with no tool call between them
 _AUTH_REQUIRED = -32000  # also JSON-RPC's code for any error of a server
 _TERMINAL_CODES = re.compile(rb"(?:\s|\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\a\x1b]*(?:\a|\x1b\\))*")
 
@@ -40,36 +40,41 @@ class _NeedsLogin(Exception):
 
 
 class AcpReader(Reader):
-    """With an empty prompt it only opens a session, which shows whether there is a login."""
+    """Sends vralphy's requests, answers the agent's, and turns the agent's updates into chunks.
+
+    With an empty prompt it only opens a session, which shows whether the agent is logged in.
+    """
 
     exit_wait = 3.0  # qwen may linger for a minute after its stdin is closed
     max_line = 64_000_000  # a request for permission holds the whole diff, and needs an answer
-    hides_limits = True  # it may sleep through a rate limit without a word
+    hides_limits = True  # the agent may sleep through a rate limit without reporting it
     may_authenticate = True
 
     def __init__(self, prompt: str, options: ExecuteOptions, model: str = "", effort: str = "") -> None:
         """`model` and `effort` are set in the session, for an agent that has no flags for them."""
         super().__init__()
         self._options = options
-        self._id = 0
-        self._method = ""
-        self._text = ""
-        self._replies = set[str | None]()  # since the last tool call
+        self._id = 0  # of vralphy's latest request
+        self._method = ""  # of that request
+        self._text = ""  # the part of the agent's reply that has not been yielded yet
+        self._replies = set[str | None]()  # the message ids seen since the last tool call
         self._tools: dict[str, tuple[str, bool]] = {}  # by id, each running call's kind and whether it has been shown
         self._has_worked = False
         self._exit_by = 0.0
         self._has_called_tool = False
-        self._names_replies = False  # its message ids stand for whole replies, and not for each chunk
+        self._has_reply_ids = False  # the agent gives one message id to each reply, not to each chunk
         self._requests = self._conversation(prompt, model, effort)
         self._request(*next(self._requests))
 
     def _conversation(self, prompt: str, model: str, effort: str) -> Requests:
+        """Yield each request in order, as (method, params). The agent's response comes back as the yield's value."""
         hello = yield "initialize", _HELLO
-        if (version := hello.protocol_version) != 1:
+        version = hello.protocol_version
+        if version != 1:
             return self.give_up(
                 Failure(FailureKind.START, f"it speaks version {version} of ACP, and vralphy version 1")
             )
-        self._names_replies = bool(hello.agent_info and re.search(r"(?i)opencode|kilo", hello.agent_info.name or ""))
+        self._has_reply_ids = bool(hello.agent_info and re.search(r"(?i)opencode|kilo", hello.agent_info.name or ""))
         method = login.unattended(hello.auth_methods or [], self._options.env) if self.may_authenticate else None
         new_session = "session/new", {"cwd": str(self._options.cwd), "mcpServers": []}
         try:
@@ -83,16 +88,20 @@ class AcpReader(Reader):
         session = {"sessionId": opened.session_id}
         settings = opened.config_options or []
         for category, value in (("model", model), ("thought_level", effort)):
-            if value and (name := next((s.id for s in settings if category in (s.category, s.id)), None)):
+            if not value:
+                continue
+            name = next((setting.id for setting in settings if category in (setting.category, setting.id)), None)
+            if name:
                 changed = yield "session/set_config_option", session | {"configId": name, "value": value}
                 settings = changed.config_options or settings
-            elif value and category == "model":
+            elif category == "model":
                 yield "session/set_model", session | {"modelId": value}
-            elif value:
+            else:
                 return self.give_up(Failure(FailureKind.START, "it has no setting for `effort`; remove that key"))
         if prompt:
             self.saw_output = True
-            text = ("Task:\n" if prompt.startswith("/") else "") + prompt  # or it is a command
+            # The agent would take a leading slash for one of its commands.
+            text = f"Task:\n{prompt}" if prompt.startswith("/") else prompt
             ended = yield "session/prompt", session | {"prompt": [{"type": "text", "text": text}]}
             self.end_turn(ended)
         return None
@@ -101,7 +110,7 @@ class AcpReader(Reader):
         self.to_send += to_bytes(json.dumps({"jsonrpc": "2.0"} | message, ensure_ascii=False)) + b"\n"
 
     def _request(self, method: str, params: Json) -> None:
-        self._id = self._id + 1
+        self._id += 1
         self._method = method
         self._send({"id": self._id, "method": method, "params": params})
 
@@ -128,8 +137,10 @@ class AcpReader(Reader):
                 yield self.usage
 
     def _take_response(self, message: acp.Message) -> None:
+        """Pass a response to `_conversation` and send its next request. If there is none, the call is finished."""
+        error = message.error
         try:
-            if not (error := message.error):
+            if not error:
                 result = b"{}" if bytes(message.result) == b"null" else message.result
                 return self._request(*self._requests.send(_decode(result, acp.Response)))
             self.failure = self._classify(acp.Error(message=error) if isinstance(error, str) else error)
@@ -139,12 +150,13 @@ class AcpReader(Reader):
             pass
         except (msgspec.DecodeError, RecursionError) as cause:
             self.failure = self._classify(acp.Error(message=f"its answer to {self._method} is no ACP: {cause}"))
-        self.finished, self._exit_by = True, time.monotonic() + self.exit_wait
+        self.finished = True
+        self._exit_by = time.monotonic() + self.exit_wait
         return None
 
     def _classify(self, error: acp.Error) -> Failure:
-        parts = (error.message or "").removeprefix("Internal error").lstrip(": "), _details(error.data)
-        text = ": ".join(filter(None, parts))[:4000] or f"error {error.code}"
+        message = (error.message or "").removeprefix("Internal error").lstrip(": ")
+        text = ": ".join(filter(None, (message, _details(error.data))))[:4000] or f"error {error.code}"
         kind = str(error.data.get("errorKind")) if isinstance(error.data, dict) else ""
         if isinstance(error.code, str):
             failure = classify(f"{text} ({error.code})", error_kind=kind)
@@ -165,6 +177,7 @@ class AcpReader(Reader):
             self.failure = in_answer(self._text or self.answer)
 
     def _serve(self, message: acp.Message) -> Iterator[Chunk]:
+        """Handle a notification or a request from the agent. Only requests have an id, and get an answer."""
         answer: Json = {"error": {"code": -32601, "message": "Method not found"}}
         with suppress(msgspec.DecodeError, RecursionError):  # a shape from another version is skipped
             if message.method == "session/update":
@@ -176,17 +189,18 @@ class AcpReader(Reader):
             self._send({"id": message.id} | answer)
 
     def _permit(self, request: acp.PermissionRequest) -> Generator[Chunk, None, Json]:
-        """Only ever for once: qwen would store an "always" in the user's settings."""
+        """Allow or reject a tool call, for this once only: qwen would store an "always" in the user's settings."""
         call = request.tool_call
         options = self._options
         self._has_called_tool = True
         kind = call.kind or self._tools.get(call.tool_call_id, ("other", False))[0]
         is_allowed = not any(kind in _TOOL_KINDS[denied] for denied in options.denied)
         if options.mode == "read":
-            is_allowed &= kind in ("read", "search", "think") or (kind == "fetch" and options.web)
+            only_reads = kind in ("read", "search", "think") or (kind == "fetch" and options.web)
+            is_allowed = is_allowed and only_reads
         yield from self._tool(call)
         offered = {option.kind: option.option_id for option in reversed(request.options)}
-        is_allowed &= "allow_once" in offered
+        is_allowed = is_allowed and "allow_once" in offered
         choice = offered.get("allow_once" if is_allowed else "reject_once")
         if not is_allowed:
             yield Denial(kind, _detail(call))
@@ -194,8 +208,9 @@ class AcpReader(Reader):
 
     def _update(self, update: acp.Update) -> Iterator[Chunk]:
         meta = update.meta or acp.Meta()
-        self._has_worked |= update.session_update in ("tool_call", "agent_message_chunk")
-        if meta.usage:  # qwen's, for each request
+        if update.session_update in ("tool_call", "agent_message_chunk"):
+            self._has_worked = True
+        if meta.usage:  # qwen reports the tokens of each model request here
             self.usage += _usage(meta.usage)
         if update.cost and update.cost.currency == "USD":
             self.usage = replace(self.usage, cost=update.cost.amount)
@@ -204,24 +219,27 @@ class AcpReader(Reader):
         elif update.session_update == "agent_thought_chunk":
             self.thought(_decode(update.content, acp.Content).text)
         elif update.session_update == "agent_message_chunk" and not meta.parent_tool_call_id:
-            self._names_replies |= update.message_id is not None and update.message_id in self._replies
-            if update.message_id not in self._replies and self._names_replies:
+            if update.message_id is not None and update.message_id in self._replies:
+                self._has_reply_ids = True
+            if update.message_id not in self._replies and self._has_reply_ids:
                 yield from self._flush()
             self._replies.add(update.message_id)
-            # opencode compacts, or retries a cut-off reply, without end.
-            if self._names_replies and len(self._replies) > _MAX_REPLIES:
+            # opencode can compact its context, or retry a cut-off reply, without end.
+            if self._has_reply_ids and len(self._replies) > _MAX_REPLIES:
                 self.give_up(Failure(FailureKind.STALLED, "it starts one reply after another, and uses no tool"))
             self.say(_decode(update.content, acp.Content).text)
 
     def say(self, text: str) -> None:
+        """Handle a chunk of the agent's reply."""
         self._text = (self._text + text)[-_MAX_ANSWER:]
-        self.retrying = None if text else self.retrying
+        if text:
+            self.retrying = None
 
     def thought(self, text: str) -> None:
         """Handle a chunk of the agent's reasoning."""
 
     def start_over(self, failure: Failure) -> None:
-        """The agent repeats a request that has failed."""
+        """Drop the partial reply, since the agent is retrying a model request that has failed."""
         self._text = ""
         self.retrying = failure
 
@@ -232,7 +250,7 @@ class AcpReader(Reader):
         self._text = ""
 
     def _tool(self, call: acp.Update) -> Iterator[Chunk]:
-        """qwen and opencode announce a call first, and give its arguments later."""
+        """Yield each tool call once, when its arguments are known. qwen and opencode send those in a later update."""
         if call.session_update == "tool_call":
             yield from self._flush()
             self._replies = set()
@@ -281,7 +299,7 @@ def _decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
 
 
 def _details(data: Any) -> str:
-    """An error's `data` has no set shape."""
+    """The text inside an error's `data`, which has no set shape."""
     for _ in range(3):
         if isinstance(data, dict):
             data = data.get("details") or data.get("message") or data.get("error")
@@ -289,7 +307,7 @@ def _details(data: Any) -> str:
 
 
 def _well_formed(line: bytes) -> bytes:
-    """JavaScript cuts texts in the middle of a surrogate pair, which msgspec refuses."""
+    """Replace lone surrogates, which msgspec refuses. JavaScript leaves them when it cuts a text inside a pair."""
     line = to_text(line).encode()
     if not re.search(rb"(?i)\\ud[89a-f]", line):
         return line
@@ -308,8 +326,8 @@ def _detail(call: acp.Update) -> str:
 
 def _usage(tokens: acp.Tokens) -> Usage:
     """Agents differ on whether the input includes the cache, but not on the total."""
-    output, read, written = (
-        n or 0 for n in (tokens.output_tokens, tokens.cached_read_tokens, tokens.cached_write_tokens)
-    )
+    output = tokens.output_tokens or 0
+    read = tokens.cached_read_tokens or 0
+    written = tokens.cached_write_tokens or 0
     total = tokens.total_tokens or (tokens.input_tokens or 0) + output
     return Usage(input=max(total - output - read - written, 0), output=output, cache_read=read, cache_write=written)

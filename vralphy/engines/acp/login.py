@@ -1,4 +1,4 @@
-"""Which of an agent's ways to log in needs no person. ACP has no mark for that, so their words decide."""
+"""Choosing a login method that needs no person. ACP does not mark those, so each method's wording decides."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ _NEEDS_A_PERSON = re.compile(r"(?i)browser|oauth|terminal|device|(log|sign)[ _-]
 
 
 def unattended(methods: list[AuthMethod], env: Mapping[str, str]) -> str | None:
-    """The id of the first such way."""
+    """The id of the first method that can log in without a person, if there is one."""
     for method in methods:
         words = f"{method.id} {method.name} {method.description}"
         variables = [variable.name for variable in method.vars or () if not variable.optional]

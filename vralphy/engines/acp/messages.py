@@ -93,7 +93,7 @@ class AgentInfo(Struct):
 
 
 class Response(Struct, rename="camel"):
-    """To any of vralphy's requests."""
+    """The response to any of vralphy's requests. Each kind of request fills in different fields."""
 
     protocol_version: int | str = 1
     agent_info: AgentInfo | None = None

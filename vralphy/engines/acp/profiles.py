@@ -1,4 +1,7 @@
-"""The ACP agents. Measured on gemini 0.72.0, copilot 1.0.102 and qwen 0.24.4."""
+"""The adapters for agents that speak the Agent Client Protocol (ACP).
+
+The behaviour that they rely on was observed in gemini 0.72.0, copilot 1.0.102 and qwen 0.24.4.
+"""
 
 import json
 import math
@@ -25,6 +28,7 @@ from vralphy.text import one_line
 Tools = Mapping[str, tuple[str, ...]]
 _NO_COST = "{} reports no cost and no quota, so the report will go by its tokens"
 _QWEN_KEYS = "OPENAI_API_KEY", "DASHSCOPE_API_KEY", "OPENROUTER_API_KEY"
+# By program: the other name under which a known agent keeps its state in the home folder.
 _STATE_FOLDERS = {"cursor-agent": "cursor", "kiro-cli": "kiro", "auggie": "augment", "droid": "factory"}
 _STATE_FOLDERS |= {"kimi": "kimi-code"}
 _STATE_FOLDERS |= {name: name.removesuffix("-acp") for name in ("goose", "kilo", "cline", "vibe-acp", "amp-acp")}
@@ -32,7 +36,7 @@ _STATE_FOLDERS |= {name: name.removesuffix("-acp") for name in ("goose", "kilo",
 
 class AcpEngine(CliEngine):
     reader_type = AcpReader
-    tools: ClassVar[Tools] = {}  # its own names for "bash", "edit" and "web"
+    tools: ClassVar[Tools] = {}  # the agent's own tool names for "bash", "edit" and "web"
 
     def stdin(self, prompt: str) -> None:
         return None
@@ -41,12 +45,17 @@ class AcpEngine(CliEngine):
         return self.reader_type(prompt, options)
 
     def withheld(self, options: ExecuteOptions) -> list[str]:
-        """Refusing permission is no read-only mode: it ends the turn, and some tools never ask."""
-        kinds = {"bash", "edit", *(["web"] if not options.web else [])} if options.mode == "read" else set()
+        """The tools to take away from the agent for this call.
+
+        Refusing permission would not make a call read-only: it ends the turn, and some tools never ask.
+        """
+        kinds: set[str] = set()
+        if options.mode == "read":
+            kinds = {"bash", "edit"} if options.web else {"bash", "edit", "web"}
         return [tool for kind in sorted(kinds | options.denied) for tool in self.tools[kind]]
 
     async def open_session(self, env: Mapping[str, str]) -> Failure | None:
-        """This asks no model."""
+        """Start the agent and open a session, without any model call. Returns the failure, if there is one."""
         async with self.execute("", ExecuteOptions(cwd=Path.cwd(), env=env, timeout=90)) as chunks:
             failures = [chunk async for chunk in chunks if isinstance(chunk, Failure)]
         return failures[0] if failures else None
@@ -63,14 +72,14 @@ def _model(options: ExecuteOptions) -> list[str]:
 
 class _GeminiReader(AcpReader):
     hides_limits = False
-    may_authenticate = False  # it would write the way to log in into the user's settings
+    may_authenticate = False  # gemini would write the chosen login method into the user's settings
 
     def thought(self, text: str) -> None:
         if retry := re.match(r"\[Retry \d+/\d+\] (.*)", text):
             failure = classify(retry[1][:1000])
-            self.start_over(
-                failure if failure.kind != FailureKind.OTHER else Failure(FailureKind.SERVER, failure.message)
-            )
+            if failure.kind == FailureKind.OTHER:
+                failure = Failure(FailureKind.SERVER, failure.message)
+            self.start_over(failure)
 
 
 def _rule(tools: str | list[str], decision: str, priority: int) -> str:
@@ -104,7 +113,8 @@ class Gemini(AcpEngine):
             return [*_model(options), f"--prompt-interactive={options.opening}"]
         # In a folder that it does not trust, gemini drops yolo, the project's skills and GEMINI.md.
         flags = ["--acp", "--skip-trust", "--approval-mode", "default" if options.mode == "read" else "yolo"]
-        flags += ["--policy", f"{FILES}/policy.toml"] if self.withheld(options) else []
+        if self.withheld(options):
+            flags += ["--policy", f"{FILES}/policy.toml"]
         return [*flags, *_model(options), *self.settings.args]
 
     def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
@@ -170,17 +180,19 @@ class Copilot(AcpEngine):
     )
 
     def flags(self, options: ExecuteOptions) -> list[str]:
-        flags = _model(options) + (["--reasoning-effort", self.settings.effort] if self.settings.effort else [])
+        flags = _model(options)
+        if self.settings.effort:
+            flags += ["--reasoning-effort", self.settings.effort]
         if options.mode == "interactive":
             return [*flags, f"--interactive={options.opening}"]
         withheld = self.withheld(options)
         if options.mode == "read":
-            flags += [
-                "--available-tools",
-                *(t for t in ("view", "grep", "rg", "glob", *self.tools["web"]) if t not in withheld),
-            ]
+            reading = ("view", "grep", "rg", "glob", *self.tools["web"])
+            flags += ["--available-tools", *(tool for tool in reading if tool not in withheld)]
         else:
-            flags += ["--allow-all", *(["--excluded-tools"] if withheld else []), *withheld]
+            flags.append("--allow-all")
+            if withheld:
+                flags += ["--excluded-tools", *withheld]
         return [*flags, "--acp", "--no-ask-user", *self.settings.args]
 
     def state(self, env: Mapping[str, str]) -> State:
@@ -192,7 +204,7 @@ class Copilot(AcpEngine):
         )
 
     def access(self, env: Mapping[str, str], model: str | None) -> Access:
-        """Without a key of its own, it may log in as gh does."""
+        """Without a token or provider of its own, copilot may use the login of the `gh` CLI, so it gets that too."""
         access = super().access(env, model)
         if env.get("COPILOT_GITHUB_TOKEN") or env.get("COPILOT_PROVIDER_BASE_URL"):
             return access
@@ -205,7 +217,7 @@ class Copilot(AcpEngine):
 
 class _QwenReader(AcpReader):
     def idle_timeout(self) -> float:
-        """It gives a stalled request up after 240 s, so a longer silence is a wait."""
+        """qwen gives up a stalled request after 240 s, so a longer silence means that it is waiting to retry."""
         return min(super().idle_timeout(), 300 if self.awaits_the_model else math.inf)
 
 
@@ -235,8 +247,10 @@ class Qwen(AcpEngine):
         if options.mode == "interactive":
             return [*_model(options), f"--prompt-interactive={options.opening}"]
         is_reading = options.mode == "read"
-        withheld = ",".join(["ask_user_question", *self.withheld(options), *(["agent"] if is_reading else [])])
-        flags = ["--exclude-tools", withheld, "--acp", "--approval-mode", "default" if is_reading else "yolo"]
+        withheld = ["ask_user_question", *self.withheld(options)]
+        if is_reading:
+            withheld.append("agent")
+        flags = ["--exclude-tools", ",".join(withheld), "--acp", "--approval-mode", "default" if is_reading else "yolo"]
         return [*flags, *_model(options), *self.settings.args]
 
     def environment(self, options: ExecuteOptions) -> dict[str, str]:
@@ -244,12 +258,17 @@ class Qwen(AcpEngine):
         return defaults | super().environment(options)
 
     def files(self, prompt: str, options: ExecuteOptions) -> dict[str, str]:
-        """Defaults, so the user's own settings win. Without them, two unreported requests follow each answer."""
+        """vralphy's settings for qwen, given as defaults so that the user's own win.
+
+        Without them, qwen makes two more requests after each answer, and does not report their tokens.
+        """
+        model: dict[str, object] = {"generationConfig": {"maxRetries": 0}}
+        if self.settings.effort:
+            model["reasoningEffort"] = self.settings.effort
         defaults: dict[str, object] = {
             "memory": dict.fromkeys(("enableManagedAutoMemory", "enableManagedAutoDream", "enableAutoSkill"), False),
             "ui": {"enableFollowupSuggestions": False},
-            "model": {"generationConfig": {"maxRetries": 0}}
-            | ({"reasoningEffort": self.settings.effort} if self.settings.effort else {}),
+            "model": model,
         }
         if options.env.get("OPENAI_API_KEY") and options.env.get("OPENAI_BASE_URL"):
             defaults["security"] = {"auth": {"selectedType": "openai"}}
@@ -268,7 +287,7 @@ class Qwen(AcpEngine):
 
 
 class OtherAgent(Configured, AcpEngine):
-    """From `[engines.NAME] acp`."""
+    """Any other ACP agent, which the user configures with `[engines.NAME] acp`."""
 
     def __init__(self, name: str, settings: EngineConfig, root: Path, same_program: Adapter | None) -> None:
         caveat = f"{name} may report no tokens or cost, and may write during a read-only call, which is then put back"
@@ -276,20 +295,23 @@ class OtherAgent(Configured, AcpEngine):
         super().__init__(name, settings, root, same_program)
 
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
+        # What the arguments already pass is not set again in the session.
         model = "" if self.takes("{model}") else options.model or ""
+        effort = "" if self.takes("{effort}") else self.settings.effort
         reader_type = getattr(self._same_program, "reader_type", AcpReader)
-        return reader_type(prompt, options, model, "" if self.takes("{effort}") else self.settings.effort)
+        return reader_type(prompt, options, model, effort)
 
     def state(self, env: Mapping[str, str]) -> State:
-        """Only for known agents: a guess from a name such as `local` or `ssh` would open the user's own folders."""
+        """Only a known agent gets writable folders: a guess from a name such as `ssh` would open the user's own."""
         program = Path(self.command()).name
         names = {program, _STATE_FOLDERS[program]} if program in _STATE_FOLDERS else set()
         homes = (".", ".config/", ".local/share/", ".local/state/")
-        folders = [path for name in names for home in homes if (path := Path.home() / f"{home}{name}").is_dir()]
+        candidates = [Path.home() / f"{home}{name}" for name in names for home in homes]
+        folders = [path for path in candidates if path.is_dir()]
         return State(folders=tuple(folders)) if folders else super().state(env)
 
     async def logged_in(self, env: Mapping[str, str]) -> bool | None:
-        """opencode, for one, opens a session without a login."""
+        """Never True, since some agents, such as opencode, open a session without a login."""
         failure = await self.open_session(env)
         if failure and failure.kind == FailureKind.START:
             raise Stop(f"it fails to start ({one_line(failure.message)})")
