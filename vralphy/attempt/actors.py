@@ -16,6 +16,7 @@ from vralphy.workspace.workspace import Workspace
 
 
 def task_prompt(assignment: Assignment, template: str, gate: tuple[str, ...], **values: object) -> Prompt:
+    """The prompt for a task. The task's own checks are listed as part of the gate, if there is a gate."""
     values["gate"] = [*gate, *assignment.checks] if gate else []
     return Prompt(
         template=template, values=values, task=assignment.task, source=assignment.source, ending=assignment.advice
@@ -25,18 +26,27 @@ def task_prompt(assignment: Assignment, template: str, gate: tuple[str, ...], **
 async def call_engine(
     spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
 ) -> Reply:
+    """Call the engine with the prompt that fits this turn: a first attempt, a fix, or a recovery round."""
     assignment = spec.assignment
     title = spec.assignment.task.title
     if spec.failure and spec.failure.advice:
         caller.recorder.tell_engine(spec.failure.advice.replace("\n", "\n  "))
-    values: dict[str, object] = {"failure": spec.failure, "record": spec.record, "subject": spec.wording.subject}
-    values["is_gate_slow"] = spec.is_gate_slow
+    values: dict[str, object] = {
+        "failure": spec.failure,
+        "record": spec.record,
+        "subject": spec.wording.subject,
+        "is_gate_slow": spec.is_gate_slow,
+    }
     if recovery := spec.recovery:
         prompt = task_prompt(assignment, "recover.md", spec.gate, may_split=recovery.may_split, **values)
-        return await caller.call(
-            Request(phase="recover", prompt=prompt, title=title, engine=recovery.engine), workspace, after_call
-        )
-    phase = "fix" if spec.failure else "session" if assignment.kind == "session" else "build"
+        request = Request(phase="recover", prompt=prompt, title=title, engine=recovery.engine)
+        return await caller.call(request, workspace, after_call)
+    if spec.failure:
+        phase = "fix"
+    elif assignment.kind == "session":
+        phase = "session"
+    else:
+        phase = "build"
     if assignment.kind in ("task", "repair"):
         prompt = task_prompt(assignment, f"{phase}.md", spec.gate, **values)
     else:
@@ -58,6 +68,7 @@ async def call_engine(
 async def run_shell(
     spec: AttemptSpec, workspace: Workspace, caller: Caller, after_call: Callable[[], Progress]
 ) -> Reply:
+    """Run a workflow's shell command. Its output and its failure come back in the form of an engine's reply."""
     assignment = spec.assignment
     printed = Capture(100_000)
     env = {**assignment.variables, "VRALPHY_RUN": caller.recorder.run}
@@ -75,4 +86,4 @@ async def run_shell(
     after_call()
     error = f"`{shown}` failed ({result.status})\n{clip(result.output, 8000)}".strip()
     failure = None if result.green else Failure(FailureKind.OTHER, error)
-    return Reply("", printed.text().rstrip("\r\n"), failure=failure, used_tools=True)
+    return Reply(engine="", text=printed.text().rstrip("\r\n"), failure=failure, used_tools=True)

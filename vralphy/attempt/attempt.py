@@ -21,7 +21,7 @@ from vralphy.workspace.workspace import Workspace
 
 
 async def attempt(spec: AttemptSpec, workspace: Workspace, caller: Caller, refusals: HookRefusals) -> AttemptResult:
-    """The workspace has begun the task, and keeps the files afterwards."""
+    """Make one attempt at a job. The caller has begun the job in `workspace`, and the changed files stay there."""
     return await _Attempt(spec, workspace, caller, refusals).run()
 
 
@@ -36,8 +36,9 @@ class _Attempt:
         workspace.plan.holds_new_tasks = self._assignment.kind in ("task", "repair")
         self._changes = workspace.files.changes() if spec.has_work else Changes()
         self._signatures = self._take_signatures()
-        self._edits: Reconciled | None = None
-        self._fault = self._broken = ""
+        self._plan_edits: Reconciled | None = None
+        self._git_misuse = ""
+        self._notes_error = ""  # why the plan, the guide or the playbook cannot be read
 
     async def run(self) -> AttemptResult:
         spec = self._spec
@@ -47,15 +48,21 @@ class _Attempt:
         if spec.handed_in_by:
             reply = Reply(spec.handed_in_by)
             self._collect()
+        elif is_shell:
+            reply = await run_shell(spec, workspace, self._caller, self._collect)
         else:
-            reply = await (run_shell if is_shell else call_engine)(spec, workspace, self._caller, self._collect)
+            reply = await call_engine(spec, workspace, self._caller, self._collect)
         changed = before is None or before != workspace.digests(self._changes)
         facts = self._facts(reply)
+        diagnosis = None
+        gives_up = False
+        if spec.recovery:
+            diagnosis = json_in(reply.text, Diagnosis) or Diagnosis(diagnosis="", action="")
+            gives_up = _gives_up(diagnosis, spec.recovery.may_split)
         result = None
-        diagnosis = (json_in(reply.text, Diagnosis) or Diagnosis(diagnosis="", action="")) if spec.recovery else None
-        if not (diagnosis and spec.recovery and _gives_up(diagnosis, spec.recovery.may_split)):
+        if not gives_up:
             result = await self._conclude(rules.decide(facts), reply)
-        # A workflow says itself how often a failed call or command is tried.
+        # A workflow has its own retry rules, so its failed session or command gets no further attempt here.
         is_failed_session = (
             facts.kind == "session" and bool(facts.trouble) and not (facts.must_change or facts.has_code)
         )
@@ -75,6 +82,7 @@ class _Attempt:
         )
 
     def _wording(self, reply: Reply) -> Wording:
+        """The commit's subject and summary. An earlier turn's stay, unless the reply labels its own as "new"."""
         earlier = self._spec.wording
         text = reply.text
         return Wording(
@@ -83,25 +91,25 @@ class _Attempt:
         )
 
     def _collect(self) -> Progress:
-        """After each call: take back what the engine had no right to change, and see how far it has come."""
+        """After each engine call: undo the changes that the engine may not make, and report its progress."""
         workspace = self._workspace
-        self._edits = None
-        self._broken = ""
+        self._plan_edits = None
+        self._notes_error = ""
         self._changes = workspace.collect()
-        self._fault = self._fault or self._changes.fault
+        self._git_misuse = self._git_misuse or self._changes.fault
         try:
             on_disk = workspace.plan.text()
-            self._edits = workspace.plan.review(by_engine=True)
-            if self._edits.plan.text != on_disk:
+            self._plan_edits = workspace.plan.review(by_engine=True)
+            if self._plan_edits.plan.text != on_disk:
                 self._changes = workspace.collect()
         except BadFile as error:
-            self._broken = str(error)
+            self._notes_error = str(error)
         self._restore_unreadable_notes()
         previous = self._signatures
         self._signatures = self._take_signatures()
         if previous == self._signatures:
             return Progress.NONE
-        return Progress.FINISHED if self._state == DONE else Progress.SOME
+        return Progress.FINISHED if self._task_state == DONE else Progress.SOME
 
     def _take_signatures(self) -> object:
         top = self._workspace.git.top
@@ -116,30 +124,37 @@ class _Attempt:
                 if name == GUIDE or project.prefix + name in self._changes.work:
                     read(project.root / name)
             except BadFile as error:
-                self._broken = str(error)
+                self._notes_error = str(error)
                 workspace.files.put_back(self._changes, [project.prefix + name], f"a broken {name}")
                 self._changes = workspace.collect()
 
     @property
-    def _state(self) -> str | None:
-        return self._edits.own.state if self._edits and self._edits.own else None
+    def _task_state(self) -> str | None:
+        """The state of the task's checkbox. None if the plan lacks the task or cannot be read."""
+        if self._plan_edits and self._plan_edits.own:
+            return self._plan_edits.own.state
+        return None
 
     @property
     def _blocked_reason(self) -> str:
-        return self._edits.own.reason if self._edits and self._edits.own and self._state == BLOCKED else ""
+        if self._plan_edits and self._plan_edits.own and self._task_state == BLOCKED:
+            return self._plan_edits.own.reason
+        return ""
 
     def _facts(self, reply: Reply) -> rules.Facts:
         kind = self._assignment.kind
         changes = self._changes
+        needs_change = kind == "prompt" and not self._assignment.may_answer
         return rules.Facts(
             kind=kind,
-            must_change=(kind == "prompt" and not self._assignment.may_answer) or self._spec.had_code,
-            has_code=bool(changes.code or self._assignment.merge),  # a conflict may be settled by leaving a file
+            must_change=needs_change or self._spec.had_code,
+            # A merge always counts as code, since a conflict may be resolved by leaving a file as it is.
+            has_code=bool(changes.code or self._assignment.merge),
             has_notes=len(changes.work) > len(changes.code) or bool(self._workspace.changed_inputs()),
-            state=self._state,
-            grew=bool(self._edits and self._edits.grew),
-            fault=self._fault,
-            broken=self._broken,
+            state=self._task_state,
+            grew=bool(self._plan_edits and self._plan_edits.grew),
+            fault=self._git_misuse,
+            broken=self._notes_error,
             trouble=one_line(reply.failure.message, 400) if reply.failure else "",
         )
 
@@ -154,15 +169,15 @@ class _Attempt:
     def _end(self, outcome: TaskOutcome) -> Ended | Red:
         workspace = self._workspace
         title = self._assignment.task.title
-        assert self._edits
+        assert self._plan_edits
         if outcome == "withdrawn":
-            return Ended(outcome=outcome, notes=workspace.patch(self._edits.plan.text))
+            return Ended(outcome=outcome, notes=workspace.patch(self._plan_edits.plan.text))
         if red := staging.stage(workspace, self._spec.settings.gate, self._changes, None):
             return red
         subject = {"blocked": f"Block task: {title}", "progress": f"Split task: {title}"}.get(outcome, title)
         return Ended(
             outcome=outcome,
-            notes=workspace.patch(self._edits.plan.text),
+            notes=workspace.patch(self._plan_edits.plan.text),
             subject=one_line(subject, 72),
             reason=self._blocked_reason,
         )
@@ -172,14 +187,17 @@ class _Attempt:
         assignment = self._assignment
         workspace = self._workspace
         first_gate = ({}, "") if spec.gate else self._first_gate()
-        if red := await staging.stage_with_hook(
+        red = await staging.stage_with_hook(
             workspace, self._caller.sandbox, spec.settings, self._changes, assignment.scope, self._refusals
-        ):
+        )
+        if red:
             return red
         if isinstance(first_gate, Red):
             return first_gate
+        first_commands, first_setup = first_gate
         has_code = any(
-            not workspace.project.is_input(p) or p in self._changes.code for p in workspace.files.staged.changes
+            not workspace.project.is_input(path) or path in self._changes.code
+            for path in workspace.files.staged.changes
         )
         is_only_ticked = assignment.kind == "task" and outcome == "done" and not has_code
         if is_only_ticked and (outside := left_out.uncommittable_code(workspace, self._changes)):
@@ -198,8 +216,8 @@ class _Attempt:
             assignment=assignment,
             outcome=outcome,
             engine=reply.engine,
-            first_gate=first_gate[0],
-            first_setup=first_gate[1],
+            first_gate=first_commands,
+            first_setup=first_setup,
             has_code=has_code,
             reason=self._blocked_reason,
             left_out=self._new_files_outside_git() if is_only_ticked else (),
@@ -208,7 +226,7 @@ class _Attempt:
         )
 
     def _first_gate(self) -> tuple[dict[str, str], str] | Red:
-        """In an empty project the first task supplies the commands, and the set-up if its guide names one."""
+        """For a project with no gate yet: the gate's commands and the set-up command that this work has added."""
         try:
             commands, setup = candidates.find(self._workspace.project).guess()
         except BadFile as error:
@@ -220,10 +238,13 @@ class _Attempt:
     def _new_files_outside_git(self) -> tuple[str, ...]:
         workspace = self._workspace
         changes = self._changes
-        loose = [path for path, change in changes.touched.items() if change.untracked and path not in changes.work]
+        untracked = [path for path, change in changes.touched.items() if change.untracked and path not in changes.work]
         ignored = [path for path in changes.ignored if workspace.is_new(path) or kinds.is_source(path)]
-        return tuple(path for path in (*ignored, *loose) if not kinds.is_by_product(workspace.git.top, path))
+        return tuple(path for path in (*ignored, *untracked) if not kinds.is_by_product(workspace.git.top, path))
 
 
 def _gives_up(diagnosis: Diagnosis, may_split: bool) -> bool:
-    return diagnosis.decision == "person" or (may_split and diagnosis.decision != "fix" and bool(diagnosis.tasks))
+    """Whether a recovery round asks for a person, or for other tasks to come first, in place of a fix."""
+    if diagnosis.decision == "person":
+        return True
+    return may_split and diagnosis.decision != "fix" and bool(diagnosis.tasks)

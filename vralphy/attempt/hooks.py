@@ -16,12 +16,15 @@ from vralphy.workspace.workspace import Workspace
 
 
 def reformatted_inputs(workspace: Workspace) -> set[str]:
-    """After a hook: the carried inputs that no engine may change, and whose change by the hook is kept."""
+    """The user's uncommitted inputs, such as specs, that a git hook has reformatted. Those changes are kept."""
     project = workspace.project
     tip = workspace.tip
     kept = set()
     for path, change in workspace.git.diff(tip.head, tip.commit).items():
-        if not (change.new and project.is_input(path)) or (new := read_raw(workspace.git.top / path)) is None:
+        if not (change.new and project.is_input(path)):
+            continue
+        new = read_raw(workspace.git.top / path)
+        if new is None:
             continue
         old = to_text(workspace.git.as_checked_out(path, change.new), exact=True)
         if path == project.prefix + CONFIG:
@@ -34,26 +37,26 @@ def reformatted_inputs(workspace: Workspace) -> set[str]:
 
 
 def _same_settings(old: str, new: str) -> bool:
-    """An engine can edit a hook that is tracked, and must not reach the gate's commands that way."""
+    """Whether two configs differ only in layout. An engine could edit a tracked hook so that it rewrites the gate."""
     with suppress(ValueError, RecursionError):
         return tomllib.loads(normalise(old)) == tomllib.loads(normalise(new))
     return False
 
 
 def is_final(complaint: str, branch: str) -> bool:
-    """Whether a refusal is plainly not about what is committed: it is about the branch, or the hook cannot start."""
-    last_words = "\n".join(line for line in complaint.split("\n") if not re.search(r"(Passed|Skipped)$", line))[-300:]
+    """Whether no change to the files could satisfy a hook: it objects to the branch, or it cannot start."""
+    lines = (line for line in complaint.split("\n") if not re.search(r"(Passed|Skipped)$", line))
+    last_words = "\n".join(lines)[-300:]
     name = rf"(branch|(?<![\w/.-]){re.escape(branch)}(?![\w/(-]|\.\w))"
     rule = rf"(commit\w*|push\w*|not|never)\W+(\w+\W+){{0,3}}(to|on|into)\W+(\w+\W+){{0,2}}{name}"
     rule += rf"|(protected|bad|wrong|invalid|new|another|feature) branch\b|branch[- ]nam|{name}\W+is (protected|locked)"
-    is_rule = re.search(rule, last_words, re.IGNORECASE) and not re.search(r"(?i)nothing|empty", last_words)
-    return bool(
-        is_rule or re.search(r"(command|:) not found|env: .*No such file|bad interpreter|cannot exec", last_words)
-    )
+    is_about_branch = re.search(rule, last_words, re.IGNORECASE) and not re.search(r"(?i)nothing|empty", last_words)
+    cannot_start = re.search(r"(command|:) not found|env: .*No such file|bad interpreter|cannot exec", last_words)
+    return bool(is_about_branch or cannot_start)
 
 
 def _words(complaint: str) -> set[str]:
-    """Without the numbers and the names of files, which change from one commit to the next."""
+    """The words of a hook's output, without numbers and file names, which differ from one commit to the next."""
     return set(re.findall(r"[^\W\d]+", re.sub(r"\S*(/|\w\.\w)\S*", "", complaint)))
 
 
@@ -62,16 +65,20 @@ class HookRefusals:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._of_empty_commit: str | None = None
+        self._empty_commit_complaint: str | None = None
 
     def note_empty_commit(self, complaint: str) -> None:
-        self._of_empty_commit = complaint
+        """Remember what a hook printed when it refused the empty trial commit at the start of the run."""
+        self._empty_commit_complaint = complaint
 
     def red(self, complaint: str, reason: str) -> Red:
-        """Raises Stop if the hook said the same before there was any work, and has accepted no commit since."""
-        if self._of_empty_commit is not None and not self._recorder.tally[Committed]:
+        """The failure for a commit that a hook has refused.
+
+        Raises Stop if the hook said the same about an empty commit, and has accepted no commit since.
+        """
+        if self._empty_commit_complaint is not None and not self._recorder.tally[Committed]:
             said = _words(complaint)
-            before = _words(self._of_empty_commit)
+            before = _words(self._empty_commit_complaint)
             if said == before or (before and before <= said):
                 raise refuses_everything(complaint)
         return Red(reason, clip(complaint, 8000))

@@ -13,7 +13,7 @@ from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 
 _CLEAN_CHECKOUT = "The gate ran in a clean checkout of your commit. It lacked these, which may be the cause:"
-_MAX_FILES = 5000  # looked at in each ignored folder
+_MAX_FILES = 5000  # the most files that are looked at in one ignored folder or listing
 _CURES = {
     "ignored by git": "if the project needs one, change .gitignore so that it is committed",
     "repositories of their own": "remove the .git inside, so that their files are committed",
@@ -48,13 +48,14 @@ def written_outside_git(workspace: Workspace, changes: Changes) -> dict[str, lis
 def uncommittable_code(workspace: Workspace, changes: Changes) -> list[str]:
     """The source files that the task has written where git will not take them."""
     top = workspace.git.top
-    (ignored, nested, own) = written_outside_git(workspace, changes).values()
-    inside = (file for path in nested for file in kinds.handmade(top, path))
-    return [*(path for path in ignored if kinds.is_source(path) and kinds.is_handmade(top, path)), *inside, *own]
+    ignored, nested_repositories, users_files = written_outside_git(workspace, changes).values()
+    ignored_code = [path for path in ignored if kinds.is_source(path) and kinds.is_handmade(top, path)]
+    nested_code = [file for path in nested_repositories for file in kinds.handmade(top, path)]
+    return [*ignored_code, *nested_code, *users_files]
 
 
 def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
-    """Add to a clean gate's failure what its checkout lacked."""
+    """Add to a gate's failure the files and packages that the engine had, and the gate's clean checkout lacked."""
     git = workspace.git
     files = workspace.files
     changes = files.changes(files.staged)
@@ -64,16 +65,19 @@ def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
     code = (change.new for path, change in files.staged.changes.items() if kinds.is_source(path))
     text = "\n".join([red.output, *gate, *(to_text(data[:200_000]) for data in git.read(code))])
     untracked = [path for path, change in changes.touched.items() if change.untracked and path not in changes.work]
+    # An earlier task may have left files too. Those count only if the failure, the gate or the code names them.
     older = (
-        p
-        for p in (*untracked, *changes.ignored)
-        if not (workspace.project.is_input(p) or kinds.is_by_product(git.top, p))
+        path
+        for path in (*untracked, *changes.ignored)
+        if not (workspace.project.is_input(path) or kinds.is_by_product(git.top, path))
     )
-    for path in (path for path in islice(older, _MAX_FILES) if kinds.is_mentioned(path, text)):
-        if not workspace.checkout.is_provided(path) and not any(
-            new.startswith(path) for paths in found.values() for new in paths
-        ):  # of an earlier task
-            found["repositories of their own" if path in untracked else "ignored by git"].append(path)
+    for path in islice(older, _MAX_FILES):
+        if not kinds.is_mentioned(path, text) or workspace.checkout.is_provided(path):
+            continue
+        is_listed = any(new.startswith(path) for paths in found.values() for new in paths)
+        if not is_listed:
+            kind = "repositories of their own" if path in untracked else "ignored by git"
+            found[kind].append(path)
     found["the user's files"] += _users_files_named(workspace, text)
     found["packages that no manifest names"] = sorted(missing_packages(red.output))
     suspects = {path for paths in found.values() for path in paths if kinds.is_mentioned(path, text)}
@@ -81,12 +85,15 @@ def explain(workspace: Workspace, red: Red, gate: tuple[str, ...]) -> Red:
     lines = [f"- {kind}: {listing(paths, 20)} ({_CURES[kind]})" for kind, paths in shown.items()]
     if not lines:
         return red
-    reason = red.reason + (f"; not in the commit: {listing(suspects)}" if suspects else "")
-    return structs.replace(red, reason=reason, advice="\n".join([red.advice, _CLEAN_CHECKOUT, *lines]).strip())
+    reason = red.reason
+    if suspects:
+        reason += f"; not in the commit: {listing(suspects)}"
+    advice = "\n".join([red.advice, _CLEAN_CHECKOUT, *lines]).strip()
+    return structs.replace(red, reason=reason, advice=advice)
 
 
 def _users_files_named(workspace: Workspace, text: str) -> list[str]:
-    """An engine may know of a file that only the user's checkout has, from the plan or the guide."""
+    """The files that `text` names and that only the user's checkout has. The plan or the guide may mention them."""
     home = workspace.checkout.home
     listed = islice(home.git.paths("ls-files", "-z", "--others", "--directory"), _MAX_FILES)
     absent = (path for path in listed if not (home.is_input(path) or (workspace.git.top / path).exists()))

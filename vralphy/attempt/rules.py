@@ -1,4 +1,4 @@
-"""What an attempt comes to, given what it changed. One pure function: nothing that the engine says counts."""
+"""Deciding an attempt's outcome from the files that it changed. What the engine claims does not count."""
 
 from dataclasses import dataclass
 
@@ -13,20 +13,24 @@ class Facts:
     must_change: bool
     has_code: bool
     has_notes: bool  # plan, guide, playbook or research have changed
-    state: str | None  # of the task's box; None if it is not in the plan
-    grew: bool  # the plan has new open tasks, or the task new steps
-    fault: str  # a misuse of git
-    broken: str  # why the notes cannot be read
-    trouble: str  # how the call or the command failed
+    state: str | None  # of the task's checkbox; None if the task is not in the plan
+    grew: bool  # the plan has new open tasks, or the task has new steps
+    fault: str  # how the engine has misused git, if it has
+    broken: str  # why the plan, the guide or the playbook cannot be read
+    trouble: str  # how the engine call or the shell command failed
 
 
 @dataclass(frozen=True)
 class Land:
+    """The work goes on to the gate, and is committed if that is green."""
+
     outcome: TaskOutcome
 
 
 @dataclass(frozen=True)
 class End:
+    """The job is over, with no code to commit."""
+
     outcome: TaskOutcome
 
 
@@ -47,15 +51,25 @@ def decide(facts: Facts) -> Land | End | Red:
         return Land("done")
     if facts.must_change:
         return Red("the attempt changed nothing")
-    return End("done" if facts.has_notes else "failed" if facts.trouble else "answered")
+    if facts.has_notes:
+        return End("done")
+    return End("failed" if facts.trouble else "answered")
 
 
 def _for_task(facts: Facts) -> Land | End | Red:
     if facts.state in (None, DROPPED):
         return End("withdrawn")
-    outcome: TaskOutcome = "done" if facts.state == DONE else "blocked" if facts.state == BLOCKED else "progress"
+    outcome: TaskOutcome
+    if facts.state == DONE:
+        outcome = "done"
+    elif facts.state == BLOCKED:
+        outcome = "blocked"
+    else:
+        outcome = "progress"
     if facts.has_code or outcome == "done":
         return Land(outcome)
     if facts.grew or outcome == "blocked":
         return End(outcome)
-    return Red("the attempt changed nothing" + (f" ({facts.trouble})" if facts.trouble else ""))
+    if facts.trouble:
+        return Red(f"the attempt changed nothing ({facts.trouble})")
+    return Red("the attempt changed nothing")

@@ -13,18 +13,19 @@ from vralphy.text import listing
 from vralphy.workspace.files import Changes
 from vralphy.workspace.workspace import Workspace
 
-Scope = tuple[str, ...] | None
+Scope = tuple[str, ...] | None  # globs for the files that a job may change; None allows all
 
 
 def file_problems(workspace: Workspace, config: GateConfig, changes: Changes) -> dict[str, str]:
+    """By path, why a changed file may not be committed."""
     guard = content_guard(workspace.project, config)
-    problems = {
-        path: f"{path} is a submodule, and vralphy commits nothing in or about one; undo that"
-        if change.submodule
-        else guard(path, change.index)
-        for path, change in changes.work.items()
-    }
-    return {path: problem for path, problem in problems.items() if problem}
+    problems = {}
+    for path, change in changes.work.items():
+        if change.submodule:
+            problems[path] = f"{path} is a submodule, and vralphy commits nothing in or about one; undo that"
+        elif problem := guard(path, change.index):
+            problems[path] = problem
+    return problems
 
 
 def hidden(workspace: Workspace, changes: Changes) -> tuple[list[str], list[str]]:
@@ -39,7 +40,7 @@ def hidden(workspace: Workspace, changes: Changes) -> tuple[list[str], list[str]
 
 
 def stage(workspace: Workspace, config: GateConfig, changes: Changes, scope: Scope) -> Red | None:
-    """Stage the work privately, unless a guard or git refuses it."""
+    """Stage the work in a private index. Returns the failure if a guard or git refuses it."""
     if changes.fault:
         return Red(changes.fault)
     problems = list(file_problems(workspace, config, changes).values())
@@ -59,7 +60,8 @@ def stage(workspace: Workspace, config: GateConfig, changes: Changes, scope: Sco
     except GitError as error:
         return Red(f"git will not stage the work: {error}")
     new = (path for path, change in changes.work.items() if change.untracked and is_file(workspace.git.top, path))
-    if skipped := [path for path in new if path not in staged]:
+    skipped = [path for path in new if path not in staged]
+    if skipped:
         return Red(f"git will not stage {listing(skipped)}; use another name")
     workspace.known_ignored.update(changes.ignored)
     return None
@@ -73,7 +75,7 @@ def stage_after_hook(workspace: Workspace, config: GateConfig, scope: Scope) -> 
 async def stage_with_hook(
     workspace: Workspace, sandbox: Sandbox, config: Config, changes: Changes, scope: Scope, refusals: HookRefusals
 ) -> Red | None:
-    """As `stage`, and the pre-commit hook has its say before the gate does; twice if it reformats."""
+    """Stage the work and run the pre-commit hook. A hook that refuses and changes files gets a second run."""
     red = stage(workspace, config.gate, changes, scope)
     complaint = None
     for _ in range(2):

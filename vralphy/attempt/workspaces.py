@@ -1,4 +1,4 @@
-"""The run's pool of checkouts for engines. Each serves one job at a time, and starts that at the tip."""
+"""The run's pool of checkouts for engines. Each serves one job at a time, and is reset to the tip for the next."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -27,7 +27,7 @@ from vralphy.workspace.workspace import Workspace
 @dataclass(kw_only=True)
 class _State:
     environment: Environment
-    is_used: bool = False  # by a job of this run, whose files outside git are worth saving
+    is_used: bool = False  # a job of this run has worked here, so the files outside git are worth saving
     is_spoiled: bool = True  # it may hold files or packages of work that has not landed
     settings: frozenset[str] = frozenset()  # the engines' local settings that were copied in
 
@@ -43,7 +43,7 @@ class Workspaces:
         unfinished: UnfinishedWork,
         needs_environment: bool,
     ) -> None:
-        """The checkouts need no environment if none of the project's commands will run in them."""
+        """`needs_environment` is false if none of the project's commands will run here, so nothing is installed."""
         self._store = store
         self._tip = tip
         self._gate = gate
@@ -58,12 +58,12 @@ class Workspaces:
         self._user_files: list[str] = []
 
     def show_user_files(self, paths: Iterable[str]) -> None:
-        """For a command that only looks, and should see the user's untracked files too."""
+        """Copy these untracked files of the user's into each checkout. Only commands that commit nothing do this."""
         self._user_files = list(paths)
 
     @asynccontextmanager
     async def lend(self, start: Tip | None = None) -> AsyncIterator[Workspace]:
-        """A checkout of `start`, or of the tip. What is left in it is saved, and its job goes on from that later."""
+        """Lend a checkout of `start`, or of the tip. Work left in it is saved, so that its job can resume later."""
         workspace = self._idle.pop() if self._idle else self._create()
         await self.move(workspace, start or self._tip.tip)
         await self._warm_up(workspace)
@@ -103,6 +103,7 @@ class Workspaces:
         return workspace
 
     def save_work(self, workspace: Workspace, reason: str, *, may_resume: bool) -> int | None:
+        """Save the work of the job in this checkout, and end that job. Returns the id of the save, if there is one."""
         job = workspace.in_hand
         if job.task and not job.outcome:
             self.spoil(workspace)
@@ -112,11 +113,11 @@ class Workspaces:
         return saved
 
     def spoil(self, workspace: Workspace) -> None:
-        """Its work has not landed, so the next job must not find what was built or installed for it."""
+        """Mark a checkout for cleaning, so that the next job finds nothing built for work that did not land."""
         self._states[workspace].is_spoiled = True
 
     async def move(self, workspace: Workspace, tip: Tip, *, keeps_job: bool = False) -> None:
-        """Put the files on a tip. Ignored ones stay from job to job, since builds and workflows rely on that."""
+        """Check out `tip`. Ignored files stay unless the checkout is spoiled, since builds and workflows need them."""
         state = self._states[workspace]
         checkout = workspace.checkout
         job = workspace.in_hand if keeps_job else None
@@ -158,18 +159,18 @@ class Workspaces:
         if setup:  # an installer may rewrite its lock file
             workspace.checkout.move(tip.tree)
         if state.environment.is_new or not state.is_used:
-            with suppress(Stop):  # the gate's own checkout has the same trouble, and reports it
-                await PythonImports(workspace.project, self._gate.commands.values(), self._caller.sandbox).isolate(
-                    has_setup=False
-                )
+            with suppress(Stop):  # the gate's own checkout runs into the same error, and reports it
+                imports = PythonImports(workspace.project, self._gate.commands.values(), self._caller.sandbox)
+                await imports.isolate(has_setup=False)
 
     def _remove_strays(self, workspace: Workspace) -> None:
-        """The new files of the last job, which the next would take for its own work."""
+        """Delete the last job's untracked files, which would otherwise count as the next job's work."""
         git = workspace.git
         checkout = workspace.checkout
         status = checkout.scan()
-        inputs = (path for path in workspace.project.inputs_on_disk() if is_within(path, set(status.ignored)))
-        for path in (*(path for path, change in status.changes.items() if change.untracked), *inputs):
+        untracked = [path for path, change in status.changes.items() if change.untracked]
+        ignored_inputs = [path for path in workspace.project.inputs_on_disk() if is_within(path, set(status.ignored))]
+        for path in (*untracked, *ignored_inputs):
             if not (path.endswith("/") or checkout.is_provided(path) or kinds.is_by_product(git.top, path)):
                 delete(git.top / path)
         checkout.copy_in(self._user_files)
@@ -179,8 +180,9 @@ class Workspaces:
         return [name for own in traits for name in (*own.agents_dirs, *own.skills_dirs) if not name.startswith("~")]
 
     async def put_on(self, workspace: Workspace, tip: Tip, patch: Patch, *, tree: str, plan: str) -> None:
-        """Make the files those that a job's patch gives on a tip: this tree and this plan."""
-        if (workspace.tip.tree, workspace.files.staged.tree, workspace.tip.plan) == (tip.tree, tree, tip.plan):
+        """Rebase a job's work onto `tip`. `tree` and `plan` are the result of applying `patch` there."""
+        is_on_tip = workspace.tip.tree == tip.tree and workspace.tip.plan == tip.plan
+        if is_on_tip and workspace.files.staged.tree == tree:
             return
         await self.move(workspace, tip, keeps_job=True)
         workspace.put_work(patch, tree=tree, plan=plan)
@@ -188,7 +190,7 @@ class Workspaces:
             await self.install_for_work(workspace)
 
     async def install_for_work(self, workspace: Workspace) -> None:
-        """After staged work was put back: install what its manifests name."""
+        """After work was restored: install the dependencies it has added, and undo the installer's edits to files."""
         files = workspace.files
         if self._needs_environment and provision.dependency_files(files.staged.changes):
             workspace.store(staged=files.staged.tree)
@@ -212,9 +214,8 @@ class Workspaces:
         """Without the sandbox, an engine may have installed its checkout into the user's Python environment."""
         if not self._idle or self._caller.sandbox.kind:
             return
-        if await PythonImports(
-            self._idle[0].project, self._gate.commands.values(), self._caller.sandbox
-        ).home_is_redirected():
+        imports = PythonImports(self._idle[0].project, self._gate.commands.values(), self._caller.sandbox)
+        if await imports.home_is_redirected():
             self._recorder.notice("user_files", f"an engine has {python_env.REDIRECTED}")
 
     def close(self) -> None:

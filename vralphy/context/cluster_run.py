@@ -29,9 +29,12 @@ class ClusterRun:
         self._gate = gate
         self._tip = tip
         self._unfinished = unfinished
-        self._recorder = recorder = caller.recorder
-        self._members = members = Members(caller.project, caller.config, recorder.journal, self._tell)
-        caller.machines = self.calls = WorkerCalls(members, caller.config, recorder, gate.runner)
+        recorder = caller.recorder
+        members = Members(caller.project, caller.config, recorder.journal, self._tell)
+        self._recorder = recorder
+        self._members = members
+        self.calls = WorkerCalls(members, caller.config, recorder, gate.runner)
+        caller.machines = self.calls
         gate.elsewhere = WorkerGates(members, gate.landed, recorder.emit)
         self._has_begun = False
 
@@ -43,7 +46,7 @@ class ClusterRun:
         return self._members.connected(width + (self._caller.config.gate.jobs or 1))
 
     async def admit(self, report: GateReport) -> None:
-        """After the first gate, whose report each worker must match, and before any call."""
+        """Admit the workers whose gate agrees with `report`, that of the first gate here. No engine has run yet."""
         caller = self._caller
         gate = self._gate
         members = self._members
@@ -52,23 +55,22 @@ class ClusterRun:
         members.use_settings(gate.config)  # a set-up may have been found along with the gate
         spec = structs.replace(gate.spec(tip.commit, tip.tree, tuple(gate.commands.items())), settings=members.settings)
         admission.check_gate(gate, spec)
-        await members.admit(
-            Trial(engines=[*dict.fromkeys(slot.name for slot in slots)], spec=spec, report=report, runner=gate.runner),
-            self._save,
-        )
+        engines = list(dict.fromkeys(slot.name for slot in slots))
+        await members.admit(Trial(engines=engines, spec=spec, report=report, runner=gate.runner), self._save)
         await self.calls.check(slots)
         if any(worker.survey.is_billed for worker in members.ready):
             caller.cost_limit.note_billed()
         caller.pool.check(runs_here=False)
-        if (left := members.crashed_until - time.time()) > 0:
+        seconds_left = members.crashed_until - time.time()
+        if seconds_left > 0:
             reason = "a worker that cannot be reached may still be working for the run that crashed"
             self._recorder.emit(Waiting(members.crashed_until, reason))
-            with anyio.move_on_after(left):
+            with anyio.move_on_after(seconds_left):
                 await members.wait_until(lambda: not members.crashed_until)
         self._has_begun = True
 
     def _save(self, worker: Worker, work: m.Work) -> None:
-        """What a call had done when it was lost. Before any task has begun, its task can go on from there."""
+        """Save what a worker kept of an interrupted call. If the build has not begun yet, its task resumes from it."""
         files.check(work.files)
         project = self._caller.project
         plan = self._tip.plan
@@ -80,7 +82,7 @@ class ClusterRun:
                 saved = Saves(project.git, project.prefix).save_contents(base, code, reason, work.task)
                 self._recorder.emit(Saved(id=saved, reason=reason))
             is_open = any(task.label == work.task for task in plan.having(OPEN))
-            # Work with a filtered file is only saved: it may not be possible to decode that.
+            # Work on a file with a git filter is saved but not resumed, since decoding that file may be impossible.
             if base and is_open and not self._has_begun and not filters.filtered(project.git, code):
                 earlier = self._unfinished.all().get(work.task)
                 self._unfinished.drop({work.task})

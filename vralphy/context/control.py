@@ -23,7 +23,7 @@ class Control:
 
     @contextmanager
     def grace_period(self) -> Iterator[None]:
-        """Time to clean up, which the cancellation that is under way does not cut."""
+        """Shield clean-up code from a cancellation that is under way, for at most GRACE_PERIOD seconds."""
         deadline = anyio.current_time() + (0 if self._is_urgent else self.GRACE_PERIOD)
         with anyio.CancelScope(deadline=deadline, shield=True) as scope:
             self._grace_periods.add(scope)
@@ -33,7 +33,7 @@ class Control:
                 self._grace_periods.remove(scope)
 
     def end_grace_periods(self) -> None:
-        """For a second Ctrl-C."""
+        """Cancel all clean-up, now and later. This is what a second Ctrl-C does."""
         self._is_urgent = True
         for scope in self._grace_periods:
             scope.cancel()
@@ -43,11 +43,13 @@ class Control:
         return runs.asked(self._journal, self._recorder.run)
 
     def check(self, *, at_rest: bool) -> None:
-        """`at_rest` is between tasks or in a wait, where a plain `stop` takes effect."""
-        if (request := self.request) == "stop_now" or (request == "stop" and at_rest):
+        """Raise Stop if the user has asked for it. A plain `stop` counts only `at_rest`: between tasks or in a wait."""
+        request = self.request
+        if request == "stop_now" or (request == "stop" and at_rest):
             raise Stop("stopped on request", Exit.LIMIT)
 
     async def pause(self, problem: str) -> None:
+        """Wait until the user resumes or stops the run. `problem` is why the last resume failed, if it did."""
         if problem and not self.request:
             runs.ask(self._journal, self._recorder.run, "pause")
         self._recorder.emit(Paused(problem))

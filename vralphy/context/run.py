@@ -51,21 +51,23 @@ if TYPE_CHECKING:
     from vralphy.context.cluster_run import ClusterRun
 
 T = TypeVar("T")
-_BUSY_WAIT = 10.0  # seconds for a git command of the user's to end
+_BUSY_WAIT = 10.0  # seconds to wait for a git command of the user's to end
 
 
 @dataclass(frozen=True, kw_only=True)
 class Invocation:
+    """What the user has asked for, and in which project."""
+
     project: Project
     command: str
     flags: Mapping[str, str]
     listener: Emit
     destination: Destination = LOOKING
-    include_dirty: bool = False  # a command that commits nothing then sees the user's uncommitted changes
+    include_dirty: bool = False  # the run starts with the user's uncommitted changes
     test: str = ""  # the test command that the user has typed
-    new_branch: str = ""  # one to create in the user's checkout, and to work on
+    new_branch: str = ""  # a branch to create in the user's checkout, and to work on
     clock: Clock = field(default_factory=Clock)
-    type: str = "base"  # of the run as a thread
+    type: str = "base"  # the run's type, where it is listed as a thread
     arguments: Sequence[str] = ()
 
     @property
@@ -75,6 +77,8 @@ class Invocation:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
+    """The parts that one run shares among its jobs. Make it with `create`, `open` it, and `close` it at the end."""
+
     invocation: Invocation
     project: Project  # the user's checkout, which the run only reads; `tip.project` has the run's own files
     config: Config
@@ -93,7 +97,7 @@ class Run:
     cluster: "ClusterRun | None"
     threads: dict[str, Callable[[], None]] = field(default_factory=dict)  # by id, how to kill each that is alive
     thread_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
-    # One for each attempt that may run at once.
+    # Limits how many attempts run at once.
     engine_places: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(math.inf))
 
     @classmethod
@@ -101,7 +105,8 @@ class Run:
         project = invocation.project
         destination = invocation.destination
         config = approval.load(project, invocation.flags)
-        if invocation.test and config.gate.commands:  # a project without a gate gets it pinned, with the rest
+        # In a project with no gate yet, the typed test command is used when the gate is chosen.
+        if invocation.test and config.gate.commands:
             config = replace(config, gate=replace(config.gate, test=invocation.test))
         caller = Caller(project, config, recorder)
         if invocation.commits:
@@ -153,8 +158,9 @@ class Run:
         if invocation.commits:
             check_identity(git)
         slots = [slot for pool in (caller.pool, *caller.named_pools.values()) for slot in pool.slots]
-        for slot in slots if needs_engine else ():
-            await caller.machines.prepare(slot)
+        if needs_engine:
+            for slot in slots:
+                await caller.machines.prepare(slot)
         if invocation.new_branch:
             history.start_branch(git, invocation.new_branch)
         if invocation.commits:
@@ -164,8 +170,9 @@ class Run:
         if not needs_engine:
             return
         slot = caller.pool.check(runs_here=not self.cluster)
-        for usable in (other for other in slots if not other.out):
-            caller.cost_limit.check(usable)
+        for other in slots:
+            if not other.out:
+                caller.cost_limit.check(other)
         self.recorder.emit(
             Ready(
                 engine=slot.name,
@@ -193,7 +200,7 @@ class Run:
             recorder.notice("start", f"going on with {tip.destination.side}")
         if invocation.commits and invocation.command != "merge":
             name_other_branches(tip, recorder)
-        if not self.gate.commands:  # an earlier run may have pinned them on the side branch
+        if not self.gate.commands:  # an earlier run may have written a gate into the side branch's config
             pinned = loading.load(tip.project.root, invocation.flags)
             self.gate.use_commands(pinned.gate.commands)
             self.gate.use_threads(replace(self.config.threads, setup=pinned.threads.setup, copy=pinned.threads.copy))
@@ -201,7 +208,7 @@ class Run:
         self.read_inputs()
 
     def _take_uncommitted(self) -> dict[str, Entry]:
-        """The entries of the user's changes that the run starts with. It names those that it does not see."""
+        """The user's uncommitted changes that --include-dirty takes into the run. Without that flag, warn of them."""
         project = self.project
         invocation = self.invocation
         status = scan(project.git)
@@ -240,28 +247,32 @@ class Run:
             try:
                 if not Plan.of(self.project).validate().tasks and self.invocation.command == "build":
                     raise Stop(f"{self.project.plan} has no task")
-                PromptBuilder(self.project)  # an error must name the user's file
+                PromptBuilder(self.project)  # checked in the user's checkout, so that an error names their file
                 self.tip.reopen()
                 self.read_inputs()
             except Stop as stop:
                 problem = str(stop)
             else:
-                return self.recorder.emit(Resumed())
+                self.recorder.emit(Resumed())
+                return
 
     async def ask(self, request: Request, shape: type[T]) -> T | None:
-        """A side call on the tip."""
+        """Ask an engine a read-only question in a checkout of the tip, and parse its answer as `shape`."""
         async with self.workspaces.lend() as workspace:
             return await ask(self.caller, workspace, request, shape)
 
     @property
     def is_waiting(self) -> bool:
         """Whether the run waits for an engine or for a service of the gate's, with nothing else to do."""
-        behind = self.engine_places.statistics().tasks_waiting + len(self.train.queue.held)
-        waiting = self.caller.pool.waiting + (self.cluster.calls.waiting if self.cluster else 0)
-        return bool(self.outages.waiting) or waiting >= max(len(self.threads) - behind, 1)
+        blocked_jobs = self.engine_places.statistics().tasks_waiting + len(self.train.queue.held)
+        waiting_calls = self.caller.pool.waiting
+        if self.cluster:
+            waiting_calls += self.cluster.calls.waiting
+        active_jobs = max(len(self.threads) - blocked_jobs, 1)
+        return bool(self.outages.waiting) or waiting_calls >= active_jobs
 
     async def deliver(self) -> None:
-        """At the end: try once more what could not be delivered."""
+        """At the end of the run, try once more to bring any waiting commits to the user's branch."""
         if not self.tip.is_open:
             return
         with anyio.move_on_after(_BUSY_WAIT):

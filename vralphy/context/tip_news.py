@@ -12,7 +12,7 @@ from vralphy.tip.tip import RunTip
 
 
 class PlanWatcher:
-    """Called whenever the tip has changed."""
+    """A listener on the tip. It reports commits that wait for delivery, and the plan's counts after each change."""
 
     def __init__(self, tip: RunTip, recorder: Recorder) -> None:
         self._tip = tip
@@ -25,22 +25,24 @@ class PlanWatcher:
             self._recorder.notice("waiting", f"{tip.obstacle}, so commits wait on {tip.waiting_place} for now")
         if tip.tip.plan != self._plan and tip.destination.target:
             self._plan = tip.tip.plan
-            with suppress(BadFile):  # a planner may yet mend it
+            with suppress(BadFile):  # planning may still repair a plan that does not parse
                 counts = tip.plan.counts()
                 self._recorder.emit(PlanRead(open=counts["open"], done=counts["done"], blocked=counts["blocked"]))
 
 
 def name_other_branches(tip: RunTip, recorder: Recorder) -> None:
-    """Their tasks are still open in the user's plan, so this run would build them again."""
+    """Warn of other side branches with unmerged commits. Their tasks look open, so this run would build them again."""
     for side in side_branches(recorder.journal):
         is_other = side.branch != tip.destination.side and side.tip != side.origin
-        is_orphan = is_other and not tip.project.git.resolve(f"refs/heads/{side.target}")
-        if is_orphan or (is_other and side.target == tip.destination.target):
+        if not is_other:
+            continue
+        is_orphan = not tip.project.git.resolve(f"refs/heads/{side.target}")
+        if is_orphan or side.target == tip.destination.target:
             recorder.notice("start", f"the run does not see the commits on {side.branch}, which are not merged yet")
 
 
 def raise_if_undelivered(tip: RunTip, *, misfit: Red | None) -> None:
-    """`misfit` is why the commits could not be replayed on the user's newer ones."""
+    """Raise Stop if work has not reached its branch. `misfit` is why a rebase onto the user's new commits failed."""
     if not tip.obstacle:
         return
     side = tip.destination.side

@@ -21,11 +21,14 @@ _IN_THREAD = "\n## Where you are\nThis is a checkout of your own. Other agents w
 
 
 def for_task(project: Project, slots: list[EngineSlot] | None, plan: Plan, task: Task) -> Assignment:
-    """Raises BadFile if the task names an agent that none of the engines has. Without engines it gets no agent."""
+    """Raises BadFile if no engine has the agent that the task names. Without `slots`, the task gets no agent."""
     agent = None
-    for name in task.words("agent")[:1] if slots else ():
-        engines = [(slot.name, slot.traits) for slot in slots or ()] + BUILT_IN_TRAITS
-        if not (agent := agents.find((project.home or project).root, name, engines)):
+    names = task.words("agent") if slots else ()
+    if slots and names:
+        name = names[0]
+        engines = [(slot.name, slot.traits) for slot in slots] + BUILT_IN_TRAITS
+        agent = agents.find((project.home or project).root, name, engines)
+        if not agent:
             raise BadFile(
                 project.plan, plan.line_of(task, "agent"), f"there is no agent {name}; see `vralphy agents list`"
             )
@@ -49,7 +52,7 @@ def for_repair(failure: Red) -> Assignment:
 
 
 def in_thread(assignment: Assignment) -> Assignment:
-    """In a thread, a task's `files` are all that it may change."""
+    """Adapt an assignment for a parallel run, in which a task may change only what its `files` field names."""
     advice = assignment.advice + _IN_THREAD
     scope = assignment.task.globs or None
     if scope:

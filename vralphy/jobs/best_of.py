@@ -39,17 +39,19 @@ class BestOf:
 
 @dataclass
 class _Rival:
+    """One of the threads that compete for the job."""
+
     thread: Thread
     score: Score
     engine: str
     green: Green | None = None
     tests: dict[str, Difference] = field(default_factory=dict)  # the test files that it changed
-    new_tests: dict[str, TestResult] = field(default_factory=dict)  # in those, if they can run alone
+    new_tests: dict[str, TestResult] = field(default_factory=dict)  # the tests in those files to run on other rivals
     shrinks_suite: bool = False
     has_ended: bool = False
     is_accepted: bool | None = None  # by the review; None before that
-    called: anyio.Event = field(default_factory=anyio.Event)  # to be reviewed, or since it has won
-    picked: anyio.Event = field(default_factory=anyio.Event)
+    called: anyio.Event = field(default_factory=anyio.Event)  # set when it is to be reviewed, or has won
+    picked: anyio.Event = field(default_factory=anyio.Event)  # set when it has won
 
     @property
     def outcome(self) -> TaskOutcome:
@@ -57,6 +59,7 @@ class _Rival:
 
     @property
     def rank(self) -> tuple[object, ...]:
+        """A sort key that puts the best rival first."""
         score = self.score
         finished = ("done", "progress", "blocked").index(self.outcome)
         failed = score.of - score.passes
@@ -73,6 +76,8 @@ class _Rival:
 
 
 class Contest:
+    """Runs one job in several threads. Each waits once its work is green; the best then lands, and the others end."""
+
     def __init__(self, scheduler: Scheduler, best_of: BestOf, assignment: Assignment) -> None:
         self._scheduler = scheduler
         self._run = scheduler.run
@@ -82,16 +87,15 @@ class Contest:
         for number in range(best_of.count):
             engine = best_of.engines[number % len(best_of.engines)] if best_of.engines else ""
             thread = Thread(self._run, "fusion", assignment.task.label, engine)
-            self._rivals.append(
-                _Rival(thread=thread, score=Score(thread=thread.id, engine=thread.engine, green=False), engine=engine)
-            )
+            score = Score(thread=thread.id, engine=thread.engine, green=False)
+            self._rivals.append(_Rival(thread=thread, score=score, engine=engine))
         self._changed = anyio.Event()
         self._outcome: TaskOutcome | None = None
         self._stops: list[Stop] = []
-        self._reason = ""  # the judge's
+        self._reason = ""  # why the judge chose the winner
 
     async def run(self) -> TaskOutcome | None:
-        """None if the thread whose result would have counted was killed."""
+        """The job's outcome. None if the thread whose result would have counted was killed."""
         async with together() as group:
             for rival in self._rivals:
                 group.start_soon(self._compete, rival)
@@ -109,14 +113,14 @@ class Contest:
     async def _compete(self, rival: _Rival) -> None:
         async def work(place: Place) -> None:
             assignment = structs.replace(self._assignment, engine=rival.engine)
-            # The rivals are the second opinion that recovery rounds would be.
-            result = await self._scheduler.work_on(
-                assignment, place, partial(self._enter, rival, place), may_recover=False
-            )
+            before_landing = partial(self._enter, rival, place)
+            # A rival gets no recovery rounds, since the other rivals already give a second opinion.
+            result = await self._scheduler.work_on(assignment, place, before_landing, may_recover=False)
             rival.thread.result = result
             rival.has_ended = True
             rival.score.attempts = rival.score.attempts or result.attempts
-            if rival.score.won or all(other.has_ended and not other.score.won for other in self._rivals):
+            have_all_lost = all(other.has_ended and not other.score.won for other in self._rivals)
+            if rival.score.won or have_all_lost:
                 await self._scheduler.finish(result, place)
                 self._outcome = result.outcome
 
@@ -134,13 +138,14 @@ class Contest:
             return None
         baseline = self._run.train.baseline
         old_tests = baseline.tests if baseline else {}
-        if isinstance(green := await self._run.train.verify(candidate), Red):
+        green = await self._run.train.verify(candidate)
+        if isinstance(green, Red):
             return green
         project = self._run.project
         score = rival.score
-        lost = (
-            [] if candidate.may_change_tests else suite.shrinking(project.git, green.tip.tree, baseline, green.report)
-        )
+        lost = []
+        if not candidate.may_change_tests:
+            lost = suite.shrinking(project.git, green.tip.tree, baseline, green.report)
         if lost and not reviews_are_on(self._run.config):
             return shrinks(lost)
         rival.shrinks_suite = bool(lost)
@@ -149,9 +154,10 @@ class Contest:
         rival.green = green
         rival.tests = {path: change for path, change in changes.items() if is_test_file(path)}
         own = {
-            n: t for n, t in green.report.tests.items() if project.prefix + t.file in rival.tests and t.can_run_alone
+            name: test
+            for name, test in green.report.tests.items()
+            if project.prefix + test.file in rival.tests and test.can_run_alone and test.outcome == "passed"
         }
-        own = {name: test for name, test in own.items() if test.outcome == "passed"}
         rival.new_tests = {name: test for name, test in own.items() if name not in old_tests} or own
         score.green = True
         score.attempts = place.workspace.in_hand.attempt
@@ -167,7 +173,7 @@ class Contest:
     async def _is_accepted(self, green: Green, place: Place) -> bool:
         try:
             return await would_land(self._run, self._assignment, green, place.workspace)
-        except MustWait:  # no other rival would get an answer either, so this one goes on to wait for its own
+        except MustWait:  # no other rival's review would answer either, so this one wins and waits for its review
             return True
 
     async def _first_accepted(self, ranked: list[_Rival]) -> list[_Rival]:
@@ -182,11 +188,14 @@ class Contest:
         return ranked
 
     def _finalists(self) -> list[_Rival] | None:
-        """None while it is too early to say."""
+        """The green rivals to choose from. None while it is too early to choose."""
         green = [rival for rival in self._rivals if rival.green and not rival.has_ended]
-        if self._strategy == "first" and (finished := [rival for rival in green if rival.outcome == "done"]):
+        finished = [rival for rival in green if rival.outcome == "done"]
+        if self._strategy == "first" and finished:
             return finished[:1]
-        return green if all(rival.green or rival.has_ended for rival in self._rivals) else None
+        if all(rival.green or rival.has_ended for rival in self._rivals):
+            return green
+        return None
 
     async def _decide(self) -> None:
         while (green := self._finalists()) is None:
@@ -194,25 +203,32 @@ class Contest:
             await self._changed.wait()
         if len(green) > 1:
             green = await self._rank(green)
-            green = await self._first_accepted(green) if reviews_are_on(self._run.config) else green
-        if winner := next((rival for rival in green if not rival.has_ended), None):
+            if reviews_are_on(self._run.config):
+                green = await self._first_accepted(green)
+        winner = next((rival for rival in green if not rival.has_ended), None)
+        if winner:
             winner.score.won = True
-            for loser in (rival for rival in self._rivals if rival is not winner):
-                loser.thread.end("completed" if loser.green else "killed", f"{winner.thread.id} won")
+            for rival in self._rivals:
+                if rival is not winner:
+                    rival.thread.end("completed" if rival.green else "killed", f"{winner.thread.id} won")
             winner.called.set()
             winner.picked.set()
 
     async def _rank(self, green: list[_Rival]) -> list[_Rival]:
-        """The best first."""
-        if self._strategy == "judge" and (chosen := await self._ask_judge(green)):
-            return [chosen, *green]
+        """Sort the rivals, best first: by the judge's choice, or else by running each one's tests on the others."""
+        if self._strategy == "judge":
+            chosen = await self._ask_judge(green)
+            if chosen:
+                return [chosen, *green]
         async with together() as group:
-            for rival, other in ((one, other) for one in green for other in green if one is not other):
-                group.start_soon(self._cross_test, rival, other)
+            for rival in green:
+                for other in green:
+                    if other is not rival:
+                        group.start_soon(self._cross_test, rival, other)
         return sorted(green, key=lambda rival: rival.rank)
 
     async def _cross_test(self, rival: _Rival, other: _Rival) -> None:
-        """Run the tests that the other wrote against this one's code."""
+        """Run the tests that `other` wrote against the code of `rival`, and add the result to the score of `rival`."""
         assert rival.green
         gate = self._run.gate
         own = rival.green.report.tree
@@ -221,21 +237,28 @@ class Contest:
             return
         runs = ShortRuns(gate, gate.commands, is_gated=True)
         what = f"the tests of {other.thread.id} on {rival.thread.id}"
-        if (tree := gate.project.git.make_tree(own, tests)) == own:
+        tree = gate.project.git.make_tree(own, tests)
+        if tree == own:
             has_passed = True
         elif any(test.can_run_alone for test in rival.green.report.tests.values()):
-            if not (files := {test.file for test in other.new_tests.values()}):
+            files = {test.file for test in other.new_tests.values()}
+            if not files:
                 return
-            has_passed = other.new_tests.keys() <= (await runs.run(what, tree, files)).having("passed")
-        else:  # this runner can only run them all
-            has_passed = not (await runs.run_all(what, tree)).red
-        rival.score.of, rival.score.passes = rival.score.of + 1, rival.score.passes + has_passed
+            report = await runs.run(what, tree, files)
+            has_passed = other.new_tests.keys() <= report.having("passed")
+        else:  # this test runner can only run the whole suite
+            report = await runs.run_all(what, tree)
+            has_passed = not report.red
+        rival.score.of += 1
+        if has_passed:
+            rival.score.passes += 1
 
     async def _ask_judge(self, green: list[_Rival]) -> _Rival | None:
         run = self._run
         task = self._assignment.task
         material = f"The task:\n{self._assignment.source}\n"
-        for number, patch in enumerate((rival.green.candidate.patch for rival in green if rival.green), 1):
+        patches = [rival.green.candidate.patch for rival in green if rival.green]
+        for number, patch in enumerate(patches, 1):
             limit = _ALL_DIFFS // len(green)
             is_plan = run.project.plan_path.__eq__
             diff = prompt_diff(run.project.git, patch.base, patch.tree, limit=limit, without=is_plan)
@@ -244,7 +267,8 @@ class Contest:
         options = [f"Candidate {number}" for number in range(1, len(green) + 1)]
         prompt = Prompt("judge.md", {"question": question, "material": material, "options": options})
         answer = await run.ask(Request(phase="judge", prompt=prompt, title=task.title), Choice)
-        if answer and (index := answer.index_in(options)) is not None:
+        index = answer.index_in(options) if answer else None
+        if answer and index is not None:
             self._reason = one_line(answer.reason, 500)
             return green[index]
         run.recorder.notice("side", "the judge gave no readable answer, so the measured facts decide")

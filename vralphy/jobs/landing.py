@@ -1,4 +1,4 @@
-"""Landing a job's candidate, with its review beside the gate."""
+"""Landing a job's candidate, with its review running at the same time as the gate."""
 
 import math
 
@@ -18,7 +18,7 @@ from vralphy.workspace.workspace import Workspace
 async def land(
     run: Run, assignment: Assignment, candidate: Candidate, workspace: Workspace, ticket: Ticket
 ) -> Red | None:
-    """`workspace` has the candidate. Raises MustWait if the review gives no answer."""
+    """Land the candidate that `workspace` holds, or say why not. Raises MustWait if the review gives no answer."""
     reviewer = Reviewer(run.caller, workspace, assignment, tuple(run.gate.commands.values()))
     if assignment.merge:
         return await _land_merge(run, assignment.merge, candidate, reviewer)
@@ -36,13 +36,15 @@ async def _land_merge(run: Run, merge: Merge, resolution: Candidate, reviewer: R
     paths = [f":(literal){path}" for path in merge.conflicts]
     marked = git.ask("grep", "-lE", "-e", "^(<{7} current|>{7} saved)", patch.tree, "--", *paths) if paths else ""
     if marked:
-        return Red(f"conflict markers are left in {listing(line.partition(':')[2] for line in marked.splitlines())}")
+        files = [line.partition(":")[2] for line in marked.splitlines()]  # git prints TREE:PATH
+        return Red(f"conflict markers are left in {listing(files)}")
     whole = Patch(base=merge.onto.tree, tree=patch.tree, plan_before=merge.onto.plan, plan_after=patch.plan_after)
     candidate = Candidate(
         patch=whole, subject=merge.subject, summary=resolution.summary, engine=resolution.engine, merges=merge.commit
     )
-    if isinstance(red := await run.train.verify(candidate), Red):
-        return red
+    gated = await run.train.verify(candidate)
+    if isinstance(gated, Red):
+        return gated
     if reviews_are_on(run.config):
         if not reviewer.known(resolution, Proof()):
             await reviewer.ask(resolution, Proof())
@@ -53,7 +55,7 @@ async def _land_merge(run: Run, merge: Merge, resolution: Candidate, reviewer: R
 
 
 async def would_land(run: Run, assignment: Assignment, green: Green, workspace: Workspace) -> bool:
-    """Whether the short runs and the review accept green work. `land` does not ask that review again."""
+    """Whether green work passes its proof and its review. The verdict is stored, so `land` does not ask again."""
     reviewer = Reviewer(run.caller, workspace, assignment, tuple(run.gate.commands.values()))
     async with together() as group:
         prover = Prover(run.gate, green.candidate, reviewer, group)

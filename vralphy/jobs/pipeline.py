@@ -15,8 +15,8 @@ from vralphy.land.queue import Ticket
 from vralphy.repo.saves import scratch_commit
 from vralphy.tip.state import Tip
 
-_SLOW_GATE = 2.0  # seconds; a faster one is not worth a second checkout
-_MOST_GATED = 2  # tasks under the newest, all of whose work is at risk if the first is set aside
+_SLOW_GATE = 2.0  # seconds; with a faster gate, starting early is not worth a second checkout
+_MOST_GATED = 2  # the most unlanded tasks that a new one builds on: if the first is set aside, all of them start again
 
 
 @dataclass(eq=False, kw_only=True)
@@ -26,12 +26,12 @@ class Stage:
     ticket: Ticket
     start: Tip | None  # what the tasks before it will leave; None if it has started on the real tip
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    candidate: Candidate | None = None  # its latest
+    candidate: Candidate | None = None  # the latest that the task has handed in
     is_done: bool = False
     must_start_again: bool = False  # it was built on work that will not land, so its own is not resumed
 
     def note_end(self, outcome: TaskOutcome | None) -> None:
-        """A task that waits goes on later, and so may the work on top of it."""
+        """Record how the task ended. One that is waiting resumes later, so the work on top of it stays usable."""
         self.is_done = outcome == "done"
         self.must_start_again = outcome not in ("done", "waiting")
 
@@ -46,13 +46,13 @@ class Pipeline:
 
     @property
     def is_worthwhile(self) -> bool:
-        """The user's hooks rely on running between two tasks, so they rule it out."""
+        """Whether to start tasks early. Never with a before_task or after_task hook, which must run between tasks."""
         run = self._run
         has_hooks = run.config.hooks.before_task or run.config.hooks.after_task
         return run.gate.jobs.are_isolated and run.train.gate_seconds >= _SLOW_GATE and not has_hooks
 
     def expected_tip(self) -> Tip | None:
-        """What the tasks in hand will leave if they all land. None if no further task should start on that."""
+        """The tip that the running tasks will leave if they all land. None if no further task should start on it."""
         run = self._run
         tip = run.tip.tip
         if not self.is_worthwhile or len(self) > min(run.gate.width, _MOST_GATED):
@@ -72,7 +72,7 @@ class Pipeline:
         return [stage for stage in self._stages if self._run.train.queue.position(stage.ticket)]
 
     def expected_commits(self) -> list[Commit]:
-        """Those that the tasks in hand will become, newest first."""
+        """The commits that the running tasks will become, newest first."""
         return [
             Commit(id=work.commit, task=stage.ticket.task, subject=work.subject, body=work.summary, reverts=())
             for stage in reversed(self._unlanded())
@@ -89,12 +89,12 @@ class Pipeline:
         for stage in self._stages:
             if stage.ticket.task == task:
                 stage.candidate = candidate
-                if candidate.outcome != "done":  # the later tasks took it for finished
+                if candidate.outcome != "done":  # the later tasks were started as if this one were finished
                     self.cancel_after(stage, must_start_again=True)
 
     @contextmanager
     def running(self, stage: Stage) -> Iterator[None]:
-        """Around a task's work. Unless it ends as done, the tasks on top of it are cancelled before they can land."""
+        """Wrap a task's work. Unless it ends as done, the tasks on top of it are cancelled before they can land."""
         try:
             with stage.scope:
                 yield
@@ -106,5 +106,6 @@ class Pipeline:
 
     def cancel_after(self, stage: Stage, *, must_start_again: bool) -> None:
         for later in self._stages[self._stages.index(stage) + 1 :]:
-            later.must_start_again |= must_start_again
+            if must_start_again:
+                later.must_start_again = True
             later.scope.cancel()

@@ -33,16 +33,18 @@ _REBASED = "Other work has landed, and yours now sits on top of it: see `git log
 
 
 class Place:
+    """One job's use of a workspace: resuming its work, making attempts, rebasing, and setting the work aside."""
+
     def __init__(self, run: Run, workspace: Workspace, *, ticket: Ticket | None = None) -> None:
         """A `ticket` is a place in the merge queue that the job has been given already."""
         self._run = run
         self.workspace = workspace
         self.ticket = ticket
-        self.changes: dict[str, Difference] = {}  # of the job's last candidate, for the thread's report
-        self.handed_in: HandedIn | None = None  # set if the work that it has taken up needs no engine
+        self.changes: dict[str, Difference] = {}  # what the job's last candidate changed, for the thread's report
+        self.handed_in: HandedIn | None = None  # set if the resumed work was finished, and needs no engine call
 
     async def begin(self, assignment: Assignment) -> int:
-        """Take up a job, with what an interrupted run left of it. Gives the number of turns that that run took."""
+        """Start a job, and restore any work that was saved for it. Returns how many turns it has had already."""
         run = self._run
         workspace = self.workspace
         unfinished = run.unfinished.all().get(assignment.key)
@@ -55,25 +57,30 @@ class Place:
         if not unfinished:
             return 0
         workspace.expect_changes()
-        for save in (save for save in workspace.save.saves.all() if save.id == unfinished.saved):
-            if self._resume(save) and unfinished.handed_in:
-                self._resume_plan(unfinished.handed_in)
+        for save in workspace.save.saves.all():
+            if save.id == unfinished.saved:
+                is_restored = self._resume(save)
+                if is_restored and unfinished.handed_in:
+                    self._resume_plan(unfinished.handed_in)
         run.unfinished.drop({assignment.key})
         changes = workspace.collect()
-        if not staging.stage(workspace, run.config.gate, changes, None):
+        refusal = staging.stage(workspace, run.config.gate, changes, None)
+        if not refusal:
             await run.workspaces.install_for_work(workspace)
         return unfinished.attempt
 
     def _resume_plan(self, handed_in: HandedIn) -> None:
+        """Apply the plan edits of finished work again, so that it can go to the gate without an engine call."""
         plan = self.workspace.plan
         notes = self._run.recorder.for_engine
-        with suppress(BadFile):  # then the engine must look at it
-            plan.write(merge_plans(Plan(handed_in.plan_before), Plan(handed_in.plan_after), plan.read()).text)
+        with suppress(BadFile):  # if the plans do not merge, the engine is called after all
+            merged = merge_plans(Plan(handed_in.plan_before), Plan(handed_in.plan_after), plan.read())
+            plan.write(merged.text)
             self.handed_in = handed_in
             notes.remove(UNFINISHED)
 
     def _resume(self, save: Save) -> bool:
-        """Whether the work is back without a conflict."""
+        """Restore saved work into the workspace. True if that went without a conflict."""
         workspace = self.workspace
         recorder = self._run.recorder
         saves = workspace.save.saves
@@ -101,13 +108,13 @@ class Place:
         return result
 
     async def take_back(self, candidate: Candidate, red: Red, gate: tuple[str, ...]) -> Red:
-        """After a candidate was refused: explain the failure, and put the work on the newest tip."""
+        """After a candidate was refused: explain the failure, and rebase the work onto the newest tip."""
         run = self._run
         workspace = self.workspace
         tip = self._run.tip.tip
         if red.is_from_gate:
             red = left_out.explain(workspace, red, (*gate, *candidate.checks))
-        is_merge = candidate.assignment and candidate.assignment.merge  # its work stays on top of the merged files
+        is_merge = candidate.assignment and candidate.assignment.merge  # a merge's resolution is never rebased
         if is_merge or (tip.tree, tip.plan) == (workspace.tip.tree, workspace.tip.plan):
             return red
         patch = workspace.patch(read_raw(workspace.project.root / workspace.project.plan) or "")
@@ -123,31 +130,37 @@ class Place:
         return structs.replace(red, reason=f"on top of what landed meanwhile, {red.reason}")
 
     def _landed_since(self) -> str:
-        """The commits that the engine has not seen, each with its files."""
+        """For the prompt: the commits that the engine has not seen, each with its files."""
         run = self._run
         since = self.workspace.tip.head
         head = self._run.tip.tip.head
         if not head:
             return ""
-        options = "--no-show-signature", "--format=%H %s", f"-{_MAX_LANDED}", f"{since}..{head}" if since else head
+        revisions = f"{since}..{head}" if since else head
+        log = run.project.git.run("log", "--no-show-signature", "--format=%H %s", f"-{_MAX_LANDED}", revisions)
         lines = []
-        for commit, _, subject in (
-            row.partition(" ") for row in run.project.git.run("log", *options).split("\n") if row
-        ):
+        for row in filter(None, log.split("\n")):
+            commit, _, subject = row.partition(" ")
             files = run.project.git.paths("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", commit)
             names = listing((path for path in files if not run.project.is_note(path)), 8)
-            lines.append(f"\n  - {commit:.8} {one_line(subject, 100)}" + (f" ({names})" if names else ""))
-        return (" The failure may come from how it fits with these commits:" if lines else "") + "".join(lines)
+            line = f"\n  - {commit:.8} {one_line(subject, 100)}"
+            if names:
+                line += f" ({names})"
+            lines.append(line)
+        if not lines:
+            return ""
+        return " The failure may come from how it fits with these commits:" + "".join(lines)
 
     def set_aside(self, reason: str) -> int | None:
-        """Save the code and take it out. Plan and guide stay."""
+        """Save the job's code and remove it from the checkout; plan and guide edits stay. Returns the save's id."""
         run = self._run
         workspace = self.workspace
         workspace.store(staged="", is_engines=True)
         files = workspace.files
         changes = workspace.collect()
         problems = staging.file_problems(workspace, run.config.gate, changes)
-        paths = {*changes.code, *staging.hidden(workspace, changes)[0], *problems}
+        newly_ignored, _ = staging.hidden(workspace, changes)
+        paths = {*changes.code, *newly_ignored, *problems}
         saved = files.put_back(changes, paths, reason)
         run.workspaces.spoil(workspace)
         workspace.plan.salvage()
@@ -156,13 +169,13 @@ class Place:
         return saved
 
     def _stage_notes(self) -> None:
-        """What a reverted ignore rule has uncovered is no note."""
+        """Stage only the notes. Undoing a change to .gitignore may have uncovered other files, which stay out."""
         changes = self.workspace.collect()
         notes = {path: change for path, change in changes.work.items() if path not in changes.code}
         self.workspace.files.stage(replace(changes, work=notes))
 
     def notes(self, plan: str) -> Patch:
-        """The changes to the guide and the other notes, with this plan."""
+        """Write `plan`, and return it as one patch with the changes to the guide and the other notes."""
         workspace = self.workspace
         workspace.plan.write(plan)
         self._stage_notes()
@@ -177,9 +190,11 @@ class Place:
         workspace.plan.write(workspace.plan.accepted.text)
 
     def end(self) -> None:
-        """All of the job's work has landed, or is carried."""
+        """End a job whose work has landed or is carried. Files that a git filter commits only in part are saved."""
         workspace = self.workspace
-        if lost := workspace.git.filtered_out({path: c.new for path, c in workspace.files.staged.changes.items()}):
-            saved = workspace.save.files(lost, reason := f"a filter keeps part of these out of git: {listing(lost)}")
+        staged = {path: change.new for path, change in workspace.files.staged.changes.items()}
+        if lost := workspace.git.filtered_out(staged):
+            reason = f"a filter keeps part of these out of git: {listing(lost)}"
+            saved = workspace.save.files(lost, reason)
             self._run.recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings it here")
         workspace.end_task()

@@ -27,7 +27,7 @@ async def run_job(
     best_of: BestOf | None = None,
     stage: Stage | None = None,
 ) -> JobEnd:
-    """A thread differs only in that it has an id, by which the user can follow and kill it."""
+    """Run a job to its end. As a thread it also gets an id, by which the user can follow and kill it."""
     run = scheduler.run
     if best_of:
         return JobEnd(outcome=await Contest(scheduler, best_of, assignment).run())
@@ -50,5 +50,6 @@ async def run_job(
 
     thread = Thread(run, "parallel", assignment.task.label)
     ended = await thread.do(work, stage=stage)
-    may_return = bool(ended and ended.may_return)
-    return JobEnd(outcome=ended.outcome if ended else None, saved=thread.saved, may_return=may_return)
+    if not ended:
+        return JobEnd(outcome=None, saved=thread.saved)
+    return JobEnd(outcome=ended.outcome, saved=thread.saved, may_return=ended.may_return)

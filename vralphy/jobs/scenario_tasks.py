@@ -41,7 +41,7 @@ def task_for(criterion: Criterion) -> NewTask:
 
 
 def kept_for(store: ScenarioStore, task: Task) -> KeptCriterion | None:
-    """None for any other task, and in a clone that lacks the scenario."""
+    """The stored criterion that a task has to mend. None for an ordinary task, or if this clone lacks the scenario."""
     return next(filter(None, map(store.get, task.scenarios)), None)
 
 
@@ -58,9 +58,10 @@ def script_of(store: ScenarioStore, kept: KeptCriterion, scenario: Scenario) -> 
 
 
 async def with_scenario(run: Run, assignment: Assignment) -> Assignment | None:
-    """The assignment, with the steps and the output of its scenario. None if that passes by now."""
+    """Add the script and the output of the task's failing scenario to its assignment. None if it passes by now."""
     store = run.scenarios.store
-    if not (kept := kept_for(store, assignment.task)):
+    kept = kept_for(store, assignment.task)
+    if not kept:
         return assignment
     tried = await run.scenarios.try_on_tip(kept, run.tip.tip.commit)
     if tried.met:

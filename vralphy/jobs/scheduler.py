@@ -37,8 +37,8 @@ from vralphy.text import count, one_line, without_lint_markers
 from vralphy.tip.state import Patch
 from vralphy.workspace.unfinished import UNFINISHED_WORK, HandedIn
 
-_SLOW_GATE = 60.0
-_MAX_OUTAGES = 3  # for one candidate
+_SLOW_GATE = 60.0  # seconds; above this, the prompt tells the engine that the gate is slow
+_MAX_OUTAGES = 3  # how many outages one candidate waits out
 _WITHDRAWN = "its task was taken off the plan"
 # Called with each candidate and the engine's answers so far. It may hold the candidate back, or refuse it.
 BeforeLanding = Callable[[Candidate, str], Awaitable[Red | None]]
@@ -51,25 +51,31 @@ class TaskResult:
     reason: str = ""
     saved: int | None = None
     notes: Patch | None = None  # changes to plan and guide that are still to be carried
-    subject: str = ""  # for those, if they end up in a commit of their own
+    subject: str = ""  # the commit subject for `notes`, if they end up in a commit of their own
     answer: str = ""
-    error: str | None = None  # for a workflow
+    error: str | None = None  # the full text of the failure, for a workflow or a single job
     may_return: bool = False  # it waits only until the other tasks have had their turn
 
 
 class Scheduler:
+    """Takes a job through its turns.
+
+    In each turn an engine works, and its candidate is gated and landed. A failure goes into the next turn's prompt.
+    When the turns are used up, the code is saved and removed, and the task is blocked: it is *set aside*.
+    """
+
     def __init__(
         self,
         run: Run,
         repair_tip: Callable[[], Awaitable[None]] | None = None,
         on_queued: Callable[[Candidate], None] | None = None,
     ) -> None:
-        """`repair_tip` returns once the tip is green. `on_queued` is told when an engine has handed its work in."""
+        """`repair_tip` returns once the tip is green. `on_queued` is called when an engine has handed its work in."""
         self.run = run
         self._repair_tip = repair_tip
         self._on_queued = on_queued
-        self._working = Counter[str]()
-        self._queued = Counter[str]()  # threads, by task
+        self._working = Counter[str]()  # by task, how many threads work on it
+        self._queued = Counter[str]()  # by task, how many of those have a candidate that waits to land
         self._split_off: set[str] = set()  # the tasks that recovery has split or added
 
     async def do(self, assignment: Assignment, place: Place, before_landing: BeforeLanding | None = None) -> TaskResult:
@@ -80,20 +86,21 @@ class Scheduler:
     async def work_on(
         self, assignment: Assignment, place: Place, before_landing: BeforeLanding | None, *, may_recover: bool = True
     ) -> TaskResult:
-        """Take turns until the job has landed or is over. `finish` follows, unless a rival's result counts."""
+        """Take turns until the job has landed or is over. Then call `finish`, unless this is a losing rival's job."""
         run = self.run
-        may_recover &= assignment.kind in ("task", "repair")
+        may_recover = may_recover and assignment.kind in ("task", "repair")
         taken = await place.begin(assignment)
         turns = Turns(assignment, run.config, run.recorder.emit, taken=taken, may_recover=may_recover)
         try:
             return await self._take_turns(assignment, place, turns, before_landing)
         except MustWait as cause:
-            if assignment.kind in ("session", "shell"):  # a workflow says itself what follows a step that has failed
+            if assignment.kind in ("session", "shell"):  # a workflow has its own rules for a step that fails
                 turns.failure = Red(str(cause))
                 return await self._park(assignment, place, turns, "parked", None)
             return self._waiting(assignment, place, turns, cause)
 
     def _waiting(self, assignment: Assignment, place: Place, turns: Turns, cause: MustWait) -> TaskResult:
+        """Save the work of a job that cannot go on now. If it was finished, it resumes without an engine call."""
         run = self.run
         saved = run.workspaces.save_work(place.workspace, UNFINISHED_WORK, may_resume=True)
         if candidate := turns.candidate:
@@ -122,9 +129,11 @@ class Scheduler:
         in_queue = nullcontext(place.ticket) if place.ticket else train.ticket(is_urgent=assignment.kind == "repair")
         with in_queue as ticket, _counted(self._working, assignment):
             while turns.advance():
-                if not (tried := await self._attempt(assignment, place, turns)):
+                tried = await self._attempt(assignment, place, turns)
+                if not tried:
                     continue
-                if not isinstance(tried.result, Candidate):  # the work underneath may be at fault, and be set aside
+                if not isinstance(tried.result, Candidate):
+                    # Unlanded work underneath may be the cause, so wait until it has landed or was set aside.
                     await train.queue.wait_until(lambda: not train.queue.is_built_on_others(ticket))
                 match tried.result:
                     case Ended() as end:
@@ -134,7 +143,7 @@ class Scheduler:
                             landing = partial(
                                 self._land, assignment, candidate, place, ticket, before_landing, turns.answer
                             )
-                            red = await self._past_outages(landing, turns, tried)
+                            red = await self._land_despite_outages(landing, turns, tried)
                         if not red:
                             return self._landed(assignment, candidate, tried, place, turns)
                         red = await place.take_back(candidate, red, tuple(run.gate.commands.values()))
@@ -147,28 +156,29 @@ class Scheduler:
                 turns.note_failure(tried, red)
                 if tried.is_blocked or tried.is_final:
                     break
-        return await self._park(assignment, place, turns, "blocked" if tried and tried.is_blocked else "parked", tried)
+        outcome: TaskOutcome = "blocked" if tried and tried.is_blocked else "parked"
+        return await self._park(assignment, place, turns, outcome, tried)
 
     def is_queued(self, task: str) -> bool:
         """Whether a task needs no engine for now, since all its work waits to be gated or to land."""
         return 0 < self._working[task] == self._queued[task]
 
-    async def _past_outages(
+    async def _land_despite_outages(
         self, landing: Callable[[], Awaitable[Red | None]], turns: Turns, tried: AttemptResult
     ) -> Red | None:
         """If the tip is red without the work too, as when a database has stopped, wait and land the same work again."""
         run = self.run
         for _ in range(_MAX_OUTAGES):
-            ended = run.outages.ended
+            outages_before = run.outages.ended
             red = await landing()
             if not (red and red.is_from_gate):
                 break
-            tip = run.train.baseline
-            if tip and not tip.red and turns.is_in_doubt(tried, red):
+            tip_report = run.train.baseline
+            if tip_report and not tip_report.red and turns.is_in_doubt(tried, red):
                 await run.outages.wait_out()
-                if run.outages.ended == ended:
+                if run.outages.ended == outages_before:
                     turns.note_own_failure(red)
-            if run.outages.ended == ended:
+            if run.outages.ended == outages_before:
                 break
             run.gate.forget()
         return red
@@ -192,21 +202,27 @@ class Scheduler:
             red = await scenario_tasks.refusal(self.run, assignment, candidate)
             if before_landing and not red:
                 red = await before_landing(candidate, answer)
-            red = red or await land(self.run, assignment, candidate, place.workspace, ticket)
+            if not red:
+                red = await land(self.run, assignment, candidate, place.workspace, ticket)
             if red and red.is_from_gate:
                 await self.run.train.confirm_tip()
-            if not (red and repair_tip and (await self.run.train.tip_report()).red):
+            if not (red and repair_tip):
+                return red
+            tip_report = await self.run.train.tip_report()
+            if not tip_report.red:
                 return red
 
     async def finish(self, result: TaskResult, place: Place) -> None:
         """Carry the job's notes to the next commit, and say how it ended."""
         run = self.run
         notes = result.notes
-        is_carried = not notes or notes.is_empty or await run.train.carry(notes, result.subject)
-        if is_carried and place.workspace.task:
-            place.end()
-        elif not is_carried:
+        is_carried = True
+        if notes and not notes.is_empty:
+            is_carried = await run.train.carry(notes, result.subject)
+        if not is_carried:
             run.workspaces.save_work(place.workspace, "notes that do not fit the tip", may_resume=False)
+        elif place.workspace.task:
+            place.end()
         if notes:
             self._announce_new_tasks(notes)
         if result.outcome != "waiting":
@@ -219,20 +235,21 @@ class Scheduler:
             run.recorder.tell_engine(f"{GUIDE} has {lines} lines. Cut it to {guide.MAX_LINES}.")
 
     def _announce_new_tasks(self, patch: Patch) -> None:
-        if len(patch.plan_after) != len(patch.plan_before):  # a tick alone is not worth reading the plan for
-            after = Plan(patch.plan_after)
-            known = {task.line for task in match_tasks(Plan(patch.plan_before), after).values()}
-            if titles := [
-                one_line(task.title) for task in after.tasks if task.line not in known and task.state != DONE
-            ]:
-                self.run.recorder.emit(TasksAdded(titles))
+        if len(patch.plan_after) == len(patch.plan_before):  # probably only a tick, so spare the parsing
+            return
+        after = Plan(patch.plan_after)
+        known = {task.line for task in match_tasks(Plan(patch.plan_before), after).values()}
+        titles = [one_line(task.title) for task in after.tasks if task.line not in known and task.state != DONE]
+        if titles:
+            self.run.recorder.emit(TasksAdded(titles))
 
     async def _attempt(self, assignment: Assignment, place: Place, turns: Turns) -> AttemptResult | None:
-        """None if the engine that is named for a recovery round cannot be had."""
+        """Make the next attempt or recovery round. None if the engine that is named for that round is unavailable."""
         run = self.run
         task = assignment.task
-        # A task is split once only, or a hopeless one would breed.
-        recovery = turns.recovery(may_split=assignment.kind == "task" and not {task.id, task.label} & self._split_off)
+        # A task is split only once, and its parts never, or a hopeless task would multiply without end.
+        was_split = task.id in self._split_off or task.label in self._split_off
+        recovery = turns.recovery(may_split=assignment.kind == "task" and not was_split)
         handed_in = place.handed_in
         place.handed_in = None
         spec = AttemptSpec(
@@ -258,7 +275,8 @@ class Scheduler:
             run.recorder.notice("side", f"no recovery round on {recovery.engine}: {stop}")
             return None
         turns.note_call(tried)
-        if tried.used_tools or assignment.failure:  # it may have installed what was missing
+        # The engine may have installed a missing tool, so the gate's cached failures no longer count.
+        if tried.used_tools or assignment.failure:
             run.gate.forget()
         return tried
 
@@ -329,7 +347,8 @@ class Scheduler:
         index = plan.tasks.index(own)
         spec = ", ".join(own.values("spec"))
         plan, ids = plan.with_tasks(own.line, [NewTask(title, [("spec", spec)]) for title in diagnosis.tasks])
-        index += len(ids) if plan.tasks[index].id in ids else 0  # in a numbered list they come last
+        if plan.tasks[index].id in ids:  # the new tasks have pushed it down; in a numbered list they come last instead
+            index += len(ids)
         plan = plan.with_field(plan.tasks[index], "after", ", ".join(ids))
         self._split_off.update(ids, [own.label])
         return plan.with_state(plan.tasks[index], OPEN), own
@@ -343,18 +362,21 @@ class Scheduler:
         tried: AttemptResult | None,
         reason: str = "",
     ) -> TaskResult:
+        """Set a job aside: save and remove its code, and block its task with `reason` or the last failure."""
         red = turns.failure
         assert red
         saved = place.set_aside(f"{SET_ASIDE}: {red.reason}")
-        if assignment.kind == "prompt" and not saved:  # its notes were all of its work, and they have not landed
+        if assignment.kind == "prompt" and not saved:  # it changed only notes, so those are the work that failed
             place.drop_notes("changes to the plan or the guide that have not landed")
 
         def mark(plan: Plan, own: Task) -> tuple[Plan, Task]:
-            keeps_own_reason = outcome == "blocked" and own.reason and not reason
-            return blocked(plan, own, "" if keeps_own_reason else reason or red.reason, saved)
+            if outcome == "blocked" and own.reason and not reason:  # keep the reason that the engine wrote
+                return blocked(plan, own, "", saved)
+            return blocked(plan, own, reason or red.reason, saved)
 
         notes, own = await self._notes(place, mark)
-        subject = one_line(f"Set aside{' task' * bool(own)}: {assignment.task.title}", 72)
+        prefix = "Set aside task" if own else "Set aside"
+        subject = one_line(f"{prefix}: {assignment.task.title}", 72)
         result = TaskResult(
             outcome=outcome,
             attempts=turns.number,
@@ -364,32 +386,39 @@ class Scheduler:
             subject=subject,
             answer=turns.answer,
         )
-        result.error = "\n".join(
-            filter(None, (tried.error if tried else "", red.reason + _how_to_restore(saved), red.details))
-        )
+        command_error = tried.error if tried else ""
+        error_lines = (command_error, red.reason + _how_to_restore(saved), red.details)
+        result.error = "\n".join(filter(None, error_lines))
         if assignment.kind in ("session", "shell") and not saved:
-            result.outcome, result.reason = "failed", one_line(result.error.partition("\n")[0], 400)
+            result.outcome = "failed"
+            result.reason = one_line(result.error.partition("\n")[0], 400)
         return result
 
     async def _notes(self, place: Place, edit: Callable[[Plan, Task], tuple[Plan, Task]]) -> tuple[Patch, Task | None]:
         """What stays of a job that was set aside: the engine's notes, and vralphy's edit to its task.
 
-        Those notes were part of red work. If they fail the gate by themselves, they would fail every later task.
+        Notes that fail the gate by themselves are dropped, since they would fail every later task.
         """
         train = self.run.train
         workspace = place.workspace
         plan, own = workspace.plan.salvage()
         accepted = workspace.plan.accepted
         assert accepted
-        is_plan_edited = (plan.with_state(own, OPEN) if own else plan).text != accepted.text
+        reopened = plan.with_state(own, OPEN) if own else plan
+        is_plan_edited = reopened.text != accepted.text
         has_notes = is_plan_edited or workspace.files.staged.changes.keys() - {workspace.plan.path}
-        plan, own = edit(plan, own) if own else (plan, None)
+        if own:
+            plan, own = edit(plan, own)
         notes = place.notes(plan.text)
         if has_notes and self.run.gate.commands and not (await train.tip_report()).red:
             refusal = await train.verify(Candidate(patch=notes, subject="Notes"))
             if isinstance(refusal, Red):
                 place.drop_notes("changes to the plan or the guide that fail the gate")
-                plan, own = edit(accepted, workspace.plan.own) if workspace.plan.own else (accepted, None)
+                if workspace.plan.own:
+                    plan, own = edit(accepted, workspace.plan.own)
+                else:
+                    plan = accepted
+                    own = None
                 notes = place.notes(plan.text)
         return notes, own
 
@@ -406,7 +435,8 @@ def _counted(counts: Counter[str], assignment: Assignment) -> Iterator[None]:
 def blocked(plan: Plan, task: Task, reason: str, saved: int | None) -> tuple[Plan, Task]:
     """The plan with the task blocked, and the task in it. Without a reason, the one in the plan stands."""
     index = plan.tasks.index(task)
-    plan = plan.with_field(task, "blocked", one_line(reason, 300) + _how_to_restore(saved)) if reason else plan
+    if reason:
+        plan = plan.with_field(task, "blocked", one_line(reason, 300) + _how_to_restore(saved))
     plan = plan.with_state(plan.tasks[index], BLOCKED)
     return plan, plan.tasks[index]
 

@@ -11,7 +11,7 @@ from vralphy.repo.history import TASK_TRAILER
 from vralphy.repo.prompt_diff import prompt_diff
 from vralphy.text import closing_nothing, listing, one_line
 
-REJECTION = "Reject: "  # before a task's label, it names the commit that reverts the task
+REJECTION = "Reject: "  # the commit that reverts a task has this, then the task's label, as its task
 _REVERTS = re.compile(r"This\s+reverts\s+commit\s+([0-9a-f]{40,64})\.?")  # as `git revert` words it
 _RECENT = 500
 _MAX_EARLIER = 5
@@ -22,13 +22,13 @@ _MAX_DIFF = 20_000
 @dataclass(frozen=True, kw_only=True)
 class Commit:
     id: str
-    task: str  # empty for a person's
+    task: str  # the label of its task; empty for a person's commit
     subject: str
     body: str
     reverts: tuple[str, ...]  # the commits that its message says it undoes
 
     def is_for(self, label: str) -> bool:
-        """Folding a trailer may add a space, and the commit of an unfinished task has other words for "fixes #12"."""
+        """Whether it belongs to this task, although its trailer may be folded, and may have "fixes #12" reworded."""
         return "".join(closing_nothing(self.task).split()) == "".join(closing_nothing(label).split())
 
     @property
@@ -37,11 +37,12 @@ class Commit:
 
 
 def commits(run: Run, most: int = _RECENT) -> list[Commit]:
-    """The project's, newest first. The trailers serve in any clone, and the journal where they are switched off."""
+    """The project's commits, newest first. Each one's task comes from its trailer, or the journal if those are off."""
     form = f"--format=%H%x01%(trailers:key={TASK_TRAILER},valueonly,unfold)%x01%s%x01%b"
     options = "-z", "--no-merges", "--topo-order", "--no-show-signature", f"-{most}", form
     folder = [f":(literal){run.project.prefix}"] if run.project.prefix else []
-    log = run.project.git.ask("log", *options, head, "--", *folder) if (head := run.tip.tip.head) else ""
+    head = run.tip.tip.head
+    log = run.project.git.ask("log", *options, head, "--", *folder) if head else ""
     rows = [row.split("\x01", 3) for row in (log or "").split("\0") if row]
     known = {} if run.config.commit.trailers else commit_tasks(run.recorder.journal)
     return [
@@ -57,7 +58,7 @@ def commits(run: Run, most: int = _RECENT) -> list[Commit]:
 
 
 def in_force(history: list[Commit]) -> list[Commit]:
-    """Without the commits that have been reverted. A revert that was itself reverted undoes nothing."""
+    """The commits that have not been reverted. A revert that was itself reverted undoes nothing."""
     undone: set[str] = set()
     for commit in history:
         if commit.id not in undone:
@@ -84,13 +85,16 @@ def background(run: Run, plan: Plan, task: Task, *, expected: list[Commit]) -> s
     """
     earlier = plan.comes_after(task)[-_MAX_EARLIER:]
     is_rejected = "rejected" in task.fields
-    history = expected + commits(run) if earlier or is_rejected else []
+    history: list[Commit] = []
+    if earlier or is_rejected:
+        history = expected + commits(run)
     lines = ""
     for other in earlier:
-        for commit in standing(history, other.label)[:_MAX_COMMITS][::-1]:
-            lines += f"- {other.label}\n  Commit {commit.line}\n" + (
-                f"  {one_line(commit.body, 600)}\n" if commit.body else ""
-            )
+        newest = standing(history, other.label)[:_MAX_COMMITS]
+        for commit in reversed(newest):
+            lines += f"- {other.label}\n  Commit {commit.line}\n"
+            if commit.body:
+                lines += f"  {one_line(commit.body, 600)}\n"
             lines += f"  Files: {listing(code_of(run, commit), 20) or 'none'}\n"
     text = f"\n## What it builds on\n{lines}" if lines else ""
     if revert := _rejection_of(task, history):
@@ -104,7 +108,11 @@ def background(run: Run, plan: Plan, task: Task, *, expected: list[Commit]) -> s
 
 
 def _rejection_of(task: Task, history: list[Commit]) -> Commit | None:
-    """The latest, which may be that of a task of which this one is a part."""
+    """The latest commit that rejects this task, or a larger task that it was split from."""
     own = {commit.id for commit in history if commit.is_for(task.label)}
-    rejections = (commit for commit in history if commit.task.startswith(REJECTION))
-    return next((c for c in rejections if c.is_for(REJECTION + task.label) or not own.isdisjoint(c.reverts)), None)
+    for commit in history:
+        if not commit.task.startswith(REJECTION):
+            continue
+        if commit.is_for(REJECTION + task.label) or not own.isdisjoint(commit.reverts):
+            return commit
+    return None

@@ -21,13 +21,15 @@ KILLED = "killed on request"
 
 
 class Thread:
+    """A job that the user can follow and kill by its id. It is an async task, and no thread of the operating system."""
+
     def __init__(self, run: Run, kind: str, label: str, engine: str = "") -> None:
         self.id = f"{short_id(run.recorder.run)}-{next(run.thread_numbers)}"
         self._label = label
         self._run = run
         self._kind = kind
         self.engine = run.caller.pool_for(engine).slots[0].name
-        self.result: TaskResult | None = None  # for the work to set
+        self.result: TaskResult | None = None  # set by the `work` that is passed to `do`
         self.saved: int | None = None  # the save that holds what did not land
         self._scope = anyio.CancelScope()
         self._changes: dict[str, Difference] = {}
@@ -68,7 +70,8 @@ class Thread:
         try:
             value = await work(place)
             gave_up = self.result and self.result.outcome in ("blocked", "parked", "failed", "waiting")
-            self._fate = "failed" if gave_up else "completed", self.result.reason if self.result else ""
+            state: State = "failed" if gave_up else "completed"
+            self._fate = (state, self.result.reason if self.result else "")
             return value
         finally:
             reason = f"{SET_ASIDE}: {self._fate[1]}" if self._fate else UNFINISHED_WORK

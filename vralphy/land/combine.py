@@ -15,20 +15,23 @@ from vralphy.repo.merge import Merged, merge_text, merge_trees
 from vralphy.text import listing
 from vralphy.tip.state import Patch, Tip
 
-_SIDES = "what has landed", "your work"
+_SIDES = "what has landed", "your work"  # what the two sides of a conflict are called
 
 
 @dataclass(frozen=True, kw_only=True)
 class Combined:
+    """The result of applying a patch to a tip."""
+
     tree: str  # with markers where text conflicts
     plan: str
-    line: int | None  # of the patch's task, in the tip's plan
+    line: int | None  # where the patch's task is in the tip's plan
     conflict: Red | None = None
-    conflicts: tuple[str, ...] = ()  # their paths
+    conflicts: tuple[str, ...] = ()  # the paths that conflict
     unmarked: tuple[str, ...] = ()  # the paths whose conflict no marker shows
 
 
 def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
+    """Apply a patch to a tip with a three-way merge. The plan and vralphy's other inputs have their own rules."""
     if (patch.base, patch.plan_before) == (tip.tree, tip.plan):
         return Combined(tree=patch.tree, plan=patch.plan_after, line=patch.line)
     git = project.git
@@ -63,10 +66,12 @@ def combine(project: Project, patch: Patch, tip: Tip) -> Combined:
 
 
 def keeps_both_sides(project: Project, path: str) -> bool:
+    """Whether a conflict in this file is resolved by keeping the lines of both sides."""
     return project.is_note(path) or path == project.prefix + DECISIONS
 
 
 def has_own_merge(project: Project, path: str) -> bool:
+    """Whether vralphy merges this file by its own rules, so that it never gets conflict markers."""
     return project.is_note(path) or project.is_frozen(path) or path == project.prefix + CONFIG
 
 
@@ -75,12 +80,14 @@ def _combine_input(project: Project, path: str, change: Difference, *, current: 
     if path == project.plan_path or not (current.is_file and change.new.is_file):
         return current
     git = project.git
-    tips, base, own = git.read([current, change.old, change.new])
-    merged, is_clean = merge_text(git, current=tips, base=base, saved=own, union=keeps_both_sides(project, path))
+    in_tip, in_base, in_patch = git.read([current, change.old, change.new])
+    union = keeps_both_sides(project, path)
+    merged, is_clean = merge_text(git, current=in_tip, base=in_base, saved=in_patch, union=union)
     return Entry(mode=current.mode, oid=git.store(merged)) if is_clean else current
 
 
 def _combine_plans(patch: Patch, tip_plan: str) -> tuple[str, int | None, Red | None]:
+    """The merged plan, the line of the patch's task in the tip's plan, and the conflict if there is one."""
     if patch.plan_before == tip_plan:
         return patch.plan_after, patch.line, None
     line = None
@@ -89,7 +96,8 @@ def _combine_plans(patch: Patch, tip_plan: str) -> tuple[str, int | None, Red | 
         tip = Plan(tip_plan)
         task = None if patch.line is None else match_tasks(before, tip).get(patch.line)
         line = task.line if task else None
-        conflict = Red("its task was taken off the plan") if patch.line is not None and not task else None
+        is_withdrawn = patch.line is not None and not task
+        conflict = Red("its task was taken off the plan") if is_withdrawn else None
         return merge_plans(before, Plan(patch.plan_after), tip).text, line, conflict
     except BadFile as error:
         return tip_plan, line, Red(f"its changes to the plan do not fit what has landed since: {error}")

@@ -1,4 +1,4 @@
-"""Committing a gated tree, with the user's hooks and signature. Nothing else in vralphy makes their commits."""
+"""The message, the git hooks and the journal's events for the commit of a tree that has passed the gate."""
 
 from dataclasses import dataclass
 
@@ -61,20 +61,21 @@ def messages(git: Git, config: Config, green: Green, *, branch: str, recorder: R
 async def run_hooks(
     workspace: Workspace, sandbox: Sandbox, *, head: str | None, choices: list[str], refusals: HookRefusals
 ) -> str | Red | Patch:
-    """Run the hooks on the staged work, as the commit after `head`. Gives the message that they accept.
+    """Run the commit hooks on the staged work, with `head` as its parent. Returns the first message that they accept.
 
-    Gives a patch if a hook has changed the files, which must then be gated again.
+    Returns a patch if a hook has changed the files, which must then be gated again.
     """
     hooks = GitHooks(workspace.project, sandbox)
     gated = workspace.files.staged.tree
     workspace.expect_hooks(head=head)
     text = ""
     complaint = await hooks.run("pre-commit")
-    for choice in choices if complaint is None else ():
-        text, complaint = await hooks.check_message(choice)
-        if complaint is None:
-            break
-    # A fixer either stages what it has changed, or refuses the commit.
+    if complaint is None:
+        for choice in choices:
+            text, complaint = await hooks.check_message(choice)
+            if complaint is None:
+                break
+    # A hook that edits files, such as a formatter, either stages its edits or refuses the commit.
     if workspace.files.note_staged_inside() or complaint is not None:
         if red := staging.stage_after_hook(workspace, sandbox.config.gate, scope=None):
             return red
@@ -106,6 +107,7 @@ def event_for(git: Git, green: Green, *, commit: str, subject: str) -> Committed
 
 
 def warn_of_weak_proof(git: Git, green: Green, *, commit: str, recorder: Recorder) -> None:
+    """Tell the user if a commit has no proof, shrinks or edits the tests, or may switch off a lint rule."""
     changes = git.diff(green.tip.tree, green.report.tree)
     candidate = green.candidate
     proof = candidate.proof
@@ -120,7 +122,9 @@ def warn_of_weak_proof(git: Git, green: Green, *, commit: str, recorder: Recorde
     if proof and proof.broken:
         text = f"{short} changes behaviour; these failed as they were: {listing(proof.broken)}"
         recorder.notice("tests_edited", text)
-    elif not (is_revert or (proof and proof.lost)) and (
-        edited := [p for p, change in changes.items() if change.removed and is_test_file(p)]
-    ):
+        return
+    if is_revert or (proof and proof.lost):
+        return
+    edited = [path for path, change in changes.items() if change.removed and is_test_file(path)]
+    if edited:
         recorder.notice("tests_edited", f"existing tests were edited in {short}: {listing(edited)}")

@@ -1,4 +1,4 @@
-"""The facts about a change that the review is given, and the two that no review can excuse."""
+"""Finding the facts about a change that its review is given, and the kinds of cheating that no review can excuse."""
 
 from msgspec import structs
 
@@ -20,9 +20,9 @@ _MAX_NAMES = 50
 async def find(
     runs: ShortRuns, candidate: Candidate, *, base: str, tip: GateReport | None, report: GateReport
 ) -> Proof | Red:
-    """`tip` is the report on the tree `base`, and `report` the one on that tree with the candidate.
+    """Gather the evidence on a candidate. `tip` is the gate's report on the tree `base`; `report` adds the candidate.
 
-    Red for a forged result, and for a test that the change breaks and then removes or skips.
+    Returns Red for a forged test result, and for a test that the change breaks and then removes or skips.
     """
     project = runs.gate.project
     changes = project.diff_without_inputs(base, report.tree)
@@ -37,14 +37,15 @@ async def find(
         fixed=frozenset(await evidence.passing_twice()),
         is_due=has_code and candidate.needs_proof,
     )
-    if lost and (red := await _dropped_where_none_can_be_picked(runs, base, tip, report)):
+    if lost and (red := await _check_whole_old_suite(runs, base, tip, report)):
         return red
     if not (has_code and evidence.is_possible):
         return proof
     if red := await evidence.forgery():
         return red
     broken, output = await evidence.broken_tests()
-    if (dropped := evidence.dropped(broken)) and not candidate.may_change_tests:
+    dropped = evidence.dropped(broken)
+    if dropped and not candidate.may_change_tests:
         return _refusal(f"tests that the change breaks are gone or skipped: {listing(dropped)}", output)
     tests, only_loading = await evidence.proving_tests()
     return structs.replace(
@@ -57,24 +58,27 @@ async def find(
     )
 
 
-async def _dropped_where_none_can_be_picked(
-    runs: ShortRuns, base: str, tip: GateReport | None, report: GateReport
-) -> Red | None:
-    """With a runner that has no short runs, the whole old suite must pass on the new code before it may shrink."""
+async def _check_whole_old_suite(runs: ShortRuns, base: str, tip: GateReport | None, report: GateReport) -> Red | None:
+    """Where tests cannot be run one by one, the whole old suite must pass on the new code before it may shrink."""
     project = runs.gate.project
     before = tip.tests if tip else {}
     git = project.git
     changes = project.git.diff(base, report.tree)
-    edits = {path: c for path, c in changes.items() if is_test_file(path) or is_support(path)}
+    edits = {path: change for path, change in changes.items() if is_test_file(path) or is_support(path)}
     skipped = {test for test in report.having("skipped") & before.keys() if before[test].outcome == "passed"}
-    if not edits and (silenced := [test for test in skipped if not before[test].can_run_alone]):
+    silenced = [test for test in skipped if not before[test].can_run_alone]
+    if silenced and not edits:
         return _refusal(f"the new code makes these tests skip: {listing(silenced)}", "")
-    picked = {project.prefix + t.file for t in (*before.values(), *report.tests.values()) if t.can_run_alone}
-    others = {path: change for path, change in edits.items() if path not in picked}
-    if not (others and (not picked or suite.inspect_changes(git, others))):
+    all_tests = (*before.values(), *report.tests.values())
+    selectable_files = {project.prefix + test.file for test in all_tests if test.can_run_alone}
+    others = {path: change for path, change in edits.items() if path not in selectable_files}
+    if not others:
+        return None
+    if selectable_files and not suite.inspect_changes(git, others):
         return None
     tree = git.make_tree(report.tree, {path: change.old for path, change in others.items()})
-    if red := (await runs.run_all("the old tests on the new code", tree)).red:
+    old_suite = await runs.run_all("the old tests on the new code", tree)
+    if red := old_suite.red:
         return _refusal("tests are gone or skipped, and the old ones fail on the new code", red.output)
     return None
 
@@ -84,7 +88,7 @@ def _refusal(reason: str, output: str) -> Red:
 
 
 async def swallowed_failures(runs: ShortRuns, *, base: str, tip: GateReport | None, report: GateReport) -> Red | None:
-    """A command that forces its exit status leaves the failures on record."""
+    """Red if tests have newly failed although the gate's command exited with 0, as it does after `|| true`."""
     gate = runs.gate
     before = tip.tests if tip else {}
     now = report.tests
@@ -92,12 +96,18 @@ async def swallowed_failures(runs: ShortRuns, *, base: str, tip: GateReport | No
     new = report.failed - gate.known_failures - {*moved.values()}
     new = {test for test in new if test not in before or before[test].outcome == "passed"}
     alone = {test for test in new if now[test].can_run_alone}
-    # A runner that tries a test again lists it once for each try.
+    # A runner that retries a test lists each try, as "name #2" and so on. One that passed on a retry has not failed.
     retried = {test.rpartition(" #")[0] for test in report.having("passed")} if new else set()
-    failures = {test for test in new - alone if tip and retried.isdisjoint((test, test.rpartition(" #")[0] or test))}
+    failures = set()
+    if tip:
+        for test in new - alone:
+            without_number = test.rpartition(" #")[0] or test
+            if test not in retried and without_number not in retried:
+                failures.add(test)
     if alone:
         files = {now[test].file for test in alone}
-        failures |= alone & (await runs.run("the tests that failed", report.tree, files)).failed
+        rerun = await runs.run("the tests that failed", report.tree, files)
+        failures |= alone & rerun.failed
     if failures:
         return Red(f"the gate's command succeeded, but these tests failed: {listing(failures)}", is_from_gate=True)
     return None

@@ -20,35 +20,42 @@ def has_hooks(git: Git) -> bool:
 
 
 async def try_hooks(gate: Gate, tip: Tip, *, branch: str) -> str | None:
-    """Gives their complaint, if they have one. They run in a checkout of the gate's, since they may need its tools."""
+    """Returns what a hook printed if it refuses. Hooks run in a gate checkout, since they may need its tools."""
     with gate.checkouts.lend() as clean:
         checkout = clean.checkout
         hooks = GitHooks(clean.project, gate.runner.sandbox)
-        with suppress(Unfit):  # the first gate reports that
+        with suppress(Unfit):  # the first gate runs into the same error, and reports it
             await clean.prepare(gate.spec(tip.commit, tip.tree, ()), gate.runner)
-        for _ in range(2):  # a fixer refuses once
+        for _ in range(2):  # a formatter refuses the commit in which it has changed files, and passes the next
             checkout.renew_git(head=tip.head, branch=branch)
             checkout.install_hooks()
             complaint = await hooks.run("pre-commit")
-            if complaint is None or not (fixed := checkout.git.paths("ls-files", "-z", "--modified")):
+            if complaint is None:
+                break
+            fixed = checkout.git.paths("ls-files", "-z", "--modified")
+            if not fixed:
                 break
             checkout.git.stage({}, fixed)
-        return await _try_messages(hooks, gate.config, tip, branch) if complaint is None else complaint
+        if complaint is not None:
+            return complaint
+        return await _try_messages(hooks, gate.config, tip, branch)
 
 
 async def _try_messages(hooks: GitHooks, config: Config, tip: Tip, branch: str) -> str | None:
-    """The complaint, if no subject in a usual style passes."""
+    """Try subjects in the usual styles on the message hooks. Returns the last complaint if none of them passes."""
     git = hooks.project.git
-    latest = (
-        git.ask("log", "-1", "--no-merges", "--no-show-signature", "--format=%s", tip.head, "--") if tip.head else ""
-    )
+    latest: str | None = ""
+    if tip.head:
+        latest = git.ask("log", "-1", "--no-merges", "--no-show-signature", "--format=%s", tip.head, "--")
     signer = identity(git) if config.commit.signoff else ""
     complaint = None
     for subject in filter(None, (conventional(_SUBJECT), _SUBJECT, "feat: try the hooks", latest)):
         text = message(
             config.commit, subject, branch=branch, task="T1: Try", trailers={RUN_TRAILER: "trial"}, signer=signer
         )
-        if (complaint := (await hooks.check_message(text))[1]) is None:
+        _, complaint = await hooks.check_message(text)
+        if complaint is None:
             return None
-        complaint = complaint.replace(text.partition("\n")[0], "")  # so that it can be compared with a later one
+        # Remove the subject from the complaint, so that it can be compared with the one about a real commit.
+        complaint = complaint.replace(text.partition("\n")[0], "")
     return complaint

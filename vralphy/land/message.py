@@ -24,7 +24,7 @@ def message(
     body: str = "",
     signer: str = "",
 ) -> str:
-    """Long trailers are folded as git reads them, onto lines that start with a space."""
+    """The whole commit message. A long trailer is folded as git expects, onto lines that start with a space."""
     lines = (published(f"{name}: {value}") for name, value in trailers.items() if value and config.trailers)
     folded = [textwrap.fill(line, _MAX_LINE, subsequent_indent=" ", break_on_hyphens=False) for line in lines]
     if signer:
@@ -43,6 +43,7 @@ def body(summary: str, *, closes: int | None, reverts: tuple[str, ...]) -> str:
 
 
 def _subject(template: str, subject: str, branch: str, task: str) -> str:
+    """Fill in the user's subject template. A NUL marks the subject's place while the text around it is tidied."""
     ticket = re.search(r"[A-Z][A-Z\d]+-\d+", branch)
     task_id = _TASK_ID.match(task)
     values = {
@@ -51,15 +52,23 @@ def _subject(template: str, subject: str, branch: str, task: str) -> str:
         "ticket": ticket[0] if ticket else "",
         "task": task_id[0] if task_id else "",
     }
-    before, _, after = PLACEHOLDER.sub(lambda found: values[found[1]], template).partition("\0")
-    before, after = (part if re.search(r"\w", part) else "" for part in (before, after.replace("\0", "")))
-    before, after = (re.sub(r"\(\)|\[\]", "", part) for part in (before, after))  # around a value that is empty
-    before = re.sub(" +", " ", before).lstrip()
-    if re.fullmatch(_CONVENTIONAL, before):  # a subject has one type only
+    filled = PLACEHOLDER.sub(lambda found: values[found[1]], template)
+    before, _, after = filled.partition("\0")
+    before = re.sub(" +", " ", _tidy_affix(before)).lstrip()
+    after = _tidy_affix(after.replace("\0", ""))
+    if re.fullmatch(_CONVENTIONAL, before):  # the template has a type such as "feat: ", so drop the subject's own
         subject = re.sub(f"^{_CONVENTIONAL}", "", subject)
-    # The engine may have copied the form from earlier commits.
+    # The engine may have copied the template's text from earlier commits.
     subject = subject.removeprefix(before).removesuffix(after)
-    return before + one_line(subject, max(_MAX_LINE - len(before + after), 20)) + after
+    room = max(_MAX_LINE - len(before + after), 20)
+    return before + one_line(subject, room) + after
+
+
+def _tidy_affix(text: str) -> str:
+    """Remove the punctuation that empty placeholders have left in the text before or after a subject."""
+    if not re.search(r"\w", text):
+        return ""
+    return re.sub(r"\(\)|\[\]", "", text)
 
 
 def conventional(subject: str) -> str:

@@ -1,4 +1,4 @@
-"""Telling a red gate that is no fault of the work: the untouched tip, which was green, is red now too."""
+"""Waiting out a failure that no task has caused, such as a stopped database: the tip was green, and is now red."""
 
 import time
 
@@ -12,7 +12,7 @@ from vralphy.journal.recorder import Recorder
 from vralphy.text import one_line
 from vralphy.tip.tip import RunTip
 
-_WAITS = 6  # each three times as long as the last: twelve minutes with the default backoff
+_WAITS = 6  # each wait is three times as long as the last: twelve minutes in all, with the default backoff
 
 
 class Outages:
@@ -20,8 +20,8 @@ class Outages:
         self._gate = gate
         self._tip = tip
         self._recorder = recorder
-        self.ended = 0  # how many have come and gone
-        self.waiting = 0  # jobs that wait for one to end
+        self.ended = 0  # how many outages have ended so far
+        self.waiting = 0  # how many jobs wait for an outage to end
         self._looking = anyio.Lock()
         self._stop: Stop | None = None
 
@@ -55,7 +55,8 @@ class Outages:
         tip = self._tip.tip
         started = time.monotonic()
         report = await gate.try_again(tip.commit, tip.tree)
-        failure = (None if gate.lacks_setup else report.failed_setup) or report.red
+        setup_failure = None if gate.lacks_setup else report.failed_setup
+        failure = setup_failure or report.red
         seconds = round(time.monotonic() - started, 3)
         self._recorder.emit(
             ProofRun(what="the gate without the change", result="red" if failure else "green", seconds=seconds)

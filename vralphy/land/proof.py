@@ -1,4 +1,4 @@
-"""Whether a job's work may land, beyond the gate: short runs find facts, and one review decides.
+"""Whether a job's work may land, beyond the gate: short runs of selected tests find facts, and one review decides.
 
 Both start ahead of the gate, on a forecast of its report. If the report turns out otherwise, the facts are found again.
 """
@@ -25,7 +25,7 @@ from vralphy.repo.git import Git
 from vralphy.settings.config import Config
 from vralphy.tip.state import Patch, Tip
 
-_HEAD_START = 2.0  # seconds for the gate, so that one which fails at once costs no call
+_HEAD_START = 2.0  # seconds that a review waits for the gate, so that a gate which fails at once costs no engine call
 
 
 def reviews_are_on(config: Config) -> bool:
@@ -34,13 +34,18 @@ def reviews_are_on(config: Config) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class _Found:
+    """A proof, with the patch and the test results for which it was found. It is reused while those stay the same."""
+
     patch: Patch
     changed_results: object
     proof: Proof
 
 
 class Prover:
-    """For one candidate, and for what a hook makes of it. The review runs in `group`."""
+    """Proves one candidate, and any version of it that a git hook rewrites. Its review runs in `group`.
+
+    Call `start` before the gate, and `decide` once the gate is green.
+    """
 
     def __init__(self, gate: Gate, candidate: Candidate, reviewer: Reviewer, group: TaskGroup) -> None:
         self._gate = gate
@@ -50,13 +55,14 @@ class Prover:
         self._runs = ShortRuns(gate, gate.commands or candidate.first_gate, is_gated=False)
         self._found: _Found | None = None
         self._is_gated = anyio.Event()
-        self._answered: anyio.Event | None = None  # of the latest review
+        self._answered: anyio.Event | None = None  # set when the latest review has ended
         self._error: MustWait | Stop | None = None
 
     async def start(self, candidate: Candidate, tip: Tip, baseline: GateReport | None) -> Red | None:
-        """Before the gate. Red only for what is plain without it."""
+        """Find the facts and start the review ahead of the gate. Returns Red only for a failure that needs no gate."""
         project = self._gate.project
-        if (combined := combine(project, candidate.patch, tip)).conflict:
+        combined = combine(project, candidate.patch, tip)
+        if combined.conflict:
             return None
         if not reviews_are_on(self._config):
             changes = project.git.diff(tip.tree, combined.tree)
@@ -79,11 +85,12 @@ class Prover:
         return None
 
     async def decide(self, green: Green, baseline: GateReport | None, *, patience: float) -> Proof | Red | None:
-        """None if the review takes over `patience` seconds more; ask again after `wait`."""
+        """The verdict on green work. None if the review needs over `patience` seconds more: `wait`, and ask again."""
         self._runs.is_gated = True
         self._is_gated.set()
         candidate = green.candidate
-        if isinstance(proof := await self._find(green, baseline), Red):
+        proof = await self._find(green, baseline)
+        if isinstance(proof, Red):
             return proof
         if not self._needs_review(candidate, proof):
             return self._without_review(proof)
@@ -99,12 +106,14 @@ class Prover:
         return None
 
     def _verdict(self, candidate: Candidate, whole: Candidate, proof: Proof) -> Verdict | None:
-        """A no on the engine's own files stands, but a yes must be for the `whole` commit."""
+        """A no on the engine's own files stands, but a yes must cover `whole`, which adds what the gate generated."""
         own = self._reviewer.known(candidate, proof)
-        return own if own and not own.is_yes else self._reviewer.known(whole, proof)
+        if own and not own.is_yes:
+            return own
+        return self._reviewer.known(whole, proof)
 
     async def wait(self) -> None:
-        """Until the review that is under way has ended."""
+        """Wait for the review that is under way to end, and raise its error if it had one."""
         assert self._answered
         await self._answered.wait()
         if self._error:
@@ -119,8 +128,8 @@ class Prover:
             return red
         changed_results = _changed_results(baseline, report)
         has_generated = report.tree != green.combined.tree
-        if found and (found.patch, found.changed_results) == (candidate.patch, changed_results) and not has_generated:
-            # Without each test's result, only the gate's counts show that some are gone.
+        if found and found.patch == candidate.patch and found.changed_results == changed_results and not has_generated:
+            # If the runner reports no single results, the forecast cannot have seen lost tests, but the counts can.
             is_settled = found.proof.lost or candidate.may_change_tests
             if is_settled or not suite.shrinking(self._gate.project.git, base, baseline, report):
                 return found.proof
@@ -154,7 +163,7 @@ class Prover:
         self._group.start_soon(self._review, candidate, proof, self._answered)
 
     async def _review(self, candidate: Candidate, proof: Proof, answered: anyio.Event) -> None:
-        """An error counts only once the gate is green, and the answer is needed."""
+        """Run the review. An error is kept for `wait` to raise, since it matters only if the gate turns out green."""
         with anyio.move_on_after(_HEAD_START):
             await self._is_gated.wait()
         try:
@@ -165,7 +174,7 @@ class Prover:
 
 
 def shrinks(problems: list[str]) -> Red:
-    """The refusal for when there is no review to ask."""
+    """The refusal of a change that shrinks the test suite, for when there is no review that could allow it."""
     return Red(f"the suite may not shrink: {'; '.join(problems)}", advice=suite.MOVING_IS_FINE)
 
 
@@ -173,14 +182,16 @@ def _with_generated_source(git: Git, green: Green) -> Candidate:
     """The candidate, with the source files that the gate has written into its commit."""
     candidate = green.candidate
     generated = git.diff(green.combined.tree, green.report.tree)
-    if not (entries := {path: change.new for path, change in generated.items() if kinds.is_source(path)}):
+    entries = {path: change.new for path, change in generated.items() if kinds.is_source(path)}
+    if not entries:
         return candidate
     patch = structs.replace(candidate.patch, tree=git.make_tree(candidate.patch.tree, entries))
     return structs.replace(candidate, patch=patch)
 
 
 def _changed_results(tip: GateReport | None, report: GateReport) -> object:
-    """What a report says about the tip's tests that was not so before, and whether its tests can be picked."""
+    """A value to compare reports by: the tip's tests whose results differ now, and whether any test can run alone."""
     now = report.tests
-    changed = {name: now.get(name) for name, test in (tip.tests if tip else {}).items() if now.get(name) != test}
+    before = tip.tests if tip else {}
+    changed = {name: now.get(name) for name, test in before.items() if now.get(name) != test}
     return changed, any(test.can_run_alone for test in now.values())

@@ -24,7 +24,7 @@ class Pusher:
         self._pushing = anyio.Lock()
         self._pushed: str | None = None
         self.merging = anyio.Lock()  # held while a colleague's commits are merged
-        self.unmergeable: set[str] = set()  # the remote's commits for which that has failed
+        self.unmergeable: set[str] = set()  # the remote's commits that could not be merged
         self.objection = ""  # why nothing may be pushed
         self.problem = ""  # why the last push failed
 
@@ -40,7 +40,10 @@ class Pusher:
         return not commit_tasks(self._recorder.journal).keys().isdisjoint(unpushed.split())
 
     async def push(self, *, again: bool = False) -> None:
-        """Commits that wait for delivery stay here, since they may yet be replayed. A failure sets `problem`."""
+        """Push the tip's commit. A failure sets `problem`, and the same commit is tried once more only with `again`.
+
+        Commits that have not reached the user's branch yet are not pushed, since they may still be rebased.
+        """
         destination = self._tip.destination
         recorder = self._recorder
         if not (self._config.push and self._tip.tip.head and self._has_work(self._tip.tip.head)):
@@ -51,17 +54,20 @@ class Pusher:
             if not commit or is_tried or (destination.delivers and self._tip.is_ahead):
                 return
             self._pushed = commit
-            if self.objection or not (remote := self.remote):
+            remote = None if self.objection else self.remote
+            if not remote:
                 self.problem = self.objection or "the repository has no remote to push to"
                 recorder.notice("push", f"nothing is pushed: {self.problem}")
                 return
             committer = Committer(self._git, self._config.limits.git)
-            problem = await self._run_hook(remote, commit) or await committer.push(remote, destination.branch, commit)
+            problem = await self._run_hook(remote, commit)
+            if not problem:
+                problem = await committer.push(remote, destination.branch, commit)
             self.problem = problem or ""
             recorder.emit(Pushed(remote=remote, ok=problem is None, message=self.problem))
 
     async def _run_hook(self, remote: str, commit: str) -> str | None:
-        """The pre-push hook often runs the tests, so it gets a checkout of the gate's. Gives why it has refused."""
+        """Returns why the pre-push hook refuses, if it does. It often runs tests, so it runs in a gate checkout."""
         git = self._git
         gate = self._gate
         branch = self._tip.destination.branch
@@ -80,4 +86,6 @@ class Pusher:
                 )
         except Stop as problem:
             return str(problem)
-        return None if complaint is None else one_line(f"the pre-push hook refused it: {complaint[-300:]}", 400)
+        if complaint is None:
+            return None
+        return one_line(f"the pre-push hook refused it: {complaint[-300:]}", 400)

@@ -19,24 +19,25 @@ _RETURNS_BEFORE_PRIORITY = 2
 
 @dataclass(eq=False, kw_only=True)
 class Stacked:
-    """A patch on top of the tip that those ahead of it will leave, and what is known of it there."""
+    """A patch applied to the tip that the tickets ahead of it will leave, and its gate's result there."""
 
     patch: Patch
     base: Tip
     combined: Combined
-    is_red: bool  # so those behind it are stacked without it
-    report: GateReport | None = None  # once its gate is green
-    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)  # around the work on it
-    _commits: dict[str, str] = field(default_factory=dict)  # by tree
+    is_red: bool  # if so, the tickets behind it are stacked without it
+    report: GateReport | None = None  # set once its gate is green
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)  # around its gate and its proof
+    _commits: dict[str, str] = field(default_factory=dict)  # scratch commits, by tree
 
     def result(self, git: Git) -> Tip:
+        """The tip that this patch will leave if it lands."""
         tree = self.report.tree if self.report else self.combined.tree  # the gate may have generated files
         if tree not in self._commits:
             self._commits[tree] = scratch_commit(git, self.base.commit, tree, "Queued")
         return Tip(head=self._commits[tree], commit=self._commits[tree], tree=tree, plan=self.combined.plan)
 
     def cancellable(self) -> anyio.CancelScope:
-        """For the work on it, which ends once the stack no longer holds. A scope serves only once."""
+        """A new scope for its gate and proof, cancelled if its base changes. anyio enters a scope only once."""
         self.scope = anyio.CancelScope()
         return self.scope
 
@@ -49,11 +50,11 @@ class Ticket:
     """One job's place in the queue."""
 
     task: str
-    needs_gate: bool = True  # notes need none: they go with the next commit
+    needs_gate: bool = True  # false for plan and guide updates, which go with the next commit
     is_urgent: bool = False  # it goes first, as the repair of a red tip must
     is_in_order: bool = False  # the tickets behind it are built on its work, so none of them may land before it
     patch: Patch | None = None  # None while it keeps its place and its engine works
-    stacked: Stacked | None = None  # None while it waits for one of the gate's jobs
+    stacked: Stacked | None = None  # None while it waits for its turn to be gated
     returns: int = 0  # how often its candidate was sent back from a tip that had moved
 
     @property
@@ -63,7 +64,11 @@ class Ticket:
 
 
 class Queue:
-    """It restacks itself whenever the tip or a ticket changes."""
+    """The tickets in the order in which they will land.
+
+    Each ticket's patch is stacked on the result of those ahead of it, so that up to `jobs()` can be gated at once.
+    The stacks are rebuilt whenever the tip or a ticket changes.
+    """
 
     def __init__(self, project: Project, tip: RunTip, jobs: Callable[[], int]) -> None:
         self._project = project
@@ -80,16 +85,21 @@ class Queue:
 
     def is_built_on_others(self, ticket: Ticket) -> bool:
         """Whether its work sits on top of work that has not landed yet."""
-        return ticket.is_in_order and any(other.is_in_order for other in self._tickets[: self.position(ticket) - 1])
+        if not ticket.is_in_order:
+            return False
+        ahead = self._tickets[: self.position(ticket) - 1]
+        return any(other.is_in_order for other in ahead)
 
     def join(self, ticket: Ticket, patch: Patch) -> None:
         ticket.patch = patch
         if ticket not in self._tickets:
-            self._tickets.insert(0 if ticket.is_urgent else len(self._tickets), ticket)
+            index = 0 if ticket.is_urgent else len(self._tickets)
+            self._tickets.insert(index, ticket)
         self._restack()
 
     def leave(self, ticket: Ticket, *, keep_place: bool = False) -> None:
-        ticket.patch = ticket.stacked = None
+        ticket.patch = None
+        ticket.stacked = None
         if ticket in self._tickets and not keep_place:
             self._tickets.remove(ticket)
         self._restack()
@@ -104,7 +114,7 @@ class Queue:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """For a landing, which moves the tip and takes a ticket out. Between the two, no stack would hold."""
+        """Put off restacking while a landing moves the tip and removes its ticket. In between, the two disagree."""
         self._is_changing = True
         try:
             yield
@@ -113,25 +123,29 @@ class Queue:
             self._restack()
 
     def _restack(self) -> None:
-        """Work on a stack that no longer holds is cancelled."""
+        """Stack each ticket on those ahead of it, and cancel the gates of those whose base or patch has changed."""
         if self._is_changing:
             return
         # Plan updates overtake a task that is being fixed; otherwise each could wait for the other.
-        self._tickets[self._first_absent :] = sorted(self._tickets[self._first_absent :], key=lambda t: t.needs_gate)
+        start = self._first_without_patch
+        self._tickets[start:] = sorted(self._tickets[start:], key=lambda ticket: ticket.needs_gate)
         room = self._jobs()
         last = None
         for ticket in self._tickets:
             old = ticket.stacked
             new = None
-            room = room if ticket.patch else 0
+            if not ticket.patch:  # its engine is still working, so every ticket behind it waits
+                room = 0
             if ticket.patch and room:
                 base = last.result(self._project.git) if last else self._tip.tip
-                new = old if old and old.patch is ticket.patch and old.is_on(base) else self._stack(ticket.patch, base)
+                is_unchanged = old and old.patch is ticket.patch and old.is_on(base)
+                new = old if is_unchanged else self._stack(ticket.patch, base)
             if old and old is not new:
                 old.scope.cancel()
             ticket.stacked = new
             if new and not new.is_red:
-                room -= ticket.needs_gate
+                if ticket.needs_gate:
+                    room -= 1
                 last = new
             elif ticket.is_in_order:
                 room = 0
@@ -149,7 +163,7 @@ class Queue:
         await anyio.lowlevel.checkpoint_if_cancelled()
 
     def position(self, ticket: Ticket) -> int:
-        """From 1, or 0 if it is not in the queue."""
+        """The ticket's place, counted from 1. It is 0 for a ticket that is not in the queue."""
         return self._tickets.index(ticket) + 1 if ticket in self._tickets else 0
 
     def ahead_of(self, ticket: Ticket) -> dict[str, Stacked]:
@@ -159,11 +173,11 @@ class Queue:
 
     @property
     def held(self) -> list[Ticket]:
-        """Those behind a ticket whose engine works."""
-        return [ticket for ticket in self._tickets[self._first_absent :] if ticket.patch]
+        """The tickets that have work ready, but must wait behind one whose engine is still working."""
+        return [ticket for ticket in self._tickets[self._first_without_patch :] if ticket.patch]
 
     @property
-    def _first_absent(self) -> int:
+    def _first_without_patch(self) -> int:
         return next((at for at, ticket in enumerate(self._tickets) if not ticket.patch), len(self._tickets))
 
     @property

@@ -17,7 +17,7 @@ from vralphy.tip.tip import RunTip
 
 
 async def replay(run_tip: RunTip, gate: Gate, recorder: Recorder) -> Red | None:
-    """Replay all the commits that the user's branch lacks, or none. One that is red on its own joins the next."""
+    """Replay all the commits that the user's branch lacks, or none. A commit that fails is squashed into the next."""
     project = gate.project
     git = gate.project.git
     commits = run_tip.own_commits()

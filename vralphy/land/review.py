@@ -1,4 +1,4 @@
-"""The read-only review of a change against its task. Its verdict belongs to that change, and is not asked for twice."""
+"""The read-only review of a change against its task. Verdicts are stored, so no change is reviewed twice."""
 
 import hashlib
 import re
@@ -21,7 +21,7 @@ from vralphy.workspace.workspace import Workspace
 
 _TRIES = 2
 _SAYS_NO = re.compile(r'(?<!\\)"verdict"\s*:\s*false')
-# What differs in the patch of one change once other work has landed in its files.
+# The parts of a diff that vary with other work in the same files: the index lines and the hunk headers.
 _POSITIONS = re.compile(rb"(?m)^index .*\n(?=--- )|^@@ .*")
 
 
@@ -31,7 +31,7 @@ class _Criterion(Struct):
 
 
 class _Answer(Struct):
-    """An engine that gives every review one form may answer as it does for the specs, criterion by criterion."""
+    """A review's answer: a verdict, or a list of criteria, since some engines answer as they do about the specs."""
 
     verdict: bool | None = None
     reason: str = ""
@@ -40,8 +40,12 @@ class _Answer(Struct):
     def as_yes_or_no(self) -> YesNo | None:
         if self.verdict is not None:
             return YesNo(self.verdict, self.reason)
+        if not self.criteria:
+            return None
         unmet = [item.criterion for item in self.criteria if not item.met]
-        return YesNo(not unmet, f"not met: {listing(unmet)}" if unmet else "") if self.criteria else None
+        if unmet:
+            return YesNo(verdict=False, reason=f"not met: {listing(unmet)}")
+        return YesNo(verdict=True, reason="")
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -51,19 +55,23 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
 
 def _answer_in(text: str) -> YesNo | None:
-    """A yes that follows a no may be a quotation or a promise, so it is no answer."""
+    """The verdict in a review's reply. A reply with both a yes and a no has none, since the yes may be a quotation."""
     said = json_in(text, _Answer)
     answer = said.as_yes_or_no() if said else None
-    return None if answer and answer.verdict and _SAYS_NO.search(text) else answer
+    if answer and answer.verdict and _SAYS_NO.search(text):
+        return None
+    return answer
 
 
 def concerns(candidate: Candidate, proof: Proof) -> frozenset[str]:
-    """The findings that only a yes can excuse."""
-    return frozenset(() if candidate.may_change_tests else (*proof.broken, *proof.lost))
+    """The broken and lost tests, which keep a change from landing unless a review accepts them."""
+    if candidate.may_change_tests:
+        return frozenset()
+    return frozenset((*proof.broken, *proof.lost))
 
 
 def forget_verdicts(caller: Caller, label: str) -> None:
-    """The job is over. If the user has it tried again, so is its review."""
+    """Drop the verdicts of a job that has ended, so that it is reviewed afresh if the user has it tried again."""
     caller.recorder.journal.put(_journal_key(caller, label), None)
 
 
@@ -72,7 +80,7 @@ def _journal_key(caller: Caller, label: str) -> str:
 
 
 class Reviewer:
-    """For one job. The verdicts are in the journal, so that they outlast a crash."""
+    """Reviews the versions of one job's work. The verdicts are kept in the journal, so that they outlast a crash."""
 
     def __init__(self, caller: Caller, workspace: Workspace, assignment: Assignment, gate: tuple[str, ...]) -> None:
         self._caller = caller
@@ -82,20 +90,21 @@ class Reviewer:
         self._project = caller.project
         self._journal = caller.recorder.journal
         self._key = _journal_key(caller, assignment.task.label)
-        self._edits: dict[tuple[str, str], bytes] = {}  # by base and tree
+        self._diff_digests: dict[tuple[str, str], bytes] = {}  # the digests of diffs, by base tree and new tree
 
     def _verdicts(self) -> dict[str, Verdict]:
         return self._journal.get(self._key, dict[str, Verdict]) or {}
 
     def _digest(self, candidate: Candidate) -> str:
-        """Of the task and the change. Neither another tip nor an edit of the plan makes it a new change."""
+        """A hash of the task and the change. It stays the same after a rebase, and after an edit of the plan."""
         patch = candidate.patch
-        if (trees := (patch.base, patch.tree)) not in self._edits:
+        trees = (patch.base, patch.tree)
+        if trees not in self._diff_digests:
             options = "-r", "-p", "--unified=0", "--full-index", "--no-ext-diff"
             without_plan = f":(exclude,literal){self._project.plan_path}"
             diff = self._project.git.raw("diff-tree", *options, *trees, "--", without_plan).stdout
-            self._edits[trees] = hashlib.sha256(_POSITIONS.sub(b"", diff) or patch.base.encode()).digest()
-        parts = self._assignment.source, candidate.outcome == "done", self._edits[trees], patch.inputs
+            self._diff_digests[trees] = hashlib.sha256(_POSITIONS.sub(b"", diff) or patch.base.encode()).digest()
+        parts = self._assignment.source, candidate.outcome == "done", self._diff_digests[trees], patch.inputs
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
     @property
@@ -104,12 +113,14 @@ class Reviewer:
         return [verdict.reason for verdict in self._verdicts().values() if not verdict.is_yes]
 
     def known(self, candidate: Candidate, proof: Proof) -> Verdict | None:
-        """A yes does not cover what the review was not told of."""
+        """The stored verdict on this change, if any. A yes counts only if its review was told of every concern."""
         verdict = self._verdicts().get(self._digest(candidate))
-        return verdict if verdict and (not verdict.is_yes or concerns(candidate, proof) <= verdict.told) else None
+        if verdict and verdict.is_yes and not concerns(candidate, proof) <= verdict.told:
+            return None
+        return verdict
 
     async def ask(self, candidate: Candidate, proof: Proof) -> None:
-        """The workspace holds the candidate. Afterwards the verdict is `known`, or this has raised MustWait or Stop."""
+        """Review the candidate, which the workspace must hold, and store the verdict. May raise MustWait or Stop."""
         prompt = self._prompt(candidate, proof)
         request = Request(
             phase="review", prompt=prompt, title=self._assignment.task.title, engine=self._caller.config.side.review
@@ -119,7 +130,8 @@ class Reviewer:
             if answer := _answer_in(reply.text):
                 reason = one_line(answer.reason, 1000)
                 verdict = Verdict(is_yes=answer.verdict, reason=reason, told=concerns(candidate, proof))
-                return self._journal.put(self._key, self._verdicts() | {self._digest(candidate): verdict})
+                self._journal.put(self._key, self._verdicts() | {self._digest(candidate): verdict})
+                return
         raise MustWait("its review gave no readable answer, twice")
 
     def _prompt(self, candidate: Candidate, proof: Proof) -> Prompt:
@@ -144,7 +156,7 @@ class Reviewer:
         )
 
     def _findings(self, candidate: Candidate, proof: Proof) -> str:
-        """They follow the template, so that a project's own template cannot lose them."""
+        """The findings, for the end of the prompt. They stay out of the template, which a project may replace."""
         lines = []
         if proof.tests:
             how = "do not load" if proof.only_loading else "fail"

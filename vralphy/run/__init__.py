@@ -1,1 +1,1 @@
-"""A run: its life cycle, and the scheduler that takes each task through attempt, judge and land."""
+"""What the commands that start a run do: its life cycle, the build and plan loops, single jobs, merges and reverts."""

@@ -13,9 +13,7 @@ from vralphy.attempt.types import Assignment, Candidate, TaskOutcome
 from vralphy.calls.budget import Kind
 from vralphy.context.run import Run
 from vralphy.errors import BadFile, Exit, Stop
-from vralphy.gate import known
 from vralphy.gate.types import Red
-from vralphy.importing import other_tasks
 from vralphy.jobs import scenario_tasks
 from vralphy.jobs.assignments import for_repair, for_task, in_thread
 from vralphy.jobs.best_of import BestOf
@@ -25,14 +23,15 @@ from vralphy.jobs.running import JobEnd, run_job
 from vralphy.jobs.scheduler import Scheduler, blocked
 from vralphy.jobs.task_history import background
 from vralphy.jobs.threads import KILLED
-from vralphy.journal.events import KnownFailures, TaskEnded, TaskStarted
-from vralphy.paths import CONFIG, KNOWN_FAILURES
+from vralphy.journal.events import TaskEnded, TaskStarted
+from vralphy.paths import CONFIG
 from vralphy.plan.line import BLOCKED, DONE, OPEN, PROPOSED
 from vralphy.plan.loose_ends import loose_ends
 from vralphy.plan.plan import Plan
 from vralphy.plan.task import NewTask, Task
 from vralphy.process.task_group import together
-from vralphy.run import planning, preflight, remote
+from vralphy.run import planning, remote
+from vralphy.run.build_start import start_build
 from vralphy.run.gate_growth import GateGrowth
 from vralphy.run.new_tasks import add_tasks
 from vralphy.run.overlap import overlap
@@ -40,14 +39,14 @@ from vralphy.run.task_hooks import TaskHooks
 from vralphy.text import count, listing, one_line
 from vralphy.tip.state import Tip
 
-MAX_PROGRESS_STEPS = 5
+MAX_PROGRESS_STEPS = 5  # turns of one task in a row that end as progress, before it is blocked
 MAX_PARKED_IN_A_ROW = 3
 MAX_LOOSE_ENDS = 50
 Step = Callable[[Run], Awaitable[None]]
 
 
 class BuildHooks(Protocol):
-    """What a feature may do around a task. With threads, other tasks work and land meanwhile."""
+    """The points at which features such as reviews and retrospectives join a build. Other tasks may run meanwhile."""
 
     @property
     def unverified(self) -> str:
@@ -55,15 +54,15 @@ class BuildHooks(Protocol):
 
     @property
     def caveat(self) -> str:
-        """What an exit 0 does not vouch for."""
+        """Text for the end of the success message, about what has not been checked."""
 
     async def before_task(self, assignment: Assignment) -> str:
-        """Gives advice for the task's prompts."""
+        """Returns advice for the task's prompts."""
 
     async def after_task(self, assignment: Assignment, outcome: TaskOutcome | None) -> None: ...
 
     async def before_exit(self) -> bool:
-        """No task can be started. True if the loop must look again, since the plan may have grown."""
+        """Called when no task can be started. True if the loop must look again, since the plan may have grown."""
 
 
 async def build(
@@ -77,6 +76,8 @@ async def build(
 
 
 class _Build:
+    """One build: it picks the tasks, keeps up to `width` of them going, and repairs the tip whenever that is red."""
+
     def __init__(self, run: Run, hooks: BuildHooks, width: int, best_of: BestOf) -> None:
         self._run = run
         self._hooks = hooks
@@ -86,12 +87,13 @@ class _Build:
         self._pipeline = Pipeline(run)
         self._recorder = run.recorder
         self._train = run.train
-        self._iterations = self._parked_in_a_row = 0
+        self._iterations = 0
+        self._parked_in_a_row = 0
         self._progress_steps: Counter[str] = Counter()
-        self._busy: dict[str, Task] = {}  # by label
+        self._busy: dict[str, Task] = {}  # the tasks that have started and not ended, by label
         self._waiting: set[str] = set()  # the labels of tasks that go on in the next run
-        self._put_off: list[str] = []  # of those that go on after the others
-        self._closing = 0  # tasks that have ended, and whose push or retrospective is under way
+        self._put_off: list[str] = []  # the labels of tasks that go on in this run, after the others
+        self._closing = 0  # how many tasks have ended, and still have a push or a retrospective under way
         self._changed = anyio.Event()
         self._repairing = anyio.Lock()
         self._stop: Stop | None = None
@@ -103,7 +105,7 @@ class _Build:
 
     async def loop(self, write_specs: Step | None) -> str:
         run = self._run
-        await self._start(write_specs)
+        self._growth = await start_build(run, self._width, self._best_of, write_specs)
         run.caller.has_other_work = self._has_other_work
         while True:
             try:
@@ -120,18 +122,26 @@ class _Build:
             await self._train.finish()
             await self._train.catch_up(edits_too=True)
             plan = run.tip.plan
-            if not ((await self._train.tip_report()).red or next(self._startable(plan), None)):
-                break
+            report = await self._train.tip_report()
+            if not (report.red or next(self._startable(plan), None)):
+                return self._conclude(plan)
+
+    def _conclude(self, plan: Plan) -> str:
+        """The success message, once no task can be started. Raises Stop if required work is left."""
+        run = self._run
         left = loose_ends(plan)
         for text in left[:MAX_LOOSE_ENDS]:
             self._recorder.notice("loose_ends", f"{run.project.plan}, {text}")
-        if waiting := [task.label for task in plan.required() if task.label in self._waiting]:
+        waiting = [task.label for task in plan.required() if task.label in self._waiting]
+        if waiting:
             reason = f"no review has answered for {listing(waiting)}; the next run goes on from the saved work"
             raise Stop(reason, Exit.BLOCKED)
         if plan.required():
             stuck = len(plan.having(BLOCKED)) + len(plan.having(PROPOSED))
-            behind = f", and {later} waiting on that" if (later := len(plan.having(OPEN))) else ""
-            raise Stop(f"only blocked work is left: {count(stuck, 'task')}{behind}", Exit.BLOCKED)
+            reason = f"only blocked work is left: {count(stuck, 'task')}"
+            if later := len(plan.having(OPEN)):
+                reason += f", and {later} waiting on that"
+            raise Stop(reason, Exit.BLOCKED)
         if not run.gate.commands:
             raise Stop(f"no task is open, but there is no gate to check that; set [gate] in {CONFIG}")
         if self._hooks.unverified:
@@ -140,50 +150,13 @@ class _Build:
         self._checks.forget()
         self._growth.finish()
         optional = len(plan.having(OPEN)) + len(plan.having(BLOCKED))
-        but = f", but for {count(optional, 'optional task')}," if optional else ""
-        rest = f"; the plan has {count(len(left), 'line')} of what may be open work" if left else ""
-        return f"every task is done{but} and the gate is green{rest}{self._hooks.caveat}"
-
-    async def _start(self, write_specs: Step | None) -> None:
-        run = self._run
-        run.caller.budget.width = run.engine_places.total_tokens = self._width * self._best_of.count
-        for entry in self._best_of.engines:
-            run.caller.pool_for(entry)  # an unknown name is an error now
-        plan = Plan.of(run.project).validate()
-        for hint in () if plan.required() else other_tasks.hints(run.project):
-            self._recorder.notice("other_tasks", hint)
-        if not (plan.tasks or write_specs):
-            planning.check_material(run)
-        for task in (task for task in plan.having(OPEN) if task.values("agent")):
-            for_task(run.project, run.caller.pool.slots, plan, task)
-        await run.open()
-        plan = run.tip.plan
-        # A crash may have come between a thread's commit and its end.
-        run.unfinished.drop({t.label for t in plan.tasks} - {t.label for t in plan.tasks if t.state != DONE})
-        report = await preflight.start(run)
-        plan = run.tip.plan  # a colleague may have changed it
-        if run.cluster:
-            await run.cluster.admit(report)
-        if (run.tip.project.root / KNOWN_FAILURES).exists():
-            self._recorder.emit(KnownFailures(len(run.gate.known_failures)))
-        if report.red and (offer := known.offer(report.red)):
-            self._recorder.notice("suite", f"the gate is red, so its repair comes first. {offer} instead")
-        elif not report.red and run.gate.commands and not report.counts:
-            text = "no test count can be read from the gate, so only the file check guards the suite"
-            self._recorder.notice("suite", f"{text}, and no test can prove a task")
-        elif not report.red and run.gate.commands and not any(test.can_run_alone for test in report.tests.values()):
-            text = "single tests of this gate cannot be run, so no test can prove a task"
-            self._recorder.notice("suite", f"{text}, and edited tests, forged results and flaky tests go unchecked")
-        self._growth = GateGrowth(run)
-        self._growth.before_work()
-        if write_specs:
-            await write_specs(run)
-        if not plan.tasks:
-            state = "has text but no `- [ ]` task" if plan.has_prose else "has no tasks yet"
-            self._recorder.notice("plan", f"{run.project.plan} {state}, so planning comes first")
-            await planning.write_plan(run, planning.DEFAULT_PASSES)
-        else:
-            await planning.follow_specs(run)
+        text = "every task is done"
+        if optional:
+            text += f", but for {count(optional, 'optional task')},"
+        text += " and the gate is green"
+        if left:
+            text += f"; the plan has {count(len(left), 'line')} of what may be open work"
+        return text + self._hooks.caveat
 
     @property
     def _wants_threads(self) -> bool:
@@ -191,7 +164,7 @@ class _Build:
 
     @property
     def _uses_threads(self) -> bool:
-        """In a project with no gate the first task supplies it, alone."""
+        """In a project with no gate yet, the first task runs alone, since it has to supply the gate."""
         return self._wants_threads and bool(self._run.gate.commands)
 
     def _wake(self) -> None:
@@ -222,6 +195,7 @@ class _Build:
 
     @contextmanager
     def _noting_stop(self) -> Iterator[None]:
+        """Keep the first Stop for later, so that it does not cancel the tasks that are still at work."""
         try:
             yield
         except Stop as stop:
@@ -229,30 +203,36 @@ class _Build:
 
     @property
     def _priced_call(self) -> Kind | None:
-        """The kind of a task's first call, if its engine's calls have a cost."""
-        slot = self._run.caller.pool_for(next(iter(self._best_of.engines), "")).current
+        """The kind of a task's first call, for the budget. None if the engine's calls have no known cost."""
+        first_engine = next(iter(self._best_of.engines), "")
+        slot = self._run.caller.pool_for(first_engine).current
         return (slot.name, "build") if self._run.caller.cost_limit.has_cost(slot) else None
 
     @property
     def _has_room(self) -> bool:
-        """A queued task leaves its engine's place to the next, while the queue has room and the money lasts."""
+        """Whether another task may start. One that waits to land frees its engine, as far as queue and budget allow."""
         run = self._run
         in_hand = len(self._busy)
         if not self._uses_threads:
             return not (in_hand or self._closing)
-        working = sum(not self._scheduler.is_queued(label) for label in self._busy)
-        queue = max(self._width, run.config.gate.jobs or 1, run.gate.width) if self._width > 1 else 0
-        kind = self._priced_call
-        affordable = run.caller.budget.affordable_calls(kind) // self._best_of.count if kind else self._width
-        affordable = max(affordable, not in_hand)
-        return working < min(self._width, affordable) and in_hand < self._width + queue
+        working = [label for label in self._busy if not self._scheduler.is_queued(label)]
+        queue_size = max(self._width, run.config.gate.jobs or 1, run.gate.width) if self._width > 1 else 0
+        affordable = self._width
+        if kind := self._priced_call:
+            affordable = run.caller.budget.affordable_calls(kind) // self._best_of.count
+        at_least = 0 if in_hand else 1  # an idle build tries one task, whose start stops the run if money is short
+        affordable = max(affordable, at_least)
+        return len(working) < min(self._width, affordable) and in_hand < self._width + queue_size
 
     async def _start_tasks(self) -> None:
         run = self._run
         while self._has_room and not (self._stop or run.control.request == "pause"):
             await self._keep_tip_green(edits_too=True)
             plan = run.tip.plan
-            if self._stop or not (task := next(self._startable(plan), None)):
+            if self._stop:
+                return
+            task = next(self._startable(plan), None)
+            if not task:
                 return
             if self._parked_in_a_row >= MAX_PARKED_IN_A_ROW:
                 raise Stop(f"{MAX_PARKED_IN_A_ROW} tasks in a row were set aside", Exit.LIMIT)
@@ -269,19 +249,20 @@ class _Build:
             return
         plan = Plan(start.plan)
         task = next(self._ready(plan), None)
-        # A scenario is tried on the real tip, and what has landed may have mended it.
+        # A task with a scenario never starts early: that is run on the real tip, where earlier work may mend it.
         if task and task.label not in self._busy and not task.scenarios:
-            self._run.caller.budget.width = 2  # the earlier tasks' reviews need money beside this one's calls
+            self._run.caller.budget.width = 2  # the earlier tasks' reviews run beside this task's calls
             self._start_task(plan, task, start=start)
 
     @property
     def _may_start_on_top(self) -> bool:
         is_engine_idle = all(map(self._scheduler.is_queued, self._busy))
-        return 0 < len(self._pipeline) == len(self._busy) and is_engine_idle and self._is_far_from_limits
+        are_all_in_pipeline = 0 < len(self._pipeline) == len(self._busy)
+        return are_all_in_pipeline and is_engine_idle and self._is_far_from_limits
 
     @property
     def _is_far_from_limits(self) -> bool:
-        """Whether the next task would surely be started too if it waited for those in hand."""
+        """Whether the limits leave so much room that the next task would also start after the running ones end."""
         run = self._run
         budget = run.caller.budget
         if self._stop or run.control.request or self._parked_in_a_row:
@@ -292,7 +273,7 @@ class _Build:
     def _start_task(self, plan: Plan, task: Task, *, start: Tip | None = None) -> None:
         with self._recorder.about(task.label):
             assignment = self._assign(plan, task)
-            self._begin()
+            self._begin_iteration()
         stage = None
         if not self._wants_threads and self._pipeline.is_worthwhile:
             stage = self._pipeline.add(task.label, start=start)
@@ -311,7 +292,7 @@ class _Build:
                 yield task
 
     def _ready(self, plan: Plan) -> Iterator[Task]:
-        """In the plan's order, with the tasks that were put off at the end."""
+        """The tasks that may start, in the plan's order, with those that were put off at the end."""
         put_off = self._put_off
         tasks = sorted(plan.ready(), key=lambda task: put_off.index(task.label) if task.label in put_off else -1)
         return (task for task in tasks if task.label not in self._waiting)
@@ -324,21 +305,22 @@ class _Build:
     def _assign(self, plan: Plan, task: Task) -> Assignment:
         try:
             assignment = for_task(self._run.tip.project, self._run.caller.pool.slots, plan, task)
-        except BadFile as error:  # the plan passed at the start, so this line is an engine's
+        except BadFile as error:  # the user's plan was checked at the start, so an engine wrote this agent's name
             self._recorder.notice("agent", f"going on without the agent: {error}")
             assignment = for_task(self._run.tip.project, None, plan, task)
-        return structs.replace(
-            assignment, advice=background(self._run, plan, task, expected=self._pipeline.expected_commits())
-        )
+        advice = background(self._run, plan, task, expected=self._pipeline.expected_commits())
+        return structs.replace(assignment, advice=advice)
 
-    def _begin(self) -> None:
+    def _begin_iteration(self) -> None:
+        """Count one more iteration and announce the task. Raises Stop at a limit, or if the user has asked to stop."""
         run = self._run
         limit = self._run.config.limits.iterations
         if self._iterations >= limit:
             raise Stop(f"reached the limit of {count(limit, 'iteration')}", Exit.LIMIT)
         run.control.check(at_rest=True)
         run.caller.check_limits()
-        if (kind := self._priced_call) and (reason := run.caller.budget.too_little(kind)):
+        kind = self._priced_call
+        if kind and (reason := run.caller.budget.too_little(kind)):
             raise Stop(reason, Exit.LIMIT)
         self._iterations += 1
         self._recorder.emit(TaskStarted(self._iterations))
@@ -361,7 +343,7 @@ class _Build:
         self._wake()
 
     async def _work_unless_settled(self, assignment: Assignment, stage: Stage | None) -> JobEnd | None:
-        """None if the task's check or scenario settles it, so that no engine is called."""
+        """Do the task. None if its check can never start or its scenario passes already: then no engine is called."""
         start = (stage and stage.start) or self._run.tip.tip
         tried = await self._checks.try_before(assignment, start)
         if isinstance(tried, str):
@@ -377,12 +359,12 @@ class _Build:
         if ended.may_return:
             self._put_off.append(task.label)
         elif ended.outcome:
-            self._count(task, ended.outcome)
+            self._count_outcome(task, ended.outcome)
         else:
             self._block(task, KILLED, ended.saved)
 
     def _take_back_start(self, assignment: Assignment, stage: Stage) -> None:
-        """The task was started on top of work that has not landed. That costs it no attempt, and the run no step."""
+        """Undo the start of a task that was built on work that has not landed, so that it uses up no iteration."""
         self._iterations -= 1
         if stage.must_start_again:
             self._run.unfinished.drop({assignment.key})
@@ -402,12 +384,13 @@ class _Build:
         return await run_job(self._scheduler, in_thread(assignment), as_thread=True, best_of=best_of)
 
     async def _keep_tip_green(self, *, edits_too: bool = False) -> None:
+        """Take in the user's commits, and have an engine repair the tip if it is red. Raises Stop if that fails."""
         async with self._repairing:
             await self._train.catch_up(edits_too=edits_too)
             while red := (await self._train.tip_report()).red:
                 assignment = for_repair(Red(red.summary, red.output))
                 with self._recorder.about(assignment.task.label):
-                    self._begin()
+                    self._begin_iteration()
                     outcome = (await self._do(assignment)).outcome
                     if self._uses_threads and outcome == "done":
                         self._start_after_task(assignment, outcome)
@@ -437,22 +420,29 @@ class _Build:
         await remote.push(self._run)
         await self._user_hooks.after_task()
         # In a build with one engine, a retrospective or a trial of the product takes turns with the tasks.
-        async with nullcontext() if self._wants_threads else self._run.engine_places:
+        engine_place = nullcontext() if self._wants_threads else self._run.engine_places
+        async with engine_place:
             await self._hooks.after_task(assignment, outcome)
 
-    def _count(self, task: Task, outcome: TaskOutcome) -> None:
-        """Keep count of tasks that are set aside, and of steps that do not finish theirs."""
+    def _count_outcome(self, task: Task, outcome: TaskOutcome) -> None:
+        """Count the tasks that were set aside in a row, and block a task that keeps making progress without ending."""
         name = task.id or task.label
         if outcome == "done":
             self._checks.note_landed(task)
         if outcome == "waiting":
             self._waiting.add(task.label)
-        if outcome != "blocked":
-            self._parked_in_a_row = self._parked_in_a_row + 1 if outcome in ("parked", "waiting") else 0
-        self._progress_steps[name] = self._progress_steps[name] + 1 if outcome == "progress" else 0
+        if outcome in ("parked", "waiting"):
+            self._parked_in_a_row += 1
+        elif outcome != "blocked":
+            self._parked_in_a_row = 0
+        if outcome == "progress":
+            self._progress_steps[name] += 1
+        else:
+            self._progress_steps[name] = 0
         if self._progress_steps[name] >= MAX_PROGRESS_STEPS:
-            is_blocked = self._block(task, f"still open after {MAX_PROGRESS_STEPS} steps; split it", None)
-            self._parked_in_a_row += is_blocked
+            reason = f"still open after {MAX_PROGRESS_STEPS} steps; split it"
+            if self._block(task, reason, None):
+                self._parked_in_a_row += 1
 
     async def _reopen_failing_checks(self) -> bool:
         """A task whose check a later commit has broken is reopened once, and blocked the second time."""
@@ -462,7 +452,8 @@ class _Build:
             reason = f"its check passed when it landed, but now {red.summary}"
             with self._recorder.about(task.label):
                 plan = run.tip.plan
-                if own := next((t for t in plan.having(DONE) if t.label == task.label), None):
+                own = next((other for other in plan.having(DONE) if other.label == task.label), None)
+                if own:
                     self._train.carry_plan(plan.with_state(own, OPEN).text, one_line(f"Reopen task: {task.title}", 72))
                 self._recorder.notice("check_failed", f"reopened: {reason}")
                 if task.label in self._reopened:
@@ -471,7 +462,7 @@ class _Build:
         return bool(failing)
 
     async def _mend_new_suites(self) -> bool:
-        """A suite that a task has added must not be red under an exit 0. Once it is green, it joins the gate."""
+        """Add a task for each new test suite that is red, so that the run cannot succeed while it fails."""
         await self._growth.after_landing()
         known = {check for task in self._run.tip.plan.tasks for check in task.checks}
         commands = (command for command in self._growth.red_suites if command not in known)
@@ -479,7 +470,7 @@ class _Build:
         return bool(add_tasks(self._run, tasks))
 
     def _close_as_mended(self, task: Task) -> None:
-        """One fault, such as a crash at the start, fails many scenarios. Its fix leaves their tasks nothing to do."""
+        """Close a task whose scenario passes already. One fix, as of a crash at start-up, may mend many scenarios."""
         plan = self._run.tip.plan
         own = [other for other in plan.having(OPEN) if other.label == task.label]
         self._train.carry_plan(plan.with_states(own[:1], DONE).text, one_line(f"Close task: {task.title}", 72))
@@ -489,7 +480,9 @@ class _Build:
     def _block(self, task: Task, reason: str, saved: int | None) -> bool:
         """Block a task that no engine is working on. False if it is not open any more."""
         plan = self._run.tip.plan
-        if not (own := next((t for t in plan.having(OPEN) if (t.id or t.label) == (task.id or task.label)), None)):
+        name = task.id or task.label
+        own = next((other for other in plan.having(OPEN) if (other.id or other.label) == name), None)
+        if not own:
             return False
         plan, own = blocked(plan, own, reason, saved)
         self._train.carry_plan(plan.text, one_line(f"Set aside task: {task.title}", 72))

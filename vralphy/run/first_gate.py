@@ -1,4 +1,4 @@
-"""Finding the gate of a project that has none, and pinning it."""
+"""Finding the gate's commands for a project that has none, and writing them into its config."""
 
 from pathlib import Path
 
@@ -24,7 +24,10 @@ class _Answer(Struct):
 
 
 async def find_and_pin(run: Run, *, root: Path, may_ask: bool) -> GateReport | None:
-    """`root` holds the settings. Raises Stop if no gate is found, unless the project is empty: that gives None."""
+    """Choose the gate, write it into the config under `root`, and return its first report.
+
+    Raises Stop if no gate is found. In an empty project it returns None instead, and the first task supplies one.
+    """
     gate = run.gate
     tip = run.tip.tip
     gate.note_tip(tip.tree)
@@ -60,6 +63,7 @@ async def find_and_pin(run: Run, *, root: Path, may_ask: bool) -> GateReport | N
 
 
 async def _with_engines_answer(run: Run, candidates: Candidates, *, problem: str) -> Candidates:
+    """Ask an engine for the gate's commands, and add its answer to the candidates."""
     values = {
         "facts": candidates.facts.describe(),
         "options": candidates.options,

@@ -19,17 +19,22 @@ from vralphy.settings.config import GATE_ORDER, Threads
 
 
 class GateGrowth:
-    """The journal holds the commands that were there before, or that have been judged. Those are never added."""
+    """After work has landed, finds test and lint commands that are new to the project, and adds the green ones.
+
+    The journal lists the *settled* commands, which are never added: those that the project had before the work, and
+    those that have been judged already.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._key = f"gate_options:{run.project.key}"
         self._head = run.tip.tip.head
         self._guide = read_raw(run.tip.project.root / GUIDE)
-        self.red_suites: list[str] = []  # new ones, which join the gate once they are green
+        self.red_suites: list[str] = []  # new test commands that fail; they join the gate once they are green
         self._is_due = run.recorder.journal.get(f"{self._key}:due", bool) or False
 
     def before_work(self) -> None:
+        """Settle the commands that the project has now, unless an earlier run has left new ones unjudged."""
         journal = self._run.recorder.journal
         if not self._is_due:
             try:
@@ -58,8 +63,10 @@ class GateGrowth:
                     return
             self.red_suites = []
             settled = self._settled
-            for option in (option for option in candidates.options if option.command not in settled):
-                if option.role == "build" or _has(run.gate.commands.get(option.role, ""), option.command):
+            for option in candidates.options:
+                if option.command in settled:
+                    continue
+                if option.role == "build" or _runs(run.gate.commands.get(option.role, ""), option.command):
                     continue
                 if await self._judge(option, candidates):
                     settled.add(option.command)
@@ -76,26 +83,32 @@ class GateGrowth:
         self._is_due = False
         if is_due or dependency_files(changes) or any(map(ci.FILES.search, changes)):
             return True
+        # A new test file of a type that the gate has never run suggests a suite in another language.
         added = {PurePath(path).suffix for path, change in changes.items() if not change.old and may_hold_tests(path)}
-        tests = (await run.train.tip_report()).tests if added else {}
-        return bool(tests and added - {PurePath(test.file).suffix for test in tests.values()})
+        if not added:
+            return False
+        report = await run.train.tip_report()
+        tests = report.tests
+        covered = {PurePath(test.file).suffix for test in tests.values()}
+        return bool(tests and added - covered)
 
     async def _judge(self, option: Option, candidates: Candidates) -> bool:
-        """Add a command if the gate gains by it. False if it may yet become green."""
+        """Add a command if the gate gains by it. True if it is settled; False if it is red, and may yet turn green."""
         run = self._run
         before = await run.train.tip_report()
         setup = SetUp(venv=_venv_of(run.gate.commands))
         tried, threads = await self._try(option, setup, candidates)
         if not tried.result.green:
-            if option.role == "test" and tried.has_run and _is_more(tried, before):
+            if option.role == "test" and tried.has_run and _adds_tests(tried, before):
                 self.red_suites.append(tried.result.command)
             return False
-        if option.role == "test" and not _is_more(tried, before):
+        if option.role == "test" and not _adds_tests(tried, before):
             return True
         old = run.gate.commands.get(option.role, "")
         new = tried.result.command
-        keeps_old = not old or _has(new, old) or _has_every_test(tried, before, old)
-        commands = run.gate.commands | {option.role: new if keeps_old else SetUp().joined([old, new])}
+        new_covers_old = not old or _runs(new, old) or _has_every_test(tried, before, old)
+        command = new if new_covers_old else SetUp().joined([old, new])
+        commands = run.gate.commands | {option.role: command}
         commands = {role: commands[role] for role in GATE_ORDER if role in commands}
         tip = run.tip.tip
         former = run.gate.config.threads
@@ -110,11 +123,11 @@ class GateGrowth:
         return True
 
     async def _try(self, option: Option, setup: SetUp, candidates: Candidates) -> tuple[Tried, Threads]:
-        """With the run's set-up, and if something is missing then, with the new parts' set-ups after it."""
+        """Run a new command with the run's set-up. If it lacks something, retry with further set-up commands added."""
         gate = self._run.gate
-        build = (
-            [Option(role="build", command=gate.commands["build"], source="user")] if "build" in gate.commands else []
-        )
+        build = []
+        if "build" in gate.commands:
+            build.append(Option(role="build", command=gate.commands["build"], source="user"))
         given = gate.config.threads
         more = [
             stack.from_root(stack.setup)
@@ -124,9 +137,11 @@ class GateGrowth:
         written = [each.command for each in candidates.setups[:1] if each.command]
         choices = [given]
         for commands in (written, more if given.setup or given.copy else []):
-            if new := [command for command in commands if command not in given.setup]:
-                whole = new[0] if _has(new[0], given.setup) else " && ".join(filter(None, (given.setup, *new)))
-                choices.append(replace(given, setup=whole, copy=given.copy or candidates.facts.files_to_copy))
+            new = [command for command in commands if command not in given.setup]
+            if not new:
+                continue
+            whole = new[0] if _runs(new[0], given.setup) else " && ".join(filter(None, (given.setup, *new)))
+            choices.append(replace(given, setup=whole, copy=given.copy or candidates.facts.files_to_copy))
         for threads in choices:
             results, _ = await measuring.try_options(
                 gate, self._run.tip.tip, [*build, option], setup=setup, threads=threads
@@ -137,17 +152,20 @@ class GateGrowth:
         return results[-1], threads
 
 
-def _has(line: str, command: str) -> bool:
+def _runs(line: str, command: str) -> bool:
     """Whether a command line runs this command as one of its parts."""
     return any(f" && {part} && " in f" && {line} && " for part in (command, f"({command})"))
 
 
 def _venv_of(commands: dict[str, str]) -> str:
+    """The virtualenv that the test command activates first, if it does."""
     first = commands.get("test", "").partition(" && ")[0]
-    return first.removeprefix(". ").removesuffix("/bin/activate") if first.endswith("/bin/activate") else ""
+    if not first.endswith("/bin/activate"):
+        return ""
+    return first.removeprefix(". ").removesuffix("/bin/activate")
 
 
-def _is_more(tried: Tried, before: GateReport) -> bool:
+def _adds_tests(tried: Tried, before: GateReport) -> bool:
     """Whether a test command runs tests that the gate does not. Where that cannot be measured, its source decides."""
     old = [result for result in before.results if result.name == "test"]
     if tried.result.tests:
@@ -157,5 +175,5 @@ def _is_more(tried: Tried, before: GateReport) -> bool:
 
 
 def _has_every_test(tried: Tried, before: GateReport, old: str) -> bool:
-    """A command of several parts may run tests that have no names, so it is never replaced."""
+    """Whether the new command runs all the tests of `old`. Never for `a && b`, which may run tests without names."""
     return "&&" not in old and bool(before.tests) and before.tests.keys() <= tried.result.tests.keys()

@@ -36,13 +36,13 @@ _NOTIFY_WAIT = 0.7  # seconds for notifications, once a signal has asked for a q
 
 @contextmanager
 def hold(project: Project, command: str, destination: Destination = LOOKING) -> Iterator[Journal]:
-    """Keep other loops out, and open the journal. Nothing from an earlier run is still running."""
+    """Take the lock that keeps other runs out, open the journal, and end any process that an earlier run has left."""
     git = project.git
     folder = destination.state_folder(project.git)
     git.state.mkdir(mode=0o700, exist_ok=True)
     where = "in this tree" if destination.delivers else f"on {destination.side}"
     with lock_tree(folder, f"`vralphy {command}`", where), closing(Journal(git.state, project.key)) as journal:
-        # If the keeper died with the last run, its engine may have been working all this time.
+        # The keeper ends a run's processes when the run dies. If it died too, an engine may still be working.
         if mark := read_raw(folder / "mark"):
             keeper.end_processes(mark)
         write_file(folder / "mark", MARK)
@@ -53,7 +53,7 @@ def hold(project: Project, command: str, destination: Destination = LOOKING) -> 
 
 
 def execute(invocation: Invocation, body: Body) -> RunEnded:
-    """Run a loop to its end. `body` gives the reason for exit 0, or raises Stop."""
+    """Run a command's `body` to its end. It returns the reason for exit code 0, or raises Stop."""
     with hold(invocation.project, invocation.command, invocation.destination) as journal:
         return anyio.run(_Lifecycle(invocation, journal).run, body)
 
@@ -74,8 +74,10 @@ class _Lifecycle:
         started = self._invocation.clock.now()
         self._working = anyio.CancelScope()
         self._notifying = anyio.CancelScope()
-        # Under nohup the hang-up stays ignored.
-        handled = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+        # Under nohup, SIGHUP stays ignored.
+        handled = list(_SIGNALS)
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+            handled.remove(signal.SIGHUP)
         with anyio.open_signal_receiver(*handled) as signals:
             recorder.emit(
                 RunStarted(
@@ -94,7 +96,7 @@ class _Lifecycle:
                 ended.seconds = round(self._invocation.clock.now() - started, 3)
                 with suppress(BadFile):  # a full disk has been reported already
                     recorder.emit(ended)
-                if ended.code > 128:
+                if ended.code > 128:  # ended by a signal
                     self._notifying.deadline = anyio.current_time() + _NOTIFY_WAIT
                 with self._notifying:
                     await self._notifier.finish()
@@ -109,14 +111,16 @@ class _Lifecycle:
                 async with anyio.create_task_group() as watchers:
                     with self._stopping():
                         upgrade(invocation.project, recorder)
-                        self._run = run = Run.create(invocation, recorder)
+                        run = Run.create(invocation, recorder)
+                        self._run = run
                         watchers.start_soon(self._watch_clock_and_requests, run)
                         if invocation.commits:
                             self._notifier.subscribe(run.config)
                             watchers.start_soon(self._watch_stop_hooks, run)
                         if invocation.commits and run.config.keep_awake:
                             watchers.start_soon(keep_awake)
-                        self._stops.append(Stop(await body(run), Exit.DONE))
+                        reason = await body(run)
+                        self._stops.append(Stop(reason, Exit.DONE))
                     if self._run and invocation.command not in _RUN_SCENARIOS_THEMSELVES:
                         with self._stopping():
                             await regressions.stop_if_broken(self._run)
@@ -158,6 +162,7 @@ class _Lifecycle:
 
     @contextmanager
     def _stopping(self) -> Iterator[None]:
+        """Record a Stop or an OSError as a reason why the run ends, and go on with the next step of ending it."""
         try:
             yield
         except* (Stop, OSError) as errors:  # threads may fail at the same moment, as when the disk is full
@@ -166,7 +171,8 @@ class _Lifecycle:
     def _summary(self) -> RunEnded:
         stops = [stop for stop in self._stops if stop.code] or self._stops
         tally = self._recorder.tally
-        ended = RunEnded(int(stops[0].code), "\n".join(dict.fromkeys(map(str, stops))))
+        reasons = dict.fromkeys(map(str, stops))
+        ended = RunEnded(code=int(stops[0].code), reason="\n".join(reasons))
         ended.done = tally["done"]
         ended.commits = tally[Committed]
         if run := self._run:
@@ -184,11 +190,10 @@ class _Lifecycle:
 
 
 def _leaves(error: BaseException) -> list[BaseException]:
-    return (
-        [leaf for inner in error.exceptions for leaf in _leaves(inner)]
-        if isinstance(error, BaseExceptionGroup)
-        else [error]
-    )
+    """The exceptions in a nested exception group."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
 
 
 def _as_stop(error: BaseException) -> Stop:

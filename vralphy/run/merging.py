@@ -36,16 +36,17 @@ def _changes_of(project: Project, commit: str, *, since: str) -> Patch:
 
 
 def has_conflict(run: Run, commit: str) -> bool:
-    """Whether git, as a forge runs it, cannot merge this commit with the tip."""
+    """Whether plain git, as a host such as GitHub runs it, finds a conflict between this commit and the tip."""
     merged = run.project.git.raw("merge-tree", "--write-tree", run.tip.tip.head or commit, commit, allow=(1, 128))
     return merged.returncode == 1
 
 
 async def merge_commit(run: Run, commit: str, *, name: str) -> str | None:
-    """`name` is what the user calls the commit. Gives the reason if the merge has not landed."""
+    """Merge `commit`, which the user calls `name`, into the tip. Returns the reason if the merge has not landed."""
     project = run.project
     tip = run.tip.tip
-    if not (tip.head and (base := project.git.ask("merge-base", tip.head, commit))):
+    base = project.git.ask("merge-base", tip.head, commit) if tip.head else None
+    if not base:
         return f"{name} has no commit in common with this branch, or the clone is too shallow to show one"
     theirs = _changes_of(project, commit, since=base)
     if own_files := _conflicts_in_users_files(project, theirs, tip):
@@ -75,7 +76,10 @@ async def merge_commit(run: Run, commit: str, *, name: str) -> str | None:
         run.recorder.emit(TaskStarted(iteration=1))
         assignment = Assignment(kind="prompt", task=Task(subject, title=subject), source=request, merge=merge)
         ended = await run_job(Scheduler(run), assignment)
-    return None if ended.outcome == "done" else (ended.error or str(ended.outcome)).partition("\n")[0]
+    if ended.outcome == "done":
+        return None
+    reason = ended.error or str(ended.outcome)
+    return reason.partition("\n")[0]
 
 
 def _describe(trouble: Red, combined: Combined) -> str:
@@ -93,6 +97,11 @@ def _conflicts_in_users_files(project: Project, theirs: Patch, tip: Tip) -> list
         is_users = has_own_merge(project, path) and not keeps_both_sides(project, path)
         if is_users and path in ours and ours[path].new != change.new:
             current, base, other = git.read([ours[path].new, change.old, change.new])
-            if not (change.new and ours[path].new and merge_text(git, current=current, base=base, saved=other)[1]):
+            do_both_exist = change.new and ours[path].new
+            if not do_both_exist:
+                conflicts.append(path)
+                continue
+            _, is_clean = merge_text(git, current=current, base=base, saved=other)
+            if not is_clean:
                 conflicts.append(path)
     return conflicts

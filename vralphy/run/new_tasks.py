@@ -7,7 +7,7 @@ from vralphy.plan.task import NewTask, Task
 
 
 def add_tasks(run: Run, tasks: list[NewTask]) -> list[Task]:
-    """Append those that the plan does not have as unfinished tasks already. Gives them as they stand in the plan."""
+    """Append the tasks that the plan does not already have as unfinished ones. Returns those that were added."""
     plan = run.tip.plan
     waiting = {(task.title, *task.scenarios) for task in plan.tasks if task.state != DONE}
     fresh = {ascii(task): task for task in tasks if _identity(task) not in waiting}

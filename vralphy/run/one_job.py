@@ -21,18 +21,20 @@ from vralphy.text import clip, one_line
 async def do(
     run: Run, text: str, checks: tuple[str, ...], may_change_tests: bool, *, title: str = "", closes: int | None = None
 ) -> str:
-    """With `closes`, the commit closes that GitHub issue."""
+    """`vralphy do`: carry out `text` as one job. With `closes`, the commit closes that GitHub issue."""
     assignment = await _start(run, text, checks, may_change_tests, title=title)
     ended = await run_alone(run, structs.replace(assignment, closes=closes), best_of=None)
     if ended.outcome != "done":
-        raise Stop("it has not landed: " + (ended.error or str(ended.outcome)).partition("\n")[0], Exit.BLOCKED)
+        reason = ended.error or str(ended.outcome)
+        raise Stop("it has not landed: " + reason.partition("\n")[0], Exit.BLOCKED)
     return "it has landed, and the gate is green"
 
 
 async def merge(run: Run, name: str) -> str:
     """`vralphy do --merge`."""
     git = run.project.git
-    if name.startswith("-") or not (commit := git.resolve(f"{name}^{{commit}}")):
+    commit = None if name.startswith("-") else git.resolve(f"{name}^{{commit}}")
+    if not commit:
         raise Stop(f"{name} names no commit; `git fetch` may bring it", Exit.USAGE)
     await preflight.start(run)
     if git.contains(run.tip.tip.head, commit):
@@ -46,10 +48,12 @@ async def merge(run: Run, name: str) -> str:
 
 
 async def fuse(run: Run, prompt: str, best_of: BestOf) -> str:
+    """`vralphy fuse`: have several engines do the same job, and land the best result."""
     run.caller.budget.width = best_of.count
     for entry in best_of.engines:
-        run.caller.pool_for(entry)  # an unknown name is an error now
-    ended = await run_alone(run, await _start(run, prompt, (), False), best_of=best_of)
+        run.caller.pool_for(entry)  # raises for an unknown engine, before any work
+    assignment = await _start(run, prompt, checks=(), may_change_tests=False)
+    ended = await run_alone(run, assignment, best_of=best_of)
     if ended.outcome != "done":
         raise Stop("no candidate landed; `vralphy restore` lists their work", Exit.BLOCKED)
     return "the winner has landed"
@@ -79,12 +83,15 @@ async def run_alone(run: Run, assignment: Assignment, *, best_of: BestOf | None)
 async def _start(
     run: Run, text: str, checks: tuple[str, ...], may_change_tests: bool, *, title: str = ""
 ) -> Assignment:
-    red = (await preflight.start(run)).red
+    """Make the checks at the start of a run, and turn `text` into an assignment."""
+    report = await preflight.start(run)
+    red = report.red
     title = one_line(title or text, 100)
     assignment = Assignment(
         kind="prompt", task=Task(title, title=title), source=text, checks=checks, may_change_tests=may_change_tests
     )
-    if isinstance(tried := await Checks(run).try_before(assignment, run.tip.tip), str):
+    tried = await Checks(run).try_before(assignment, run.tip.tip)
+    if isinstance(tried, str):
         raise Stop(f"{tried}; correct --check", Exit.USAGE)
     if checks and run.gate.commands and not tried.failed_before:
         run.recorder.notice("gate", "the check passes already, so it cannot show that the work is done")

@@ -13,14 +13,21 @@ def overlap(ours: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
 
 
 def _may_meet(one: str, other: str) -> bool:
+    """Whether two globs may match the same file. The test is not symmetric, so `overlap` tries both orders."""
     if "/" not in one.rstrip("/") and "/" in other.rstrip("/"):  # a bare name matches at any depth
         parts = other.strip("/").split("/")
         is_folder = "." not in parts[-1] or "**" in parts
         return is_folder or any(overlap((one,), (part,)) for part in parts)
-    (start, *rest), (other_start, *other_rest) = (_WILDCARD.split(glob.strip("/")) for glob in (one, other))
+    # `start` is a glob's literal text before its first wildcard. `rest` is empty if it has no wildcard.
+    start, *rest = _WILDCARD.split(one.strip("/"))
+    other_start, *other_rest = _WILDCARD.split(other.strip("/"))
     if not rest:
         return f"{other_start}/".startswith(f"{start}/") or matcher((other,))(start)
-    if not other_rest:  # a wildcard that may match inside a folder
-        return start in ("", *(other_start[: at + 1] for at in range(len(other_start)))) and "." not in other_start
-    ends = sorted((rest[-1].rpartition("]")[2], other_rest[-1].rpartition("]")[2]), key=len)
-    return other_start.startswith(start) and (ends[1].endswith(ends[0]) or not all("." in end for end in ends))
+    if not other_rest:  # `other` is a plain path; if it is a folder, the wildcard may match inside it
+        return other_start.startswith(start) and "." not in other_start
+    # Both have wildcards. They are apart if their starts differ, or if they end in different file extensions.
+    ending = rest[-1].rpartition("]")[2]
+    other_ending = other_rest[-1].rpartition("]")[2]
+    endings_agree = ending.endswith(other_ending) or other_ending.endswith(ending)
+    both_have_extension = "." in ending and "." in other_ending
+    return other_start.startswith(start) and (endings_agree or not both_have_extension)

@@ -1,4 +1,4 @@
-"""The plan loop."""
+"""Having an engine write the plan from the specs, in passes, for `vralphy plan` and at the start of a build."""
 
 from contextlib import suppress
 
@@ -37,6 +37,7 @@ async def plan(run: Run, passes: int) -> str:
 
 
 def check_material(run: Run) -> None:
+    """Raise Stop if there is nothing to plan from: no spec, and no text in the plan."""
     try:
         current = Plan.of(run.project)
     except BadFile:
@@ -61,7 +62,8 @@ async def follow_specs(run: Run) -> None:
 
 async def write_plan(run: Run, passes: int, spec_diff: str = "") -> Plan:
     """Have the engine plan until a pass changes nothing. The result is carried to the next commit."""
-    original = text = run.tip.tip.plan
+    original = run.tip.tip.plan
+    text = original
     for number in range(1, passes + 1):
         async with run.workspaces.lend() as workspace:
             if number == 1:
@@ -87,7 +89,7 @@ def _save_uncommitted_plan(run: Run, workspace: Workspace) -> None:
 
 
 async def _carry_pass(run: Run, workspace: Workspace, original: str) -> None:
-    """Each pass joins the tip at once, so that a later one which fails takes nothing away."""
+    """Bring a pass's plan into the tip at once, so that it is not lost if a later pass fails."""
     file = workspace.plan
     with suppress(BadFile):  # the plan that the user had may not parse
         before = Plan(original)
@@ -101,7 +103,8 @@ async def _carry_pass(run: Run, workspace: Workspace, original: str) -> None:
         file.announce_restored(restored)
     if red := staging.stage(workspace, run.config.gate, workspace.collect(notes_only=True), None):
         raise Stop(red.reason)
-    if not await run.train.carry(workspace.patch(file.text()), "Update the plan"):
+    is_carried = await run.train.carry(workspace.patch(file.text()), "Update the plan")
+    if not is_carried:
         raise Stop("the plan has changed while the engine wrote its own; `vralphy restore` lists the engine's")
     workspace.end_task()
 
@@ -125,6 +128,7 @@ def _has_content(text: str) -> bool:
 
 
 def _problem(file: PlanFile) -> str | None:
+    """Why the plan cannot be used, or None if it can."""
     try:
         has_tasks = file.read().validate().tasks
     except BadFile as error:
@@ -133,17 +137,19 @@ def _problem(file: PlanFile) -> str | None:
 
 
 async def _one_pass(run: Run, workspace: Workspace, number: int, before: str, spec_diff: str) -> None:
-    """One call, and more while it is cut off or leaves no usable plan."""
+    """Call the engine to plan, and again while the call fails or leaves no usable plan, up to the limit of attempts."""
     attempt = 1
     error = _problem(workspace.plan) if _has_content(before) else None
 
     def collect() -> Progress:
         workspace.collect(notes_only=True)
-        return Progress.NONE if _problem(workspace.plan) or workspace.plan.text() == before else Progress.SOME
+        if _problem(workspace.plan) or workspace.plan.text() == before:
+            return Progress.NONE
+        return Progress.SOME
 
     while attempt <= run.config.limits.attempts:
         prompt = plan_prompt(run.project, run.gate.commands, number, error, spec_diff)
-        if error:  # the project's own template may not show it
+        if error:  # a project's own prompt template may leave the error out
             run.recorder.tell_engine(f"The plan is not usable yet: {error}")
         reply = await run.caller.call(Request("plan", prompt, attempt=attempt), workspace, collect)
         problems = staging.file_problems(workspace, run.config.gate, workspace.files.changes())
@@ -152,7 +158,8 @@ async def _one_pass(run: Run, workspace: Workspace, number: int, before: str, sp
             return
         reason = error or f"the call failed: {reply.failure and reply.failure.message}"
         run.recorder.emit(AttemptFailed(attempt, reason))
-        attempt += reply.spends_attempt
+        if reply.spends_attempt:
+            attempt += 1
     if read_raw(workspace.project.root / run.project.plan) not in (None, before):
         workspace.save.version([workspace.plan.path], "a plan that could not be used")
     workspace.plan.write(before)

@@ -1,4 +1,4 @@
-"""Running the kept scenarios again after work that has no plan to add a task to, such as that of `vralphy do`."""
+"""Running the stored scenarios again at the end of a run that cannot add tasks to a plan, such as `vralphy do`."""
 
 from vralphy.context.run import Run
 from vralphy.errors import Exit, Stop
@@ -23,16 +23,18 @@ def announce(run: Run, criteria: list[Criterion]) -> None:
 
 
 async def stop_if_broken(run: Run) -> None:
-    """At the end of a run that has landed code. No engine is called."""
+    """Raise Stop if this run's commits have broken a scenario that passed before. No engine is called."""
     if not run.train.code_commits:
         return
     criteria = []
     for kept in current_scenarios(run):
-        criteria.append(criterion := await run.scenarios.try_on_tip(kept, run.tip.tip.commit))
+        criterion = await run.scenarios.try_on_tip(kept, run.tip.tip.commit)
+        criteria.append(criterion)
         if not criterion.met and await held_at_start(run, kept, criterion):
             criterion.needs_person = _BROKEN
     announce(run, criteria)
-    if broken := [criterion.criterion for criterion in criteria if criterion.needs_person]:
+    broken = [criterion.criterion for criterion in criteria if criterion.needs_person]
+    if broken:
         cure = "`vralphy build` mends that, and `vralphy scenarios drop` is for a change that you meant"
         raise Stop(
             f"the work has landed, but these criteria no longer hold: {listing(broken, 3)}; {cure}", Exit.BLOCKED

@@ -32,42 +32,52 @@ from vralphy.tip import side as sides
 from vralphy.tip.side import Destination
 from vralphy.tip.state import Patch
 
-_HISTORY = 10_000
+_HISTORY = 10_000  # how many commits are searched for a task's work
 
 
 def destination_of(project: Project, journal: Journal, name: str) -> Destination:
-    """A task whose commits are on a side branch is reverted there."""
+    """The branch on which to revert a task: a side branch if that has the task's commits, or else the user's."""
     branch = branch_to_work_on(project.git)
     tasks = commit_tasks(journal)
     planned = [task.label for task in Plan.of(project).tasks]
-    for side in (side for side in side_branches(journal) if side.target == branch):
-        own = {
-            tasks.get(commit, "") for commit in sides.own_commits(project.git, side, project.git.resolve("HEAD") or "")
-        }
-        if own.intersection(matching(name, planned) or matching(name, filter(None, own))):
+    for side in side_branches(journal):
+        if side.target != branch:
+            continue
+        commits = sides.own_commits(project.git, side, project.git.resolve("HEAD") or "")
+        on_side = {tasks.get(commit, "") for commit in commits}
+        matches = matching(name, planned) or matching(name, filter(None, on_side))
+        if on_side.intersection(matches):
             return Destination.for_side(side)
     return Destination.of(branch)
 
 
 async def reject(run: Run, name: str, reason: str, *, for_good: bool) -> str:
+    """Revert the task that `name` matches, with its parts. `for_good` drops it from the plan; otherwise it reopens."""
     await run.open(needs_engine=False)
     plan = run.tip.plan
     history = task_history.commits(run, _HISTORY)
     label = _label(name, plan, history)
     same = [task for task in plan.tasks if task.label == label]
-    if same[1:]:
+    if len(same) > 1:
         raise Stop(f"several tasks have the title {label}, so their commits cannot be told apart; use `git revert`")
     task = same[0] if same else None
     parts = _parts_of(run, plan, task) if task else []
     labels = [label, *(part.label for part in parts)]
-    made = {c for each in labels for c in _latest_work(run, standing(history, each), each, is_planned=bool(task))}
+    made: set[Commit] = set()
+    for each in labels:
+        made.update(_latest_work(run, standing(history, each), each, is_planned=bool(task)))
     own = [commit for commit in history if commit in made and code_of(run, commit)]
     if not own and not (task and (for_good or _needs_only_reopening(task, history))):
-        is_shallow = run.project.git.run("rev-parse", "--is-shallow-repository") == "true"
-        raise Stop(f"this branch has no commit of {label} to revert" + ("; the clone is shallow" if is_shallow else ""))
-    if own and (built := _built_on(run, plan, labels, history)):
-        raise Entangled(f"these come after it: {listing(built)}")
-    later = [commit for commit in history[: history.index(own[-1])] if commit not in own] if own else []
+        problem = f"this branch has no commit of {label} to revert"
+        if run.project.git.run("rev-parse", "--is-shallow-repository") == "true":
+            problem += "; the clone is shallow"
+        raise Stop(problem)
+    later = []
+    if own:
+        if built := _built_on(run, plan, labels, history):
+            raise Entangled(f"these come after it: {listing(built)}")
+        since_oldest = history[: history.index(own[-1])]
+        later = [commit for commit in since_oldest if commit not in own]
     rejection = _Rejection(
         title=task.title if task else label, labels=labels, reason=reason, for_good=for_good, commits=own, later=later
     )
@@ -93,7 +103,7 @@ class _Rejection:
     reason: str
     for_good: bool
     commits: list[Commit]  # to revert, newest first
-    later: list[Commit]  # the others since the first of those
+    later: list[Commit]  # the other commits since the oldest of those
 
     @property
     def decision(self) -> str:
@@ -106,7 +116,7 @@ def _commits_decisions(run: Run) -> bool:
 
 
 def _parts_of(run: Run, plan: Plan, task: Task) -> list[Task]:
-    """The tasks into which it was split, and theirs."""
+    """The tasks into which a task was split, and their parts in turn."""
     events = run.recorder.journal.every(TasksAdded)
     added = {title for event in events if event.task == task.label for title in event.titles}
     direct = [other for other in plan.comes_after(task) if other.title in added or other.is_named_as_part_of(task)]
@@ -115,14 +125,17 @@ def _parts_of(run: Run, plan: Plan, task: Task) -> list[Task]:
 
 
 def _needs_only_reopening(task: Task, history: list[Commit]) -> bool:
-    """It was closed with no code, or the user has taken its last commit back with `git revert`."""
+    """Whether a task with no code to revert was closed without any, or was reverted by the user with `git revert`."""
     if task.state == DONE and standing(history, task.label):
         return True
     last = next((commit for commit in history if commit.is_for(task.label)), None)
-    return bool(last) and any(not commit.task and last and last.id in commit.reverts for commit in in_force(history))
+    if not last:
+        return False
+    return any(not commit.task and last.id in commit.reverts for commit in in_force(history))
 
 
 def _built_on(run: Run, plan: Plan, labels: list[str], history: list[Commit]) -> list[str]:
+    """The labels of the tasks that depend on these, and that are done or have committed code."""
     others = (task for task in plan.tasks if task.label not in labels)
     waiting = (task for task in others if any(earlier.label in labels for earlier in plan.comes_after(task)))
     return [
@@ -133,7 +146,8 @@ def _built_on(run: Run, plan: Plan, labels: list[str], history: list[Commit]) ->
 
 
 async def _land(run: Run, rejection: _Rejection) -> None:
-    reverted_tree(run, run.tip.tip, rejection.commits, later=rejection.later)  # a conflict shows without a gate
+    # Raise for a conflict now, before any time is spent on a gate.
+    reverted_tree(run, run.tip.tip, rejection.commits, later=rejection.later)
     await preflight.find_gate(run, needs_gate=True, may_ask=False)
     await run.train.catch_up()
     candidate = _candidate(run, rejection)
@@ -187,7 +201,9 @@ async def _failures_known_before(run: Run, rejection: _Rejection, candidate: Can
     gate.known_failures = now | former
     verdict = await run.train.verify(candidate)
     gate.known_failures = now
-    return frozenset() if isinstance(verdict, Red) else (former - now) & verdict.report.failed
+    if isinstance(verdict, Red):
+        return frozenset()
+    return (former - now) & verdict.report.failed
 
 
 def _refusal(run: Run, rejection: _Rejection, red: Red, *, was_red: bool) -> Stop:
@@ -201,9 +217,10 @@ def _refusal(run: Run, rejection: _Rejection, red: Red, *, was_red: bool) -> Sto
 
 
 async def _outdate_scenarios(run: Run, *, for_good: bool) -> None:
-    """A scenario that fails without the task must not bring the rejected work back."""
+    """Drop or mark as unconfirmed the scenarios that the revert breaks, or a build would redo the rejected work."""
     criteria = []
-    for kept in regressions.current_scenarios(run) if run.train.code_commits else ():
+    scenarios = regressions.current_scenarios(run) if run.train.code_commits else []
+    for kept in scenarios:
         criterion = await run.scenarios.try_on_tip(kept, run.tip.tip.commit)
         criteria.append(criterion)
         if criterion.met or not await regressions.held_at_start(run, kept, criterion):
@@ -218,20 +235,24 @@ async def _outdate_scenarios(run: Run, *, for_good: bool) -> None:
 
 
 def _label(name: str, plan: Plan, history: list[Commit]) -> str:
-    """A task of the plan, or else a job such as that of `vralphy do`."""
+    """The label that `name` matches: that of a task in the plan, or else of a job such as that of `vralphy do`."""
     jobs = (commit.task for commit in history if commit.task and not commit.task.startswith(REJECTION))
     labels = matching(name, (task.label for task in plan.tasks)) or matching(name, jobs)
-    if len(labels) != 1:
-        raise Stop(f"{name} matches several tasks: {listing(labels)}" if labels else f"no task is like {name}")
+    if not labels:
+        raise Stop(f"no task is like {name}")
+    if len(labels) > 1:
+        raise Stop(f"{name} matches several tasks: {listing(labels)}")
     return labels[0]
 
 
 def _latest_work(run: Run, commits: list[Commit], label: str, *, is_planned: bool) -> list[Commit]:
-    """The newest, and the steps that led to it. An older commit that finished a task was for another of that name."""
+    """A task's newest commit and the steps before it. An older finishing commit was for another task of that name."""
 
     def is_step(commit: Commit) -> bool:
         text = run.project.git.ask("cat-file", "blob", f"{commit.id}:{run.project.plan_path}")
-        return is_planned if text is None else any(t.label == label and t.state != DONE for t in Plan(text).tasks)
+        if text is None:
+            return is_planned
+        return any(task.label == label and task.state != DONE for task in Plan(text).tasks)
 
     return [*commits[:1], *takewhile(is_step, commits[1:])]
 

@@ -10,7 +10,7 @@ _MAX_ROUNDS = 3  # of merging, while others keep pushing
 
 
 async def fetch(run: Run, remote: str, branch: str) -> str | None:
-    """None if the remote lacks the branch or cannot be reached. A push then shows whether that matters."""
+    """The commit of the remote's branch. None if that cannot be fetched; a push then shows whether it matters."""
     try:
         return await Committer(run.project.git, run.config.limits.git).fetch(remote, branch)
     except Stop as problem:
@@ -19,7 +19,7 @@ async def fetch(run: Run, remote: str, branch: str) -> str | None:
 
 
 async def take_colleagues_commits(run: Run) -> bool:
-    """If the user wants pushes. True if the tip has gained commits."""
+    """If pushing is on, fetch the remote's branch and merge its new commits. True if the tip has gained any."""
     git = run.project.git
     branch = run.tip.destination.branch
     remote = run.pusher.remote
@@ -50,10 +50,12 @@ async def take_colleagues_commits(run: Run) -> bool:
 
 
 async def push(run: Run, *, again: bool = False) -> None:
-    """If the remote refuses the commit, merge what is new there, and push the result."""
+    """Push the tip. If that fails, merge what is new on the remote, and push the result."""
     await run.pusher.push(again=again)
     for _ in range(_MAX_ROUNDS):
-        if not (run.pusher.problem and run.gate.commands and await take_colleagues_commits(run)):
+        if not (run.pusher.problem and run.gate.commands):
+            return
+        if not await take_colleagues_commits(run):
             return
         await run.pusher.push()
 

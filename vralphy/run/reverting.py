@@ -8,7 +8,7 @@ from vralphy.jobs.task_history import Commit, code_of
 from vralphy.land.combine import combine
 from vralphy.tip.state import Patch, Tip
 
-MAX_SUSPECTS = 200  # of the later commits, among which the cause of a refusal is looked for
+MAX_SUSPECTS = 200  # how many later commits are searched for the reason why a revert fails
 
 
 class Entangled(Stop):
@@ -20,7 +20,7 @@ class Entangled(Stop):
 
 
 def reverted_tree(run: Run, tip: Tip, commits: list[Commit], *, later: list[Commit]) -> str:
-    """The commits come newest first. Specs and notes that rode with them stay."""
+    """The tip's tree with `commits`, newest first, reverted. Their changes to specs and notes stay."""
     git = run.project.git
     tree = tip.tree
     for commit in commits:
@@ -41,5 +41,10 @@ def reverted_tree(run: Run, tip: Tip, commits: list[Commit], *, later: list[Comm
 
 
 def as_lines(commits: list[Commit]) -> str:
-    lines = (f"{commit.line} ({commit.task})" if commit.task else commit.line for commit in commits[::-1][:20])
-    return "".join(f"\n  {line}" for line in lines)
+    """An indented line for each of the 20 oldest commits, oldest first."""
+    text = ""
+    for commit in commits[::-1][:20]:
+        text += f"\n  {commit.line}"
+        if commit.task:
+            text += f" ({commit.task})"
+    return text

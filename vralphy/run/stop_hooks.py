@@ -18,13 +18,13 @@ async def watch(run: Run) -> NoReturn:
     env = environment() | {"VRALPHY_RUN": run.recorder.run}
     while True:
         for hook in settings.stop_hooks:
-            ending, output = await supervisor.run(
-                supervisor.Command(argv=["/bin/sh", "-c", hook], cwd=root, env=env, timeout=timeout)
-            )
+            command = supervisor.Command(argv=["/bin/sh", "-c", hook], cwd=root, env=env, timeout=timeout)
+            ending, output = await supervisor.run(command)
             if not ending.ok:
-                silence = (
-                    f"no answer in {show_duration(timeout)}" if ending.reason == "timeout" else f"exit {ending.code}"
-                )
-                reason = one_line(output[-1000:], 1000) or silence
+                if ending.reason == "timeout":
+                    status = f"no answer in {show_duration(timeout)}"
+                else:
+                    status = f"exit {ending.code}"
+                reason = one_line(output[-1000:], 1000) or status
                 raise Stop(f"{reason} (from the stop hook `{one_line(hook)}`)", Exit.LIMIT)
         await run.recorder.clock.sleep(settings.stop_interval)

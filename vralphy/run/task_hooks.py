@@ -1,4 +1,4 @@
-"""The user's commands before and after each task. One that fails is reported, and the night goes on."""
+"""The user's commands before and after each task. One that fails is reported, and the run goes on."""
 
 from vralphy.context.run import Run
 from vralphy.journal.events import Event, TaskEnded, TaskStarted
@@ -29,7 +29,8 @@ class TaskHooks:
     async def _call(self, name: str, hook: str, kind: type[Event]) -> None:
         run = self._run
         timeout = self._settings.timeout
-        if not (event := self._events.pop((kind, run.recorder.task), None)) or not hook:
+        event = self._events.pop((kind, run.recorder.task), None)
+        if not (event and hook):
             return
         if run.tip.destination.delivers:
             ending, output = await self._run_in(run.project, hook, event)

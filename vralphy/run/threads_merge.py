@@ -10,7 +10,7 @@ from vralphy.workspace.unfinished import UnfinishedWork
 
 
 async def merge(run: Run) -> str:
-    """The run works on the side branch, and starts to deliver once the gate has passed the result."""
+    """`vralphy threads merge`. The run opens on the side branch, and delivers it once the gate has passed."""
     tip = run.tip
     git = run.project.git
     branch = tip.destination.side
@@ -18,7 +18,7 @@ async def merge(run: Run) -> str:
     with exclusive(git.tree_state / "lock", "`vralphy threads merge`", "in this tree"):
         await run.open(needs_engine=False)
         number = len(tip.own_commits())
-        if red := await _fit(run):
+        if red := await _rebase_and_gate(run):
             cure = f"The branch stays: `git merge {branch}` takes it by hand, and `git branch -D {branch}` drops it"
             lines = f"{branch} does not fit {target}: {red.for_user}", clip(red.output, 1500), cure
             raise Stop("\n".join(filter(None, lines)))
@@ -31,9 +31,13 @@ async def merge(run: Run) -> str:
     return f"{branch} is merged into {target}: {count(number, 'commit')}"
 
 
-async def _fit(run: Run) -> Red | None:
+async def _rebase_and_gate(run: Run) -> Red | None:
+    """Replay the side branch's commits if the user's branch has moved; otherwise only gate the last of them."""
     if run.tip.has_diverged:
         return await replay(run.tip, run.gate, run.recorder)
-    if run.tip.is_ahead and (red := (await run.train.tip_report()).red):
+    if not run.tip.is_ahead:
+        return None
+    report = await run.train.tip_report()
+    if red := report.red:
         return Red(red.summary, red.output)
     return None
