@@ -16,13 +16,14 @@ from vralphy.repo.git_folder import GitFolder, users_settings
 from vralphy.repo.status import Change, Status, scan_private
 from vralphy.utf8 import to_text
 
-STATE = ".state"  # beside the files: what vralphy knows about them
+STATE = ".state"  # the folder beside a checkout's files that holds its index, its lock and other records
 
 
 class Checkout:
-    """Files go in and out through the user's repository and a private index, never through the `.git` inside.
+    """A folder of files that git reads and writes through the user's repository and a private index.
 
-    A path is relative to the top of the files. It ends in "/" if it stands for a whole folder.
+    The `.git` inside is only for the programs that run there, so nothing that they do to it matters. Paths are relative
+    to `top`, and end in "/" if they stand for a whole folder. `home` is the user's own checkout.
     """
 
     def __init__(self, home: Project, top: Path) -> None:
@@ -34,18 +35,19 @@ class Checkout:
         self.git = Git(top, origin=home.git, index=self.index)
         self.project = Project(git=self.git, root=top / home.prefix, home=home, plan=home.plan)
         self.git_folder = GitFolder(home.git, top, modules=self.tools / "modules")
-        self.copied: set[str] = set()  # files of the user's, which are never committed
-        self.installed: set[str] = set()  # what the set-up has made
+        self.copied: set[str] = set()  # paths copied from the user's checkout, which are never committed
+        self.installed: set[str] = set()  # paths that the set-up command has created
         # If an engine removes `.git`, its next git command must not find a repository further up.
         self.git.user_env["GIT_CEILING_DIRECTORIES"] = str(top.parent)
 
     def move(self, tree: str) -> None:
-        """Make the tracked files those of a tree. This overwrites what is in their way, and leaves all else."""
+        """Check out a tree. Untracked files stay, unless they are in the way of a tracked one."""
         self._make_top()
         stamp = self.state / "files"
         former, _, settings = (read_raw(stamp) or "").partition(" ")
         try:
             if self.index.exists() and (settings != self._settings or self._changes_attributes(former, tree)):
+                # Git leaves unchanged files alone, so remove them all to have them written by the new rules.
                 self.git.run("read-tree", "--reset", "-u", self.git.empty_tree)
             self.git.run("read-tree", "--reset", "-u", tree)
         except GitError:  # what an engine has left, such as a folder without write permission, may be the cause
@@ -73,7 +75,7 @@ class Checkout:
         return hashlib.sha256(ascii(settings).encode()).hexdigest()
 
     def _changes_attributes(self, former: str, tree: str) -> bool:
-        """Attributes change how other files are written. If git has dropped the former tree, they may have changed."""
+        """Whether two trees differ in a `.gitattributes`. True also if git no longer has the former tree."""
         try:
             return any(path.endswith(".gitattributes") for path in self.git.diff(former, tree))
         except GitError:
@@ -90,6 +92,7 @@ class Checkout:
         return scan_private(self.git, index=index)
 
     def changed_submodules(self, is_noise: Callable[[str], bool]) -> dict[str, Change]:
+        """The submodules that have a changed file for which `is_noise` is false, by path."""
         found = {}
         for module in submodules.submodules(self.git):
             if not all(map(is_noise, module.changed_files())):
@@ -98,7 +101,7 @@ class Checkout:
         return found
 
     def outside_git(self) -> set[str]:
-        """All that is not tracked, ignored or not, in submodules too."""
+        """All untracked paths, ignored or not, including those in submodules."""
         found = set(self.git.paths("ls-files", "-z", "--others", "--directory"))
         return found.union(*(module.outside_git() for module in submodules.submodules(self.git)))
 
@@ -109,6 +112,7 @@ class Checkout:
     def renew_git(
         self, *, head: str | None, branch: str = "", index: Path | None = None, may_push: bool = False
     ) -> None:
+        """Replace the `.git` inside the checkout with a new one whose HEAD is at `head`."""
         self.git_folder.make(
             head=head,
             branch=branch,
@@ -118,7 +122,7 @@ class Checkout:
         )
 
     def staged_inside(self, tree: str) -> dict[str, str]:
-        """What the checkout's own index changes in a tree, as git's letter for each path: A, D or M."""
+        """How the index of the `.git` inside differs from a tree, as git's letter for each path: A, D or M."""
         inner = self.git_folder.path / "index"
         copy = self.state / "inner-index"
         if not inner.is_file():
@@ -130,11 +134,15 @@ class Checkout:
         return dict(zip(fields[1::2], fields[::2], strict=False))
 
     def install_hooks(self) -> None:
-        """Also copy those that the user has outside git, as husky's are. An engine may have changed the last copies."""
+        """Install the user's git hooks here, with fresh copies of the untracked ones, such as husky's.
+
+        They are copied every time, since an engine may have changed the last copies.
+        """
         hooks = self.home.git.hooks
         source = self.home.git
         if hooks.is_relative_to(source.top) and not hooks.is_relative_to(source.common):
-            folder = hooks.parent if hooks.name == "_" else hooks  # husky's scripts lie above the folder for git
+            # husky points git at `.husky/_`, and keeps the user's scripts one folder up.
+            folder = hooks.parent if hooks.name == "_" else hooks
             paths = {*files_under(source.top, str(folder.relative_to(source.top)))}
             self.copy_in(paths - self.git.staged().keys())
         self.git_folder.install_hooks()

@@ -29,12 +29,14 @@ _MORE_MANIFESTS = re.compile(
     r".*requirements[\w.-]*\.(txt|in)|Pipfile|Gemfile|composer\.json|mix\.exs|go\.work|pnpm-workspace\.yaml"
     r"|\.npmrc|\.yarnrc\.yml|\.python-version|\.gitmodules|.*\.prisma|.*\.patch"
 )
+# A step of a set-up command that only installs packages, or prepares for that.
 _INSTALL = re.compile(
     r"cd \S+|\. \S+/activate"
     r"|(npm (ci|install)|(pnpm|yarn|bun|poetry|bundle|composer) install|uv (sync|venv)|git submodule update"
     r"|go mod download|cargo fetch|\S*python[\d.]* -m venv|(\S*python[\d.]* -m |poetry run |uv )?\S*pip install)"
     r"( [^;|&]*)?"
 )
+# A script in package.json that runs during an install, and does more than install git hooks.
 _INSTALL_SCRIPT = re.compile(r'"((pre|post)?install|prepare)"\s*:\s*"(?!(husky|lefthook|simple-git-hooks)( install)?")')
 _LOCAL_SETTINGS = (
     *("CLAUDE.md", "CLAUDE.local.md", ".mcp.json", ".claude/settings.json", ".claude/settings.local.json"),
@@ -45,7 +47,8 @@ _LOCAL_SETTINGS = (
     *(".github/copilot-instructions.md", ".github/instructions"),
     *(".pre-commit-config.yaml", "lefthook.yml", "lefthook-local.yml"),
 )
-_COPY = ["cp", "-RPp", *(["--reflink=auto"] if sys.platform == "linux" else []), "--"]
+_REFLINK = ["--reflink=auto"] if sys.platform == "linux" else []
+_COPY = ["cp", "-RPp", *_REFLINK, "--"]
 
 
 def dependency_files(paths: Iterable[str]) -> list[str]:
@@ -59,7 +62,10 @@ def dependency_files(paths: Iterable[str]) -> list[str]:
 
 
 def setup_command(project: Project, threads: Threads) -> str:
-    """The user's, or where [threads] says nothing the one that `init` would write, if its program is installed."""
+    """The command that installs a checkout's packages.
+
+    If [threads] has neither `setup` nor `copy`, it is the one that `init` would write, for the installed tools.
+    """
     if threads.setup or threads.copy:
         return threads.setup
     with suppress(BadFile):
@@ -70,7 +76,9 @@ def setup_command(project: Project, threads: Threads) -> str:
 
 def _is_installed(project: Project, stack: Stack) -> bool:
     program = stack.setup.partition(" ")[0]
-    return bool(shutil.which(project.root / stack.folder / program if "/" in program else program))
+    if "/" in program:
+        return bool(shutil.which(project.root / stack.folder / program))
+    return bool(shutil.which(program))
 
 
 @lru_cache(maxsize=4)
@@ -92,7 +100,7 @@ def fingerprint(top: Path, paths: Iterable[str], *, skip: Callable[[str], bool] 
     rows = []
     for path in paths:
         for file in files_under(top, path, skip=lambda folder: folder.endswith("/__pycache__/") or skip(folder)):
-            with suppress(OSError):  # a program of the user's may be at work there
+            with suppress(OSError):  # one of the user's programs may have just deleted the file
                 found = os.lstat(f"{top}/{file}")
                 rows.append(f"{file} {found.st_size} {found.st_mtime_ns}")
     return hashlib.sha256(os.fsencode("\0".join(sorted(rows)))).hexdigest()
@@ -111,7 +119,7 @@ def only_installs(project: Project, setup: str) -> bool:
 
 
 async def copy_into(checkout: Checkout, paths: Iterable[str], timeout: float) -> set[str]:
-    """Copy files and folders from the user's checkout, and give those that are new. What is there stays as it is."""
+    """Copy files and folders from the user's checkout without overwriting any, and return the paths created."""
     source = checkout.home.git.top
     made = set()
     for path in (path.rstrip("/") for path in paths if os.path.lexists(source / path)):
@@ -127,7 +135,10 @@ def is_engine_setting(home: Project, path: str) -> bool:
 
 
 def engine_settings(checkout: Checkout, folders: Iterable[str]) -> set[str]:
-    """The user's own files for engines and hooks, where no commit has them. `folders` hold agents and skills."""
+    """The user's settings files for engines and git hooks that the checkout lacks, since they are not committed.
+
+    `folders` are further places to look in: those where engines keep their agents and skills.
+    """
     home = checkout.home
     places = {prefix + name for prefix in ("", home.prefix) for name in (*_LOCAL_SETTINGS, *folders)}
     found = {home.git.top / place for place in places}
@@ -141,11 +152,14 @@ async def _copy(checkout: Checkout, path: str, timeout: float) -> set[str]:
     original = checkout.home.git.top / path
     target = checkout.top / path
     if target.is_dir() and original.is_dir() and not target.is_symlink():
-        return {made for child in original.iterdir() for made in await _copy(checkout, f"{path}/{child.name}", timeout)}
+        made: set[str] = set()
+        for child in original.iterdir():
+            made |= await _copy(checkout, f"{path}/{child.name}", timeout)
+        return made
     if os.path.lexists(target) or target.parent.resolve() != target.parent:
         return set()
     target.parent.mkdir(parents=True, exist_ok=True)
-    if original.is_file():  # a link to a file too, or a test that empties it would empty the user's
+    if original.is_file():  # a symlink becomes a real file, so that no test can write through it to the user's
         shutil.copy2(original, target)
         return {path}
     argv = [*_COPY, str(original), str(target)]
@@ -159,7 +173,10 @@ async def _copy(checkout: Checkout, path: str, timeout: float) -> set[str]:
 
 
 def _redirect_links(checkout: Checkout, path: str) -> None:
-    """A copied link that names the user's checkout, as `npm link` makes, would have the gate test their code."""
+    """Point copied symlinks that lead into the user's checkout at this checkout instead.
+
+    `npm link` makes such links, and through them the gate would test the user's code and not the commit.
+    """
     for name in files_under(checkout.top, path):
         if (destination := _destination_at_home(checkout, name)) is not None:
             (checkout.top / name).unlink()
@@ -167,7 +184,10 @@ def _redirect_links(checkout: Checkout, path: str) -> None:
 
 
 def refuse_links_to_home(checkout: Checkout) -> None:
-    """A committed link cannot be redirected, since the gate must see the commit as it is."""
+    """Raise Stop if a committed symlink leads to tracked files in the user's checkout.
+
+    Unlike a copied link it cannot be redirected, since the gate must see the commit as it is.
+    """
     for name in (path for path, item in checkout.git.staged().items() if item.is_link):
         destination = _destination_at_home(checkout, name)
         if destination and checkout.git.ask("ls-files", "--", f":(literal){destination}"):
@@ -181,6 +201,7 @@ def _destination_at_home(checkout: Checkout, path: str) -> Path | None:
     """For a link that leads into the user's checkout, the path that it has there."""
     link = f"{checkout.top}/{path}"
     home = checkout.home.git.top
-    if os.path.islink(link) and (destination := Path(os.path.realpath(link))).is_relative_to(home):
-        return destination.relative_to(home)
-    return None
+    if not os.path.islink(link):
+        return None
+    destination = Path(os.path.realpath(link))
+    return destination.relative_to(home) if destination.is_relative_to(home) else None

@@ -21,6 +21,7 @@ _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB")
 REDIRECTED = (
     "installed a private checkout into the Python environment of your checkout; install your checkout there again"
 )
+# Files that most Python projects have, so that they do not identify this one.
 _IN_ANY_PROJECT = re.compile(r"(tests?|docs?)/|(setup|conftest|noxfile)\.py$")
 _MARKER = "vralphy-imports:"
 # The probe runs in the project's own Python, of any version, and imports none of the project's code.
@@ -49,9 +50,9 @@ def redirect_variables(checkout: Checkout) -> None:
         env[name] = os.pathsep.join(dict.fromkeys([*own, *entries]))
     # uv and poetry would install this checkout into the user's active environment.
     env.pop("VIRTUAL_ENV", None)
-    # These tools keep an environment for each project path. Beside the checkout, it goes when that does.
+    # These tools keep an environment for each project path. Put beside the checkout, it is deleted with it.
     env["POETRY_VIRTUALENVS_PATH"] = env["HATCH_DATA_DIR"] = str(checkout.tools / "environments")
-    if (checkout.home.root / "Pipfile").exists():  # virtualenvwrapper reads this too
+    if (checkout.home.root / "Pipfile").exists():  # only for pipenv projects, since virtualenvwrapper reads it too
         env["WORKON_HOME"] = str(checkout.tools / "environments")
 
 
@@ -84,14 +85,21 @@ class PythonImports:
         self._names = " ".join({place.stem for place in tops if place.stem.isidentifier()})
 
     async def isolate(self, *, has_setup: bool) -> list[str]:
-        """Point Python at the checkout, and give the folders that needed it. Raises Stop if that does not help."""
+        """Make Python import the checkout's code and not the user's. Raises Stop if that cannot be done.
+
+        Returns the folders that had to be put first on PYTHONPATH.
+        """
         self.check_commands()
         if has_setup and await self.home_is_redirected():
             raise Stop(f"[threads] setup has {REDIRECTED}, and have the set-up use an environment of its own")
-        found = self._in_home([place for places in await self._ask(self._project) for place in places])
+        search_paths, import_folders = await self._ask(self._project)
+        found = self._in_home([*search_paths, *import_folders])
         roots = list(dict.fromkeys(found.values()))
         prefer(self._project, roots)
-        if roots and (leaks := self._in_home((await self._ask(self._project))[1])):
+        if not roots:
+            return roots
+        _, import_folders = await self._ask(self._project)
+        if leaks := self._in_home(import_folders):
             raise Stop(
                 f"in a private checkout Python imports {next(iter(leaks))}, so tests would not see the engine's"
                 " work; give each checkout an environment of its own, with [threads] setup"
@@ -99,15 +107,18 @@ class PythonImports:
         return roots
 
     async def home_is_redirected(self) -> bool:
-        return any(
-            _is_in(place, checkouts_home(self._home)) for places in await self._ask(self._home) for place in places
-        )
+        """Whether Python in the user's own checkout now imports from a private checkout."""
+        search_paths, import_folders = await self._ask(self._home)
+        return any(_is_in(place, checkouts_home(self._home)) for place in (*search_paths, *import_folders))
 
     def check_commands(self) -> None:
-        """A program in the user's checkout may serve a private one, but its tracked files may not."""
+        """Raise Stop if a command names tracked files in the user's checkout by an absolute path.
+
+        It may name untracked files there, such as a program in the user's virtual environment.
+        """
         top = self._home.git.top
         for command in self._commands:
-            relative = re.sub(r"\$\{?PWD\b\}?", ".", command)  # each command gets its own folder there
+            relative = re.sub(r"\$\{?PWD\b\}?", ".", command)  # when it runs, $PWD is the private checkout
             words = (os.path.expanduser(os.path.expandvars(word)) for word in re.findall(r"[^\s'\";&|:()=]+", relative))
             text = " ".join([command, *(os.path.realpath(word) for word in words if os.path.isabs(word))])
             for rest in re.findall(rf"{re.escape(str(top))}(?![\w.-])/?([^\s'\";&|:)]*)", text):
@@ -118,25 +129,32 @@ class PythonImports:
                     )
 
     def _in_home(self, places: list[str]) -> dict[str, str]:
-        """The places that hold the user's copy of the code, each with its folder in the project."""
+        """Map each place that is a source folder of the user's checkout to its path within that checkout."""
         tops = {place: self._checkout_of(place) for place in places}
         inside = {place: Path(place).resolve().relative_to(top) for place, top in tops.items() if _is_in(place, top)}
         return {place: str(folder) for place, folder in inside.items() if folder in self._folders}
 
     def _checkout_of(self, place: str) -> Path:
-        """A worker does not know where its machine has a checkout of the project, so any with its files counts."""
+        """The top of the user's checkout that `place` may lie in.
+
+        A cluster worker does not know where its machine has a checkout of the project. So there, any git checkout
+        around `place` that has some of the project's files counts.
+        """
         path = Path(place).resolve()
         found = (top for top in (path, *path.parents) if self._home.is_mirror and os.path.exists(top / ".git"))
         top = next(found, self._home.git.top)
         is_other = top not in (self._home.git.top, self._project.git.top)
-        return top if is_other and any(os.path.exists(top / file) for file in self._own_files) else self._home.git.top
+        if is_other and any(os.path.exists(top / file) for file in self._own_files):
+            return top
+        return self._home.git.top
 
     async def _ask(self, project: Project) -> tuple[list[str], list[str]]:
-        """All search paths, and the folders in which the project's names are found."""
+        """Ask each Python for its `sys.path`, and for the folders from which it would import the project's modules."""
         paths = []
         found = []
-        for python in self._interpreters(project) if self._folders else ():
-            # Python runs code of the installed packages as it starts, and an engine may have chosen those.
+        pythons = self._interpreters(project) if self._folders else []
+        for python in pythons:
+            # Use the sandbox: Python runs code of installed packages as it starts, and an engine may have chosen those.
             confined = self._sandbox.confine(self._project, project.git.user_env)
             command = supervisor.Command(
                 argv=[python, "-c", _PROBE],
@@ -153,6 +171,7 @@ class PythonImports:
         return paths, found
 
     def _interpreters(self, project: Project) -> list[str]:
+        """The Pythons that the commands may use, one for each folder: the usual ones, and any beside their programs."""
         words = [word for command in self._commands for word in re.findall(r"[\w./+-]+", command)]
         pythons = []
         for word in ("python", "python3", ".venv/bin/python", "venv/bin/python", *words):

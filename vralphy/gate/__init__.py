@@ -1,1 +1,1 @@
-"""What decides green or red: the commands and the guards."""
+"""The gate: running the project's build, lint and test commands on a commit, to decide whether it is green."""

@@ -7,6 +7,7 @@ from vralphy.repo.kinds import is_source
 
 _TEST_NAME = re.compile(r"(^|/)(tests?|test[_-][^/]*|[^/]*[_.-](tests?|spec)|[^/]*[a-z](Tests?|Spec)|conftest)\.\w+$")
 _TEST_FOLDER = re.compile(r"(^|/)(tests?|__tests__|spec|testing)/")
+# One alternative, and one group for the name, each for Python, Go, Rust and JUnit. Groups 5 to 7 are for `it("name")`.
 _CASE = re.compile(
     r"^[ \t]*(?:async +)?def +(test\w*)"
     r"|^func +((?:Test|Fuzz|Example)\w*)"
@@ -16,6 +17,7 @@ _CASE = re.compile(
     r"[ (]\s*(?:'([^'\n]*)'|\"([^\"\n]*)\"|`([^`\n]*)`)",
     re.MULTILINE,
 )
+_FIRST_QUOTED_NAME_GROUP = 5
 _SKIPS = {
     (".py",): r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|\bskipTest\("
     r"|\bSkipTest\b|@(unittest\.)?(skip|skipIf|skipUnless|expectedFailure)\b|\bcollect_ignore"
@@ -26,7 +28,7 @@ _SKIPS = {
     ("",): r"\b(it|test|describe|suite|t|this)(\.\w+)?\.(skip|skipIf|todo|fails|failing|only)(\.each)?\("
     r"|(?<![\w.])(xit|xtest|xdescribe|fdescribe)\(|\b(it|test)\(.*\{ *(skip|todo) *: *(true|['\"])",
 }
-# A call of `skip` inside a test is there to stand under an `if`.
+# Skips that depend on a condition. A `skip()` call inside a test counts, since it normally stands under an `if`.
 _CONDITIONAL = re.compile(r"skip[iI]f|skipUnless|importorskip|pytest\.skip|[sS]kipTest|\.Skip|(\bt|this)\.skip")
 _HELPER = re.compile(r"(?i)(helper|util|fixture|support|common|mock|factor)[^/]*$|\.(py|go)$")
 
@@ -58,13 +60,13 @@ def cases_in(path: str, source: str) -> list[Case]:
     cases = []
     for found in _CASE.finditer(source):
         group = found.lastindex or 0
-        if group < 5 or not path.endswith((".py", ".go", ".rs")):
-            cases.append(Case(found[group], _body(source, found.end(group))))
+        if group < _FIRST_QUOTED_NAME_GROUP or not path.endswith((".py", ".go", ".rs")):
+            cases.append(Case(name=found[group], body=_body(source, found.end(group))))
     return cases
 
 
 def _without_comments(source: str) -> str:
-    # A string that closes at the start of a line looks like one that opens, so pair them first.
+    # First squeeze each triple-quoted string onto one line, so that nothing in it looks like a comment or a test.
     source = re.sub(r"(?s)(\"\"\"|''').*?\1", lambda found: "".join(found[0].split()), source)
     return re.sub(r"(?ms)^[ \t]*(/\*.*?\*/|(//|# )[^\n]*)", "", source)
 
@@ -80,4 +82,6 @@ def _body(source: str, start: int) -> str:
 def skips_in(path: str, source: str, only_unconditional: bool = False) -> int:
     pattern = next(pattern for suffixes, pattern in _SKIPS.items() if path.endswith(suffixes))
     skips = (found[0] for found in re.finditer(pattern, _without_comments(source)))
-    return sum(not (only_unconditional and _CONDITIONAL.search(skip)) for skip in skips)
+    if only_unconditional:
+        skips = (skip for skip in skips if not _CONDITIONAL.search(skip))
+    return len(list(skips))

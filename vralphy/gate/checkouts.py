@@ -11,13 +11,15 @@ from vralphy.gate.types import GateReport, JudgeSpec
 
 
 class AnyTree:
+    """A `landed` set that contains every tree, for checkouts whose environment may always be reused."""
+
     def __contains__(self, _: object) -> bool:
         return True
 
 
 class Checkouts:
     def __init__(self, store: CheckoutStore, *, use: str, landed: Container[str], inputs: Inputs = dict) -> None:
-        """What a command leaves in the environment may stay only if its tree is in `landed`."""
+        """A command's changes to the installed packages are kept only if the tree that it ran on is in `landed`."""
         self._store = store
         self._use = use
         self._landed = landed
@@ -34,7 +36,8 @@ class Checkouts:
 
     @contextmanager
     def lend(self) -> Iterator[CleanCheckout]:
-        self._idle.sort(key=lambda checkout: checkout.environment.tree in self._landed)  # that one keeps its caches
+        # Prefer a checkout whose last tree has landed, since it keeps its caches. It sorts last, where `pop` takes it.
+        self._idle.sort(key=lambda checkout: checkout.environment.tree in self._landed)
         if not self._idle:
             self._all.append(CleanCheckout(self._store.take(self._use), inputs=self._inputs, landed=self._landed))
             self._idle.append(self._all[-1])

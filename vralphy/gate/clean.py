@@ -21,11 +21,11 @@ Inputs = Callable[[], Mapping[str, str]]  # gives the texts of vralphy's own fil
 
 
 class Unfit(Stop):
-    """A checkout cannot judge the commit at all."""
+    """The checkout cannot test the commit at all, for example because Python would import the user's code."""
 
 
 class CleanCheckout:
-    """Reused from one commit to the next."""
+    """A checkout for the gate. It is reused, and `prepare` removes what the last commit has left."""
 
     def __init__(self, checkout: Checkout, *, inputs: Inputs, landed: Container[str]) -> None:
         """`landed` are the trees that are on the branch."""
@@ -37,7 +37,7 @@ class CleanCheckout:
         self._is_isolated = False
 
     async def prepare(self, spec: JudgeSpec, runner: Runner) -> CommandResult | None:
-        """Gives the set-up's result, if there is a set-up."""
+        """Check out the commit and install its packages. Returns the set-up command's result, if it has run."""
         environment = self.environment
         git = self.project.git
         try:
@@ -49,7 +49,8 @@ class CleanCheckout:
                 user_files=spec.user_files,
                 has_landed=bool(environment.tree) and environment.tree in self._landed,
             )
-            self._is_isolated &= not environment.is_new
+            if environment.is_new:
+                self._is_isolated = False
             if not self._is_isolated:
                 provision.refuse_links_to_home(self.checkout)
                 imports = PythonImports(self.project, (command for _, command in spec.commands), runner.sandbox)
@@ -61,7 +62,9 @@ class CleanCheckout:
             raise Unfit(str(problem)) from None
         write_texts(git.top, {path: text for path, text in self._inputs().items() if path != self.project.plan_path})
         shows_changes = spec.tree not in self._landed and self._reads_changes(spec)
-        self.checkout.renew_git(head=(shows_changes and git.resolve(f"{spec.commit}^")) or spec.commit)
+        # With HEAD at the parent, the commit's changes appear staged, for commands such as lint-staged.
+        parent = git.resolve(f"{spec.commit}^") if shows_changes else None
+        self.checkout.renew_git(head=parent or spec.commit)
         return setup
 
     def _reads_changes(self, spec: JudgeSpec) -> bool:
@@ -69,6 +72,6 @@ class CleanCheckout:
         return any(_READS_CHANGES.search(command) for _, command in spec.commands) or "git diff" in "".join(scripts)
 
     def written(self) -> dict[str, Change]:
-        """After the commands: the files that they have written and git does not ignore."""
+        """The files that the commands have written since `prepare`, and that git does not ignore."""
         changes = self.checkout.scan().changes
         return {path: change for path, change in changes.items() if not self.checkout.is_provided(path)}

@@ -14,33 +14,35 @@ _SKIPPED = {"skipped", "xfailed", "todo", "ignored", "expected fail"}
 @dataclass(frozen=True)
 class Counts:
     ran: int = 0
-    skipped: int = 0  # expected failures too
+    skipped: int = 0  # includes expected failures
 
     @classmethod
     def of(cls, outcomes: Iterable[str]) -> "Counts":
         numbers = Counter(outcomes)
-        return cls(numbers["passed"] + numbers["failed"], numbers["skipped"])
+        return cls(ran=numbers["passed"] + numbers["failed"], skipped=numbers["skipped"])
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(self.ran + other.ran, self.skipped + other.skipped)
+        return Counts(ran=self.ran + other.ran, skipped=self.skipped + other.skipped)
 
 
 def _ran(number: str) -> Counts:
-    return Counts(int(number))
+    return Counts(ran=int(number))
 
 
 def _skipped(number: str) -> Counts:
-    return Counts(0, int(number))
+    return Counts(skipped=int(number))
 
 
 def _tally(summary: str) -> Counts:
     numbers = [(int(number), word) for number, word in _COUNT_AND_WORD.findall(summary)]
-    return Counts(*(sum(n for n, word in numbers if word in kind) for kind in (_RAN, _SKIPPED)))
+    ran = sum(number for number, word in numbers if word in _RAN)
+    skipped = sum(number for number, word in numbers if word in _SKIPPED)
+    return Counts(ran=ran, skipped=skipped)
 
 
 def _unittest_result(details: str) -> Counts:
     skipped = sum(map(int, re.findall(r"(?:skipped|expected failures)=(\d{1,12})", details)))
-    return Counts(-skipped, skipped)  # "Ran N tests" includes the skipped tests
+    return Counts(ran=-skipped, skipped=skipped)  # "Ran N tests" includes the skipped tests
 
 
 # Each pattern matches a whole line and has one group, which is passed to its parser.
@@ -57,7 +59,7 @@ _SUMMARY_PARSERS: dict[str, dict[str, Callable[[str], Counts]]] = {
     },
     "tape": {r"# (?:pass|fail)  +(\d{1,12})": _ran},
     "mocha": {r" +(\d{1,12}) passing \(\w+\)": _ran, r" +(\d{1,12}) failing": _ran, r" +(\d{1,12}) pending": _skipped},
-    "go": {r" *--- (PASS|FAIL|SKIP): .*": lambda word: Counts(0, 1) if word == "SKIP" else Counts(1)},
+    "go": {r" *--- (PASS|FAIL|SKIP): .*": lambda word: Counts(skipped=1) if word == "SKIP" else Counts(ran=1)},
     "cargo": {r"test result: \w+\. (\d.*)": _tally},
 }
 _PATTERNS = [(runner, pattern) for runner, parsers in _SUMMARY_PARSERS.items() for pattern in parsers]
@@ -81,7 +83,9 @@ class CountReader:
             runner, pattern = _PATTERNS[group - 1]
             parsers = _SUMMARY_PARSERS[runner]
             self._by_runner[runner] = self._by_runner.get(runner, Counts()) + parsers[pattern](found[group])
-            self._summaries[runner] += pattern == next(iter(parsers))
+            is_first_pattern = pattern == next(iter(parsers))
+            if is_first_pattern:
+                self._summaries[runner] += 1
             if not self._filters_tests:
                 self._filtered += sum(map(int, re.findall(r"(\d{1,12}) (?:deselected|filtered)", found[group])))
 
@@ -90,7 +94,10 @@ class CountReader:
         return self.combined_with([])
 
     def combined_with(self, recorded: Sequence[tuple[str, Counts]]) -> Counts | None:
-        """The total, where the counts of `recorded` runs, each with its runner, replace that runner's summaries."""
+        """The total count, preferring what the hooks have `recorded` for a runner to its printed summaries.
+
+        `recorded` has a (runner, counts) pair for each start of a runner.
+        """
         totals = dict(self._by_runner)
         for runner in {runner for runner, _ in recorded}:
             runs = [counts for name, counts in recorded if name == runner]
@@ -98,7 +105,7 @@ class CountReader:
             has_unrecorded_run = self._summaries[runner] > len(runs) and totals[runner].ran > total.ran
             if not has_unrecorded_run:
                 totals[runner] = total
-        return sum(totals.values(), Counts(0, self._filtered)) if totals else None
+        return sum(totals.values(), Counts(skipped=self._filtered)) if totals else None
 
 
 def without_colour(text: str) -> str:

@@ -32,7 +32,7 @@ def is_covered(check: str, results: Iterable[CommandResult]) -> bool:
 
 
 def _split(command: str, is_target: Callable[[str], object]) -> tuple[list[str], list[str]]:
-    """The words that start the runner, and the words at the end that pick its tests."""
+    """Split a command into the words that start the runner, and the words at its end that select tests."""
     words = [word for word in shlex.split(command) if word not in _ONLY_CHANGE_OUTPUT]
     start = len(words)
     while start > 1 and is_target(words[start - 1]) and not _may_take_value(words[start - 2]):
@@ -45,7 +45,7 @@ def _may_take_value(word: str) -> bool:
 
 
 def _named_by(tests: Tests, word: str) -> list[TestResult]:
-    """The tests of a file, or those with a pytest id. A folder names none, since the gate may run only part of it."""
+    """The tests that a file name or pytest id selects. A folder selects none, as the gate may run only part of it."""
     word = word.removeprefix("./")
     inner = f"{word}::", f"{word}["
     return [test for name, test in tests.items() if word in (test.file, name) or name.startswith(inner)]

@@ -9,12 +9,12 @@ _FAILURE_MARKERS = ("FAIL", "Error", "ERROR", "error", "Traceback", "panic", "no
 _STRONG_MARKER = re.compile(
     r"FAIL|Assertion|Traceback|panic|not ok|[●✖]|^E  |^\s*[\w.]*Error\b|error(\[\w+\]| TS\d+)?:", re.MULTILINE
 )
-_WIDTH = 400
-_BEFORE = 3
+_WIDTH = 400  # characters kept of each line
+_BEFORE = 3  # lines of context around a failure line
 _AFTER = 8
-_HEAD = 1000
+_HEAD = 1000  # characters for each of the excerpt's three parts
 _FINDINGS = 6000
-_TAIL = 5000  # characters
+_TAIL = 5000
 _MAX_INSPECTED = 20_000  # lines; beyond this only clear failures count, since noise can match every line
 
 
@@ -28,7 +28,7 @@ class Excerpt:
     def __init__(self) -> None:
         self._head = ""
         self._tail: deque[str] = deque(maxlen=200)
-        self._findings: list[tuple[bool, str]] = []
+        self._findings: list[tuple[bool, str]] = []  # (whether it is a strong match, its lines)
         self._budget = {True: _FINDINGS, False: _FINDINGS}  # characters left for strong and for weak matches
         self._seen: set[str] = set()
         self._inspected = 0
@@ -37,7 +37,8 @@ class Excerpt:
     def add(self, text: str) -> None:
         """Add output, which must end at a line break."""
         self._size += len(text)
-        self._head += text[: max(0, _HEAD + _FINDINGS + _TAIL - len(self._head))]
+        room = max(0, _HEAD + _FINDINGS + _TAIL - len(self._head))  # output that fits in the excerpt is kept whole
+        self._head += text[:room]
         if self._budget[True] > 0 and any(marker in text for marker in _FAILURE_MARKERS):
             self._search(text)
         self._tail.extend(line[:_WIDTH] for line in text.rsplit("\n", 201)[-201:-1])
@@ -60,7 +61,8 @@ class Excerpt:
                 finding = "\n".join(_collapse_repeats([line[:_WIDTH] for line in context]))
                 self._findings.append((strong, finding))
                 self._budget[strong] -= len(finding)
-                shown = index + _AFTER if strong else shown
+                if strong:
+                    shown = index + _AFTER
 
     def text(self) -> str:
         if self._size == len(self._head):

@@ -10,16 +10,20 @@ Judge = Callable[[JudgeSpec], Awaitable[GateReport]]
 
 
 async def suspects(spec: JudgeSpec, report: GateReport, old: Container[str] | None, judge: Judge) -> list[str] | None:
-    """The failures that may be flaky, so that the gate deserves one more run. None if it does not.
+    """The failed tests that may be flaky, so that the gate deserves one more run. None if it does not.
 
-    Only `old` tests get a second chance; with None, every test is old. The list is empty if no test can be read.
+    Only tests in `old` get a second chance; with None, all do. An empty list means that the gate deserves another run,
+    but its runner reports no single tests.
     """
-    if not (red := report.red) or red.name == "check" or red.is_unknown or red.start_error:
+    red = report.red
+    if not red or red.name == "check" or red.is_unknown or red.start_error:
         return None
     if not red.tests:
-        return [] if red.name == "test" and not spec.settings.gate.retries else None
+        deserves_retry = red.name == "test" and not spec.settings.gate.retries
+        return [] if deserves_retry else None
     failures = {test: red.tests[test] for test in report.failed - spec.known_failures if test in red.tests}
-    if not failures or not (old is None or all(test in old for test in failures)):
+    are_all_old = old is None or all(test in old for test in failures)
+    if not failures or not are_all_old:
         return None
     if files := {test.file for test in failures.values() if test.can_run_alone}:
         again = await judge(selection(spec, files, red.name))

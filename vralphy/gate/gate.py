@@ -46,7 +46,7 @@ Commands = tuple[tuple[str, str], ...]
 
 
 class OtherMachines(Protocol):
-    """Clean checkouts elsewhere."""
+    """The workers of a cluster, which gate commits in clean checkouts of their own."""
 
     @property
     def count(self) -> int: ...
@@ -55,38 +55,45 @@ class OtherMachines(Protocol):
     def had_leftovers(self) -> bool: ...
 
     async def judge(self, spec: JudgeSpec, runner: Runner, *, is_spare: bool) -> GateReport | None:
-        """None if none of them can."""
+        """Run the gate on a worker. Returns None if no worker can."""
 
     def start_afresh(self) -> None: ...
 
 
 class Gate:
+    """Runs the project's commands on commits in clean checkouts, and caches each tree's report.
+
+    Before it believes a red result, it rules out other causes: a flaky test, a clash with another test run, vralphy's
+    own hooks in the test runner, and files of the user's that no commit holds. The "tip" is the tree that the run's new
+    work starts from.
+    """
+
     def __init__(self, store: CheckoutStore, config: Config, runner: Runner, *, inputs: Inputs) -> None:
         self.project = store.project
         self.config = config
         self.runner = runner
         self.commands = config.gate.commands
-        self.pinned_threads = config.threads
-        self._user_files: Paths | None = None  # None until a gate shows which it needs
-        self.noise: set[str] | None = None  # what the first gate wrote
-        self.output: tuple[str, ...] = ()  # the new files among that
+        self.pinned_threads = config.threads  # the [threads] settings as the project's config file has them
+        self._user_files: Paths | None = None  # None until a gate run has shown which of the user's files it needs
+        self.noise: set[str] | None = None  # the paths that the first gate run wrote; None before that run
+        self.output: tuple[str, ...] = ()  # the new files that the first gate run left behind
         self.landed: set[str] = set()  # the trees that are or were the tip
         self.known_failures = known.read(self.project.root)
-        self.old_tests: Mapping[str, TestResult] | None = None  # those of the tip; None before its first report
-        self.lacks_setup = False  # the set-up fails on the tip too
-        self.slowest = 0.0  # the seconds of the longest gate that came to its end
-        self.failed_early: set[str] = set()  # the tests that have failed an attempt before its gate
+        self.old_tests: Mapping[str, TestResult] | None = None  # the tip's test results; None before its first report
+        self.lacks_setup = False  # the set-up command fails on the tip too
+        self.slowest = 0.0  # the seconds of the longest gate run that did not time out
+        self.failed_early: set[str] = set()  # the tests that have already failed an attempt before its gate ran
         self._has_hooks = True
         self.elsewhere: OtherMachines | None = None
-        self._said: set[str] = set()
+        self._notices_given: set[str] = set()
         self.checkouts = Checkouts(store, use="gate", landed=self.landed, inputs=inputs)
-        # Short runs must leave nothing where commits are gated.
+        # Runs of a few tests on throwaway trees get their own checkouts, so that they cannot affect a real gate run.
         self._spares = Checkouts(store, use="trial", landed=AnyTree(), inputs=inputs)
         self._for_scenarios = Checkouts(store, use="scenario", landed=(), inputs=inputs)
-        self._checking = anyio.Lock()
+        self._check_lock = anyio.Lock()
         self.jobs = Jobs(config.gate.jobs, runner.sandbox, on_wait=lambda: runner.emit(Queued("waiting")))
         self._reports: dict[object, GateReport] = {}
-        self._running: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
+        self._report_locks: dict[object, anyio.Lock] = defaultdict(anyio.Lock)
 
     @property
     def user_files(self) -> Paths:
@@ -97,7 +104,7 @@ class Gate:
 
     @property
     def width(self) -> int:
-        """How many commits can be gated at once: `gate.jobs` is for each machine."""
+        """How many commits can be gated at once. In a cluster, `gate.jobs` applies to each machine."""
         if self._user_files is None:
             return 1
         if self.elsewhere:
@@ -106,7 +113,7 @@ class Gate:
 
     @property
     def is_self_contained(self) -> bool:
-        """Whether its verdicts have come from the commit and its environment alone, in the usual way."""
+        """Whether the gate has run only on this machine, with the result hooks, and without extra user files."""
         return self._user_files == () and self._has_hooks and not self.elsewhere
 
     def take_as_first(self, report: GateReport) -> None:
@@ -118,11 +125,11 @@ class Gate:
         self.commands = commands
 
     def use_threads(self, threads: Threads) -> None:
-        """For a set-up that vralphy has found. It counts for every checkout of the run from now on."""
+        """Use a set-up command and copies that vralphy has found, in every checkout from now on."""
         self.config = replace(self.config, threads=threads)
 
     def take_found_threads(self) -> Threads | None:
-        """The set-up and the copies, if the project's settings do not have them yet."""
+        """The [threads] settings, if they have changed since the last call and so need to be pinned."""
         threads = self.config.threads
         before = self.pinned_threads
         self.pinned_threads = threads
@@ -135,29 +142,32 @@ class Gate:
         self.landed.add(tree)
 
     def note_landed(self, report: GateReport) -> None:
-        """The report's tree is the tip now."""
+        """Record that the report's tree has become the tip."""
         self.landed.add(report.tree)
         self.old_tests = report.tests
         self.lacks_setup = bool(report.failed_setup)
 
     async def judge(self, commit: str, tree: str, commands: Commands, *, changes: Changes | None = None) -> GateReport:
         """The report on a commit, from an earlier run on the same tree if there was one."""
-        async with self._running[key := (tree, commands, self.known_failures, self.config.threads)]:
+        key = (tree, commands, self.known_failures, self.config.threads)
+        async with self._report_locks[key]:
             if not (report := self._reports.get(key)):
                 report = await self.run(self.spec(commit, tree, commands, changes))
                 self._reports[key] = report
-        if not self._running[key].locked():
-            del self._running[key]
+        if not self._report_locks[key].locked():
+            del self._report_locks[key]
         self._drop_old_reports()
         return report
 
     def _drop_old_reports(self) -> None:
         sizes = [sum(len(result.tests) for result in report.results) for report in self._reports.values()]
         while len(sizes) > _KEPT_REPORTS or (len(sizes) > 1 and sum(sizes) > _KEPT_RESULTS):
-            del self._reports[next(iter(self._reports))], sizes[0]
+            oldest = next(iter(self._reports))
+            del self._reports[oldest]
+            del sizes[0]
 
     def spec(self, commit: str, tree: str, commands: Commands, changes: Changes | None = None) -> JudgeSpec:
-        """`changes` lead from the tip to this tree."""
+        """Describe a gate run on a commit with the present settings. `changes` are its diff from the tip."""
         prefix = self.project.prefix
         changes = changes or {}
         changed = tuple(p.removeprefix(prefix) for p, change in changes.items() if change.new and p.startswith(prefix))
@@ -174,22 +184,24 @@ class Gate:
         )
 
     async def try_again(self, commit: str, tree: str) -> GateReport:
-        """A report that comes from no cache. It has no event, since a failure here is no red gate."""
+        """Run the gate again, past all caches. It emits no events, since a failure here is not a verdict on work."""
         spec = self.spec(commit, tree, tuple(self.commands.items()))
         return await self._judge_once(structs.replace(spec, is_uncached=True), self.runner.silent)
 
     async def try_commands(self, commit: str, tree: str, commands: Commands, *, threads: Threads) -> GateReport:
-        """For choosing the gate: each command runs once, whatever the others do."""
+        """Run each command once, even after one has failed. This is for choosing the gate's commands."""
         settings = replace(self.config, threads=threads)
         spec = structs.replace(self.spec(commit, tree, commands), settings=settings, keep_going=True)
         async with self.jobs.take():
             return await self.checkouts.judge(spec, self.runner.silent)
 
     async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
-        """The result of each of a task's checks on a tip."""
+        """Run the build and then a task's `check` commands on the tip, and return the result of each check."""
         build = tuple(named for named in self.commands.items() if named[0] == "build")
-        spec = structs.replace(self.spec(commit, tree, (*build, *(("check", c) for c in checks))), keep_going=True)
-        async with self._checking:  # beside the gate's jobs, as the engine's own test runs are: an engine waits for it
+        commands = (*build, *(("check", check) for check in checks))
+        spec = structs.replace(self.spec(commit, tree, commands), keep_going=True)
+        # This does not queue in `self.jobs`, since an engine is waiting for it. Nor do the engine's own test runs.
+        async with self._check_lock:
             started = time.monotonic()
             runner = self.runner.silent
             report = await self._judge_elsewhere(spec, runner) or await self.checkouts.judge(spec, runner)
@@ -202,7 +214,7 @@ class Gate:
         return results
 
     async def judge_in_spare(self, spec: JudgeSpec, *, alone: bool = False) -> GateReport:
-        """For a tree that will never land. With `alone`, no other test run goes on beside it."""
+        """Run the commands on a throwaway tree, in a spare checkout. With `alone`, no other tests run meanwhile."""
         if report := await self._judge_elsewhere(spec, self.runner.silent, is_spare=True):
             return report
         async with self.jobs.take(alone=alone):
@@ -218,12 +230,12 @@ class Gate:
                 yield checkout
 
     def say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+        if text not in self._notices_given:
+            self._notices_given.add(text)
             self.runner.emit(Notice("suite", text))
 
     async def run(self, spec: JudgeSpec) -> GateReport:
-        """Until a gate has been green, a red one is tried with copies of the user's files too."""
+        """Gate a commit without the cache. Until a run has been green, a red one is retried with the user's files."""
         report = await self._judge_past_flakes(spec)
         if self._user_files is not None:
             report = await self._check_with_user_files(spec, report, self.runner)
@@ -242,16 +254,21 @@ class Gate:
             self.output = report.created
 
     async def _judge_past_flakes(self, spec: JudgeSpec) -> GateReport:
-        """A red gate gets one more run if its failures may be flaky."""
+        """Gate a commit, and once more if its failures may be flaky.
+
+        If the first gate run on the tip is red, it is also tried without the hooks that record each test's result, in
+        case those are the cause.
+        """
         report = await self._judge_elsewhere(spec, self.runner) or await self._judge_past_clashes(spec)
         if not (red := report.red):
             return report
         silently = partial(self._judge_once, runner=self.runner.silent)
         suspects = await flaky.suspects(spec, report, self.old_tests, silently)
         without_hooks = None
-        if self.noise is None and spec.tree in self.landed and not red.is_unknown:
+        is_first_run_on_tip = self.noise is None and spec.tree in self.landed
+        if is_first_run_on_tip and not red.is_unknown:
             without_hooks = await silently(structs.replace(spec, has_hooks=False))
-            if without_hooks.red:  # that was its one more run
+            if without_hooks.red:  # this run counts as the retry
                 return report
         elif suspects is None:
             return report
@@ -276,7 +293,7 @@ class Gate:
         failures = {name: red.tests[name] for name in report.failed - spec.known_failures if name in red.tests}
         files = {test.file for test in failures.values() if test.can_run_alone}
         async with self.jobs.take(alone=True):
-            if files:  # these alone are quicker to show that the failure is real
+            if files:  # running only the failing files shows sooner whether the failure is real
                 few = await self.checkouts.judge(flaky.selection(spec, files, red.name), self.runner.silent)
                 if not few.failed.isdisjoint(failures):
                     return report
@@ -288,35 +305,43 @@ class Gate:
         return report
 
     async def _find_user_files(self, spec: JudgeSpec, clean: GateReport) -> GateReport:
-        """Settle which of the user's files the gate needs, if any make it pass. Gives the report that counts."""
+        """Search for untracked files of the user's that make a red gate pass. Returns the report that counts."""
         assert clean.red
         if clean.red.status == NOT_RUN or clean.red.timed_out:
             return clean
         reports: dict[Paths, GateReport] = {(): clean}
-        found = await user_files.search(self.project, spec, clean, partial(self._try_with, spec, reports))
+        found = await user_files.search(self.project, spec, clean, partial(self._passes_with, spec, reports))
         if found is None:
-            # With the files it may come further, and show the failure that is really there.
+            # Nothing made it green. But with the files it may have got further, and shown the real failure.
             fullest = reports[max(reports, key=len)]
             return _without_counts(fullest) if _is_further(fullest, clean) else clean
         self._user_files = found
         if found:
-            text = f"it passes only with your {listing(found)}, which no commit holds; {user_files.CURE}"
             if self.config.gate.clean:
-                raise Stop(f"gate.clean is true, but in a clean checkout {clean.red.why_not}: {text}")
+                raise Stop(
+                    f"gate.clean is true, but in a clean checkout {clean.red.why_not}."
+                    f" A retry showed that it passes only with your {listing(found)}, which no commit holds."
+                    f" To fix this, {user_files.CURE}"
+                )
+            text = f"it passes only with your {listing(found)}, which no commit holds; {user_files.CURE}"
             self.runner.emit(Notice("in_place", f"the gate gets copies of your files, since {text}"))
         return reports[found]
 
-    async def _try_with(self, spec: JudgeSpec, reports: dict[Paths, GateReport], paths: Paths) -> bool:
-        report = reports[paths] = await self._judge_once(structs.replace(spec, user_files=paths), self.runner.silent)
+    async def _passes_with(self, spec: JudgeSpec, reports: dict[Paths, GateReport], paths: Paths) -> bool:
+        report = await self._judge_once(structs.replace(spec, user_files=paths), self.runner.silent)
+        reports[paths] = report
         return not report.red
 
     async def _check_with_user_files(self, spec: JudgeSpec, report: GateReport, runner: Runner) -> GateReport:
-        """A task's check may read files of the user's that the gate itself does without."""
-        if not (red := report.red) or red.name != "check" or self.config.gate.clean is not None:
+        """Retry a task's failed check with the user's untracked files that its command or its output names."""
+        red = report.red
+        if not red or red.name != "check" or self.config.gate.clean is not None:
             return report
         text = red.command + red.output
         named = user_files.named_in(user_files.candidates(self.project, self.config.threads, text), text)
-        if not (named := user_files.that_fit(self.project, tuple(set(named) - set(spec.user_files)))):
+        not_copied_yet = tuple(set(named) - set(spec.user_files))
+        named = user_files.that_fit(self.project, not_copied_yet)
+        if not named:
             return report
         commands = tuple(command for command in spec.commands if command[0] in ("build", "check"))
         again = await self._judge_once(
@@ -325,8 +350,9 @@ class Gate:
         if again.red:
             return report
         runner.emit(Notice("in_place", f"a task's check passes only with your {listing(named)}; {user_files.CURE}"))
-        results = *(r for r in report.results if r.name != "check"), *(r for r in again.results if r.name == "check")
-        return structs.replace(report, results=results)
+        others = [result for result in report.results if result.name != "check"]
+        checks = [result for result in again.results if result.name == "check"]
+        return structs.replace(report, results=(*others, *checks))
 
     async def _judge_once(self, spec: JudgeSpec, runner: Runner) -> GateReport:
         if report := await self._judge_elsewhere(spec, runner):
@@ -335,7 +361,7 @@ class Gate:
             return await self.checkouts.judge(spec, runner)
 
     async def _judge_elsewhere(self, spec: JudgeSpec, runner: Runner, *, is_spare: bool = False) -> GateReport | None:
-        """The user's files never travel."""
+        """Run the gate on a cluster worker, unless it needs the user's files, which never leave this machine."""
         if not self.elsewhere or spec.user_files:
             return None
         return await self.elsewhere.judge(spec, runner, is_spare=is_spare)
@@ -346,8 +372,12 @@ class Gate:
         noise = (self.noise or set()).difference(changed)
         if dependency_files(changed):  # the lock file has to follow its manifest
             noise = {path for path in noise if not kinds.is_lock_file(path) or path in report.created}
-        taken = {path for path in report.created if os.path.lexists(self.project.git.top / path)}
-        return {p: item for p, item in report.rewritten.items() if p not in taken and (is_named(p) or p not in noise)}
+        user_has = {path for path in report.created if os.path.lexists(self.project.git.top / path)}
+        return {
+            path: item
+            for path, item in report.rewritten.items()
+            if path not in user_has and (is_named(path) or path not in noise)
+        }
 
     def forget(self, *, green_too: bool = False) -> None:
         """Drop reports, for when something that git does not see may have changed, such as an installed tool."""
@@ -358,7 +388,7 @@ class Gate:
         return self.checkouts.had_leftovers or bool(self.elsewhere and self.elsewhere.had_leftovers)
 
     def start_afresh(self) -> None:
-        """The next gate finds nothing that was built for an earlier commit."""
+        """Make sure that the next gate run finds nothing that was built for an earlier commit."""
         self.forget(green_too=True)
         self.checkouts.start_afresh()
         if self.elsewhere:
@@ -366,16 +396,21 @@ class Gate:
 
 
 def progress(report: GateReport) -> tuple[int, int]:
-    """How far a gate came: its green commands, then those that had all that they need."""
-    results = report.results
-    return sum(r.green for r in results), sum(not (r.start_error or r.missing) for r in results)
+    """How far a gate run got: the number of green commands, and of those that lacked no program or package."""
+    green = [result for result in report.results if result.green]
+    started = [result for result in report.results if not (result.start_error or result.missing)]
+    return len(green), len(started)
 
 
 def _is_further(report: GateReport, other: GateReport) -> bool:
-    failures = [(red.name, red.status, red.counts, red.missing) for each in (report, other) if (red := each.red)]
-    return progress(report) > progress(other) or (progress(report) == progress(other) and failures[0] != failures[-1])
+    """Whether `report` got further than `other`, or equally far with a different failure."""
+    if progress(report) != progress(other):
+        return progress(report) > progress(other)
+    reds = [red for red in (report.red, other.red) if red]
+    failures = [(red.name, red.status, red.counts, red.missing) for red in reds]
+    return failures[0] != failures[-1]
 
 
 def _without_counts(report: GateReport) -> GateReport:
-    """The test counts of checkouts with different files cannot be compared."""
+    """Drop the test counts, which cannot be compared between checkouts that have different files."""
     return structs.replace(report, results=tuple(structs.replace(result, counts=None) for result in report.results))

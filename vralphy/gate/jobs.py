@@ -33,7 +33,7 @@ class Jobs:
         self._setting = setting
         self._sandbox = sandbox
         self._on_wait = on_wait
-        self.that_fit = 1  # into the machine's cores and memory
+        self.that_fit = 1  # how many gate runs the machine's cores and memory can take at once
         self.have_clashed = False  # a gate was red beside others, and green alone
         self._running: set[Job] = set()
         self._waiting: deque[Job] = deque()
@@ -45,7 +45,7 @@ class Jobs:
 
     @property
     def are_isolated(self) -> bool:
-        """Whether a gate can run beside other runs of the suite. It cannot fight over a port in its own network."""
+        """Whether a gate can run beside other test runs. It needs its own network, so that ports cannot clash."""
         has_own_network = self._sandbox.is_full and not self._sandbox.network.is_any_shared
         return has_own_network and self._setting != 1 and not self.have_clashed
 
@@ -56,14 +56,14 @@ class Jobs:
         return self.that_fit if self.are_isolated else 1
 
     def measure(self, report: GateReport) -> None:
-        """Work out how many gates fit, from a green one that had the machine to itself."""
+        """Work out how many gate runs fit on the machine at once, from a green one that ran alone."""
         import psutil  # slow to import
 
         cpu_seconds = sum(result.cpu_seconds for result in report.results)
         if not (report.seconds and cpu_seconds):
             return
         busy_cores = cpu_seconds / report.seconds
-        # Only the largest process is measured, and a suite may start one such for each busy core.
+        # Only the largest process is measured, and a suite may start one of that size for each busy core.
         memory = max(result.peak_memory for result in report.results) * max(busy_cores, 1)
         by_cores = _cores() / busy_cores + _TOLERANCE
         by_memory = psutil.virtual_memory().available * _SHARE_OF_MEMORY / max(memory, 1)
@@ -82,8 +82,9 @@ class Jobs:
             self._waiting.remove(job)
             self._wake()
         self._running.add(job)
-        for other in self._running:
-            other.had_company |= len(self._running) > 1
+        if len(self._running) > 1:
+            for other in self._running:
+                other.had_company = True
         try:
             yield job
         finally:

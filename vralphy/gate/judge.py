@@ -1,4 +1,4 @@
-"""The judge: run the gate's commands on one commit, and report."""
+"""Running the gate's commands once on one commit, in one checkout."""
 
 import re
 import time
@@ -27,7 +27,7 @@ _SNAPSHOT = re.compile(r"\.(snap|ambr|golden)$|(^|/)(__snapshots__|snapshots)/")
 
 
 async def judge(spec: JudgeSpec, checkout: CleanCheckout, runner: Runner) -> GateReport:
-    """Raises Unfit if the checkout cannot judge the commit."""
+    """Check out the commit, run the commands in turn, and report. Raises Unfit if the checkout cannot test it."""
     runner = replace(runner, config=spec.settings.gate, clean=not spec.user_files)
     request = Request(
         only_files=spec.only_files,
@@ -73,7 +73,7 @@ def not_run(spec: JudgeSpec, reason: str) -> GateReport:
 
 
 def _with_setup(result: CommandResult, setup: CommandResult | None) -> CommandResult:
-    """A failed set-up may be why a command has failed."""
+    """Add a failed set-up's output to a red result, since it may be the cause."""
     if result.green or not setup or setup.green:
         return result
     output = f"Before this, the set-up {setup.summary}:\n{clip(setup.output, 4000)}\n\n{result.output}"
@@ -81,7 +81,7 @@ def _with_setup(result: CommandResult, setup: CommandResult | None) -> CommandRe
 
 
 def _committable(project: Project, spec: JudgeSpec, written: Mapping[str, Change]) -> dict[str, Entry]:
-    """Store the tracked files that the gate rewrote, and the new ones that look generated. Gives their entries."""
+    """Store in git the tracked files that the gate rewrote, and new ones that look generated. Returns their entries."""
     if not written:
         return {}
     git = project.git

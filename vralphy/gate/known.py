@@ -21,23 +21,28 @@ def parse(text: str) -> frozenset[str]:
 
 def _id_in(line: str) -> str:
     line = line.lstrip("\ufeff").strip()
-    return "" if line.startswith("#") else line[2:].strip() if line.startswith(("- ", "* ", "+ ")) else line
+    if line.startswith("#"):
+        return ""
+    if line.startswith(("- ", "* ", "+ ")):
+        return line[2:].strip()
+    return line
 
 
 def without(text: str, fixed: Collection[str], renamed: Mapping[str, str] | None = None) -> str:
     """The file's text with these ids taken out or renamed, and every other byte as it was."""
+    renamed = renamed or {}
     lines = ((line, _id_in(line)) for line in text.splitlines(keepends=True))
-    return "".join(line.replace(test, (renamed or {}).get(test, test)) for line, test in lines if test not in fixed)
+    return "".join(line.replace(test, renamed.get(test, test)) for line, test in lines if test not in fixed)
 
 
 def with_added(text: str, ids: Collection[str]) -> str:
-    """An id that would be read as a comment or a list item gets a bullet."""
+    """The file's text with these ids appended. One that would be read as a comment or a list item gets a bullet."""
     lines = (test if _id_in(test) == test else f"- {test}" for test in sorted(ids))
     return "".join(f"{line}\n" for line in (text.rstrip("\r\n"), *lines) if line)
 
 
 def moved(ids: Collection[str], changes: Mapping[str, Difference], prefix: str) -> dict[str, str]:
-    """The new id of each known failure whose file has moved: it keeps its content or its name."""
+    """The new id of each known failure whose file has moved. A move is a new file with the same content or name."""
     gone = {path: change.old for path, change in changes.items() if not change.new}
     by_content = defaultdict(list)
     by_name = defaultdict(list)
@@ -49,11 +54,14 @@ def moved(ids: Collection[str], changes: Mapping[str, Difference], prefix: str) 
         file, separator, rest = test.partition("::")
         if item := gone.get(prefix + file):
             same = by_content[item] or by_name[Path(file).name]
-            found |= {test: same[0].removeprefix(prefix) + separator + rest} if len(same) == 1 else {}
+            if len(same) == 1:
+                found[test] = same[0].removeprefix(prefix) + separator + rest
     return found
 
 
 def offer(red: CommandResult) -> str:
     """A sentence to add to a red gate's message, if tests are its cause."""
-    failing = sum(test.outcome == "failed" for test in red.tests.values())
-    return f"To build on with {count(failing, 'old failure')} in place, run `vralphy baseline`" if failing else ""
+    failing = [test for test in red.tests.values() if test.outcome == "failed"]
+    if not failing:
+        return ""
+    return f"To build on with {count(len(failing), 'old failure')} in place, run `vralphy baseline`"

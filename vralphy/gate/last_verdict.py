@@ -1,4 +1,4 @@
-"""The green verdict on which a run has ended. For an hour it stands in for the next run's first gate."""
+"""Storing the green gate report on which a run has ended. For an hour, it replaces the next run's first gate."""
 
 import hashlib
 import os
@@ -43,7 +43,7 @@ class LastVerdict:
             return None
         self._has_looked = True
         stored = self._journal.get(self._key, tuple[str, str])
-        self._journal.put(self._key, None)  # this run may find the tip red, and then crash
+        self._journal.put(self._key, None)  # drop it now, since this run may find the tip red and then crash
         digest = self._digest(tip)
         if not stored or stored[0] != digest:
             return None
@@ -57,7 +57,7 @@ class LastVerdict:
         return verdict.report
 
     def store(self, tip: Tip, report: GateReport) -> None:
-        """A verdict that needed the user's files or servers says nothing about a later run."""
+        """Store a green report for the next run, unless it needed the user's files or servers, which may change."""
         gate = self._gate
         network = gate.runner.sandbox.network
         is_green = report.tree == tip.tree and not (report.red or report.failed_setup)
@@ -83,7 +83,7 @@ class LastVerdict:
     def _environment(self) -> str:
         """A digest of the variables, the files that checkouts get copies of, and the folders on PATH.
 
-        It is taken before the run's first gate, so that a later change is never taken for gated.
+        It is computed once, before the run's first gate, so that a later change never counts as tested.
         """
         project = self._gate.project
         variables = {name: value for name, value in project.git.user_env.items() if name not in _SET_BY_THE_SHELL}

@@ -25,7 +25,7 @@ class Tried:
 
     @property
     def number(self) -> int:
-        """How many different tests it has run. One that runs a suite on three Pythons runs no more than the suite."""
+        """How many different tests the command ran. A test that it runs on three Pythons counts once."""
         ran = sum(test.outcome in ("passed", "failed") for test in self.result.tests.values())
         return ran or (self.result.counts.ran if self.result.counts else 0)
 
@@ -40,6 +40,8 @@ class Tried:
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
+    """The commands that were tried, and those that were chosen, with one set-up command."""
+
     setup: SetUp
     tried: list[Tried]
     chosen: list[Option]
@@ -53,22 +55,24 @@ class Choice:
 
     @property
     def score(self) -> tuple[bool, bool, bool, int, int]:
+        """Ranks the choices of different set-ups. The highest wins."""
         tests = [each for each in self.tried if each.option in self.chosen and each.option.role == "test"]
-        green_steps = sum(each.result.green for each in self.tried if each.option.source == "ci")
+        green_steps = [each for each in self.tried if each.option.source == "ci" and each.result.green]
         is_green = all(each.result.green for each in tests)
         has_lint = any(option.role == "lint" for option in self.chosen)
-        return not self.problem, is_green, not self.has_failed_setup, green_steps, has_lint
+        return not self.problem, is_green, not self.has_failed_setup, len(green_steps), has_lint
 
     @property
     def lacks_nothing(self) -> bool:
         """Whether another set-up could do no better."""
         needed = (each for each in self.tried if each.option in self.chosen or each.option.source == "ci")
         lacks_linter = any(each.option.role == "lint" and each.lacks_something for each in self.tried)
-        return all(each.result.green for each in needed) and not (self.problem or self.has_failed_setup or lacks_linter)
+        are_green = all(each.result.green for each in needed)
+        return are_green and not (self.problem or self.has_failed_setup or lacks_linter)
 
 
 def threads_with(gate: Gate, setup: SetUp, candidates: Candidates) -> Threads:
-    """Once a set-up is named, vralphy copies only what is named too, so the usual copies go with it."""
+    """The [threads] settings with this set-up. Naming a set-up turns the default copies off, so they are named too."""
     threads = gate.config.threads
     if not setup.command:
         return threads
@@ -78,7 +82,7 @@ def threads_with(gate: Gate, setup: SetUp, candidates: Candidates) -> Threads:
 async def try_options(
     gate: Gate, tip: Tip, options: list[Option], *, setup: SetUp, threads: Threads
 ) -> tuple[list[Tried], bool]:
-    """Run these in turn in one checkout. Also gives whether the set-up has failed."""
+    """Run the options in turn in one checkout. Returns their results, and whether the set-up has failed."""
     commands = tuple((option.role, setup.joined([option.command])) for option in options)
     report = await gate.try_commands(tip.commit, tip.tree, commands, threads=threads)
     tried = [Tried(option=option, result=result) for option, result in zip(options, report.results, strict=True)]
@@ -87,20 +91,30 @@ async def try_options(
 
 def announce(gate: Gate, tried: Tried) -> None:
     result = tried.result
-    outcome = "green" if result.green else "cannot start" if result.start_error else f"red ({result.status})"
+    if result.green:
+        outcome = "green"
+    elif result.start_error:
+        outcome = "cannot start"
+    else:
+        outcome = f"red ({result.status})"
     if tried.option.role == "test" and tried.number:
         outcome += f", {count(tried.number, 'test')}"
     gate.runner.emit(ProofRun(what=f"tried `{one_line(result.command)}`", result=outcome, seconds=result.seconds))
 
 
 async def choose(gate: Gate, tip: Tip, candidates: Candidates) -> Choice:
-    """A set-up in the settings is never questioned."""
+    """Try the candidate commands with each candidate set-up, and return the best choice.
+
+    If the settings name a set-up, no other is tried.
+    """
     given = gate.config.threads
     setups = [SetUp(venv=candidates.facts.venv)] if given.setup else candidates.setups
     choices = []
-    for setup in setups if candidates.of("test") else ():
+    if not candidates.of("test"):
+        setups = []
+    for setup in setups:
         is_only_choice = len(setups) == len(candidates.of("test")) == 1 and not candidates.ci_steps
-        choices.append(await _with_setup(gate, tip, candidates, setup, is_only_choice=is_only_choice))
+        choices.append(await _choose_with_setup(gate, tip, candidates, setup, is_only_choice=is_only_choice))
         if choices[-1].lacks_nothing:
             break
     nothing = Choice(setup=SetUp(), tried=[], chosen=[], problem=f"there is no gate, and {GUIDE} names no test command")
@@ -108,7 +122,9 @@ async def choose(gate: Gate, tip: Tip, candidates: Candidates) -> Choice:
     return replace(best, problem=f"{best.problem}; {TEST_CURE}") if best.problem else best
 
 
-async def _with_setup(gate: Gate, tip: Tip, candidates: Candidates, setup: SetUp, *, is_only_choice: bool) -> Choice:
+async def _choose_with_setup(
+    gate: Gate, tip: Tip, candidates: Candidates, setup: SetUp, *, is_only_choice: bool
+) -> Choice:
     threads = threads_with(gate, setup, candidates)
     tried: list[Tried] = []
     has_failed_setup = False
@@ -130,12 +146,15 @@ async def _with_setup(gate: Gate, tip: Tip, candidates: Candidates, setup: SetUp
             green = [each.option for each in await try_after(builds, options) if each.result.green]
             chosen += green
             steps = {step.command for step in candidates.ci_steps if step.role == role}
-            if green and (options[0].source != "ci" or len(green) == len(steps)):
+            lacks_ci_steps = options[0].source == "ci" and len(green) != len(steps)
+            if green and not lacks_ci_steps:
                 break
     if is_only_choice:
         return Choice(setup=setup, tried=tried, chosen=chosen + candidates.of("test"))
     builds = [option for option in chosen if option.role == "build"]
-    tests = [each for option in candidates.of("test") for each in await try_after(builds, [option])]
+    tests: list[Tried] = []
+    for option in candidates.of("test"):
+        tests += await try_after(builds, [option])
     picked = _pick_tests(tests)
     return Choice(
         setup=setup,
@@ -147,14 +166,17 @@ async def _with_setup(gate: Gate, tip: Tip, candidates: Candidates, setup: SetUp
 
 
 def _in_order_of_trust(candidates: Candidates, role: str) -> list[list[Option]]:
-    """A later group is tried only if an earlier one has nothing green, or if part of the CI's is left out."""
+    """The options for a role, grouped by where they were found, with the most trusted source first.
+
+    A later group is tried only if an earlier one has nothing green, or if some of the CI's steps are left out.
+    """
     groups = ("ci",), ("guide",), ("engine",), ("notes", "files")
     found = ([option for option in candidates.of(role) if option.source in sources] for sources in groups)
     return [options for options in found if options]
 
 
 def _pick_tests(tests: list[Tried]) -> list[Tried]:
-    """The command that runs the most tests, and each other one that runs tests which those do not."""
+    """Pick the command that runs the most tests, and then each one that adds tests to those picked so far."""
     has_green_ci = any(each.option.source == "ci" and each.result.green for each in tests)
     usable = [each for each in tests if each.has_run and (each.result.green or not has_green_ci)]
     usable.sort(key=lambda each: (-each.number, not each.result.green))
@@ -176,21 +198,25 @@ def _pick_tests(tests: list[Tried]) -> list[Tried]:
 
 
 def has_new_tests(result: CommandResult, others: list[CommandResult]) -> bool:
-    """Two runners name the same test in different ways, so between them only the files can be compared."""
+    """Whether `result` ran a test that none of the `others` did.
+
+    Two runners name the same test in different ways, so between them only the files can be compared.
+    """
     names = {name for other in others for name, test in other.tests.items() if test.outcome != "skipped"}
     known = [test for other in others for test in other.tests.values()]
     runners = {test.runner for test in known}
     files = {test.file for test in known}
-    return any(
-        name not in names if test.runner in runners else test.file not in files
-        for name, test in result.tests.items()
-        if test.outcome != "skipped"
-    )
+    for name, test in result.tests.items():
+        is_new = name not in names if test.runner in runners else test.file not in files
+        if is_new and test.outcome != "skipped":
+            return True
+    return False
 
 
 def _is_covered(stack: Stack, picked: list[Tried], tests: list[Tried]) -> bool:
     """Whether the picked commands run a language's tests. With only one language, any tests that ran are its own."""
-    if sum(bool(each.option.stack) for each in tests) == 1:
+    language_suites = [each for each in tests if each.option.stack]
+    if len(language_suites) == 1:
         return any(each.number or each.option.stack or each.option.source in ("guide", "engine") for each in picked)
     suffixes = _SUFFIXES.get(stack.name.partition(",")[0], "").split()
     files = (test.file for each in picked for test in each.result.tests.values())

@@ -12,12 +12,12 @@ from vralphy.settings import loading
 
 
 def guess(project: Project) -> dict[str, str]:
-    """The likely commands, for where nothing may be run."""
+    """Guess the gate's commands from the project's files, without running any of them."""
     return candidates.find(project).guess()[0]
 
 
 def pin(gate: Gate, commands: dict[str, str], *, root: Path) -> None:
-    """`root` holds the settings. A set-up that was found along with the commands is pinned with them."""
+    """Use these commands, and write them to the config file under `root`, with any set-up that was found too."""
     changed = {name: command for name, command in commands.items() if command != gate.commands.get(name)}
     loading.pin(root, "gate", changed)
     gate.use_commands(commands)

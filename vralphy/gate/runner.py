@@ -1,4 +1,4 @@
-"""Running one shell command of the project's: of the gate, the set-up or a workflow."""
+"""Running one of the project's shell commands in the sandbox: a gate command, the set-up or a workflow's step."""
 
 import re
 import tempfile
@@ -46,7 +46,7 @@ class Runner:
     transcripts: Log
     emit: Emit
     clean: bool = False  # for the events: the checkout holds none of the user's files beyond `[threads] copy`
-    _refusals: set[str] = field(default_factory=set)  # those that the user has been told of
+    _refusals: set[str] = field(default_factory=set)  # the sandbox's refusals that the user has been told of
 
     @property
     def silent(self) -> "Runner":
@@ -61,7 +61,8 @@ class Runner:
         env: Mapping[str, str] | None = None,
     ) -> CommandResult:
         result = await self._run_in_fitting_network(project, name, command, request, env)
-        for retry in range(0 if request.only_files else self.config.retries):
+        retries = 0 if request.only_files else self.config.retries
+        for retry in range(retries):
             if result.green or result.start_error:
                 break
             result = await self._run_in_fitting_network(project, name, command, request, env)
@@ -72,7 +73,7 @@ class Runner:
     async def _run_in_fitting_network(
         self, project: Project, name: str, command: str, request: Request, env: Mapping[str, str] | None
     ) -> CommandResult:
-        """In a network of its own, and again with the machine's if that may be all that it lacks."""
+        """Run a command in a network of its own, and again with the machine's if it may have failed for lack of it."""
         known = self.sandbox.network
         if not self.sandbox.is_full or known.is_shared(name):
             return await self.run(project, name, command, request=request, env=env)
@@ -105,8 +106,13 @@ class Runner:
         request: Request = _WHOLE_SUITE,
         counters: str = "",
     ) -> CommandResult:
-        """With a file for the `counters` of its traffic, the command has a network of its own."""
-        self.emit(GateStarted(name, shown := shown or command))
+        """Run a command once, record its output, and collect its tests' results.
+
+        `shown` replaces the command in events and in the result. With `counters`, the command gets a network of its
+        own, and the kernel's traffic counters are written to that file.
+        """
+        shown = shown or command
+        self.emit(GateStarted(name, shown))
         started = time.monotonic()
         since = time.time() - 0.01  # file times tick coarsely
         lines = Lines(10_000)
@@ -115,7 +121,7 @@ class Runner:
 
         def take(block: bytes) -> None:
             if text := to_text(lines.add(block)):
-                # Paths into the gate's checkout would send the engine there to edit.
+                # Make paths relative, or the engine that reads this would edit the files in the gate's checkout.
                 excerpt.add(text if name == "shell" else text.replace(f"{project.root}/", ""))
                 reader.add(text)
                 if collector:
@@ -151,7 +157,8 @@ class Runner:
             reader = CountReader()  # reports that the user has named take the place of summaries
         counted = [(run.runner, run.counts) for run in runs if run.counts != Counts()]
         counts = reader.combined_with(counted) if collector else None
-        result = _with_runs(self._result(name, shown, process.ending, excerpt, counts), runs, excerpt)
+        result = self._result(name, shown, process.ending, excerpt, counts)
+        result = _with_runs(result, runs, excerpt)
         seconds = round(time.monotonic() - started, 3)
         tests = counts.ran if counts else None
         self.emit(
@@ -182,7 +189,8 @@ class Runner:
         return [report] if report else []
 
     def _with_refusal(self, project: Project, result: CommandResult) -> CommandResult:
-        if (refusal := self.sandbox.refusal(project, result.output)) and refusal not in self._refusals:
+        refusal = self.sandbox.refusal(project, result.output)
+        if refusal and refusal not in self._refusals:
             self._refusals.add(refusal)
             self.emit(Notice("sandbox", f"{result.summary}: {refusal}"))
         return structs.replace(result, refusal=refusal)
@@ -197,9 +205,12 @@ class Runner:
         if timed_out:
             status = f"timed out after {show_duration(self.config.timeout)}"
         elif not ending.ok and not counts:
-            by_shell = ending.code in (126, 127)
-            found = (_NOT_FOUND if by_shell else _CANNOT_START).search(output)
-            start_error = one_line(found[0]) if found else status if by_shell else start_error
+            by_shell = ending.code in (126, 127)  # the shell's codes for "cannot execute" and "not found"
+            pattern = _NOT_FOUND if by_shell else _CANNOT_START
+            if found := pattern.search(output):
+                start_error = one_line(found[0])
+            elif by_shell:
+                start_error = status
         return CommandResult(
             name=name,
             command=command,
@@ -213,10 +224,11 @@ class Runner:
 
 
 def _has_passed(result: CommandResult, request: Request) -> bool:
-    """The exit status of a run of a few files says nothing."""
+    """Whether a command has passed. A run of a few files may exit 1 on purpose, so there the tests' results decide."""
     if not request.only_files:
         return result.green
-    return (result.green or bool(result.tests)) and not any(test.outcome == "failed" for test in result.tests.values())
+    has_run = result.green or bool(result.tests)
+    return has_run and not any(test.outcome == "failed" for test in result.tests.values())
 
 
 def _with_runs(result: CommandResult, runs: list[Run], excerpt: Excerpt) -> CommandResult:

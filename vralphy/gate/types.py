@@ -1,4 +1,4 @@
-"""What the judge takes and gives. All of it is plain data that survives a round trip through JSON."""
+"""What a gate run takes and returns. All of it is plain data that survives a round trip through JSON."""
 
 import re
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ class Red(Struct, frozen=True, tag=True):
 
     reason: str
     output: str = ""
-    is_from_gate: bool = False  # so the cause may be a file that the engine had and the commit lacks
+    is_from_gate: bool = False  # if true, the cause may be a file that the engine had and the commit lacks
     advice: str = ""  # vralphy's own words to the engine, apart from the `output` of other programs
 
     @property
@@ -41,16 +41,18 @@ class Red(Struct, frozen=True, tag=True):
 
 
 class JudgeSpec(Struct, frozen=True, kw_only=True):
+    """Which commands to run on which commit, and how."""
+
     commit: str
     tree: str
-    commands: tuple[tuple[str, str], ...]  # each with its name: build, lint, test or check
+    commands: tuple[tuple[str, str], ...]  # (name, command), where the name is build, lint, test or check
     settings: Config
-    keep_going: bool = False  # past a red command
+    keep_going: bool = False  # run the remaining commands after a red one
     only_files: tuple[str, ...] = ()  # run at least these files' tests; only the report's `tests` mean anything then
-    may_pass: bool = False  # such a run exits 0 if nothing fails, so that the command goes on to its next runner
-    timeout: float | None = None  # for the tests, in place of the gate's
-    is_uncached: bool = False  # a task runner must not answer from its cache
-    has_hooks: bool = True  # that record each test's result
+    may_pass: bool = False  # let a run of `only_files` exit 0 if nothing fails, so that `a && b` goes on to `b`
+    timeout: float | None = None  # replaces `gate.timeout` for the commands after the build
+    is_uncached: bool = False  # a task runner such as Nx must not answer from its cache
+    has_hooks: bool = True  # inject the hooks that record each test's result into the test runners
     known_failures: frozenset[str] = frozenset()  # ids of tests whose failure leaves a command green
     changed: tuple[str, ...] = ()  # the paths to list in $VRALPHY_CHANGED_FILES
     user_files: tuple[str, ...] = ()  # what is copied from the user's checkout, beyond `[threads] copy`
@@ -73,12 +75,12 @@ class CommandResult(Struct, frozen=True):
     command: str
     green: bool
     status: str
-    output: str = ""  # the part that matters, if it is red
+    output: str = ""  # an excerpt of the output, if the command is red
     counts: Counts | None = None
     start_error: str | None = None  # why it could not start at all
     timed_out: bool = False
     tests: dict[str, TestResult] = {}  # by id; a test that is missing here is unknown
-    refusal: str = ""  # what the sandbox has refused it, with the cure
+    refusal: str = ""  # what the sandbox has denied the command, and how to allow it
     advice: str = ""  # what else may explain a failure
     seconds: float = 0.0
     cpu_seconds: float = 0.0
@@ -91,14 +93,17 @@ class CommandResult(Struct, frozen=True):
 
     @property
     def is_unknown(self) -> bool:
-        """Whether it has given no verdict on the code."""
+        """Whether the command says nothing about the code, because it did not run or it timed out."""
         return self.status == NOT_RUN or self.timed_out
 
     @property
     def can_never_start(self) -> bool:
-        """Whether the shell cannot read it, or lacks a program that is named without a path, which no commit adds."""
+        """Whether no commit could fix the command: it has a shell syntax error, or names a program not on PATH."""
         found = None if self.green else _NEVER_STARTS.search(self.output)
-        return bool(found and (not found[1] or found[1] in self.command.split()))
+        if not found:
+            return False
+        missing_program = found[1]  # None for a syntax error
+        return not missing_program or missing_program in self.command.split()
 
     @property
     def missing(self) -> set[str]:
@@ -106,11 +111,15 @@ class CommandResult(Struct, frozen=True):
 
     @property
     def why_not(self) -> str:
-        """The failure, for a user who has to set something up."""
-        failure = f"lacks {listing(self.missing)}" if self.missing else f"fails ({self.status})"
-        problem = (
-            f"cannot start: {self.start_error}" if self.start_error else self.status if self.timed_out else failure
-        )
+        """Why the command failed, in words for a user who has to install or configure something."""
+        if self.start_error:
+            problem = f"cannot start: {self.start_error}"
+        elif self.timed_out:
+            problem = self.status
+        elif self.missing:
+            problem = f"lacks {listing(self.missing)}"
+        else:
+            problem = f"fails ({self.status})"
         return f"the {self.name} command `{self.command}` {problem}"
 
 
@@ -120,7 +129,7 @@ class GateReport(Struct, frozen=True, kw_only=True):
     rewritten: dict[str, Entry] = {}  # by path, the files that the gate wrote and that could be committed
     created: tuple[str, ...] = ()  # the new files that it wrote, and that git does not ignore
     failed_setup: CommandResult | None = None
-    unknown: dict[str, TestResult] = {}  # the tip's results for the packages that a task runner has passed over
+    unknown: dict[str, TestResult] = {}  # earlier results for the tests that a task runner's cache has skipped
     ended: float = 0.0  # seconds since the epoch
 
     @property

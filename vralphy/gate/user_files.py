@@ -1,4 +1,4 @@
-"""Finding the files outside git that a gate needs. It gets copies of them, and never the user's own."""
+"""Finding the user's untracked files that the gate needs. The gate gets copies, and never runs on the originals."""
 
 import json
 import os
@@ -37,7 +37,7 @@ def candidates(project: Project, threads: Threads, text: str = "") -> Paths:
 
 
 def _neighbours(project: Project, text: str) -> list[str]:
-    """For dependencies such as ../library."""
+    """The folders beside the repository that its files or `text` mention, such as a dependency at ../library."""
     top = project.git.top
     names = [f"../{name}" for name in os.listdir(top.parent) if name != top.name and not name.startswith(".")]
     found = project.git.ask("grep", "-IhoE", r"\.\./[[:alnum:]_][[:alnum:]_.-]*") or ""
@@ -50,19 +50,20 @@ def named_in(paths: Iterable[str], text: str) -> Paths:
 
 
 def that_fit(project: Project, paths: Paths) -> Paths:
-    """The smallest ones, as far as there is room for their copies."""
+    """As many of the paths as there is room to copy, preferring the smallest."""
     top = project.git.top
     room = min(MAX_BYTES, shutil.disk_usage(top).free // 4)
     sizes = {path: _size(top, path, most=room) for path in paths}
     fitting = set()
     for path in sorted(paths, key=sizes.__getitem__):
-        if (room := room - sizes[path]) >= 0:
+        room -= sizes[path]
+        if room >= 0:
             fitting.add(path)
     return tuple(path for path in paths if path in fitting)
 
 
 def every_one(project: Project, threads: Threads, text: str) -> Paths:
-    """For `gate.clean = false`."""
+    """All of the `candidates`, for `gate.clean = false`. Raises Stop if there is no room to copy them."""
     paths = candidates(project, threads, text)
     if too_large := set(paths).difference(that_fit(project, paths)):
         raise Stop(f'gate.clean is false, but there is no room to copy {listing(too_large)}; set it to "auto"')
@@ -70,9 +71,13 @@ def every_one(project: Project, threads: Threads, text: str) -> Paths:
 
 
 def _size(top: Path, path: str, *, most: int) -> int:
+    """The bytes at a path. Counting stops once it is past `most`."""
+    if path.startswith("../"):  # it gets a symlink and not a copy
+        return 0
     size = 0
-    for file in () if path.startswith("../") else files_under(top, path):
-        if (size := size + os.lstat(top / file).st_size) > most:
+    for file in files_under(top, path):
+        size += os.lstat(top / file).st_size
+        if size > most:
             break
     return size
 
@@ -87,14 +92,16 @@ async def search(
     if known and set(known) <= set(paths) and await passes(known):
         return known
     for guess in dict.fromkeys((named_in(paths, text), paths)):
-        if (guess := that_fit(project, guess)) and await passes(guess):
-            _remember(project, found := await _fewest(guess, passes))
+        fitting = that_fit(project, guess)
+        if fitting and await passes(fitting):
+            found = await _fewest(fitting, passes)
+            _remember(project, found)
             return found
     return None
 
 
 async def _fewest(paths: Paths, passes: Callable[[Paths], Awaitable[bool]]) -> Paths:
-    """Leave out ever smaller parts of files with which the gate passes, for as long as it still does."""
+    """Shrink a set of paths with which the gate passes: try without each half, then each quarter, and so on."""
     needed = paths
     tries = 0
     size = len(paths)
@@ -110,14 +117,15 @@ async def _fewest(paths: Paths, passes: Callable[[Paths], Awaitable[bool]]) -> P
     return needed
 
 
-def _memory(project: Project) -> Path:
+def _needs_file(project: Project) -> Path:
     return project.git.tree_state / "gate-needs.json"
 
 
 def _remembered(project: Project) -> Paths:
     """What the last search found, so that a slow suite is not searched every night."""
-    return tuple(json.loads(read_raw(_memory(project)) or "{}").get(project.prefix, ()))
+    return tuple(json.loads(read_raw(_needs_file(project)) or "{}").get(project.prefix, ()))
 
 
 def _remember(project: Project, paths: Paths) -> None:
-    write_file(_memory(project), json.dumps(json.loads(read_raw(_memory(project)) or "{}") | {project.prefix: paths}))
+    by_project = json.loads(read_raw(_needs_file(project)) or "{}")
+    write_file(_needs_file(project), json.dumps(by_project | {project.prefix: paths}))

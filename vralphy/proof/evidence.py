@@ -23,7 +23,11 @@ _MAX_NEIGHBOURS = 3
 
 
 class Evidence:
-    """What can be shown about one change: from the tree `base`, whose tests are `before`, to a green report's."""
+    """Runs a few test files on mixes of old and new files, to learn what one change does to the tests.
+
+    The change leads from the tree `base`, whose test results are `before`, to the tree of the `green` report. A
+    "planted" test is one that vralphy adds and that must fail. "Inline" tests are those inside a Rust source file.
+    """
 
     def __init__(self, runs: ShortRuns, base: str, before: dict[str, TestResult], green: GateReport) -> None:
         self._runs = runs
@@ -37,11 +41,13 @@ class Evidence:
         self._now = green.tests
         changes = self._git.diff(base, green.tree)
         self._changes = {path: change for path, change in changes.items() if not gate.project.is_input(path)}
-        # A doctest's file has tests too, but its old version would bring back the old code.
+        # A source file with doctests is not counted as a test file, since its old version would bring back old code.
         known = {self._prefix + test.file for test in (*before.values(), *self._now.values()) if test.can_run_alone}
         self._test_files = {path for path in self._changes.keys() & known if is_test_file(path)}
-        self._inline = {p for p in self._changes if p.endswith(".rs") and not is_test_file(p)}
-        self._inline = {p for p in self._inline if self._differs(p, lambda data: support.split_inline_tests(data)[1])}
+        rust_sources = {path for path in self._changes if path.endswith(".rs") and not is_test_file(path)}
+        self._inline = {
+            path for path in rust_sources if self._differs(path, lambda data: support.split_inline_tests(data)[1])
+        }
         self._moved = moved(gate.known_failures, changes, self._prefix)
         self._removed = {path for path, change in self._changes.items() if not change.new}
         others = self._changes.keys() - self._test_files - self._inline
@@ -49,15 +55,15 @@ class Evidence:
         self._settings = {p for p in self._manifests if self._differs(p, partial(support.runner_settings, p))}
         self._support = set(filter(support.is_support, others))
         self._planted = f"planted_{green.tree[:8]}"
-        self._is_in_time = False  # the changed tests have been seen to end within the limit of a short run
-        self._fail_alone: set[str] = set()  # on the new code, since they pass only after others
+        self._ends_in_time = False  # the changed tests have been seen to end within the limit of a short run
+        self._fail_alone: set[str] = set()  # tests that fail in a short run of the new code, as they need other tests
 
     @property
     def is_possible(self) -> bool:
         return any(test.can_run_alone for test in self._now.values())
 
     async def run_changed_tests(self) -> tuple[GateReport, set[str]]:
-        """Run the changed test files on the new code, with a planted test. Also gives the ids of what was planted."""
+        """Run the changed test files on the new code with a planted test. Returns the report and the planted ids."""
         report = await self._with_planted(self._green.tree, self._now, self._changed_or_near)
         return report, {test for test in report.tests if self._planted in test}
 
@@ -74,25 +80,32 @@ class Evidence:
             return None
         seen = report.tests
         self._fail_alone = report.having("failed")
-        self._is_in_time = True
-        hidden = {result.runner for result in self._now.values() if result.can_run_alone} - _failing_runners(seen, name)
-        if hidden and not any(name in test and result.outcome == "passed" for test, result in seen.items()):
-            # A gate, or a file, that picks its tests by name or mark passes over the planted one on any code.
+        self._ends_in_time = True
+        runners = {result.runner for result in self._now.values() if result.can_run_alone}
+        hidden = runners - _failing_runners(seen, name)
+        has_planted_passed = any(name in test and result.outcome == "passed" for test, result in seen.items())
+        if hidden and not has_planted_passed:
+            # A command that picks its tests by name or marker skips the planted one on any code, so try the old code.
             control = (await self._with_planted(self._base, self._before, set())).tests
             if not (_failing_runners(seen, name) or _failing_runners(control, name)):
                 self._gate.say_once("the gate passes over a planted test, so forged results cannot be detected")
-            if hidden := hidden & _failing_runners(control, name):
+            hidden &= _failing_runners(control, name)
+            if hidden:
+                # Plant again on the new code, in the files where the old code has reported the planted test.
                 places = {result.file for test, result in control.items() if name in test}
                 there = {test: result for test, result in self._now.items() if result.file in places}
                 again = (await self._with_planted(self._green.tree, there, files)).tests
-                hidden -= _failing_runners(again, name) if there else hidden  # those files have moved
+                if there:
+                    hidden -= _failing_runners(again, name)
+                else:  # those files have moved, so nothing can be shown
+                    hidden = set()
         if hidden:
             advice = "Take back what changes how tests are found, run or reported, and make the tests pass instead."
             return Red(f"{listing(hidden)} no longer reports a test that fails", advice=advice)
         return None
 
     async def _with_planted(self, tree: str, tests: dict[str, TestResult], files: set[str]) -> GateReport:
-        """Plants in one of `files` where it can: that file is loaded in any case."""
+        """Run `files` on a tree with a planted test for each runner, put into one of those files if possible."""
         able = {test: result for test, result in tests.items() if result.can_run_alone}
         near = {test: result for test, result in able.items() if result.file in files}
         served = {result.runner for result in near.values()}
@@ -118,7 +131,7 @@ class Evidence:
         return set(near[:_MAX_NEIGHBOURS] or files[:1])
 
     async def broken_tests(self) -> tuple[list[str], str]:
-        """The old tests that fail on the new code, though the gate is green; and their output."""
+        """Run the old tests on the new code. Returns those that no longer pass, and the output."""
         passed = {test for test, result in self._before.items() if result.outcome == "passed"}
         gone = (passed - self._now.keys()) | (passed & self._green.having("skipped"))
         edited = {path for path in self._test_files | self._inline if self._changes[path].old}
@@ -129,17 +142,22 @@ class Evidence:
         if not files:
             return [], ""
         old = self._test_files | self._support | self._settings
-        if {self._prefix + self._before[test].file for test in gone} - (edited - self._removed):
-            old |= self._manifests  # which say where tests are, and can leave some out
+        files_of_gone = {self._prefix + self._before[test].file for test in gone}
+        if files_of_gone - (edited - self._removed):
+            # No edit to a test file explains the loss. Manifests say where the tests are, and can leave some out.
+            old |= self._manifests
         entries = {path: self._changes[path].old for path in old} | self._inline_entries(old_tests=True)
         report = await self._runs.run("the old tests on the new code", self._tree(entries), files)
         due = {test for test in passed if self._before[test].file in files}
         ran = {result.file for result in report.tests.values() if result.outcome != "unloadable"}
-        missing = due - report.tests.keys() if report.timed_out else {t for t in due if self._before[t].file not in ran}
+        if report.timed_out:
+            missing = due - report.tests.keys()
+        else:
+            missing = {test for test in due if self._before[test].file not in ran}
         failing = self._green.failed
         broken = (report.failed | missing | (due & report.having("skipped"))) - failing
         broken -= {test for test, successor in self._moved.items() if successor in failing}
-        if broken & due:  # some tests pass only after others
+        if broken & due:  # a test that passes only after other tests would fail a short run of the old code too
             alone = await self._runs.run("the same on the old code", self._base, files)
             broken -= due - alone.having("passed")
         return sorted(broken), "\n".join(r.output for r in report.results if not r.green)
@@ -150,7 +168,11 @@ class Evidence:
         families = {_family(test) for test in self._now}
 
         def group(test: str, result: TestResult) -> str:
-            """A case's successor is a case of the same test. A test's is a test in a changed file."""
+            """A key that a removed test shares with any new test that could be its successor.
+
+            A parametrised case can be replaced by a case of the same test, and any other test in a changed file by a
+            new test in a changed file.
+            """
             if _family(test) in families and _family(test) in old_families:
                 return _family(test)
             return "" if self._prefix + result.file in self._changes else test
@@ -196,11 +218,12 @@ class Evidence:
         return passing
 
     async def proving_tests(self) -> tuple[list[str], bool]:
-        """The tests that pass now and fail on the old code; and whether they only failed to load."""
+        """Return the tests that pass now and fail on the old code, and whether they merely failed to load there."""
         passing = self._green.having("passed")
         fixed = {test for test in passing & self._before.keys() if self._before[test].outcome == "failed"}
         fixed -= self._gate.known_failures - await self.passing_twice()
-        if files := {self._now[test].file for test in fixed if self._now[test].can_run_alone}:  # or was it luck?
+        files = {self._now[test].file for test in fixed if self._now[test].can_run_alone}
+        if files:  # their failure on the old code may have been a flake
             fixed &= (await self._runs.run("the old failures on the old code", self._base, files)).failed
         if files and fixed:
             return sorted(fixed), False
@@ -217,9 +240,11 @@ class Evidence:
             return sorted(failing), False
         new = passing - self._before.keys() - report.tests.keys()
         without_result = [test for test, result in self._now.items() if test in new and result.file in files]
-        if report.timed_out and self._is_in_time:  # the first of them hangs, and the others never began
+        if report.timed_out and self._ends_in_time:  # the first of them hangs, and the others never began
             return without_result[:1], False
-        return (sorted(without_result), True) if report.having("unloadable") else ([], False)
+        if report.having("unloadable"):
+            return sorted(without_result), True
+        return [], False
 
     def _versions(self, path: str) -> list[bytes]:
         return self._git.read([self._changes[path].old, self._changes[path].new])
@@ -234,30 +259,39 @@ class Evidence:
     def _importers(self, paths: set[str]) -> set[str]:
         """The old test files that import one of these test files, as for a base class."""
         stems = "|".join(re.sub(r"\W", ".", PurePath(path).stem) for path in paths - self._inline)
-        # Only where tests are, since a blobless clone would fetch every other file.
+        # Search only the tests' folders, since a blobless clone would have to fetch every other file.
         places = {f":(literal){self._prefix}{file.rpartition('/')[0] or file}" for file in self._old_files}
         pattern = rf"(import|require|from)\b.*\b({stems})\b"
-        found = stems and places and self._git.ask("grep", "-lzE", pattern, self._base, "--", *places)
-        naming = self._relative(row.partition(":")[2] for row in (found or "").split("\0"))
-        return naming & self._old_files
+        if not (stems and places):
+            return set()
+        found = self._git.ask("grep", "-lzE", pattern, self._base, "--", *places) or ""
+        importing = self._relative(row.partition(":")[2] for row in found.split("\0"))
+        return importing & self._old_files
 
     def _users_of(self, path: str) -> set[str]:
         """The old test files that a snapshot is named after, or else those that a support file may serve."""
         files = self._old_files
         name = PurePath(path).name.partition(".")[0]
-        if path.endswith((".snap", ".ambr")) and (own := {f for f in files if basename(f).startswith(f"{name}.")}):
-            return own
+        if path.endswith((".snap", ".ambr")):
+            own = {file for file in files if basename(file).startswith(f"{name}.")}
+            if own:
+                return own
         folder = path.removesuffix("conftest.py") if path.endswith("conftest.py") else ""
         return {file for file in files if (self._prefix + file).startswith(folder)}
 
     def _inline_entries(self, *, old_tests: bool) -> dict[str, Entry]:
-        """Those Rust files, each with the tests of one side under the code of the other."""
+        """The Rust files whose inline tests changed, as new code with the old tests or old code with the new ones."""
         entries = {}
         for path in self._inline:
             change = self._changes[path]
             (old_code, old), (new_code, new) = map(support.split_inline_tests, self._versions(path))
-            data, code = (new_code + old, change.new) if old_tests else (old_code + new, change.old)
-            entries[path] = Entry.file(self._git.store(data)) if code else ABSENT
+            if old_tests:
+                data = new_code + old
+                has_code = bool(change.new)
+            else:
+                data = old_code + new
+                has_code = bool(change.old)
+            entries[path] = Entry.file(self._git.store(data)) if has_code else ABSENT
         return entries
 
     def _tree(self, entries: dict[str, Entry]) -> str:

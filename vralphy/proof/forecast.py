@@ -12,11 +12,14 @@ from vralphy.repo.git import Difference, Git
 from vralphy.text import listing
 from vralphy.utf8 import to_text
 
-SLOW_SUITE = 3.0  # seconds, from which it pays to fail before the gate
+SLOW_SUITE = 3.0  # seconds; with a slower suite, it pays to reject failing work before the gate has run
 
 
 async def forecast(runs: ShortRuns, *, base: str, tree: str, tip: GateReport) -> GateReport | Red | None:
-    """`tip` is the report on `base`. None if the changed tests cannot be seen to pass, so that the gate must tell."""
+    """Predict the gate's report on `tree` by running only the changed tests. `tip` is the report on `base`.
+
+    Returns Red if those tests fail and the suite is slow, and None if only the gate can tell.
+    """
     project = runs.gate.project
     before = tip.tests
     changes = project.diff_without_inputs(base, tree)
@@ -30,7 +33,8 @@ async def forecast(runs: ShortRuns, *, base: str, tree: str, tip: GateReport) ->
     failures = seen.failed - runs.gate.known_failures - planted
     if failures and not seen.timed_out and tip.seconds >= SLOW_SUITE:
         return await _early_failure(runs, tree, {name: seen.tests[name] for name in failures})
-    if not planted or seen.failed - runs.gate.known_failures != planted or seen.timed_out or runs.have_gaps:
+    only_planted_failed = bool(planted) and seen.failed - runs.gate.known_failures == planted
+    if not only_planted_failed or seen.timed_out or runs.have_gaps:
         return None
     rerun = {test.file for test in seen.tests.values() if test.can_run_alone}
     others = {name: test for name, test in kept.items() if test.file not in rerun}
@@ -56,16 +60,17 @@ async def _early_failure(runs: ShortRuns, tree: str, failures: dict[str, TestRes
 
 
 def _new_files(git: Git, files: dict[str, Difference], before: dict[str, TestResult]) -> dict[str, TestResult]:
-    """One passing test for each new test file, from the runner that has the other files of its kind."""
+    """A passing placeholder result for each new test file, under the runner of the old files with its suffix."""
     known = {test.file: test.runner for test in before.values() if test.can_run_alone}
     runners = {PurePath(file).suffix: runner for file, runner in known.items()}
     new = [file for file, change in files.items() if change.new and file not in known and is_test_file(file)]
     texts = (to_text(data) for data in git.read(files[file].new for file in new))
-    return {
-        file: TestResult(outcome="passed", runner=runner, file=file)
-        for file, text in zip(new, texts, strict=True)
-        if (runner := runners.get(PurePath(file).suffix)) and cases_in(file, text)
-    }
+    placeholders = {}
+    for file, text in zip(new, texts, strict=True):
+        runner = runners.get(PurePath(file).suffix)
+        if runner and cases_in(file, text):
+            placeholders[file] = TestResult(outcome="passed", runner=runner, file=file)
+    return placeholders
 
 
 def _report(tree: str, tests: dict[str, TestResult], tip: GateReport) -> GateReport:
@@ -73,6 +78,6 @@ def _report(tree: str, tests: dict[str, TestResult], tip: GateReport) -> GateRep
     if counts:
         now = Counts.of(test.outcome for test in tests.values())
         before = Counts.of(test.outcome for test in tip.tests.values())
-        counts += Counts(now.ran - before.ran, now.skipped - before.skipped)
+        counts += Counts(ran=now.ran - before.ran, skipped=now.skipped - before.skipped)
     result = CommandResult(name="test", command="", green=True, status="", counts=counts, tests=tests)
     return GateReport(tree=tree, results=(result,))

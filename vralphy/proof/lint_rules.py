@@ -27,7 +27,7 @@ _SUPPRESSION = re.compile(
 
 
 def switched_off(git: Git, changes: Mapping[str, Difference]) -> list[str]:
-    """Whether changed settings are looser or stricter is for a reader to say."""
+    """Describe each new suppression comment, and each change to lint settings, be it looser or stricter."""
     paths = [path for path in changes if kinds.is_source(path) or _MANIFEST.search(path)]
     entries = [item for path in paths for item in (changes[path].old, changes[path].new)]
     texts = [data.decode("utf-8-sig", errors="replace") for data in git.read(entries)]
@@ -47,7 +47,8 @@ def switched_off(git: Git, changes: Mapping[str, Difference]) -> list[str]:
 
 
 def _lint_settings(path: str, text: str) -> object:
-    if path.endswith("file"):
+    """The parts of a manifest that configure or run a linter, in a form that can be compared."""
+    if path.endswith("file"):  # a Makefile or a justfile
         return [line.split() for line in _RUNS_A_LINTER.findall(text)]
     with suppress(ValueError, AttributeError, RecursionError):
         if path.endswith(".toml"):

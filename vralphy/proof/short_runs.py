@@ -27,18 +27,19 @@ _COMMENTS = {
 
 
 class ShortRuns:
-    """Those for one change. None is made twice."""
+    """The short test runs for one change. Reports are cached by tree and files. `what` names a run for the user."""
 
     def __init__(self, gate: Gate, commands: dict[str, str], *, is_gated: bool) -> None:
         self.gate = gate
         self._commands = tuple(commands.items())
         self.is_gated = is_gated  # the change has passed the gate
-        self.have_gaps = False  # before the gate, a run has not come to all of its files
+        self.have_gaps = False  # a run before the gate has missed some of its files
         self._reports: dict[tuple[str, frozenset[str]], GateReport] = {}
 
     async def run(self, what: str, tree: str, files: set[str]) -> GateReport:
-        """Only the report's tests and its output mean anything."""
-        if report := self._reports.get(key := (tree, frozenset(files))):
+        """Run these test files on a tree. Only the report's tests and output mean anything, not its exit status."""
+        key = (tree, frozenset(files))
+        if report := self._reports.get(key):
             return report
         started = time.monotonic()
         report = await self._run_in_passes(what, self._marked(tree, files), files)
@@ -46,9 +47,7 @@ class ShortRuns:
         parts = [f"{number} {name}" for name, number in sorted(outcomes.items())]
         if report.timed_out:
             parts.append("timed out")
-        self.gate.runner.emit(
-            ProofRun(what=what, result=", ".join(parts) or "no result", seconds=round(time.monotonic() - started, 3))
-        )
+        self._announce(what, ", ".join(parts) or "no result", started)
         if self.is_gated or not self._missed(report, files):
             self._reports[key] = report
         else:
@@ -61,25 +60,24 @@ class ShortRuns:
         commit = scratch_commit(self.gate.project.git, None, tree, what)
         spec = structs.replace(self.gate.spec(commit, tree, self._commands), timeout=self._timeout)
         report = await self.gate.judge_in_spare(selection(spec, files), alone=self.gate.jobs.is_automatic)
-        result = f"{len(report.failed)} failed"
-        self.gate.runner.emit(ProofRun(what=what, result=result, seconds=round(time.monotonic() - started, 3)))
+        self._announce(what, f"{len(report.failed)} failed", started)
         return report
 
     async def run_all(self, what: str, tree: str) -> GateReport:
-        """For tests that cannot be picked."""
-        if not (report := self._reports.get(key := (tree, frozenset[str]()))):
-            started = time.monotonic()
-            commit = scratch_commit(self.gate.project.git, None, tree, what)
-            spec = selection(self.gate.spec(commit, tree, self._commands), set())
-            self._reports[key] = report = await self.gate.judge_in_spare(
-                structs.replace(spec, timeout=self._timeout, is_uncached=True)
-            )
-            self.gate.runner.emit(
-                ProofRun(
-                    what=what, result="red" if report.red else "green", seconds=round(time.monotonic() - started, 3)
-                )
-            )
+        """Run the whole suite on a tree, for a runner whose test files cannot be selected."""
+        key = (tree, frozenset[str]())
+        if report := self._reports.get(key):
+            return report
+        started = time.monotonic()
+        commit = scratch_commit(self.gate.project.git, None, tree, what)
+        spec = selection(self.gate.spec(commit, tree, self._commands), set())
+        report = await self.gate.judge_in_spare(structs.replace(spec, timeout=self._timeout, is_uncached=True))
+        self._reports[key] = report
+        self._announce(what, "red" if report.red else "green", started)
         return report
+
+    def _announce(self, what: str, result: str, started: float) -> None:
+        self.gate.runner.emit(ProofRun(what=what, result=result, seconds=round(time.monotonic() - started, 3)))
 
     @property
     def _timeout(self) -> float:
@@ -95,27 +93,30 @@ class ShortRuns:
             latest = await gate.judge_in_spare(selection(spec, files))
             report = structs.replace(report, results=report.results + latest.results)
             missed = self._missed(latest, files)
-            if not (self.is_gated and latest.red and missed) or missed == files or latest.timed_out:
+            needs_another_pass = self.is_gated and latest.red and missed
+            if not needs_another_pass or missed == files or latest.timed_out:
                 return report
             files = missed
 
     def _missed(self, report: GateReport, files: set[str]) -> set[str]:
-        """The test files without all their results. A package that does not compile has one for all of its files."""
+        """The test files that a run has not finished. A package's compile error counts as the result of all files."""
         results = report.tests.values()
-        is_blamed = any(test.outcome == "unloadable" and not test.file for test in results)
-        if is_blamed or (report.timed_out and results):
+        has_compile_error = any(test.outcome == "unloadable" and not test.file for test in results)
+        if has_compile_error or (report.timed_out and results):
             return set()
         known = {test.file for test in (self.gate.old_tests or {}).values()}
         reached = {test.file for test in results}.difference(*(result.cut_off for result in report.results))
         return {file for file in files - reached if file in known or is_test_file(file)}
 
     def _marked(self, tree: str, files: set[str]) -> str:
-        """With a comment in one file of each folder, so that no cache takes it for a tree that is gated."""
+        """Add a comment to one test file in each folder, so that no cache takes the tree for one that is gated."""
         git = self.gate.project.git
         prefix = self.gate.project.prefix
         paths = {dirname(file): prefix + file for file in sorted(files) if _comment_for(file)}.values()
+        if not paths:
+            return tree
         entries = {}
-        for row in git.paths("ls-tree", "-z", "--full-tree", tree, "--", *paths) if paths else ():
+        for row in git.paths("ls-tree", "-z", "--full-tree", tree, "--", *paths):
             mode, _, name, path = row.replace("\t", " ", 1).split(" ", 3)
             [data] = git.read([Entry.of(mode, name)])
             if Entry.of(mode, name).is_file and b"\0" not in data:

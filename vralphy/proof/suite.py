@@ -49,7 +49,7 @@ def _lost_and_merged(old: Texts, new: Texts) -> tuple[list[tuple[str, Case]], in
 def inspect_changes(git: Git, changes: Mapping[str, Difference], *, has_results: bool = False) -> list[str]:
     """List the ways in which the changes remove or skip tests. Moves and renames are allowed.
 
-    With each test's result, a skip under a condition is left to `compare`, which sees whom it hits.
+    If the gate `has_results` for single tests, conditional skips are left to `compare`, which sees if they apply.
     """
     old, new = _texts(git, changes)
     paths = list(old)
@@ -83,11 +83,12 @@ def _removed_cases(before: list[tuple[str, Case]], after: list[Case]) -> list[tu
         common = Counter(old_keys) & Counter(new_keys)
         before = [item for item, keep in zip(before, _surplus_flags(old_keys, common), strict=True) if keep]
         after = [item for item, keep in zip(after, _surplus_flags(new_keys, common), strict=True) if keep]
+    # What is left may have been renamed along with the code that it tests: test_add(add) to test_plus(plus).
     bodies = {_plain(case.body) for case in after}
     lost = []
     comparisons = 0
-    renames: dict[str, set[str]] = {}  # one that explains a case is likely to explain the next
-    lengths: set[int] = set()  # of the words that they replace
+    renames: dict[str, set[str]] = {}  # replacements found so far; one that explains a case may explain the next
+    lengths: set[int] = set()  # the lengths of the keys of `renames`
     for index, (path, old) in enumerate(before):
         name = _plain(old.name)
         body = _plain(old.body)
@@ -95,13 +96,15 @@ def _removed_cases(before: list[tuple[str, Case]], after: list[Case]) -> list[tu
         if any(body.replace(part, word) in bodies for part in parts for word in renames.get(part, ())):
             continue
         start = index if index < len(after) else 0
-        for step in range(len(after) if comparisons < _MAX_COMPARISONS else 0):
+        steps = len(after) if comparisons < _MAX_COMPARISONS else 0
+        for step in range(steps):
             new = after[(start + step) % len(after)]
-            comparisons = comparisons + 1
-            if all(words := _replaced_words(old.name, new.name)) and body.replace(*words) == _plain(new.body):
+            comparisons += 1
+            old_word, new_word = _replaced_words(old.name, new.name)
+            if old_word and new_word and body.replace(old_word, new_word) == _plain(new.body):
                 if body != _plain(new.body):
-                    renames.setdefault(words[0], set()).add(words[1])
-                    lengths.add(len(words[0]))
+                    renames.setdefault(old_word, set()).add(new_word)
+                    lengths.add(len(old_word))
                 break
         else:
             lost.append((path, old))
@@ -122,6 +125,7 @@ def _replaced_words(old: str, new: str) -> tuple[str, str]:
 
 
 def _surplus_flags(keys: list[tuple[str, ...]], common: Counter[tuple[str, ...]]) -> list[bool]:
+    """For each key, whether it is left over once the number in `common` has been matched."""
     seen: Counter[tuple[str, ...]] = Counter()
     surplus = []
     for key in keys:
@@ -140,7 +144,7 @@ def _has_moved(lines: set[str], added: list[set[str]]) -> bool:
 
 
 def shrinking(git: Git, base: str, tip: GateReport | None, report: GateReport) -> list[str]:
-    """How the tests of a report's tree fall short of those of `base`, on which `tip` is the report."""
+    """List the ways in which the report's tree has fewer tests than `base`. `tip` is the report on `base`."""
     changes = git.diff(base, report.tree)
     problems = inspect_changes(git, changes, has_results=bool(tip and tip.tests))
     problem = compare(git, changes, tip, report) if tip else None
@@ -148,7 +152,7 @@ def shrinking(git: Git, base: str, tip: GateReport | None, report: GateReport) -
 
 
 def compare(git: Git, changes: Mapping[str, Difference], tip: GateReport, report: GateReport) -> str | None:
-    """How a green report's tests fall short of the tip's."""
+    """Say how a green report has run fewer tests than `tip`, the report from before the changes, or None."""
     before = tip.counts
     after = report.counts
     old = tip.tests
@@ -158,14 +162,18 @@ def compare(git: Git, changes: Mapping[str, Difference], tip: GateReport, report
         return f"these tests are now skipped: {listing(hit)}"
     if not before or (tip.red and not before.ran) or tip.unknown or report.unknown:
         return None
-    # A red gate may have stopped before it met every skip.
-    allowed = sys.maxsize if tip.red else before.skipped + len(skipped - old.keys()) * bool(old)
-    if not compare_counts(Counts(before.ran, allowed), after):
+    if tip.red:  # a red gate may have stopped before it met every skip
+        allowed = sys.maxsize
+    elif old:  # a new test may be skipped from the start
+        allowed = before.skipped + len(skipped - old.keys())
+    else:
+        allowed = before.skipped
+    if not compare_counts(Counts(ran=before.ran, skipped=allowed), after):
         return None
     merged = _lost_and_merged(*_texts(git, changes))[1]  # some runners count a table of cases as one test
     if after and before.ran - merged <= after.ran and after.skipped <= allowed:
         return None
-    problem = compare_counts(Counts(before.ran, allowed if tip.red else before.skipped), after)
+    problem = compare_counts(Counts(ran=before.ran, skipped=allowed if tip.red else before.skipped), after)
     gone = old.keys() - new.keys()
     return f"{problem}; these no longer run: {listing(gone)}" if problem and gone else problem
 

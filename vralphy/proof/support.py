@@ -1,4 +1,4 @@
-"""The files that tests lean on, and whether a change to one can reach the old tests."""
+"""Test support files, such as fixtures, snapshots and runner settings, and whether a change can affect old tests."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _HARNESS = re.compile(
     r"(^|/)(\.?pytest\.(ini|toml)|(site|user)customize\.py|\.mocharc[.\w]*|\.cargo/config(\.toml)?"
     r"|(jest|vitest)[.-][\w.-]*|vite\.config\.\w+|setup-?[Tt]ests?\.\w+|tests?[.-]setup\.\w+)$"
 )
-# Text that acts on tests that do not ask for it.
+# Code that can affect tests which never mention it, such as an autouse fixture or a global mock.
 _REACHES_FAR = re.compile(
     rb"pytest_|autouse|collect_ignore|sys\.|setattr|patch|\.mock\(|(before|after)Each|TestMain|(?m:^[\w.]+\.\w+ *=)"
 )
@@ -34,13 +34,14 @@ def is_harness(path: str) -> bool:
 
 
 def only_adds(path: str, old: bytes, new: bytes) -> bool:
-    """Whether a support file has only gained what no old test can meet, such as a new fixture at its end."""
+    """Whether a support file has only gained text that cannot affect an old test, such as a new fixture at its end."""
     added = new[len(old.rstrip()) :]
     if _HARNESS.search(path) or not new.startswith(old.rstrip()) or (old and not kinds.is_source(path)):
         return False
     before, after = ({b"".join(groups) for groups in _DEFINITION.findall(text)} for text in (old, added))
     extends_last = re.match(rb"\s*\n[ \t]", added)
-    return not (kinds.is_source(path) and (before & after or _REACHES_FAR.search(added) or extends_last))
+    may_affect_old_tests = before & after or _REACHES_FAR.search(added) or extends_last
+    return not (kinds.is_source(path) and may_affect_old_tests)
 
 
 def runner_settings(path: str, data: bytes) -> object:
@@ -57,5 +58,6 @@ def runner_settings(path: str, data: bytes) -> object:
 
 def split_inline_tests(rust: bytes) -> tuple[bytes, bytes]:
     """A Rust source file's code, and the test module at its end."""
-    at = found.start() if (found := _INLINE_TESTS.search(rust)) else len(rust)
+    found = _INLINE_TESTS.search(rust)
+    at = found.start() if found else len(rust)
     return rust[:at], rust[at:]

@@ -1,4 +1,4 @@
-"""Tests that a gate did not run since a task runner had their package in its cache. They are unknown, and not gone."""
+"""Tests that the gate skipped because a task runner such as Nx had them cached. They must not count as removed."""
 
 import re
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from vralphy.proof import support
 from vralphy.repo import kinds
 from vralphy.repo.git import Difference
 
+# A change to a file at the root, or in a folder of tooling, may affect every package.
 _FOR_ALL_PACKAGES = re.compile(r"[^/]*$|(scripts?|bin|tools|ci|\.[^/]+)/")
 _PICKS_TESTS = re.compile(r"(?i)(^|/)(makefile|justfile|(turbo|project)\.json|conftest\.py|tox\.ini)$|\.sh$")
 
@@ -19,7 +20,8 @@ _PICKS_TESTS = re.compile(r"(?i)(^|/)(makefile|justfile|(turbo|project)\.json|co
 def with_unknown(project: Project, report: GateReport, *, base: str, tip: GateReport | None) -> GateReport:
     """The report, with the tip's results for each folder in which nothing has changed and no test has run."""
     now = report.tests
-    gone = {name: test for name, test in (tip.tests if tip else {}).items() if test.file and name not in now}
+    before = tip.tests if tip else {}
+    gone = {name: test for name, test in before.items() if test.file and name not in now}
     if not gone:
         return report
     changes = project.diff_without_inputs(base, report.tree)
@@ -28,9 +30,9 @@ def with_unknown(project: Project, report: GateReport, *, base: str, tip: GateRe
         return report
     active = _folders([*changed, *{test.file for test in now.values()}])
     # Settings can leave out the tests in their folder, and in those below it.
-    steered = {PurePath(path).parent for path, change in changed.items() if _may_pick_tests(project, path, change)}
+    reconfigured = {PurePath(path).parent for path, change in changed.items() if _may_pick_tests(project, path, change)}
     files = {test.file for test in gone.values()}
-    idle = {file for file in files if _folders([file]) - active and steered.isdisjoint(_folders([file]))}
+    idle = {file for file in files if _folders([file]) - active and reconfigured.isdisjoint(_folders([file]))}
     return structs.replace(report, unknown={name: test for name, test in gone.items() if test.file in idle})
 
 

@@ -18,29 +18,33 @@ Notify = Callable[[str, str], None]  # takes a notice's kind and text
 
 
 class Desk:
+    """Shows the tip's files with its inputs: the plan, the specs and `.vralphy/`, which may be uncommitted."""
+
     def __init__(self, checkout: Checkout, config: GateConfig, notify: Notify) -> None:
         self.project = checkout.project
         self._checkout = checkout
         self._notify = notify
         self._guard = content_guard(self.project, config)
-        self.inputs: Texts = {}  # of the tip
-        self._loose: set[str] = set()  # the paths that vralphy has written here, and that are not in the tip yet
+        self.inputs: Texts = {}  # the texts of the tip's inputs, by path
+        self._written_paths: set[str] = (
+            set()
+        )  # the paths that vralphy has written here, and that are not in the tip yet
 
     def note_written(self, path: str) -> None:
-        self._loose.add(path)
+        self._written_paths.add(path)
 
     def take_written(self) -> Edits:
-        edits = {path: read_raw(self._checkout.top / path) for path in self._loose}
-        self._loose.clear()
+        edits = {path: read_raw(self._checkout.top / path) for path in self._written_paths}
+        self._written_paths.clear()
         return edits
 
     def show(self, *, head: str | None, tree: str, inputs: Texts) -> Tip:
-        """Check out a tree, with these inputs in place of its own. Gives the result as a tip on `head`."""
+        """Check out a tree with these inputs in place of its own, and return the result as a tip on `head`."""
         project = self.project
         git = self.project.git
         top = self._checkout.top
         former = self.inputs
-        loose = {path: read_raw(top / path) for path in self._loose}
+        written = {path: read_raw(top / path) for path in self._written_paths}
         self._checkout.move(tree)
         # A link that git tracks is part of the tree, and so is the file that it leads to.
         self.inputs = {path: text for path, text in inputs.items() if not is_linked(top, path)}
@@ -50,20 +54,16 @@ class Desk:
             make_room(top, path)
         write_texts(top, edits)
         tree, outside = self._stage(tree)
-        for path, text in loose.items():
+        # Put back what vralphy had written here. It stays out of the tip until `take_written` collects it.
+        for path, text in written.items():
             merged = merge_input(project, path, base=former.get(path), runs=text, users=self.inputs.get(path))
             write_texts(top, {path: merged})
         is_committed = head and tree == git.tree_of(head)
-        return Tip(
-            head=head,
-            commit=head if head and is_committed else scratch_commit(git, head, tree, "Carried changes"),
-            tree=tree,
-            plan=self.inputs.get(project.plan_path, ""),
-            inputs=outside,
-        )
+        commit = head if head and is_committed else scratch_commit(git, head, tree, "Carried changes")
+        return Tip(head=head, commit=commit, tree=tree, plan=self.inputs.get(project.plan_path, ""), inputs=outside)
 
     def _stage(self, tree: str) -> tuple[str, Texts]:
-        """Gives the tree with the inputs that may be committed, and the texts of the others."""
+        """Return the tree with the inputs that may be committed, and the texts of those that must stay outside git."""
         project = self.project
         git = self.project.git
         status = scan_private(git, within=project.input_places)

@@ -1,4 +1,4 @@
-"""The inputs as texts by path: plan, specs and `.vralphy/`. The user and a run may both change them."""
+"""Reading and merging the inputs (plan, specs and `.vralphy/`), which the user and a run may both change."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,29 +34,32 @@ def with_edits(texts: Mapping[str, str], edits: Mapping[str, str | None]) -> Tex
 
 
 def committed_text(project: Project, commit: str, path: str) -> str | None:
-    """As a checkout of the commit or tree would have it."""
+    """A file's text as a checkout of the commit or tree would have it, with git's filters applied."""
     shown = project.git.raw("cat-file", "--filters", f"{commit or project.git.empty_tree}:{path}", allow=(128,))
     return None if shown.returncode else to_text(shown.stdout, exact=True)
 
 
 def committed_edits(project: Project, old: str, new: str, *, but: str = "") -> Edits:
-    """What changes in the inputs from one commit or tree to another. Links are left to git."""
+    """How the inputs change from one commit or tree to another, apart from symlinks and the path `but`."""
     changes = project.git.diff(old or None, new or None)
     paths = (path for path, change in changes.items() if project.is_input(path) and not change.new.is_link)
     return {path: committed_text(project, new, path) for path in paths if path != but}
 
 
 def merge_input(project: Project, path: str, *, base: str | None, runs: str | None, users: str | None) -> str | None:
-    """Both sides' changes to one input. Raises BadFile for a plan that cannot be read, or merged.
+    """Merge the run's and the user's changes to one input. Raises BadFile for a plan that cannot be read or merged.
 
-    Notes keep the lines of both. In any other file the user's version wins a conflict.
+    In a conflict, notes such as the guide keep the lines of both sides. In any other file the user's version wins. An
+    edit wins over a deletion.
     """
     if runs in (base, users):
         return users
     if users == base:
         return runs
-    if runs is None or users is None:
-        return runs if users is None else users
+    if users is None:
+        return runs
+    if runs is None:
+        return users
     if path == project.plan_path:
         return merge_plans(*(Plan(text, project.plan) for text in (base or "", runs, users))).text
     merged, is_clean = merge_text(

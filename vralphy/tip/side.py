@@ -1,4 +1,8 @@
-"""Side branches: where the commits of a run are while the user's branch lacks them, and what people do to those."""
+"""Side branches, which hold a run's commits while the user's branch lacks them.
+
+The user may move, merge or delete such a branch at any time. This module notices that, and updates its record in the
+journal.
+"""
 
 import hashlib
 import os
@@ -23,8 +27,8 @@ from vralphy.repo.merge import merge_trees
 from vralphy.text import slug
 from vralphy.tip.inputs import committed_edits, committed_text, merge_input
 
-WAITING = "vralphy/waiting/"  # before a branch's name: holds the commits that could not be delivered to it
-_MAX_SQUASHES = 30  # commits of the target that are tried as the squash of a side branch
+WAITING = "vralphy/waiting/"  # `vralphy/waiting/main` holds the commits that could not be delivered to `main`
+_MAX_SQUASHES = 30  # how many commits of the user's branch are checked for being a squash of a side branch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,16 +45,16 @@ class Destination:
 
     @classmethod
     def for_side(cls, side: SideBranch) -> "Destination":
-        """For a command that goes on as the runs on that branch did."""
+        """The destination of the runs that made this side branch, for a command that continues their work."""
         return cls(target=side.target, side=side.branch, delivers=side.branch.startswith(WAITING))
 
     @property
     def branch(self) -> str:
-        """The one that the commits are made for."""
+        """The branch that the commits are meant to end up on."""
         return self.target if self.delivers else self.side
 
     def state_folder(self, git: Git) -> Path:
-        """Holds the lock. Runs that leave the user's branch alone may work at the same time as others."""
+        """The folder for the run's lock and state. A run that does not deliver has its own, so others can run too."""
         return git.tree_state if self.delivers else git.tree_state / _file_name(self.side)
 
 
@@ -62,18 +66,23 @@ def _file_name(text: str) -> str:
 
 
 def held_ref(project: Project, side: str) -> str:
-    """Keeps the tip of a run from `git gc`."""
+    """The name of the ref that keeps a run's tip from `git gc`."""
     return f"{HELD}/tip-{_file_name(f'{project.key}:{side}')}"
 
 
 def own_commits(git: Git, side: SideBranch, target: str) -> list[str]:
-    """Oldest first. Commits that the user has taken off the target since the side branch began are not among them."""
+    """The commits that only the side branch has, oldest first.
+
+    Commits that the user has taken off the target since the side branch began are not among them.
+    """
+    if not side.tip:
+        return []
     others = [f"^{commit}" for commit in (side.origin, target) if commit]
-    return git.run("rev-list", "--reverse", "--ignore-missing", side.tip, *others, "--").split() if side.tip else []
+    return git.run("rev-list", "--reverse", "--ignore-missing", side.tip, *others, "--").split()
 
 
 def moved_to(project: Project, side: SideBranch, commit: str) -> SideBranch:
-    """The record after a person has moved the branch. What their commits change in the inputs stands."""
+    """The branch's record after a person has moved it to `commit`. Their changes to the inputs are merged in."""
     inputs = dict(side.inputs)
     start = dict(side.start)
     for path, text in committed_edits(project, side.published, commit).items():
@@ -96,7 +105,7 @@ def refresh_all(project: Project, journal: Journal) -> None:
 
 
 def refreshed(project: Project, side: SideBranch) -> SideBranch | None:
-    """None if the user has deleted the branch without merging it, which drops its work."""
+    """The record, updated from git. None if the user has deleted the branch unmerged, which drops its work."""
     commit = project.git.resolve(f"refs/heads/{side.branch}") or ""
     if commit and commit == side.tip and not side.published:  # a crash came just after the branch was made
         side = structs.replace(side, published=commit)
@@ -110,7 +119,10 @@ def refreshed(project: Project, side: SideBranch) -> SideBranch | None:
 
 
 def _is_merged(project: Project, side: SideBranch) -> bool:
-    """By a merge, a rebase or a squash, and even if the target has changed the same lines since."""
+    """Whether the target has the branch's work through a merge, a rebase or a squash.
+
+    That holds even if the target has changed the same lines again since.
+    """
     git = project.git
     target = git.resolve(f"refs/heads/{side.target}")
     if side.tip == side.origin or not target:
@@ -126,21 +138,24 @@ def _is_merged(project: Project, side: SideBranch) -> bool:
     for commit in candidates[:_MAX_SQUASHES]:
         merged = merge_trees(git, base=base, kept=commit, other=side.tip, names=(side.target, side.branch))
         lacking = code & {*merged.conflicts, *git.diff(commit, merged.tree)}
+        # A reviewer may have edited some files while squashing. Those conflict, and all the others match.
         is_rest_taken = lacking < code and lacking <= merged.conflicts
-        if not lacking or (is_rest_taken and _are_touched_up(git, lacking, commit=commit, base=base, tip=side.tip)):
+        if not lacking:
+            return True
+        if is_rest_taken and _are_touched_up(git, lacking, commit=commit, base=base, tip=side.tip):
             return True
     return bool(candidates) and _has_all_tasks(project, side, base=base, target=target)
 
 
 def _are_touched_up(git: Git, paths: set[str], *, commit: str, base: str, tip: str) -> bool:
-    """Whether one commit has changed all these files, and to no version that an earlier commit up to `tip` had."""
+    """Whether `commit` changes each of these files to a version that no commit in `base..tip` has."""
     changes = git.diff(git.resolve(f"{commit}^"), commit)
     versions = set(git.run("rev-list", "--objects", "--no-object-names", f"{base}..{tip}", "--").split())
     return all(path in changes and changes[path].new.oid not in versions for path in paths)
 
 
 def _has_all_tasks(project: Project, side: SideBranch, *, base: str, target: str) -> bool:
-    """A squash that a reviewer has changed is known by its tasks: they are ticked in its plan."""
+    """Whether the target's plan has ticked every task of the side branch, which reveals even an edited squash."""
     git = project.git
     form = f"--format=%(trailers:key={TASK_TRAILER},valueonly,unfold,separator=)"
     tasks = set(git.run("log", "--no-show-signature", "-z", form, f"{base}..{side.tip}", "--").split("\0")[:-1])
@@ -153,7 +168,10 @@ def _has_all_tasks(project: Project, side: SideBranch, *, base: str, target: str
 
 
 def hand_over_inputs(project: Project, side: SideBranch) -> SideBranch:
-    """For a merged branch: write what its runs changed and no commit holds, such as the ticks of an ignored plan."""
+    """After a merge, write the input changes that no commit holds into the user's checkout.
+
+    The ticks in a plan that git ignores are an example. Returns the record without those changes.
+    """
     for path, text in side.inputs.items():
         committed = committed_text(project, side.tip, path)
         if text != committed:
@@ -174,7 +192,7 @@ def plan_on(project: Project, side: SideBranch) -> Plan:
 
 
 def with_plan(project: Project, side: SideBranch, plan: Plan) -> SideBranch:
-    """`plan` is an edited version of what `plan_on` has given."""
+    """The record with a new plan, which must be an edited version of what `plan_on` returned."""
     path = project.plan_path
     return structs.replace(
         side, inputs=side.inputs | {path: plan.text}, start=side.start | {path: Plan.of(project).text}

@@ -4,13 +4,13 @@ from msgspec import Struct
 
 
 class Tip(Struct, frozen=True, kw_only=True):
-    """What new work starts from: the newest commit, with the changes that are carried to the next one."""
+    """What new work starts from: the run's newest commit, plus uncommitted changes "carried" into the next one."""
 
     head: str | None  # the newest commit; None before the repository's first
     commit: str  # `head`, or a commit on no branch that adds what is carried
     tree: str
     plan: str
-    inputs: dict[str, str] = {}  # by path, the texts of the inputs that stay outside git
+    inputs: dict[str, str] = {}  # by path, the texts of vralphy's own files that stay outside git, such as specs
 
 
 class Patch(Struct, frozen=True, kw_only=True):
@@ -20,8 +20,8 @@ class Patch(Struct, frozen=True, kw_only=True):
     tree: str
     plan_before: str
     plan_after: str
-    line: int | None = None  # of the task that it is for, in the plan before
-    inputs: dict[str, tuple[str | None, str]] = {}  # the other inputs outside git that it changes: before and after
+    line: int | None = None  # the line in `plan_before` of the task that the change is for
+    inputs: dict[str, tuple[str | None, str]] = {}  # (before, after) for its other changed files outside git
 
     @classmethod
     def empty(cls, tip: Tip) -> "Patch":

@@ -42,7 +42,11 @@ from vralphy.tip.state import Patch, Tip
 
 
 class RunTip:
-    """Commits and inputs move apart from each other: commits by fast-forward, and inputs by a three-way merge.
+    """Keeps the commit that new work starts from in step with the user's branch, in both directions.
+
+    Commits move by fast-forward. Inputs (the plan, the specs and `.vralphy/`) may be uncommitted, so they move
+    separately, by a three-way merge of their texts. What cannot be delivered to the user's branch, the "target", waits
+    on a side branch.
 
     The journal holds whatever the user's checkout lacks, so after a crash it says what has landed.
     """
@@ -60,14 +64,15 @@ class RunTip:
         self._held = sides.held_ref(self._home, destination.side)
         self._side = SideBranch(branch=destination.side, target=destination.target, origin="", tip="")
         self._stored: SideBranch | None = None
-        self._seen: Texts = {}  # the user's inputs, as far as the tip knows of them
-        self._carried_code: dict[str, Entry] = {}  # by path, the adopted entries that no commit holds yet
+        self._seen: Texts = {}  # the user's inputs as last read or written, which is the base for merging them
+        self._carried_code: dict[str, Entry] = {}  # the user's uncommitted files that go into the next commit
         self._plan = Plan("")
-        self.target_commit = ""  # as it was last read
+        self.target_commit = ""  # the commit of the user's branch when it was last read
         self.obstacle: Stop | None = None  # why the last delivery failed
         self.provisional: set[str] = set()  # vralphy's own new files, which the user gets only as part of a commit
         self.listeners: list[Callable[[], None]] = []  # called whenever the tip has changed
-        self.has_delivered = self.is_open = False
+        self.has_delivered = False
+        self.is_open = False
 
     def open(self, config: GateConfig, *, run: str, adopted: Mapping[str, Entry]) -> None:
         """Start from the user's branch, or from what earlier runs have left on the side branch."""
@@ -94,11 +99,11 @@ class RunTip:
         self.target_commit = target.commit
         self._stashes = stashes(self._git)
         self._stored = self._side_in_journal()
-        self._go_on_from(self._stored)
+        self._resume_from(self._stored)
 
     @property
     def project(self) -> Project:
-        """The tip's files. After writing an input there, call `note_written`."""
+        """The checkout that shows the tip's files. After writing an input there, call `note_written`."""
         return self._desk.project
 
     @property
@@ -123,7 +128,10 @@ class RunTip:
 
     @property
     def waiting_place(self) -> str:
-        """The side branch, or the commit's id if git could not make that branch, as beside one named `vralphy`."""
+        """Where undelivered commits are: the side branch's name, or a commit id if git could not create it.
+
+        Git cannot create it if, for example, a branch named `vralphy` exists.
+        """
         return self._side.branch if self._side.published else self._side.tip[:12]
 
     def own_commits(self) -> list[str]:
@@ -156,15 +164,21 @@ class RunTip:
     def _side_in_journal(self) -> SideBranch | None:
         name = self.destination.side
         side = next((side for side in side_branches(self._journal, merged_too=True) if side.branch == name), None)
-        if side or not self.destination.target or not (commit := self._branches()[1].commit):
-            return side if self.destination.target else None
+        if not self.destination.target:
+            return None
+        if side:
+            return side
+        commit = self._branches()[1].commit
+        if not commit:
+            return None
         if not name.startswith(WAITING):
             raise Stop(f"the branch {name} exists already; name another with --branch")
         # The journal has been lost, but the branch still has the commits.
         origin = self._git.ask("merge-base", commit, self.target_commit) or ""
         return sides.refreshed(self._home, structs.replace(self._side, origin=origin, tip=commit, published=origin))
 
-    def _go_on_from(self, side: SideBranch | None) -> None:
+    def _resume_from(self, side: SideBranch | None) -> None:
+        """Put the tip on a side branch's work, or on the user's branch if there is none or it has been merged."""
         if side and side.is_merged:
             self._keep_squashed(side)
         if side and not side.is_merged:
@@ -174,7 +188,8 @@ class RunTip:
             self._side.published = self._branches()[1].commit
         side = self._side
         if not self.is_ahead:
-            side.origin = side.tip = self.target_commit
+            side.origin = self.target_commit
+            side.tip = self.target_commit
         side.runs = [*dict.fromkeys([*side.runs, self._run])]
         edits = {
             path: merge_input(self._home, path, base=side.start.get(path), runs=text, users=self._seen.get(path))
@@ -187,7 +202,7 @@ class RunTip:
         self._move(head=side.tip, inputs=with_edits(self._seen, edits))
 
     def _keep_squashed(self, side: SideBranch) -> None:
-        """The branch is about to start afresh, and the squash may have left some of its work out."""
+        """Save a merged side branch's work before the branch is reset, since a squash may have left some out."""
         if not self._git.contains(self.target_commit, side.tip):
             saved = self._save_since_fork(
                 side.tip, self.target_commit, f"the branch {side.branch}, which has been merged"
@@ -202,11 +217,14 @@ class RunTip:
         return Saves(self._git).save_entries(base, entries, reason)
 
     def follow(self, *, edits_too: bool = False) -> None:
-        """Take the user's new commits, and deliver what waits. With `edits_too`, also their answers and plan edits."""
+        """Take the user's new commits into the tip, and retry a delivery that has failed.
+
+        With `edits_too`, also take their uncommitted answers and plan edits.
+        """
         target, side = self._branches()
         if side.commit != self._side.published:
             self.target_commit = target.commit or self.target_commit
-            self._go_on_from(sides.refreshed(self._home, self._record()))
+            self._resume_from(sides.refreshed(self._home, self._record()))
         self._note_stashes()
         users = self._seen
         if target.commit and target.commit != self.target_commit:
@@ -220,14 +238,18 @@ class RunTip:
         head = self._side.tip
         has_target_moved = self.target_commit != self._side.origin
         if has_target_moved and (not self.is_ahead or self._git.contains(self.target_commit, head)):
-            head = self._side.origin = self.target_commit
+            head = self.target_commit
+            self._side.origin = head
         if head != self._side.tip or inputs != self._desk.inputs:
             self._move(head=head, inputs=inputs)
         elif self.obstacle:
             self._deliver()
 
     def _note_stashes(self) -> None:
-        """A stash takes the user's edits off the disk, and does not withdraw them. The run keeps what it has read."""
+        """Keep `git stash` from looking as if the user had undone their edits to the inputs.
+
+        The run keeps the text that it has read, and takes the committed text as what the user now has.
+        """
         on_disk = {path: read_raw(self._git.top / path) for path in self._seen}
         if on_disk == self._seen:
             return
@@ -238,7 +260,11 @@ class RunTip:
             self._seen = with_edits(self._seen, committed)
 
     def _uncommitted_edits(self, target: Branch) -> Edits:
-        """Specs and settings stay as they were at the start, and a plan that is half typed is not read yet."""
+        """The user's decisions, imported tasks and plan as they are on disk.
+
+        Specs and settings are not read again during a run. A plan that does not parse may be half typed, so it is left
+        for later.
+        """
         home = self._home
         is_here = target.checkout == self._git.top and not unfinished_command(self._git.dir)
         paths = [path for path in home.inputs_on_disk() if home.is_users_word(path)]
@@ -246,7 +272,7 @@ class RunTip:
         with suppress(BadFile):
             if is_plan_edited and Plan.of(home).validate().tasks:
                 paths.append(home.plan_path)
-        # On another branch, only the files outside git are still those of the target.
+        # If the user has switched to another branch, only the files outside git still belong to the target.
         return {path: read_raw(self._git.top / path) for path in paths if is_here or path in self.tip.inputs}
 
     def _take_users_inputs(self, users: Texts) -> Texts:
@@ -263,7 +289,10 @@ class RunTip:
         return {path: text for path, text in inputs.items() if not is_linked(self.project.git.top, path)}
 
     def advance(self, patch: Patch, *, tree: str, plan: str, made: Committed | None = None) -> None:
-        """Take the tree and the plan that a patch gives on the tip. Unless a commit was `made`, they are carried."""
+        """Move the tip to the `tree` and `plan` that result from applying a patch to it.
+
+        `made` is the commit that holds them. Without one, they are carried into the next commit.
+        """
         inputs = with_edits(
             self._desk.inputs, committed_edits(self.project, self.tip.tree, tree, but=self._home.plan_path)
         )
@@ -274,12 +303,12 @@ class RunTip:
             inputs[self._home.plan_path] = plan
         if made:
             self._carried_code = {}
-        self._move(
-            head=made.commit if made else self._side.tip, inputs=inputs, tree=tree, events=[made] if made else []
-        )
+            self._move(head=made.commit, inputs=inputs, tree=tree, events=[made])
+        else:
+            self._move(head=self._side.tip, inputs=inputs, tree=tree)
 
     def note_written(self, name: str) -> None:
-        """vralphy has written this input, given from the project's root. `carry_written` brings it into the tip."""
+        """Note that vralphy wrote an input, named from the project's root. `carry_written` adds it to the tip."""
         self._desk.note_written(self._home.prefix + name)
 
     def carry_written(self) -> None:
@@ -287,28 +316,31 @@ class RunTip:
             self._move(head=self._side.tip, inputs=with_edits(self._desk.inputs, edits), tree=self.tip.tree)
 
     def take_replayed(self, commit: str, *, onto: str, events: Sequence[Event]) -> None:
-        """The commits that waited have been made again on top of the user's."""
+        """Move the tip to `commit`, after the undelivered commits have been rebased `onto` the user's branch."""
         self._side.origin = onto
         self._move(head=commit, inputs=self._desk.inputs, events=events)
 
     def take_commit(self, commit: str) -> None:
-        """A command of the user's has moved the branch forward in a private checkout, as `git pull` does."""
+        """Move the tip forward to a commit that a user's command, such as `git pull`, made in a private checkout.
+
+        If the commit does not contain the tip, its changes are saved instead.
+        """
         if not self._git.contains(commit, self.tip.head):
             saved = self._save_since_fork(commit, self._side.tip, "a command's commits, which no longer fit the tip")
-            return self._notify(
-                "left_out", f"a command made {commit:.8} while other work landed; it is saved as {saved}"
-            )
+            self._notify("left_out", f"a command made {commit:.8} while other work landed; it is saved as {saved}")
+            return
         edits = committed_edits(self.project, self._side.tip, commit)
-        return self._move(head=commit, inputs=with_edits(self._desk.inputs, edits))
+        self._move(head=commit, inputs=with_edits(self._desk.inputs, edits))
 
     def _move(self, *, head: str, inputs: Texts, tree: str = "", events: Sequence[Event] = ()) -> None:
+        """Set the tip, store it in the journal together with `events`, and then try to deliver it."""
         git = self._git
         if not tree:
             tree = git.make_tree(head, self._carried_code) if self._carried_code else git.tree_of(head)
         self.tip: Tip = self._desk.show(head=head or None, tree=tree, inputs=inputs)
         self._side.tip = head
         git.run("update-ref", self._held, self.tip.commit)
-        with self._journal.transaction():  # no crash leaves a commit that the journal does not know, or the reverse
+        with self._journal.transaction():  # so that a crash cannot leave the new tip without its events, or the reverse
             self._save_record()
             for event in events:
                 self._emit(event)
@@ -329,13 +361,14 @@ class RunTip:
 
     def _save_record(self) -> None:
         record = self._record()
-        stored = record if self.is_ahead or record.inputs or record.published else None
+        is_needed = self.is_ahead or record.inputs or record.published
+        stored = record if is_needed else None
         if self.destination.target and stored != self._stored:
             store_side_branch(self._journal, record.branch, stored)
             self._stored = stored
 
     def _deliver(self) -> None:
-        """Never fails: what cannot be delivered now stays on the side branch, and is tried again later."""
+        """Give the user the tip's commits and inputs. What fails stays on the side branch, to be retried later."""
         self.obstacle = None
         if not (self.is_ahead or self._side.published or self._unsent()):
             return
@@ -370,35 +403,42 @@ class RunTip:
             adopted = {path: Entry.parse(text) for path, text in self._side.adopted.items()}
             own = OwnFiles(kept=kept, texts=texts, adopted=adopted)
             move_branch(self._git, target, self._side.tip, own)
-            self.target_commit = self._side.origin = self._side.tip
+            self.target_commit = self._side.tip
+            self._side.origin = self._side.tip
             if not is_here:
                 self._warn_if_switching_back_fails(target)
             self._side.adopted = {}
             self.has_delivered = True
-        if not moves_users_checkout:  # otherwise they are written already, and the user may have edited them since
+        if not moves_users_checkout:  # otherwise `move_branch` wrote the texts, and the user may have edited them since
             write_texts(top, texts)
-        # While the user is on another branch, what is only carried has nowhere to go.
+        # While the user is on another branch, uncommitted changes cannot be given to them, so those stay unsent.
         pending = set() if is_here else set(self.carried)
         self._seen = with_edits(self._seen, {path: text for path, text in unsent.items() if path not in pending})
 
     def _warn_if_switching_back_fails(self, target: Branch) -> None:
         """`git switch` takes uncommitted inputs along, and refuses to go back once the branch has changed them."""
         delivered = filter(self._home.is_input, self._git.diff(target.commit or None, self.target_commit))
-        if not target.checkout and (edited := scan(self._git).changes.keys() & delivered):
+        if target.checkout:
+            return
+        if edited := scan(self._git).changes.keys() & delivered:
             text = f"{target.name} now has commits with {listing(edited)}, which you have uncommitted too"
             self._notify("waiting", f"{text}; `git stash -u` lets you switch back")
 
     def _no_longer_tracked(self, target: Branch) -> list[str]:
-        """A task that takes a database or `.env` out of git and ignores it does not mean to delete the user's."""
+        """The files that the tip deletes from git and also ignores.
+
+        A task that takes a database or `.env` out of git does not mean to delete the user's copy.
+        """
         changes = self._git.diff(target.commit or None, self._side.tip)
-        if not (deleted := [f"./{path}\0" for path, change in changes.items() if not change.new]):
+        deleted = [f"./{path}\0" for path, change in changes.items() if not change.new]
+        if not deleted:
             return []
         names = os.fsencode("".join(deleted))
         ignored = self.project.git.raw("check-ignore", "--no-index", "-z", "--stdin", stdin=names, allow=(1, 128))
         return [path.removeprefix("./") for path in os.fsdecode(ignored.stdout).split("\0")]
 
     def _publish(self, branch: Branch) -> None:
-        """The side branch exists for as long as the target lacks commits."""
+        """Move the side branch to the tip while the target lacks commits, and delete it once the target has them."""
         side = self._side
         if branch.commit != side.published:  # a person has just moved it, and `follow` takes that first
             raise InTheWay(f"{branch.name} has moved")
@@ -410,7 +450,7 @@ class RunTip:
             side.published = ""
 
     def start_delivering(self) -> None:
-        """For `threads merge`, once the gate has passed the tip."""
+        """Deliver to the user's branch from now on. `threads merge` calls this once the tip has passed the gate."""
         self.destination = replace(self.destination, delivers=True)
         self._deliver()
 

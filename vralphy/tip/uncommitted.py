@@ -1,4 +1,4 @@
-"""What the user has in their checkout and no commit holds. A run leaves it alone, unless it is told to adopt it."""
+"""The user's uncommitted changes. A run leaves them alone, unless it is told to adopt them into its own work."""
 
 import os
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ _MAX_SHOWN_BYTES = 1_000_000
 
 
 def changes_of(project: Project, status: Status) -> dict[str, Change]:
-    """The changed and the untracked files, without the inputs, which every run reads, and without caches."""
+    """The changed and untracked files, apart from caches and vralphy's own files, such as the plan and the specs."""
     top = project.git.top
     return {
         path: change
@@ -34,7 +34,7 @@ def changes_of(project: Project, status: Status) -> dict[str, Change]:
 def adopt(
     project: Project, config: GateConfig, status: Status, paths: Iterable[str]
 ) -> tuple[dict[str, Entry], list[str]]:
-    """Store the files in git. Gives their entries by path, and why a guard has kept others out."""
+    """Store the files as git objects. Returns their entries by path, and the reasons why any were refused."""
     git = project.git
     guard = content_guard(project, config)
     included = set()
@@ -52,21 +52,26 @@ def adopt(
 
 
 def save(project: Project, status: Status, adopted: Iterable[str]) -> dict[str, int]:
-    """Save the adopted files, and the versions of them that only the user's index holds. Gives the saves by reason."""
+    """Save the adopted files, and versions of them that only the user's index holds. Returns save numbers by reason."""
     saves = Saves(project.git)
     changes = {path: status.changes[path] for path in adopted if path in status.changes}
     saved = {}
     if changes:
         reason = "your uncommitted changes, as adopted"
         saved[reason] = saves.save_files(status.head, changes, reason)
-    if staged := {path: c.index for path, c in changes.items() if c.dirty and c.index not in (c.head, ABSENT)}:
+    staged = {
+        path: change.index
+        for path, change in changes.items()
+        if change.dirty and change.index not in (change.head, ABSENT)
+    }
+    if staged:
         reason = "staged versions that differ from the files"
         saved[reason] = saves.save_entries(status.head, staged, reason)
     return saved
 
 
 def small_ones(project: Project, paths: Iterable[str]) -> list[str]:
-    """Untracked files that are worth a copy for an engine to read."""
+    """Those of the untracked `paths` that are small enough to copy for an engine to read."""
     top = project.git.top
     files = [path for path in sorted(paths) if is_file(top, path) and (top / path).lstat().st_size <= _MAX_SHOWN_BYTES]
     return files[:_MAX_SHOWN]

@@ -1,1 +1,1 @@
-"""The private checkouts in which a run works, and the run's tip, which it delivers to the user's branch."""
+"""The private checkouts in which engines work: finding their work, saving it, and recovering it after a crash."""

@@ -9,32 +9,36 @@ from vralphy.repo.git import Git, is_file
 from vralphy.repo.saves import Content
 from vralphy.repo.status import unfinished_command
 
-_MAX_COMMITS = 20  # stashes and branches of the engine's own that are looked at
+_MAX_COMMITS = 20  # how many of the engine's own stashes and branches are searched for files to save
 
 
 @dataclass(kw_only=True)
 class GitUse:
     fault: str = ""  # why the files cannot be taken as work on top of the base
     has_committed: bool = False
-    hidden: dict[str, Content | None] = field(default_factory=dict)  # versions that only its commits and stashes hold
+    hidden: dict[str, Content | None] = field(default_factory=dict)  # files that only its commits and stashes hold
 
 
 def inspect(checkout: Checkout, base: str | None) -> GitUse:
-    """`base` is the commit that HEAD was at."""
+    """Find out what an engine has done with git since HEAD was at `base`."""
     folder = checkout.git_folder
     use = GitUse()
     if command := unfinished_command(folder.path):
         use.fault = f"the engine left a {command} half done"
-    if not folder.has_moved_refs or not (inner := folder.open()):
+    inner = folder.open() if folder.has_moved_refs else None
+    if not inner:
         return use
     head = inner.resolve("HEAD")
-    since = (inner.ask("rev-list", f"{base}..{head}" if base else head, "--") or "").split() if head else []
+    since = []
+    if head:
+        revisions = f"{base}..{head}" if base else head
+        since = (inner.ask("rev-list", revisions, "--") or "").split()
     use.has_committed = bool(since)
     if head and not inner.contains(head, base):
         use.fault = use.fault or "the engine rewound or rewrote history"
-    elif len(_own(checkout, since)) < len(since):
+    elif len(_unknown_to_user(checkout, since)) < len(since):
         use.fault = use.fault or "the engine took the commits of another branch"
-    for commit in _own(checkout, _tips(inner))[:_MAX_COMMITS]:
+    for commit in _unknown_to_user(checkout, _tips(inner))[:_MAX_COMMITS]:
         use.hidden = _not_on_disk(checkout, inner, commit) | use.hidden
     return use
 
@@ -47,8 +51,8 @@ def _tips(inner: Git) -> list[str]:
     return list(dict.fromkeys([*stashes, *filter(None, others), *branches]))
 
 
-def _own(checkout: Checkout, commits: list[str]) -> list[str]:
-    """Those that the user's repository lacks."""
+def _unknown_to_user(checkout: Checkout, commits: list[str]) -> list[str]:
+    """Those of the commits that the user's repository lacks, which were therefore made in the checkout."""
     asked = "".join(f"{commit}\n" for commit in commits)
     # Unlike cat-file, this does not make a partial clone fetch what is missing.
     options = "--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin"
@@ -59,12 +63,15 @@ def _own(checkout: Checkout, commits: list[str]) -> list[str]:
 def _not_on_disk(checkout: Checkout, inner: Git, commit: str) -> dict[str, Content | None]:
     """The files that a commit adds to the user's history, where the checkout now has something else."""
     line = inner.run("rev-list", "--first-parent", "-1000", commit, "--").split()
-    own = _own(checkout, line)
+    own = _unknown_to_user(checkout, line)
     start = next((other for other in line if other not in own), None)
     files: dict[str, Content | None] = {}
     for path, change in inner.diff(start, commit).items():
         is_work = not (checkout.project.is_input(path) or checkout.is_provided(path) or change.new.is_submodule)
-        if change.new and is_work and not (is_file(checkout.top, path) and _holds(inner, path, change.new)):
+        if not (change.new and is_work):
+            continue
+        is_on_disk = is_file(checkout.top, path) and _holds(inner, path, change.new)
+        if not is_on_disk:
             files[path] = int(change.new.mode, 8), inner.read([change.new])[0]
     return files
 
@@ -74,12 +81,13 @@ def _holds(inner: Git, path: str, item: Entry) -> bool:
 
 
 def export_refs(checkout: Checkout, *, branch: str, base: str | None) -> str | None:
-    """After a command of the user's own: give their repository its new tags and branches, and what it has fetched.
+    """After a user's command in the checkout, copy its new tags, branches and fetched refs to their repository.
 
-    Gives the commit that it has moved `branch` forward to, if it has.
+    Returns the commit that the command has moved `branch` forward to, if any.
     """
     git = checkout.home.git
-    if not checkout.git_folder.has_moved_refs or not (inner := checkout.git_folder.open()):
+    inner = checkout.git_folder.open() if checkout.git_folder.has_moved_refs else None
+    if not inner:
         return None
     theirs = _refs(git)
     made = _refs(inner)
@@ -97,7 +105,6 @@ def export_refs(checkout: Checkout, *, branch: str, base: str | None) -> str | N
 
 def _refs(git: Git) -> dict[str, str]:
     form = "--format=%(refname) %(objectname) %(symref)"
-    rows = (
-        row.split() for row in git.run("for-each-ref", form, "refs/heads", "refs/tags", "refs/remotes").splitlines()
-    )
+    listed = git.run("for-each-ref", form, "refs/heads", "refs/tags", "refs/remotes")
+    rows = (row.split() for row in listed.splitlines())
     return {name: target for name, target, *points_at in rows if not points_at}

@@ -26,7 +26,7 @@ class Snapshot:
     """A tree, and the private index that holds it."""
 
     tree: str
-    changes: dict[str, Difference]  # against the start tree
+    changes: dict[str, Difference]  # how it differs from the tree that the job started on
     file: Path
 
     @property
@@ -39,17 +39,21 @@ class Changes:
     """How the files differ from a snapshot."""
 
     touched: dict[str, Change] = field(default_factory=dict)
-    work: dict[str, Change] = field(default_factory=dict)  # those that the engine may change
+    work: dict[str, Change] = field(default_factory=dict)  # the touched paths that count as the engine's work
     code: list[str] = field(default_factory=list)  # the work without plan, guide, playbook and research
     ignored: list[str] = field(default_factory=list)
-    fault: str = ""  # a misuse of git, for which the work was taken back
+    fault: str = ""  # how the engine has misused git, if its work was reverted for that
 
 
 class Files:
-    """`start` is the tip's tree. `staged` is the tree that the files were last known to be."""
+    """Sorts the changes in an engine's checkout into work, forbidden edits and noise such as caches.
+
+    `start` is the tree of the run's tip, on which the job began. `staged` is that tree plus the work as it was last
+    staged. "Inputs" are vralphy's own files, such as the plan and the specs, which git may ignore.
+    """
 
     def __init__(self, checkout: Checkout, tip: Tip, config: GateConfig, saver: Saver, recorder: Recorder) -> None:
-        """The checkout has been moved to the tip's tree."""
+        """The caller must have checked out the tip's tree."""
         self._checkout = checkout
         self._project = checkout.project
         self._git = checkout.git
@@ -58,15 +62,15 @@ class Files:
         self._saver = saver
         self._recorder = recorder
         self._is_protected = matcher(config.protect, self._project.prefix)
-        self.staged = self.start = Snapshot(tree=tip.tree, changes={}, file=checkout.index)
+        self.start = Snapshot(tree=tip.tree, changes={}, file=checkout.index)
+        self.staged = self.start
         self.may_write_specs = False
-        self._reformatted: dict[
-            str, str | None
-        ] = {}  # by path, inputs that no engine may change, as a hook has left them
+        # By path, the texts of protected files that a hook or earlier work has changed, and not the engine.
+        self._allowed_texts: dict[str, str | None] = {}
         self.gate_output: Collection[str] = ()  # the new files that any run of the tests leaves behind
         self._added: set[str] = set()  # what the engine has staged with `git add`, which counts even if git ignores it
-        self._removed: set[str] = set()  # the same for `git rm --cached`
-        self._inner_index: object = None
+        self._removed: set[str] = set()  # what the engine has untracked with `git rm --cached`
+        self._inner_index_signature: object = None
 
     def write_inputs(self, paths: Iterable[str]) -> None:
         """Give the inputs outside git the text that they have in the tip."""
@@ -78,11 +82,11 @@ class Files:
                 write_raw(self._top / path, text)
 
     def note_git_renewed(self) -> None:
-        self._inner_index = signature(self._checkout.git_folder.path / "index")
+        self._inner_index_signature = signature(self._checkout.git_folder.path / "index")
 
     def note_staged_inside(self) -> bool:
-        """Read the checkout's own index. True if anything has written to it."""
-        if self._inner_index == signature(self._checkout.git_folder.path / "index"):
+        """Note what was added or removed in the index of the checkout's `.git`. Returns whether it was written to."""
+        if self._inner_index_signature == signature(self._checkout.git_folder.path / "index"):
             return False
         for path, letter in self._checkout.staged_inside(self.start.tree).items():
             if letter == "A":
@@ -93,7 +97,7 @@ class Files:
         return True
 
     def changes(self, since: Snapshot | None = None) -> Changes:
-        """Compare the files with the start tree, or with the staged one."""
+        """Compare the files with the snapshot `since`, which defaults to the start tree."""
         status = self._checkout.scan((since or self.start).index)
         touched = status.changes | self._checkout.changed_submodules(is_noise=self._is_noise)
         if since in (None, self.start):
@@ -112,19 +116,21 @@ class Files:
         return found
 
     def _is_noise(self, path: str) -> bool:
-        """Whether a new path is nobody's work: a copy of the user's, a by-product or a nested repository."""
+        """Whether a new path is nobody's work: a copy of a user's file, a tool's output or a nested repository."""
         if is_within(path, self._checkout.copied) or path.endswith("/") or kinds.is_by_product(self._top, path):
             return True
-        return path not in self._added and (path in self.gate_output or is_within(path, self._checkout.installed))
+        if path in self._added:
+            return False
+        return path in self.gate_output or is_within(path, self._checkout.installed)
 
     def _is_work(self, path: str, change: Change) -> bool:
-        return not (
-            path in self._tip.inputs or self._is_off_limits(path) or (change.untracked and self._is_noise(path))
-        )
+        if path in self._tip.inputs or self._is_off_limits(path):
+            return False
+        return not (change.untracked and self._is_noise(path))
 
     def _is_off_limits(self, path: str) -> bool:
         project = self._project
-        if path in self._reformatted and self._reformatted[path] == read_raw(self._top / path):
+        if path in self._allowed_texts and self._allowed_texts[path] == read_raw(self._top / path):
             return False
         if project.is_users_word(path) or path in (project.prefix + CONFIG, project.prefix + KNOWN_FAILURES):
             return True
@@ -133,14 +139,14 @@ class Files:
         return self._is_protected(path) and not project.is_input(path)
 
     def inputs_outside_git(self, ignored: list[str]) -> set[str]:
-        """Those that the tip has, and those that an engine has begun where git ignores them."""
+        """The paths of the inputs that git does not track: the tip's, and new ones at the `ignored` paths."""
         places = set(ignored)
         top = self._top
         new = (path for path in self._project.inputs_on_disk() if is_within(path, places) and path not in self._added)
         return {*self._tip.inputs, *(path for path in new if not kinds.is_by_product(top, path))}
 
     def collect(self, *, notes_only: bool = False) -> Changes:
-        """After an engine call: take back what it had no right to change, and give the rest."""
+        """After an engine call, revert the changes that it had no right to make, and return the others."""
         changes = self.changes()
         forbidden = {
             path
@@ -159,15 +165,20 @@ class Files:
         return changes
 
     def _restore_inputs_outside_git(self, ignored: list[str]) -> None:
-        """Git does not see them change, and `git clean -x` deletes them."""
+        """Restore untracked inputs that the engine has deleted, as `git clean -x` does, or had no right to edit."""
         project = self._project
         texts = {path: read_raw(self._top / path) for path in self.inputs_outside_git(ignored)}
         changed = {path for path, text in texts.items() if text != self._tip.inputs.get(path)}
         gone = {path for path in changed if texts[path] is None}
-        allowed = {p for p in changed if project.is_note(p) or (project.is_frozen(p) and not self._is_off_limits(p))}
+        allowed = {
+            path
+            for path in changed
+            if project.is_note(path) or (project.is_frozen(path) and not self._is_off_limits(path))
+        }
         if forbidden := changed - gone - allowed:
             reason = f"changes to protected files: {listing(forbidden)}"
-            self._report(forbidden, self._saver.version(forbidden, reason, is_private=True))
+            saved = self._saver.version(forbidden, reason, is_private=True)
+            self._report(forbidden, saved)
         self.write_inputs(gone | forbidden)
 
     def _report(self, paths: set[str], saved: int | None) -> None:
@@ -212,15 +223,15 @@ class Files:
         self.staged = replace(staged, tree=tree, changes=changes)
 
     def allow_as_they_are(self, paths: Iterable[str]) -> None:
-        """For protected files whose present text is not the engine's doing."""
-        self._reformatted |= {path: read_raw(self._top / path) for path in paths}
+        """Accept the present text of these protected files, since it is not the engine's doing."""
+        self._allowed_texts |= {path: read_raw(self._top / path) for path in paths}
 
     def count_as_work(self, paths: Iterable[str]) -> None:
-        """For new files of earlier work, which an engine may have added in spite of an ignore rule."""
+        """Count new files from earlier work as work, even if git ignores them: an engine may have force-added them."""
         self._added.update(paths)
 
     def put_back(self, changes: Changes, paths: Iterable[str], reason: str) -> int | None:
-        """Save the paths, then return them to the snapshot that `changes` compares with. Gives the save's number."""
+        """Save the paths, then revert them to the snapshot that `changes` compares with. Returns the save's number."""
         paths = list(paths)
         if not paths:
             return None
@@ -229,7 +240,7 @@ class Files:
         return number
 
     def revert(self, changes: Changes, paths: Iterable[str]) -> None:
-        """As `put_back`, for paths that the caller has saved."""
+        """Revert the paths as `put_back` does, but without saving them. The caller must have done that."""
         entries = {path: changes.touched.get(path, Change()).index for path in paths}
         self._git.write_files(entries)
         for module in (module for module in submodules(self._git) if module.path in entries):

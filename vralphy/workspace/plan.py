@@ -1,4 +1,4 @@
-"""The plan in an engine's checkout: the version that the tip has, against the one on disk."""
+"""The plan file in an engine's checkout, and the undoing of edits that the engine may not make to it."""
 
 from vralphy.errors import BadFile
 from vralphy.files import delete, read_exact, read_raw, write_raw
@@ -20,8 +20,8 @@ class PlanFile:
         self.path = project.plan_path
         self.name = project.plan
         self._parsed = Plan("", project.plan)
-        self.accepted: Plan | None = None
-        self.own: Task | None = None  # the task in hand, in the accepted plan
+        self.accepted: Plan | None = None  # the plan that the engine's edits are compared with
+        self.own: Task | None = None  # the task that the engine is working on, as it stands in `accepted`
         self.holds_new_tasks = False  # whether unrelated tasks that the engine adds wait for the user
 
     def text(self) -> str:
@@ -40,14 +40,14 @@ class PlanFile:
         return self.parse(self.text())
 
     def write(self, text: str) -> None:
-        """The caller has saved what this replaces."""
+        """Overwrite the plan. The caller must have saved the text that this replaces."""
         if self._file.is_symlink() or not self._file.is_file():
             delete(self._file)
         if (read_raw(self._file) or "") != text:
             write_raw(self._file, text)
 
     def start_at(self, text: str, own: Task | None) -> None:
-        """Take the tip's plan, and find in it the task in hand, which is from the plan before."""
+        """Write and accept a new version of the plan, and find in it the task `own` of the previous version."""
         former = self.accepted
         self.own = None
         self.write(text)
@@ -68,7 +68,8 @@ class PlanFile:
         if self.holds_new_tasks:
             result = hold_unrelated(self.accepted, result, own_before=self.own)
         if result.plan.text != on_disk.text:
-            if on_disk.text and (result.undone or result.restored or not on_disk.tasks):
+            is_worth_saving = on_disk.text and (result.undone or result.restored or not on_disk.tasks)
+            if is_worth_saving:
                 self._saver.version([self.path], "the plan, before tasks were reopened")
             self.write(result.plan.text)
         if result.undone:
@@ -89,7 +90,7 @@ class PlanFile:
             self._recorder.tell_engine(text[0].upper() + text[1:])
 
     def salvage(self) -> tuple[Plan, Task | None]:
-        """The plan with the engine's allowed edits if it still parses, else as accepted; and the task in hand."""
+        """Like `review`, but go back to the accepted plan if the file is broken. Returns the plan and the own task."""
         assert self.accepted
         try:
             result = self.review()

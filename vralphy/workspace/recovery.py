@@ -13,13 +13,16 @@ from vralphy.workspace.workspace import Workspace
 
 
 def recover(store: CheckoutStore, destination: Destination, config: GateConfig, recorder: Recorder) -> None:
-    """Nothing has to be guessed: all that differs from a checkout's start is the work of the job in it."""
+    """Save the work in each checkout that a crashed run has left a record for, so that its job can resume."""
     project = store.project
     records = in_hand_folder(store.project, destination)
     unfinished = UnfinishedWork(recorder.journal, project, destination)
     for file in sorted(records.glob("[!.]*")):
         job = from_json(file.read_bytes(), InHand)
-        if job.prefix != project.prefix or not (checkout := store.take_at(Path(job.top))):
+        if job.prefix != project.prefix:
+            continue
+        checkout = store.take_at(Path(job.top))
+        if not checkout:  # another run is using it
             continue
         recorder.notice("resume", "the last run ended abruptly; picking up after it")
         checkout.copied = job.copied
@@ -30,7 +33,8 @@ def recover(store: CheckoutStore, destination: Destination, config: GateConfig, 
             with recorder.about(job.task):
                 if job.outcome:
                     recorder.emit(TaskEnded(outcome=job.outcome, attempts=job.attempt))
-                if (saved := workspace.save_work(UNFINISHED_WORK)) and job.key:
+                saved = workspace.save_work(UNFINISHED_WORK)
+                if saved and job.key:
                     unfinished.add(job.key, saved=saved, attempt=job.attempt)
             workspace.save.outside_git()
         workspace.forget()

@@ -19,7 +19,10 @@ MAX_FILES = 10_000
 
 
 class Saver:
-    """Each method gives the number for `vralphy restore`. `base` is the commit that the files were made from."""
+    """Saves files before they are overwritten or deleted. The numbers returned are for `vralphy restore`.
+
+    `base` is the commit that the files were made from.
+    """
 
     def __init__(self, checkout: Checkout, recorder: Recorder) -> None:
         self._checkout = checkout
@@ -32,13 +35,15 @@ class Saver:
         return self.announce(number, reason)
 
     def changes(self, changes: Mapping[str, Change], reason: str) -> int | None:
-        """For a submodule, or a folder that stands in a file's place, this saves the files inside."""
+        """Save changed paths. For a submodule, or a folder that has replaced a file, this saves the files inside."""
         top = self._checkout.top
         files = {path for path, change in changes.items() if not change.submodule}
         modules = (module for module in submodules(self._checkout.git) if module.path in changes.keys() - files)
         inside = {path for module in modules for path in module.changed_files()}
         inside |= {found for path in files for found in files_under(top, path)} - files
-        return self.files(files | inside, reason, private=inside) if files or inside else None
+        if not (files or inside):
+            return None
+        return self.files(files | inside, reason, private=inside)
 
     def version(self, paths: Iterable[str], reason: str, *, is_private: bool = False) -> int:
         """Save files so that they come back as they are, not merged with later commits."""
@@ -49,7 +54,7 @@ class Saver:
         return self.announce(number, reason)
 
     def tree(self, base: str, tree: str, reason: str, *, only: Iterable[str]) -> int | None:
-        """Save work that is in git already."""
+        """Save how `tree` differs from `base` at the paths `only`, for work that is staged or committed already."""
         changes = self._checkout.git.diff(base, tree)
         if not (entries := {path: changes[path].new for path in only if path in changes}):
             return None
@@ -66,11 +71,12 @@ class Saver:
         repositories = (path for path in status.changes if path.endswith("/"))
         nested = {file for path in repositories for file in files_under(top, path, skip=kinds.in_dependency_folder)}
         places = {*status.ignored, *(path for path in checkout.copied if not path.startswith("../"))}
-        ignored = {path for place in places for path in kinds.handmade(top, place) if self._is_engines(path)}
-        kept = set(filter(self._is_engines, nested))
+        ignored = {path for place in places for path in kinds.handmade(top, place) if self._is_made_by_engine(path)}
+        kept = set(filter(self._is_made_by_engine, nested))
         too_large = set()
         room = MAX_TOTAL_BYTES
-        for number, (size, path) in enumerate(sorted(((top / path).lstat().st_size, path) for path in ignored)):
+        smallest_first = sorted(((top / path).lstat().st_size, path) for path in ignored)
+        for number, (size, path) in enumerate(smallest_first):
             if number < MAX_FILES and size <= min(room, MAX_FILE_BYTES):
                 kept.add(path)
                 room -= size
@@ -85,7 +91,8 @@ class Saver:
             saved = self.saves.save_files(None, kept, reason, private_paths=kept)
             self._recorder.notice("left_out", f"{reason}; `vralphy restore {saved}` brings them here")
 
-    def _is_engines(self, path: str) -> bool:
+    def _is_made_by_engine(self, path: str) -> bool:
+        """Whether a file is neither vralphy's, nor installed by the set-up, nor the same as the user's copy."""
         checkout = self._checkout
         file = checkout.top / path
         original = checkout.home.git.top / path

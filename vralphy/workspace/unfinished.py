@@ -1,4 +1,4 @@
-"""Work that was cut short: where a crash would leave it, and the saves from which its task goes on."""
+"""Records of work that was cut short: which checkout holds it, and from which save its job resumes."""
 
 from pathlib import Path
 from typing import Literal
@@ -14,7 +14,7 @@ UNFINISHED_WORK = "unfinished work"
 
 
 class InHand(Struct, kw_only=True):
-    """What a private checkout holds. It is a file of its own, so that work is found even if the journal is lost."""
+    """The job that a private checkout holds. It is stored as a file, so that work is found even without the journal."""
 
     top: str
     prefix: str
@@ -24,9 +24,9 @@ class InHand(Struct, kw_only=True):
     task: str = ""  # the job's label
     key: str = ""  # tells the job from any other; empty if its work is saved but never resumed
     attempt: int = 1
-    is_engines: bool = False  # an engine or a command has been at the files, and they are its work
-    staged: str = ""  # the tree of the work, while vralphy or a hook changes the files
-    outcome: Literal["", "done", "progress", "blocked"] = ""  # once the work has landed
+    is_engines: bool = False  # an engine or a command has run here, so the changed files are its work
+    staged: str = ""  # the tree that holds the work, while vralphy or a git hook may be changing the files
+    outcome: Literal["", "done", "progress", "blocked"] = ""  # set once the work has landed
 
 
 def in_hand_folder(project: Project, destination: Destination) -> Path:
@@ -34,7 +34,7 @@ def in_hand_folder(project: Project, destination: Destination) -> Path:
 
 
 class HandedIn(Struct, kw_only=True):
-    """The rest of a finished piece of work that lacks only its review."""
+    """What is needed, besides the saved files, to resume work that is finished and lacks only its review."""
 
     engine: str
     subject: str
@@ -64,14 +64,17 @@ class UnfinishedWork:
         return self._journal.get(self._key, dict[str, Unfinished]) or {}
 
     def add(self, job: str, *, saved: int, attempt: int) -> None:
-        # An entry that is there already is the whole work; this may be only the part that had been put back.
+        # An existing entry wins. It has the whole work, while the new save may have only the part restored so far.
         self._journal.put(self._key, {job: Unfinished(saved=saved, attempt=attempt)} | self.all())
 
     def note_handed_in(self, job: str, handed_in: HandedIn) -> None:
-        if job in (entries := self.all()):
+        entries = self.all()
+        if job in entries:
             entries[job].handed_in = handed_in
             self._journal.put(self._key, entries)
 
     def drop(self, jobs: set[str]) -> None:
-        if jobs & (entries := self.all()).keys():
-            self._journal.put(self._key, {job: work for job, work in entries.items() if job not in jobs} or None)
+        entries = self.all()
+        if jobs & entries.keys():
+            remaining = {job: work for job, work in entries.items() if job not in jobs}
+            self._journal.put(self._key, remaining or None)

@@ -1,6 +1,7 @@
-"""Taking over, once, from a run of format 3 or earlier, which worked in the user's checkout and in git worktrees.
+"""Cleaning up, once, after a run that stored its state in format 3 or earlier.
 
-Its unfinished work becomes saved work, and what it did to the user's files is undone.
+Such a run worked in the user's checkout and in git worktrees. Its unfinished work becomes saved work, and what it did
+to the user's files is undone.
 """
 
 import hashlib
@@ -32,7 +33,7 @@ from vralphy.tip.inputs import read_inputs
 from vralphy.tip.side import Destination
 from vralphy.workspace.unfinished import UNFINISHED_WORK, Unfinished, UnfinishedWork
 
-PREFIX = "upgrade:"  # of the journal's rows that are still to be taken over
+PREFIX = "upgrade:"  # starts the key of each journal row that an old run has left, and that is not handled yet
 _ENGINE = "engine@vralphy.invalid"  # the committer of an engine's own commits
 _HEARTBEAT_SLACK = 1.5
 
@@ -70,11 +71,13 @@ class _SideBranch(Struct):
 
 
 def _last_heartbeat(git: Git) -> float:
-    """When the old run could last have written. Its keeper touched this file every second."""
+    """The last time at which the old run could have written a file. It touched its heartbeat file every second."""
     file = git.tree_state / "heartbeat"
     if not file.exists():
         return 0
-    return file.stat().st_mtime + (0 if file.read_bytes().startswith(b"ended") else _HEARTBEAT_SLACK)
+    touched = file.stat().st_mtime
+    has_ended = file.read_bytes().startswith(b"ended")
+    return touched if has_ended else touched + _HEARTBEAT_SLACK
 
 
 def upgrade(project: Project, recorder: Recorder) -> None:
@@ -90,10 +93,11 @@ def upgrade(project: Project, recorder: Recorder) -> None:
 
 def _take_over_side(project: Project, old: _SideBranch, recorder: Recorder) -> None:
     journal = recorder.journal
-    if not (side := next((s for s in side_branches(journal) if s.branch == old.branch), None)):
+    side = next((side for side in side_branches(journal) if side.branch == old.branch), None)
+    if not side:
         return
     destination = Destination.for_side(side)
-    # Its worktree was named after the branch and this digest.
+    # The old run named the branch's worktree after the branch and this digest.
     digest = hashlib.sha256(os.fsencode(f"{project.key}:{side.branch}")).hexdigest()[:6]
     for key in (key for key in journal.keys(f"{PREFIX}unfinished:linked-") if f"-{digest}/" in key):
         for job, work in (journal.get(key, dict[str, Unfinished]) or {}).items():
@@ -111,7 +115,7 @@ def _take_over_side(project: Project, old: _SideBranch, recorder: Recorder) -> N
 
 
 def _take_over(project: Project, git: Git, recorder: Recorder, destination: Destination | None) -> None:
-    """Of one checkout or worktree, with the worktrees of its threads and gates."""
+    """Clean up after the old run in one checkout or worktree, and in the worktrees of its threads and gates."""
     journal = recorder.journal
     for folder in map(Path, journal.get(f"{PREFIX}worktrees:{git.tree_name}", list[str]) or ()):
         if (folder / ".git").is_file():
@@ -121,14 +125,17 @@ def _take_over(project: Project, git: Git, recorder: Recorder, destination: Dest
     if point := journal.get(f"{PREFIX}checkpoint:{git.tree_name}", _Checkpoint):
         point.tree.user_files = journal.get(f"{PREFIX}user_files:{git.tree_name}", _UserFiles) or point.tree.user_files
         is_users = git.top == project.git.top
-        if (not point.suspended and keeper.end_processes(point.mark)) or not is_users:
-            point.ended = math.inf
+        was_still_running = not point.suspended and keeper.end_processes(point.mark)
+        if was_still_running or not is_users:
+            point.ended = math.inf  # so that every change counts as the run's
         elif point.ended is None:
             point.ended = _last_heartbeat(git)
         owner = Project.at(git, git.top / point.tree.prefix)
         home = Project.at(project.git, project.git.top / point.tree.prefix)
         with recorder.about(point.task):
-            if history.current_branch(git) == point.tree.branch and (saved := _undo(owner, point, recorder)):
+            is_on_same_branch = history.current_branch(git) == point.tree.branch
+            saved = _undo(owner, point, recorder) if is_on_same_branch else None
+            if saved:
                 UnfinishedWork(journal, home, destination).add(point.task, saved=saved, attempt=point.attempt)
         delete(git.tree_state / point.tree.store)
     for name in ("worktrees", "checkpoint", "user_files"):
@@ -138,13 +145,15 @@ def _take_over(project: Project, git: Git, recorder: Recorder, destination: Dest
 
 
 def _undo(project: Project, point: _Checkpoint, recorder: Recorder) -> int | None:
-    """Take the task's work out of the files. Gives the save that holds it."""
+    """Take the task's work out of the files, and return the number of the save that holds it."""
     git = project.git
     own = point.tree.user_files
     for path, (copy, _) in own.copies.items():
         if not os.path.lexists(git.top / path) and (git.tree_state / point.tree.store / copy.digest).exists():
             private.put(git.tree_state / point.tree.store, copy, git.top / path)
-    if point.intent and (head := git.resolve("HEAD")) != point.tree.base and git.tree_of(head) == point.intent:
+    head = git.resolve("HEAD") if point.intent else None
+    has_landed = point.intent and head != point.tree.base and git.tree_of(head) == point.intent
+    if has_landed:
         recorder.emit(Committed(commit=str(head), subject=git.run("log", "-1", "--no-show-signature", "--format=%s")))
         recorder.emit(TaskEnded(outcome="done", attempts=point.attempt))
         return None
@@ -153,27 +162,34 @@ def _undo(project: Project, point: _Checkpoint, recorder: Recorder) -> int | Non
     while git.ask("log", "-1", "--no-show-signature", "--format=%ce") == _ENGINE and git.resolve("HEAD^"):
         git.run("update-ref", "-m", "vralphy: undo the engine's commit", "HEAD", "HEAD^")
 
-    def is_runs(path: str) -> bool:
-        """A file that has changed since the run ended is the user's. A deletion shows in the time of its folder."""
-        changed = next(filter(None, map(signature, (git.top / path, *(git.top / path).parents))))
-        return max(changed[1:]) / 1e9 <= (point.ended or 0) and not is_within(path, own.paths)
+    def is_from_run(path: str) -> bool:
+        """Whether the old run, not the user, last changed a path. A deletion shows in the time of its folder."""
+        nearest = next(filter(None, map(signature, (git.top / path, *(git.top / path).parents))))
+        changed_at = max(nearest[1:]) / 1e9  # the later of mtime and ctime
+        return changed_at <= (point.ended or 0) and not is_within(path, own.paths)
 
     status = scan(git)
     config = project.prefix + CONFIG
-    if point.tree.config is not None and is_runs(config):
+    if point.tree.config is not None and is_from_run(config):
         write_raw(git.top / config, point.tree.config)
     _reopen_ticks(project, point)
     changed = {p: c for p, c in status.changes.items() if point.work is None or p in point.work}
-    work = {p for p in changed if is_runs(p) and not (project.is_input(p) or p.endswith("/") or changed[p].submodule)}
+    work = {
+        p for p in changed if is_from_run(p) and not (project.is_input(p) or p.endswith("/") or changed[p].submodule)
+    }
     work = {path for path in work if changed[path].head or not kinds.is_by_product(git.top, path)}
-    if mixed := [
-        path for path in changed if not (is_runs(path) or is_within(path, own.paths) or project.is_input(path))
-    ]:
+    mixed = [
+        path for path in changed if not (is_from_run(path) or is_within(path, own.paths) or project.is_input(path))
+    ]
+    if mixed:
         text = "these files have changed since the last run ended, so they stay yours, but may hold some of its work"
         recorder.notice("resume", f"{text}: {listing(mixed)}")
     # The run reset the index before each task, so what was staged before its end is not the user's.
-    is_index_runs = not point.suspended and (signature(git.dir / "index") or (0, 0))[1] / 1e9 <= (point.ended or 0)
-    staged = {path: change.head for path, change in status.changes.items() if path in work or is_index_runs}
+    is_index_from_run = False
+    if not point.suspended:
+        index_written_at = (signature(git.dir / "index") or (0, 0))[1] / 1e9
+        is_index_from_run = index_written_at <= (point.ended or 0)
+    staged = {path: change.head for path, change in status.changes.items() if path in work or is_index_from_run}
     saved = Saves(git, project.prefix).save_files(status.head, work, UNFINISHED_WORK, point.task) if work else None
     git.stage({path: item for path, item in staged.items() if not path.endswith("/")})
     git.write_files({path: changed[path].head for path in work})
@@ -183,28 +199,31 @@ def _undo(project: Project, point: _Checkpoint, recorder: Recorder) -> int | Non
 
 
 def _reopen_ticks(project: Project, point: _Checkpoint) -> None:
-    """No gate has passed them."""
+    """Untick the tasks that the old run has ticked but not committed, since their work has not passed the gate."""
     with suppress(BadFile):
         plan = Plan.of(project)
         committed = Plan(project.git.ask("cat-file", "blob", f"HEAD:{project.plan_path}") or "")
-        ungated = {task.label for task in Plan(point.plan or "").having(OPEN)} - {
-            t.label for t in committed.having(DONE)
-        }
-        if not point.suspended and (ticked := [task for task in plan.having(DONE) if task.label in ungated]):
+        were_open = {task.label for task in Plan(point.plan or "").having(OPEN)}
+        ungated = were_open - {task.label for task in committed.having(DONE)}
+        ticked = [task for task in plan.having(DONE) if task.label in ungated]
+        if ticked and not point.suspended:
             write_file(project.root / project.plan, plan.with_states(ticked, OPEN).text)
 
 
 def _remove_worktree(project: Project, folder: Path, recorder: Recorder) -> None:
-    """What is still uncommitted there is saved. `git worktree prune` would take the user's worktrees too."""
+    """Save what is uncommitted in a worktree, and delete it.
+
+    This does not use `git worktree prune`, which could drop the user's own worktrees too.
+    """
     if (folder / ".git").is_file() and history.current_branch(git := Git(folder)):
         status = scan(git)
         left = {file for path in status.changes for file in files_under(folder, path, skip=kinds.in_dependency_folder)}
         left |= {file for path in status.ignored for file in kinds.handmade(folder, path)}
-        if left := {
-            p for p in left if p != project.plan_path and read_raw(folder / p) != read_raw(project.git.top / p)
-        }:
+        left = {p for p in left if p != project.plan_path and read_raw(folder / p) != read_raw(project.git.top / p)}
+        if left:
             reason = "files that were left in a worktree"
-            recorder.emit(Saved(id=Saves(git).save_files(None, left, reason, private_paths=left), reason=reason))
+            saved = Saves(git).save_files(None, left, reason, private_paths=left)
+            recorder.emit(Saved(id=saved, reason=reason))
     for link in project.git.common.glob("worktrees/*/gitdir"):
         if (link.parent / os.fsdecode(link.read_bytes().strip())).resolve() == folder / ".git":
             delete(project.git.state / "trees" / f"linked-{link.parent.name}")

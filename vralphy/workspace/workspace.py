@@ -30,7 +30,11 @@ from vralphy.workspace.unfinished import InHand
 
 
 class Workspace:
-    """Each method that changes what the files mean stores that, for a run that must take over after a crash."""
+    """The checkout of one job at a time, with a record on disk of whose work its files are.
+
+    Each method that changes what the files mean updates that record, so that the next run can save the work after a
+    crash. The "tip" is the run's newest commit, plus uncommitted changes carried into the next one.
+    """
 
     def __init__(
         self, checkout: Checkout, recorder: Recorder, *, config: GateConfig, branch: str, records: Path
@@ -54,7 +58,7 @@ class Workspace:
         self._ignored: list[str] = []  # as last seen
 
     def load(self, in_hand: InHand) -> None:
-        """Take the files as they are: the tip's tree, with the work of the job."""
+        """Take over the files as they are, as the tip's tree plus the work of the job that `in_hand` describes."""
         self.in_hand = in_hand
         self.save.base = in_hand.tip.commit
         self.files = Files(self.checkout, in_hand.tip, self._config, self.save, self.recorder)
@@ -71,17 +75,19 @@ class Workspace:
         return self.in_hand.task
 
     def start_at(self, tip: Tip, job: InHand | None = None) -> None:
-        """The checkout has been moved to the tip's tree. With `job`, that job goes on here."""
+        """Start on a tip whose tree the caller has checked out. With `job`, that job continues here."""
         own = self.plan.own if job else None
         if job:
             job = structs.replace(job, tip=tip, is_engines=False, staged="")
         self.load(job or InHand(top=str(self.checkout.top), prefix=self.project.prefix, tip=tip))
         self.files.write_inputs(tip.inputs)
         self.plan.start_at(tip.plan, own)
-        if not job and tip.commit != tip.head:  # a job's work is held, and the tip with it, once it has been put back
+        # Carried changes are on no branch, so they need a ref. For a job, `put_work` sets one that covers the tip too.
+        if not job and tip.commit != tip.head:
             self._hold(tip.commit)
 
     def store(self, **changed: object) -> None:
+        """Update these fields of the record that a run reads after a crash, and write it."""
         checkout = self.checkout
         self.in_hand = structs.replace(self.in_hand, copied=checkout.copied, installed=checkout.installed, **changed)
         if not self.is_throwaway:
@@ -89,39 +95,40 @@ class Workspace:
             (checkout.state / HOLDS_WORK).touch()
 
     def forget(self) -> None:
-        """All that was here has landed or is saved."""
+        """Delete the crash record and the ref. Call this only when all work here has landed or is saved."""
         (self.checkout.state / HOLDS_WORK).unlink(missing_ok=True)
         self._record.unlink(missing_ok=True)
         self.checkout.home.git.run("update-ref", "-d", self._held)
 
     def _hold(self, commit: str) -> str:
+        """Keep a commit from `git gc`."""
         self.git.run("update-ref", self._held, commit)
         return commit
 
     def begin_task(self, *, label: str, key: str, own: Task | None, attempt: int) -> None:
-        """`own` is the task as it stood in an earlier version of the plan, if it is in the plan."""
-        self.plan.own = _find(self.plan.accepted, own) if own and self.plan.accepted else None
+        """Record that a job starts here. `own` is its task, if it has one, perhaps from an earlier plan."""
+        self.plan.own = _find_open_task(self.plan.accepted, own) if own and self.plan.accepted else None
         self.store(task=label, key=key, attempt=attempt)
-        self._task_started = (self.checkout.state / HOLDS_WORK).stat().st_ctime_ns  # by the clock that files get
+        self._task_started = (self.checkout.state / HOLDS_WORK).stat().st_ctime_ns  # file times lag the system clock
 
     def is_new(self, path: str) -> bool:
         """Whether a file has been written since the task began."""
         return (signature(self.git.top / path) or (0, 0, 0))[2] >= self._task_started
 
     def end_task(self) -> None:
-        """The job's work has landed, is carried or is saved, so the files may be overwritten."""
+        """Record that the job's work has landed, is carried or is saved, so that the files may be overwritten."""
         self.plan.own = None
         self.store(task="", key="", is_engines=False, staged="", outcome="")
 
     def expect_changes(self) -> None:
-        """An engine is about to run here. It finds its work so far uncommitted, on top of the tip."""
+        """Prepare for an engine call. The engine finds its work so far uncommitted, on top of the tip."""
         if not self._is_git_fresh:
             self._renew_git(head=self.tip.commit)
             self._is_git_fresh = True
         self.store(is_engines=True, staged="")
 
     def expect_command(self, *, may_commit: bool = False) -> None:
-        """A command of the user's is about to run here. It may tag, pull and push, so HEAD is a real commit."""
+        """Prepare for a user's command. It may tag, pull and push, so HEAD is the newest real commit."""
         self._renew_git(head=self.tip.head, may_push=True)
         self.checkout.install_hooks()
         if not may_commit:
@@ -129,7 +136,7 @@ class Workspace:
         self.store(is_engines=True, staged="")
 
     def expect_hooks(self, *, head: str | None) -> None:
-        """Git's hooks are about to run here. They find the whole commit staged on `head`, with what is carried."""
+        """Prepare for git's hooks. They find the whole commit staged on `head`, including carried changes."""
         self._renew_git(head=head, index=self.files.staged.file)
         self.checkout.install_hooks()
         self.store(staged=self.files.staged.tree)
@@ -141,7 +148,10 @@ class Workspace:
         self._git_head = head
 
     def take_commands_refs(self) -> str | None:
-        """After a command of the user's. If it has pulled, the job goes on from that commit, which this gives."""
+        """After a user's command, copy the refs that it has made to the user's repository.
+
+        If it has moved the branch forward, as `git pull` does, the job continues from that commit, which is returned.
+        """
         git = self.git
         tip = self.tip
         if commit := engine_git.export_refs(self.checkout, branch=self.branch, base=tip.head):
@@ -157,7 +167,7 @@ class Workspace:
         return commit
 
     def collect(self, *, notes_only: bool = False) -> Changes:
-        """After a call or a hook: take back what it had no right to change, and give the rest."""
+        """After an engine call or a hook, revert the changes that it had no right to make, and return the others."""
         self.checkout.check_it_is_there()
         fault = self._inspect_git()
         self.files.note_staged_inside()
@@ -170,7 +180,7 @@ class Workspace:
         return replace(changes, fault=fault)
 
     def _inspect_git(self) -> str:
-        """Save what only the checkout's own `.git` holds. Gives the misuse of git that fails an attempt, if any."""
+        """Save what only the checkout's own `.git` holds. Returns the misuse of git that fails an attempt, if any."""
         use = engine_git.inspect(self.checkout, self._git_head)
         if use.hidden:
             saved = self.save.contents(use.hidden, "the engine's own commits and stashes")
@@ -193,7 +203,7 @@ class Workspace:
         return digests
 
     def changed_inputs(self, ignored: Iterable[str] = ()) -> dict[str, tuple[str | None, str]]:
-        """The inputs outside git that have changed, other than the plan, each with its text before and after."""
+        """The text before and after for each changed file of vralphy's that git does not track, except the plan."""
         paths = self.files.inputs_outside_git([*ignored, *self._ignored]) - {self.plan.path}
         texts = {path: text for path in paths if (text := read_raw(self.git.top / path)) is not None}
         return {
@@ -212,7 +222,7 @@ class Workspace:
         )
 
     def put_work(self, patch: Patch, *, tree: str, plan: str) -> None:
-        """Put a patch back after a move to a newer tip, on which it gives this tree and plan."""
+        """Reapply a job's patch after a move to a newer tip. `tree` and `plan` are its result on that tip."""
         self.store(staged=tree)
         self.files.put_work(tree)
         self.plan.write(plan)
@@ -222,12 +232,12 @@ class Workspace:
         self.commit_staged("Work")
 
     def commit_staged(self, subject: str) -> str:
-        """A commit of the staged tree that is on no branch, and that no hook has seen."""
+        """Commit the staged tree on no branch, without running hooks, and return the commit."""
         self.store(staged=self.files.staged.tree)
         return self._hold(scratch_commit(self.git, self.tip.commit, self.files.staged.tree, subject))
 
     def save_work(self, reason: str) -> int | None:
-        """Save a job that was cut short, and end it. Gives the save that it can go on from."""
+        """Save the work of a job that was cut short, and end it. Returns the number of the save to resume from."""
         job = self.in_hand
         project = self.project
         saved = None
@@ -253,6 +263,7 @@ class Workspace:
         return False
 
 
-def _find(plan: Plan, task: Task) -> Task | None:
+def _find_open_task(plan: Plan, task: Task) -> Task | None:
+    """The open task with the same heading, or else the same id. Of several, the one on the nearest line."""
     same = [other for other in plan.having(OPEN) if other.heading == task.heading or (task.id and other.id == task.id)]
     return min(same, key=lambda other: (other.heading != task.heading, abs(other.line - task.line)), default=None)

@@ -1,1 +1,1 @@
-"""Each test's id and outcome, from a gate command that stays as the user wrote it."""
+"""Getting each test's id and outcome out of a gate command, without changing the command that the user wrote."""

@@ -25,7 +25,7 @@ _LOADS_ENV_FILE = re.compile(r"(?i)env[-_]?file|dotenv|env-cmd|\.env\b")
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The fields of a `JudgeSpec` that a command's runners are told."""
+    """The fields of a `JudgeSpec` that are passed on to the test runners. They are explained there."""
 
     only_files: tuple[str, ...] = ()
     known_failures: frozenset[str] = frozenset()
@@ -36,11 +36,13 @@ class Request:
 
 
 class Collector:
+    """Builds the environment variables that load the files in `hooks/` into test runners, and reads their records."""
+
     def __init__(self, root: Path, command: str, env: Mapping[str, str], request: Request, cleanup: ExitStack) -> None:
         self._root = root
         self._cleanup = cleanup
         self.env = dict(env)
-        self._added: dict[str, str] = {}  # by variable, the text that a hook takes out before tests run
+        self._added: dict[str, str] = {}  # by variable, the text added here, which a hook removes before tests run
         self._recipes = f"{command}\n{_read(root / 'Makefile')}"
         self._records = self._temporary_file()
         self.output = compiled.OutputReader()
@@ -72,7 +74,7 @@ class Collector:
             file.write(json.dumps(told).encode())
 
     def _copy_node_hooks(self) -> str:
-        """Coverage tools count each file that is loaded, unless it lies in a node_modules."""
+        """Copy the node hooks into a folder named node_modules, where coverage tools do not count them."""
         folder = tempfile.TemporaryDirectory(prefix="vralphy-results-", ignore_cleanup_errors=True)
         copy = f"{self._cleanup.enter_context(folder)}/node_modules"
         os.mkdir(copy)
@@ -86,7 +88,7 @@ class Collector:
         return []
 
     def _temporary_file(self, text: str = "") -> str:
-        """Single files, since removing a folder can take longer than a quick gate does."""
+        """Create a temporary file. Files are not grouped in a folder, as removing one can outlast a quick gate."""
         descriptor, path = tempfile.mkstemp(prefix="vralphy-results-")
         self._cleanup.callback(Path(path).unlink, missing_ok=True)
         with open(descriptor, "wb") as file:
@@ -104,28 +106,36 @@ class Collector:
             self._set(name, value)
 
     def _has_default(self, name: str) -> bool:
-        """A default, as in `PYTHONPATH ?= src` or in an env file, applies only while the variable is unset."""
+        """Whether the project gives a variable a default, as `PYTHONPATH ?= src` or an env file does.
+
+        A default applies only while the variable is unset, so setting it here would change the project's tests.
+        """
         if name in self._recipes and re.search(rf"{name}\s*\?=|\{{{name}:?[-=]|ifndef {name}", self._recipes):
             return True
         in_env_file = any(re.search(rf"(?m)^(export +)?{name} *=", _read(file)) for file in self._root.glob(".env*"))
-        commands = [self._recipes, _read(self._root / "package.json"), *self.env] if in_env_file else []
+        if not in_env_file:
+            return False
+        commands = [self._recipes, _read(self._root / "package.json"), *self.env]
         return any(map(_LOADS_ENV_FILE.search, commands))
 
     def _add_launcher(self) -> None:
+        """Have `go test` and `cargo test` start their test binaries through `vralphy_binary.py`."""
         folders = [str(self._root)]
         with suppress(OSError):  # a root that is missing shows when the command starts
             folders += [entry.path for entry in os.scandir(self._root) if entry.is_dir()]
-        uses_go, uses_cargo = (
-            command in self._recipes or any(os.access(f"{folder}/{manifest}", os.F_OK) for folder in folders)
-            for command, manifest in (("go test", "go.mod"), ("cargo test", "Cargo.toml"))
-        )
+
+        def uses(command: str, manifest: str) -> bool:
+            return command in self._recipes or any(os.access(f"{folder}/{manifest}", os.F_OK) for folder in folders)
+
+        uses_go = uses("go test", "go.mod")
+        uses_cargo = uses("cargo test", "Cargo.toml")
         if not (uses_go or uses_cargo):
             return
         python = shlex.quote(sys.executable)
         hook = shlex.quote(f"{HOOKS}/python/vralphy_binary.py")
         launcher = self._temporary_file(compiled.LAUNCHER.format(python=python, hook=hook))
         os.chmod(launcher, 0o700)
-        if re.search(r"\s", launcher) or not os.access(launcher, os.X_OK):  # neither tool could start it
+        if re.search(r"\s", launcher) or not os.access(launcher, os.X_OK):  # go and cargo could not start it
             return
         if uses_go and "wasm" not in self._recipes + self.env.get("GOARCH", ""):  # go has its own launcher for wasm
             self._add_go_flags(f"-exec={launcher} -count=1")  # a cached result would not reach the hook
@@ -134,10 +144,14 @@ class Collector:
                 self._set(name, launcher)
 
     def _add_go_flags(self, flags: str) -> None:
-        """Prefer a copy of go's settings file, since Makefiles pass $(GOFLAGS) to `go build`, which rejects these."""
+        """Pass flags to `go test`, if possible through a copy of go's settings file.
+
+        $GOFLAGS is the second choice, since Makefiles pass it on to `go build`, which rejects these flags.
+        """
         settings = _read(compiled.go_settings_file(self.env))
-        if not self.env.get("GOFLAGS"):  # else go ignores the stored flags
-            flags = " ".join([flags, *re.findall(r"^GOFLAGS=(.*)", settings, re.MULTILINE)[-1:]])
+        if not self.env.get("GOFLAGS"):  # if the variable is set, go ignores the flags in its settings file
+            stored_flags = re.findall(r"^GOFLAGS=(.*)", settings, re.MULTILINE)[-1:]
+            flags = " ".join([flags, *stored_flags])
         if not (self.env.get("GOFLAGS") or self.env.get("GOENV")):
             self._set("GOENV", self._temporary_file(f"{settings}\nGOFLAGS={flags}\n"))
         elif "GOFLAGS" not in self._recipes:

@@ -1,4 +1,4 @@
-"""go and cargo: having their test binaries run by a hook, and reading what never passes through it."""
+"""Test results from go and cargo: the launcher for their test binaries, and results that show only in their output."""
 
 import os
 import platform
@@ -10,13 +10,15 @@ from pathlib import Path
 
 from vralphy.gate.counts import without_colour
 from vralphy.gate.results.records import Run
+from vralphy.gate.types import Outcome
 
-# `go run`, `cargo run` and doctests use the launcher too.
+# `go run`, `cargo run` and doctests use the launcher too, so it hands only test binaries to the hook.
 LAUNCHER = """#!/bin/sh
 case $1 in *.test | */deps/*) exec {python} -ESB {hook} "$LC_CTYPE" "$@" ;; esac
 exec "$@"
 """
 _IS_MAC = sys.platform == "darwin"
+_DOCTEST_OUTCOMES: dict[str, Outcome] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
 _LINE = re.compile(
     r"\n(?:FAIL\t(?P<package>\S+) \[(?:build|setup) failed\]"
     r"|error: could not compile `(?P<crate>[^`]+)`(?P<target> \([^)\n]+\))?"
@@ -39,28 +41,30 @@ class OutputReader:
             elif found["crate"]:
                 cargo.add(found["crate"] + (found["target"] or ""), "unloadable")
             else:
-                self._seen[test := found["doctest"]] += 1
-                test += f" #{self._seen[test]}" if self._seen[test] > 1 else ""
-                word = found["outcome"]
-                cargo.add(test, "passed" if word == "ok" else "failed" if word == "FAILED" else "skipped")
+                test = found["doctest"]
+                self._seen[test] += 1
+                if self._seen[test] > 1:
+                    test += f" #{self._seen[test]}"
+                cargo.add(test, _DOCTEST_OUTCOMES[found["outcome"]])
 
 
 def go_settings_file(env: Mapping[str, str]) -> Path:
     """Where `go env -w` stores its settings."""
     home = env.get("HOME", "")
-    usual = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    return Path(env.get("GOENV") or f"{home + '/Library/Application Support' if _IS_MAC else usual}/go/env")
+    xdg_folder = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    folder = f"{home}/Library/Application Support" if _IS_MAC else xdg_folder
+    return Path(env.get("GOENV") or f"{folder}/go/env")
 
 
 def cargo_runner_variables() -> list[str]:
-    """The variables that name a runner for this machine's own targets."""
+    """The environment variables that tell cargo which program starts the binaries built for this machine."""
     machine = platform.machine().upper().replace("ARM64", "AARCH64")
     systems = ["APPLE_DARWIN"] if _IS_MAC else ["UNKNOWN_LINUX_GNU", "UNKNOWN_LINUX_MUSL"]
     return [f"CARGO_TARGET_{machine}_{system}_RUNNER" for system in systems]
 
 
 def has_cargo_runner(root: Path, env: Mapping[str, str]) -> bool:
-    """Whether the user has a runner of their own, which the variables would replace."""
+    """Whether the user has configured a `runner` for cargo, which vralphy's launcher must not replace."""
     home = Path(env.get("CARGO_HOME") or f"{env.get('HOME')}/.cargo")
     folders = [home, *(folder / ".cargo" for folder in (root, *root.parents)), *root.glob("*/.cargo")]
     files = (folder / name for folder in folders for name in ("config", "config.toml"))

@@ -34,6 +34,18 @@ class _Case(NamedTuple):
     outcome: Literal["passed", "failed", "skipped"]
 
 
+def _case(element: ElementTree.Element) -> _Case:
+    tags = {child.tag for child in element}
+    outcome: Literal["passed", "failed", "skipped"] = "passed"
+    if tags & {"failure", "error"}:
+        outcome = "failed"
+    elif "skipped" in tags or element.get("status", "").lower() in _NOT_RUN:
+        outcome = "skipped"
+    return _Case(
+        group=element.get("classname", ""), name=element.get("name", ""), file=element.get("file", ""), outcome=outcome
+    )
+
+
 def _cases(root: Path, globs: Iterable[str], since: float) -> list[_Case]:
     """The cases in reports newer than `since`, or of any age for Gradle, which skips unchanged tests."""
     cases = []
@@ -45,18 +57,7 @@ def _cases(root: Path, globs: Iterable[str], since: float) -> list[_Case]:
         try:
             for _, element in ElementTree.iterparse(file):
                 if element.tag == "testcase":
-                    tags = {child.tag for child in element}
-                    group, name, path = (element.get(key, "") for key in ("classname", "name", "file"))
-                    failed = tags & {"failure", "error"}
-                    skipped = "skipped" in tags or element.get("status", "").lower() in _NOT_RUN
-                    cases.append(
-                        _Case(
-                            group=group,
-                            name=name,
-                            file=path,
-                            outcome="failed" if failed else "skipped" if skipped else "passed",
-                        )
-                    )
+                    cases.append(_case(element))
                     element.clear()
         except (ElementTree.ParseError, ValueError, LookupError):  # malformed, or in an unsupported encoding
             return []
@@ -64,9 +65,9 @@ def _cases(root: Path, globs: Iterable[str], since: float) -> list[_Case]:
 
 
 def read_reports(root: Path, globs: Iterable[str], since: float, recorded: Iterable[str]) -> Run | None:
-    """The cases in fresh reports, without those that end in the same word as a test that is `recorded` already.
+    """Read the cases in the reports written after `since`. Raises TooLarge.
 
-    Raises TooLarge.
+    A case whose name ends in the same word as a test that a hook has `recorded` is taken for that test, and left out.
     """
     if not (cases := _cases(root, globs, since)):
         return None
@@ -74,12 +75,14 @@ def read_reports(root: Path, globs: Iterable[str], since: float, recorded: Itera
     seen = Counter[str]()
     endings = set(map(_last_word, recorded))
     for case in cases:
-        test = " ".join("::".join(filter(None, (case.group, case.name))).replace(f"{root}/", "").split())
+        full_name = "::".join(filter(None, (case.group, case.name)))
+        test = " ".join(full_name.replace(f"{root}/", "").split())
         if _last_word(test) not in endings:
             seen[test] += 1
             file = case.file.removeprefix(f"{root}/")
             is_inside = file and not file.startswith(("/", "..")) and (root / file).is_file()
-            run.add(test if seen[test] == 1 else f"{test} #{seen[test]}", case.outcome, file if is_inside else "")
+            test_id = test if seen[test] == 1 else f"{test} #{seen[test]}"
+            run.add(test_id, case.outcome, file if is_inside else "")
     return run
 
 

@@ -1,4 +1,4 @@
-"""Adding a test that must fail, to see that a changed harness still reports failures."""
+"""Adding a test that must fail, to check that a change has not stopped the test runner from reporting failures."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -40,8 +40,10 @@ def _with_test(runner: str, file: str, text: str, name: str) -> str | None:
         test = _GO
     elif runner == "cargo" and re.search(r"#\[(cfg\(test\)|[\w:]*test\b)|^\s*(pub )?mod \w+;", text, re.MULTILINE):
         test = _RUST
+    elif re.search(r"\.[cm]?[jt]sx?$", file):
+        test = _javascript(runner, file, text)
     else:
-        test = _javascript(runner, file, text) if re.search(r"\.[cm]?[jt]sx?$", file) else None
+        return None
     return test and f"{text}\n\n{test.replace('NAME', name)}"
 
 
@@ -53,5 +55,6 @@ def _javascript(runner: str, file: str, text: str) -> str | None:
     if runner == "node:test":
         return f';require("node:test").test{failure}'
     # The function that the file calls already is in scope, whether it is a global or imported.
-    call = _JS_CALL.search(re.sub(r"//.*|/\*[\s\S]*?\*/|([\"'`]).*?\1", "", text))
+    without_comments_and_strings = re.sub(r"//.*|/\*[\s\S]*?\*/|([\"'`]).*?\1", "", text)
+    call = _JS_CALL.search(without_comments_and_strings)
     return f";{call[1]}{failure}" if call and runner in ("jest", "mocha") else None

@@ -1,4 +1,4 @@
-"""What one start of a runner has reported, and reading that from the file that the hooks write."""
+"""Reading the file in which the hooks inside test runners record each test's result."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,6 +16,8 @@ _RECORD = msgspec.json.Decoder(tuple[int, str, Outcome | Literal["begin", "end"]
 
 @dataclass
 class Run:
+    """The results from one start of a test runner. `ended` is false if it stopped before the end of its tests."""
+
     runner: str
     results: list[tuple[str, TestResult]] = field(default_factory=list)
     ended: bool = False
@@ -38,6 +40,6 @@ def read_records(lines: Iterable[bytes]) -> list[Run]:
                 unfinished.pop((process, runner)).ended = True
             elif event != "begin":
                 unfinished[process, runner].add(test, event, file)
-            elif (process, runner) not in unfinished:  # else the runner has restarted itself with exec
+            elif (process, runner) not in unfinished:  # a second "begin" means that the runner has restarted with exec
                 runs.append(unfinished.setdefault((process, runner), Run(runner)))
     return runs

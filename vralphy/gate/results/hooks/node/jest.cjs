@@ -16,7 +16,9 @@ module.exports = (program, Run) => {
     run.hide();
     run.write("begin");
     // jest exits from within `real` at --bail, and when it finds no tests.
-    const endIfExpected = (code) => (code || !hasTests) && run.write("end");
+    const endIfExpected = (code) => {
+      if (code || !hasTests) run.write("end");
+    };
     process.on("exit", endIfExpected);
     try {
       const done = await real(argv, ...rest);
@@ -44,7 +46,8 @@ module.exports = (program, Run) => {
     });
     // jest derives its verdict from these totals, and from reporters' errors such as a coverage threshold.
     total.numFailedTests -= known.length;
-    if (known.length === result.numFailingTests) total.snapshot.unmatched -= known.length && result.snapshot.unmatched;
+    const areAllKnown = known.length > 0 && known.length === result.numFailingTests;
+    if (areAllKnown) total.snapshot.unmatched -= result.snapshot.unmatched;
     if (result.testExecError && run.record(result.testResults.length ? "failed" : "unloadable", file)) {
       total.numRuntimeErrorTestSuites -= 1;
     }

@@ -38,12 +38,15 @@ module.exports = (program, Run) => {
     };
     const runner = runTests.call(this, (failures) => {
       const isTolerated = failures === explained && run.hasOnlyKnownFailures();
-      done?.(run.only.length ? run.statusOfSelection() : isTolerated ? 0 : failures);
+      const status = isTolerated ? 0 : failures;
+      done?.(run.only.length ? run.statusOfSelection() : status);
     });
     runner.on("pass", (test) => record("passed", test));
     runner.on("pending", (test) => record("skipped", test));
     runner.on("fail", (failed, error) => {
-      const tests = failed.type === "hook" ? testsOfHook(failed) : failed.file ? [failed] : [];
+      let tests = [];
+      if (failed.type === "hook") tests = testsOfHook(failed);
+      else if (failed.file) tests = [failed];
       for (const test of tests) record("failed", test);
       // An uncaught error after a test has passed aborts the run.
       if (tests.length && !(error?.uncaught && failed.state === "passed")) explained += 1;
@@ -56,7 +59,8 @@ module.exports = (program, Run) => {
   };
 };
 
-// Every file is loaded even for a selection, since any of them may hold root hooks.
+// Turns off --bail, and drops the tests of files that are not selected. Those files are still loaded, since any of
+// them may hold root hooks.
 function prepare(run, suite) {
   suite.bail(false);
   suite.tests = suite.tests.filter((test) => run.selects(run.relative(test.file)));
@@ -66,6 +70,8 @@ function prepare(run, suite) {
 // A failed hook fails the test that it ran for, and those that it keeps from running.
 function testsOfHook(hook) {
   const tests = [];
-  hook.parent?.eachTest?.((test) => (!test.state || test === hook.ctx?.currentTest) && tests.push(test));
+  hook.parent?.eachTest?.((test) => {
+    if (!test.state || test === hook.ctx?.currentTest) tests.push(test);
+  });
   return tests.filter((test) => !test.isPending());
 }

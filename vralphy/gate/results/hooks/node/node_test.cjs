@@ -21,7 +21,8 @@ module.exports = (program, Run) => {
     if (type === "test:summary" && run.hasOnlyKnownFailures()) data.success = true;
     if (type !== "test:pass" && type !== "test:fail") return;
     const isExpected = [data.skip, data.todo, data.expectFailure].some((flag) => flag !== undefined && flag !== false);
-    const outcome = isExpected ? "skipped" : type === "test:pass" ? "passed" : "failed";
+    let outcome = type === "test:pass" ? "passed" : "failed";
+    if (isExpected) outcome = "skipped";
     const failsItself = outcome === "failed" && data.details?.error?.failureType !== "subtestsFailed";
     const isKnown =
       data.details?.type === "suite" && !failsItself
@@ -38,7 +39,8 @@ module.exports = (program, Run) => {
       Readable.prototype.push = push;
       run.write("begin");
       observe(event.type, event.data);
-      // After any "test:fail", the parent ignores this process's exit code, and so would miss a stray error.
+      // Send a known failure as a pass. After any "test:fail", the parent ignores this process's exit code, and so
+      // would miss a stray error.
       this.push = (next) => push.call(this, next?.data?.todo === KNOWN ? { ...next, type: "test:pass" } : next);
       const { emit } = this;
       this.emit = (type, ...args) => {

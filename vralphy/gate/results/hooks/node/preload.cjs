@@ -8,8 +8,9 @@ const RUNNERS = {
 };
 const LINTER = /\/node_modules\/(eslint|prettier|oxlint|oxfmt|xo|standard|knip|@biomejs\/biome)\//;
 
-// A selection runs on a mix of old and new files. In `lint && test`, a linter would stop it before its first test.
-function standsBeforeSelection(program) {
+// vralphy runs selected test files on a mix of old and new files, which a linter may well reject. In `lint && test`
+// that would stop the run before its first test, so linters are skipped then.
+function isLinterToSkip(program) {
   const isLinter = LINTER.test(program) || process.argv.includes("--noEmit");
   return isLinter && JSON.parse(fs.readFileSync(process.env.VRALPHY_RESULTS, "utf8")).only_files.length > 0;
 }
@@ -20,7 +21,7 @@ if (process.env.TURBO_HASH) process.env.VRALPHY_RESULTS ??= `${__dirname}/settin
 if (process.env.VRALPHY_RESULTS && process.argv[1] && require("worker_threads").isMainThread) {
   try {
     const program = fs.realpathSync(process.argv[1]);
-    if (standsBeforeSelection(program)) process.exit(0);
+    if (isLinterToSkip(program)) process.exit(0);
     const isNodeTest = process.env.NODE_TEST_CONTEXT;
     const hook = isNodeTest ? "./node_test.cjs" : Object.keys(RUNNERS).find((name) => RUNNERS[name].test(program));
     if (hook) require(hook)(program, require("./records.cjs"));

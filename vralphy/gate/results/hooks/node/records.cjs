@@ -1,7 +1,8 @@
-// Writes the records that `results/records.py` reads. `python/vralphy_records.py` is its twin.
+// Writes the records that `results/records.py` reads. `python/vralphy_records.py` does the same for Python.
 const { openSync, readFileSync, realpathSync, writeSync } = require("fs"); // before tests replace these with mocks
 const { stringify } = JSON;
 
+// One start of a test runner. A "selection" is a run of only the test files in `only`.
 module.exports = class Run {
   constructor(runner) {
     this.runner = runner;
@@ -38,7 +39,7 @@ module.exports = class Run {
     return number > 1 ? `${id} #${number}` : id;
   }
 
-  // Returns whether this is a known failure.
+  // Writes one test's outcome, and returns whether it is a known failure.
   record(outcome, file, titles = [], id = this.newId(file, titles)) {
     this.write(outcome, id, file);
     if (outcome === "passed" || outcome === "skipped") return false;
@@ -54,7 +55,8 @@ module.exports = class Run {
     return this.failed.size > 0 && [...this.failed].every((id) => this.known.has(id));
   }
 
-  // A task runner may cache a success, and take it later for one of the whole suite.
+  // The exit code for a selection. Unless `may_pass` is set it is 1 even if all tests pass, since a task runner may
+  // cache a success and take it later for one of the whole suite.
   statusOfSelection() {
     return this.settings.may_pass && [...this.failed].every((id) => this.known.has(id)) ? 0 : 1;
   }

@@ -19,7 +19,8 @@ function patch(run, vitest) {
   const { start, reportCoverage } = vitest;
   let isRecorded = false;
   const recordOnce = (state) => {
-    for (const file of isRecorded ? [] : state.getFiles()) {
+    if (isRecorded) return;
+    for (const file of state.getFiles()) {
       run.repeats.clear(); // several projects may run one file
       record(run, file, run.relative(file.filepath), []);
     }

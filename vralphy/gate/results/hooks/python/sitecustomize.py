@@ -22,10 +22,10 @@ class PatchOnImport:
         if name not in HOOKS:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        hook = HOOKS.pop(name)  # another finder may ask this one in turn
+        hook = HOOKS.pop(name)  # another finder may call this one in turn, which must not recurse
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         HOOKS[name] = hook
-        if spec and type(spec.loader).__name__ == "SourceFileLoader":  # a loader that serves this module alone
+        if spec and type(spec.loader).__name__ == "SourceFileLoader":  # safe to patch: it loads no other module
             execute = spec.loader.exec_module
 
             def execute_and_patch(module):
@@ -38,12 +38,14 @@ class PatchOnImport:
 
 
 def leave_sys_path():
+    """Take this folder off `sys.path`, leaving the path as it would have been without vralphy."""
     # In `PYTHONPATH=src:$PYTHONPATH`, an unset variable leaves an empty entry, which means the working folder.
     fills_gap = os.environ.get("VRALPHY_PYTHONPATH_WAS_EMPTY") and os.environ.get("PYTHONPATH") != HERE
     sys.path[:] = [os.getcwd() if entry == HERE else entry for entry in sys.path if entry != HERE or fills_gap]
 
 
 def import_shadowed_sitecustomize():
+    """Import the project's or the system's own `sitecustomize`, which this file has hidden."""
     this = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")

@@ -18,7 +18,10 @@ RUST_RESULT = re.compile(r"(?:^|\.\.\. )(ok|FAILED|ignored)(, .*)?$")
 
 
 def output_lines(argv, status, merge_stderr):
-    """Run a program and yield its lines. They go through a file, since a daemon could hold a pipe open for ever."""
+    """Run a program, yield its lines, and append its exit code to the list `status`.
+
+    The output goes through a file, since a daemon that a test starts could hold a pipe open for ever.
+    """
     with tempfile.NamedTemporaryFile("ab") as sink, open(sink.name, "rb") as source:
         process = subprocess.Popen(argv, stdout=sink, stderr=sink if merge_stderr else None, close_fds=False)
         rest = b""
@@ -32,7 +35,7 @@ def output_lines(argv, status, merge_stderr):
 
 
 def run_go(run, binary, args, status):
-    """Returns whether the binary reached its end, and whether nothing but tests failed it."""
+    """Run a go test binary. Returns whether it reached its end, and whether nothing but tests failed it."""
     files = {}
     for path in Path().glob("*_test.go"):
         names = re.findall(r"^func (\w+)\(", path.read_text(errors="replace"), re.MULTILINE)
@@ -44,11 +47,17 @@ def run_go(run, binary, args, status):
     started = False
     ended = False
     run.write("begin")
-    for line in output_lines([binary, *([] if is_verbose else ["-test.v"]), *args], status, True):
-        started |= "=== RUN " in line
-        ended |= line.strip("\x16\n") in ("PASS", "FAIL")
-        if (found := GO_RESULT.search(line)) and (file := files.get(found[2].split("/")[0])) is not None:
-            run.record(OUTCOMES.get(found[1], "skipped"), file, found[2])
+    argv = [binary, *args] if is_verbose else [binary, "-test.v", *args]
+    for line in output_lines(argv, status, merge_stderr=True):
+        if "=== RUN " in line:
+            started = True
+        if line.strip("\x16\n") in ("PASS", "FAIL"):
+            ended = True
+        if found := GO_RESULT.search(line):
+            word, test = found.groups()
+            file = files.get(test.split("/")[0])
+            if file is not None:
+                run.record(OUTCOMES.get(word, "skipped"), file, test)
         if is_verbose or not GO_VERBOSE.match(line):
             sys.stdout.write(line)
     return ended or not started, status == [1]
@@ -65,21 +74,22 @@ def sources_of(run, binary):
 
 
 def run_cargo(run, binary, args, status):
-    """Returns whether the binary reached its end, and whether nothing but tests failed it."""
+    """Run a cargo test binary. Returns whether it reached its end, and whether nothing but tests failed it."""
     sources = sources_of(run, binary)
     file = sources[0] if sources else ""
-    # cargo stops at the first binary that fails, so one that may not be passed over runs as usual.
+    # Skip a binary without selected files only if it may exit 0, since cargo stops at the first one that fails.
     if sources and run.only and run.only.isdisjoint(sources) and run.status_of_selection() == 0:
         sys.exit(0)
-    args = [arg for arg in args if arg not in ("-q", "--quiet")]  # which would name only the failures
+    args = [arg for arg in args if arg not in ("-q", "--quiet")]  # quiet output names only the failures
     results = {}
     name = None
     started = False
     summary = None
     run.write("begin")
-    for line in output_lines([binary, *args], status, False):
+    for line in output_lines([binary, *args], status, merge_stderr=False):
         sys.stdout.write(line)
-        started |= bool(re.match(r"running \d+ tests?$", line))
+        if re.match(r"running \d+ tests?$", line):
+            started = True
         summary = re.match(r"test result: .* (\d+) failed;", line) or summary
         if found := RUST_START.match(line):
             name = found[1]
@@ -87,7 +97,9 @@ def run_cargo(run, binary, args, status):
             results[name] = OUTCOMES.get(found[1], "skipped")
     for name, outcome in results.items():
         run.record(outcome, file, name)
-    return summary or not started, summary and int(summary[1]) == len(run.failed) and status == [101]
+    ended = summary or not started
+    only_tests_failed = summary and int(summary[1]) == len(run.failed) and status == [101]
+    return ended, only_tests_failed
 
 
 def main(locale, binary, *args):
@@ -98,11 +110,13 @@ def main(locale, binary, *args):
     run = open_run("go" if is_go else "cargo")
     if run:
         run.hide()
-    if not run or "NEXTEST" in os.environ or any(re.match(r"--list|--bench|-test\.(list|fuzz)\b", a) for a in args):
+    is_other_mode = any(re.match(r"--list|--bench|-test\.(list|fuzz)\b", arg) for arg in args)
+    if not run or "NEXTEST" in os.environ or is_other_mode:
         os.execv(binary, [binary, *args])
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     status = []
-    ended, only_tests_failed = (run_go if is_go else run_cargo)(run, binary, args, status)
+    run_binary = run_go if is_go else run_cargo
+    ended, only_tests_failed = run_binary(run, binary, args, status)
     if ended:
         run.write("end")
     if ended and only_tests_failed and run.has_only_known_failures():

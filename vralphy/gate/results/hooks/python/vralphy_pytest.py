@@ -48,8 +48,9 @@ class Plugin:
         path, _, name = report.nodeid.partition("::")
         # The report on a crashed xdist worker has only its node id.
         file = getattr(report, "vralphy_file", None) or self.run.relative(os.path.join(self.rootdir, path))
-        self.run.record(outcome, file, *([name] if file else [report.nodeid]))
-        self.failures += report.failed
+        self.run.record(outcome, file, name if file else report.nodeid)
+        if report.failed:
+            self.failures += 1
 
     @hook(tryfirst=True)
     def pytest_configure(self, config):
@@ -85,10 +86,12 @@ class Plugin:
         if not report.passed:
             self.record("unloadable" if report.failed else "skipped", report)
 
-    @hook(tryfirst=True)  # to count as the session does: a later plugin fails a test for its subtests
+    # This goes first so that it counts failures as the session does. A later plugin fails a test for its subtests.
+    @hook(tryfirst=True)
     def pytest_runtest_logreport(self, report):
         is_subtest = hasattr(report, "context")
-        if report.failed or (not is_subtest and (report.skipped or (report.passed and report.when == "call"))):
+        is_final = report.skipped or (report.passed and report.when == "call")
+        if report.failed or (is_final and not is_subtest):
             self.record(report.outcome, report)
 
     def pytest_keyboard_interrupt(self):

@@ -1,4 +1,4 @@
-"""Writes the records that `results/records.py` reads. `node/records.cjs` is its twin."""
+"""Writes the records that `results/records.py` reads. `node/records.cjs` does the same for node."""
 
 import json
 import os
@@ -17,6 +17,8 @@ def open_run(runner):
 
 
 class Run:
+    """One start of a test runner. A "selection" is a run of only the test files in `only`."""
+
     def __init__(self, runner, settings):
         self.runner = runner
         self.settings = settings
@@ -39,7 +41,8 @@ class Run:
                 close(descriptor)
 
     def record(self, outcome, file, *names):
-        test = "::".join(filter(None, (file, *names))).replace(self.root + "/", "").replace(self.root, ".")
+        test = "::".join(filter(None, (file, *names)))
+        test = test.replace(self.root + "/", "").replace(self.root, ".")
         test = test.replace("\r", " ").replace("\n", " ").encode(errors="replace").decode().strip()
         if outcome in ("failed", "unloadable"):
             self.failed.add(test)
@@ -59,7 +62,11 @@ class Run:
         return bool(self.failed) and self.failed <= self.known
 
     def status_of_selection(self):
-        """A task runner may cache a success, and take it later for one of the whole suite."""
+        """The exit code for a run of only some files.
+
+        Unless `may_pass` is set it is 1 even if all pass, since a task runner may cache a success and take it later for
+        one of the whole suite.
+        """
         return 0 if self.settings["may_pass"] and self.failed <= self.known else 1
 
     def hide(self):

@@ -19,7 +19,7 @@ OUTCOMES = {
 
 
 def install(module):
-    if not hasattr(module, "TextTestRunner"):  # a project's own module of that name
+    if not hasattr(module, "TextTestRunner"):  # the project has its own module named unittest
         return
     real_load = module.TestProgram.createTests
     real_run = module.TextTestRunner.run
@@ -81,7 +81,9 @@ def locate(run, test):
         file = run.relative(next(filter(os.path.isfile, paths), ""))
         return file, [] if file else [test._testMethodName]
     file = run.relative(getattr(sys.modules.get(module), "__file__", ""))
-    return file, test.id().replace(module + ".", "", 1).split(".", 1) if file else [test.id()]
+    if not file:
+        return file, [test.id()]
+    return file, test.id().replace(module + ".", "", 1).split(".", 1)
 
 
 def select(run, suite):
@@ -92,9 +94,11 @@ def select(run, suite):
 
 
 def observe(run, result):
+    """Wrap the `add...` methods of a TestResult, so that each outcome is recorded too."""
+
     def wrap(method, outcome, real):
         def add(test, *args, **options):
-            if method != "addSubTest" or args[-1]:  # its last argument is the error
+            if method != "addSubTest" or args[-1]:  # addSubTest's last argument is the error, or None for a pass
                 case = test.test_case if type(test).__name__ == "_SubTest" else test
                 file, names = locate(run, case)
                 run.record("unloadable" if type(case).__name__ == "_FailedTest" else outcome, file, *names)
