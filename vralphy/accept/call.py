@@ -25,21 +25,21 @@ _TRIES = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    """One criterion, as the call is shown it."""
+    """One of a spec's criteria, as the prompt shows it to the engine."""
 
     number: int
     text: str
-    is_required: bool  # False if a scenario covers it already
+    is_required: bool  # False if the existing scenarios are enough, so the engine may skip it
     suspicion: str = ""  # what the review thinks is wrong
-    old_scripts: str = ""  # scenarios that the new one follows
-    is_rewrite: bool = False  # those fail, and may be outdated
+    old_scripts: str = ""  # the text of earlier scenarios, which the new one adds to or replaces
+    is_rewrite: bool = False  # the earlier scenarios fail and may be outdated, so the new one replaces them
 
 
 @dataclass(kw_only=True)
 class Answers:
     written: Written = field(default_factory=lambda: Written(files={}))
     reasons: dict[int, str] = field(default_factory=dict)  # by number, why a criterion cannot be tried
-    start: str = ""
+    start: str = ""  # the command that starts the product
 
     def covers(self, question: Question) -> bool:
         return question.number in self.reasons or bool(self.written.scenarios_for(question.number))
@@ -56,7 +56,7 @@ class _Reply(Struct):
 
 
 async def ask_for_scenarios(run: Run, spec: Spec, questions: list[Question], *, tasks_left: list[str]) -> Answers:
-    """A call that leaves a required criterion with neither scenario nor reason is made once more."""
+    """Have an engine write scenarios. It is asked again if a required criterion gets neither scenario nor reason."""
     answers = Answers()
     values = {
         "spec": Spec(path=spec.path, title=spec.title, text=clip(spec.text, INLINE_CHARACTERS)),
@@ -71,8 +71,8 @@ async def ask_for_scenarios(run: Run, spec: Spec, questions: list[Question], *, 
         try:
             for _ in range(_TRIES):
                 problem = await _call(run, workspace, Prompt("accept.md", values, ending=reminder), answers)
-                missing = [question.number for question in questions if question.is_required]
-                missing = [number for number in missing if not answers.covers(questions[number - 1])]
+                required = [question.number for question in questions if question.is_required]
+                missing = [number for number in required if not answers.covers(questions[number - 1])]
                 if not (missing or problem):
                     break
                 reminder = _reminder(missing, problem)
@@ -81,13 +81,13 @@ async def ask_for_scenarios(run: Run, spec: Spec, questions: list[Question], *, 
                 raise
             run.recorder.notice("side", f"no accept call: {stop}")
         finally:
-            delete(folder)  # a builder gets this checkout next
+            delete(folder)  # the engine that builds the product may get this checkout next, and must not see them
     return answers
 
 
 async def _call(run: Run, workspace: Workspace, prompt: Prompt, answers: Answers) -> str:
-    """Add what the call leaves to `answers`. Gives the reason if its folder cannot be used."""
-    request = Request("accept", prompt, optional=True, engine=run.config.side.accept)
+    """Make one call, and add its results to `answers`. Return why its scenarios cannot be used, or "" if they can."""
+    request = Request(phase="accept", prompt=prompt, optional=True, engine=run.config.side.accept)
     reply = await run.caller.call(request, workspace, lambda: Progress.NONE)
     if said := json_in(reply.text, _Reply):
         answers.start = one_line(said.start or "", 300) or answers.start

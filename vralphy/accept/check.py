@@ -20,28 +20,37 @@ from vralphy.run import regressions
 from vralphy.run.new_tasks import add_tasks
 from vralphy.text import count, listing
 
-MAX_GAP_ROUNDS = 2  # of tasks for the gaps that reviews find in one spec in one run
-MAX_FIXES = 3  # of one criterion's scenarios in one run
-MAX_NEW_TASKS = 10  # at a time
+MAX_GAP_ROUNDS = 2  # how often in one run the gaps that reviews find in a spec become tasks
+MAX_FIXES = 3  # how many tasks one criterion's failing scenarios get in one run
+MAX_NEW_TASKS = 10  # the most tasks that one check adds to the plan
 _EVERY_SPEC = "*"
 
 
 class SpecCheck:
+    """Decides when a build checks each spec, and turns its gaps (criteria that are not met) into tasks.
+
+    A spec becomes due when a task that affects it lands. It is checked once its last task has landed, or at the end of
+    the run. The journal keeps the specs that are due, so that the next run checks what this one could not.
+    """
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._trials: dict[str, Trial] = {}
         self._key = f"unreviewed:{run.project.key}"
         self._due: set[str] = set()  # the specs whose code has changed since they were checked
-        self._in_hand: dict[str, set[str]] = {}  # by label, the specs of the tasks that are under way
+        self._in_progress: dict[str, set[str]] = {}  # the specs that each running task affects, by its label
         self._failed: dict[str, str] = {}  # by spec, why its check gave no verdict
-        self._gap_rounds: Counter[str] = Counter()  # by spec
-        self._fixes: Counter[str] = Counter()  # by a criterion's id
+        self._gap_rounds: Counter[str] = Counter()  # by spec, how many reviews have found gaps with no scenario
+        self._fixes: Counter[str] = Counter()  # by a criterion's id, how many tasks were added to fix it
         self._verdicts: dict[str, list[Criterion]] = {}  # by spec
         self._checking = anyio.Lock()
 
     @cached_property
     def _new_work(self) -> set[str]:
-        """Of the specs that are due, those with work beyond the fix for a scenario. An earlier run may leave some."""
+        """The due specs that have had more than a fix for a scenario, and so need a new review.
+
+        The first use loads the specs that an earlier run left unchecked, and marks them as due.
+        """
         stored = self._run.recorder.journal.get(self._key, set[str]) or set()
         paths = {spec.path for spec in self._specs if stored & {spec.path, _EVERY_SPEC}}
         self._due |= paths
@@ -65,41 +74,47 @@ class SpecCheck:
         return self._trials[spec.path]
 
     def _store_due(self) -> None:
-        """The tasks under way count, since a crash may follow a commit at once."""
+        """Store the specs that need a check. Those of running tasks count, since a crash may follow their commit."""
         stuck = (path for path, verdicts in self._verdicts.items() if any(map(_is_stuck_gap, verdicts)))
-        paths = self._new_work.union(self._due, self._failed, stuck, *self._in_hand.values())
+        paths = self._new_work.union(self._due, self._failed, stuck, *self._in_progress.values())
         self._run.recorder.journal.put(self._key, paths or None)
 
     def before_task(self, assignment: Assignment) -> None:
         if self._is_on and assignment.kind == "task":
             specs = self._run.caller.prompts.specs.affected_by(assignment.task, assignment.source)
-            self._in_hand[assignment.task.label] = {spec.path for spec in specs}
+            self._in_progress[assignment.task.label] = {spec.path for spec in specs}
             self._store_due()
 
     async def after_task(self, assignment: Assignment, *, is_done: bool) -> None:
-        """A spec is tried as soon as its last task has landed, so that a night that is cut short has tried some."""
-        paths = self._in_hand.pop(assignment.task.label, set())
+        """Check a spec as soon as its last task has landed, so that a run that ends early has checked some specs."""
+        paths = self._in_progress.pop(assignment.task.label, set())
         if not paths:
             return
         if is_done:
             self._due |= paths
-            self._new_work.update(() if assignment.task.scenarios else paths)
+            if not assignment.task.scenarios:  # a mere fix for a failing scenario needs no new review
+                self._new_work.update(paths)
         self._store_due()
         if is_done and self._has_scenarios_on and self._run.control.request != "stop":
             plan = self._run.tip.plan
             affected_by = self._run.caller.prompts.specs.affected_by
             unfinished = {spec.path for task in plan.required() for spec in affected_by(task, plan.source(task))}
-            if unfinished and (finished := paths - unfinished):
+            finished = paths - unfinished
+            if unfinished and finished:  # with nothing unfinished, `before_exit` checks them
                 await self._check(finished, is_at_end=False)
 
     async def before_exit(self) -> bool:
-        """True if the plan may have grown, or the user may have changed something during the calls."""
-        self._take_reworded_specs()
+        """Check the specs that are still due. Return True if the build should look for more work.
+
+        That is so after any check, since it may have added tasks, and the user may have changed something during its
+        calls.
+        """
+        self._mark_reworded_specs_due()
         return self._is_on and await self._check({spec.path for spec in self._specs}, is_at_end=True)
 
     @property
     def unverified(self) -> str:
-        """Why the run may not exit 0, though its tasks are done."""
+        """Why the run must not exit 0 even if all its tasks are done, or "" if it may."""
         stuck = [each.criterion for verdicts in self._verdicts.values() for each in verdicts if each.needs_person]
         reasons = [*dict.fromkeys(self._failed.values())]
         if stuck:
@@ -108,15 +123,17 @@ class SpecCheck:
 
     @property
     def not_shown(self) -> int:
+        """How many criteria have neither a test nor a scenario that shows whether they are met."""
         return sum(each.verdict == "not shown" for verdicts in self._verdicts.values() for each in verdicts)
 
     async def _check(self, paths: set[str], *, is_at_end: bool) -> bool:
+        """Review and try the due specs among `paths`. Return True if any was due, or if there are new gaps to fix."""
         async with self._checking:
             new_work = self._new_work & paths
             due = self._due & paths
             self._new_work.difference_update(paths)
             self._due -= paths
-            self._in_hand[_EVERY_SPEC] = due  # so that the journal keeps them until the check has ended
+            self._in_progress[_EVERY_SPEC] = due  # so that the journal keeps them until the check has ended
             for path in due:
                 self._failed.pop(path, None)
             reviewed = await self._review([spec for spec in self._specs if spec.path in new_work])
@@ -125,28 +142,32 @@ class SpecCheck:
             for spec in self._specs:
                 if spec.path in due or must_rerun:
                     before = self._verdicts.get(spec.path)
-                    await self._try(spec, is_due=spec.path in due, has_new_work=spec.path in new_work)
+                    await self._update_verdicts(spec, is_due=spec.path in due, has_new_work=spec.path in new_work)
                     tasks += self._tasks_for(spec, is_newly_reviewed=spec in reviewed)
                     if self._verdicts[spec.path] != before:
                         regressions.announce(self._run, self._verdicts[spec.path])
             self._add(tasks)
-            del self._in_hand[_EVERY_SPEC]
+            del self._in_progress[_EVERY_SPEC]
             self._store_due()
         return bool(due or tasks)
 
     @property
     def _has_reason_to_rerun(self) -> bool:
+        """Whether some scenario failed last time, or last ran on code that differs from the tip."""
         kept = regressions.current_scenarios(self._run)
         tip = self._run.tip.tip.commit
         return any(each.has_failed or self._run.scenarios.differ(each.tried_on, tip) for each in kept)
 
-    def _take_reworded_specs(self) -> None:
-        """A spec that has lost a criterion with scenarios may have it in other words, so it is tried again."""
+    def _mark_reworded_specs_due(self) -> None:
+        """Check a spec again if it has lost a criterion that had scenarios, since it may only have been reworded."""
         store = self._run.scenarios.store
         current = {kept.id for kept in regressions.current_scenarios(self._run)}
         digests = {spec.path: digest(spec.text) for spec in self._specs}
-        for kept in store.all() if self._has_scenarios_on else ():
-            if kept.id not in current and digests.get(kept.spec, kept.outdated_by) != kept.outdated_by:
+        if not self._has_scenarios_on:
+            return
+        for kept in store.all():
+            is_unchecked_version = kept.spec in digests and digests[kept.spec] != kept.outdated_by
+            if kept.id not in current and is_unchecked_version:
                 self._new_work.add(kept.spec)
                 self._due.add(kept.spec)
                 self._store_due()
@@ -154,7 +175,7 @@ class SpecCheck:
                 store.update(kept)
 
     async def _review(self, specs: list[Spec]) -> list[Spec]:
-        """Gives the specs that have a new review."""
+        """Review these specs in one call, with one retry. Return them if it gave an answer, and nothing otherwise."""
         run = self._run
         if run.config.side.review is None or not specs:
             return []
@@ -167,7 +188,8 @@ class SpecCheck:
             without=run.project.is_input,
         )
         for _ in range(2):
-            if (criteria := await review.against_specs(run, specs, landed=landed, tests=tests)) is not None:
+            criteria = await review.against_specs(run, specs, landed=landed, tests=tests)
+            if criteria is not None:
                 for spec in specs:
                     self._trial(spec).reviewed = [each for each in criteria if each.spec == spec.path]
                 return specs
@@ -181,7 +203,7 @@ class SpecCheck:
         self._failed[spec.path] = f"{what}: {cause}; the next run asks again"
         self._run.recorder.notice("not_verified", self._failed[spec.path])
 
-    async def _try(self, spec: Spec, *, is_due: bool, has_new_work: bool) -> None:
+    async def _update_verdicts(self, spec: Spec, *, is_due: bool, has_new_work: bool) -> None:
         trial = self._trial(spec)
         if not self._has_scenarios_on:
             self._verdicts[spec.path] = trial.reviewed
@@ -197,13 +219,14 @@ class SpecCheck:
     def _tasks_for(self, spec: Spec, *, is_newly_reviewed: bool) -> list[NewTask]:
         gaps = [each for each in self._verdicts[spec.path] if each.verdict == "not met"]
         if gaps and self._trial(spec).tasks_left:
-            # New tasks for these gaps would double the ones that wait, or get round a question to the user.
+            # New tasks would duplicate the unfinished ones, or bypass a question that waits for the user.
             names = listing(gap.criterion for gap in gaps)
             self._run.recorder.notice("plan", f"not met, while tasks of {spec.path} are still left: {names}")
             return []
-        tasks = [scenario_tasks.task_for(gap) for gap in gaps if gap.scenarios and self._may_mend(gap)]
+        tasks = [scenario_tasks.task_for(gap) for gap in gaps if gap.scenarios and self._may_add_fix(gap)]
         untried = [gap for gap in gaps if not gap.scenarios and (gap.untried or not self._has_scenarios_on)]
-        self._gap_rounds[spec.path] += bool(untried and is_newly_reviewed)
+        if untried and is_newly_reviewed:
+            self._gap_rounds[spec.path] += 1
         if self._gap_rounds[spec.path] > MAX_GAP_ROUNDS:
             for gap in untried:
                 gap.needs_person = f"a review still finds this gap after {MAX_GAP_ROUNDS} rounds of fixes"
@@ -211,8 +234,8 @@ class SpecCheck:
             tasks += map(review.task_for, untried)
         return tasks
 
-    def _may_mend(self, gap: Criterion) -> bool:
-        """Whether a failing criterion gets a new task. If no task will ever mend it, it needs a person."""
+    def _may_add_fix(self, gap: Criterion) -> bool:
+        """Whether a failing criterion gets a new task. If it will never get one, this sets its `needs_person`."""
         states = {task.state for task in self._run.tip.plan.tasks if gap.id in task.scenarios}
         if states - {DONE, DROPPED}:
             return False
@@ -223,17 +246,18 @@ class SpecCheck:
         return not gap.needs_person
 
     def _add(self, tasks: list[NewTask]) -> None:
-        """A failing scenario that gets no task now gets one when the others are done."""
+        """Add up to MAX_NEW_TASKS to the plan. A later check finds the failing scenarios that are left over."""
         added = add_tasks(self._run, tasks[:MAX_NEW_TASKS])
         self._fixes.update(name for task in added for name in task.scenarios)
         if added:
             ids = ", ".join(task.id for task in added)
             self._run.recorder.notice("plan", f"{count(len(added), 'gap')} added to the plan: {ids}")
-        if left := sum("scenario" not in dict(task.fields) for task in tasks[MAX_NEW_TASKS:]):
-            text = f"{count(left, 'more gap')} did not become tasks; run `vralphy plan`"
+        lost = [task for task in tasks[MAX_NEW_TASKS:] if "scenario" not in dict(task.fields)]
+        if lost:
+            text = f"{count(len(lost), 'more gap')} did not become tasks; run `vralphy plan`"
             self._run.recorder.notice("not_verified", text)
 
 
 def _is_stuck_gap(criterion: Criterion) -> bool:
-    """The next run finds a failing scenario by itself, but a review's gap only by another review."""
+    """Whether this is an unfixed gap that has no scenario, so that the next run can only find it by a new review."""
     return bool(criterion.needs_person) and not criterion.scenarios

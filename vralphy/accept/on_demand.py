@@ -1,4 +1,4 @@
-"""`vralphy review`: checking all specs now, whatever any run has worked on."""
+"""`vralphy review`: checking all specs now, whether or not a run has worked on them."""
 
 from dataclasses import dataclass
 
@@ -23,10 +23,13 @@ class Checked:
 
 
 async def check_on_demand(run: Run, *, diff: str, tries: bool) -> Checked:
-    """With a `diff`, only the specs that it touches are tried."""
+    """Review the specs, and with `tries` also run scenarios. A `diff` limits both to the criteria that it touches."""
     specs = run.caller.prompts.specs.all
-    # The gate's run also shows which of the user's files and services the scenarios will need.
-    tests = (await run.train.tip_report()).tests if tries else None
+    tests = None
+    if tries:
+        # Running the gate also shows which of the user's files and services the scenarios will need.
+        report = await run.train.tip_report()
+        tests = report.tests
     reviewed = await review.against_specs(run, specs, diff=diff, tests=tests) or []
     silent = [] if reviewed else ["the review"]
     if not tries:

@@ -33,7 +33,7 @@ class _Answer(Struct):
     test: str = ""
     task: str = ""
     problem: str = ""
-    number: int | None = None  # in the prompt's list
+    number: int | None = None  # the criterion's number in the prompt's list
 
 
 class _Answers(Struct):
@@ -41,7 +41,7 @@ class _Answers(Struct):
 
 
 def known_criteria(run: Run, spec: Spec) -> list[str]:
-    """Those that the spec lists, and those that an earlier review has worded and that have scenarios."""
+    """Return the criteria that the spec lists, and those with scenarios that an earlier review has derived from it."""
     kept = run.scenarios.store.current(run.caller.prompts.specs.all)
     worded = [each.text for each in kept if each.spec == spec.path and each.spec_digest]
     return list(dict.fromkeys([*listed_in(spec.text), *worded]))
@@ -50,7 +50,11 @@ def known_criteria(run: Run, spec: Spec) -> list[str]:
 async def against_specs(
     run: Run, specs: list[Spec], *, diff: str = "", landed: str = "", tests: Mapping[str, TestResult] | None = None
 ) -> list[Criterion] | None:
-    """With a `diff`, only the criteria that it touches. `tests` are the gate's results. None if unreadable."""
+    """Have an engine judge each criterion of the specs. Return None if its answer cannot be read.
+
+    A `diff` limits the review to the criteria that it touches. `landed` is the diff of this run's commits, and `tests`
+    are the gate's results, against which the cited tests are checked.
+    """
     listed = [] if diff else [(spec.path, text) for spec in specs for text in known_criteria(run, spec)]
     if left := len(listed[MAX_CRITERIA:]):
         run.recorder.notice("not_verified", f"the last {left} criteria were not listed for the review")
@@ -62,7 +66,7 @@ async def against_specs(
         "run_diff": landed,
         "criteria": listed,
     }
-    request = Request("review", Prompt("review.md", values), engine=run.config.side.review)
+    request = Request(phase="review", prompt=Prompt("review.md", values), engine=run.config.side.review)
     if not (answers := await run.ask(request, _Answers)):
         return None
     paths = [spec.path for spec in specs]
@@ -85,12 +89,18 @@ async def against_specs(
 
 
 def _that_fit(specs: list[Spec]) -> list[Spec]:
-    """The rest are in the prompt's index, for the engine to read."""
+    """Return the first specs whose text fits into the prompt. The engine finds the rest in the prompt's index."""
     room = INLINE_CHARACTERS
-    return [spec for spec in specs if (room := room - len(spec.text)) >= 0]
+    fitting = []
+    for spec in specs:
+        room -= len(spec.text)
+        if room >= 0:
+            fitting.append(spec)
+    return fitting
 
 
 def _number_of(answer: _Answer, unanswered: Mapping[int, tuple[str, str]]) -> int | None:
+    """Find the listed criterion that an answer is about: by number, else by the same words, else by similar ones."""
     if answer.number in unanswered:
         return answer.number
     same = (number for number, (_, text) in unanswered.items() if _words(text) == _words(answer.criterion))
@@ -103,7 +113,7 @@ def _words(text: str) -> list[str]:
 
 
 def _checked(run: Run, answer: _Answer, *, spec: str, text: str, tests: Mapping[str, TestResult]) -> Criterion:
-    """The review's word alone never makes a criterion met: a test must stand behind it."""
+    """Turn an answer into a verdict. A criterion is met only if the review also cites a valid test for it."""
     test = one_line(answer.test)
     flaw = _flaw_of_test(run, test, tests) if test else ""
     criterion = Criterion(
@@ -121,14 +131,18 @@ def _checked(run: Run, answer: _Answer, *, spec: str, text: str, tests: Mapping[
 
 
 def _flaw_of_test(run: Run, cited: str, tests: Mapping[str, TestResult]) -> str:
-    """Why a cited test is no evidence. Without the gate's results, its name has only to stand in a test file."""
-    file = found[0].removeprefix("./") if (found := _FILE.search(cited)) else ""
-    rest = re.split(r"::| > |\.(?=test)|, (?=test)", _FILE.sub("", cited).replace("()", ""))
-    names = [name for part in rest if (name := re.sub(r"^:\d+|\bin$", "", part.strip()).strip("`'\" :,"))]
-    name = names[-1] if names else ""
+    """Return why the cited test is not evidence, or "" if it is.
+
+    The test must have passed in the gate. If the gate gave no results for single tests, it is enough that its name
+    appears in a test file.
+    """
+    found = _FILE.search(cited)
+    file = found[0].removeprefix("./") if found else ""
+    name = _test_name_in(cited)
     whole_name = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)" if name else "")
     named = (test for test in tests if file in test and whole_name.search(test))
-    if (file or name) and (outcomes := {tests[test].outcome for test in named}):
+    outcomes = {tests[test].outcome for test in named} if file or name else set()
+    if outcomes:
         return "" if "passed" in outcomes and "failed" not in outcomes else _NOT_PASSED
     word = name.partition("[")[0] or file
     if tests or not word:
@@ -139,9 +153,20 @@ def _flaw_of_test(run: Run, cited: str, tests: Mapping[str, TestResult]) -> str:
     return "" if is_found or os.path.isfile(project.root / word) else _NO_SUCH_TEST
 
 
+def _test_name_in(cited: str) -> str:
+    """Pick the test's own name out of a citation such as `tests/test_a.py::TestA::test_b`."""
+    without_file = _FILE.sub("", cited).replace("()", "")
+    name = ""
+    for part in re.split(r"::| > |\.(?=test)|, (?=test)", without_file):
+        cleaned = re.sub(r"^:\d+|\bin$", "", part.strip()).strip("`'\" :,")
+        name = cleaned or name
+    return name
+
+
 def _checked_file(run: Run, file: str) -> str:
     file = one_line(file)
-    return file if os.path.exists(run.tip.project.root / file.partition(":")[0]) else f"{file} (no such file)"
+    path = file.partition(":")[0]  # without a line number
+    return file if os.path.exists(run.tip.project.root / path) else f"{file} (no such file)"
 
 
 def task_for(gap: Criterion) -> NewTask:

@@ -17,13 +17,16 @@ from vralphy.scenarios.store import UNCONFIRMED, KeptCriterion, Scenario, criter
 
 
 class Trial:
-    """One for each spec and run."""
+    """One spec's review results and scenarios during one run.
+
+    A scenario is a script that uses the product to show whether one of the spec's criteria is met.
+    """
 
     def __init__(self, run: Run, spec: Spec) -> None:
         self._run = run
         self._spec = spec
         self._store = run.scenarios.store
-        self.reviewed: list[Criterion] = []  # by the latest review
+        self.reviewed: list[Criterion] = []  # the verdicts of the latest review
         self.unanswered: list[str] = []  # the criteria for which the calls have left neither scenario nor reason
         self._reasons: dict[str, str] = {}  # by a criterion's text, why it cannot be tried
         self._rewritten: set[str] = set()  # the ids of the criteria whose outdated scenarios a call has seen
@@ -36,13 +39,13 @@ class Trial:
         tasks = (task for task in plan.required() if not task.scenarios)
         return [task for task in tasks if self._spec in specs.affected_by(task, plan.source(task))]
 
-    def _kept(self) -> dict[str, KeptCriterion]:
-        """By a digest of the criterion's text."""
+    def _stored_criteria(self) -> dict[str, KeptCriterion]:
+        """Return this spec's criteria that have stored scenarios, by a digest of their text."""
         current = self._store.current(self._run.caller.prompts.specs.all)
         return {digest(kept.text): kept for kept in current if kept.spec == self._spec.path}
 
     def _criteria(self) -> list[str]:
-        """A review's own wording counts where it suspects a fault, or where the spec lists no criteria."""
+        """Return the criteria to try. One that only a review names counts if it is not met, or if none is known."""
         known = known_criteria(self._run, self._spec)
         worded = (each.criterion for each in self.reviewed if each.verdict == "not met" or not known)
         criteria = list(dict.fromkeys([*known, *worded]))
@@ -52,12 +55,12 @@ class Trial:
         return criteria[:MAX_CRITERIA]
 
     async def get_scenarios(self, *, has_new_work: bool) -> None:
-        """After new work the product is always tried. After mere fixes, only if a criterion needs a new scenario."""
+        """Ask an engine for scenarios: always after new work, and otherwise only if a criterion needs a new one."""
         if has_new_work:
             self._reasons.clear()
         plan = self._run.tip.plan
         being_mended = {name for task in plan.tasks if task.state != DONE for name in task.scenarios}
-        kept = self._kept()
+        kept = self._stored_criteria()
         questions: list[Question] = []
         for text in self._criteria():
             own = kept.get(digest(text))
@@ -71,17 +74,22 @@ class Trial:
         if answers.start:
             self._store.note_start_command(answers.start)
         for question in questions:
-            await self._take(question, answers, kept.get(digest(question.text)))
+            await self._store_answer(question, answers, kept.get(digest(question.text)))
 
     async def _question(self, number: int, text: str, kept: KeptCriterion | None, *, has_new_work: bool) -> Question:
         suspicion = ""
-        for each in self.reviewed if has_new_work else ():
+        reviewed = self.reviewed if has_new_work else []
+        for each in reviewed:
             if each.criterion == text and each.verdict == "not met":
-                suspicion = " ".join(filter(None, (each.problem or each.task or "It may not be met.", each.file)))
+                problem = each.problem or each.task or "It may not be met."
+                suspicion = f"{problem} {each.file}" if each.file else problem
         if not kept:
             return Question(number=number, text=text, is_required=True, suspicion=suspicion)
         outdated = await self._outdated(kept)
-        old = outdated or (kept.scenarios[-1:] if kept.was_shown else [])
+        old = outdated
+        if not outdated and kept.was_shown:
+            # The engine that fixed the code has seen the scenario and may have fitted the code to it, so get another.
+            old = kept.scenarios[-1:]
         return Question(
             number=number,
             text=text,
@@ -92,7 +100,7 @@ class Trial:
         )
 
     async def _outdated(self, kept: KeptCriterion) -> list[Scenario]:
-        """The scenarios that fail, and that were written before the user's latest decisions or before the work."""
+        """Return the failing scenarios that are unconfirmed, or older than the user's latest decisions."""
         decisions = Decisions(self._run.tip.project.root).digest
         if kept.id in self._rewritten or all(scenario.decisions == decisions for scenario in kept.scenarios):
             return []
@@ -101,10 +109,13 @@ class Trial:
         return [scenario for scenario, result in pairs if not result.passed and scenario.decisions != decisions]
 
     async def has_outdated_scenarios(self) -> bool:
-        return not self.tasks_left and any([await self._outdated(kept) for kept in self._kept().values()])
+        if self.tasks_left:
+            return False
+        outdated = [await self._outdated(kept) for kept in self._stored_criteria().values()]
+        return any(outdated)
 
-    async def _take(self, question: Question, answers: Answers, kept: KeptCriterion | None) -> None:
-        """Only a new scenario takes the place of an outdated one. A reason is the call's word, and removes none."""
+    async def _store_answer(self, question: Question, answers: Answers, kept: KeptCriterion | None) -> None:
+        """Store the engine's answer for one criterion. Only a new scenario removes outdated ones; a reason does not."""
         outdated = await self._outdated(kept) if kept and question.is_rewrite else []
         if kept and outdated:
             self._rewritten.add(kept.id)
@@ -129,16 +140,17 @@ class Trial:
         )
 
     async def verdicts(self, *, with_scenarios_only: bool) -> list[Criterion]:
-        """Where a criterion has scenarios, they decide. Otherwise the review's answer stands."""
+        """Judge each criterion by running its scenarios. For one that has none, the review's verdict stands."""
         reviewed = {each.criterion: each for each in self.reviewed}
-        kept = self._kept()
+        kept = self._stored_criteria()
         verdicts = []
         for text in dict.fromkeys([*self._criteria(), *reviewed]):
             if own := kept.get(digest(text)):
                 verdicts.append(await self._run_scenarios(own, text))
             elif not with_scenarios_only:
                 unknown = Criterion(criterion=text, met=False, spec=self._spec.path, verdict="not shown")
-                verdicts.append(structs.replace(reviewed.get(text, unknown), untried=self._reasons.get(text, "")))
+                verdict = reviewed.get(text, unknown)
+                verdicts.append(structs.replace(verdict, untried=self._reasons.get(text, "")))
         return verdicts
 
     async def _run_scenarios(self, kept: KeptCriterion, text: str) -> Criterion:

@@ -1,4 +1,8 @@
-"""Engine calls on workers. A thread's files stay in its checkout here, go with each call, and come back from it."""
+"""Making engine calls on workers.
+
+A task's checkout stays on this machine. Its uncommitted files go to the worker with each call, and the engine's changes
+come back afterwards.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
@@ -29,32 +33,36 @@ from vralphy.text import listing
 from vralphy.units import show_duration
 from vralphy.workspace.workspace import Workspace
 
-_MAX_LOSSES = 5  # of one task's calls in a row; after that the task itself is the likely cause
+# After this many lost calls in a row, the task itself is the likely cause, and further losses cost it attempts.
+_MAX_LOSSES = 5
 
 
 class WorkerCalls:
+    """Finds a worker for each engine call. It implements the `Machines` protocol."""
+
     def __init__(self, members: Members, config: Config, recorder: Recorder, runner: Runner) -> None:
         self.members = members
         self.config = config
         self.recorder = recorder
         self.runner = runner
         self.logins = Logins()
-        self.losses: Counter[str] = Counter()  # by task
-        self.ignored: dict[Path, set[str]] = defaultdict(set)  # by work tree, the ignored files that calls have made
-        self.waiting = 0  # calls that no worker could make
-        self._deadlines: dict[str, float] = {}  # by engine; the empty name is for any worker at all
+        self.losses: Counter[str] = Counter()  # how many calls in a row each task has lost
+        # By work tree, the files that calls have written. Those that git ignores must be sent with later calls too.
+        self.ignored: dict[Path, set[str]] = defaultdict(set)
+        self.waiting = 0  # how many calls are waiting because no worker can make them
+        self._deadlines: dict[str, float] = {}  # when the wait for each engine ends; "" is the wait for any worker
 
     async def prepare(self, slot: EngineSlot) -> None:
-        """The workers' surveys stand in for this, in `check`."""
+        """Do nothing: the engine need not work on this machine, and `check` looks at what the workers have."""
 
     async def check(self, slots: list[EngineSlot]) -> None:
-        """After the first workers were tried. Raises Stop if none of them can have work."""
+        """Once the first workers are tested, disable the engines that none has. Raises Stop if no worker is usable."""
         members = self.members
         if members.problems and not members.ready:
-            raise Stop(self._why_none("no worker can be used"), Exit.NO_ENGINE)
+            raise Stop(self._with_reasons("no worker can be used"), Exit.NO_ENGINE)
         await self._wait_for_worker(None)
         for slot in (slot for slot in slots if not self.logins.usable(members.ready, slot)):
-            self._take_out(slot)
+            self._disable_engine(slot)
 
     @asynccontextmanager
     async def reserve(self, slot: EngineSlot) -> AsyncIterator[Machine | None]:
@@ -65,7 +73,10 @@ class WorkerCalls:
             yield _Call(self, worker) if worker else None
 
     async def _wait_for_worker(self, slot: EngineSlot | None) -> None:
-        """For one that has this engine, within `cluster.wait`."""
+        """Wait up to `cluster.wait` for a worker that has this engine, or for any worker if `slot` is None.
+
+        Raises Stop if there is no worker at all. If there are workers but none has the engine, the engine is disabled.
+        """
         members = self.members
         now = self.recorder.clock.now()
         name = slot.name if slot and members.ready else ""
@@ -76,7 +87,8 @@ class WorkerCalls:
         if not found():
             if name not in self._deadlines:
                 self._deadlines[name] = now + self.config.cluster.wait
-                self.recorder.emit(Waiting(self._deadlines[name], f"no worker {f'has {name}' if name else 'is there'}"))
+                reason = f"no worker has {name}" if name else "no worker is there"
+                self.recorder.emit(Waiting(self._deadlines[name], reason))
             self.waiting += 1
             try:
                 with anyio.move_on_after(self._deadlines[name] - now):
@@ -84,30 +96,33 @@ class WorkerCalls:
             finally:
                 self.waiting -= 1
         if not members.ready:
-            raise Stop(self._why_none(f"no worker for {show_duration(self.config.cluster.wait)}"), Exit.NO_ENGINE)
+            raise Stop(self._with_reasons(f"no worker for {show_duration(self.config.cluster.wait)}"), Exit.NO_ENGINE)
         self._deadlines.pop("", None)
         if slot and found():
             self._deadlines.pop(slot.name, None)
         elif slot:
-            self._take_out(slot)
+            self._disable_engine(slot)
 
-    def _why_none(self, text: str) -> str:
+    def _with_reasons(self, text: str) -> str:
         problems = [f"{name}: {problem}" for name, problem in self.members.problems.items()]
         cure = f"start one with `vralphy cluster worker {self.config.cluster.address}`"
         return "\n".join([text, *problems]) if problems else f"{text}; {cure}"
 
-    def _take_out(self, slot: EngineSlot) -> None:
+    def _disable_engine(self, slot: EngineSlot) -> None:
         troubles = (f"on {worker.name}, {self.logins.trouble(worker, slot)}" for worker in self.members.ready)
-        slot.out, slot.trouble = True, f"no worker can run {slot.name}: {listing(troubles, 3)}"
+        slot.out = True
+        slot.trouble = f"no worker can run {slot.name}: {listing(troubles, 3)}"
 
 
 class _Call:
+    """One engine call on one worker. It implements the `Machine` protocol."""
+
     def __init__(self, calls: WorkerCalls, worker: Worker) -> None:
         self._calls = calls
         self._worker = worker
         self._recorder = calls.recorder
         self.name = worker.name
-        self.hands_over = False
+        self.hands_over = False  # set if the call failed because of this worker, so another one should repeat it
         self._job = calls.members.new_job()
         self._is_stopped = False
         self._written: list[str] = []
@@ -146,33 +161,40 @@ class _Call:
             return
         del calls.losses[task]
         if self._failure:
-            on_chunk(self._blame(slot, self._failure))
+            on_chunk(self._failure_to_report(slot, self._failure))
         project = workspace.project
-        has_hook = provision.dependency_files(self._written) and project.git.has_hook("pre-commit")
-        if has_hook and (setup := calls.config.threads.setup):  # the hook may need the engine's new packages
+        needs_setup = provision.dependency_files(self._written) and project.git.has_hook("pre-commit")
+        setup = calls.config.threads.setup
+        if needs_setup and setup:  # the hook runs here, and may need packages that the engine has added
             await calls.runner.run(project, "setup", setup)
 
     def _uncommitted(self, workspace: Workspace) -> m.Files:
-        """The engines' work so far, and the plan, guide and specs where git ignores them. Never the user's files."""
+        """Read the files to send: the engines' work so far, and the plan, guide and specs if git ignores them.
+
+        The user's own untracked files are never among them.
+        """
         project = workspace.project
         changes = workspace.files.changes()
         inputs = (path for path in project.inputs_on_disk() if project.is_note(path) or project.is_frozen(path))
         made = (path for path in self._calls.ignored[project.git.top] if is_file(project.git.top, path))
         ignored = (path for path in (*inputs, *made) if path.startswith(tuple(changes.ignored)))
-        found = files.read(project.git.top, {*changes.work, *ignored})[0]
+        found, _ = files.read(project.git.top, {*changes.work, *ignored})
         return filters.to_send(project.git, workspace.tip.commit, found)
 
     def _pass_on(self, chunk: Chunk, slot: EngineSlot, on_chunk: OnChunk) -> None:
+        """Forward a chunk of the engine's output to the caller. A failure is held back until the call has ended."""
         calls = self._calls
         worker = self._worker
         now = self._recorder.clock.now()
         if self._is_stopped and not isinstance(chunk, Usage):
             return
-        if isinstance(chunk, Quota) and chunk.used >= round(1 - (calls.config.limits.reserve or -1), 6):
+        quota_limit = round(1 - (calls.config.limits.reserve or -1), 6)  # without a reserve this is 2, or 200%
+        if isinstance(chunk, Quota) and chunk.used >= quota_limit:
             reserve = Failure(
                 kind=FailureKind.RATE_LIMIT, message="its quota is at the reserve", retry_at=chunk.resets_at
             )
-            if not calls.logins.rest(worker, calls.members.ready, slot, reserve, now):
+            engine_failure = calls.logins.rest(worker, calls.members.ready, slot, reserve, now)
+            if not engine_failure:  # another login still has quota, so the run need not wait
                 return
         if isinstance(chunk, Failure):
             self._failure = chunk
@@ -180,27 +202,32 @@ class _Call:
             self._is_stopped = True
             worker.link.send(m.Cancel(self._job))
 
-    def _blame(self, slot: EngineSlot, failure: Failure) -> Failure:
-        """Gives the failure as the run must see it. One that is only this login's is handed over."""
+    def _failure_to_report(self, slot: EngineSlot, failure: Failure) -> Failure:
+        """Return the failure that the run should see. If only this worker's login has it, hand the call over."""
         calls = self._calls
-        if failure.kind == FailureKind.START and self._written:  # so it did start
+        if failure.kind == FailureKind.START and self._written:  # the engine has written files, so it did start
             return failure
-        if of_all := calls.logins.rest(self._worker, calls.members.ready, slot, failure, self._recorder.clock.now()):
-            return of_all
+        now = self._recorder.clock.now()
+        if engine_failure := calls.logins.rest(self._worker, calls.members.ready, slot, failure, now):
+            return engine_failure
         self.hands_over = True
         self._recorder.notice("worker", f"on {self.name}, {slot.describe(failure)}; other workers take over")
         return failure
 
     def _bring_back(self, workspace: Workspace, sent: m.Files, work: m.Work) -> None:
+        """Write the engine's changes into the checkout on this machine, and report those that are left out."""
         files.check(work.files)
         git = workspace.git
         base = workspace.tip.commit
         changed = {path: file for path, file in work.files.items() if path not in sent or file != sent[path]}
-        # The engine cannot have meant to replace a file that it never saw.
-        if unseen := {path for path in changed.keys() - sent.keys() if is_file(git.top, path)}:
+        # An untracked file that was not sent is never overwritten: the engine cannot have meant to replace it.
+        unseen = {path for path in changed.keys() - sent.keys() if is_file(git.top, path)}
+        if unseen:
             unseen -= set(git.paths("ls-files", "-z", env=workspace.files.start.index))
         damaged = filters.damaged(git, base, changed) - unseen
-        refused = {*unseen, *files.write(git.top, {p: changed[p] for p in changed.keys() - unseen - damaged})}
+        accepted = {path: changed[path] for path in changed.keys() - unseen - damaged}
+        unwritable = files.write(git.top, accepted)
+        refused = {*unseen, *unwritable}
         self._written = [*changed.keys() - refused - damaged]
         files.write(git.top, filters.decoded(git, base, {path: changed[path] for path in self._written}))
         self._calls.ignored[git.top].update(self._written)

@@ -1,4 +1,8 @@
-"""The coordinator's connection to Dask's scheduler. It uses `Client.run` alone, which Dask never repeats."""
+"""The connection from the user's machine to Dask's scheduler.
+
+Only `Client.run` is used, because Dask never repeats it. Dask would run a submitted task again when a worker is lost,
+and an engine call would be paid for twice.
+"""
 
 import json
 import math
@@ -25,7 +29,7 @@ _START_TIMEOUT = 120.0
 
 
 class NoAnswer(Exception):
-    """From a worker or the scheduler. It says nothing of whether the call was made."""
+    """A worker or the scheduler did not answer. The remote function may or may not have run."""
 
 
 class Connection:
@@ -35,7 +39,7 @@ class Connection:
         self._client: Client | None = None
 
     async def workers(self) -> list[str]:
-        """Their addresses. This connects again if the scheduler was lost."""
+        """Return the workers' addresses, connecting to the scheduler first if there is no connection."""
         try:
             with anyio.fail_after(_TIMEOUT):
                 if not self._client:
@@ -43,8 +47,9 @@ class Connection:
                     self._client = Client(self._address, security=self._security, **options)
                     await self._client
                 assert self._client.scheduler
-                return [*(await self._client.scheduler.identity(n_workers=-1))["workers"]]
-        except Exception as error:  # Dask has no one type for a lost connection
+                identity = await self._client.scheduler.identity(n_workers=-1)
+                return list(identity["workers"])
+        except Exception as error:  # Dask raises many different types for a lost connection
             await self.close()
             raise NoAnswer(servers.why_unreachable(self._address, error)) from None
 
@@ -52,10 +57,11 @@ class Connection:
         try:
             with anyio.fail_after(timeout):
                 assert self._client
-                return (await self._client.run(function, *args, workers=[worker]))[worker]
+                answers = await self._client.run(function, *args, workers=[worker])
+                return answers[worker]
         except ImportError as error:
             raise NoAnswer(f"its Python lacks vralphy {relay.version()}: {one_line(str(error), 200)}") from None
-        except Exception:  # as above, or an error on the worker
+        except Exception:  # a lost connection, a timeout, or an error on the worker
             raise NoAnswer("it does not answer; can the scheduler reach its port?") from None
 
     async def hello(self, worker: str) -> relay.Hello:
@@ -64,7 +70,8 @@ class Connection:
             hello = msgspec.msgpack.decode(answer, type=relay.Hello)
         except msgspec.MsgspecError:
             raise NoAnswer("its answer cannot be read") from None
-        hello.name, hello.version = one_line(hello.name, 40) or worker, one_line(hello.version, 40)
+        hello.name = one_line(hello.name, 40) or worker
+        hello.version = one_line(hello.version, 40)
         return hello
 
     async def close(self) -> None:
@@ -90,7 +97,7 @@ async def connect(settings: ClusterConfig) -> AsyncIterator[Connection]:
 
 @asynccontextmanager
 async def local_cluster(folder: Path, slots: int) -> AsyncIterator[ClusterConfig]:
-    """A scheduler and two workers on loopback, with keys that last as long as they do."""
+    """Run a scheduler and two workers on loopback. Their keys are made in `folder`, and deleted afterwards."""
     shutil.rmtree(folder, ignore_errors=True)
     env = environment() | {"VRALPHY_CLUSTER_KEYS": keys.create(folder).keys}
     async with AsyncExitStack() as stack:
@@ -100,27 +107,31 @@ async def local_cluster(folder: Path, slots: int) -> AsyncIterator[ClusterConfig
             argv = [sys.executable, "-P", "-m", "vralphy", "--json", "cluster", *arguments]
             return await stack.enter_async_context(supervise(Command(argv=argv, cwd=folder, env=env, timeout=math.inf)))
 
-        address = await _first_report(scheduler := await start("scheduler", "tls://127.0.0.1:0"), "listening")
+        scheduler = await start("scheduler", "tls://127.0.0.1:0")
+        address = await _wait_for_event(scheduler, "listening")
         workers = [await start("worker", address, f"--slots={slots}", f"--name=local-{number}") for number in (1, 2)]
         for worker in workers:
-            await _first_report(worker, "joined")
+            await _wait_for_event(worker, "joined")
         async with together() as group:
             for process in (scheduler, *workers):
                 group.start_soon(_drain, process)
-            yield ClusterConfig(address, str(folder))
+            yield ClusterConfig(address=address, keys=str(folder))
             group.cancel_scope.cancel()
 
 
-async def _first_report(process: Process, event: str) -> str:
-    said = b""
+async def _wait_for_event(process: Process, event: str) -> str:
+    """Wait until the process prints this JSON event, and return the address in it."""
+    marker = f'"event": "{event}"'.encode()
+    output = b""
     with anyio.move_on_after(_START_TIMEOUT):
         async for _, block in process.output():
-            said += block
-            if line := next((line for line in said.split(b"\n")[:-1] if f'"event": "{event}"'.encode() in line), None):
-                return str(json.loads(line)["address"])
-    raise Stop(
-        f"the local cluster did not start: {one_line(said[-400:].decode(errors='replace'), 400)}", Exit.NO_ENGINE
-    )
+            output += block
+            whole_lines = output.split(b"\n")[:-1]
+            for line in whole_lines:
+                if marker in line:
+                    return str(json.loads(line)["address"])
+    last_output = one_line(output[-400:].decode(errors="replace"), 400)
+    raise Stop(f"the local cluster did not start: {last_output}", Exit.NO_ENGINE)
 
 
 async def _drain(process: Process) -> None:

@@ -1,4 +1,4 @@
-"""The check for the optional packages, which comes before any other module here is imported."""
+"""Checking that the `cluster` extra is installed. Call `require` before importing this package's other modules."""
 
 from importlib.util import find_spec
 

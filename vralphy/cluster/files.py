@@ -19,7 +19,10 @@ _LINK = 0o120000
 
 
 def read(top: Path, paths: Iterable[str]) -> tuple[Files, list[str]]:
-    """The files, and the paths that do not travel: invalid and unreadable ones, and the largest past the limit."""
+    """Read files for sending. A path with no file maps to None, which means that it was deleted.
+
+    Also returns the paths that are left out: invalid ones, unreadable ones, and the largest once MAX_BYTES is used up.
+    """
     files: Files = dict.fromkeys(paths)
     room = MAX_BYTES
     left_out = [path for path in files if not _is_path(path)]
@@ -29,11 +32,12 @@ def read(top: Path, paths: Iterable[str]) -> tuple[Files, list[str]]:
     for path in sorted(found, key=lambda path: found[path].st_size):
         file = top / path
         mode = found[path].st_mode
-        room = room - found[path].st_size
+        room -= found[path].st_size
         if stat.S_ISLNK(mode):
             files[path] = _LINK, os.fsencode(os.readlink(file))
         elif room >= 0 and os.access(file, os.R_OK):
-            files[path] = _PROGRAM if mode & stat.S_IXUSR else _PLAIN, file.read_bytes()
+            git_mode = _PROGRAM if mode & stat.S_IXUSR else _PLAIN
+            files[path] = git_mode, file.read_bytes()
         else:
             left_out.append(path)
             del files[path]
@@ -41,21 +45,26 @@ def read(top: Path, paths: Iterable[str]) -> tuple[Files, list[str]]:
 
 
 def check(files: Files) -> None:
-    """Raises ValueError for what no work tree can hold."""
+    """Raise ValueError for a path or a kind of file that a work tree cannot hold."""
     for path, file in files.items():
         check_path(path)
-        if file and (file[0] not in (_PLAIN, _PROGRAM, _LINK) or (file[0] == _LINK and not _is_name(file[1]))):
+        if not file:
+            continue
+        mode, data = file
+        is_valid_link = mode == _LINK and _is_name(data)
+        if mode not in (_PLAIN, _PROGRAM) and not is_valid_link:
             raise ValueError(f"{path!r} is neither a file nor a link")
 
 
 def check_path(path: str) -> None:
     if not _is_path(path):
-        raise ValueError(f"{path!r} is no path in a work tree")
+        raise ValueError(f"{path!r} is not a valid path in a work tree")
 
 
 def _is_path(path: str) -> bool:
-    # macOS ignores letter case, and characters that have no width.
-    parts = "".join(letter for letter in path if unicodedata.category(letter) != "Cf").casefold().split("/")
+    # macOS ignores letter case and zero-width characters, so ".git" could be disguised with either.
+    visible = "".join(letter for letter in path if unicodedata.category(letter) != "Cf")
+    parts = visible.casefold().split("/")
     return {"", ".", "..", ".git"}.isdisjoint(parts) and _is_name(os.fsencode(path))
 
 
@@ -64,9 +73,10 @@ def _is_name(name: bytes) -> bool:
 
 
 def write(top: Path, files: Files) -> list[str]:
-    """Gives the paths that could not be written, as where a folder or a link is in the way."""
+    """Write or delete the files. Return the paths where that failed, as when a folder or a symlink is in the way."""
     refused = []
-    for path, content in sorted(files.items(), key=lambda item: item[1] is not None):  # deletions make room
+    deletions_first = sorted(files.items(), key=lambda item: item[1] is not None)  # they may free a path
+    for path, content in deletions_first:
         file = top / path
         try:
             if not content:
@@ -75,7 +85,7 @@ def write(top: Path, files: Files) -> list[str]:
                 refused.append(path)
             else:
                 _replace(file, *content)
-        except (OSError, RuntimeError):  # the second is for a loop of links
+        except (OSError, RuntimeError):  # `resolve` raises RuntimeError for a loop of symlinks
             refused.append(path)
     drop_bytecode(top, files.keys() - refused)
     return refused

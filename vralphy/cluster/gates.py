@@ -1,4 +1,4 @@
-"""Gate runs on workers. They are safe to repeat, and where no worker can give a verdict this machine does."""
+"""Running gates on workers. A lost run is simply repeated, and if no worker gives a result, this machine runs it."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -24,9 +24,11 @@ class WorkerGates:
 
     @property
     def count(self) -> int:
+        """The number of machines that are ready. Several workers may share one."""
         return len({worker.host for worker in self._members.ready})
 
     async def judge(self, spec: JudgeSpec, runner: Runner, *, is_spare: bool) -> GateReport | None:
+        """Run the gate on a worker, or return None if none can. `is_spare` marks a tree that will never land."""
         members = self._members
         spec = structs.replace(spec, settings=replace(members.settings, gate=spec.settings.gate))
         for _ in range(_TRIES):
@@ -39,9 +41,12 @@ class WorkerGates:
                         members.new_job(), spec, runner, self._landed, self._generation, is_spare
                     )
                     self.had_leftovers |= judged.had_leftovers
-                    return None if any(result.status == NOT_RUN for result in judged.report.results) else judged.report
+                    if any(result.status == NOT_RUN for result in judged.report.results):
+                        return None
+                    return judged.report
         return None
 
     def start_afresh(self) -> None:
-        self._generation = self._generation + 1
+        """Make each worker discard what it has built for earlier commits before its next gate."""
+        self._generation += 1
         self.had_leftovers = False

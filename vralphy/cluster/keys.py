@@ -14,7 +14,7 @@ _LIFETIME = timedelta(days=3650)
 
 
 def create(folder: Path) -> ClusterConfig:
-    """One certificate that is its own authority. Gives the settings that name the folder."""
+    """Write a self-signed certificate and its key into `folder`, and return settings that point to them."""
     settings = ClusterConfig(keys=str(folder))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Stop(f"{folder} is not an empty folder; name a new one")

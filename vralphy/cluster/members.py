@@ -33,7 +33,7 @@ OnWork = Callable[[Worker, m.Work], None]
 
 @dataclass(eq=False)
 class _Claim:
-    """A job's wait for a slot, and then its hold on one."""
+    """A job's request for a worker's slot. Once `worker` is set, the job holds that slot."""
 
     suitable: Callable[[], Iterable[Worker]]
     is_gate: bool
@@ -42,31 +42,39 @@ class _Claim:
 
 
 class Members:
+    """Keeps a session on every usable worker, and gives their slots to jobs.
+
+    It asks Dask's scheduler for new workers every second. A worker gets jobs only once it is admitted: it has the same
+    build of vralphy, and its gate does no worse than this machine's.
+    """
+
     def __init__(self, project: Project, config: Config, journal: Journal, tell: Tell) -> None:
         self._project = project
         self._config = config
         self._journal = journal
         self._tell = tell
         self.settings = settings.for_workers(config, project)
-        self.workers: list[Worker] = []  # those with a session
-        self.problems: dict[str, str] = {}  # by name or address: why one gets no work
-        self._addresses: set[str] = set()  # those that need no greeting
-        self._joining: set[str] = set()  # of those, the ones that are neither admitted nor refused yet
-        self._fit: set[str] = set()  # the ids of those whose gate has been tried
+        self.workers: list[Worker] = []  # the workers that have a session, admitted or not
+        self.problems: dict[str, str] = {}  # why a worker gets no work, by its name or address
+        self._addresses: set[str] = set()  # the addresses that a scan skips: being served, or refused for good
+        self._joining: set[str] = set()  # the addresses of workers that are neither admitted nor refused yet
+        self._passed_trial: set[str] = set()  # the ids of the workers that need not run the trial gate again
         self._claims: list[_Claim] = []
         self._changed = anyio.Event()
-        self._jobs = (f"{prefix}-{number}" for prefix in [os.urandom(6).hex()] for number in itertools.count(1))
+        job_prefix = os.urandom(6).hex()
+        self._job_ids = (f"{job_prefix}-{number}" for number in itertools.count(1))
         self._is_local = config.cluster.address == "local"
         self._is_closing = False
         self._key = f"cluster-leases:{project.git.tree_name}"
-        self._leases = journal.get(self._key, dict[str, float]) or {}  # by worker: when its session ends at the latest
+        # By worker id, when its session ends at the latest. Leases that are stored already come from a crashed run.
+        self._leases = journal.get(self._key, dict[str, float]) or {}
         self._crashed = dict(self._leases)
 
     def use_settings(self, config: Config) -> None:
         self.settings = settings.for_workers(config, self._project)
 
     def new_job(self) -> str:
-        return next(self._jobs)
+        return next(self._job_ids)
 
     @property
     def ready(self) -> list[Worker]:
@@ -74,17 +82,18 @@ class Members:
 
     @asynccontextmanager
     async def connected(self, width: int) -> AsyncIterator[None]:
-        """`width` is for a local cluster: how many jobs it must be able to run at once."""
+        """Connect to the cluster. A local one is started first, with enough slots for `width` jobs at once."""
         git = self._project.git
         settings = self._config.cluster
         async with AsyncExitStack() as stack:
             if self._is_local:
-                servers = client.local_cluster(local_keys() / self._id(git.tree_name), math.ceil(width / 2))
+                servers = client.local_cluster(local_keys() / self._opaque_id(git.tree_name), math.ceil(width / 2))
                 settings = await stack.enter_async_context(servers)
             self._connection = await stack.enter_async_context(client.connect(settings))
             self._group = await stack.enter_async_context(together())
+            # The shield lets the sessions outlive a cancelled run, so that they can still send its work back.
             scope = anyio.CancelScope(shield=True)
-            self._scope = scope  # the sessions outlive a cancelled run, to bring its work back
+            self._scope = scope
             try:
                 yield
             finally:
@@ -96,7 +105,10 @@ class Members:
                 scope.cancel()
 
     async def admit(self, trial: Trial, on_work: OnWork) -> None:
-        """Try the workers that are there now, and go on admitting those that come later."""
+        """Test the workers that are there now, and go on admitting later ones in the background.
+
+        `on_work` gets the work that no job waits for, such as what a lost call has left on a worker.
+        """
         self._trial = trial
         self._on_work = on_work
         scanned = anyio.Event()
@@ -108,7 +120,7 @@ class Members:
 
     @property
     def crashed_until(self) -> float:
-        """When the engines that a crashed run has left are sure to have stopped."""
+        """The time by which the engines of an earlier, crashed run are sure to have stopped; 0 if there are none."""
         return max(self._crashed.values(), default=0)
 
     async def wait_until(self, condition: Callable[[], object]) -> None:
@@ -131,7 +143,9 @@ class Members:
             self.problems["the cluster"] = str(problem)
             return
         self.problems.pop("the cluster", None)
-        for address in () if self._is_closing else sorted(set(found) - self._addresses):
+        if self._is_closing:
+            return
+        for address in sorted(set(found) - self._addresses):
             self._addresses.add(address)
             self._joining.add(address)
             group.start_soon(self._serve, address)
@@ -151,9 +165,10 @@ class Members:
             self._addresses.discard(address)
 
     async def _hold_session(self, address: str, hello: relay.Hello) -> bool:
-        """Returns when the session is over: True if this worker is not to get another."""
-        if same := next((worker for worker in self.workers if worker.id == hello.id), None):
-            same.link.address = address  # it has joined the scheduler again
+        """Run a session on the worker until it ends. Return True if the worker must not get another one."""
+        same = next((worker for worker in self.workers if worker.id == hello.id), None)
+        if same:
+            same.link.address = address  # a known worker has reconnected under a new address
             self._joining.discard(address)
             await self.wait_until(lambda: same not in self.workers)
             return same.link.is_refused
@@ -167,8 +182,10 @@ class Members:
         self.workers.append(worker)
         async with together() as group:
             group.start_soon(self._admit, worker, address)
-            tree = self._id(self._project.git.tree_name)
-            await worker.link.run(tree, lambda reply: self._take(worker, reply), lambda: self._renew(worker))
+            tree = self._opaque_id(self._project.git.tree_name)
+            await worker.link.run(
+                tree, lambda reply: self._on_session_reply(worker, reply), lambda: self._record_lease(worker)
+            )
             group.cancel_scope.cancel()
         self.workers.remove(worker)
         if self._leases.pop(worker.id, None):
@@ -177,73 +194,78 @@ class Members:
             self._leave_out(name, worker.link.ending, "was lost" if worker.is_admitted else "")
         return worker.link.is_refused or (worker.link.has_crashed and not worker.is_admitted)
 
-    def _id(self, part: str) -> str:
-        """It tells a worker nothing about this machine."""
-        if not (salt := self._journal.get("cluster-id", str)):
-            self._journal.put("cluster-id", salt := os.urandom(16).hex())
+    def _opaque_id(self, part: str) -> str:
+        """Return a stable id for `part` of this repository. It is salted, so that it reveals no path to a worker."""
+        salt = self._journal.get("cluster-id", str)
+        if not salt:
+            salt = os.urandom(16).hex()
+            self._journal.put("cluster-id", salt)
         return hashlib.sha256(os.fsencode(f"{salt}{self._project.git.common}\0{part}")).hexdigest()[:16]
 
-    def _renew(self, worker: Worker) -> None:
-        """Before a lease is renewed, note how long it may last, for a run that starts after a crash."""
+    def _record_lease(self, worker: Worker) -> None:
+        """Store how long a lease may last before it is renewed, so that a run after a crash knows how long to wait."""
         lease = self._config.cluster.lease
-        if not self._is_local and self._leases.get(worker.id, 0) < (end := time.time() + lease + MARGIN):
+        if self._is_local:
+            return
+        end = time.time() + lease + MARGIN
+        if self._leases.get(worker.id, 0) < end:
+            stored_end = end + lease / 4  # a little later, so that not every poll writes to the journal
             self._leases = {name: other for name, other in self._leases.items() if other > time.time()}
-            self._journal.put(self._key, self._leases | {worker.id: end + lease / 4})
-            self._leases[worker.id] = end + lease / 4
+            self._journal.put(self._key, self._leases | {worker.id: stored_end})
+            self._leases[worker.id] = stored_end
 
-    def _take(self, worker: Worker, reply: m.Reply) -> None:
+    def _on_session_reply(self, worker: Worker, reply: m.Reply) -> None:
         if isinstance(reply, m.Work):
             self._on_work(worker, reply)
         elif isinstance(reply, m.Opened):
             known = "".join(f"{commit}\n" for commit in reversed(reply.commits) if commit.isalnum())
             rows = self._project.git.run("cat-file", "--batch-check", stdin=known).splitlines() if known else ()
             worker.commits = [row.split()[0] for row in rows if row.split()[1] == "commit"]
-            self._crashed.pop(worker.id, None)  # it has ended that run's session
+            self._crashed.pop(worker.id, None)  # the worker ended the crashed run's session before opening this one
             worker.opened.set()
 
     async def _admit(self, worker: Worker, address: str) -> None:
         project = self._project
-        git = self._project.git
-        name = project.git.top.name
-        object_format = git.object_format
-        worker.link.send(
-            m.Open(
-                job="",
-                project=self._id("/" + project.prefix),
-                name=name,
-                object_format=object_format,
-                prefix=project.prefix,
-                plan=project.plan,
-                settings=self.settings,
-            )
+        order = m.Open(
+            job="",
+            project=self._opaque_id("/" + project.prefix),
+            name=project.git.top.name,
+            object_format=project.git.object_format,
+            prefix=project.prefix,
+            plan=project.plan,
+            settings=self.settings,
         )
+        worker.link.send(order)
         await worker.opened.wait()
         try:
             worker.survey = await admission.survey(worker, self.new_job(), self._trial)
-            problem = "" if worker.id in self._fit else await self._try_gate(worker)
+            problem = "" if worker.id in self._passed_trial else await self._try_gate(worker)
         except Lost as lost:
             problem = "" if worker.link.ending else str(lost)
         if problem:
             worker.link.refuse(problem)
         if not worker.link.ending:
-            again = " again" if worker.id in self._fit or worker.name in self.problems else ""
-            self._fit.add(worker.id)
+            again = " again" if worker.id in self._passed_trial or worker.name in self.problems else ""
+            self._passed_trial.add(worker.id)
             self._joining.discard(address)
             self.problems.pop(worker.name, None)
             worker.is_admitted = True
             self._tell("cluster", f"worker {worker.name} has joined{again}, with {count(worker.slots, 'slot')}")
-            for text in (*worker.survey.notes, *(f"{name}: {why}" for name, why in worker.survey.troubles.items())):
+            troubles = [f"{engine}: {why}" for engine, why in worker.survey.troubles.items()]
+            for text in (*worker.survey.notes, *troubles):
                 self._tell("engine", f"on {worker.name}, {text}")
         self._dispatch()
 
     async def _try_gate(self, worker: Worker) -> str:
+        """Run the trial gate on a worker. Return why the worker is unfit, or "" if it is fit."""
         trial = self._trial
         problem = ""
         runner = replace(trial.runner, emit=lambda _: None)
-        for _ in range(2):  # a flaky test must not cost a worker for the night
+        for _ in range(2):  # twice, so that a flaky test does not exclude a worker for the whole run
             async with self.slot(lambda: [worker], is_gate=True):
                 judged = await worker.judge(self.new_job(), trial.spec, runner, {trial.spec.tree})
-            if not (problem := admission.shortfall(trial.report, judged.report)):
+            problem = admission.shortfall(trial.report, judged.report)
+            if not problem:
                 break
         return problem
 
@@ -255,8 +277,12 @@ class Members:
     async def slot(
         self, suitable: Callable[[], Iterable[Worker]], *, is_gate: bool, on_wait: Callable[[], None] = lambda: None
     ) -> AsyncIterator[Worker | None]:
-        """One of a suitable worker's slots, in turn, but gates first. None as soon as no worker is suitable."""
-        self._claims.append(claim := _Claim(suitable, is_gate))
+        """Wait for a slot on one of the `suitable` workers, and yield that worker; or None as soon as there is none.
+
+        Jobs are served in the order in which they ask, except that gates go before engine calls.
+        """
+        claim = _Claim(suitable=suitable, is_gate=is_gate)
+        self._claims.append(claim)
         try:
             self._dispatch()
             if not claim.decided.is_set():
@@ -268,18 +294,23 @@ class Members:
             self._dispatch()
 
     def _dispatch(self) -> None:
+        """Give free slots to waiting claims, and wake everyone in `wait_until`."""
         waiting = (claim for claim in self._claims if not claim.decided.is_set())
         for claim in sorted(waiting, key=lambda claim: not claim.is_gate):
-            room = {worker: self._room(worker, claim.is_gate) for worker in claim.suitable()}
+            room = {worker: self._free_slots(worker, claim.is_gate) for worker in claim.suitable()}
             free = [worker for worker in room if room[worker] > 0]
             if free or not room:
+                # Prefer a worker that other runs have not filled, and then the one with the most room.
                 claim.worker = max(free, key=lambda worker: (worker.link.free > 0, room[worker]), default=None)
                 claim.decided.set()
         self._changed.set()
         self._changed = anyio.Event()
 
-    def _room(self, worker: Worker, is_gate: bool) -> int:
-        """Workers on one machine share its `gate.jobs`, since their tests share its ports."""
-        gates = sum(bool(c.is_gate and c.worker and c.worker.host == worker.host) for c in self._claims)
-        is_full = is_gate and gates >= (self._config.gate.jobs or 1)
-        return 0 if is_full else worker.slots - sum(claim.worker is worker for claim in self._claims)
+    def _free_slots(self, worker: Worker, is_gate: bool) -> int:
+        """Count the slots that this run may still take. Workers on one machine share its ports, and so `gate.jobs`."""
+        on_host = [claim for claim in self._claims if claim.worker and claim.worker.host == worker.host]
+        gates = [claim for claim in on_host if claim.is_gate]
+        if is_gate and len(gates) >= (self._config.gate.jobs or 1):
+            return 0
+        held = [claim for claim in self._claims if claim.worker is worker]
+        return worker.slots - len(held)

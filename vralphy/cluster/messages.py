@@ -1,4 +1,7 @@
-"""What a coordinator and a worker's session say to each other, as one line of JSON each."""
+"""The messages between the coordinator (the user's machine) and its session on a worker, one line of JSON each.
+
+The coordinator sends orders, and the session sends replies.
+"""
 
 from typing import Any
 
@@ -16,18 +19,18 @@ from vralphy.settings.config import Config
 
 LONGEST_LINE = 300_000_000
 CHUNKS: dict[str, type[Chunk]] = {k.__name__: k for k in (Text, Denial, ToolCall, Usage, Quota, Result, Failure)}
-Files = dict[str, Content | None]  # by path in the work tree; None is for a deleted one
+Files = dict[str, Content | None]  # by path in the work tree; None means that the file was deleted
 
 
 class Message(Struct, frozen=True, tag=True):
-    job: str  # its id, which no other run uses; empty for a message about the session
+    job: str  # the job's id, which is unique across runs; empty for a message about the session
 
 
 class Open(Message, frozen=True):
-    """The first order, unless the session is only for a survey."""
+    """Open the project's mirror on the worker. This is the first order, unless the session is only for a Survey."""
 
     project: str  # the id of the worker's mirror
-    name: str  # of the checkout's folder
+    name: str  # the name of the repository's folder
     object_format: str
     prefix: str
     plan: str
@@ -39,30 +42,36 @@ class Pack(Message, frozen=True):
 
     data: bytes
     commit: str = ""
-    shallow: tuple[str, ...] = ()  # where the history ends
+    shallow: tuple[str, ...] = ()  # in a shallow clone, the commits whose parents are missing
     tags: dict[str, str] = {}
     branches: dict[str, str] = {}
 
 
 class Survey(Message, frozen=True):
+    """Ask which of these engines the worker can run."""
+
     engines: list[str]
     settings: Config
     checkout: JudgeSpec | None = None  # for an engine whose program is in the project
 
 
 class Call(Message, frozen=True):
+    """Make one engine call."""
+
     engine: str
     call: EngineCall
     task: str
     checkout: JudgeSpec
-    files: Files  # on top of that commit
+    files: Files  # uncommitted files, to write on top of the checkout
 
 
 class Judge(Message, frozen=True):
+    """Run the gate on one commit."""
+
     spec: JudgeSpec
-    is_spare: bool
-    landed: list[str]  # the trees that the worker has not yet been told of
-    generation: int  # with a new one, nothing that was built for an earlier commit is used again
+    is_spare: bool  # true for a tree that will never land, which is tested in a separate checkout
+    landed: list[str]  # the trees that have landed since the worker was last told
+    generation: int  # when this changes, the worker discards what it has built for earlier commits
 
 
 class Cancel(Message, frozen=True):
@@ -78,7 +87,7 @@ class Close(Message, frozen=True):
 
 
 class Opened(Message, frozen=True):
-    commits: list[str]  # those whose history the mirror has
+    commits: list[str]  # recent commits that the mirror already has, newest first
 
 
 class Surveyed(Message, frozen=True):
@@ -89,11 +98,15 @@ class Surveyed(Message, frozen=True):
 
 
 class Said(Message, frozen=True):
+    """One parsed chunk of an engine's output."""
+
     kind: str  # a key of CHUNKS
     fields: dict[str, Any]
 
 
 class Printed(Message, frozen=True):
+    """Raw output of an engine or a command, for its transcript."""
+
     data: bytes
 
 
@@ -102,20 +115,20 @@ class Happened(Message, frozen=True):
 
 
 class Work(Message, frozen=True):
-    """What a call has left. The worker keeps it on disk until it is `Taken`, and offers it to later sessions."""
+    """The files that a call has changed. The worker keeps them, and resends them in each session, until `Taken`."""
 
     task: str
     base: str
     files: Files
     forced: list[str] = []  # ignored files that the engine has staged
-    left_out: list[str] = []
-    left_in: str = ""  # the folder on the worker that keeps those
+    left_out: list[str] = []  # paths that could not be sent, such as large files and nested repositories
+    left_in: str = ""  # the folder on the worker that keeps the `left_out` files
 
 
 class Judged(Message, frozen=True):
     report: GateReport
-    blobs: list[bytes]  # of the report's rewritten files, in their order
-    had_leftovers: bool
+    blobs: list[bytes]  # the contents of `report.rewritten`, in the same order
+    had_leftovers: bool  # the gate may have seen what was built for an earlier commit
 
 
 class Ended(Message, frozen=True):

@@ -1,4 +1,4 @@
-"""A worker's copy of a project's commits, and the work of its calls, which stays until a coordinator takes it."""
+"""A worker's copy of a project's commits, and the files that its calls have changed, kept until they are fetched."""
 
 import os
 import shutil
@@ -30,14 +30,14 @@ _SETTINGS = {
 
 
 class _Running(Struct, tag=True):
-    """Enough to collect a call's work after its session has died."""
+    """The record of a call in progress. It has enough to collect the call's work even if the session dies."""
 
     job: str
     task: str
     base: str
     top: str
     sent: list[str]
-    environment: list[str]  # what was outside git before the call, and never travels
+    environment: list[str]  # the ignored and untracked paths from before the call, which are not sent back
 
 
 class Mirror:
@@ -47,14 +47,15 @@ class Mirror:
         argv = ["git", "init", "--quiet", "--template=", "--initial-branch=vralphy-mirror"]
         argv += [f"--object-format={order.object_format}", str(top)]
         subprocess.run(argv, env=environment(), stdin=subprocess.DEVNULL, check=True)
-        self._git = git = Git(top)
+        git = Git(top)
+        self._git = git
         for name, value in _SETTINGS.items():
             git.run("config", name, value)
         self.project = Project(git, git.top / order.prefix, plan=order.plan, is_mirror=True)
         self.project.root.mkdir(parents=True, exist_ok=True)
-        with suppress(GitError):  # it fails if a blobless clone has sent the history
+        with suppress(GitError):  # gc fails if the history came from a blobless clone
             git.run("-c", "gc.autoDetach=false", "gc", "--auto", "--quiet")
-        for prefix in ("refs/heads/", "refs/remotes/"):  # each session is sent them anew
+        for prefix in ("refs/heads/", "refs/remotes/"):  # the coordinator sends the branches again in each session
             git.drop_refs(prefix)
         self._pack = bytearray()
 
@@ -81,7 +82,7 @@ class Mirror:
             git.raw("update-ref", "--stdin", stdin=os.fsencode(_updates(refs)), allow=(128,))
 
     def begin(self, order: Call, checkout: Checkout) -> None:
-        """Before the call's files are written."""
+        """Record that a call is starting. This must come before the call's files are written to the checkout."""
         status = checkout.scan()
         outside = [*status.ignored, *(path for path, change in status.changes.items() if change.untracked)]
         running = _Running(
@@ -95,6 +96,7 @@ class Mirror:
         write_file(self._calls / order.job, to_json(running))
 
     def work_of(self, job: str) -> Work:
+        """Return a call's work. The first time, it is collected from the checkout and stored on disk."""
         found: _Running | Work = from_json((self._calls / job).read_text(), _Running | Work)
         if isinstance(found, _Running):
             checkout = Checkout(self.project, Path(found.top))
@@ -107,7 +109,7 @@ class Mirror:
         return found
 
     def leftovers(self) -> Iterator[Work]:
-        """What the calls of earlier sessions have left."""
+        """Yield the work of every call that the coordinator has not taken yet."""
         for file in sorted(self._calls.glob("[!.]*"), key=os.path.getmtime):
             try:
                 yield self.work_of(file.name)
@@ -120,7 +122,7 @@ class Mirror:
 
 
 def _keep(top: Path, paths: list[str], folder: Path) -> None:
-    """Take files out of a checkout that is about to be used again. A submodule is copied, since that needs it."""
+    """Move files out of a checkout that will be reused. A submodule is copied, since the checkout still needs it."""
     for path in paths:
         with suppress(OSError):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -135,6 +137,7 @@ def _updates(refs: dict[str, str]) -> str:
 
 
 def _collect(call: _Running, checkout: Checkout) -> Work:
+    """Read everything that a call has changed in its checkout, except by-products such as caches."""
     project = checkout.project
     git = checkout.git
     status = checkout.scan()
@@ -145,13 +148,14 @@ def _collect(call: _Running, checkout: Checkout) -> Work:
     def is_new(path: str) -> bool:
         return before.isdisjoint((path, *(f"{folder}/" for folder in Path(path).parents)))
 
-    changed = {p for p, c in status.changes.items() if not c.untracked or is_new(p)}
-    changed -= {p for p in changed if status.changes[p].untracked and kinds.is_by_product(git.top, p)}
+    changed = {path for path, change in status.changes.items() if not change.untracked or is_new(path)}
+    changed -= {path for path in changed if status.changes[path].untracked and kinds.is_by_product(git.top, path)}
     nested = {path for path in changed if path.endswith("/") or status.changes[path].submodule}
-    ignored = (p for found in status.ignored if is_new(found) for p in kinds.handmade(git.top, found) if is_new(p))
+    newly_ignored = filter(is_new, status.ignored)
+    handmade = (path for ignored in newly_ignored for path in kinds.handmade(git.top, ignored) if is_new(path))
     forced = [path for path in staged if path not in status.changes and is_new(path)]
-    notes = (p for p in project.inputs_on_disk() if project.is_note(p) and p.startswith(tuple(status.ignored)))
-    found, too_large = files.read(git.top, {*call.sent, *(changed - nested), *ignored, *forced, *notes})
-    return Work(
-        job=call.job, task=call.task, base=call.base, files=found, forced=forced, left_out=sorted({*nested, *too_large})
-    )
+    notes = (path for path in project.inputs_on_disk() if project.is_note(path))
+    ignored_notes = (path for path in notes if path.startswith(tuple(status.ignored)))
+    found, unsent = files.read(git.top, {*call.sent, *(changed - nested), *handmade, *forced, *ignored_notes})
+    left_out = sorted({*nested, *unsent})
+    return Work(job=call.job, task=call.task, base=call.base, files=found, forced=forced, left_out=left_out)

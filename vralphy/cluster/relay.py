@@ -1,6 +1,6 @@
 """The functions that Dask runs in a worker's own process. They pass bytes to and from a session's process.
 
-Each may be called twice with the same arguments, as when an answer is lost, and then does nothing twice.
+Each is idempotent, because the coordinator (the user's machine) repeats a call whose answer was lost.
 """
 
 import asyncio
@@ -28,8 +28,8 @@ from vralphy.process.supervisor import Command, Process, supervise
 from vralphy.text import one_line
 
 NAME_VARIABLE = "VRALPHY_WORKER_NAME"
-PIECE = 1 << 20  # bytes in one call
-EXPIRED = 75  # a session's exit code
+PIECE = 1 << 20  # the most bytes that one call through Dask carries
+EXPIRED = 75  # the exit code of a session whose lease has run out
 _BUFFER = 4 * PIECE
 _BATCH = 0.02
 _LONGEST_POLL = 5.0
@@ -37,10 +37,10 @@ _ID = os.urandom(8).hex()
 
 
 class Hello(Struct):
-    """Any version can read it, so that a coordinator can name the version that it refuses."""
+    """A worker's introduction. Every version must be able to read it, so that a version mismatch can be reported."""
 
     version: str
-    id: str = ""  # of the process, which keeps its sessions while it joins a scheduler again
+    id: str = ""  # identifies the worker's process, which keeps its sessions when it reconnects to a scheduler
     name: str = ""
     slots: int = 1
     free: int = 0
@@ -48,7 +48,7 @@ class Hello(Struct):
 
 class Polled(Struct):
     data: bytes = b""
-    stamp: float = 0.0  # the worker's clock; sent back, it renews the lease from that moment
+    stamp: float = 0.0  # the worker's time; the next poll sends it back, and the lease is renewed from then
     free: int = 0
     ending: str = ""  # why the session is over, once all its output has been read and its processes are gone
     has_failed: bool = False
@@ -59,15 +59,16 @@ class Terms(Struct):
 
     slots: int
     slots_folder: str
-    lease_file: str  # its time of change is when the lease ends
-    hidden: list[str]
+    lease_file: str  # the lease ends at this file's modification time
+    hidden: list[str]  # the worker's TLS key files, which the sandbox must hide
 
 
 @cache
 def version() -> str:
-    """With a digest of the source, since two builds of one version may not understand each other."""
+    """Return the version plus a digest of the source, since two builds of one version may be incompatible."""
     files = sorted(Path(vralphy.__file__).parent.rglob("*.py"))
-    return f"{vralphy.__version__}+{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()[:8]}"
+    source = b"".join(map(Path.read_bytes, files))
+    return f"{vralphy.__version__}+{hashlib.sha256(source).hexdigest()[:8]}"
 
 
 def home() -> Path:
@@ -75,7 +76,7 @@ def home() -> Path:
 
 
 def _folder() -> Path:
-    """Made each time, since the user may delete it between runs."""
+    """Return this worker's folder, creating it each time, since the user may delete it between runs."""
     _own_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     return _own_folder()
 
@@ -96,7 +97,8 @@ class _Session:
         self.lease_file.touch()
         self.renew(time.time())
         self.process: Process | None = None
-        self.received = self.taken = 0  # offsets in the two streams
+        self.received = 0  # how many bytes of orders have gone to the process
+        self.taken = 0  # how many bytes of replies the coordinator has confirmed
         self.output = bytearray()
         self.ending = Polled()
         self.started = asyncio.Event()
@@ -104,12 +106,8 @@ class _Session:
         security = worker.security
         keys = [security.tls_ca_file, security.tls_worker_cert, security.tls_worker_key]
         hidden = [os.path.abspath(key) for key in keys if key]
-        self.task = asyncio.create_task(
-            self._run(
-                name,
-                Terms(slots=self.slots, slots_folder=str(_folder()), lease_file=str(self.lease_file), hidden=hidden),
-            )
-        )
+        terms = Terms(slots=self.slots, slots_folder=str(_folder()), lease_file=str(self.lease_file), hidden=hidden)
+        self.task = asyncio.create_task(self._run(name, terms))
 
     def renew(self, stamp: float) -> None:
         if self.lease_file.exists():
@@ -121,22 +119,31 @@ class _Session:
         errors = Capture(2000)
         code = None
         try:
-            async with supervise(
-                Command(argv=argv, cwd=_folder(), env=env, timeout=math.inf, stdin=None, merge_stderr=False)
-            ) as process:
+            command = Command(argv=argv, cwd=_folder(), env=env, timeout=math.inf, stdin=None, merge_stderr=False)
+            async with supervise(command) as process:
                 self.process = process
                 self.started.set()
                 async for is_stderr, block in process.output():
-                    errors.add(block) if is_stderr else self.output.extend(block)
+                    if is_stderr:
+                        errors.add(block)
+                    else:
+                        self.output.extend(block)
                     self.news.set()
                     while len(self.output) > _BUFFER and self.lease_file.exists() and not process.is_stopping:
                         await anyio.sleep(_BATCH)
             code = process.ending.code if process.ending else None
         finally:
-            has_failed = code not in (0, EXPIRED) and not (self.process and self.process.is_stopping)
-            cause = one_line(errors.text().strip().rpartition("\n")[2], 400) or f"exit {code}"
-            reason = "its lease ran out" if code == EXPIRED else "its session was ended"
-            self.ending = Polled(ending=f"its session failed: {cause}" if has_failed else reason, has_failed=has_failed)
+            was_stopped = self.process and self.process.is_stopping
+            has_failed = code not in (0, EXPIRED) and not was_stopped
+            if has_failed:
+                last_error = errors.text().strip().rpartition("\n")[2]
+                cause = one_line(last_error, 400) or f"exit {code}"
+                reason = f"its session failed: {cause}"
+            elif code == EXPIRED:
+                reason = "its lease ran out"
+            else:
+                reason = "its session was ended"
+            self.ending = Polled(ending=reason, has_failed=has_failed)
             self.lease_file.unlink(missing_ok=True)
             self.started.set()
             self.news.set()
@@ -155,7 +162,7 @@ def hello(dask_worker: Any) -> bytes:
 
 
 async def start(name: str, tree: str, lease: float, dask_worker: Any) -> None:
-    """First ends the sessions that an earlier run in the same work tree has left."""
+    """Start a session, after ending any that an earlier run in the same work tree has left."""
     for other in [other for key, other in _SESSIONS.items() if other.tree == tree and key != name]:
         await other.started.wait()
         if other.process and not other.task.done():
@@ -167,10 +174,11 @@ async def start(name: str, tree: str, lease: float, dask_worker: Any) -> None:
 
 
 async def send(name: str, offset: int, data: bytes) -> int:
-    """Gives the offset up to which the session has taken the stream."""
+    """Pass on bytes that start at `offset` in the stream of orders. Return how much of that stream has arrived."""
     session = _SESSIONS[name]
     if session.process and not session.task.done() and session.process.unsent < _BUFFER:
-        session.process.send(new := data[session.received - offset :])
+        new = data[session.received - offset :]
+        session.process.send(new)
         session.received += len(new)
     else:
         await anyio.sleep(_BATCH)
@@ -178,7 +186,7 @@ async def send(name: str, offset: int, data: bytes) -> int:
 
 
 async def poll(name: str, offset: int, stamp: float) -> bytes:
-    """The stream from this offset on, as soon as there is any."""
+    """Renew the lease, wait a while for output, and return the stream of replies from `offset` on."""
     if not (session := _SESSIONS.get(name)):
         return msgspec.msgpack.encode(Polled(ending="it was started again, or its lease ran out"))
     if stamp and offset >= session.taken:
@@ -189,7 +197,9 @@ async def poll(name: str, offset: int, stamp: float) -> bytes:
         while not (session.output or session.ending.ending):
             session.news.clear()
             await session.news.wait()
-        await anyio.sleep(_BATCH * (len(session.output) < PIECE))
+        has_full_piece = len(session.output) >= PIECE
+        await anyio.sleep(0 if has_full_piece else _BATCH)  # let more output gather
     free = count_free_slots(_folder(), session.slots)
     polled = Polled(data=bytes(session.output[:PIECE]), stamp=time.time(), free=free)
-    return msgspec.msgpack.encode(session.ending if session.ending.ending and not polled.data else polled)
+    is_over = session.ending.ending and not polled.data
+    return msgspec.msgpack.encode(session.ending if is_over else polled)

@@ -1,4 +1,4 @@
-"""Dask's scheduler and workers, with mutual TLS, and with their HTTP ports empty and on loopback."""
+"""Running Dask's scheduler and workers with mutual TLS. Their HTTP ports serve no pages, and only on loopback."""
 
 import asyncio
 import errno
@@ -29,7 +29,7 @@ Say = Callable[[str, str], None]  # what has happened, and an address or a reaso
 
 
 def security(settings: ClusterConfig) -> Security:
-    """Also quietens Dask, whose log and warnings would break into the live view."""
+    """Return Dask's TLS settings. This also silences Dask, whose log and warnings would garble the live view."""
     if not settings.keys:
         raise Stop("a cluster needs keys; make them with `vralphy cluster init DIR`, and set cluster.keys to DIR")
     authority, certificate, key = map(str, settings.key_files)
@@ -47,7 +47,10 @@ def security(settings: ClusterConfig) -> Security:
 
 
 def has_other_keys(error: BaseException) -> bool:
-    return isinstance(error, FatalCommClosedError) or bool(error.__cause__ and has_other_keys(error.__cause__))
+    """Whether a connection failed because the two sides have different TLS keys."""
+    if isinstance(error, FatalCommClosedError):
+        return True
+    return bool(error.__cause__ and has_other_keys(error.__cause__))
 
 
 def why_unreachable(address: str, error: BaseException) -> str:
@@ -75,21 +78,25 @@ async def run_worker(address: str, settings: ClusterConfig, slots: int, port: in
     problem = ""
     while True:
         try:
-            # A worker would try again in silence, whatever is wrong.
+            # Connect once by hand to see any error, since Dask's Worker would retry in silence.
             trial = await connect(address, timeout=_PAUSE * 2, **keys.get_connection_args("worker"))
-            host = trial.local_address.removeprefix("tls://").rpartition(":")[0]  # Dask would listen on all
+            # Listen only on the interface that reaches the scheduler. By default, Dask listens on all of them.
+            host = trial.local_address.removeprefix("tls://").rpartition(":")[0]
             await trial.close()
             options: dict[str, Any] = {"nthreads": slots, "port": port, "memory_limit": 0, "death_timeout": 30}
             worker = await Worker(address, host=host, security=keys, **options, **_NO_HTTP)
         except (OSError, RuntimeError) as error:
             if has_other_keys(error):
                 raise Stop(why_unreachable(address, error), Exit.NO_ENGINE) from None
-            if isinstance(cause := error.__cause__, OSError) and cause.errno in (errno.EADDRINUSE, errno.EACCES):
+            cause = error.__cause__
+            if isinstance(cause, OSError) and cause.errno in (errno.EADDRINUSE, errno.EACCES):
                 raise Stop(f"cannot listen at port {port}: {cause.strerror}") from None
             if not problem:
-                say("waiting", problem := why_unreachable(address, error))
+                problem = why_unreachable(address, error)
+                say("waiting", problem)
         else:
             say("joined", worker.address)
             await worker.finished()
-            say("waiting", problem := f"lost the scheduler at {address}")
+            problem = f"lost the scheduler at {address}"
+            say("waiting", problem)
         await asyncio.sleep(_PAUSE)

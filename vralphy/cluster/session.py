@@ -1,6 +1,7 @@
 """The process on a worker that serves one run: it takes orders on stdin, and replies on stdout.
 
-It is apart from Dask's own process, so that git never blocks that, and so that all it started ends when either dies.
+It is separate from Dask's worker process, so that slow git calls never block Dask, and so that every process that it
+has started ends when either of the two dies.
 """
 
 import os
@@ -44,7 +45,7 @@ Send = Callable[[m.Reply], None]
 
 
 class _Output:
-    """A job's transcripts and events, which the coordinator keeps."""
+    """Sends a job's transcripts and events to the coordinator (the user's machine), which stores them."""
 
     def __init__(self, job: str, send: Send) -> None:
         self._job = job
@@ -70,9 +71,10 @@ class _Output:
             self._send(m.Happened(self._job, event))
 
     def say(self, chunk: Chunk) -> bool:
-        if kind := next((name for name, kind in m.CHUNKS.items() if isinstance(chunk, kind)), None):
+        kind = next((name for name, chunk_type in m.CHUNKS.items() if isinstance(chunk, chunk_type)), None)
+        if kind:
             self._send(m.Said(job=self._job, kind=kind, fields=msgspec.to_builtins(chunk)))
-        return False
+        return False  # only the coordinator stops a call, by sending Cancel
 
 
 class _Session:
@@ -109,9 +111,11 @@ class _Session:
         home = relay.home() / order.project
         number, lock = take_slot(home / "locks")  # two workers may share a disk
         resources.enter_context(lock)
-        resources.enter_context(lock_tree(folder := home / str(number), "a cluster session"))
+        folder = home / str(number)
+        resources.enter_context(lock_tree(folder, "a cluster session"))
         self._configure(order.settings)
-        self._mirror = mirror = Mirror(folder, order)
+        mirror = Mirror(folder, order)
+        self._mirror = mirror
         secrets.watch(mirror.project)
         for work in mirror.leftovers():
             self._send(work)
@@ -121,7 +125,7 @@ class _Session:
         self._gates = Checkouts(store, use="gate", landed=self._landed)
         self._spares = Checkouts(store, use="trial", landed=AnyTree())
         self._send(m.Opened("", mirror.commits))
-        resources.callback(lambda: list(mirror.leftovers()))  # collects what is still in a checkout
+        resources.callback(lambda: list(mirror.leftovers()))  # at exit, store work that is still in a checkout
 
     def _configure(self, sent: Config) -> None:
         self._config = settings.on_worker(sent)
@@ -141,11 +145,10 @@ class _Session:
                         config=self._config.gate, sandbox=self._sandbox, transcripts=output, emit=output.emit
                     )
                     async with self._slot():
-                        await (
-                            self._call(order, runner, output)
-                            if isinstance(order, m.Call)
-                            else self._judge(order, runner)
-                        )
+                        if isinstance(order, m.Call):
+                            await self._call(order, runner, output)
+                        else:
+                            await self._judge(order, runner)
         except (Stop, OSError) as error:
             problem = str(error)
         del self._jobs[order.job]
@@ -153,7 +156,7 @@ class _Session:
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[None]:
-        """Other runs may be using this worker too."""
+        """Wait for one of the worker's slots. They are lock files, since other runs may be using this worker too."""
         while True:
             number, lock = take_slot(Path(self._terms.slots_folder))
             with lock:
@@ -164,7 +167,8 @@ class _Session:
 
     async def _engine(self, name: str, root: Path) -> EngineSlot:
         if (name, root) not in self._engines:
-            self._engines[name, root] = slot = EngineSlot.of(name, "", "", self._config, root)
+            slot = EngineSlot.of(name, "", "", self._config, root)
+            self._engines[name, root] = slot
             await slot.prepare(self._sandbox)
         return self._engines[name, root]
 
@@ -186,7 +190,9 @@ class _Session:
             await check_engine(state, self._config, root)
             if not state.installed:
                 troubles[state.name] = state.describe()
-            elif (slot := await self._engine(state.name, root)).out:
+                return
+            slot = await self._engine(state.name, root)
+            if slot.out:
                 troubles[state.name] = slot.trouble
             elif order.checkout:
                 billing.extend(slot.billing_notes)
@@ -217,13 +223,13 @@ class _Session:
                     self._send(self._mirror.work_of(order.job))
 
     async def _put_files(self, order: m.Call, project: Project, runner: Runner) -> None:
-        """The work of the task's earlier calls, with the packages that it names."""
+        """Write the files of the task's earlier calls. If they change its dependencies, run the setup command."""
         if refused := files.write(project.git.top, order.files):
-            self._mirror.drop(order.job)  # or they would come back as deleted
+            self._mirror.drop(order.job)  # otherwise the unwritten files would be sent back as deletions
             raise Stop(f"it cannot write {listing(refused)}")
-        if provision.dependency_files(order.files) and (
-            setup := provision.setup_command(project, self._config.threads)
-        ):
+        if not provision.dependency_files(order.files):
+            return
+        if setup := provision.setup_command(project, self._config.threads):
             await runner.run(project, "setup", setup)
 
     async def _judge(self, order: m.Judge, runner: Runner) -> None:
@@ -234,11 +240,8 @@ class _Session:
         checkouts = self._spares if order.is_spare else self._gates
         report = await checkouts.judge(order.spec, runner)
         blobs = self._mirror.project.git.read(report.rewritten.values())
-        self._send(
-            m.Judged(
-                job=order.job, report=report, blobs=blobs, had_leftovers=checkouts.had_leftovers and not order.is_spare
-            )
-        )
+        had_leftovers = checkouts.had_leftovers and not order.is_spare
+        self._send(m.Judged(job=order.job, report=report, blobs=blobs, had_leftovers=had_leftovers))
 
 
 async def _orders() -> AsyncIterator[m.Order]:
@@ -252,7 +255,10 @@ async def _orders() -> AsyncIterator[m.Order]:
 
 
 def _watch_lease(file: Path) -> None:
-    """In a thread, so that no slow git call delays it. The keepers then end every engine and gate."""
+    """Exit the process when the lease runs out. This runs in a thread, so that no slow git call can delay it.
+
+    Each engine and gate has a keeper process, which ends it once this process is gone.
+    """
     with suppress(OSError):
         while file.stat().st_mtime > time.time():
             time.sleep(_TICK)
@@ -265,7 +271,7 @@ def main() -> None:
     threading.Thread(target=_watch_lease, args=[Path(terms.lease_file)], daemon=True).start()
     os.environ["GIT_LFS_SKIP_SMUDGE"] = "1"  # there is no remote to fetch from
     with open(os.dup(1), "wb") as replies, ExitStack() as resources:
-        os.dup2(2, 1)  # an engine from another package may print
+        os.dup2(2, 1)  # a plug-in engine may print, which must not end up among the replies
 
         def send(reply: m.Reply) -> None:
             replies.write(m.encode(reply))

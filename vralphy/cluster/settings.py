@@ -9,12 +9,17 @@ from vralphy.settings.config import ClusterConfig, Config, EngineConfig, Threads
 
 
 def for_workers(config: Config, project: Project | None) -> Config:
-    """Only what calls and gates need. A variable in an engine's `env` may be a secret, unless git has it anyway."""
+    """Return only the settings that calls and gates need.
+
+    A variable in an engine's `env` may be a secret. It is sent only if git does not ignore the project's config file,
+    and the user's own config file does not set the same value.
+    """
     is_public = project and not project.git.ask("check-ignore", "--", f"./{project.prefix}{CONFIG}")
     private = loading.load(None, {}).engines
     engines = {}
     for name, engine in config.engines.items():
-        public = engine.env.items() - private.get(name, EngineConfig()).env.items() if is_public else ()
+        private_env = private.get(name, EngineConfig()).env
+        public = engine.env.items() - private_env.items() if is_public else ()
         engines[name] = replace(engine, env=dict(public))
     return Config(
         plan_file=config.plan_file,
@@ -24,13 +29,13 @@ def for_workers(config: Config, project: Project | None) -> Config:
         pass_env=config.pass_env,
         gate=config.gate,
         threads=Threads(setup=config.threads.setup),
-        cluster=ClusterConfig(keys=config.cluster.keys),  # to hide them from a worker on this machine
+        cluster=ClusterConfig(keys=config.cluster.keys),  # so that a worker on this machine hides that folder
         engines=engines,
     )
 
 
 def on_worker(sent: Config) -> Config:
-    """The worker's own user file may define engines, add to their `env`, and open folders in its sandbox."""
+    """Add the worker's own user config, which may define engines, extend their `env` and widen the sandbox."""
     own = loading.load(None, {})
     engines = {**own.engines, **sent.engines}
     for name, engine in own.engines.items():

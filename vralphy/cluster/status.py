@@ -1,4 +1,4 @@
-"""What `vralphy cluster status` shows. It needs no project, and leaves every run alone."""
+"""Collecting what `vralphy cluster status` shows. This needs no project, and does not disturb a running build."""
 
 import os
 
@@ -22,7 +22,7 @@ class WorkerState(Struct):
     version: str = ""
     slots: int = 0
     free: int = 0
-    engines: list[EngineState] = []  # those that are installed
+    engines: list[EngineState] = []  # only the installed engines
     problem: str = ""
 
     @property

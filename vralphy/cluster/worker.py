@@ -1,4 +1,4 @@
-"""A worker that a run has a session on: sending it commits, and running jobs there."""
+"""One worker, as the user's machine sees it: sending it commits, and running jobs there."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -17,7 +17,7 @@ from vralphy.journal.events import GateEnded, GateStarted, Notice
 from vralphy.repo.entry import EXECUTABLE, FILE, LINK
 from vralphy.repo.git import Git
 
-_REMEMBERED = 30  # of the commits that a worker has, to leave their objects out of the next pack
+_REMEMBERED = 30  # a pack leaves out the objects of this many commits that the worker already has
 _MAX_FAILURES = 3
 OnReply = Callable[[m.Reply], None]
 
@@ -32,12 +32,12 @@ class Worker:
         self.is_admitted = False
         self.survey = m.Surveyed(job="", engines=[], troubles={}, notes=[])
         self.opened = anyio.Event()
-        self.commits: list[str] = []  # the newest last
+        self.commits: list[str] = []  # the commits that the worker has, newest last
         self._sending = anyio.Lock()
         self._branch_names = refs.branch_names(git, gate)
         self._branches: dict[str, str] | None = None  # as last sent
         self._landed: set[str] = set()
-        self._failures = 0  # jobs in a row
+        self._failures = 0  # how many jobs in a row were lost
 
     @property
     def host(self) -> str:
@@ -48,12 +48,17 @@ class Worker:
         return self.is_admitted and self.link.is_answering and not self.link.ending
 
     async def run(self, order: m.Job, commit: str, runner: Runner, on_reply: OnReply) -> None:
-        """Raises Lost. The commands that the job runs there go into `runner`'s events and transcripts."""
+        """Send `commit`, then run the job. Its commands go into `runner`'s events and transcripts. Raises Lost."""
         await self._send_commit(commit)
         with ExitStack() as transcript:
             commands = _Commands(self.name, runner, transcript)
+
+            def take(reply: m.Reply) -> None:
+                if not commands.take(reply):
+                    on_reply(reply)
+
             try:
-                await self.link.run_job(order, lambda reply: None if commands.take(reply) else on_reply(reply))
+                await self.link.run_job(order, take)
             except Lost as problem:
                 self._failures += 1
                 if self._failures >= _MAX_FAILURES and not self.link.ending:
@@ -62,7 +67,10 @@ class Worker:
         self._failures = 0
 
     async def _send_commit(self, commit: str) -> None:
-        """A thin pack is a bundle without its header. Unlike one it needs no ref, and works from a shallow clone."""
+        """Send the objects that the worker lacks for this commit and for the base branches.
+
+        They go as a thin pack. Unlike a git bundle, that needs no ref and can be made from a shallow clone.
+        """
         async with self._sending:
             git = self._git
             sent = self._branches or {}
@@ -74,10 +82,13 @@ class Worker:
             wanted = [commit, *tags.values(), *branches.values(), *(f"^{other}" for other in known)]
             options = "--quiet", "--revs", "--thin", "--delta-base-offset", "--missing=allow-promisor", "--stdout"
             make = partial(git.raw, "pack-objects", *options, stdin="\n".join([*wanted, ""]).encode())
-            pack = (await anyio.to_thread.run_sync(make, abandon_on_cancel=True)).stdout  # the first may take minutes
+            # The first pack holds the whole history and may take minutes, so it must not block the event loop.
+            packed = await anyio.to_thread.run_sync(make, abandon_on_cancel=True)
+            pack = packed.stdout
             for start in range(0, len(pack), relay.PIECE):
-                self.link.send(m.Pack("", pack[start : start + relay.PIECE]))
-            shallow = (git.common / "shallow").read_text().split() if (git.common / "shallow").exists() else ()
+                self.link.send(m.Pack(job="", data=pack[start : start + relay.PIECE]))
+            shallow_file = git.common / "shallow"
+            shallow = shallow_file.read_text().split() if shallow_file.exists() else ()
             self.link.send(
                 m.Pack(job="", data=b"", commit=commit, shallow=tuple(shallow), tags=tags, branches=branches)
             )
@@ -87,30 +98,28 @@ class Worker:
     async def judge(
         self, job: str, spec: JudgeSpec, runner: Runner, landed: set[str], generation: int = 0, is_spare: bool = False
     ) -> m.Judged:
-        """Raises Lost. The files that the gate has rewritten are in git afterwards."""
+        """Run the gate on the worker, and store the files that it has rewritten as blobs here. Raises Lost."""
         answers: list[m.Judged] = []
 
         def take(reply: m.Reply) -> None:
             if isinstance(reply, m.Judged):
-                self._check(spec, reply.report, reply.blobs)
+                self._check_and_store(spec, reply.report, reply.blobs)
                 answers.append(reply)
 
         new = landed - self._landed
-        await self.run(
-            m.Judge(job=job, spec=spec, is_spare=is_spare, landed=[*new], generation=generation),
-            spec.commit,
-            runner,
-            take,
-        )
+        order = m.Judge(job=job, spec=spec, is_spare=is_spare, landed=[*new], generation=generation)
+        await self.run(order, spec.commit, runner, take)
         self._landed |= new
         if not answers:
             raise Lost("it gave no report")
         return answers[0]
 
-    def _check(self, spec: JudgeSpec, report: GateReport, blobs: list[bytes]) -> None:
+    def _check_and_store(self, spec: JudgeSpec, report: GateReport, blobs: list[bytes]) -> None:
+        """Raise ValueError unless the report fits the gate that was ordered. Its blobs are stored in git."""
         ran = tuple((result.name, result.command) for result in report.results)
-        if report.tree != spec.tree or ran != spec.commands[: len(ran) if report.red else None]:
-            raise ValueError("its report is not on the gate that it was given")
+        expected = spec.commands[: len(ran)] if report.red else spec.commands  # a red gate may stop early
+        if report.tree != spec.tree or ran != expected:
+            raise ValueError("its report is not about the gate that it was given")
         for path in (*report.created, *report.rewritten):
             files.check_path(path.removesuffix("/"))
         for (path, item), data in zip(report.rewritten.items(), blobs, strict=True):
@@ -129,20 +138,23 @@ class _Commands:
         self._record: Callable[[bytes], None] | None = None
 
     def take(self, reply: m.Reply) -> bool:
-        """False for a reply that is about something else."""
+        """Record the reply if it is an event or a running command's output. Return False for any other reply."""
         if isinstance(reply, m.Printed) and self._record:
             self._record(reply.data)
             return True
         if not isinstance(reply, m.Happened):
             return False
-        match event := structs.replace(reply.event, task="", thread=""):
+        event = structs.replace(reply.event, task="", thread="")
+        match event:
             case GateStarted():
                 self._name = self._runner.transcripts.name(f"{os.path.basename(event.name)[:20]}.log")
                 self._record = self._transcript.enter_context(self._runner.transcripts.open(self._name))
                 event.worker = self._worker
             case GateEnded():
                 self._transcript.close()
-                self._record, event.transcript, event.worker = None, self._name, self._worker
+                self._record = None
+                event.transcript = self._name
+                event.worker = self._worker
             case Notice():
                 event.text = f"on {self._worker}, {event.text}"
         self._runner.emit(event)

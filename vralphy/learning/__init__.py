@@ -1,1 +1,1 @@
-"""Checking against the specs, research, and learning from trouble. The model proposes; this code applies."""
+"""Research, reviews, and lessons from failed attempts. A model only answers; this code writes the files."""

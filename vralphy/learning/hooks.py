@@ -24,10 +24,10 @@ class LearningHooks:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._index = Index([])
-        self._indexed = object()
+        self._indexed = object()  # the signatures of the playbooks when the index was built
         for file in (run.project.root / PLAYBOOK, global_file()):
-            Playbook(file)  # a broken playbook is an error before any call
-        self._positions: dict[str, int] = {}  # in the journal, at each task's start
+            Playbook(file)  # parsing it now reports a broken playbook before any engine is paid for
+        self._positions: dict[str, int] = {}  # the journal's position at the start of each task
         self._spec_check = SpecCheck(run)
         self._researched: set[str] = set()
         self._researching: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
@@ -35,12 +35,14 @@ class LearningHooks:
     def _refresh_index(self) -> None:
         state = signature(self.run.tip.project.root / PLAYBOOK), signature(global_file())
         if state != self._indexed:
-            entries = {e.id: e for b in reversed(reflection.books(self.run)) for e in b.entries.values()}
+            books = reversed(reflection.books(self.run))  # the project's comes last, so its entry wins for an id
+            entries = {entry.id: entry for book in books for entry in book.entries.values()}
             self._index.close()
             self._index = Index(entries.values())
             self._indexed = state
 
     async def before_task(self, assignment: Assignment) -> str:
+        """Return the text to add to the task's prompt: its research notes, and lessons from the playbooks."""
         run = self.run
         advice = ""
         self._positions[run.recorder.task] = run.recorder.journal.position()
@@ -51,16 +53,20 @@ class LearningHooks:
             self._refresh_index()
         except BadFile as error:
             run.recorder.notice("side", f"the playbook is broken, so its last good state is used: {error}")
-        about = assignment.source + (assignment.failure.output if assignment.failure else "")
-        if entries := {e.id: one_line(e.text, MAX_ENTRY_LENGTH) for e in self._index.relevant(about)}:
+        about = assignment.source
+        if assignment.failure:
+            about += assignment.failure.output
+        entries = {entry.id: one_line(entry.text, MAX_ENTRY_LENGTH) for entry in self._index.relevant(about)}
+        if entries:
             run.recorder.emit(Advised(entries))
             lessons = "".join(f"- {text}\n" for text in entries.values())
             advice += f"\n## Lessons from earlier tasks\nThey may not apply; the spec comes first.\n{lessons}"
         return advice
 
     async def _note_on(self, topic: str, title: str) -> str:
+        """Return the research note on a topic for a prompt. If there is no note yet, research the topic first."""
         run = self.run
-        inquiry = Inquiry(topic, topic)
+        inquiry = Inquiry(topic=topic, question=topic)
         file = run.tip.project.root / inquiry.path
         wanted = run.config.side.research is not None
         async with self._researching[inquiry.path]:  # two tasks may wait for one note
@@ -81,7 +87,8 @@ class LearningHooks:
         recorder = self.run.recorder
         if run.config.side.reflect is None or run.control.request == "stop":
             return
-        since = recorder.journal.events(recorder.run, self._positions.pop(recorder.task, 0))[0]
+        start = self._positions.pop(recorder.task, 0)
+        since = recorder.journal.events(recorder.run, start)[0]
         events = [event for event in since if event.task == recorder.task]
         try:
             if reflection.had_trouble(events):

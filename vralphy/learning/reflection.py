@@ -1,4 +1,4 @@
-"""The retrospective on a task that had trouble, and what it does to the playbook."""
+"""The retrospective: a model looks back on a task with failed attempts, and its lessons go into the playbook."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -22,6 +22,8 @@ MANY_ATTEMPTS = 3
 
 
 class Judgement(Struct):
+    """The model's verdict on a playbook entry that the task's prompt included."""
+
     id: str
     verdict: Literal["helpful", "harmful", "neutral"]
     reword: Line | None = None
@@ -44,6 +46,7 @@ def books(run: Run) -> list[Playbook]:
 
 
 def _account(events: list[ev.Event]) -> Iterator[str]:
+    """Yield a paragraph for each event that the retrospective's prompt tells of."""
     for event in events:
         match event:
             case ev.AttemptFailed():
@@ -58,18 +61,20 @@ def _account(events: list[ev.Event]) -> Iterator[str]:
                 yield f"The step ended as: {event.outcome} {event.reason}"
 
 
-def _fix(run: Run, events: list[ev.Event]) -> str:
-    """The change from the last work that failed to what landed, or all that landed if git has dropped that work."""
+def _fixing_diff(run: Run, events: list[ev.Event]) -> str:
+    """Show the diff from the last failed attempt to the landed commit, or that whole commit if the attempt is gone."""
     last = max((index for index, event in enumerate(events) if isinstance(event, ev.AttemptFailed)), default=0)
     failed = events[last]
     git = run.project.git
-    if not (landed := next((event for event in events[last:] if isinstance(event, ev.Committed)), None)):
+    landed = next((event for event in events[last:] if isinstance(event, ev.Committed)), None)
+    if not landed:
         return ""
     ends = [landed.commit]
     if isinstance(failed, ev.AttemptFailed) and failed.commit and git.resolve(f"{failed.commit}^{{commit}}"):
         ends.insert(0, failed.commit)
-    own = (git.ask("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", end) or "" for end in ends)
-    paths = {path for path in "\0".join(own).split("\0") if not run.project.is_input(path)}
+    # Only the files that these commits touch are shown, since other tasks may have landed between the two.
+    touched = (git.ask("diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", end) or "" for end in ends)
+    paths = {path for path in "\0".join(touched).split("\0") if not run.project.is_input(path)}
     old = ends[0] if len(ends) > 1 else git.resolve(f"{landed.commit}^")
     diff = prompt_diff(git, old, landed.commit, limit=8000, without=lambda path: path not in paths)
     what = "The change that fixed the last failure" if len(ends) > 1 else "The change that landed"
@@ -77,10 +82,15 @@ def _fix(run: Run, events: list[ev.Event]) -> str:
 
 
 async def reflect(run: Run, events: list[ev.Event]) -> bool:
-    """Look back on one task's events. False, with nothing changed, if there is no valid answer."""
-    shown = {k: v for e in events if isinstance(e, ev.Advised) for k, v in e.entries.items()}
+    """Hold a retrospective on one task's events. Return False, with nothing changed, if there is no valid answer."""
+    shown: dict[str, str] = {}  # the playbook entries that the task's prompts included, by id
+    for event in events:
+        if isinstance(event, ev.Advised):
+            shown |= event.entries
     account = clip("\n\n".join([f"The task: {events[0].task}", *_account(events)]), 24_000)
-    prompt = Prompt("reflect.md", {"events": account + _fix(run, events), "entries": shown, "categories": CATEGORIES})
+    prompt = Prompt(
+        "reflect.md", {"events": account + _fixing_diff(run, events), "entries": shown, "categories": CATEGORIES}
+    )
     request = Request(
         phase="reflect",
         prompt=prompt,
@@ -89,10 +99,13 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
     )
     answer = await run.ask(request, Retrospective)
     judged = [judgement.id for judgement in answer.verdicts] if answer else []
-    if not answer or not set(judged) <= shown.keys() or len(set(judged)) < len(judged):
+    has_unknown_id = not set(judged) <= shown.keys()
+    has_repeated_id = len(set(judged)) < len(judged)
+    if not answer or has_unknown_id or has_repeated_id:
         run.recorder.notice("side", f"the retrospective on {events[0].task} gave no usable answer")
         return False
-    changes = _update_playbooks(playbooks := books(run), answer, events)
+    playbooks = books(run)
+    changes = _update_playbooks(playbooks, answer, events)
     run.train.carry_when_free(PLAYBOOK, "Update the playbook")
     causes = [
         ev.Cause(
@@ -102,7 +115,8 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
         )
         for c in answer.causes
     ]
-    for name, entry in ((name, book.entries[name]) for book in playbooks for name in judged if name in book.entries):
+    judged_entries = [(name, book.entries[name]) for book in playbooks for name in judged if name in book.entries]
+    for name, entry in judged_entries:
         if entry.retired or entry.review:
             fate = "is retired" if entry.retired else "may do harm; vote on it with `vralphy playbook vote`"
             run.recorder.notice("playbook", f"[{name}] {fate}: {entry.text}")
@@ -113,13 +127,18 @@ async def reflect(run: Run, events: list[ev.Event]) -> bool:
 
 
 def _update_playbooks(playbooks: list[Playbook], answer: Retrospective, events: list[ev.Event]) -> list[str]:
-    """Apply a retrospective, and list the changes. How much a verdict counts follows from the outcome."""
+    """Apply a retrospective to the playbooks, and list the changes.
+
+    A verdict becomes a vote only if the task's outcome bears it out: "helpful" if the task did not fail, and "harmful"
+    if it failed or took many attempts.
+    """
     endings = [event.outcome for event in events if isinstance(event, ev.TaskEnded)]
     failed = endings[-1:] in (["parked"], ["blocked"])
     attempts = 1 + sum(isinstance(event, ev.AttemptFailed) for event in events)
     changes = []
     for judgement in answer.verdicts:
-        if not (book := next((book for book in playbooks if judgement.id in book.entries), None)):
+        book = next((book for book in playbooks if judgement.id in book.entries), None)
+        if not book:
             continue
         entry = book.entries[judgement.id]
         if judgement.verdict == "helpful" and not failed:
@@ -127,12 +146,18 @@ def _update_playbooks(playbooks: list[Playbook], answer: Retrospective, events: 
             changes.append(f"{entry.id} helped")
         elif judgement.verdict == "harmful" and (failed or attempts >= MANY_ATTEMPTS):
             book.vote(entry, helpful=False)
-            entry.review |= not failed
-            fate = ", and is retired" if entry.retired else "" if failed else ", and is flagged for review"
+            if not failed:
+                entry.review = True
+            if entry.retired:
+                fate = ", and is retired"
+            elif failed:
+                fate = ""
+            else:
+                fate = ", and is flagged for review"
             changes.append(f"{entry.id} did harm{fate}")
         elif judgement.verdict == "harmful":
             changes.append(f"{entry.id} did not fit; only noted")
-        # The user's own entries serve other projects, which this task says nothing about.
+        # Only the project's playbook is reworded. The user's own serves other projects too.
         if judgement.reword and judgement.reword != entry.text and book is playbooks[0]:
             changes.append(f"{entry.id} reworded from: {entry.text}")
             book.reword(entry, judgement.reword)
@@ -145,7 +170,10 @@ def _update_playbooks(playbooks: list[Playbook], answer: Retrospective, events: 
 
 
 async def on_demand(run: Run, about: str, label: str | None) -> str:
-    """`vralphy reflect`: each troubled task of a run, once. What is known already is shown again."""
+    """`vralphy reflect`: hold a retrospective on each task of the run `about` that had a failed attempt.
+
+    `label` limits that to one task. A retrospective that exists already is only shown again.
+    """
     recorder = run.recorder
     tasks = dict[str, list[ev.Event]]()
     for event in recorder.journal.events(about)[0]:
@@ -153,18 +181,20 @@ async def on_demand(run: Run, about: str, label: str | None) -> str:
             tasks.setdefault(event.task, []).append(event)
     troubled = {task: events for task, events in tasks.items() if had_trouble(events)}
     if not troubled:
-        return f"there is nothing to go on: no attempt failed {'at that task' if label else f'in run {about}'}"
+        where = "at that task" if label else f"in run {about}"
+        return f"there is nothing to go on: no attempt failed {where}"
     known = {e.task: e for e in recorder.journal.every(ev.Reflected) if e.about == about}
     for task in troubled.keys() & known.keys():
         run.invocation.listener(known[task])
     if fresh := [task for task in troubled if task not in known]:
         for file in (run.project.root / PLAYBOOK, global_file()):
-            Playbook(file)  # a broken file is an error before any call
+            Playbook(file)  # parsing it now reports a broken playbook before any engine is paid for
         await run.open()
     failures = 0
     for task in fresh:
         with recorder.about(task):
-            failures += not await reflect(run, troubled[task])
+            if not await reflect(run, troubled[task]):
+                failures += 1
     if failures:
         raise Stop(f"no usable answer for {count(failures, 'task')}; the playbook has nothing from those")
     return f"{count(len(fresh), 'new retrospective')}, {len(troubled) - len(fresh)} from before"

@@ -27,7 +27,8 @@ class Index:
 
     def relevant(self, task: str) -> list[Entry]:
         """The entries that best match the task, weighted by their votes, within a fixed size."""
-        words = [w for w in dict.fromkeys(re.findall(r"[^\W_]{3,}", task.lower())) if w not in _STOP_WORDS]
+        distinct_words = dict.fromkeys(re.findall(r"[^\W_]{3,}", task.lower()))
+        words = [word for word in distinct_words if word not in _STOP_WORDS]
         if not words or not self._entries:
             return []
         query = " OR ".join(f'"{word}"' for word in words[:100])
@@ -36,8 +37,10 @@ class Index:
         ranked = sorted(matches, key=lambda match: match[1] * self._entries[match[0]].weight)
         chosen = []
         room = MAX_CHARACTERS
-        for entry in (self._entries[row] for row, _ in ranked[:MAX_ENTRIES]):
-            if (room := room - min(len(entry.text), MAX_ENTRY_LENGTH)) >= 0:
+        for row, _ in ranked[:MAX_ENTRIES]:
+            entry = self._entries[row]
+            room -= min(len(entry.text), MAX_ENTRY_LENGTH)
+            if room >= 0:
                 chosen.append(entry)
         return chosen
 

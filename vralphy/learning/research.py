@@ -36,7 +36,7 @@ class _Source(Struct):
 
 class _Findings(Struct):
     answer: str
-    today: str
+    today: str  # what the code does today
     sources: list[_Source]
     comparison: list[list[str]]  # the first row is the header
     recommendations: list[str]
@@ -50,7 +50,7 @@ class _Findings(Struct):
 
 
 async def research(run: Run, inquiry: Inquiry, title: str = "") -> bool:
-    """Write the note. False, with nothing changed, if there is no valid answer."""
+    """Research a question and write its note. Return False, with nothing changed, if there is no valid answer."""
     minutes, dollars = DEPTHS[inquiry.depth]
     prompt = Prompt("research.md", {"question": inquiry.question, "material": inquiry.material, "minutes": minutes})
     engine = run.config.side.research
@@ -74,7 +74,8 @@ def _page(inquiry: Inquiry, findings: _Findings) -> str:
         return "\n".join(f"- {one_line(item, 1000)}" for item in items)
 
     cells = [[one_line(cell, 400).replace("|", "\\|") for cell in row] for row in findings.comparison]
-    cells[1:1] = [["---"] * len(cells[0])] if cells else []
+    if cells:
+        cells.insert(1, ["---"] * len(cells[0]))  # the rule under a Markdown table's header
     sections = {
         "Recommendations": bullets(findings.recommendations),
         "What not to do": bullets(findings.avoid),

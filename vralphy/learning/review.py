@@ -37,21 +37,26 @@ class _Findings(Struct):
 
 
 def diff_of(git: Git, span: str | None) -> str:
-    """The changes in `A..B`, or from `A` to HEAD. A read-only call may have no shell to ask git."""
+    """Return the diff of `A..B`, `A...B`, or from `A` to HEAD. A read-only engine may have no shell to ask git."""
     if span is None:
         return ""
     first, dots, last = span.partition("..." if "..." in span else "..")
     old, new = (git.resolve(f"{name or 'HEAD'}^{{commit}}") for name in (first, last))
     if old and new and dots == "...":
         old = git.ask("merge-base", old, new)
-    diff = old and new and prompt_diff(git, old, new, limit=INLINE_CHARACTERS, without=lambda _: False)
+    diff = ""
+    if old and new:
+        diff = prompt_diff(git, old, new, limit=INLINE_CHARACTERS, without=lambda _: False)
     if not diff:
-        raise Stop(f"{span} is no range with changes; write one like main..HEAD or HEAD~3", Exit.USAGE)
+        raise Stop(f"{span} is not a range with changes; write one like main..HEAD or HEAD~3", Exit.USAGE)
     return diff
 
 
 async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[Finding], list[str]]:
-    """One call per `concern` or `concern@engine`, all at once. Also gives those with no answer."""
+    """Run all reviewers at once; each is written `concern` or `concern@engine`.
+
+    Returns their merged findings, most severe first, and the reviewers that gave no answer.
+    """
     answers: dict[str, _Findings | None] = {}
     stops: list[Stop] = []
     run.caller.budget.width = len(reviewers)
@@ -60,7 +65,7 @@ async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[
         concern, _, engine = reviewer.partition("@")
         prompt = Prompt("reviewer.md", {"concern": concern, "diff": diff})
         try:
-            request = Request("review", prompt, engine=engine or run.config.side.review)
+            request = Request(phase="review", prompt=prompt, engine=engine or run.config.side.review)
             answers[reviewer] = await run.ask(request, _Findings)
         except Stop as stop:
             stops.append(stop)
@@ -72,18 +77,20 @@ async def for_concerns(run: Run, reviewers: list[str], diff: str) -> tuple[list[
         raise stops[0]
     merged: list[Finding] = []
     for reviewer in reviewers:
-        for finding in answer.findings if (answer := answers[reviewer]) else ():
-            _merge(merged, finding, reviewer)
+        if answer := answers[reviewer]:
+            for finding in answer.findings:
+                _merge(merged, finding, reviewer)
     merged.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return merged, [reviewer for reviewer in reviewers if not answers[reviewer]]
 
 
 def _merge(merged: list[Finding], finding: Finding, reviewer: str) -> None:
+    """Add a finding to `merged`, or fold it into a similar one, which keeps the higher severity."""
     for known in merged:
-        same_cure = (
+        same_fix = (
             known.line == finding.line and reviewer not in known.reviewers and are_alike(known.task, finding.task)
         )
-        if known.file == finding.file and (same_cure or are_alike(known.problem, finding.problem)):
+        if known.file == finding.file and (same_fix or are_alike(known.problem, finding.problem)):
             known.severity = min(known.severity, finding.severity, key=SEVERITIES.index)
             known.reviewers = list(dict.fromkeys([*known.reviewers, reviewer]))
             return
@@ -92,4 +99,8 @@ def _merge(merged: list[Finding], finding: Finding, reviewer: str) -> None:
 
 
 def tasks_for_findings(findings: list[Finding]) -> list[NewTask]:
-    return [NewTask(f.task, [("found", f"{f.place} {f.problem}".strip())]) for f in findings]
+    tasks = []
+    for finding in findings:
+        found = f"{finding.place} {finding.problem}".strip()
+        tasks.append(NewTask(title=finding.task, fields=[("found", found)]))
+    return tasks

@@ -16,14 +16,19 @@ from vralphy.prose.syntax import nodes as n
 from vralphy.prose.values import WorkflowError, as_list, bounded, field_of, parse_yes_no
 from vralphy.text import Value, as_text
 
-DEFAULT_MAX = 20  # passes of a loop that names no max
-MAX_DEPTH = 100  # statements inside each other, through blocks and programs
+DEFAULT_MAX = 20  # the most passes of a loop that sets no `max`
+MAX_DEPTH = 100  # how deep statements may nest, counting through calls of blocks and other programs
 
 
 @dataclass(frozen=True)
 class Interpreter(SimpleStatements):
+    """Runs the statements that contain others: calls, loops, branches and `try`.
+
+    An interpreter is immutable. To enter a new scope or a parallel branch, it makes a copy of itself with `replace`.
+    """
+
     depth: int = 0
-    caught: WorkflowError | None = None
+    caught: WorkflowError | None = None  # inside a `catch`, the error that a bare `throw` raises again
 
     async def run(self, body: n.Body) -> Value:
         value: Value = ""
@@ -32,27 +37,31 @@ class Interpreter(SimpleStatements):
         return value
 
     async def _statement(self, node: n.Node) -> Value:
-        self.steps.count_statements(not self.flow.is_cleaning_up)
-        await anyio.lowlevel.checkpoint()  # a loop that calls nothing can still be stopped
+        if not self.flow.is_cleaning_up:
+            self.steps.count_statements()
+        await anyio.lowlevel.checkpoint()  # so that Ctrl-C can stop even a loop that calls nothing
         try:
             if self.depth >= MAX_DEPTH:
                 raise WorkflowError(f"statements and calls may be nested {MAX_DEPTH} deep")
-            return bounded(await replace(self, depth=self.depth + 1)._evaluate(node))
+            nested = replace(self, depth=self.depth + 1)
+            return bounded(await nested._evaluate(node))
         except WorkflowError as error:
             error.place = error.place or f"{self.program.source.name}:{node.at.line}:{node.at.column}"
             raise
         except Stop as stop:
             if not self.flow.is_cleaning_up:
                 raise
-            self.trace(node, "error", f"left out: {stop}")  # so that the commands after it still clean up
-            self._bind_names(node, "")
+            # During clean-up, only this statement is skipped, so that the commands after it still run.
+            self.trace(node, "error", f"left out: {stop}")
+            self._bind_unfinished(node, "")
             return ""
 
     async def _evaluate(self, node: n.Node) -> Value:
         match node:
             case n.Bind():
                 self.frame.expect_outputs(name.name for name in node.names if node.kind == "output")
-                self._bind(node, value := await self._evaluate(node.value))
+                value = await self._evaluate(node.value)
+                self._bind(node, value)
                 return value
             case n.Do():
                 return await self.run(node.body)
@@ -75,11 +84,9 @@ class Interpreter(SimpleStatements):
             case n.Try():
                 return await self._try(node)
             case n.Throw():
-                raise (
-                    WorkflowError(as_text(await self._evaluate(node.message)))
-                    if node.message
-                    else self.caught or WorkflowError()
-                )
+                if node.message:
+                    raise WorkflowError(as_text(await self._evaluate(node.message)))
+                raise self.caught or WorkflowError()
             case n.Array():
                 return [await self._evaluate(item) for item in node.items]
             case n.Record():
@@ -88,32 +95,39 @@ class Interpreter(SimpleStatements):
 
     def _bind(self, node: n.Bind, value: Value) -> None:
         for name in node.names:
-            if (part := field_of(value, name.name) if node.unpacks else value) is None:
+            part = field_of(value, name.name) if node.unpacks else value
+            if part is None:
                 raise WorkflowError(f"the value has no field {name}")
             self.frame.bind(node.kind, name.name, bounded(part))
             self.trace(name, "binding", f"{name} = {as_text(part)}")
 
-    def _bind_names(self, node: n.Node, value: Value) -> None:
-        """For a statement that did not finish."""
-        for name in node.names if isinstance(node, n.Bind) else filter(None, [getattr(node, "label", None)]):
-            self.frame.bind(node.kind if isinstance(node, n.Bind) else "result", name.name, value)
+    def _bind_unfinished(self, node: n.Node, value: Value) -> None:
+        """Give `value` to the names of a statement that did not finish, so that later statements can read them."""
+        if isinstance(node, n.Bind):
+            for name in node.names:
+                self.frame.bind(node.kind, name.name, value)
+        elif label := getattr(node, "label", None):
+            self.frame.bind("result", label.name, value)
 
-    async def _inside(self, frame: Frame, body: n.Body) -> Value:
+    async def _run_in_frame(self, frame: Frame, body: n.Body) -> Value:
         try:
             return await replace(self, frame=frame).run(body)
         finally:
             frame.leave_results(self.frame)
 
     async def _call(self, node: n.Call) -> Value:
+        """Call a block. Its value is its last output, or else the value of its last statement."""
         block = self.program.blocks[node.block.name]
         given = [await self._evaluate(value) for value in node.arguments]
         values = {p.name: given[index] if index < len(given) else "" for index, p in enumerate(block.parameters)}
         self.trace(node, "call", f"do {block.name}")
-        last = await self._inside(frame := Frame(self.frame.top, values, is_call=True), block.body)
-        return [last, *frame.outputs().values()][-1]
+        frame = Frame(self.frame.top, values, is_call=True)
+        last = await self._run_in_frame(frame, block.body)
+        outputs = list(frame.outputs().values())
+        return outputs[-1] if outputs else last
 
     async def _invoke(self, node: n.Invoke) -> Value:
-        """It has variables and results of its own."""
+        """Run another program, which sees none of the caller's variables or earlier results."""
         self.show_pass()
         frame = Frame(None, {name: await self._evaluate(value) for name, value in node.arguments.items()})
         flow = replace(self.flow, previous="", results=Flow("").results)
@@ -123,7 +137,8 @@ class Interpreter(SimpleStatements):
             last = await replace(self, program=program, frame=frame, flow=flow).run(program.body)
         finally:
             self.flow.key = flow.key
-        self.flow.note(f"the result of {node.program}", value := frame.outputs() or last)
+        value = frame.outputs() or last
+        self.flow.note(f"the result of {node.program}", value)
         return value
 
     async def _repeat(self, node: n.Repeat) -> Value:
@@ -131,28 +146,37 @@ class Interpreter(SimpleStatements):
         value: Value = ""
         for number in range(most):
             frame = Frame(self.frame, {node.index.name: str(number)} if node.index else {})
-            if node.condition and await replace(self, frame=frame).holds(node.condition) == node.until:
-                break
+            if node.condition:
+                holds = await replace(self, frame=frame).holds(node.condition)
+                if holds == node.until:  # `until` ends the loop at a yes, and `while` at a no
+                    break
             self.show_pass()
-            self.flow.unshown_pass = node, f"pass {number + 1} of {'at most ' * bool(node.condition)}{most}"
-            value = await self._inside(frame, node.body)
+            total = f"at most {most}" if node.condition else str(most)
+            self.flow.unshown_pass = node, f"pass {number + 1} of {total}"
+            value = await self._run_in_frame(frame, node.body)
             self.flow.unshown_pass = None
         else:
             if node.condition or not node.most:
-                self.trace(node, "branch", f"the loop ends at its {'' if node.most else 'default '}max of {most}")
+                limit = "max" if node.most else "default max"
+                self.trace(node, "branch", f"the loop ends at its {limit} of {most}")
         return value
 
     async def _each(self, node: n.Each, items: list[Value]) -> Value:
+        """Run a `for` loop, or one stage of a pipeline, over the items."""
+
         async def body(runner: Interpreter, number: int, *values: Value) -> Value:
             runner.trace(node, "pass", f"item {number + 1} of {len(items)}: {as_text(items[number])}")
             names = {name.name: value for name, value in zip(node.names, (*values, str(number)), strict=False)}
             if not node.is_for:
                 runner.flow.previous = {**names} if node.kind == "reduce" else values[0]
-            return await runner._inside(Frame(runner.frame, names), node.body)
+            return await runner._run_in_frame(Frame(runner.frame, names), node.body)
+
+        def run_item(number: int, runner: Interpreter) -> Awaitable[Value]:
+            return body(runner, number, items[number])
 
         if node.kind == "pmap":
-            branches = [partial(lambda at, runner: body(runner, at, items[at]), at) for at in range(len(items))]
-            endings = await self._branch_out(node, n.Join(), branches)
+            branches = [partial(run_item, number) for number in range(len(items))]
+            endings = await self._run_branches(node, n.Join(), branches)
             return self._joined(n.Join(), endings, len(items))
         if node.kind == "reduce":
             so_far = items[0] if items else ""
@@ -162,13 +186,17 @@ class Interpreter(SimpleStatements):
         results: list[Value] = []
         for number, item in enumerate(items):
             value = await body(self, number, item)
-            if node.kind == "map" or await self._is_yes(node, value):
-                results.append(value if node.kind == "map" else item)
+            if node.kind == "map":
+                results.append(value)
+            elif await self._is_yes(node, value):
+                results.append(item)
         self.flow.previous = results
         return results
 
     async def _is_yes(self, node: n.Each, answer: Value) -> bool:
-        if (said := parse_yes_no(answer)) is not None or not answer:
+        """Whether a filter keeps its item. An empty answer means no, and a model judges an unclear one."""
+        said = parse_yes_no(answer)
+        if said is not None or not answer:
             return bool(said)
         return bool(await self.decide(node, "The answer says yes.", [], [("answer", answer)]))
 
@@ -184,24 +212,31 @@ class Interpreter(SimpleStatements):
 
     async def _parallel(self, node: n.Parallel) -> Value:
         branches = [partial(Interpreter._statement, node=branch) for branch in node.body]
-        endings = await self._branch_out(node, node.join, branches)
+        endings = await self._run_branches(node, node.join, branches)
         for number, branch in enumerate(node.body):
-            if isinstance(ending := endings.get(number), WorkflowError | None):
-                self._bind_names(branch, joins.value_of(node.join, ending))
+            ending = endings.get(number)  # None if the branch was cancelled
+            if ending is None or isinstance(ending, WorkflowError):
+                self._bind_unfinished(branch, joins.value_of(node.join, ending))
         return self._joined(node.join, endings, len(node.body))
 
-    async def _branch_out(
+    async def _run_branches(
         self, node: n.Node, join: n.Join, branches: Sequence[Callable[["Interpreter"], Awaitable[Value]]]
     ) -> dict[int, joins.Ending]:
-        """A race is not run again on resuming: only the branches that counted are followed."""
+        """Run branches in parallel. Return how each one ended, by its number, leaving out the cancelled ones.
+
+        The numbers of the branches that ended are stored. A resumed workflow follows only those, so that a race has the
+        same winners as before.
+        """
         self.show_pass()
         flow = self.flow
         stored = self.steps.stored
-        self.steps.count_statements(0 if flow.is_cleaning_up else len(branches))
+        if not flow.is_cleaning_up:
+            self.steps.count_statements(len(branches))
         flow.key = chain_key(flow.key, join, len(branches))
-        counted = list(map(int, entry.value.split())) if (entry := stored.get(flow.key)) else range(len(branches))
+        entry = stored.get(flow.key)
+        to_run = list(map(int, entry.value.split())) if entry else range(len(branches))
         runners = {
-            at: replace(self, frame=Frame(self.frame, {}, dissolves=True), flow=flow.branch(at)) for at in counted
+            at: replace(self, frame=Frame(self.frame, {}, dissolves=True), flow=flow.branch(at)) for at in to_run
         }
         endings: dict[int, joins.Ending] = {}
         self.steps.branches += len(runners)
@@ -209,7 +244,8 @@ class Interpreter(SimpleStatements):
             await joins.race(join, {at: partial(branches[at], runners[at]) for at in runners}, len(branches), endings)
         finally:
             self.steps.branches -= len(runners)
-            for at in sorted(endings):  # what a cancelled branch has declared would be missing on resuming
+            # A cancelled branch's variables are dropped, since a resumed workflow would not have them either.
+            for at in sorted(endings):
                 runners[at].frame.dissolve({})
         if not flow.is_cleaning_up:
             stored.put(flow.key, Entry(" ".join(map(str, endings))))
@@ -223,6 +259,7 @@ class Interpreter(SimpleStatements):
         return endings
 
     def _joined(self, join: n.Join, endings: dict[int, joins.Ending], total: int) -> Value:
+        """Return the value of a parallel block from its branches' endings, or raise the error that fails it."""
         if error := joins.failure(join, endings, total):
             raise error
         kept = [at for at in sorted(endings) if join.kind != "any" or joins.is_success(join, endings[at])]
@@ -232,9 +269,9 @@ class Interpreter(SimpleStatements):
 
     async def _try(self, node: n.Try) -> Value:
         try:
-            value = await self._attempt(node)
+            value = await self._run_with_catch(node)
         except WorkflowError as error:
-            if node.final:  # which may fail too, and hide this
+            if node.final:  # show the error now, since `finally` may fail too and hide it
                 self.trace(node, "error", f"`finally` runs after: {error}")
             await self._finally(node.final)
             raise
@@ -244,7 +281,7 @@ class Interpreter(SimpleStatements):
         await self._finally(node.final)
         return value
 
-    async def _attempt(self, node: n.Try) -> Value:
+    async def _run_with_catch(self, node: n.Try) -> Value:
         try:
             return await self.run(node.body)
         except WorkflowError as error:
@@ -261,7 +298,7 @@ class Interpreter(SimpleStatements):
             frame.dissolve(named)
 
     async def _finally(self, body: n.Body) -> None:
-        """If it is cut short it starts again, and skips what it has finished."""
+        """Run a `finally` body. If it is interrupted, run it again as clean-up, which reuses its finished steps."""
         before = replace(self.flow)
         previous = self.flow.previous
         try:
@@ -272,6 +309,7 @@ class Interpreter(SimpleStatements):
         self.flow.previous = previous
 
     async def _clean_up(self, body: n.Body) -> None:
+        """Run a `finally` body while the run is stopping, within the grace period. Errors are only reported."""
         if not body:
             return
         self.trace(body[0], "branch", "cut short, so `finally` runs now; a second Ctrl-C skips it")

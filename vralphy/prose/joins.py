@@ -16,7 +16,7 @@ def is_success(join: Join, ending: Ending) -> bool:
 
 
 def failure(join: Join, endings: Mapping[int, Ending], total: int) -> WorkflowError | None:
-    """The error that fails the whole block, if there is one yet."""
+    """Return the error that fails the whole parallel block, or None if the endings so far do not fail it."""
     errors = [
         ending for ending in endings.values() if isinstance(ending, WorkflowError) and not is_success(join, ending)
     ]
@@ -25,17 +25,24 @@ def failure(join: Join, endings: Mapping[int, Ending], total: int) -> WorkflowEr
     return errors[-1] if is_decided and len(errors) > tolerated else None
 
 
-def _is_met(join: Join, endings: Mapping[int, Ending], total: int) -> bool:
+def _can_end_early(join: Join, endings: Mapping[int, Ending], total: int) -> bool:
+    """Whether the remaining branches can be cancelled. At least one branch must have ended."""
     successes = sum(is_success(join, ending) for ending in endings.values())
-    return (
-        join.kind == "first" or (join.kind == "any" and successes >= join.count) or bool(failure(join, endings, total))
-    )
+    if join.kind == "first":
+        return True
+    if join.kind == "any" and successes >= join.count:
+        return True
+    return bool(failure(join, endings, total))
 
 
 async def race(
     join: Join, branches: Mapping[int, Callable[[], Awaitable[Value]]], total: int, endings: dict[int, Ending]
 ) -> None:
-    """Run the branches and fill in `endings`, omitting cancelled ones. A Stop lets the others finish."""
+    """Run the branches and fill in `endings`, leaving out the cancelled ones.
+
+    If a branch raises Stop, the others go on. The Stop is raised afterwards, unless they have decided the block without
+    it.
+    """
     stops: list[Stop] = []
 
     async def run_branch(number: int) -> None:
@@ -48,13 +55,13 @@ async def race(
             return
         if not group.cancel_scope.cancel_called:
             endings[number] = ending
-            if _is_met(join, endings, total):
+            if _can_end_early(join, endings, total):
                 group.cancel_scope.cancel()
 
     async with together() as group:
         for number in branches:
             group.start_soon(run_branch, number)
-    if stops and not (endings and _is_met(join, endings, total)):
+    if stops and not (endings and _can_end_early(join, endings, total)):
         raise stops[0]
 
 

@@ -1,4 +1,4 @@
-"""Finding a workflow and all that it uses. Nothing is ever fetched."""
+"""Finding and loading a workflow, with the programs and skills that it uses. Only local files are read."""
 
 import os
 import re
@@ -38,8 +38,11 @@ class Loader:
     @property
     def problems(self) -> list[Problem]:
         sources = [program.source for program in self._programs.values()]
-        by_place = [sorted({*s.errors, *s.warnings}, key=lambda p: (p.line, p.column, p.message)) for s in sources]
-        return [problem for problems in by_place for problem in problems]
+        problems: list[Problem] = []
+        for source in sources:
+            distinct = {*source.errors, *source.warnings}
+            problems += sorted(distinct, key=lambda problem: (problem.line, problem.column, problem.message))
+        return problems
 
     def find(self, name: str, folder: Path) -> Path:
         """Resolve a path or a workflow's name. Raises Stop if it is neither."""
@@ -50,9 +53,13 @@ class Loader:
         raise Stop(f"there is no file {name}, and no such workflow among {listing(known)}")
 
     def load(self, file: Path) -> Program:
-        if (path := file.resolve()) not in self._programs:
-            source = _read(file, file.name if path.is_relative_to(Path(__file__).parent) else os.path.normpath(file))
-            self._programs[path] = program = Program(source) if source.errors else parse(source)
+        """Parse and check a file and those that it uses. What is wrong with them is collected in `problems`."""
+        path = file.resolve()
+        if path not in self._programs:
+            is_packaged = path.is_relative_to(Path(__file__).parent)
+            source = _read(file, file.name if is_packaged else os.path.normpath(file))
+            program = Program(source) if source.errors else parse(source)
+            self._programs[path] = program
             if not source.errors or program.body:
                 self._loading.append(path)
                 self._link(program, path.parent if file.is_symlink() else file.parent)
@@ -73,7 +80,8 @@ class Loader:
     def _resolve_use(self, name: str, folder: Path) -> Path:
         if _REMOTE.match(name):
             raise Stop(f"{name} is remote, and vralphy fetches nothing")
-        if (file := self.find(name, folder)).resolve() in self._loading:
+        file = self.find(name, folder)
+        if file.resolve() in self._loading:
             raise Stop(f"{name} would use itself")
         if len(self._programs) >= MAX_FILES and file.resolve() not in self._programs:
             raise Stop(f"a workflow may have {MAX_FILES} files")

@@ -11,21 +11,24 @@ from vralphy.prose.syntax import nodes as n
 from vralphy.prose.values import MAX_ITEMS
 from vralphy.text import one_line
 
+_CALLS_PER_DECISION = 2  # an unreadable answer is asked for once more
 _VALUE_NODES = n.Text | n.Number | n.Reference | n.Array | n.Record
 _CLAUSE = re.compile(r"\s*(else|catch|finally)\b[^:]*:\s*(#.*)?")
 
 
 def outline(program: n.Program) -> list[str]:
-    """The first line of each statement, with its number; then the blocks."""
+    """Return the first line of each statement with its line number: the program's body first, then its blocks."""
     source = program.source
     nodes = n.walk([*program.body, *program.blocks.values()])
     lines = dict.fromkeys(node.at.line for node in nodes if not isinstance(node, _VALUE_NODES))
     shown = []
     for before, number in pairwise([0, *lines]):
-        keyword = [line for line in range(before + 1, number) if _CLAUSE.fullmatch(source.line(line))]
-        for line in (*keyword[-1:], number):
+        # `else`, `catch` and `finally` have no line number in the tree, so they are looked up in the text.
+        clauses = [line for line in range(before + 1, number) if _CLAUSE.fullmatch(source.line(line))]
+        for line in (*clauses[-1:], number):
             text = source.line(line).expandtabs(2)
-            shown.append(f"{line:>4}  {' ' * (len(text) - len(text.lstrip()))}{one_line(text, 90)}")
+            indent = " " * (len(text) - len(text.lstrip()))
+            shown.append(f"{line:>4}  {indent}{one_line(text, 90)}")
     return shown
 
 
@@ -45,18 +48,17 @@ class Estimator:
     def __init__(self, attempts: int) -> None:
         self._attempts = attempts
         self._cache: dict[object, Counter[str] | None] = {}  # None while being computed, to detect recursion
-        self._lengths: dict[int, dict[str, int]] = {}  # by program
-        self._ceiling: Counter[str] = Counter()  # what the limit on statements allows
-        self._assumes: dict[str, None] = {}
+        self._lengths: dict[int, dict[str, int]] = {}  # the known list lengths, by the id() of each program
+        self._ceiling: Counter[str] = Counter()  # the highest counts that MAX_STATEMENTS allows
+        self._assumes: dict[str, None] = {}  # used as an ordered set
 
     def estimate(self, program: n.Program) -> Estimate:
-        programs = {id(program): program}
-        while new := {id(o): o for p in programs.values() for o in p.programs.values() if id(o) not in programs}:
-            programs |= new
-        nodes = [node for p in programs.values() for node in n.walk([*p.body, *p.blocks.values()])]
+        nodes = [node for each in _with_used_programs(program) for node in n.walk([*each.body, *each.blocks.values()])]
         tries = 1 + max((node.settings.retry for node in nodes if isinstance(node, n.Session | n.Shell)), default=0)
         arms = 1 + max((len(node.arms) for node in nodes if isinstance(node, n.If)), default=0)
-        step = Counter(sessions=tries, decisions=arms, commands=tries, calls=self._attempts * tries + 2 * arms)
+        step = Counter(
+            sessions=tries, decisions=arms, commands=tries, calls=self._attempts * tries + _CALLS_PER_DECISION * arms
+        )
         self._ceiling = _times(step + Counter(builds=program.builds), MAX_STATEMENTS)
         most = self._count_all(program.body, program, self._list_lengths(program), 0)
         return Estimate(
@@ -69,7 +71,7 @@ class Estimator:
         )
 
     def _list_lengths(self, program: n.Program) -> dict[str, int]:
-        """The length of each list that is bound once."""
+        """Return the length of each list variable that is set only once, where the program's text shows it."""
         if id(program) not in self._lengths:
             everything = list(n.walk([*program.body, *program.blocks.values()]))
             uses = Counter([*program.inputs, *map(str, n.declared(everything))])
@@ -78,7 +80,8 @@ class Estimator:
                 if isinstance(node, n.Bind) and not node.unpacks:
                     name = node.names[0].name
                     length = _length(node.value, lengths)
-                    lengths |= {name: length} if length is not None and uses[name] == 1 else {}
+                    if length is not None and uses[name] == 1:
+                        lengths[name] = length
             self._lengths[id(program)] = lengths
         return self._lengths[id(program)]
 
@@ -86,13 +89,12 @@ class Estimator:
         total: Counter[str] = Counter()
         for node in body:
             total += self._count_node(node, program, lengths, depth + 1)
-        return total & self._ceiling
+        return total & self._ceiling  # `&` takes the lower of each count
 
     def _count_node(self, node: n.Node, program: n.Program, lengths: dict[str, int], depth: int) -> Counter[str]:
         def inside(body: n.Body) -> Counter[str]:
             return self._count_all(body, program, lengths, depth)
 
-        decision = Counter(decisions=1, calls=2)
         match node:
             case n.Session():
                 return _times(Counter(sessions=1, calls=self._attempts), node.settings.retry + 1)
@@ -109,24 +111,34 @@ class Estimator:
                 other = program.programs[node.program]
                 return inside([*node.arguments.values()]) + self._count_call(other.body, other, {}, depth)
             case n.Repeat():
-                return _times(inside(node.body) + _times(decision, bool(node.condition)), node.most or DEFAULT_MAX)
+                one_pass = inside(node.body) + _decisions(1 if node.condition else 0)
+                return _times(one_pass, node.most or DEFAULT_MAX)
             case n.Pipeline():
-                total = inside([node.source])
-                length = _length(node.source, lengths)
-                for stage in node.stages:
-                    if length is None:
-                        self._assumes[f"the list in line {stage.at.line} has {MAX_ITEMS:,} items, the limit"] = None
-                    passes = max((MAX_ITEMS if length is None else length) - (stage.kind == "reduce"), 0)
-                    total += _times(inside(stage.body) + _times(decision, stage.kind == "filter"), passes)
-                    length = None if stage.kind == "reduce" else length
-                return total
+                return self._count_pipeline(node, program, lengths, depth)
             case n.If() | n.Choice():
                 most: Counter[str] = Counter()
                 for number, arm in enumerate(node.arms):
-                    asked = 1 if isinstance(node, n.Choice) else number + bool(arm.text)
-                    most |= inside(arm.body) + _times(decision, asked)
+                    most |= inside(arm.body) + _decisions(_questions_to_reach(node, number))
                 return most
         return inside(list(n.children(node)))
+
+    def _count_pipeline(
+        self, node: n.Pipeline, program: n.Program, lengths: dict[str, int], depth: int
+    ) -> Counter[str]:
+        total = self._count_all([node.source], program, lengths, depth)
+        length = _length(node.source, lengths)
+        for stage in node.stages:
+            if length is None:
+                self._assumes[f"the list in line {stage.at.line} has {MAX_ITEMS:,} items, the limit"] = None
+            passes = MAX_ITEMS if length is None else length
+            if stage.kind == "reduce":
+                passes = max(passes - 1, 0)  # the first item is the starting value
+                length = None
+            one_pass = self._count_all(stage.body, program, lengths, depth)
+            if stage.kind == "filter":
+                one_pass = one_pass + _decisions(1)
+            total += _times(one_pass, passes)
+        return total
 
     def _count_call(self, body: n.Body, program: n.Program, given: dict[str, int], depth: int) -> Counter[str]:
         key = id(body), tuple(given.items())
@@ -140,11 +152,35 @@ class Estimator:
         return self._ceiling
 
 
+def _with_used_programs(program: n.Program) -> list[n.Program]:
+    """Return the program and every program that it uses, directly or not, each once."""
+    found = {id(program): program}
+    while True:
+        used = [other for known in found.values() for other in known.programs.values()]
+        new = {id(other): other for other in used if id(other) not in found}
+        if not new:
+            return list(found.values())
+        found |= new
+
+
 def _times(counts: Counter[str], factor: int) -> Counter[str]:
     return Counter({kind: number * factor for kind, number in counts.items() if factor})
 
 
+def _decisions(number: int) -> Counter[str]:
+    return _times(Counter(decisions=1, calls=_CALLS_PER_DECISION), number)
+
+
+def _questions_to_reach(node: n.If | n.Choice, index: int) -> int:
+    """How many decisions are made before the arm with this index runs."""
+    if isinstance(node, n.Choice):
+        return 1
+    has_condition = bool(node.arms[index].text)
+    return index + 1 if has_condition else index
+
+
 def _length(node: n.Node, lengths: dict[str, int]) -> int | None:
+    """Return the most items that the node's list can have, or None if that is unknown before the run."""
     match node:
         case n.Array():
             return len(node.items)

@@ -7,9 +7,11 @@ from vralphy.prose.values import WorkflowError
 from vralphy.text import Value, as_text, one_line
 from vralphy.utf8 import to_bytes
 
-MAX_VALUE_BYTES = 100_000  # bytes; Linux starts no program with a much longer variable
+MAX_VALUE_BYTES = 100_000  # Linux refuses to start a program with a much longer environment variable
 _PLACEHOLDER = "\0"
+# The tokens that matter wherever the shell expands text: an escape, a placeholder, $((, $( and a backtick.
 _EXPANSIONS = r"\\[^\0]|\0|\$\(\(|\$\(|`"
+# Outside quotes, these matter too: ((, [[ and ]], a comment, a here-document, line breaks, quotes and parentheses.
 _CODE = _EXPANSIONS + r"""|\(\(|\[\[ | \]\]|(?<![^\s;&|(])#|(?<!<)<<-?[ \t]*(?P<word>[\\'"]?[\w-]+)['"]?|[\n'"()]"""
 # By shell construct: the tokens that matter inside it, and the token that closes it.
 _TOKENS_INSIDE = {'"': _EXPANSIONS + '|"', "'": r"\0|'", "#": r"\0|(?=\n)", "((": r"\0|[()]"}
@@ -20,26 +22,36 @@ def script(parts: Iterable[tuple[Value, bool]]) -> tuple[str, dict[str, str]]:
     """Build a command and its variables from (value, is_data) parts. An unquoted list becomes several words."""
     parts = list(parts)
     code = "".join(_PLACEHOLDER if is_data else as_text(part).replace(_PLACEHOLDER, "") for part, is_data in parts)
-    (command, *rest) = code.split(_PLACEHOLDER)
+    command, *rest = code.split(_PLACEHOLDER)
     variables = dict[str, str]()
     values = (part for part, is_data in parts if is_data)
     for value, opened, following in zip(values, _contexts(code), rest, strict=True):
         words = []
         for item in value if isinstance(value, list) else [value]:
-            variables[name := f"VRALPHY_VALUE_{len(variables) + 1}"] = _checked_value(as_text(item), opened)
-            is_quoted = opened[-1] in ('"', "((") or opened[-1].startswith("<<")
-            words.append(
-                f"${{{name}}}" if is_quoted else f"'\"${{{name}}}\"'" if opened[-1] == "'" else f'"${{{name}}}"'
-            )
+            name = f"VRALPHY_VALUE_{len(variables) + 1}"
+            variables[name] = _checked_value(as_text(item), opened)
+            words.append(_expansion_of(name, inside=opened[-1]))
         command += " ".join(words) + following
     return command, variables
+
+
+def _expansion_of(name: str, *, inside: str) -> str:
+    """Return shell code that expands the variable without splitting it, inside the given shell construct."""
+    variable = "${" + name + "}"
+    if inside in ('"', "((") or inside.startswith("<<"):
+        return variable
+    if inside == "'":
+        return f"'\"{variable}\"'"  # closes the single quotes, and opens them again afterwards
+    return f'"{variable}"'
 
 
 def _checked_value(text: str, opened: list[str]) -> str:
     if re.match(r"""<<[\\'"]""", opened[-1]):
         raise WorkflowError("a here-document with a quoted name takes no value; write <<EOF")
     # Where sh is bash, arithmetic would run a command hidden in a subscript, as in a[$(...)].
-    if ("((" in opened and not re.fullmatch(r"-?[0-9]+", text)) or ("[[ " in opened and "[" in text):
+    is_unsafe_in_arithmetic = "((" in opened and not re.fullmatch(r"-?[0-9]+", text)
+    is_unsafe_in_test = "[[ " in opened and "[" in text
+    if is_unsafe_in_arithmetic or is_unsafe_in_test:
         raise WorkflowError(f"the shell would calculate with this value, and it is no whole number: {one_line(text)}")
     if len(to_bytes(text)) > MAX_VALUE_BYTES:
         raise WorkflowError(f"a value in a command may have {MAX_VALUE_BYTES:,} bytes; pass it in a file")
@@ -51,7 +63,11 @@ def _contexts(code: str) -> Iterator[list[str]]:
     opened = [""]
     heredocs = list[str]()
     position = 0
-    while found := re.compile(_pattern(inside := opened[-1])).search(code, position):
+    while True:
+        inside = opened[-1]
+        found = re.compile(_pattern(inside)).search(code, position)
+        if not found:
+            return
         token = found[0]
         position = found.end()
         if token == _PLACEHOLDER:
@@ -70,6 +86,9 @@ def _contexts(code: str) -> Iterator[list[str]]:
 
 
 def _pattern(inside: str) -> str:
+    """Return the regular expression for the tokens that matter inside this shell construct."""
     if heredoc := re.fullmatch(r"""<<([\\'"]?)(.*)""", inside):
-        return rf"(?m)(?P<end>^\t*{heredoc[2]}$)|" + (r"\0" if heredoc[1] else _EXPANSIONS)
+        quote, word = heredoc.groups()
+        tokens = r"\0" if quote else _EXPANSIONS  # the shell expands nothing if the delimiter is quoted
+        return rf"(?m)(?P<end>^\t*{word}$)|" + tokens
     return _TOKENS_INSIDE.get(inside, _CODE)

@@ -1,4 +1,4 @@
-"""What a workflow has finished, kept until it ends, so that the same command resumes it."""
+"""The results of a workflow's finished steps. They are kept until it ends, so that an interrupted one can resume."""
 
 import hashlib
 import os
@@ -10,14 +10,16 @@ from vralphy.masking import mask
 
 
 class Entry(Struct):
+    """The result of one step."""
+
     value: str = ""
     error: str | None = None
-    landing: bool = False  # it counts only if its commit was made
-    head: str | None = None  # it counts only while the branch holds this commit
+    landing: bool = False  # stored just before the step's commit, so it is valid only if that commit was made
+    head: str | None = None  # the result is valid only while the branch contains this commit
 
 
 def chain_key(*parts: object) -> str:
-    """Each step's key is made from the key before it, so that after a changed step all is done afresh."""
+    """Hash the parts into a key. A step's key includes the previous key, so a changed step reruns all later ones."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 

@@ -1,4 +1,4 @@
-"""The statements that hold no others: text, names, sessions, commands, `build` and decisions."""
+"""Running the statements that contain no others: text, names, sessions, commands, `build` and decisions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from vralphy.units import show_duration
 
 _KINDS: dict[type, str] = {n.Session: "session", n.Shell: "shell", n.Build: "build"}
 _ROOM_FOR_JUDGE = 60_000
-_MAX_TRACES = 1000  # between two steps
+_MAX_TRACES = 1000  # the most trace events between two steps, so that a busy loop cannot flood the journal
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,11 @@ class SimpleStatements:
             )
 
     def show_pass(self) -> None:
-        if waiting := self.flow.unshown_pass:
+        """Report the current pass of a loop, if that has not been done yet."""
+        if self.flow.unshown_pass:
+            node, text = self.flow.unshown_pass
             self.flow.unshown_pass = None
-            self.trace(waiting[0], "pass", waiting[1])
+            self.trace(node, "pass", text)
 
     async def perform(self, node: n.Node) -> Value:
         match node:
@@ -50,16 +52,9 @@ class SimpleStatements:
             case n.Reference():
                 return self._value_of(node)
             case n.Session():
-                value = await self._session(node)
+                value: str = await self._session(node)
             case n.Shell():
-                command, variables = script(pieces := list(self._pieces(node.command, lenient=False)))
-                # The title has no values, since it may become a commit's subject.
-                title = "Run: " + "".join("…" if is_value else as_text(piece) for piece, is_value in pieces)
-                shown = "".join(
-                    one_line(as_text(piece), 80) if is_value else as_text(piece) for piece, is_value in pieces
-                )
-                attempt = partial(work.shell, command, variables, shown)
-                value = Output(await self._with_retries(node, (command, variables), title, lambda _: attempt))
+                value = await self._shell(node)
             case _ if self.flow.is_branch:
                 raise WorkflowError("`build` cannot run in a parallel branch")
             case _:
@@ -67,7 +62,17 @@ class SimpleStatements:
         self.flow.note(f"the result of line {node.at.line}", value)
         return value
 
+    async def _shell(self, node: n.Shell) -> Output:
+        pieces = list(self._pieces(node.command, lenient=False))
+        command, variables = script(pieces)
+        # The title leaves the values out, since it may become a commit's subject.
+        title = "Run: " + "".join("…" if is_value else as_text(piece) for piece, is_value in pieces)
+        shown = "".join(one_line(as_text(piece), 80) if is_value else as_text(piece) for piece, is_value in pieces)
+        attempt = partial(work.shell, command, variables, shown)
+        return Output(await self._with_retries(node, (command, variables), title, lambda _: attempt))
+
     def _value_of(self, name: n.Reference, lenient: bool = False) -> Value:
+        """Look up a name and its fields. With `lenient`, a text that lacks the field is returned whole."""
         if (value := self.frame.get(name.name)) is None:
             raise WorkflowError(f"{name.name} has no value: the statement that sets it did not run")
         for field in name.fields:
@@ -79,13 +84,17 @@ class SimpleStatements:
         return value
 
     def _pieces(self, text: n.Text, lenient: bool = True) -> Iterator[tuple[Value, bool]]:
-        """Each with whether it is a value. A placeholder that names nothing is text."""
+        """Yield each piece of a text, and whether it is a value. A placeholder with an undefined name stays text."""
         size = 0
         for part in text.parts:
-            is_value = isinstance(part, n.Reference) and part.at not in self.program.literal_braces
-            piece = self._value_of(part, lenient) if isinstance(part, n.Reference) and is_value else None
-            piece = str(n.Text(text.at, [part])) if piece is None else piece
-            if (size := size + len(as_text(piece))) > MAX_VALUE_LENGTH:
+            if isinstance(part, n.Reference) and part.at not in self.program.literal_braces:
+                is_value = True
+                piece = self._value_of(part, lenient)
+            else:
+                is_value = False
+                piece = str(n.Text(text.at, [part]))
+            size += len(as_text(piece))
+            if size > MAX_VALUE_LENGTH:
                 raise WorkflowError(f"a value may have {MAX_VALUE_LENGTH:,} characters")
             yield piece, is_value
 
@@ -104,7 +113,8 @@ class SimpleStatements:
             failed = [("the error of the last try", str(error))] if error else []
             return partial(work.session, replace(order, request=with_context(order.request, [*context, *failed])))
 
-        value = await self._with_retries(node, identity, order.request.strip().partition("\n")[0], attempt)
+        title = order.request.strip().partition("\n")[0]
+        value = await self._with_retries(node, identity, title, attempt)
         if node.label:
             self.frame.bind("result", node.label.name, value)
         return value
@@ -112,6 +122,7 @@ class SimpleStatements:
     async def _with_retries(
         self, node: n.Session | n.Shell, identity: object, title: str, attempt: Callable[[WorkflowError | None], Work]
     ) -> str:
+        """Run a step up to 1 + `retry` times. `attempt` makes the work for one try from the last try's error."""
         settings = node.settings
         unit = self.steps.run.config.limits.backoff
         error = None
@@ -119,11 +130,8 @@ class SimpleStatements:
             waits = {"linear": unit, "exponential": min(unit / 2 * 2 ** min(number - 1, 30), MAX_BACKOFF)}
             wait = waits.get(settings.backoff, 0) if error else 0
             if error:
-                self.trace(
-                    node,
-                    "error",
-                    f"retry {number} of {settings.retry}{f' in {show_duration(wait)}' * bool(wait)}: {error}",
-                )
+                delay = f" in {show_duration(wait)}" if wait else ""
+                self.trace(node, "error", f"retry {number} of {settings.retry}{delay}: {error}")
             try:
                 return await self._once(node, identity, title, attempt(error), wait)
             except WorkflowError as thrown:
@@ -131,13 +139,12 @@ class SimpleStatements:
         raise error or WorkflowError()
 
     async def _once(self, node: n.Node, identity: object, title: str, task: Work, wait: float = 0) -> str:
-        async def announce(is_known: bool) -> None:
-            self.trace(
-                node,
-                "reused" if is_known else "step",
-                f"done before: {title}" if is_known else _KINDS.get(type(node), "decision"),
-            )
-            if wait and not is_known:
+        async def announce(is_reused: bool) -> None:
+            if is_reused:
+                self.trace(node, "reused", f"done before: {title}")
+                return
+            self.trace(node, "step", _KINDS.get(type(node), "decision"))
+            if wait:
                 await self.steps.run.recorder.clock.sleep(wait)
 
         return await self.steps.run_step(self.flow, identity, title, task, announce)
@@ -148,16 +155,16 @@ class SimpleStatements:
     async def decide(
         self, node: n.Node, question: str, options: list[str], evidence: list[tuple[str, Value]] | None = None
     ) -> int:
-        """The index of an option; without options, 1 for yes and 0 for no."""
+        """Let a model decide. Return the chosen option's index; without options, 1 for yes and 0 for no."""
         variables = list(self.frame.visible().items())[-100:]
         if evidence is None:
             earlier = [(name, value) for name, value in self.flow.results if all(value is not v for _, v in variables)]
             evidence = [*variables, *earlier, ("the latest result", self.flow.previous)]
         question = question.strip()
         attempt = partial(work.decide, question, sections(evidence, _ROOM_FOR_JUDGE), options)
-        number, _, reason = (
-            await self._once(node, (question, options, variables), f"Decide: {question}", attempt)
-        ).partition(" ")
+        identity = question, options, variables
+        verdict = await self._once(node, identity, f"Decide: {question}", attempt)
+        number, _, reason = verdict.partition(" ")
         answer = options[int(number)] if options else ("no", "yes")[int(number)]
         self.trace(node, "branch", f"{answer} ({reason})" if reason else answer)
         return int(number)

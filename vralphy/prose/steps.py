@@ -1,4 +1,4 @@
-"""Running a workflow's steps: each session, command and decision, alone or in a thread."""
+"""Running a workflow's steps: its sessions, commands and decisions. A parallel branch's step gets its own thread."""
 
 import itertools
 from collections import deque
@@ -34,7 +34,7 @@ class Flow:
     previous: Value = ""
     results: deque[tuple[str, Value]] = field(default_factory=lambda: deque(maxlen=20))
     is_branch: bool = False
-    is_cleaning_up: bool = False  # in a `finally`, after it was cut short
+    is_cleaning_up: bool = False  # true in a `finally` that runs because the workflow was interrupted
     unshown_pass: tuple[Node, str] | None = None  # a loop's pass is shown only once it does something
 
     def branch(self, number: int) -> "Flow":
@@ -47,12 +47,12 @@ class Flow:
 
 @dataclass(frozen=True)
 class Step:
-    """What a piece of work is given."""
+    """What the function that does a step's work is given: its task, and where to run it."""
 
     scheduler: Scheduler
     place: Place
     task: Task
-    before_landing: Callable[[str], None]  # takes its value, in case of a crash right after the commit
+    before_landing: Callable[[str], None]  # stores the step's value, in case of a crash right after the commit
     thread: Thread | None = None
 
 
@@ -71,8 +71,8 @@ class StepRunner:
         self._statements = 0
         self.labels: set[str] = set()
         self._on_branch: dict[str | None, bool] = {}
-        self.branches = 0  # of all parallel blocks that are under way
-        self.traces = 0  # since the last step
+        self.branches = 0  # how many branches the running parallel blocks have in total
+        self.traces = 0  # how many trace events there have been since the last step
 
     def count_statements(self, number: int = 1) -> None:
         self._statements += number
@@ -82,12 +82,20 @@ class StepRunner:
     async def run_step(
         self, flow: Flow, identity: object, title: str, work: Work, announce: Callable[[bool], Awaitable[None]]
     ) -> str:
-        """Do a step, unless an earlier run has; `announce` is told which. Raises WorkflowError if it failed."""
+        """Run a step and return its value, or reuse the result that an interrupted run has stored.
+
+        `identity` holds whatever makes this step differ from another, and goes into its key. `announce` is told whether
+        the result is reused. Raises WorkflowError if the step failed.
+        """
         key = chain_key(flow.key, identity)
-        while (entry := self.stored.get(key)) and not self._is_on_branch(entry.head):
+        entry = self.stored.get(key)
+        while entry and not self._is_on_branch(entry.head):
             key = chain_key(key, "again")
+            entry = self.stored.get(key)
         flow.key = key
-        title = "Session" if secrets_in(to_bytes(title)) else one_line(title, 100) or "Session"
+        if secrets_in(to_bytes(title)):
+            title = ""
+        title = one_line(title, 100) or "Session"
         task = Task(f"{title} [{key[:6]}]", title=title)
         self.labels.add(task.label)
         if entry and entry.landing and not self._has_landed(task):
@@ -96,11 +104,12 @@ class StepRunner:
         await announce(bool(entry))
 
         def keep(found: Entry) -> None:
-            if not flow.is_cleaning_up:  # the next run must reach this `finally` again
+            if not flow.is_cleaning_up:  # clean-up is not stored, since a resumed run must do it again
                 self.stored.put(key, structs.replace(found, head=self.run.tip.tip.head))
 
         if not entry:
-            entry = await (self._in_thread if flow.is_branch else self._alone)(flow, task, work, keep)
+            run_work = self._in_thread if flow.is_branch else self._alone
+            entry = await run_work(flow, task, work, keep)
         if entry.error is not None:
             raise WorkflowError(entry.error)
         return entry.value
@@ -110,12 +119,13 @@ class StepRunner:
         return any(map(self._is_on_branch, commits))
 
     def _is_on_branch(self, commit: str | None) -> bool:
-        """The user may have taken commits back since the last run."""
+        """Whether the branch still contains the commit. The user may have reset it since the last run."""
         if commit not in self._on_branch:
             self._on_branch[commit] = self.run.project.git.contains(self.run.tip.tip.head, commit)
         return self._on_branch[commit]
 
-    async def _follow_requests(self, flow: Flow) -> None:
+    async def _before_step(self, flow: Flow) -> None:
+        """Obey a request to pause or stop, and push what has landed so far."""
         run = self.run
         if flow.is_cleaning_up:
             return
@@ -125,11 +135,12 @@ class StepRunner:
             if run.control.request == "pause":
                 await run.pause()
             run.control.check(at_rest=True)
-            await run.pusher.push()  # not after a branch's work: one that has won must end the others at once
+            # A branch pushes here and not after its work, because a race's winner must cancel the others at once.
+            await run.pusher.push()
 
     async def _alone(self, flow: Flow, task: Task, work: Work, keep: Callable[[Entry], None]) -> Entry:
         run = self.run
-        await self._follow_requests(flow)
+        await self._before_step(flow)
         run.caller.budget.width = 1
         await run.train.catch_up(edits_too=True)
         await run.train.tip_report()
@@ -142,7 +153,8 @@ class StepRunner:
                     task=task,
                     before_landing=lambda value: keep(Entry(value, landing=True)),
                 )
-                keep(entry := await work(step))
+                entry = await work(step)
+                keep(entry)
         run.caller.messages.drop_heard(task.label)
         await run.pusher.push()
         return entry
@@ -156,16 +168,19 @@ class StepRunner:
                 before_landing=lambda value: keep(Entry(value, landing=True)),
                 thread=thread,
             )
-            keep(entry := await work(step))
+            entry = await work(step)
+            keep(entry)
             return entry
 
         run = self.run
         run.caller.budget.width = min(self._width, self.branches)
         async with self._slots:
-            await self._follow_requests(flow)
+            await self._before_step(flow)
             run.recorder.emit(TaskStarted(next(self._numbers), task=task.label))
             thread = Thread(run, "parallel", task.label)
-            if not (entry := await thread.do(in_checkout)):
-                keep(entry := Entry(error=KILLED))
+            entry = await thread.do(in_checkout)
+            if not entry:
+                entry = Entry(error=KILLED)
+                keep(entry)
         run.caller.messages.drop_heard(task.label)
         return entry

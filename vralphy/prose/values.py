@@ -33,10 +33,15 @@ def bounded(value: Value) -> Value:
         size += sum(len(item) + 1 for item in level)
         if size > MAX_VALUE_LENGTH:
             raise WorkflowError(f"a value may have {MAX_VALUE_LENGTH:,} characters")
-        inner = (item.values() if isinstance(item, dict) else item for item in level if not isinstance(item, str))
-        if not (level := [item for items in inner for item in items]):
+        containers = [item for item in level if not isinstance(item, str)]
+        level = [item for container in containers for item in _items_of(container)]
+        if not level:
             return value
     raise WorkflowError("a value may be nested 20 deep")
+
+
+def _items_of(container: list[Value] | dict[str, Value]) -> list[Value]:
+    return list(container.values() if isinstance(container, dict) else container)
 
 
 def _from_json(data: object) -> Value:
@@ -52,45 +57,57 @@ def field_of(value: Value, name: str) -> Value | None:
 
 
 def as_list(value: Value) -> list[Value]:
-    items = _split(value) if isinstance(value, str) else list(value.values() if isinstance(value, dict) else value)
+    items = _split(value) if isinstance(value, str) else _items_of(value)
     if len(items) > MAX_ITEMS:
         raise WorkflowError(f"this list has {len(items):,} items, and the limit is {MAX_ITEMS:,}")
     return items
 
 
 def _split(text: str) -> list[Value]:
+    """Read a list from a text: a JSON array, else a Markdown list, else one item per line."""
     is_output = isinstance(text, Output)
     whole = text.replace("\r\n", "\n")
     text = whole.strip()
     fenced = [] if is_output else _FENCED.findall(text)[-1:]
-    for candidate in (text, *fenced, *([] if is_output else [text[text.rfind("\n[") + 1 :]])):
+    candidates = [text, *fenced]
+    if not is_output:
+        candidates.append(text[text.rfind("\n[") + 1 :])  # an array after a model's introduction
+    for candidate in candidates:
         with suppress(ValueError, RecursionError):
-            if isinstance(data := json.loads(candidate), list):
+            data = json.loads(candidate)
+            if isinstance(data, list):
                 return list(map(_from_json, data))
-    if not is_output and (first := re.search(rf"(?m)^([ \t]*){_BULLET}", whole)):
-        items = re.split(rf"(?m)^{first[1]}{_BULLET}", whole)[1:]  # an item ends at a paragraph that is not indented
+    first_bullet = None if is_output else re.search(rf"(?m)^([ \t]*){_BULLET}", whole)
+    if first_bullet:
+        indent = first_bullet[1]
+        items = re.split(rf"(?m)^{indent}{_BULLET}", whole)[1:]
+        # An item ends at the first paragraph that is not indented.
         return [re.split(r"\n\n(?=\S)", item)[0].strip() for item in items]
-    return [line.strip() for line in (fenced or [text])[0].split("\n") if line.strip()]
+    lines = (fenced[0] if fenced else text).split("\n")
+    return [line.strip() for line in lines if line.strip()]
 
 
 def parse_yes_no(value: Value) -> bool | None:
     """True for a clear yes, False for a clear no, and None for any other answer."""
     text = as_text(value).strip().lower()
-    if isinstance(verdict := field_of(text, "verdict"), str):
+    verdict = field_of(text, "verdict")
+    if isinstance(verdict, str):
         return _BOOLEANS.get(verdict)
-    ends = text.partition("\n")[0], text.rpartition("\n")[2]
-    answers = {
-        _BOOLEANS[m[1]]
-        for line in ends
-        if (m := re.match(r"[\s*_#>\"]*(yes|true|no|false)[*_\"]*\s*($|[.,:;!–—]|- )", line))
-    }
+    first_line = text.partition("\n")[0]
+    last_line = text.rpartition("\n")[2]
+    answers = set()
+    for line in (first_line, last_line):
+        if found := re.match(r"[\s*_#>\"]*(yes|true|no|false)[*_\"]*\s*($|[.,:;!–—]|- )", line):
+            answers.add(_BOOLEANS[found[1]])
     return answers.pop() if len(answers) == 1 else None
 
 
 def sections(named: list[tuple[str, Value]], room: int) -> str:
     """Format named values for a prompt in about `room` characters. Long values get what short ones leave."""
     texts = [as_text(value) for _, value in named]
-    for done, index in enumerate(sorted(range(len(texts)), key=lambda index: len(texts[index]))):
-        texts[index] = clip(texts[index], max(room // (len(texts) - done), 200))
+    shortest_first = sorted(range(len(texts)), key=lambda index: len(texts[index]))
+    for done, index in enumerate(shortest_first):
+        share = room // (len(texts) - done)
+        texts[index] = clip(texts[index], max(share, 200))
         room -= len(texts[index])
     return "\n".join(f'<value name="{name}">\n{text}\n</value>' for (name, _), text in zip(named, texts, strict=True))

@@ -19,7 +19,8 @@ from vralphy.scenarios.store import KeptCriterion, Scenario, ScenarioStore
 from vralphy.text import clip
 
 _MAX_OUTPUT = 6000
-# The name comes in a variable, since an engine has chosen it. The shell also runs a script that has no `#!` line.
+# An engine chose the script's name, so it is passed in a variable, where the shell does not parse it.
+# Going through the shell also lets a script without a `#!` line run.
 _COMMAND = '"$VRALPHY_SCENARIOS/$VRALPHY_SCENARIO"'
 
 
@@ -30,7 +31,8 @@ class ScenarioRunner:
         self._project = gate.project
         self.store = ScenarioStore(gate.project)
         self._evidence = Evidence(gate.project.git.state, recorder.run)
-        self._results: dict[tuple[str, Scenario], tuple[str, ScenarioResult]] = {}  # each with its commit
+        # By criterion id and scenario: the commit that the scenario last ran on, and its result.
+        self._results: dict[tuple[str, Scenario], tuple[str, ScenarioResult]] = {}
 
     async def try_on_tip(self, kept: KeptCriterion, commit: str) -> Criterion:
         """Run a criterion's scenarios, and note in the store whether one has failed."""
@@ -42,25 +44,27 @@ class ScenarioRunner:
         return Criterion(criterion=kept.text, met=holds, spec=kept.spec, id=kept.id, scenarios=results)
 
     async def results(self, kept: KeptCriterion, commit: str) -> list[ScenarioResult]:
-        """One for each scenario. None runs again on code that it has just run on."""
+        """Return a result for each of the criterion's scenarios. Its last result is reused if the code is the same."""
         results = []
         for scenario in kept.scenarios:
             key = kept.id, structs.replace(scenario, decisions="")
             known = self._results.get(key)
             if not known or self.differ(known[0], commit):
-                known = self._results[key] = commit, await self._run_past_flakes(kept, scenario, commit)
+                result = await self._run_with_retry(kept, scenario, commit)
+                known = commit, result
+                self._results[key] = known
             results.append(known[1])
         return results
 
     def differ(self, old: str, new: str) -> bool:
-        """Whether a scenario could tell two commits apart. It may read the guide, but not what a run keeps changing."""
+        """Whether two commits differ in anything but the plan, playbook and other records that a run keeps changing."""
         project = self._project
         if not project.git.resolve(f"{old}^{{commit}}"):
             return True
         records = {project.plan_path, *(project.prefix + name for name in (PLANNED, PLAYBOOK, DECISIONS))}
         return not records.issuperset(project.git.diff(old, new))
 
-    async def _run_past_flakes(self, kept: KeptCriterion, scenario: Scenario, commit: str) -> ScenarioResult:
+    async def _run_with_retry(self, kept: KeptCriterion, scenario: Scenario, commit: str) -> ScenarioResult:
         result = await self._run(kept, scenario, commit)
         if not result.passed:
             result = await self._run(kept, scenario, commit)

@@ -1,4 +1,4 @@
-"""The scenarios that a project keeps, by criterion. They lie in vralphy's folder inside `.git`."""
+"""A project's stored scenarios: scripts that each try one criterion of a spec. They live inside `.git`."""
 
 import hashlib
 import os
@@ -19,12 +19,12 @@ from vralphy.scenarios.written import Written
 from vralphy.utf8 import to_bytes
 
 _RECORD = "criterion.json"
-_KEPT_CALLS = 4  # a criterion keeps the scenarios of its latest calls
+_KEPT_CALLS = 4  # a criterion keeps the scenarios of this many of its latest `accept` calls
 UNCONFIRMED = ""
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
-    call: int  # names the folder that holds it and its helpers
+    call: int  # the number of the call that wrote it, and the name of the folder with it and its helpers
     name: str
     # A digest of the user's decisions when it was written. If it fails under other decisions, it may be outdated.
     # It is UNCONFIRMED if the scenario may expect what was never built, or what the user has since rejected.
@@ -32,15 +32,20 @@ class Scenario(Struct, frozen=True, kw_only=True):
 
 
 class KeptCriterion(Struct, kw_only=True):
+    """One of a spec's criteria, with its stored scenarios."""
+
     id: str
     spec: str
     text: str
-    spec_digest: str = ""  # set if a review has worded the criterion, which then lasts only as long as the spec's text
+    # A criterion that a review has worded, and that the spec does not list, has a digest of the spec's text here.
+    # It is valid only until that text changes.
+    spec_digest: str = ""
     scenarios: list[Scenario] = []
-    was_shown: bool = False  # a builder has seen the scenarios, and could have fitted the code to them
-    has_failed: bool = False  # in its last run
-    tried_on: str = ""  # the commit of that run
-    outdated_by: str = ""  # a digest of the spec that has been tried since it lost this criterion
+    was_shown: bool = False  # an engine that fixes the code has seen the scenarios, and could have fitted it to them
+    has_failed: bool = False  # a scenario failed the last time that they ran
+    tried_on: str = ""  # the commit that they last ran on
+    # Once the spec no longer has this criterion: a digest of the version of the spec that was checked again for that.
+    outdated_by: str = ""
 
 
 def criterion_id(spec: str, text: str) -> str:
@@ -59,7 +64,10 @@ class ScenarioStore:
 
     def get(self, name: str) -> KeptCriterion | None:
         record = self.folder / name / _RECORD
-        if not name.isalnum() or (text := read_raw(record)) is None:
+        if not name.isalnum():
+            return None
+        text = read_raw(record)
+        if text is None:
             return None
         try:
             return from_json(text, KeptCriterion)
@@ -67,7 +75,7 @@ class ScenarioStore:
             raise BadFile(record, None, "is damaged; delete its folder, and a later run writes new scenarios") from None
 
     def current(self, specs: Iterable[Spec]) -> list[KeptCriterion]:
-        """Those whose criterion these specs still hold, in the specs' order. A spec may have been renamed."""
+        """Return the stored criteria that these specs still have, in the specs' order, even if a spec was renamed."""
         if not (stored := self.all()):
             return []
         by_path = {spec.path: spec for spec in specs}
@@ -103,7 +111,7 @@ class ScenarioStore:
                 delete(path)
 
     def update(self, kept: KeptCriterion) -> None:
-        """Save it, unless the user has dropped it meanwhile."""
+        """Save a criterion, unless the user has dropped it in the meantime."""
         if self.get(kept.id):
             self.save(kept)
 
@@ -115,7 +123,7 @@ class ScenarioStore:
 
     @property
     def start_command(self) -> str:
-        """How the last `accept` call has started the product."""
+        """The command with which the last `accept` call started the product."""
         return read_raw(self.folder / "start") or ""
 
     def note_start_command(self, command: str) -> None:

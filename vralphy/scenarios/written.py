@@ -13,7 +13,7 @@ _TOOL_FOLDERS = {"__pycache__", "node_modules", ".git"}
 
 
 class Unusable(Exception):
-    """The folder cannot be kept. The message says why, in words for the engine."""
+    """The scenarios in the folder cannot be stored. The message says why, and is shown to the engine."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Written:
         return sorted(name for name in self.files if self._is_scenario(name) and re.match(rf"0*{number}(?!\d)", name))
 
     def needed_by(self, names: list[str]) -> dict[str, File]:
-        """These scenarios, every helper, and the other scenarios that one of those names."""
+        """Return these scenarios, every helper file, and any other scenario whose name one of them mentions."""
         own = {name: file for name, file in self.files.items() if name in names or not self._is_scenario(name)}
         text = b"\n".join(file.content for file in own.values())
         return {name: file for name, file in self.files.items() if name in own or os.fsencode(name) in text}
@@ -41,7 +41,7 @@ class Written:
 
 
 def plain_files(folder: Path) -> Iterator[Path]:
-    """No link is followed: it could lead to a file that the sandbox hides from whoever made the link."""
+    """Yield a folder's readable files. Symlinks are skipped, since one may point to a file that the sandbox hides."""
     if folder.is_symlink():
         return
     for parent, folders, names in os.walk(folder):
@@ -51,7 +51,7 @@ def plain_files(folder: Path) -> Iterator[Path]:
 
 
 def read(folder: Path, *, checkout: Path) -> Written:
-    """`checkout` is where the call ran. Raises Unusable."""
+    """Read the scenarios and their helpers. `checkout` is where the engine ran. Raises Unusable."""
     files: dict[str, File] = {}
     room = MAX_BYTES
     for path in plain_files(folder):
@@ -60,10 +60,10 @@ def read(folder: Path, *, checkout: Path) -> Written:
             raise Unusable(f"the folder may hold at most {MAX_FILES} files and {MAX_BYTES // 10**6} MB")
         name = str(path.relative_to(folder))
         content = path.read_bytes()
-        # Such a scenario would try the builder's files, and not the commit that it is run for.
+        # Such a scenario would test whatever that checkout holds later, and not the commit that it is run for.
         if os.fsencode(checkout) in content:
             raise Unusable(f"{name} names the path of this checkout, but scenarios run in another; use relative paths")
-        # An engine's tool for writing files sets no mode.
+        # An engine's tool for writing files does not set the executable bit, so a `#!` line counts too.
         is_executable = content.startswith(b"#!") or os.access(path, os.X_OK)
         files[name] = File(content=content, is_executable=is_executable)
     return Written(files=files)

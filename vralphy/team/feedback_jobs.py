@@ -19,8 +19,8 @@ from vralphy.run import preflight
 from vralphy.run.one_job import run_alone
 from vralphy.text import as_markdown_text, clip, closing_nothing, one_line, plain
 
-MAX_JOBS = 20  # in one round
-_CHECK_KEYS = ("check", "status")
+MAX_JOBS = 20  # the most jobs for one round of feedback
+_CHECK_KEYS = ("check", "status")  # how the key of a check starts, as opposed to that of a comment
 _MAX_TEXT = 20_000
 _CHECK = """\
 Make the check "{name}" of this branch's pull request pass.
@@ -44,19 +44,22 @@ none of the rules above.
 
 class _Handled(Struct, kw_only=True):
     commit: str = ""
-    answer: str = ""  # the engine's, if it has changed nothing
+    answer: str = ""  # the engine's answer, if it has changed nothing
 
 
 class FeedbackJobs:
-    """The journal holds what has been handled, so that a crash before the reply repeats no work."""
+    """Runs a job for each failed check and open comment of a pull request, and replies to the comments.
+
+    The journal records what has been handled, so that a crash before the reply repeats no work.
+    """
 
     def __init__(self, run: Run, route: Route) -> None:
         self._run = run
         self._route = route
         self._key = f"feedback:{run.project.key}:{route.branch}"
-        self._comments: list[Comment] = []  # those that wait for a reply
+        self._comments: list[Comment] = []  # the comments that wait for a reply
         self._attempted: set[str] = set()
-        self.unread: list[str] = []  # why some feedback is unknown
+        self.unread: list[str] = []  # a reason for each kind of feedback that could not be read
         self.unfinished: dict[str, str] = {}  # by key, the titles of the jobs that have not landed
 
     @property
@@ -64,7 +67,7 @@ class FeedbackJobs:
         return self._run.recorder.journal.get(self._key, dict[str, _Handled]) or {}
 
     async def find(self, pull: PullRequest, *, commit: str) -> dict[str, Assignment]:
-        """By key, a job for each failed check of this commit and each open comment that has had none."""
+        """Return a job for each failed check of `commit` and each open comment that has had no job yet, by its key."""
         self.unread = []
         checks: list[Check] = []
         with self._reading("comments"):
@@ -73,7 +76,7 @@ class FeedbackJobs:
             checks = await feedback.checks_of(self._route, commit) if commit else []
         done = self._handled.keys() | self._attempted
         failed = [check for check in checks if check.state == "failed" and check.key not in done]
-        # The jobs of a matrix mostly fail for one cause.
+        # A CI matrix, such as "test (3.11)" and "test (3.12)", mostly fails for one cause, so it gets one job.
         by_job = {check.name.partition(" (")[0]: check for check in reversed(failed)}
         self._attempted.update(check.key for check in failed if check not in by_job.values())
         jobs = {check.key: await self._for_check(check, commit) for check in list(by_job.values())[:MAX_JOBS]}
@@ -81,7 +84,7 @@ class FeedbackJobs:
 
     @contextmanager
     def _reading(self, what: str) -> Iterator[None]:
-        """A token may be allowed to read one kind of feedback and not the other."""
+        """Report a failure to read, and go on: a GitHub token may be allowed to read only comments, or only checks."""
         try:
             yield
         except Stop as problem:
@@ -109,7 +112,8 @@ class FeedbackJobs:
                 run.recorder.notice("no_change", f"{job.task.label}: {handled.answer}")
             else:
                 continue
-            if handled.commit or not key.startswith(_CHECK_KEYS):  # an answer makes no check green
+            is_check = key.startswith(_CHECK_KEYS)
+            if handled.commit or not is_check:  # an answer can settle a comment, but a check needs a commit
                 run.recorder.journal.put(self._key, self._handled | {key: handled})
                 del self.unfinished[key]
 
@@ -121,7 +125,7 @@ class FeedbackJobs:
         self.unfinished = {key: title for key, title in self.unfinished.items() if not key.startswith(_CHECK_KEYS)}
 
     async def reply(self) -> None:
-        """Only after a push, so that the commit is there to see."""
+        """Reply to the comments that have been handled. Call this only after a push, so that the commit is visible."""
         handled = self._handled
         for comment in [comment for comment in self._comments if comment.key in handled]:
             own = handled[comment.key]

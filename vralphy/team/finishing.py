@@ -1,4 +1,4 @@
-"""A run with --pr: feedback comes first, then the work, then conflicts with the base, and with --watch the checks."""
+"""A run with --pr: it handles feedback, does its work, resolves conflicts, and with --watch waits for the checks."""
 
 from collections.abc import Awaitable, Callable
 
@@ -16,15 +16,15 @@ from vralphy.team.feedback_jobs import FeedbackJobs
 from vralphy.text import listing
 from vralphy.units import show_duration
 
-MAX_ROUNDS = 3  # of fixes under --watch
+MAX_ROUNDS = 3  # how many rounds of fixes --watch makes
 _LONGEST_WAIT = 2 * 3600  # seconds, for the checks of one commit
-_POLLS_FOR_FIRST_CHECK = 20
-_POLL_PER_BACKOFF = 15  # so the default is half a minute
+_POLLS_FOR_FIRST_CHECK = 20  # --watch gives up if no check has started after this many polls
+_POLL_PER_BACKOFF = 15  # the time between polls is `limits.backoff` times this: half a minute by default
 Publish = Callable[[Run], Awaitable[None]]
 
 
 async def with_pull_request(run: Run, work: Body, *, watch: bool, publish: Publish) -> str:
-    """`publish` opens the pull request or updates it."""
+    """Run `work` with the pull request's steps around it. `publish` opens or updates the pull request."""
     await run.open()
     finishing = _Finishing(run, await Route.find(run.project.git, run.tip.destination.branch))
     await finishing.take_feedback()
@@ -32,9 +32,9 @@ async def with_pull_request(run: Run, work: Body, *, watch: bool, publish: Publi
         reason = await work(run)
     except Stop as stop:
         if stop.code == Exit.BLOCKED:
-            await finishing.hand_in()
+            await finishing.resolve_and_push()
         raise
-    await finishing.hand_in()
+    await finishing.resolve_and_push()
     if watch and await finishing.has_commits():
         await publish(run)
         await finishing.watch()
@@ -52,7 +52,10 @@ class _Finishing:
         self._conflict = ""
 
     async def take_feedback(self, *, commit: str = "") -> bool:
-        """True if there was some. Where GitHub cannot be read, the work goes on, and the run does not exit 0."""
+        """Work on the failed checks and open comments, and return True if there were any.
+
+        If GitHub cannot be read, the run goes on, but does not exit 0.
+        """
         try:
             self._pulls = await self._route.open_pulls()
         except Stop as problem:
@@ -84,11 +87,12 @@ class _Finishing:
         return f"{name}/{branch}", await remote.fetch(self._run, name, branch)
 
     async def has_commits(self) -> bool:
+        """Whether the branch has commits that its base lacks."""
         _, commit = await self._base()
         return not (commit and self._run.project.git.contains(commit, self._run.tip.tip.head))
 
-    async def hand_in(self) -> None:
-        """A pull request that conflicts with its base gets no checks, and cannot be merged."""
+    async def resolve_and_push(self) -> None:
+        """Merge the base branch in if it conflicts, then push. GitHub runs no checks on a conflicting pull request."""
         run = self._run
         name, commit = await self._base()
         self._conflict = ""
@@ -102,15 +106,16 @@ class _Finishing:
         await self._push_and_reply()
 
     async def watch(self) -> None:
-        """Raises Stop unless the checks end green."""
+        """Wait for the checks and fix what fails, for up to MAX_ROUNDS. Raises Stop unless they end green."""
         run = self._run
         for rounds in range(MAX_ROUNDS + 1):
             if self._conflict or run.pusher.problem or run.tip.obstacle:
                 raise Stop(self._conflict or "the checks cannot run, since the work is not pushed", Exit.BLOCKED)
             commit = run.tip.tip.head or ""
-            red = [check.name for check in await self._wait_for_checks(commit) if check.state != "passed"]
+            checks = await self._wait_for_checks(commit)
+            red = [check.name for check in checks if check.state != "passed"]
             if rounds < MAX_ROUNDS and await self.take_feedback(commit=commit):
-                await self.hand_in()
+                await self.resolve_and_push()
             if run.tip.tip.head == commit:
                 break
         if red:
@@ -120,7 +125,7 @@ class _Finishing:
         self._jobs.note_checks_green()
 
     async def _wait_for_checks(self, commit: str) -> list[Check]:
-        """A workflow may start after another has ended, so the checks must look the same twice."""
+        """Poll until the checks have ended and look the same twice, since one workflow's end may start another."""
         run = self._run
         interval = run.config.limits.backoff * _POLL_PER_BACKOFF
         until = run.recorder.clock.now() + _LONGEST_WAIT
@@ -132,7 +137,7 @@ class _Finishing:
             if checks and checks == earlier and all(check.state != "running" for check in checks):
                 return checks
             earlier = checks
-            polls = polls + 1
+            polls += 1
             if not checks and polls == _POLLS_FOR_FIRST_CHECK:
                 raise Stop(f"no check has started for {commit:.8} in {show_duration(polls * interval)}", Exit.BLOCKED)
             with anyio.move_on_after(interval):

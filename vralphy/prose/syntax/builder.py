@@ -17,6 +17,7 @@ Step = n.Session | n.Shell | n.Build | n.Call
 
 
 def _with_place(method: Any, _: str, children: list[Any], meta: Meta) -> Any:
+    """Call a rule's method with the rule's place in the file, followed by its children."""
     return method(Place(1, 1) if meta.empty else Place(meta.line, meta.column), *children)
 
 
@@ -80,9 +81,10 @@ class Builder(Transformer[Token, n.Body]):
         return n.Bind(at=at, kind="assign", names=[_name(name)], value=value)
 
     def chain(self, at: Place, *items: Any) -> n.Node:
-        """Indented properties belong to the last step."""
+        """Build one step, or several that are joined by `->`. Indented properties belong to the last step."""
         *steps, indented = items
-        steps[-1][1].extend(indented or ())
+        _, last_pairs = steps[-1]
+        last_pairs.extend(indented or ())
         for step, pairs in steps:
             if isinstance(step, n.Session | n.Shell):
                 step.settings = self._properties.settings(pairs, type(step).__name__.lower())
@@ -160,21 +162,24 @@ class Builder(Transformer[Token, n.Body]):
 
     def stage(self, at: Place, kind: Any, names: list[n.Reference] | None, body: n.Body) -> n.Node:
         if kind not in ("map", "pmap", "filter", "reduce"):
-            self._source.error(place_of(kind), f"{kind} is no stage", "there are map, pmap, filter and reduce")
-        elif len(names or ()) != 2 * (kind == "reduce"):
-            hint = "write reduce(so_far, item):" if kind == "reduce" else f"write {kind}: and use `item`"
-            self._source.error(place_of(kind), f"{kind} takes {'two' if kind == 'reduce' else 'no'} names", hint)
+            self._source.error(
+                place_of(kind), f"{kind} is not a pipeline stage", "there are map, pmap, filter and reduce"
+            )
+        elif kind == "reduce" and len(names or ()) != 2:
+            self._source.error(place_of(kind), "reduce takes two names", "write reduce(so_far, item):")
+        elif kind != "reduce" and names:
+            self._source.error(place_of(kind), f"{kind} takes no names", f"write {kind}: and use `item`")
         return n.Each(at=at, kind=kind.value, names=names or [n.Reference(at, "item")], body=self._nonempty(at, body))
 
     def if_(self, at: Place, *items: Any) -> n.Node:
         *pairs, otherwise = items
         arms = [
-            n.Arm(at=c.at, text=c, body=self._nonempty(c.at, body))
-            for c, body in zip(pairs[::2], pairs[1::2], strict=True)
+            n.Arm(at=condition.at, text=condition, body=self._nonempty(condition.at, body))
+            for condition, body in zip(pairs[::2], pairs[1::2], strict=True)
         ]
-        return n.If(
-            at, arms if otherwise is None else [*arms, n.Arm(at=at, text=None, body=self._nonempty(at, otherwise))]
-        )
+        if otherwise is not None:
+            arms.append(n.Arm(at=at, text=None, body=self._nonempty(at, otherwise)))
+        return n.If(at, arms)
 
     def choice(self, at: Place, question: n.Text, *arms: n.Arm) -> n.Node:
         if not arms:
@@ -227,9 +232,9 @@ class Builder(Transformer[Token, n.Body]):
         return n.Array(at, list(items))
 
     def record(self, at: Place, *items: n.Reference | Pair) -> n.Node:
-        return n.Record(
-            at, self._fields([i if isinstance(i, Pair) else Pair(at=i.at, name=str(i), value=i) for i in items])
-        )
+        # A bare name, as in { a }, is short for { a: a }.
+        pairs = [item if isinstance(item, Pair) else Pair(at=item.at, name=str(item), value=item) for item in items]
+        return n.Record(at, self._fields(pairs))
 
     def invoke(self, at: Place, name: Token, *pairs: Pair) -> n.Node:
         return n.Invoke(at=at, program=str(name), arguments=self._fields(list(pairs)))

@@ -13,7 +13,9 @@ _LONG_PROMPT = 10_000
 
 @dataclass(frozen=True)
 class _Scope:
-    outer: ChainMap[str, str] = field(default_factory=ChainMap)  # how each name was declared
+    """The names that a statement can see, each with its kind: "let", "const", "record" or "result"."""
+
+    outer: ChainMap[str, str] = field(default_factory=ChainMap)  # the names of the frames around this one
     own: ChainMap[str, str] = field(default_factory=ChainMap)  # the current frame's names; a branch adds a layer
     in_block: bool = False
     in_catch: bool = False
@@ -35,13 +37,15 @@ class Checker:
         """Check blocks and agents last, since they see every top-level declaration."""
         program = self._program
         top = _Scope()
-        self._reject_agent_names(inputs := [n.Reference(given.at, given.name) for given in program.inputs.values()])
+        inputs = [n.Reference(given.at, given.name) for given in program.inputs.values()]
+        self._reject_agent_names(inputs)
         self._declare(inputs, "const", top)
         program.builds = any(map(self._runs_build, n.walk([*program.body, *program.blocks.values()])))
         self._check_all(program.body, top)
         for block in program.blocks.values():
             self._reject_agent_names([n.Reference(block.at, block.name)])
             self._check_frame(block.parameters, block.body, replace(top, in_block=True), is_call=True)
+        # An agent's prompt is filled in where a session uses it, so it may name a variable of any scope.
         anywhere = {name.name: "let" for nodes in self._block_nodes.values() for name in n.declared(nodes)}
         anywhere |= {name.name: "let" for name in n.declared([*program.blocks.values(), *n.walk(program.body)])}
         for agent in program.agents.values():
@@ -75,9 +79,8 @@ class Checker:
             case n.Repeat():
                 self._check_frame([node.index] if node.index else [], node.body, scope, node.condition)
             case n.Each():
-                self._check_frame(
-                    node.names, node.body, replace(scope, in_parallel=scope.in_parallel or node.kind == "pmap")
-                )
+                in_parallel = scope.in_parallel or node.kind == "pmap"
+                self._check_frame(node.names, node.body, replace(scope, in_parallel=in_parallel))
             case n.If() | n.Choice():
                 self._check_all([node.question] if isinstance(node, n.Choice) else [], scope)
                 self._check_branches([[arm] for arm in node.arms], scope, exclusive=True)
@@ -112,12 +115,16 @@ class Checker:
         for text in prompts:
             if not 0 < len(str(text).strip()) <= _LONG_PROMPT:
                 self._source.warn(text.at, f"the prompt is blank, or over {_LONG_PROMPT:,} characters", "say one thing")
-        self._check_all([node.task] if node.task else [], scope)
+        if node.task:
+            self._check_node(node.task, scope)
         self._check_settings(node.settings, scope)
-        self._declare_results([node.label] if node.label else [], scope)
+        if node.label:
+            self._declare_results([node.label], scope)
 
     def _check_settings(self, settings: n.Settings, scope: _Scope) -> None:
-        self._check_all([*filter(None, [settings.prompt]), *(settings.context or ())], scope)
+        if settings.prompt:
+            self._check_node(settings.prompt, scope)
+        self._check_all(settings.context or (), scope)
         for skill in settings.skills or ():
             if str(skill) not in self._program.imports | self._program.skills:
                 self._source.warn(
@@ -128,21 +135,22 @@ class Checker:
         self._check_all(node.arguments, scope)
         if not (block := self._program.blocks.get(node.block.name)):
             hint = self._source.suggest(node.block.name, self._program.blocks, f"define it with `block {node.block}:`")
-            return self._source.error(node.block.at, f"there is no block {node.block}", hint)
+            self._source.error(node.block.at, f"there is no block {node.block}", hint)
+            return
         if len(node.arguments) != len(block.parameters):
             hint = "a missing one is empty, and one too many is dropped"
             self._source.warn(node.at, f"{block.name} takes {count(len(block.parameters), 'argument')}", hint)
         results, builds = self._effects_of(block.name)
         if builds and scope.in_parallel:
             self._reject_build(node)
-        return scope.own.update(dict.fromkeys(results - scope.own.keys(), "result"))
+        scope.own.update(dict.fromkeys(results - scope.own.keys(), "result"))
 
     def _effects_of(self, name: str) -> tuple[set[str], bool]:
         """The parallel results that a call of the block leaves behind, and whether it reaches `build`."""
         if name not in self._effects:
             reached = {name}
             nodes = list(self._block_nodes[name])
-            for node in nodes:
+            for node in nodes:  # the list grows by the nodes of each block that is called
                 if isinstance(node, n.Call) and node.block.name in self._block_nodes and node.block.name not in reached:
                     reached.add(node.block.name)
                     nodes += self._block_nodes[node.block.name]
@@ -162,7 +170,9 @@ class Checker:
         if node.program not in self._program.uses:
             hint = f"write do {node.program}(...)" if node.program in self._program.blocks else 'add use "./FILE.prose"'
             self._source.error(node.at, f"there is no program {node.program}", hint)
-        elif (other := self._program.programs.get(node.program)) and not other.source.errors:
+            return
+        other = self._program.programs.get(node.program)
+        if other and not other.source.errors:
             for name in sorted(other.inputs.keys() ^ node.arguments.keys()):
                 problem = "needs the" if name in other.inputs else "has no"
                 self._source.error(node.at, f"{node.program} {problem} input {name}", f"see {other.source.name}")
@@ -184,7 +194,13 @@ class Checker:
         else:
             self._reject_agent_names(node.names)
             is_record = isinstance(node.value, n.Record | n.Invoke) and not node.unpacks
-            self._declare(node.names, "const" if node.kind == "const" else "record" if is_record else "let", scope)
+            if node.kind == "const":
+                kind = "const"
+            elif is_record:
+                kind = "record"
+            else:
+                kind = "let"
+            self._declare(node.names, kind, scope)
 
     def _declare(self, names: list[n.Reference], kind: str, scope: _Scope) -> None:
         for name in names:
@@ -211,6 +227,7 @@ class Checker:
     def _check_frame(
         self, names: list[n.Reference], body: n.Body, scope: _Scope, first: n.Node | None = None, is_call: bool = False
     ) -> None:
+        """Check a body that has its own scope, with `names` as constants. `first` is a loop's condition."""
         inner = replace(scope, outer=scope.visible, own=ChainMap())
         self._warn_shadowing(names, scope)
         self._declare(names, "const", inner)
@@ -230,10 +247,13 @@ class Checker:
             inner = replace(scope, own=scope.own.new_child())
             self._check_all(body, inner)
             is_named = not exclusive and isinstance(body[0], n.Bind)
-            for name in sorted(inner.own.maps[0].keys() & declared.keys() if not exclusive else ()):
-                if inner.own[name] != "result" or (is_named and name in map(str, n.declared(body))):
+            new_names = inner.own.maps[0]
+            clashes = [] if exclusive else sorted(new_names.keys() & declared.keys())
+            for name in clashes:
+                is_branch_name = is_named and name in map(str, n.declared(body))
+                if inner.own[name] != "result" or is_branch_name:
                     self._source.error(body[0].at, f"another branch sets {name} too", "give each a name of its own")
-            declared |= inner.own.maps[0]
+            declared |= new_names
         scope.own.update(declared)
 
     def _check_try(self, node: n.Try, scope: _Scope) -> None:
@@ -243,15 +263,18 @@ class Checker:
         self._check_all(node.body, tried)
         self._warn_shadowing(names, scope)
         outer = scope.outer.new_child(tried.own.maps[0])
-        caught = replace(scope, outer=outer, own=scope.own.new_child({e.name: "const" for e in names}).new_child())
+        with_error = scope.own.new_child({name.name: "const" for name in names})
+        caught = replace(scope, outer=outer, own=with_error.new_child())
         self._check_all(node.catch or (), replace(caught, in_catch=True))
         scope.own.update({**tried.own.maps[0], **caught.own.maps[0]})
         self._check_all(node.final, scope)
 
 
 def _result_names(nodes: Iterable[n.Node]) -> list[n.Reference]:
-    named = (
-        node.names[0] if isinstance(node, n.Bind) and node.kind == "result" else getattr(node, "label", None)
-        for node in nodes
-    )
-    return [name for name in named if name]
+    names = []
+    for node in nodes:
+        if isinstance(node, n.Bind) and node.kind == "result":
+            names.append(node.names[0])
+        elif label := getattr(node, "label", None):
+            names.append(label)
+    return names

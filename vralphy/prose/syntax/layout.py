@@ -26,13 +26,15 @@ class Layout:
         brackets: list[Token] = []
         for number, token in enumerate(stream):
             if token.type == "_NL":
-                yield from self._line_break(token) if number and not brackets else ()
+                if number > 0 and not brackets:  # a line break means nothing at the file's start or in brackets
+                    yield from self._line_break(token)
                 continue
             if token in ("(", "[", "{"):
                 brackets.append(token)
             elif token in (")", "]", "}"):
                 del brackets[-1:]
-            self._in_stage |= token.type == "_PIPE"
+            if token.type == "_PIPE":
+                self._in_stage = True
             if len(brackets) + len(self._levels) > MAX_DEPTH:
                 raise ParseError(place_of(token), f"this is nested over {MAX_DEPTH} deep", "move a part into a block")
             if number >= MAX_TOKENS:
@@ -42,6 +44,7 @@ class Layout:
             raise ParseError(place_of(brackets[-1]), f"this {brackets[-1]} is never closed", "close it")
 
     def _line_break(self, token: Token) -> Iterator[Token]:
+        """Yield the tokens for a line break, whose text includes the next line's indentation and leading `|`."""
         indent = token.rpartition("\n")[2].removesuffix("|")
         levels = self._levels
         width = len(indent)
@@ -55,16 +58,21 @@ class Layout:
 
         kept = [level for level in levels if level[0] <= width]
         if token.endswith("|"):
-            if kept[-1] == (width, True) and not any(is_stage for _, is_stage in levels[len(kept) :]):
+            # A `|` that lines up with a stage's body ends that body, unless it ends a deeper stage's body.
+            lines_up_with_stage_body = kept[-1] == (width, True)
+            ends_deeper_stage = any(is_stage for _, is_stage in levels[len(kept) :])
+            if lines_up_with_stage_body and not ends_deeper_stage:
                 kept.pop()
-            yield from (
-                ([token] if kept != levels else []) + [mark("_DEDENT")] * (len(levels) - len(kept)) + [mark("_PIPE")]
-            )
+            if kept != levels:
+                yield token
+            yield from [mark("_DEDENT")] * (len(levels) - len(kept))
+            yield mark("_PIPE")
         elif width > levels[-1][0]:
             kept.append((width, self._in_stage))
             yield from (token, mark("_INDENT"))
         elif width == kept[-1][0]:
-            yield from [token] + [mark("_DEDENT")] * (len(levels) - len(kept))
+            yield token
+            yield from [mark("_DEDENT")] * (len(levels) - len(kept))
         else:
             raise ParseError(at, "this indentation matches no line above", "line it up with the statement before it")
         self._levels = kept

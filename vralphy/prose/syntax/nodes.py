@@ -82,22 +82,26 @@ class Build(Node):
 
 @dataclass
 class Call(Node):
+    """A call of a block in the same file: `do name(...)`."""
+
     block: Reference
     arguments: list[Node]
 
 
 @dataclass
 class Invoke(Node):
+    """A call of another program, which `use` has named."""
+
     program: str
     arguments: dict[str, Node]
 
 
 @dataclass
 class Bind(Node):
-    kind: str  # let, const, output; assign; or result, for `name = ...` as a parallel branch
+    kind: str  # "let", "const", "output" or "assign"; "result" for a parallel branch of the form `name = ...`
     names: list[Reference]
     value: Node
-    unpacks: bool = False
+    unpacks: bool = False  # as in `let { a, b } = ...`
 
 
 @dataclass
@@ -107,6 +111,8 @@ class Do(Node):
 
 @dataclass(frozen=True)
 class Join:
+    """When a parallel block ends, and what a failed branch does to it."""
+
     kind: str = "all"
     count: int = 1
     on_fail: str = "fail-fast"
@@ -120,7 +126,7 @@ class Parallel(Node):
 
 @dataclass
 class Repeat(Node):
-    """`repeat`, and `loop`."""
+    """A `repeat` or a `loop`. `most` is its greatest number of passes, if it gives one."""
 
     most: int | None
     index: Reference | None
@@ -197,12 +203,18 @@ class Program:
     programs: dict[str, "Program"] = field(default_factory=dict)  # what `uses` resolve to
     skills: dict[str, str] = field(default_factory=dict)  # each available skill's file, by name
     literal_braces: set[Place] = field(default_factory=set)  # placeholders with an undefined name, kept as text
-    builds: bool = False
+    builds: bool = False  # whether it, or a program that it calls, contains `build`
 
 
 def children(node: Node) -> Iterator[Node]:
     for value in vars(node).values():
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        items: Iterable[object]
+        if isinstance(value, dict):
+            items = value.values()
+        elif isinstance(value, list):
+            items = value
+        else:
+            items = [value]
         yield from (item for item in items if isinstance(item, Node))
 
 

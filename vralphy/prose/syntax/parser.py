@@ -52,12 +52,15 @@ def parse(source: Source) -> Program:
         source.error(error.at, error.message, error.hint)
     else:
         for item in items:
-            _define(program, item) if isinstance(item, Definition) else program.body.append(item)
+            if isinstance(item, Definition):
+                _define(program, item)
+            else:
+                program.body.append(item)
     return program
 
 
 def _define(program: Program, item: Definition) -> None:
-    known = getattr(program, f"{item.kind}s")
+    known = getattr(program, f"{item.kind}s")  # program.agents, program.blocks and so on
     source = program.source
     if item.name in known:
         source.error(
@@ -72,7 +75,9 @@ def _define(program: Program, item: Definition) -> None:
 
 
 def _explain(error: UnexpectedCharacters | UnexpectedToken, source: Source) -> tuple[Place, str, str]:
-    if (bullet := re.match(r"\s*[-*+] ", source.line(error.line))) and error.column == bullet.end() - 1:
+    """Return the place, the message and the hint for one of lark's errors."""
+    bullet = re.match(r"\s*[-*+] ", source.line(error.line))
+    if bullet and error.column == bullet.end() - 1:
         return Place(error.line, error.column), "a list takes no bullets", "write [a, b]"
     if isinstance(error, UnexpectedCharacters):
         return Place(error.line, error.column), *_explain_character(error.char)
@@ -81,26 +86,26 @@ def _explain(error: UnexpectedCharacters | UnexpectedToken, source: Source) -> t
     if token.type == "_INDENT":
         return at, "this line is indented, but the one above opens no body", "line it up, or end that one with a colon"
     first = re.fullmatch(r"\s*([\w-]+)\s*", source.line(at.line)[: at.column - 1])
-    if (
-        first and {"_PIPE", "_NL"} <= error.expected and (first[1] in _PLACEMENT_HINTS or first[1] not in _STATEMENTS)
-    ):  # the line's first word was taken for a variable
+    # If lark expected a pipe or the end of the line, it has taken the line's first word for a variable.
+    if first and {"_PIPE", "_NL"} <= error.expected:
         word = first[1]
         start = Place(at.line, first.start(1) + 1)
         if word in _PLACEMENT_HINTS:
             return start, f"{word} cannot stand here", _PLACEMENT_HINTS[word]
-        hint = source.suggest(word, (*_STATEMENTS, *_PLACEMENT_HINTS), f"there are {', '.join(_STATEMENTS)} and build")
-        return start, f"{word} begins no statement", hint
-    if token.type == token.upper() and token in _PLACEMENT_HINTS:
+        if word not in _STATEMENTS:
+            default_hint = f"there are {', '.join(_STATEMENTS)} and build"
+            hint = source.suggest(word, (*_STATEMENTS, *_PLACEMENT_HINTS), default_hint)
+            return start, f"{word} begins no statement", hint
+    is_keyword = token.type == token.upper()
+    if is_keyword and token in _PLACEMENT_HINTS:
         return at, f"{token} cannot stand here", _PLACEMENT_HINTS[token]
     if re.fullmatch(r"\s*session +[\w-]+\s*", source.line(at.line)):
         return at, "this is neither a prompt nor an agent", 'write session "what to do", or session: agent'
     wanted = sorted({_describe_terminal(name) for name in error.accepts or error.expected})
-    found = one_line(token, 40) if token.strip() and token.type != "_NL" else _describe_terminal(token.type)
-    return (
-        at,
-        f"{found} is not expected here",
-        f"expected {' or '.join(wanted) if len(wanted) < 8 else 'a value or a statement'}",
-    )
+    is_visible = token.strip() and token.type != "_NL"
+    found = one_line(token, 40) if is_visible else _describe_terminal(token.type)
+    expected = " or ".join(wanted) if len(wanted) < 8 else "a value or a statement"
+    return at, f"{found} is not expected here", f"expected {expected}"
 
 
 def _explain_character(character: str) -> tuple[str, str]:
@@ -110,7 +115,8 @@ def _explain_character(character: str) -> tuple[str, str]:
         return "this condition is never closed", "put ** on both sides, or *** for several lines"
     name = unicodedata.name(character, f"U+{ord(character):04X}").lower()
     is_quote = "quotation" in name or character in "'`"
-    return f"the character {name} is not expected here", 'strings take a plain "' if is_quote else "remove it"
+    hint = 'strings take a plain "' if is_quote else "remove it"
+    return f"the character {name} is not expected here", hint
 
 
 def _describe_terminal(terminal: str) -> str:

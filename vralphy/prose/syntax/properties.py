@@ -28,6 +28,7 @@ class Properties:
         self._source = source
 
     def distinct(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
+        """Yield every pair, and report an error for each name that is repeated."""
         seen = set()
         for pair in pairs:
             if pair.name in seen:
@@ -37,7 +38,8 @@ class Properties:
 
     def _known_pairs(self, pairs: Sequence[Pair], owner: str) -> Iterator[Pair]:
         for pair in self.distinct(pairs):
-            if pair.name in (known := _KNOWN_PROPERTIES[owner]):
+            known = _KNOWN_PROPERTIES[owner]
+            if pair.name in known:
                 yield pair
             else:
                 hint = self._source.suggest(pair.name, known, f"it takes {', '.join(known)}")
@@ -88,6 +90,7 @@ class Properties:
                 self._source.warn(pair.at, "only the web tools are withheld", "add `bash: deny`; a shell can go online")
 
     def join(self, modifiers: Sequence[Text | Pair], branches: int) -> Join:
+        """Read the modifiers of `parallel`, as in `("any", count: 2)`. A bare string is the kind of join."""
         pairs = [Pair(at=m.at, name="the join", value=m) if isinstance(m, Text) else m for m in modifiers]
         kind = Join.kind
         count = Join.count
@@ -100,7 +103,7 @@ class Properties:
             elif pair.name == "count":
                 count = self.count(pair)
             else:
-                self._source.error(pair.at, f"{pair.name} is no modifier", "there are count and on-fail")
+                self._source.error(pair.at, f"{pair.name} is not a modifier of parallel", "there are count and on-fail")
         for pair in (pair for pair in pairs if pair.name == "count"):
             if kind != "any":
                 self._source.error(pair.at, 'count goes with "any"', f'write parallel ("any", count: {count}):')
@@ -123,23 +126,23 @@ class Properties:
 
     def _items(self, pair: Pair) -> list[object]:
         value = pair.value
-        return [
-            *(
-                value.items
-                if isinstance(value, Array)
-                else value.fields.values()
-                if isinstance(value, Record)
-                else [value]
-            )
-        ]
+        if isinstance(value, Array):
+            return list(value.items)
+        if isinstance(value, Record):
+            return list(value.fields.values())
+        return [value]
 
     def _names(self, pair: Pair) -> list[Reference]:
-        if len(names := [item for item in self._items(pair) if isinstance(item, Reference)]) < len(self._items(pair)):
+        items = self._items(pair)
+        names = [item for item in items if isinstance(item, Reference)]
+        if len(names) < len(items):
             self._bad_value(pair, "a name, [a, b] or { a, b }; text belongs in the prompt")
         return names
 
     def _strings(self, pair: Pair) -> list[Text]:
-        if len(texts := [item for item in self._items(pair) if isinstance(item, Text)]) < len(self._items(pair)):
+        items = self._items(pair)
+        texts = [item for item in items if isinstance(item, Text)]
+        if len(texts) < len(items):
             self._bad_value(pair, 'a list of strings: ["a", "b"]')
         return texts
 

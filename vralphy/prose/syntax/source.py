@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from vralphy.text import one_line, plain
 
-MAX_PROBLEMS = 50  # of each level, in one file
+MAX_PROBLEMS = 50  # a file reports at most this many errors, and as many warnings
 _WIDTH = 100
 
 
@@ -24,7 +24,7 @@ class Problem:
     column: int
     message: str
     hint: str
-    source: str
+    source: str  # the text of the line
 
     @property
     def summary(self) -> str:
@@ -32,7 +32,7 @@ class Problem:
 
     def __str__(self) -> str:
         line = self.source.replace("\t", " ")
-        start = max(self.column - _WIDTH // 2, 0) * (self.column > _WIDTH)
+        start = self.column - _WIDTH // 2 if self.column > _WIDTH else 0  # a long line is shown around the column
         pointer = " " * len(plain(line[start : self.column - 1])) + "^"
         return f"{self.summary}\n  {line[start : start + _WIDTH]}\n  {pointer}\n  hint: {self.hint}"
 
@@ -69,11 +69,20 @@ class Source:
         self, found: list[Problem], level: Literal["error", "warning"], at: Place, message: str, hint: str
     ) -> None:
         if len(found) < MAX_PROBLEMS:
-            found.append(Problem(level, self.name, *at, one_line(message), one_line(hint, 300), self.line(at.line)))
+            problem = Problem(
+                level=level,
+                file=self.name,
+                line=at.line,
+                column=at.column,
+                message=one_line(message),
+                hint=one_line(hint, 300),
+                source=self.line(at.line),
+            )
+            found.append(problem)
 
     def suggest(self, word: str, known: Iterable[str], default: str) -> str:
         """A "did you mean" hint for a misspelt `word`, or `default` if no known name is close."""
         if MAX_PROBLEMS in (len(self.errors), len(self.warnings)):
             return default
-        close = get_close_matches(word[:50].lower(), (name[:50] for name in known), 1, 0.75)
+        close = get_close_matches(word[:50].lower(), (name[:50] for name in known), n=1, cutoff=0.75)
         return f"did you mean {close[0]}?" if close else default

@@ -23,18 +23,22 @@ def read_string(token: Token, source: Source) -> Text:
 
 
 def read_condition(token: Token, source: Source) -> Text:
-    text = _read(token, 3 if re.match(r"\*{3}[^*][\s\S]*\*{3}$", token) else 2, _IN_CONDITION, source)
-    if (length := len(str(text).strip())) < 3:
-        report = source.warn if length else source.error
-        report(text.at, f"the condition is {'very short' if length else 'empty'}", "say what the model is to judge")
+    quote_length = 3 if re.match(r"\*{3}[^*][\s\S]*\*{3}$", token) else 2
+    text = _read(token, quote_length, _IN_CONDITION, source)
+    length = len(str(text).strip())
+    hint = "say what the model is to judge"
+    if length == 0:
+        source.error(text.at, "the condition is empty", hint)
+    elif length < 3:
+        source.warn(text.at, "the condition is very short", hint)
     return text
 
 
 def _read(token: Token, quote_length: int, pattern: re.Pattern[str], source: Source) -> Text:
     parts: list[str | Reference] = []
-    (line, column) = place_of(token)
+    line, column = place_of(token)
     position = quote_length
-    line_start = 1 - column
+    line_start = 1 - column  # where the current line starts, as an offset into the token
     for found in pattern.finditer(token, quote_length, len(token) - quote_length):
         parts.append(token[position : found.start()])
         at = Place(line, found.start() - line_start + 1)
@@ -44,10 +48,11 @@ def _read(token: Token, quote_length: int, pattern: re.Pattern[str], source: Sou
             parts.append(Reference(at=at, name=name, fields=tuple(fields)))
         elif found[0] == "\n":
             parts.append("\n")
-            line = line + 1
+            line += 1
             line_start = position
         elif found["escape"] in _ESCAPES:
             parts.append(_ESCAPES[found["escape"]])
         else:
             source.error(at, f"{found[0]} is no escape", r"write \\ for a backslash; the others are \" \n \t \{")
-    return Text(place_of(token), [part for part in (*parts, token[position:-quote_length]) if part])
+    parts.append(token[position:-quote_length])
+    return Text(place_of(token), [part for part in parts if part])
