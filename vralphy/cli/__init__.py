@@ -29,8 +29,8 @@ GROUPS = {
         "spec": "Write a spec with the engine's help.",
         "plan": "Compare the specs with the code, and write the plan.",
         "import": "Add tasks from a prd.json, Task Master or GitHub issues.",
-        "doctor": "Check for what would waste a night.",
-        "baseline": "Note the tests that fail today, so that a build can start.",
+        "doctor": "Check for problems that would stop an unattended run.",
+        "baseline": "List the tests that fail today, so that a build can start.",
         "demo": "Run the real loop on a small example project.",
     },
     "During a run": {
@@ -43,7 +43,7 @@ GROUPS = {
     },
     "After a run": {
         "blocked": "Show why tasks are blocked, and what was tried.",
-        "retry": "Reopen blocked tasks, or say yes to a proposed one.",
+        "retry": "Reopen blocked tasks, or approve a proposed one.",
         "restore": "List saved work, or bring some back.",
         "runs": "List past runs.",
         "review": "Check the code against the specs, or for a concern.",
@@ -56,7 +56,7 @@ GROUPS = {
         "cluster": "Set up other machines to run a build's threads.",
         "research": "Research a topic, and write a note on it.",
         "playbook": "List and edit the lessons that go into prompts.",
-        "trust": "Show whether --auto-merge is earned.",
+        "trust": "Show whether past results allow --auto-merge.",
     },
     "Engines and this machine": {
         "engines": "Show which engines are installed and logged in.",
@@ -70,6 +70,8 @@ COMMANDS = {name: text for group in GROUPS.values() for name, text in group.item
 
 
 class Commands(click.Group):
+    """The top-level group. It lists commands from GROUPS, and imports only the one that is run."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -78,7 +80,7 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = "import_tasks" if cmd_name == "import" else cmd_name
-        # Modules live until the end, so searching them for garbage only slows start and exit.
+        # Modules are never freed, so letting the garbage collector scan them would only slow start-up and exit.
         gc.disable()
         command: click.Command = importlib.import_module(f"vralphy.cli.{module}").command
         gc.freeze()
@@ -86,10 +88,10 @@ class Commands(click.Group):
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
-        """From the table, so that a Tab imports no command."""
+        """Complete names from COMMANDS. Click's own method would import every command at each press of Tab."""
         from click.shell_completion import CompletionItem
 
-        found = [CompletionItem(n, help=h) for n, h in COMMANDS.items() if n.startswith(incomplete)]
+        found = [CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)]
         return [*found, *click.Command.shell_complete(self, ctx, incomplete)]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

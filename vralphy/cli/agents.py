@@ -17,7 +17,7 @@ from vralphy.views.threads import table
 
 
 def chosen_engine(shared: Shared) -> tuple[Path, str, Traits]:
-    """With the project's root."""
+    """Return the project's root, and the name and traits of the engine that a run would use."""
     root = find_project(shared).root
     config = loading.load(root, shared.flags)
     name = registry.chosen_name(config)
@@ -32,8 +32,25 @@ def _find(shared: Shared, name: str) -> Agent:
 
 
 def _facts(agent: Agent) -> dict[str, object]:
-    costs = {"tokens": estimate_tokens(agent.prompt), "listing_tokens": estimate_tokens(agent.name + agent.description)}
-    return {key: getattr(agent, key) for key in ("name", "description", "model", "tools", "path")} | costs
+    """Return what --json prints about an agent."""
+    return {
+        "name": agent.name,
+        "description": agent.description,
+        "model": agent.model,
+        "tools": agent.tools,
+        "path": agent.path,
+        "tokens": estimate_tokens(agent.prompt),
+        "listing_tokens": estimate_tokens(agent.name + agent.description),
+    }
+
+
+def _check_model(engine: str, model: str) -> None:
+    """Refuse a model name that this built-in engine would not understand."""
+    if not model or engine == "claude" or engine not in registry.BUILT_IN:
+        return
+    lacks_provider = engine == "opencode" and "/" not in model
+    if model in agents.TIERS or lacks_provider:
+        raise Stop(f"{engine} does not know the model {model}; name it as {engine} does")
 
 
 @click.group("agents")
@@ -49,7 +66,7 @@ def command() -> None:
 
 @command.command("create")
 @click.argument("name")
-@click.option("--mission", required=True, help="The one thing that it is for.")
+@click.option("--mission", required=True, help="The one job that the agent is for.")
 @click.option("--base", metavar="AGENT", help="Start from this agent's prompt, tools and model.")
 @click.option("--standards", metavar="FILES", multiple=True, callback=comma_list, help="Files to put in its prompt.")
 @click.option("--tools", metavar="A,B", multiple=True, callback=comma_list, help=f"Of {', '.join(agents.TOOLS)}. [all]")
@@ -58,7 +75,7 @@ def command() -> None:
 def create(
     shared: Shared, name: str, mission: str, base: str | None, standards: tuple[str, ...], tools: tuple[str, ...]
 ) -> None:
-    """Write an agent in the engine's own format and folder. --model is the agent's.
+    """Write an agent in the engine's own format and folder. --model sets its model.
 
     \b
     Example:
@@ -76,39 +93,35 @@ def create(
     if file.exists():
         raise Stop(f"{file} exists already; edit it, or choose another name")
     parent = _find(shared, base) if base else Agent("")
-    model = shared.flags.get("model") or (parent.model if parent.engine == engine else "")
-    if (
-        model
-        and engine in registry.BUILT_IN.keys() - {"claude"}
-        and (model in agents.TIERS or (engine == "opencode" and "/" not in model))
-    ):
-        raise Stop(f"{engine} does not know the model {model}; name it as {engine} does")
+    inherited_model = parent.model if parent.engine == engine else ""
+    model = shared.flags.get("model") or inherited_model
+    _check_model(engine, model)
     parts = [parent.prompt, f"## Your mission\n{mission.strip()}\nKeep to it, and leave all else as it is."]
     for path in standards:
-        if not (source := Path(shared.directory, path)).is_file():
+        source = Path(shared.directory, path)
+        if not source.is_file():
             raise BadFile(path, None, "there is no such file")
         parts.append(f"## Standards, from {path}\n{read_text(source).strip()}")
     tools = tuple(known[tool.lower()] for tool in tools) or parent.tools
     prompt = "\n\n".join(filter(None, parts))
-    write_file(
-        file,
-        agents.render(
-            Agent(name=name, prompt=prompt, description=one_line(mission, 300), model=model, tools=tools, engine=engine)
-        ),
-    )
+    description = one_line(mission, 300)
+    draft = Agent(name=name, prompt=prompt, description=description, model=model, tools=tools, engine=engine)
+    write_file(file, agents.render(draft))
     agent = agents.read(file, engine)
     if shared.json:
-        return say_json(_facts(agent))
+        say_json(_facts(agent))
+        return
     size = f"about {estimate_tokens(prompt):,} tokens of context"
     say(f"Wrote {file.relative_to(root)}: {size}. A task picks it with `agent: {name}`.")
-    return say(f"{engine} has no list of tools, so --tools is left out.") if tools and not agent.tools else None
+    if tools and not agent.tools:
+        say(f"{engine} has no list of tools, so --tools is left out.")
 
 
 @command.command("list")
 @shared_options
 @pass_shared
 def list_agents(shared: Shared) -> None:
-    """List the engine's agents, with the context that each costs.
+    """List the engine's agents, with the size of each prompt in tokens.
 
     \b
     Example:
@@ -123,13 +136,13 @@ def list_agents(shared: Shared) -> None:
         except BadFile as error:
             problems.append(str(error))
     if shared.json:
-        return say_json({"engine": engine, "agents": [*map(_facts, found)], "problems": problems})
-    rows = [(a.name, f"~{estimate_tokens(a.prompt):,}", a.model, a.description) for a in found]
+        say_json({"engine": engine, "agents": [*map(_facts, found)], "problems": problems})
+        return
+    rows = [(agent.name, f"~{estimate_tokens(agent.prompt):,}", agent.model, agent.description) for agent in found]
     lines = table([("Agent", "Tokens", "Model", "Mission"), *rows])
     say("\n".join(lines) if found else f"{engine} has no agent; `vralphy agents create` writes one.")
     for problem in problems:
         say(f"Not readable: {problem}", fg="yellow")
-    return None
 
 
 @command.command("show")
@@ -147,7 +160,10 @@ def show(shared: Shared, name: str, show_prompt: bool) -> None:
     agent = _find(shared, name)
     facts = _facts(agent)
     if shared.json:
-        return say_json(facts | ({"prompt": agent.prompt} if show_prompt else {}))
+        if show_prompt:
+            facts["prompt"] = agent.prompt
+        say_json(facts)
+        return
     rows = {
         "Agent": agent.name,
         "Mission": one_line(agent.description, 1000),
@@ -157,4 +173,6 @@ def show(shared: Shared, name: str, show_prompt: bool) -> None:
         "Context": f"about {facts['tokens']:,} tokens in use, and {facts['listing_tokens']:,} in the engine's list",
     }
     lines = [f"{label + ':':<9}{text}" for label, text in rows.items()]
-    return say("\n".join([*lines, *(["", agent.prompt] if show_prompt else [])]))
+    if show_prompt:
+        lines += ["", agent.prompt]
+    say("\n".join(lines))

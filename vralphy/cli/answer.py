@@ -22,7 +22,7 @@ from vralphy.views.story import answer_command, quoted_name
 @shared_options
 @pass_shared
 def command(shared: Shared, task: str | None, text: tuple[str, ...], question: str, from_saved: bool) -> None:
-    """Record your decision on a TASK, and reopen it if it is blocked. Later prompts have it.
+    """Record your decision on a TASK, and reopen it if it is blocked. Later prompts include it.
 
     With no arguments, go through the open questions.
 
@@ -32,27 +32,38 @@ def command(shared: Shared, task: str | None, text: tuple[str, ...], question: s
     """
     project = find_project(shared)
     if task is not None:
-        answered = answer(project, task, typed_text(text, "an answer", MAX_DECISION), question, from_saved)
-        return say_json(answered) if shared.json else _show(answered)
+        decision = typed_text(text, "an answer", MAX_DECISION)
+        answered = answer(project, task, decision, question, from_saved)
+        if shared.json:
+            say_json(answered)
+        else:
+            _show(answered)
+        return
     with open_journal(project) as journal:
-        questions = open_questions(project, journal, sides.blocked(sides.plans(project, journal)))
+        blocked = sides.blocked(sides.plans(project, journal))
+        questions = open_questions(project, journal, blocked)
     if shared.json:
-        return say_json({"questions": questions})
+        say_json({"questions": questions})
+        return
     if questions and sys.stdin.isatty() and sys.stdout.isatty():
-        return _go_through(project, questions, from_saved)
+        _ask_each(project, questions, from_saved)
+        return
     for asked in questions:
         others = [other.text for other in questions if other.task == asked.task]
         say(asked.task, bold=True)
         say(f"  {asked.text}\n  {answer_command(asked.task, asked.text, others)}")
-    return None if questions else say("No question is open.")
+    if not questions:
+        say("No question is open.")
 
 
-def _go_through(project: Project, questions: list[Question], from_saved: bool) -> None:
+def _ask_each(project: Project, questions: list[Question], from_saved: bool) -> None:
     for number, asked in enumerate(questions, 1):
         say(f"\n[{number}/{len(questions)}] {asked.task}", bold=True)
         say(asked.text)
-        if (typed := click.prompt("Your answer (Enter skips)", default="", show_default=False)).strip():
-            _show(answer(project, asked.task, typed_text((typed,), "an answer", MAX_DECISION), asked.text, from_saved))
+        typed = click.prompt("Your answer (Enter skips)", default="", show_default=False)
+        if typed.strip():
+            decision = typed_text((typed,), "an answer", MAX_DECISION)
+            _show(answer(project, asked.task, decision, asked.text, from_saved))
 
 
 def _show(answered: Answered) -> None:

@@ -13,7 +13,7 @@ from vralphy.views.output import say
 
 
 def ask_for_approval(shared: Shared, project: Project) -> None:
-    """Only at a terminal. Without a yes, the command stops as it reads the settings."""
+    """Ask, but only at a terminal. Settings that stay unapproved stop the command later, when it loads them."""
     if shared.json or not (sys.stdin.isatty() and sys.stdout.isatty()):
         return
     if waiting := approval.pending(project, shared.flags):

@@ -10,17 +10,19 @@ from vralphy.commands.baseline import baseline
 
 
 @click.command("baseline")
-@setting("--sandbox/--no-sandbox", key="sandbox", help="As for build.")
+@setting("--sandbox/--no-sandbox", key="sandbox", help="Use the sandbox or not, as `build` would.")
 @shared_options
 @pass_shared
 def command(shared: Shared) -> None:
     """Run the gate, and list the tests that fail in .vralphy/known-failures.txt. Calls no model.
 
-    From then on, green means that no other test fails. Exits 1 if the gate is red for another cause.
+    From then on, green means that no other test fails. Exits 1 if the gate is red for another reason.
 
     \b
     Example:
       vralphy baseline && vralphy build
     """
-    result = dict[str, object]()
-    sys.exit(run_once(shared, find_project(shared), "baseline", partial(baseline, result=result), [], result))
+    project = find_project(shared)
+    result: dict[str, object] = {}
+    body = partial(baseline, result=result)
+    sys.exit(run_once(shared, project, "baseline", body, earlier=[], result=result))

@@ -14,7 +14,9 @@ from vralphy.views.output import say_json, write
 @shared_options
 @pass_shared
 def command(shared: Shared, task: str | None) -> None:
-    """List the blocked tasks with diagnosis, question and saved work. For one TASK, all it tried.
+    """List the blocked tasks, each with its diagnosis, question and saved work.
+
+    With a TASK, also show every attempt and the last output.
 
     \b
     Example:
@@ -25,10 +27,13 @@ def command(shared: Shared, task: str | None) -> None:
         tasks = sides.blocked(sides.plans(project, journal))
     if task:
         labels = matching(task, [blocked.label for blocked in tasks])
-        if not (tasks := [blocked for blocked in tasks if blocked.label in labels]):
+        tasks = [blocked for blocked in tasks if blocked.label in labels]
+        if not tasks:
             raise Stop(f"no blocked task is like {task}; `vralphy blocked` lists them")
     with open_journal(project) as journal:
         found = blocked_tasks(journal, tasks)
     if shared.json:
-        return say_json({"blocked": found})
-    return write("\n\n".join(as_text(letter, len(found) == 1) for letter in found) or "No task is blocked.")
+        say_json({"blocked": found})
+        return
+    texts = [as_text(blocked, in_full=len(found) == 1) for blocked in found]
+    write("\n\n".join(texts) or "No task is blocked.")

@@ -27,10 +27,12 @@ from vralphy.run.build import Step, build
 from vralphy.run.lifecycle import Body
 from vralphy.views.output import say, say_json
 
-_WIDTH = click.IntRange(1, MAX_THREADS)
+_THREAD_COUNT = click.IntRange(1, MAX_THREADS)
 
 
-class _Steps(click.IntRange):
+class _StepCount(click.IntRange):
+    """The argument N. A user who types a request there is pointed to `vralphy do`."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if any(map(str.isalpha, str(value))):
             raise click.UsageError(
@@ -40,7 +42,7 @@ class _Steps(click.IntRange):
 
 
 @click.command("build")
-@click.argument("n", type=_Steps(min=1), required=False)
+@click.argument("n", type=_StepCount(min=1), required=False)
 @click.option(
     "--from", "idea", type=click.File("rb"), metavar="FILE|-", help="First set up, and write specs from this idea."
 )
@@ -50,10 +52,10 @@ class _Steps(click.IntRange):
 @click.option("--dry-run", is_flag=True, help="Show the next task, argv, gate and base prompt; run nothing.")
 @loops.publishing_options
 @loops.worktree_option
-@click.option("--auto-merge", is_flag=True, help="As --worktree, and merge it at the end. Needs earned trust.")
+@click.option("--auto-merge", is_flag=True, help="Like --worktree, but merge at the end. See `vralphy trust`.")
 @click.option("--detach", is_flag=True, help="Go on in the background.")
-@click.option("--parallel", type=_WIDTH, default=1, metavar="N", help="Work on this many tasks at once.")
-@click.option("--best-of", type=_WIDTH, default=1, metavar="N", help="Give each task to this many candidates.")
+@click.option("--parallel", type=_THREAD_COUNT, default=1, metavar="N", help="Work on this many tasks at once.")
+@click.option("--best-of", type=_THREAD_COUNT, default=1, metavar="N", help="Give each task to this many candidates.")
 @loops.fusion_options
 @cluster_option
 @loops.loop_options
@@ -87,33 +89,42 @@ def command(
       vralphy build --worktree --parallel 4 --detach
     """
     worktree |= auto_merge
-    misuses = {
-        "N and --max-iterations disagree; give one of them": n
-        and shared.flags.setdefault("limits.iterations", str(n)) != str(n),
-        "--strategy and --engines go with --best-of": (strategy or engines) and best_of == 1,
-        f"--parallel times --best-of may be at most {MAX_THREADS}": parallel * best_of > MAX_THREADS,
-        "--pr and --auto-merge are two ways to hand work in; give one of them": pr and auto_merge,
-        "--dry-run imports nothing; run `vralphy import --issues LABEL` first": dry_run and issues,
-        "--dry-run writes no specs; leave out --from": dry_run and idea,
-        "--watch goes with --pr": watch and not pr,
-        "--each goes with --issues and --pr": each and not (issues and pr),
-        "--each names its own branches, and does one job on each": each
-        and (branch or worktree or detach or idea or include_dirty or parallel * best_of > 1),
-        "--pr with --worktree needs --branch NAME": pr and worktree and not branch,
-    }
-    for message in filter(misuses.get, misuses):
-        raise click.UsageError(message)
+    limits_disagree = n and shared.flags.setdefault("limits.iterations", str(n)) != str(n)
+    thread_count = parallel * best_of
+    conflicts_with_each = branch or worktree or detach or idea or include_dirty or thread_count > 1
+    misuses = [
+        (limits_disagree, "N and --max-iterations disagree; give one of them"),
+        ((strategy or engines) and best_of == 1, "--strategy and --engines go with --best-of"),
+        (thread_count > MAX_THREADS, f"--parallel times --best-of may be at most {MAX_THREADS}"),
+        (pr and auto_merge, "--pr and --auto-merge are two ways to hand work in; give one of them"),
+        (dry_run and issues, "--dry-run imports nothing; run `vralphy import --issues LABEL` first"),
+        (dry_run and idea, "--dry-run writes no specs; leave out --from"),
+        (watch and not pr, "--watch goes with --pr"),
+        (each and not (issues and pr), "--each goes with --issues and --pr"),
+        (each and conflicts_with_each, "--each names its own branches, and does one job on each"),
+        (pr and worktree and not branch, "--pr with --worktree needs --branch NAME"),
+    ]
+    for applies, message in misuses:
+        if applies:
+            raise click.UsageError(message)
     if dry_run:
-        return (say_json if shared.json else _show)(preview(find_project(shared), shared.flags))
+        next_step = preview(find_project(shared), shared.flags)
+        if shared.json:
+            say_json(next_step)
+        else:
+            _show(next_step)
+        return
     if each and issues:
         sys.exit(one_pull_request_each(shared, issues, watch=watch))
     write_specs = _start_from_idea(shared, read_description(idea)) if idea else None
     invocation = invocation_for(shared, "build", include_dirty, branch or "", worktree=worktree)
-    body = _body(parallel, BestOf(count=best_of, strategy=strategy or BestOf.strategy, engines=engines), write_specs)
+    candidates = BestOf(count=best_of, strategy=strategy or BestOf.strategy, engines=engines)
+    body = _body(parallel, candidates, write_specs)
     if pr:
         check_pull_request(shared, invocation)
         body = with_pull_request(invocation, body, watch=watch)
-    body = partial(issues_first, label=issues, build=body) if issues else body
+    if issues:
+        body = partial(issues_first, label=issues, build=body)
     if worktree or detach:
         sys.exit(_run_in_worktree_or_detached(shared, invocation, body, pr=pr, auto_merge=auto_merge, detach=detach))
     ended = run_loop(shared, invocation, body)
@@ -140,18 +151,26 @@ def _run_in_worktree_or_detached(
     loops.refuse_in_thread()
     if auto_merge:
         worktree_runs.check_trust(invocation.project)
-    invocation = replace(invocation, type="zero-touch" if auto_merge else "long-running" if detach else "base")
+        run_type = "zero-touch"
+    elif detach:
+        run_type = "long-running"
+    else:
+        run_type = "base"
+    invocation = replace(invocation, type=run_type)
     shared.detached = detach
-    invocation = worktree_runs.detached(shared, invocation) if detach else invocation
+    if detach:
+        invocation = worktree_runs.detached(shared, invocation)
     ended = run_loop(shared, invocation, body)
     branch = worktree_runs.unmerged_branch(invocation)
     code = open_pull_request(shared, invocation, ended) if pr else ended.code
-    merged = auto_merge and branch and ended.code in (Exit.DONE, Exit.BLOCKED)
-    if merged and not (failure := worktree_runs.merge_branch(shared, invocation.project, branch, after_build=True)):
-        return ended.code
-    if branch:
-        worktree_runs.announce_branch(shared, ended, branch)
-    return failure if merged else code
+    if not branch:
+        return code
+    if auto_merge and ended.code in (Exit.DONE, Exit.BLOCKED):
+        code = worktree_runs.merge_branch(shared, invocation.project, branch, after_build=True)
+        if code == Exit.DONE:
+            return ended.code
+    worktree_runs.announce_branch(shared, ended, branch)
+    return code
 
 
 def _show(next_step: Preview) -> None:

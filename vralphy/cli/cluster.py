@@ -17,7 +17,7 @@ from vralphy.process.task_group import together
 from vralphy.project import approval
 from vralphy.project.layout import Project
 from vralphy.settings import loading
-from vralphy.settings.config import Config
+from vralphy.settings.config import ClusterConfig, Config
 from vralphy.settings.values import tls_address
 from vralphy.views.output import say, say_json
 from vralphy.views.threads import table
@@ -36,7 +36,7 @@ def command() -> None:
       vralphy cluster scheduler tls://0.0.0.0:8786
       vralphy cluster worker tls://big-box:8786 --slots 8
     """
-    extra.require()
+    # Each subcommand checks for Dask itself. Click runs this function first, so a check here would block their --help.
 
 
 def _address(ctx: click.Context, _: click.Parameter, value: str) -> str:
@@ -46,25 +46,38 @@ def _address(ctx: click.Context, _: click.Parameter, value: str) -> str:
         raise click.BadParameter(str(error)) from None
 
 
-def _at_address(name: str) -> Callable[[F], F]:
+def _command_with_address(name: str) -> Callable[[F], F]:
     return stack(command.command(name), click.argument("address", callback=_address), shared_options, pass_shared)
 
 
-def _project(shared: Shared) -> tuple[Project | None, Config]:
+def _project_and_config(shared: Shared) -> tuple[Project | None, Config]:
     project = None
-    with suppress(Stop):  # a worker needs no clone
+    with suppress(Stop):  # These commands also work outside a repository.
         project = Project.find(Path(shared.directory))
-    return project, approval.load(project, shared.flags) if project else loading.load(None, shared.flags)
+    config = approval.load(project, shared.flags) if project else loading.load(None, shared.flags)
+    return project, config
+
+
+def _cluster_config(shared: Shared) -> ClusterConfig:
+    _, config = _project_and_config(shared)
+    return config.cluster
 
 
 def _serve(shared: Shared, server: Callable[[Callable[[str, str], None]], Awaitable[None]]) -> None:
-    """Until a signal. The sessions' processes end with this one."""
+    """Run the server until it returns, or until SIGINT or SIGTERM arrives."""
 
     def report(event: str, detail: str) -> None:
         if shared.json:
-            return say_json({"event": event, "reason" if event == "waiting" else "address": detail})
-        text = {"listening": f"listening at {detail}", "joined": f"joined, and listening at {detail}"}
-        return say(f"{datetime.now():%H:%M:%S} {text.get(event, f'{detail}; trying again')}")
+            key = "reason" if event == "waiting" else "address"
+            say_json({"event": event, key: detail})
+            return
+        if event == "listening":
+            text = f"listening at {detail}"
+        elif event == "joined":
+            text = f"joined, and listening at {detail}"
+        else:
+            text = f"{detail}; trying again"
+        say(f"{datetime.now():%H:%M:%S} {text}")
 
     async def watch_signals() -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
@@ -89,61 +102,69 @@ def init(shared: Shared, folder: Path) -> None:
 
     Example: vralphy cluster init ~/.vralphy-keys
     """
+    extra.require()
     from vralphy.cluster import keys
 
-    made = keys.create(Path(shared.directory, os.path.expanduser(folder)).resolve()).keys
+    folder = Path(shared.directory, os.path.expanduser(folder)).resolve()
+    made = keys.create(folder).keys
     if shared.json:
-        return say_json({"keys": made})
+        say_json({"keys": made})
+        return
     say(f"The keys are in {made}. Whoever holds them can run code on every machine of the cluster, yours included.")
     say(f"Copy that folder to each machine, and name it in each one's {loading.user_file()}:\n")
-    return say(f"  [cluster]\n  keys = {json.dumps(made, ensure_ascii=False)}")
+    say(f"  [cluster]\n  keys = {json.dumps(made, ensure_ascii=False)}")
 
 
-@_at_address("scheduler")
+@_command_with_address("scheduler")
 def scheduler(shared: Shared, address: str) -> None:
     """Run the scheduler, listening at ADDRESS, which is tls://HOST:PORT.
 
     Example: vralphy cluster scheduler tls://0.0.0.0:8786
     """
+    extra.require()
     from vralphy.cluster import servers
 
-    _serve(shared, lambda report: servers.run_scheduler(address, _project(shared)[1].cluster, report))
+    _serve(shared, lambda report: servers.run_scheduler(address, _cluster_config(shared), report))
 
 
-@_at_address("worker")
+@_command_with_address("worker")
 @click.option("--slots", type=click.IntRange(1, 256), default=4, metavar="N", help="Calls and gates at once. [4]")
-@click.option("--name", metavar="NAME", help="For reports. [the host's name]")
+@click.option("--name", metavar="NAME", help="Its name in reports. [the host's name]")
 @click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="Where the scheduler reaches it. [any]")
 def worker(shared: Shared, address: str, slots: int, name: str | None, port: int | None) -> None:
-    """Run a worker for the scheduler at ADDRESS. It joins again by itself after losing that.
+    """Run a worker for the scheduler at ADDRESS. It reconnects if it loses the connection.
 
     Example: vralphy cluster worker tls://big-box:8786 --slots 8
     """
+    extra.require()
     from vralphy.cluster import relay, servers
 
-    os.environ.update({relay.NAME_VARIABLE: name} if name else {})
-    relay.version()  # of the code that is loaded now, whatever is installed later
-    _serve(shared, lambda report: servers.run_worker(address, _project(shared)[1].cluster, slots, port, report))
+    if name:
+        os.environ[relay.NAME_VARIABLE] = name
+    relay.version()  # Cache it now, so that it describes the loaded code even if vralphy is upgraded later.
+    _serve(shared, lambda report: servers.run_worker(address, _cluster_config(shared), slots, port, report))
 
 
-@_at_address("status")
+@_command_with_address("status")
 def status(shared: Shared, address: str) -> None:
     """List the workers, with their versions, engines and free slots. Exits 5 if none can be used.
 
     Example: vralphy cluster status tls://big-box:8786
     """
+    extra.require()
     from vralphy.cluster.status import workers
 
-    project, config = _project(shared)
+    project, config = _project_and_config(shared)
     states = anyio.run(workers, config, project)
     if shared.json:
         say_json({"workers": states})
-    else:
-        rows = [(s.name, s.address, s.version, f"{s.free} of {s.slots}", s.problem or s.logins) for s in states]
+    elif states:
         heading = "Worker", "Address", "Version", "Free slots", "Engines"
-        say(
-            "\n".join(table([heading, *rows]))
-            if rows
-            else f"No worker; start one with `vralphy cluster worker {address}`"
-        )
+        rows = [
+            (state.name, state.address, state.version, f"{state.free} of {state.slots}", state.problem or state.logins)
+            for state in states
+        ]
+        say("\n".join(table([heading, *rows])))
+    else:
+        say(f"No worker; start one with `vralphy cluster worker {address}`")
     sys.exit(Exit.NO_ENGINE if all(state.problem for state in states) else Exit.DONE)

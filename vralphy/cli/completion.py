@@ -17,4 +17,5 @@ def command(ctx: click.Context, shell: str) -> None:
     """
     completion = get_completion_class(shell)
     assert completion
-    write(completion(ctx.find_root().command, {}, "vralphy", "_VRALPHY_COMPLETE").source())
+    completer = completion(ctx.find_root().command, ctx_args={}, prog_name="vralphy", complete_var="_VRALPHY_COMPLETE")
+    write(completer.source())

@@ -37,8 +37,9 @@ def command(shared: Shared, folder: Path | None) -> None:
         say(f"Example project: {root}", bold=True)
         if engine == ENGINE:
             say("The engine is a script, not a model. The loop, git and the tests are real.\n")
-    code = run_loop(shared, invocation_for(shared, "build"), lambda run: build(run, LearningHooks(run))).code
+    invocation = invocation_for(shared, "build")
+    ended = run_loop(shared, invocation, lambda run: build(run, LearningHooks(run)))
     if not shared.json:
         say(f"\nSee the commits: git -C {shlex.quote(str(root))} log --stat")
         say(f"Read the report: vralphy -C {shlex.quote(str(root))} report")
-    sys.exit(code)
+    sys.exit(ended.code)

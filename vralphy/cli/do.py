@@ -19,9 +19,9 @@ LONGEST = 50_000
 
 @click.command("do")
 @click.argument("text", nargs=-1)
-@click.option("--merge", "merged", metavar="REF", help="In place of a text: land a gated merge of this branch.")
+@click.option("--merge", "merged", metavar="REF", help="In place of TEXT: merge this branch, and commit on green.")
 @click.option("--check", "checks", multiple=True, metavar="CMD", help="A shell command that must pass too.")
-@click.option("--allow", is_flag=True, help="Let it change, skip or remove old tests.")
+@click.option("--allow", is_flag=True, help="Let the engine change, skip or remove existing tests.")
 @click.option("--later", is_flag=True, help="Only add it to the plan, for the next build.")
 @loops.test_option
 @loops.publishing_options
@@ -64,7 +64,11 @@ def command(
         if branch or pr or worktree or include_dirty or test:
             raise click.UsageError("--later only adds a task; give the other options to `vralphy build`")
         task = add_for_later(find_project(shared), request, checks=checks, may_change_tests=allow)
-        return say_json({"task": task.label}) if shared.json else say(f"Added for the next build: {task.label}")
+        if shared.json:
+            say_json({"task": task.label})
+        else:
+            say(f"Added for the next build: {task.label}")
+        return
     if pr and worktree and not branch:
         raise click.UsageError("--pr with --worktree needs --branch NAME")
     invocation = loops.invocation_for(shared, "do", include_dirty, branch or "", worktree=worktree)

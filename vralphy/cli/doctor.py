@@ -16,14 +16,14 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 @click.command("doctor")
 @setting("--push/--no-push", key="push", help="Try push access too. [if push is set]")
-@setting("--sandbox/--no-sandbox", key="sandbox", help="As for build.")
+@setting("--sandbox/--no-sandbox", key="sandbox", help="Use the sandbox or not, as `build` would.")
 @cluster_option
 @shared_options
 @pass_shared
 def command(shared: Shared) -> None:
-    """Check for what would waste a night, and give the cure. Runs the gate, but calls no model.
+    """Check for problems that would stop an unattended run, and say how to fix them.
 
-    Exits 1 if a check fails.
+    Runs the gate, but calls no model. Exits 1 if a check fails.
 
     \b
     Example:
@@ -35,13 +35,17 @@ def command(shared: Shared) -> None:
         findings.append(finding)
         if not shared.json:
             level = styled(f"{finding.level:<4}", fg=_COLOURS[finding.level])
-            write(f"{level}  {finding.check:<8}  " + styled(finding.text).replace("\n", f"\n{'':16}"))
+            text = styled(finding.text).replace("\n", "\n" + " " * 16)
+            write(f"{level}  {finding.check:<8}  {text}")
 
-    ask_for_approval(shared, project := find_project(shared))
+    project = find_project(shared)
+    ask_for_approval(shared, project)
     anyio.run(examine_project, project, shared.flags, report)
-    failed = sum(finding.level == "fail" for finding in findings)
+    failed = [finding for finding in findings if finding.level == "fail"]
     if shared.json:
         say_json({"ok": not failed, "checks": findings})
+    elif failed:
+        say(f"\n{count(len(failed), 'problem')} to fix first.", bold=True)
     else:
-        say(f"\n{count(failed, 'problem')} to fix first." if failed else "\nReady for a night.", bold=True)
+        say("\nReady for a night.", bold=True)
     sys.exit(Exit.ERROR if failed else Exit.DONE)

@@ -25,7 +25,7 @@ from vralphy.views.output import say
 
 
 class _SharedBudget:
-    """Each issue is a run of its own, which gets what the earlier ones have left."""
+    """The time, cost and token limits of all issues together. Each issue's run gets what earlier runs have left."""
 
     def __init__(self, flags: dict[str, str], *, tokens: int | None) -> None:
         self._flags = flags
@@ -43,12 +43,16 @@ class _SharedBudget:
             self._tokens -= event.tokens
 
     def pass_on(self) -> bool:
-        """Set the next run's limits. False if nothing is left."""
+        """Write what is left into the flags of the next run. Return False if a limit is used up."""
         seconds = None if self._deadline is None else int(self._deadline - time.time())
         cost = None if self._cost is None else round(self._cost, 4)
-        left = {"limits.time": (seconds, "s"), "limits.cost": (cost, ""), "limits.tokens": (self._tokens, "")}
-        self._flags.update({key: f"{amount}{unit}" for key, (amount, unit) in left.items() if amount is not None})
-        return all(amount is None or amount > 0 for amount, _ in left.values())
+        if seconds is not None:
+            self._flags["limits.time"] = f"{seconds}s"
+        if cost is not None:
+            self._flags["limits.cost"] = str(cost)
+        if self._tokens is not None:
+            self._flags["limits.tokens"] = str(self._tokens)
+        return all(amount is None or amount > 0 for amount in (seconds, cost, self._tokens))
 
 
 def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
@@ -61,7 +65,7 @@ def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
     if not found:
         tell(f"There is nothing to do: no open issue has the label {label}")
     for number, issue in enumerate(found):
-        if issue.waits_for:  # its branch would lack their work
+        if issue.waits_for:  # This issue's branch would lack the work of the issues that it depends on.
             tell(f"Issue #{issue.number} waits for {listing(issue.waits_for)}", fg="yellow")
             code = Exit.BLOCKED
             continue
@@ -72,18 +76,21 @@ def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
         invocation = replace(invocation, listener=budget.listen)
         check_pull_request(shared, invocation)
         body = with_pull_request(invocation, partial(_do_issue, issue=issue), watch=watch)
-        ended = open_pull_request(shared, invocation, run_loop(shared, invocation, body))
-        if ended not in (Exit.DONE, Exit.BLOCKED):
-            return ended
-        code = code or ended
+        ended = run_loop(shared, invocation, body)
+        issue_code = open_pull_request(shared, invocation, ended)
+        if issue_code not in (Exit.DONE, Exit.BLOCKED):
+            return issue_code
+        code = code or issue_code
     return code
 
 
 async def _do_issue(run: Run, issue: Issue) -> str:
-    await preflight.start(run)  # the remote may have this branch already, from another clone
+    await preflight.start(run)  # The remote may have this branch already, pushed from another clone.
     span = f"{run.tip.target_commit}..{run.tip.tip.head}"
-    if re.search(rf"(?m)^Closes #{issue.number}$", run.project.git.run("log", "--format=%B", span, "--")):
+    messages = run.project.git.run("log", "--format=%B", span, "--")
+    if re.search(rf"(?m)^Closes #{issue.number}$", messages):
         return f"the branch has the work for issue #{issue.number} already"
     item = imported.from_issue(issue)
     title = closing_nothing(item.title)
-    return await do(run, imported.quoted(title, item.text), (), False, title=title, closes=issue.number)
+    text = imported.quoted(title, item.text)
+    return await do(run, text, checks=(), may_change_tests=False, title=title, closes=issue.number)

@@ -29,7 +29,7 @@ def command(shared: Shared) -> None:
     """
     root = Path(shared.directory).resolve()
     project = None
-    with suppress(Stop):  # outside a repository
+    with suppress(Stop):  # This command also works outside a repository.
         project = find_project(shared)
         root = project.root
     unapproved = approval.pending(project, shared.flags) if project else {}
@@ -39,8 +39,8 @@ def command(shared: Shared) -> None:
     states = anyio.run(check_engines, config, root)
     chosen = registry.chosen_name(config)
     if shared.json:
-        return say_json({"default": chosen, "engines": states})
+        say_json({"default": chosen, "engines": states})
+        return
     for state in states:
         mark = "*" if state.name == chosen and state.installed else " "
         say(f"{mark} {state.name:<10} {state.describe()}")
-    return None

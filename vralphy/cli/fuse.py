@@ -29,8 +29,6 @@ def command(
         raise click.UsageError("the prompt is empty")
     refuse_in_thread()
     best_of = BestOf(count=count or max(len(engines), 3), strategy=strategy or BestOf.strategy, engines=engines)
-    sys.exit(
-        run_loop(
-            shared, invocation_for(shared, "fuse", include_dirty), partial(fuse, prompt=prompt, best_of=best_of)
-        ).code
-    )
+    invocation = invocation_for(shared, "fuse", include_dirty)
+    ended = run_loop(shared, invocation, partial(fuse, prompt=prompt, best_of=best_of))
+    sys.exit(ended.code)

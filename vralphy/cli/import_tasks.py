@@ -19,7 +19,7 @@ _MAX_SHOWN = 30
 def command(shared: Shared, file: str | None, issues: str | None, tag: str | None) -> None:
     """Add the tasks of a prd.json, a Task Master tasks.json or GitHub issues to the plan.
 
-    A second import adds nothing twice.
+    Importing again skips the tasks that the plan already has.
 
     \b
     Examples:
@@ -29,13 +29,18 @@ def command(shared: Shared, file: str | None, issues: str | None, tag: str | Non
     if bool(file) == bool(issues) or (issues and tag):
         raise click.UsageError("give either a FILE, with --tag if it needs one, or --issues LABEL")
     project = find_project(shared)
-    result = from_issues(project, issues) if issues else from_file(project, Path(shared.directory, file or ""), tag)
+    if issues:
+        result = from_issues(project, issues)
+    else:
+        path = Path(shared.directory, file or "")
+        result = from_file(project, path, tag)
     if shared.json:
-        return say_json(result)
+        say_json(result)
+        return
     for task in result.added[:_MAX_SHOWN]:
         say(f"  {task}")
     for note in result.notes:
         say(f"note: {note}", fg="yellow")
-    return say(
-        f"{project.plan}: {result.summary}" + ("\nNext: read it, then run `vralphy build`" if result.added else "")
-    )
+    say(f"{project.plan}: {result.summary}")
+    if result.added:
+        say("Next: read it, then run `vralphy build`")

@@ -16,13 +16,15 @@ from vralphy.run.lifecycle import hold
 
 @click.command("init")
 @click.option("--no-ai", is_flag=True, help="Write the guide from what is detected, with no engine.")
-@click.option("--force", is_flag=True, help="Write guide and config anew; the old ones are saved.")
+@click.option("--force", is_flag=True, help="Replace the guide and config; the old ones are saved.")
 @test_option
-@setting("--sandbox/--no-sandbox", key="sandbox", help="Confine engine, gate and hooks, or do without. [on]")
+@setting("--sandbox/--no-sandbox", key="sandbox", help="Run engine, gate and hooks in the sandbox. [on]")
 @shared_options
 @pass_shared
 def command(shared: Shared, no_ai: bool, force: bool, test: str) -> None:
     """Set a project up: write the guide and the config, then find the gate and pin it.
+
+    The gate is the commands that must pass before each commit. Pinning writes them into the config.
 
     In a subfolder that has its own manifest, such as package.json, that folder is the project.
 
@@ -38,4 +40,5 @@ def command(shared: Shared, no_ai: bool, force: bool, test: str) -> None:
             if saved := clear_for_rewrite(project):
                 saved.time = time.time()
                 earlier.append(saved)
-    sys.exit(run_once(shared, project, "init", partial(init, use_engine=not no_ai), earlier, test=test))
+    body = partial(init, use_engine=not no_ai)
+    sys.exit(run_once(shared, project, "init", body, earlier, test=test))

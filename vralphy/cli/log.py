@@ -11,7 +11,7 @@ from vralphy.views.output import say, say_json
 
 @click.command("log")
 @click.argument("run", required=False)
-@click.option("-f", "--follow", is_flag=True, help="Go on until the run ends.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 @click.option("--task", metavar="T", help="One task, with each prompt, transcript and gate output.")
 @shared_options
 @pass_shared
@@ -27,9 +27,11 @@ def command(shared: Shared, run: str | None, follow: bool, task: str | None) -> 
     view = LineView()
     attachments = history.Attachments(project.git.state)
     with open_journal(project) as journal:
-        record, label = (
-            history.find_task(journal, run, task) if task else (runs.find(journal, run, refusals=True), None)
-        )
+        label = None
+        if task:
+            record, label = history.find_task(journal, run, task)
+        else:
+            record = runs.find(journal, run, refusals=True)
         for event in history.replay(journal, record.id, follow):
             if label not in (None, event.task):
                 continue

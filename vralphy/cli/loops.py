@@ -1,4 +1,4 @@
-"""What the commands that run a loop have in common."""
+"""The options and start-up code that are shared by the commands which start a run."""
 
 import os
 import sys
@@ -28,7 +28,7 @@ MAX_THREADS = 32
 def loop_options(function: F) -> F:
     return stack(
         verbosity,
-        click.option("--include-dirty", is_flag=True, help="First give your uncommitted changes a gated commit."),
+        click.option("--include-dirty", is_flag=True, help="First commit your uncommitted changes, on green."),
         setting("--push/--no-push", key="push", help="Push each green commit."),
         setting("--max-cost", key="limits.cost", metavar="USD", help="Stop at this cost."),
         setting("--max-tokens", key="limits.tokens", metavar="N", help="Stop at this many tokens, such as 20M."),
@@ -37,16 +37,18 @@ def loop_options(function: F) -> F:
         setting("--reserve", key="limits.reserve", metavar="N%", help="Leave this much of the subscription's quota."),
         setting("--call-timeout", key="limits.call", metavar="TIME", help="End an engine call after this long. [1h]"),
         setting("--idle-timeout", key="limits.idle", metavar="TIME", help="End a call that is silent this long. [15m]"),
-        setting("--sandbox/--no-sandbox", key="sandbox", help="Confine engine, gate and hooks, or do without. [on]"),
+        setting("--sandbox/--no-sandbox", key="sandbox", help="Run engine, gate and hooks in the sandbox. [on]"),
     )(function)
 
 
 def side_options(function: F) -> F:
+    """Add the options of the commands that call an engine but build nothing, such as `review`."""
     cost = setting("--max-cost", key="limits.cost", metavar="USD", help="Stop at this cost.")
     return stack(verbosity, cost)(function)
 
 
 def fusion_options(function: F) -> F:
+    """Add the options for giving one task to several candidates."""
     strategies = click.Choice(["best-of-n", "first", "judge"])
     return stack(
         click.option("--strategy", type=strategies, help="How the winner is picked. [best-of-n]"),
@@ -59,13 +61,13 @@ def fusion_options(function: F) -> F:
 def publishing_options(function: F) -> F:
     return stack(
         click.option("--branch", metavar="NAME", help="Create this branch, and work on it."),
-        click.option("--pr", is_flag=True, help="Act on the pull request's feedback, push, and open or update it."),
-        click.option("--watch", is_flag=True, help="With --pr: stay until its checks are green, and mend them."),
+        click.option("--pr", is_flag=True, help="Push, and open or update a pull request. Acts on its feedback."),
+        click.option("--watch", is_flag=True, help="With --pr: wait for its checks, and fix those that fail."),
     )(function)
 
 
 def test_option(function: F) -> F:
-    text = "The command that runs all tests. It is pinned if the project has no gate yet."
+    text = "The command that runs all tests. It becomes the gate if the project has none."
     return click.option("--test", default="", metavar="CMD", help=text)(function)
 
 
@@ -75,12 +77,13 @@ def worktree_option(function: F) -> F:
 
 
 def refuse_in_thread() -> None:
+    """Stop if this command was started from inside a thread of another run, for example by its engine."""
     if thread := os.environ.get("VRALPHY_THREAD"):
         raise Stop(f"this is thread {thread}, and threads start no threads")
 
 
 def run_loop(shared: Shared, invocation: Invocation, body: Body) -> RunEnded:
-    """For the commands that show their events as they come. The invocation's own listener hears them last."""
+    """Run `body`, and print each event as it comes. The invocation's own listener gets each event after that."""
     view = LineView(shared.verbose, shared.quiet)
     plain_only = os.environ.get("CI") or os.environ.get("TERM") == "dumb" or shared.quiet or shared.json
     if sys.stdout.isatty() and not (plain_only or shared.detached):
@@ -89,8 +92,10 @@ def run_loop(shared: Shared, invocation: Invocation, body: Body) -> RunEnded:
         view = LiveView(shared.verbose)
 
     def listener(event: Event) -> None:
-        if not (shared.json and shared.detached) or isinstance(event, RunEnded):
-            (say_json if shared.json else view)(event)
+        if not shared.json:
+            view(event)
+        elif not shared.detached or isinstance(event, RunEnded):
+            say_json(event)
         invocation.listener(event)
 
     with closing(view):
@@ -101,19 +106,22 @@ def invocation_for(
     shared: Shared, command: str, include_dirty: bool = False, branch: str = "", *, worktree: bool = False
 ) -> Invocation:
     project = find_project(shared)
-    if (project.git.top.parent / STATE).is_dir():
+    is_private_checkout = (project.git.top.parent / STATE).is_dir()
+    if is_private_checkout:
         refuse_in_thread()
     if worktree and include_dirty:
         raise click.UsageError("--worktree leaves your uncommitted changes to you; drop --include-dirty")
     ask_for_approval(shared, project)
+    destination = _destination(project, branch, worktree=worktree)
+    is_new_branch = branch and not worktree and branch != history.current_branch(project.git)
     return Invocation(
         project=project,
         command=command,
         flags=shared.flags,
         listener=lambda _: None,
-        destination=_destination(project, branch, worktree=worktree),
+        destination=destination,
         include_dirty=include_dirty,
-        new_branch=branch if branch and not worktree and branch != history.current_branch(project.git) else "",
+        new_branch=branch if is_new_branch else "",
         arguments=[word for word in sys.argv[1:] if word not in ("--fresh", "--json")],
     )
 
@@ -142,7 +150,10 @@ def run_once(
     destination: Destination = LOOKING,
     test: str = "",
 ) -> int:
-    """With --json this prints one document."""
+    """Run `body` without the live view, and return the exit code. The events in `earlier` are shown first.
+
+    With --json, print one document at the end. It includes `result`, which `body` may fill in.
+    """
     ask_for_approval(shared, project)
     seen: list[Event] = []
     listener: Emit = seen.append if shared.json else LineView(shared.verbose, shared.quiet)
@@ -155,7 +166,8 @@ def run_once(
         listener=listener,
         destination=destination,
         test=test.strip(),
-        # A baseline is of what a run would see. The other commands that commit nothing look at the user's files.
+        # Commands that commit nothing include the user's uncommitted changes, except for `baseline`, which must test
+        # the same files as a build would.
         include_dirty=destination == LOOKING and name != "baseline",
     )
     ended = execute(invocation, body)

@@ -9,7 +9,7 @@ from vralphy.errors import Stop
 @shared_options
 @pass_shared
 def command(shared: Shared) -> None:
-    """Pause the build after its current task. While it is paused, the tree is yours.
+    """Pause the build after its current task. You can edit files while it is paused.
 
     \b
     Example:

@@ -22,4 +22,6 @@ def command(shared: Shared, n: int, include_dirty: bool) -> None:
     Example:
       vralphy plan 1
     """
-    sys.exit(run_loop(shared, invocation_for(shared, "plan", include_dirty), partial(plan, passes=n)).code)
+    invocation = invocation_for(shared, "plan", include_dirty)
+    ended = run_loop(shared, invocation, partial(plan, passes=n))
+    sys.exit(ended.code)

@@ -18,6 +18,7 @@ def _options(function: F) -> F:
 
 
 def _books(shared: Shared, is_global: bool) -> list[Playbook]:
+    """Return the project's playbook and then the user's, or only the user's for --global."""
     paths = [] if is_global else [find_project(shared).root / PLAYBOOK]
     return [Playbook(path) for path in (*paths, global_file())]
 
@@ -29,9 +30,20 @@ def _find(shared: Shared, is_global: bool, name: str) -> tuple[Playbook, Entry]:
     raise Stop(f"there is no entry {name}; `vralphy playbook list` has the ids")
 
 
-def _done(shared: Shared, book: Playbook, entry: Entry, note: str = "") -> None:
+def _as_json(book: Playbook, entry: Entry) -> dict[str, object]:
+    return vars(entry) | {"file": str(book.path)}
+
+
+def _as_text(entry: Entry) -> str:
+    return entry.line().removeprefix("- ")
+
+
+def _save_and_show(shared: Shared, book: Playbook, entry: Entry, note: str = "") -> None:
     book.save()
-    say_json(vars(entry) | {"file": str(book.path)}) if shared.json else say(note + entry.line()[2:])
+    if shared.json:
+        say_json(_as_json(book, entry))
+    else:
+        say(note + _as_text(entry))
 
 
 @click.group("playbook")
@@ -56,11 +68,13 @@ def list_entries(shared: Shared, is_global: bool) -> None:
     """
     books = [book for book in _books(shared, is_global) if book.entries]
     if shared.json:
-        return say_json({"entries": [vars(e) | {"file": str(b.path)} for b in books for e in b.entries.values()]})
+        say_json({"entries": [_as_json(book, entry) for book in books for entry in book.entries.values()]})
+        return
     for book in books:
         say(str(book.path), bold=True)
-        say("\n".join(entry.line()[2:] for entry in book.entries.values()))
-    return None if books else say("The playbook is empty.")
+        say("\n".join(_as_text(entry) for entry in book.entries.values()))
+    if not books:
+        say("The playbook is empty.")
 
 
 @command.command("show")
@@ -75,7 +89,7 @@ def show(shared: Shared, name: str, is_global: bool) -> None:
     """
     book, entry = _find(shared, is_global, name)
     history = []
-    with suppress(Stop), open_journal(find_project(shared)) as journal:  # outside a repository
+    with suppress(Stop), open_journal(find_project(shared)) as journal:  # Outside a repository there is no journal.
         history = [
             f"{show_time(event.time)}  {event.task}: {change.removeprefix(entry.id).strip()}"
             for event in journal.every(Reflected)
@@ -83,15 +97,16 @@ def show(shared: Shared, name: str, is_global: bool) -> None:
             if change.startswith(f"{entry.id} ")
         ]
     if shared.json:
-        return say_json(vars(entry) | {"file": str(book.path), "history": history})
-    return say("\n".join([entry.line()[2:], f"in {book.path}", *history]))
+        say_json(_as_json(book, entry) | {"history": history})
+        return
+    say("\n".join([_as_text(entry), f"in {book.path}", *history]))
 
 
 @command.command("add")
 @click.argument("text", nargs=-1, required=True)
 @_options
 def add(shared: Shared, text: tuple[str, ...], is_global: bool) -> None:
-    """Add an entry. Prompts get it by its words, so name what it is about.
+    """Add an entry. Entries are matched to tasks by their words, so name its subject.
 
     \b
     Example:
@@ -100,7 +115,7 @@ def add(shared: Shared, text: tuple[str, ...], is_global: bool) -> None:
     book = _books(shared, is_global)[0]
     entry, is_new = book.add(" ".join(text))
     entry.retired = False
-    _done(shared, book, entry, "Added: " if is_new else "Already there: ")
+    _save_and_show(shared, book, entry, "Added: " if is_new else "Already there: ")
 
 
 @command.command("vote")
@@ -108,7 +123,7 @@ def add(shared: Shared, text: tuple[str, ...], is_global: bool) -> None:
 @click.argument("verdict", type=click.Choice(["helpful", "harmful"]))
 @_options
 def vote(shared: Shared, name: str, verdict: str, is_global: bool) -> None:
-    """Count for or against an entry, and clear its review flag.
+    """Vote for or against an entry, and clear its review flag.
 
     \b
     Example:
@@ -117,7 +132,7 @@ def vote(shared: Shared, name: str, verdict: str, is_global: bool) -> None:
     book, entry = _find(shared, is_global, name)
     book.vote(entry, verdict == "helpful")
     entry.review = False
-    _done(shared, book, entry)
+    _save_and_show(shared, book, entry)
 
 
 @command.command("retire")
@@ -133,4 +148,4 @@ def retire(shared: Shared, name: str, undo: bool, is_global: bool) -> None:
     """
     book, entry = _find(shared, is_global, name)
     entry.retired = not undo
-    _done(shared, book, entry)
+    _save_and_show(shared, book, entry)

@@ -1,4 +1,4 @@
-"""The --pr flag."""
+"""The --pr flag: the checks before a run, and opening or updating the pull request during and after it."""
 
 from functools import partial
 
@@ -23,7 +23,7 @@ from vralphy.views.story import build_report
 
 
 def check_pull_request(shared: Shared, invocation: Invocation) -> None:
-    """Before the run."""
+    """Turn pushing on, and stop before the run if no pull request could be opened."""
     if shared.flags.setdefault("push", "True") != "True":
         raise click.UsageError("--pr needs to push; drop --no-push")
     anyio.run(pull_request.check, invocation.project.git, invocation.destination.branch)
@@ -37,8 +37,8 @@ def with_pull_request(invocation: Invocation, body: Body, *, watch: bool) -> Bod
 
 
 def open_pull_request(shared: Shared, invocation: Invocation, ended: RunEnded) -> int:
-    """After the run. Gives the exit code: work that the user wanted in a pull request, and is in none, is not done."""
-    if ended.code > 128:
+    """Open or update the pull request after the run, and return the exit code. If that fails, 0 becomes 4."""
+    if ended.code > 128:  # A signal ended the run.
         return ended.code
     url = None
     problem = None
@@ -46,7 +46,8 @@ def open_pull_request(shared: Shared, invocation: Invocation, ended: RunEnded) -
     try:
         with open_journal(invocation.project) as journal:
             url = anyio.run(_publish, invocation, journal, ended.run)
-        problem = None if url else "the branch has no commit of its own"
+        if not url:
+            problem = "the branch has no commit of its own"
     except NotOurs as stop:
         problem = str(stop)
     except Stop as stop:
@@ -54,26 +55,30 @@ def open_pull_request(shared: Shared, invocation: Invocation, ended: RunEnded) -
         code = code or Exit.BLOCKED
     if shared.json:
         say_json({"event": "pull_request", "run": ended.run, "url": url, "problem": problem})
+    elif url:
+        say(f"Pull request: {url}")
     else:
-        say(f"Pull request: {url}" if url else f"No pull request was opened or updated: {problem}")
+        say(f"No pull request was opened or updated: {problem}")
     return code
 
 
 async def _publish(invocation: Invocation, journal: Journal, run: str) -> str | None:
-    """Gives the pull request's address, or None if there is nothing to put in one."""
+    """Open or update the pull request. Return its URL, or None if there is nothing to put in one."""
     project = invocation.project
     destination = invocation.destination
     git = project.git
-    if not (head := git.resolve(f"refs/heads/{destination.branch}")):
+    head = git.resolve(f"refs/heads/{destination.branch}")
+    if not head:
         return None
     route = await Route.find(git, destination.branch)
     pulls = await route.open_pulls()
     base_branch = route.base_branch(pulls, started_from="" if destination.delivers else destination.target)
-    places = f"refs/remotes/{route.base_remote}", "refs/heads"
-    names = (f"{place}/{name}" for name in (base_branch, route.base.default_branch) for place in places)
-    base = next(filter(None, map(git.resolve, names)), "")
+    prefixes = f"refs/remotes/{route.base_remote}", "refs/heads"
+    refs = (f"{prefix}/{name}" for name in (base_branch, route.base.default_branch) for prefix in prefixes)
+    base = next(filter(None, map(git.resolve, refs)), "")  # the commit of the first of these refs that exists
     story = build_report(journal, runs.find(journal, run), project.root.name)
-    if not (description := describe(project, journal, story, head=head, base=base)):
+    description = describe(project, journal, story, head=head, base=base)
+    if not description:
         return None
     key = f"pull_request:{project.key}:{destination.branch}"
     if pulls:

@@ -1,4 +1,4 @@
-"""What the commands that look at a project have in common. None of it imports the loop."""
+"""Helpers for finding the project, its journal and its active run. To start quickly, they never import the loop."""
 
 from contextlib import closing
 from pathlib import Path
@@ -21,9 +21,10 @@ def find_project(shared: Shared) -> Project:
 
 def open_journal(project: Project) -> closing[Journal]:
     journal = Journal(project.git.state, project.key)
-    # The user may have merged or deleted a side branch. A run that is going on keeps its own record.
+    # The user may have merged or deleted a branch that holds a run's work, so update the journal's records of those.
+    # An active run updates them itself.
     if threads.side_branches(journal, merged_too=True) and not runs.running(journal):
-        from vralphy.tip.side import refresh_all  # most commands do without the plan's parser
+        from vralphy.tip.side import refresh_all  # This loads the plan's parser, which most commands do not need.
 
         refresh_all(project, journal)
     return closing(journal)
@@ -36,5 +37,9 @@ def active_run(journal: Journal) -> RunRecord:
 
 
 def send(shared: Shared, journal: Journal, run: RunRecord, request: Request | None, text: str) -> None:
+    """Ask the run to stop or pause, and tell the user. A request of None withdraws an earlier one."""
     runs.ask(journal, run.id, request)
-    say_json({"run": run.id, "request": request}) if shared.json else say(f"Run {run.id} {text}.")
+    if shared.json:
+        say_json({"run": run.id, "request": request})
+    else:
+        say(f"Run {run.id} {text}.")

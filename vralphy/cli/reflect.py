@@ -19,9 +19,9 @@ from vralphy.views.output import say, say_json
 @shared_options
 @pass_shared
 def command(shared: Shared, name: str | None) -> None:
-    """Look back on the tasks that had trouble, and update the playbook. Also `retrospective`.
+    """Look back on the tasks that had trouble, and update the playbook. Alias: `retrospective`.
 
-    `build` does this by itself; a task that it has covered is shown, not judged again.
+    `build` does this by itself. For a task that it has covered, the earlier result is shown.
 
     \b
     Example:
@@ -32,9 +32,14 @@ def command(shared: Shared, name: str | None) -> None:
     with open_journal(project) as journal:
         if not next(runs.loops(journal), None):
             reason = "there is nothing to go on: no run has been recorded"
-            return say_json({"code": 0, "reason": reason, "events": []}) if shared.json else say(reason)
+            if shared.json:
+                say_json({"code": 0, "reason": reason, "events": []})
+            else:
+                say(reason)
+            return
         try:
             run = runs.find(journal, name)
         except Stop:
             run, label = find_task(journal, None, name or "")
-    sys.exit(run_once(shared, project, "reflect", partial(on_demand, about=run.id, label=label), []))
+    body = partial(on_demand, about=run.id, label=label)
+    sys.exit(run_once(shared, project, "reflect", body, earlier=[]))

@@ -23,7 +23,7 @@ LONGEST = 4000
 def command(shared: Shared, task: str, why: tuple[str, ...], drop: bool) -> None:
     """Revert a TASK in a new, gated commit, and reopen it with your reason.
 
-    The parts of a task that was split go with it. If later work depends on it, nothing changes.
+    If the task was split, its parts are reverted too. If later work depends on it, nothing changes.
 
     \b
     Example:
@@ -36,4 +36,4 @@ def command(shared: Shared, task: str, why: tuple[str, ...], drop: bool) -> None
     project = find_project(shared)
     with open_journal(project) as journal:
         destination = destination_of(project, journal, task)
-    sys.exit(run_once(shared, project, "reject", body, [], destination=destination))
+    sys.exit(run_once(shared, project, "reject", body, earlier=[], destination=destination))

@@ -42,7 +42,8 @@ def command(shared: Shared, run: str | None, markdown: bool, page: Path | None) 
     with open_journal(project) as journal:
         story = build_report(journal, runs.find(journal, run), project.root.name)
         shown = {need.text for need in story.needs}
-        if earlier := [question for question in asked(project, journal) if question.text not in shown]:
+        earlier = [question for question in asked(project, journal) if question.text not in shown]
+        if earlier:
             text = f"from other runs, and still open: {count(len(earlier), 'question')}"
             story.needs.append(
                 ActionItem(kind="question", task="", text=text, commands={"go through them": "vralphy answer"})
@@ -51,7 +52,8 @@ def command(shared: Shared, run: str | None, markdown: bool, page: Path | None) 
     if page:
         from vralphy.views.page import as_html  # Jinja is slow to import
 
-        write_file(page := Path(shared.directory, page), as_html(story, project.git))
+        page = Path(shared.directory, page)
+        write_file(page, as_html(story, project.git))
     if shared.json:
         say_json(story)
     elif page:

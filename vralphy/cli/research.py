@@ -38,13 +38,15 @@ def command(
       vralphy research rate limiting --depth quick
       vralphy research --compare sqlite postgres
     """
-    if sum(map(bool, (topic, compare, validate))) != 1:
+    given = [subject for subject in (topic, compare, validate) if subject]
+    if len(given) != 1:
         raise click.UsageError("give one of TOPIC, --compare and --validate")
-    inquiry = Inquiry(" ".join(topic), " ".join(topic), depth=depth)
+    inquiry = Inquiry(topic=" ".join(topic), question=" ".join(topic), depth=depth)
     if compare:
-        inquiry = Inquiry(" vs ".join(compare), f"Which suits this project: {' or '.join(compare)}?", depth=depth)
+        question = f"Which suits this project: {' or '.join(compare)}?"
+        inquiry = Inquiry(topic=" vs ".join(compare), question=question, depth=depth)
     elif validate:
-        with Path(shared.directory, validate).open("rb") as file:  # which may be a pipe
+        with Path(shared.directory, validate).open("rb") as file:  # It may be a pipe, whose size is not known.
             text = normalise(decode(file.read(MAX_BYTES), validate))
         if not 0 < len(text.strip()) <= INLINE_CHARACTERS:
             raise BadFile(validate, None, f"is empty, or over {INLINE_CHARACTERS:,} characters")
@@ -57,4 +59,4 @@ def command(
             raise Stop("the engine gave no readable answer, so no note was written; try another --depth")
         return f"wrote {inquiry.path}"
 
-    sys.exit(run_once(shared, find_project(shared), "research", body, [], {"path": inquiry.path}))
+    sys.exit(run_once(shared, find_project(shared), "research", body, earlier=[], result={"path": inquiry.path}))

@@ -28,31 +28,40 @@ def command(shared: Shared, name: str | None) -> None:
     project = find_project(shared)
     saves = Saves(project.git)
     if name is None:
-        return _list(saves, shared.json)
+        _list(saves, shared.json)
+        return
     chosen = [save for save in saves.all() if name.removeprefix(PREFIX) in (str(save.id), "last")]
     if not chosen:
         raise Stop(f"there is no saved work {name}; `vralphy restore` lists what there is")
     restored = restore(saves, chosen[-1], scan(project.git))
     if shared.json:
-        return say_json(restored)
+        say_json(restored)
+        return
     say(f"Restored, uncommitted: {listing(restored.files, 50) or 'no files'}")
     if restored.conflicts:
         say(f"These had changed since, so check them: {listing(restored.conflicts, 50)}", fg="yellow")
     if restored.backup:
         say(f"What they replaced is saved as {restored.backup}.")
-    return None
 
 
 def _list(saves: Saves, as_json: bool) -> None:
     found = [(save, saves.files(save)) for save in saves.all()]
     if as_json:
         rows = [
-            {"id": s.id, "ref": f"{PREFIX}{s.id}", "time": s.time, "task": s.task, "reason": s.reason, "files": files}
-            for s, files in found
+            {
+                "id": save.id,
+                "ref": f"{PREFIX}{save.id}",
+                "time": save.time,
+                "task": save.task,
+                "reason": save.reason,
+                "files": files,
+            }
+            for save, files in found
         ]
-        return say_json({"saved": rows})
+        say_json({"saved": rows})
+        return
     for save, files in found:
         say(f"{save.id:>3}  {show_time(save.time)}  {save.task}".rstrip(), bold=True)
         say(f"     {save.reason}\n     {listing(files) or 'no files'}")
     hint = f"\n`vralphy restore ID` brings one back; `git show {PREFIX}ID` shows it."
-    return say(hint if found else "No saved work.")
+    say(hint if found else "No saved work.")

@@ -9,14 +9,14 @@ from vralphy.journal import runs
 from vralphy.journal.events import Paused, Resumed, RunEnded
 from vralphy.journal.store import Journal
 
-_PATIENCE = 10.0
+_WAKE_TIMEOUT_SECONDS = 10.0
 
 
 @click.command("resume")
 @shared_options
 @pass_shared
 def command(shared: Shared) -> None:
-    """Let a paused run go on, or take back a pause or a stop that is still to come.
+    """Let a paused run go on, or cancel a pause or stop that has not happened yet.
 
     A run that has ended is resumed by its own command, such as `vralphy build`.
 
@@ -32,10 +32,13 @@ def command(shared: Shared) -> None:
 
 
 def _wake(journal: Journal, run: runs.RunRecord) -> None:
-    """Raises Stop if it has looked at the tree, and cannot go on."""
+    """Withdraw the pause, and wait for the run to react. Raise Stop if it finds a problem and pauses again."""
     runs.ask(journal, run.id, None)
-    deadline = time.monotonic() + _PATIENCE
-    while (answer := journal.last(run.id, Paused, Resumed, RunEnded)) == run.latest and time.monotonic() < deadline:
+    deadline = time.monotonic() + _WAKE_TIMEOUT_SECONDS
+    while True:
+        answer = journal.last(run.id, Paused, Resumed, RunEnded)
+        if answer != run.latest or time.monotonic() >= deadline:
+            break
         time.sleep(0.05)
     if isinstance(answer, Paused) and answer != run.latest:
         raise Stop(f"the run stays paused: {answer.problem}")

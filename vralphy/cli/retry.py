@@ -10,11 +10,11 @@ from vralphy.views.output import say, say_json
 @click.argument("task", required=False)
 @click.option("--all", "every", is_flag=True, help="Reopen every blocked task.")
 @click.option("--from-saved", is_flag=True, help="Start from the work that was set aside.")
-@click.option("--allow", is_flag=True, help="Let it change, skip or remove old tests.")
+@click.option("--allow", is_flag=True, help="Let the engine change, skip or remove existing tests.")
 @shared_options
 @pass_shared
 def command(shared: Shared, task: str | None, every: bool, from_saved: bool, allow: bool) -> None:
-    """Reopen a blocked TASK for the next build, or say yes to a proposed one.
+    """Reopen a blocked TASK for the next build, or approve a proposed one.
 
     TASK is an id, or a part of a title.
 
@@ -26,8 +26,13 @@ def command(shared: Shared, task: str | None, every: bool, from_saved: bool, all
         raise click.UsageError("name one task, or pass --all")
     reopened = retry(find_project(shared), task or None, from_saved, allow)
     if shared.json:
-        return say_json({"reopened": [{"task": t, "saved": n} for t, n in reopened.items()]})
+        say_json({"reopened": [{"task": label, "saved": saved} for label, saved in reopened.items()]})
+        return
     for label, saved in reopened.items():
-        start = f" (from saved work {saved})" if saved else " (it has no saved work)" * from_saved
-        say(f"Reopened: {label}{start}")
-    return say("Next: run `vralphy build`" if reopened else "No task is blocked.")
+        if saved:
+            say(f"Reopened: {label} (from saved work {saved})")
+        elif from_saved:
+            say(f"Reopened: {label} (it has no saved work)")
+        else:
+            say(f"Reopened: {label}")
+    say("Next: run `vralphy build`" if reopened else "No task is blocked.")

@@ -37,8 +37,9 @@ def command(shared: Shared, span: str | None, reviewers: str | None, tries: bool
       vralphy review main..HEAD --reviewers security,performance,style@codex --fix
     """
     project = find_project(shared)
-    result = dict[str, object]()
-    concerns = list(dict.fromkeys(filter(None, map(str.strip, (reviewers or "").split(",")))))
+    result: dict[str, object] = {}
+    names = (name.strip() for name in (reviewers or "").split(","))
+    concerns = list(dict.fromkeys(name for name in names if name))
     if len(concerns) > _MOST_REVIEWERS:
         raise click.UsageError(f"name at most {_MOST_REVIEWERS} reviewers")
     if tries and concerns:
@@ -48,14 +49,15 @@ def command(shared: Shared, span: str | None, reviewers: str | None, tries: bool
     async def body(run: Run) -> str:
         if not (concerns or run.caller.prompts.specs.all):
             raise Stop("there is no spec to check against; write one, or pass --reviewers")
-        for engine in filter(None, (concern.partition("@")[2] for concern in concerns)):
-            run.caller.pool_for(engine)  # an unknown name is an error now
+        for concern in concerns:
+            if engine := concern.partition("@")[2]:
+                run.caller.pool_for(engine)  # This raises for an unknown engine, before any call is paid for.
         await run.open()
         if concerns:
             findings, silent = await review.for_concerns(run, concerns, diff)
             result["findings"] = findings
             tasks = review.tasks_for_findings(findings)
-            lines = [_finding(f) for f in findings]
+            lines = [_finding(finding) for finding in findings]
             outcome = count(len(findings), "finding")
         else:
             checked = await check_on_demand(run, diff=diff, tries=tries)
@@ -66,12 +68,15 @@ def command(shared: Shared, span: str | None, reviewers: str | None, tries: bool
             outcome = product.tally(checked.criteria)
         if lines and not shared.json:
             write("\n".join(["", *lines, ""]))
-        result["added"] = added = [task.id for task in add_tasks(run, tasks)] if fix else []
+        added = [task.id for task in add_tasks(run, tasks)] if fix else []
+        result["added"] = added
         if silent:
             raise Stop(f"not verified: no readable answer from {listing(silent)}")
-        return outcome + (f"; added to the plan: {', '.join(added)}" if added else "")
+        if added:
+            outcome += f"; added to the plan: {', '.join(added)}"
+        return outcome
 
-    sys.exit(run_once(shared, project, "review", body, [], result))
+    sys.exit(run_once(shared, project, "review", body, earlier=[], result=result))
 
 
 def _finding(finding: review.Finding) -> str:

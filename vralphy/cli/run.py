@@ -30,7 +30,7 @@ from vralphy.views.threads import table
 @click.option("--input", "inputs", metavar="NAME=VALUE", multiple=True, help="A value for one of its inputs.")
 @click.option("--check", is_flag=True, help="Only check it; exit 1 if it has an error.")
 @click.option("--dry-run", is_flag=True, help="Show its structure and the most calls it can make.")
-@click.option("--fresh", is_flag=True, help="Start over, where an earlier run of it was cut short.")
+@click.option("--fresh", is_flag=True, help="Start over instead of resuming an interrupted run.")
 @click.option(
     "--parallel", type=click.IntRange(1, loops.MAX_THREADS), default=4, metavar="N", help="Steps at once. [4]"
 )
@@ -62,13 +62,21 @@ def command(
         raise click.UsageError("--watch goes with --pr")
     root = _root(shared)
     if name is None:
-        return _list(shared, root)
-    skills = {s.name: s.path for _, traits in BUILT_IN_TRAITS for s in installed(root, traits) if not s.problem}
+        _list(shared, root)
+        return
+    skills = {
+        skill.name: skill.path
+        for _, traits in BUILT_IN_TRAITS
+        for skill in installed(root, traits)
+        if not skill.problem
+    }
     loader = Loader(root, skills)
-    program = loader.load(file := loader.find(name, Path(shared.directory)))
-    _report(shared, name, loader.problems, check)
+    file = loader.find(name, Path(shared.directory))
+    program = loader.load(file)
+    _report_problems(shared, name, loader.problems, is_check=check)
     if dry_run:
-        return _preview(shared, program, root)
+        _preview(shared, program, root)
+        return
     values = _inputs(program, inputs)
     loops.refuse_in_thread()
     invocation = loops.invocation_for(shared, "run", include_dirty, branch or "")
@@ -83,43 +91,50 @@ def command(
 def _root(shared: Shared) -> Path:
     try:
         return find_project(shared).root
-    except Stop:  # a check needs no repository
+    except Stop:  # Listing, checking and previewing a workflow need no repository.
         return Path(shared.directory)
 
 
 def _list(shared: Shared, root: Path) -> None:
     found = {name: read_text(file).lstrip().partition("\n")[0] for name, file in named(root).items()}
     about = {name: line.lstrip("# ") if line.startswith("#") else "" for name, line in sorted(found.items())}
-    say_json({"workflows": about}) if shared.json else say("\n".join(table([*about.items()])))
+    if shared.json:
+        say_json({"workflows": about})
+    else:
+        say("\n".join(table([*about.items()])))
 
 
-def _report(shared: Shared, name: str, problems: list[Problem], is_check: bool) -> None:
-    """Exits, unless the program is to go on."""
-    errors = sum(problem.level == "error" for problem in problems)
+def _report_problems(shared: Shared, name: str, problems: list[Problem], *, is_check: bool) -> None:
+    """Print the workflow's errors and warnings. Exit if there is an error, or if the user asked only for a check."""
+    errors = len([problem for problem in problems if problem.level == "error"])
     verdict = f"{name}: {count(errors, 'error')}, {count(len(problems) - errors, 'warning')}"
-    if shared.json and (is_check or errors):
+    exits = is_check or errors > 0
+    if shared.json and exits:
         failure = {} if is_check else {"event": "error", "code": Exit.ERROR, "reason": verdict}
         say_json(failure | {"ok": not errors, "problems": problems})
-    else:
-        for problem in problems if is_check or errors or not shared.quiet else ():
+    elif exits or not shared.quiet:
+        for problem in problems:
             is_error = problem.level == "error"
             text = str(problem) if is_check or is_error else problem.summary
             say(text, error=not is_check, fg="red" if is_error else "yellow")
-        if is_check or errors:
+        if exits:
             say(verdict, error=not is_check)
-    if is_check or errors:
+    if exits:
         sys.exit(Exit.ERROR if errors else Exit.DONE)
 
 
 def _inputs(program: Program, typed: tuple[str, ...]) -> dict[str, str]:
     values = {}
-    for name, equals, value in (item.partition("=") for item in typed):
+    for item in typed:
+        name, equals, value = item.partition("=")
         if not equals or name not in program.inputs:
             known = ", ".join(program.inputs) or "none"
             raise click.UsageError(f"--input takes NAME=VALUE, and this workflow's inputs are: {known}")
         values[name] = to_bytes(value).decode()
-    if missing := [given for given in program.inputs.values() if given.name not in values]:
-        raise click.UsageError("this workflow needs" + "".join(f"\n  --input {g.name}=...  {g.text}" for g in missing))
+    missing = [needed for needed in program.inputs.values() if needed.name not in values]
+    if missing:
+        options = "".join(f"\n  --input {needed.name}=...  {needed.text}" for needed in missing)
+        raise click.UsageError(f"this workflow needs{options}")
     return values
 
 
@@ -128,10 +143,12 @@ def _preview(shared: Shared, program: Program, root: Path) -> None:
     lines = outline(program)
     most = Estimator(limits.attempts).estimate(program)
     if shared.json:
-        return say_json({"outline": lines, "most": most})
+        say_json({"outline": lines, "most": most})
+        return
     steps = count(most.sessions, "session"), count(most.decisions, "decision"), count(most.commands, "command")
     say("\n".join(lines))
     say(f"\nAt most {', '.join(steps)}: {count(most.calls, 'engine call')}, if every fix attempt is needed.")
     if most.builds:
         say(f"Besides: up to {count(most.builds, 'run')} of `build`, with up to {limits.iterations:,} steps each.")
-    return say("\n".join(f"This assumes that {text}." for text in most.assumes)) if most.assumes else None
+    if most.assumes:
+        say("\n".join(f"This assumes that {text}." for text in most.assumes))

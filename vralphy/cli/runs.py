@@ -25,10 +25,16 @@ def command(shared: Shared, most: int) -> None:
     with open_journal(find_project(shared)) as journal:
         found = list(islice(runs.loops(journal), most))
     if shared.json:
-        return say_json({"runs": found})
+        say_json({"runs": found})
+        return
     for run in found:
         state = f"exit {run.ended.code}" if run.ended else run.state
-        worked = run.ended and run.ended.code != Exit.ERROR
-        detail = "" if not run.ended else summary(run.ended) if worked else one_line(run.ended.reason, 80)
+        if not run.ended:
+            detail = ""
+        elif run.ended.code == Exit.ERROR:
+            detail = one_line(run.ended.reason, 80)
+        else:
+            detail = summary(run.ended)
         say(f"{run.id}  {run.command:<5}  {state:<8}  {detail}".rstrip())
-    return None if found else say("No runs yet.")
+    if not found:
+        say("No runs yet.")

@@ -21,14 +21,16 @@ _NONE_YET = "there are no scenarios; `vralphy build` and `vralphy review --run` 
 
 
 def _current(project: Project) -> list[KeptCriterion]:
+    """Return the criteria that have scenarios and are still in a spec."""
     return ScenarioStore(project).current(read_specs(project))
 
 
 def _named(among: list[KeptCriterion], names: tuple[str, ...]) -> list[KeptCriterion]:
-    """A name is a criterion's id or a spec's path. No name stands for all."""
+    """Pick criteria by their id or by their spec's path. With no names, pick all."""
     if not among:
         raise Stop(_NONE_YET)
-    if unknown := set(names) - {name for kept in among for name in (kept.id, kept.spec)}:
+    known = {name for kept in among for name in (kept.id, kept.spec)}
+    if unknown := set(names) - known:
         raise Stop(f"no scenario has the id or the spec {listing(unknown)}; see `vralphy scenarios list`")
     return [kept for kept in among if not names or kept.id in names or kept.spec in names]
 
@@ -58,24 +60,33 @@ def list_scenarios(shared: Shared) -> None:
     store = ScenarioStore(project)
     current = {kept.id: kept for kept in _current(project)}
     outdated = [kept for kept in store.all() if kept.id not in current]
+    criteria = [*current.values(), *outdated]
+
+    def state_of(kept: KeptCriterion) -> str:
+        if kept in outdated:
+            return "outdated"
+        return "failed" if kept.has_failed else "passed"
+
     rows = [
         {
             "id": kept.id,
             "spec": kept.spec,
             "criterion": kept.text,
-            "state": "outdated" if kept in outdated else "failed" if kept.has_failed else "passed",
+            "state": state_of(kept),
             "files": [str(store.file_of(kept, scenario)) for scenario in kept.scenarios],
         }
-        for kept in (*current.values(), *outdated)
+        for kept in criteria
     ]
     if shared.json:
-        return say_json({"scenarios": rows})
-    for row, kept in zip(rows, (*current.values(), *outdated), strict=True):
-        say(f"{kept.id}  {row['state']:<8}  {kept.spec}: {one_line(kept.text)}")
+        say_json({"scenarios": rows})
+        return
+    for kept in criteria:
+        say(f"{kept.id}  {state_of(kept):<8}  {kept.spec}: {one_line(kept.text)}")
         say(" " * 20 + listing(scenario.name for scenario in kept.scenarios), dim=True)
     if outdated:
         say("An outdated scenario is not run, since no spec has its criterion in these words.")
-    return None if rows else say(f"{_NONE_YET.capitalize()}.")
+    if not rows:
+        say(f"{_NONE_YET.capitalize()}.")
 
 
 @command.command("run")
@@ -96,7 +107,8 @@ def run_scenarios(shared: Shared, names: tuple[str, ...]) -> None:
 
     async def body(run: Run) -> str:
         await run.open(needs_engine=False)
-        await run.train.tip_report()  # it shows which of the user's files and services the project needs
+        # Running the gate first finds out which of the user's files and services the project needs.
+        await run.train.tip_report()
         criteria = [await run.scenarios.try_on_tip(kept, run.tip.tip.commit) for kept in chosen]
         regressions.announce(run, criteria)
         result["criteria"] = criteria
@@ -104,7 +116,7 @@ def run_scenarios(shared: Shared, names: tuple[str, ...]) -> None:
             raise Stop(f"these criteria do not hold: {listing(failing)}", Exit.BLOCKED)
         return "every scenario passes"
 
-    sys.exit(run_once(shared, project, "scenarios", body, [], result))
+    sys.exit(run_once(shared, project, "scenarios", body, earlier=[], result=result))
 
 
 @command.command("export")
@@ -135,8 +147,9 @@ def export(shared: Shared, folder: Path, names: tuple[str, ...]) -> None:
     write_file(folder / "README.md", _EXPORT_NOTE + "\n".join(lines) + "\n")
     exported = sum(len(kept.scenarios) for kept in chosen)
     if shared.json:
-        return say_json({"folder": str(folder), "scenarios": exported})
-    return say(f"Wrote {count(exported, 'scenario')} to {folder}; README.md there says how to run them.")
+        say_json({"folder": str(folder), "scenarios": exported})
+        return
+    say(f"Wrote {count(exported, 'scenario')} to {folder}; README.md there says how to run them.")
 
 
 _EXPORT_NOTE = """\
@@ -170,5 +183,6 @@ def drop(shared: Shared, names: tuple[str, ...], every: bool) -> None:
     for kept in chosen:
         store.drop(kept)
     if shared.json:
-        return say_json({"dropped": [kept.id for kept in chosen]})
-    return say("\n".join(f"Dropped: {one_line(kept.text)}" for kept in chosen))
+        say_json({"dropped": [kept.id for kept in chosen]})
+        return
+    say("\n".join(f"Dropped: {one_line(kept.text)}" for kept in chosen))

@@ -11,10 +11,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Shared:
+    """The values of the shared options. Click hands the same object to every command."""
+
     def __init__(self) -> None:
         self.directory = "."
-        self.json = self.verbose = self.quiet = self.detached = False
-        self.flags: dict[str, str] = {}  # by config key, as typed
+        self.json = False
+        self.verbose = False
+        self.quiet = False
+        self.detached = False
+        self.flags: dict[str, str] = {}  # the settings given as options: config key to the text that the user typed
 
 
 pass_shared = click.make_pass_decorator(Shared, ensure=True)
@@ -43,6 +48,8 @@ def setting(*names: str, key: str, **attributes: Any) -> Callable[[F], F]:
 
 
 def _attribute(*names: str, **attributes: Any) -> Callable[[F], F]:
+    """An option that sets the attribute of `Shared` with the same name."""
+
     def store(ctx: click.Context, parameter: click.Parameter, value: object) -> None:
         if value:
             setattr(_shared(ctx), str(parameter.name), value)
@@ -51,6 +58,8 @@ def _attribute(*names: str, **attributes: Any) -> Callable[[F], F]:
 
 
 def stack(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Combine decorators into one, as if they were written above each other in this order."""
+
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -85,23 +94,25 @@ def shared_options(function: F) -> F:
 
 
 def comma_list(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-    """For an option that may be repeated, or hold several values with commas between."""
+    """A click callback for an option that may be repeated, or may hold several values with commas between."""
     return tuple(item for value in values for item in map(str.strip, value.split(",")) if item)
 
 
 def duration(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
-    """A bare number is seconds."""
+    """A click callback that turns a time such as `2h` into seconds. A bare number is taken as seconds."""
     from vralphy.units import parse_duration
 
+    if value is None:
+        return None
+    is_number = value.replace(".", "", 1).isdecimal()
     try:
-        return (
-            None if value is None else float(value) if value.replace(".", "", 1).isdecimal() else parse_duration(value)
-        )
+        return float(value) if is_number else parse_duration(value)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
 
 def typed_text(words: tuple[str, ...], what: str, longest: int) -> str:
+    """Join the words of an argument into valid UTF-8, and check the length. `what` names the text in the error."""
     text = to_bytes(" ".join(words).strip()).decode()
     if not 0 < len(text) <= longest:
         raise click.UsageError(f"{what} has 1 to {longest:,} characters")
@@ -109,7 +120,7 @@ def typed_text(words: tuple[str, ...], what: str, longest: int) -> str:
 
 
 def label(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
-    """GitHub would take an empty label for every issue."""
+    """A click callback that refuses an empty label, for which GitHub would list every issue."""
     if value is not None and not value.strip(" ,"):
         raise click.BadParameter("the label is empty")
     return value

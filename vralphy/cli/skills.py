@@ -20,8 +20,13 @@ def command(shared: Shared) -> None:
     root, engine, traits = chosen_engine(shared)
     skills = installed(root, traits)
     if shared.json:
-        return say_json({"engine": engine, "skills": skills})
+        say_json({"engine": engine, "skills": skills})
+        return
     if not skills:
-        return say(f"{engine} finds no skill. It looks for NAME/SKILL.md in {', '.join(traits.skills_dirs)}.")
-    rows = [(s.name, s.path.removeprefix(f"{root}/"), f"({s.problem})" if s.problem else s.description) for s in skills]
-    return say("\n".join(table([("Skill", "File", "Description"), *rows])))
+        say(f"{engine} finds no skill. It looks for NAME/SKILL.md in {', '.join(traits.skills_dirs)}.")
+        return
+    rows = []
+    for skill in skills:
+        description = f"({skill.problem})" if skill.problem else skill.description
+        rows.append((skill.name, skill.path.removeprefix(f"{root}/"), description))
+    say("\n".join(table([("Skill", "File", "Description"), *rows])))

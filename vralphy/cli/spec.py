@@ -33,18 +33,22 @@ def command(shared: Shared, topic: tuple[str, ...], source: BinaryIO | None) -> 
     subject = " ".join(topic)
     if source:
         body = partial(from_description, topic=subject, description=read_description(source))
-        sys.exit(run_once(shared, project, "spec", body, []))
+        sys.exit(run_once(shared, project, "spec", body, earlier=[]))
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Stop("the interview needs a terminal; without one, use --from FILE or --from -", Exit.USAGE)
     ask_for_approval(shared, project)
     outcome = interview(project, shared.flags, subject)
-    say_json({"code": 0, "reason": outcome}) if shared.json else say(f"Done: {outcome}")
+    if shared.json:
+        say_json({"code": 0, "reason": outcome})
+    else:
+        say(f"Done: {outcome}")
 
 
 def read_description(source: BinaryIO) -> str:
     data = source.read(LONGEST_DESCRIPTION + 1)
     if len(data) > LONGEST_DESCRIPTION:
         raise BadFile(source.name, None, f"is over the limit of {LONGEST_DESCRIPTION:,} bytes")
-    if not (text := normalise(decode(data, source.name)).strip()):
+    text = normalise(decode(data, source.name)).strip()
+    if not text:
         raise BadFile(source.name, None, "is empty")
     return text

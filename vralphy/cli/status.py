@@ -39,12 +39,13 @@ def command(shared: Shared) -> None:
             calls = [call for live in loops(journal) if live.is_running for call in calls_under_way(journal, live.id)]
     changed = changed_specs(project, read_specs(project)) if plan.tasks else []
     if not shared.json:
-        _show(plan, run, unmerged, changed)
+        _show_plan(plan, unmerged, changed)
+        _show_last_run(run)
         for call in calls:
             say(f"Folder:   {call.folder} ({call.task or call.phase})")
-        return None
+        return
     task = plan.next_task()
-    return say_json(
+    say_json(
         {
             "tasks": plan.counts(),
             "planned": bool(plan.tasks),
@@ -61,11 +62,13 @@ def command(shared: Shared) -> None:
     )
 
 
-def _show(plan: Plan, run: RunRecord | None, unmerged: list[str], changed: list[str]) -> None:
+def _show_plan(plan: Plan, unmerged: list[str], changed: list[str]) -> None:
     if plan.tasks:
         task = plan.next_task()
-        dropped = f", {len(tasks)} dropped" if (tasks := plan.having(DROPPED)) else ""
-        say("Plan:     " + ", ".join(f"{number} {state}" for state, number in plan.counts().items()) + dropped)
+        counts = [f"{number} {state}" for state, number in plan.counts().items()]
+        if dropped := plan.having(DROPPED):
+            counts.append(f"{len(dropped)} dropped")
+        say(f"Plan:     {', '.join(counts)}")
         say(f"Next:     {task.label if task else 'nothing'}")
     else:
         state = "has text, but no `- [ ]` task" if plan.has_prose else "not planned yet"
@@ -73,24 +76,30 @@ def _show(plan: Plan, run: RunRecord | None, unmerged: list[str], changed: list[
     if changed:
         say(f"Specs:    {listing(changed)} changed since the plan was made; `build` plans from that first", fg="yellow")
     for task in plan.having(BLOCKED):
-        say(f"Blocked:  {task.label}" + (f": {task.reason}" if task.reason else ""), fg="yellow")
+        reason = f": {task.reason}" if task.reason else ""
+        say(f"Blocked:  {task.label}{reason}", fg="yellow")
     for task in plan.having(PROPOSED):
         say(f"Proposed: {task.label}; `vralphy retry` says yes to it", fg="yellow")
-    for text in loose_ends(plan) if plan.tasks else ():
-        say(f"No task:  {text}", fg="yellow")
+    if plan.tasks:
+        for text in loose_ends(plan):
+            say(f"No task:  {text}", fg="yellow")
     for branch in unmerged:
         say(f"Unmerged: {branch}, which the counts above leave out; see `vralphy threads merge`", fg="yellow")
+
+
+def _show_last_run(run: RunRecord | None) -> None:
     if not run:
-        return say("Last run: none")
+        say("Last run: none")
+        return
     say(f"Last run: {run.command}, started {show_time(run.started)}, {run.state}")
     if run.ended:
         say(f"          {summary(run.ended)}\n          exit {run.ended.code}: {run.ended.reason}")
-    elif run.is_running and run.latest and (doing := describe(run.latest)):
-        since = show_duration(time.time() - run.latest.time)
-        say(
-            (f"          {run.latest.task}\n" if run.latest.task else "")
-            + f"          {doing[0].strip()} ({since} ago)"
-        )
+    elif run.is_running and run.latest:
+        if described := describe(run.latest):
+            doing, _ = described
+            since = show_duration(time.time() - run.latest.time)
+            if run.latest.task:
+                say(f"          {run.latest.task}")
+            say(f"          {doing.strip()} ({since} ago)")
     elif run.state == "crashed":
         say(f"          `{run.again}` resumes it")
-    return None

@@ -17,7 +17,7 @@ LONGEST = 4000
 def command(shared: Shared, text: tuple[str, ...], task: str | None) -> None:
     """Leave a message for the engine's next prompt, during a run or before one.
 
-    It stays in the prompts until that task ends. What must hold for good belongs in the guide.
+    It stays in the prompts until that task ends. Put lasting rules in the guide instead.
 
     \b
     Examples:
@@ -31,11 +31,15 @@ def command(shared: Shared, text: tuple[str, ...], task: str | None) -> None:
         plan = Plan.of(project)
         addressee = plan.named(task, [*plan.having(OPEN), *plan.having(BLOCKED)], "open or blocked")
         label = addressee.label
-        reason = addressee.why_blocked
-        message += f" (The task had been blocked with: {reason})" if reason else ""  # `retry` drops that line
+        if reason := addressee.why_blocked:
+            # `retry` removes the reason from the plan, so the message has to carry it.
+            message += f" (The task had been blocked with: {reason})"
     with open_journal(project) as journal:
         journal.leave_message(message, label)
         waiting = list(journal.messages(label).values())
-    say_json({"messages": waiting}) if shared.json else say(
-        f"It goes into the next prompt{f' for {label}' * bool(label)}."
-    )
+    if shared.json:
+        say_json({"messages": waiting})
+    elif label:
+        say(f"It goes into the next prompt for {label}.")
+    else:
+        say("It goes into the next prompt.")

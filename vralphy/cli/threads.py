@@ -16,8 +16,8 @@ from vralphy.text import matching
 from vralphy.views import threads as view
 from vralphy.views.output import say, say_json
 
-_POLL = 0.2
-_KILL_WAIT = 15.0
+_POLL_SECONDS = 0.2
+_KILL_WAIT_SECONDS = 15.0
 
 
 @click.group("threads")
@@ -36,7 +36,12 @@ def _subcommand(name: str) -> Callable[[F], F]:
 
 
 def _show(shared: Shared, found: list[ThreadRecord], nothing: str) -> None:
-    say_json({"threads": found}) if shared.json else say("\n".join(view.as_list(found)) if found else nothing)
+    if shared.json:
+        say_json({"threads": found})
+    elif found:
+        say("\n".join(view.as_list(found)))
+    else:
+        say(nothing)
 
 
 @_subcommand("list")
@@ -51,9 +56,14 @@ def list_threads(shared: Shared, status: str | None, kind: str | None, task: str
     Example:
       vralphy threads list --type fusion --task T4
     """
+
+    def is_wanted(thread: ThreadRecord) -> bool:
+        if status not in (None, thread.state) or kind not in (None, thread.type):
+            return False
+        return not task or bool(matching(task, [thread.task]))
+
     with open_journal(find_project(shared)) as journal:
-        found = (t for t in threads.every(journal) if status in (None, t.state) and kind in (None, t.type))
-        chosen = list(islice((t for t in found if not task or matching(task, [t.task])), limit))
+        chosen = list(islice(filter(is_wanted, threads.every(journal)), limit))
     _show(shared, chosen, "No such threads." if status or kind or task else "No threads yet.")
 
 
@@ -68,7 +78,10 @@ def status(shared: Shared, name: str) -> None:
     """
     with open_journal(find_project(shared)) as journal:
         thread = threads.find(journal, name)
-    say_json(thread) if shared.json else say("\n".join(view.as_report(thread)))
+    if shared.json:
+        say_json(thread)
+    else:
+        say("\n".join(view.as_report(thread)))
 
 
 @_subcommand("kill")
@@ -81,38 +94,48 @@ def kill(shared: Shared, name: str) -> None:
       vralphy threads kill 3fa9-2
     """
     with open_journal(find_project(shared)) as journal:
-        if not (thread := threads.find(journal, name)).is_alive:
+        thread = threads.find(journal, name)
+        if not thread.is_alive:
             raise Stop(f"thread {thread.id} has ended already: {thread.state}")
-        runs.ask(journal, thread.id if "-" in thread.id else thread.run, "stop_now")
-        [thread] = _wait(journal, [thread], all, _KILL_WAIT)
-    say_json(thread) if shared.json else say("\n".join(view.as_report(thread)))
+        is_whole_run = "-" not in thread.id  # A thread inside a run has an id such as 3fa9-2.
+        runs.ask(journal, thread.run if is_whole_run else thread.id, "stop_now")
+        [thread] = _wait(journal, [thread], all, _KILL_WAIT_SECONDS)
+    if shared.json:
+        say_json(thread)
+    else:
+        say("\n".join(view.as_report(thread)))
 
 
 def _wait(
     journal: Journal, waited: list[ThreadRecord], enough: Callable[[Iterable[bool]], bool], timeout: float | None
 ) -> list[ThreadRecord]:
+    """Poll until `enough` (`all` or `any`) of the threads have ended or the time is up. Return their new records."""
     started = time.monotonic()
     while waited and not enough(not thread.is_alive for thread in waited):
         if timeout is not None and time.monotonic() - started > timeout:
             break
-        time.sleep(_POLL)
+        time.sleep(_POLL_SECONDS)
         records = (runs.record(journal, run) for run in {thread.run for thread in waited})
         now = {(t.run, t.id): t for record in records if record for t in threads.of_run(journal, record)}
         waited = [now[thread.run, thread.id] for thread in waited]
     return waited
 
 
-def _wait_command(name: str, enough: Callable[[Iterable[bool]], bool], first_line: str) -> None:
+def _add_wait_command(name: str, enough: Callable[[Iterable[bool]], bool], first_line: str) -> None:
     def wait(shared: Shared, names: tuple[str, ...], timeout: float | None) -> None:
         with open_journal(find_project(shared)) as journal:
             chosen = [threads.find(journal, name) for name in names] or threads.alive(journal)
-            found = _wait(journal, chosen or list(islice(threads.every(journal), 1)), enough, timeout)
+            if not chosen:
+                chosen = list(islice(threads.every(journal), 1))  # the latest run
+            found = _wait(journal, chosen, enough, timeout)
         ended = [thread for thread in found if not thread.is_alive]
         timed_out = bool(found) and not enough(not thread.is_alive for thread in found)
         _show(shared, found if timed_out else ended, "No thread is running.")
         if timed_out:
             say("Stopped: the time is up", error=True, fg="yellow")
-        sys.exit(Exit.LIMIT if timed_out else Exit.BLOCKED if any(t.state != "completed" for t in ended) else 0)
+            sys.exit(Exit.LIMIT)
+        all_completed = all(thread.state == "completed" for thread in ended)
+        sys.exit(Exit.DONE if all_completed else Exit.BLOCKED)
 
     wait.__doc__ = f"""{first_line}
 
@@ -127,21 +150,24 @@ def _wait_command(name: str, enough: Callable[[Iterable[bool]], bool], first_lin
     stack(_subcommand(name), click.argument("names", metavar="[ID]...", nargs=-1), timeout)(wait)
 
 
-_wait_command("wait-all", all, "Wait until all of the threads have ended.")
-_wait_command("wait-any", any, "Wait until one of the threads has ended.")
+_add_wait_command("wait-all", all, "Wait until all of the threads have ended.")
+_add_wait_command("wait-any", any, "Wait until one of the threads has ended.")
 
 
 @_subcommand("merge")
 @click.argument("name", metavar="[ID]", required=False)
 @verbosity
 def merge(shared: Shared, name: str | None) -> None:
-    """Deliver the work of `--worktree`, or work that had to wait, if it is green. ID may be its branch.
+    """Merge a run's work into your branch, if the result is green.
+
+    This is for the work of `--worktree`, and for commits that a run could not put on your branch.
+    ID is the thread's id or its branch.
 
     \b
     Example:
       vralphy threads merge 3fa9
     """
-    from vralphy.cli.worktree_runs import merge_branch  # the other subcommands do without the loop
+    from vralphy.cli.worktree_runs import merge_branch  # This loads the loop, which only `merge` needs.
 
     project = find_project(shared)
     with open_journal(project) as journal:
@@ -149,10 +175,15 @@ def merge(shared: Shared, name: str | None) -> None:
             side.branch for side in threads.side_branches(journal, merged_too=True) if side.inputs or not side.is_merged
         ]
         if name and name not in waiting:
-            waiting = list(filter(None, [threads.find(journal, name).unmerged]))
-    if name in waiting or len(waiting) == 1:
-        sys.exit(merge_branch(shared, project, name if name in waiting else waiting[0]))
-    raise Stop(f"name one of {', '.join(waiting)}" if waiting else f"{name or 'this project'} has nothing to merge")
+            branch = threads.find(journal, name).unmerged
+            waiting = [branch] if branch else []
+    if name in waiting:
+        sys.exit(merge_branch(shared, project, name))
+    if len(waiting) == 1:
+        sys.exit(merge_branch(shared, project, waiting[0]))
+    if waiting:
+        raise Stop(f"name one of {', '.join(waiting)}")
+    raise Stop(f"{name or 'this project'} has nothing to merge")
 
 
 @_subcommand("analytics")
@@ -165,6 +196,9 @@ def analytics(shared: Shared) -> None:
     """
     with open_journal(find_project(shared)) as journal:
         totals = view.analytics(threads.every(journal))
-    say_json({"types": totals}) if shared.json else say(
-        "\n".join(view.as_analytics(totals)) if totals else "No threads yet."
-    )
+    if shared.json:
+        say_json({"types": totals})
+    elif totals:
+        say("\n".join(view.as_analytics(totals)))
+    else:
+        say("No threads yet.")

@@ -10,7 +10,7 @@ from vralphy.views.output import say, say_json
 @shared_options
 @pass_shared
 def command(shared: Shared) -> None:
-    """Show how many recent tasks were green at the first attempt, and whether that earns --auto-merge.
+    """Show whether enough recent tasks were green at the first attempt to allow --auto-merge.
 
     \b
     Example:
@@ -18,4 +18,8 @@ def command(shared: Shared) -> None:
     """
     with open_journal(find_project(shared)) as journal:
         trust = threads.trust(journal)
-    say_json(trust) if shared.json else say(f"{'Earned' if trust.earned else 'Not earned'}: {trust}.")
+    verdict = "Earned" if trust.earned else "Not earned"
+    if shared.json:
+        say_json(trust)
+    else:
+        say(f"{verdict}: {trust}.")

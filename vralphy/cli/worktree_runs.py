@@ -1,4 +1,4 @@
-"""What the commands need for runs on a side branch, and in the background."""
+"""Helpers for --worktree, --auto-merge and --detach: runs on a branch of their own, or in the background."""
 
 import os
 from dataclasses import replace
@@ -20,33 +20,42 @@ from vralphy.views.output import say, say_json
 
 def check_trust(project: Project) -> None:
     with open_journal(project) as journal:
-        if not (trust := threads.trust(journal)).earned:
+        trust = threads.trust(journal)
+        if not trust.earned:
             raise Stop(f"--auto-merge needs earned trust: {trust}")
 
 
 def detached(shared: Shared, invocation: Invocation) -> Invocation:
-    """The invocation, in a process that leaves the terminal once the start-up checks and the first gate have passed."""
+    """Fork, and return an invocation that leaves the terminal when its first task or engine call starts.
+
+    Until then the user still sees any error from the start-up checks or the first gate.
+    """
     invocation.project.git.state.mkdir(mode=0o700, exist_ok=True)
-    release_terminal = [detach(invocation.project.git.state / "detached.log")]
+    release_terminal = detach(invocation.project.git.state / "detached.log")
+    has_terminal = True
 
     def listener(event: Event) -> None:
-        if isinstance(event, TaskStarted | CallStarted) and release_terminal:
+        nonlocal has_terminal
+        if isinstance(event, TaskStarted | CallStarted) and has_terminal:
             thread = threads.short_id(event.run)
             if shared.json:
                 say_json({"event": "detached", "run": event.run, "thread": thread, "pid": os.getpid()})
             else:
                 say(f"Thread {thread} goes on in the background. `vralphy log -f` follows it; `vralphy stop` ends it.")
-            release_terminal.pop()()
+            has_terminal = False
+            release_terminal()
 
     return replace(invocation, listener=listener)
 
 
 def unmerged_branch(invocation: Invocation) -> str:
-    """After a run with --worktree: its branch, if anything is on it."""
+    """Return the branch on which a run with --worktree has left unmerged work, or "" if there is none."""
     if invocation.destination.delivers:
         return ""
     with open_journal(invocation.project) as journal:
-        return next((s.branch for s in threads.side_branches(journal) if s.branch == invocation.destination.side), "")
+        unmerged = [side.branch for side in threads.side_branches(journal)]
+    branch = invocation.destination.side
+    return branch if branch in unmerged else ""
 
 
 def announce_branch(shared: Shared, ended: RunEnded, branch: str) -> None:
@@ -58,6 +67,7 @@ def announce_branch(shared: Shared, ended: RunEnded, branch: str) -> None:
 
 
 def merge_branch(shared: Shared, project: Project, branch: str, *, after_build: bool = False) -> int:
+    """Merge a run's branch into the user's, and return the exit code. `after_build` is set for --auto-merge."""
     with open_journal(project) as journal:
         side = next((side for side in threads.side_branches(journal, merged_too=True) if side.branch == branch), None)
     if not side:
@@ -67,7 +77,7 @@ def merge_branch(shared: Shared, project: Project, branch: str, *, after_build: 
         raise Stop(f"{side.branch} is meant for {side.target}; run `git switch {side.target}` first")
     destination = Destination(target=target, side=branch, delivers=False)
     if not after_build:
-        return run_once(shared, project, "merge", merge, [], destination=destination)
+        return run_once(shared, project, "merge", merge, earlier=[], destination=destination)
     if current_branch(project.git) != target:
         raise Stop(f"{branch} is not merged, since you have left {target}; run `vralphy threads merge` there")
     invocation = Invocation(

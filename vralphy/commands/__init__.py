@@ -1,1 +1,1 @@
-"""The commands that are more than a view and less than a loop."""
+"""The logic of commands such as `init`, `doctor` and `retry`. Their options and printing are in `vralphy.cli`."""

@@ -1,4 +1,4 @@
-"""`vralphy baseline`: noting the tests that fail today, so that a build can start."""
+"""`vralphy baseline`: listing the tests that fail today, so that a build can start."""
 
 from msgspec import structs
 
@@ -9,16 +9,18 @@ from vralphy.gate import known, pinning
 from vralphy.paths import CONFIG, KNOWN_FAILURES
 from vralphy.text import count
 
-# A command that stops at a failure, such as `a && b`, shows the next ones only once that one is known.
+# The gate may have to run several times: a command such as `a && b` reveals the failures of `b` only once those of `a`
+# are on the list.
 _MAX_ROUNDS = 20
 _LINT_CURE = "to lint only what a task changes, give the linter the files that $VRALPHY_CHANGED_FILES lists"
 
 
 async def baseline(run: Run, result: dict[str, object]) -> str:
-    """Raises Stop, and writes nothing, if the gate would be red even so."""
+    """Write the list of known failures. Raise Stop, and write nothing, if the gate is red even with that list."""
     project = run.project
     failures = frozenset[str]()
-    if not (commands := run.gate.commands or pinning.guess(project)):
+    commands = run.gate.commands or pinning.guess(project)
+    if not commands:
         raise Stop(f"there is no gate; run `vralphy init`, or set [gate] in {CONFIG}")
     await run.open(needs_engine=False)
     tip = run.tip.tip
@@ -36,7 +38,9 @@ async def baseline(run: Run, result: dict[str, object]) -> str:
     before = known.read(project.root)
     result["failures"] = sorted(failures)
     if failures or before:
-        text = known.with_added(known.without(read_raw(file) or "", before - failures), failures - before)
+        text = read_raw(file) or ""
+        text = known.without(text, before - failures)
+        text = known.with_added(text, failures - before)
         if len(text.encode()) > MAX_BYTES:
             size = f"{count(len(failures), 'failing test')} would be over the limit of {MAX_BYTES // 10**6} MB"
             raise Stop(f"a list of {size}; leave those tests out of the gate's command instead")

@@ -24,6 +24,8 @@ from vralphy.workspace.recovery import recover
 
 @dataclass(frozen=True)
 class Removal:
+    """Everything that `cleanup` would remove. It is found first, so that the user can see it and agree."""
+
     files: list[str]
     runs: list[str]
     saved: list[int]
@@ -34,13 +36,13 @@ class Removal:
     def find(cls, project: Project, *, specs: bool, plan: bool, saved: bool) -> "Removal":
         git = project.git
         runs = []
-        paths = [
-            path
-            for path in project.inputs_on_disk()
-            if project.in_folder(path)
-            or (specs and path.startswith(f"{project.prefix}{SPECS}/"))
-            or (plan and path == project.plan_path)
-        ]
+
+        def is_chosen(path: str) -> bool:
+            is_spec = path.startswith(f"{project.prefix}{SPECS}/")
+            is_plan = path == project.plan_path
+            return project.in_folder(path) or (specs and is_spec) or (plan and is_plan)
+
+        paths = [path for path in project.inputs_on_disk() if is_chosen(path)]
         if git.state.exists():
             with closing(Journal(git.state, project.key)) as journal:
                 runs = journal.runs()
@@ -54,12 +56,13 @@ class Removal:
         )
 
     def remove(self, project: Project) -> int | None:
-        """Gives the number of the save that holds the files of which git had no copy."""
+        """Remove it all. Files that git has no copy of are saved first; return the number of that save, if any."""
         git = project.git
         saves = Saves(project.git)
         number = None
         with hold(project, "cleanup") as journal:
             store = CheckoutStore(project)
+            # A crashed run may have left work in the private checkouts. Save it before they are deleted.
             for destination in (Destination.of(""), *map(Destination.for_side, side_branches(journal))):
                 recover(store, destination, GateConfig(), Recorder(journal, lambda _: None, Clock()))
             store.remove_all()
@@ -68,14 +71,16 @@ class Removal:
                 journal.drop("unfinished:")
             status = scan(git)
             tracked = set(git.paths("ls-files", "-z"))
-            if unique := [p for p in self.files if p in status.changes or p not in tracked]:
-                ignored = [path for path in unique if path not in status.changes]
+            uncommitted = [path for path in self.files if path in status.changes or path not in tracked]
+            if uncommitted:
+                ignored = [path for path in uncommitted if path not in status.changes]
                 reason = "the files that `vralphy cleanup` removed"
-                number = saves.save_files(None, unique, reason, private_paths=ignored)
+                number = saves.save_files(None, uncommitted, reason, private_paths=ignored)
             for path in self.files:
                 remove(git.top, path)
-            for folder in (*sorted((project.root / FOLDER).rglob("*"), reverse=True), project.root / FOLDER):
-                with suppress(OSError):
+            deepest_first = sorted((project.root / FOLDER).rglob("*"), reverse=True)
+            for folder in (*deepest_first, project.root / FOLDER):
+                with suppress(OSError):  # Only empty folders are removed.
                     folder.rmdir()
             for run in self.runs:
                 for folder_name in ("transcripts", evidence.FOLDER):

@@ -1,4 +1,4 @@
-"""`vralphy doctor`: finding what would waste a night, with no model call."""
+"""`vralphy doctor`: finding the problems that would stop an unattended run, with no model call."""
 
 import os
 import shutil
@@ -51,23 +51,24 @@ from vralphy.workspace.unfinished import UnfinishedWork
 
 Level = Literal["ok", "warn", "fail"]
 Result = tuple[Level, str]
-_PROMPT_WAIT = 30.0  # for signing and pushing, which must need no answer from a person
+# Signing or pushing that takes longer than this is probably waiting for a passphrase, which nobody types during a run.
+_GIT_TIMEOUT_SECONDS = 30.0
 _SILENT_REFUSAL = "one refuses a commit with no work in it, and does not say why"
 _OPEN_A_PAGE = (
     '"$VRALPHY_PYTHON" -I -c "from vralphy.browser import open_page\nwith open_page() as page: page.screenshot()"'
 )
-_LOW_DISK = 1_000_000_000
+_LOW_DISK_BYTES = 1_000_000_000
 
 
 @dataclass(frozen=True)
 class Finding:
     check: str
     level: Level
-    text: str  # with the cure, unless all is well
+    text: str  # what was found and, for a problem, how to fix it
 
 
 async def examine_project(project: Project, flags: Mapping[str, str], report: Callable[[Finding], None]) -> None:
-    """Report each finding as it is made: the gate may take minutes."""
+    """Run the checks. Each finding is reported at once, since the gate may take minutes."""
     try:
         config = approval.load(project, flags)
     except Stop as problem:
@@ -76,53 +77,77 @@ async def examine_project(project: Project, flags: Mapping[str, str], report: Ca
     with closing(Journal(project.git.state, project.key)) as journal:
         for name, check in _Doctor(project, flags, config, journal).checks().items():
             try:
-                report(Finding(name, *await check()))
+                level, text = await check()
+                report(Finding(check=name, level=level, text=text))
             except Stop as problem:
                 report(Finding(check=name, level="fail", text=str(problem)))
 
 
 class _Doctor:
+    """Each async method is one check, and the user sees the method's name as the name of the check."""
+
     def __init__(self, project: Project, flags: Mapping[str, str], config: Config, journal: Journal) -> None:
         self._project = project
         self._git = project.git
         self._flags = flags
         self._config = config
-        self._committer = Committer(project.git, min(_PROMPT_WAIT, config.limits.git))
+        self._committer = Committer(project.git, min(_GIT_TIMEOUT_SECONDS, config.limits.git))
         self._running = next((run for run in runs.loops(journal) if run.is_running), None)
         last = next(runs.loops(journal), None)
         self._interrupted = bool(UnfinishedWork(journal, project).all() or (last and last.state == "crashed"))
-        self._tried: tuple[Gate, JudgeSpec, GateReport] | None = None
+        self._gate_run: tuple[Gate, JudgeSpec, GateReport] | None = None  # set by `gate`, and repeated by `cluster`
 
     def checks(self) -> dict[str, Callable[[], Awaitable[Result]]]:
-        checks = [] if self._config.cluster.address else [self.engine]
-        checks += [self.cost] if self._config.limits.cost is not None else []
+        config = self._config
+        checks = []
+        if not config.cluster.address:
+            checks.append(self.engine)
+        if config.limits.cost is not None:
+            checks.append(self.cost)
         checks += [self.identity, self.signing, self.tree, self.plan, self.prompts, self.sandbox, self.disk]
-        checks += [self.hooks] if has_hooks(self._git) and not self._running else []
-        checks += [self.browser] if self._config.side.accept is not None and has_web_pages(self._project) else []
-        checks += [self.push] if self._config.push else []
-        checks += [self.notify] if self._config.notify_urls else []
-        checks += [self.gate, self.cluster] if self._config.cluster.address else [self.gate]
+        if has_hooks(self._git) and not self._running:
+            checks.append(self.hooks)
+        if config.side.accept is not None and has_web_pages(self._project):
+            checks.append(self.browser)
+        if config.push:
+            checks.append(self.push)
+        if config.notify_urls:
+            checks.append(self.notify)
+        checks.append(self.gate)
+        if config.cluster.address:
+            checks.append(self.cluster)
         return {check.__name__: check for check in checks}
 
     @property
     def _engines(self) -> list[str]:
-        sides = filter(None, astuple(self._config.side))
-        others = (entry.partition(":")[0] for entry in (*self._config.fallback, *self._config.escalate, *sides))
-        return [*dict.fromkeys(filter(None, (registry.chosen_name(self._config), *others)))]
+        """The name of every engine that a run may call, the main one first."""
+        config = self._config
+        entries = [*config.fallback, *config.escalate, *filter(None, astuple(config.side))]
+        names = [registry.chosen_name(config)]
+        names += [entry.partition(":")[0] for entry in entries]  # An entry is ENGINE or ENGINE:MODEL.
+        return list(dict.fromkeys(name for name in names if name))
 
     async def engine(self) -> Result:
         lines = []
-        ready = []
-        for state in map(EngineState, self._engines):
+        any_usable = False
+        any_problem = False
+        for name in self._engines:
+            state = EngineState(name)
             await check_engine(state, self._config, self._project.root)
             slot = None if state.cure else EngineSlot.named(state.name, self._config, self._project.root)
-            ready.append(bool(slot))
             lines.append(f"{state.name}: {state.describe()}")
-            lines += slot.caveats if slot else []
-            for note in slot.billing_notes if slot else ():
-                ready.append(False)
+            if not slot:
+                any_problem = True
+                continue
+            any_usable = True
+            lines += slot.caveats
+            for note in slot.billing_notes:
+                any_problem = True
                 lines.append(note)
-        return "ok" if all(ready) else "warn" if any(ready) else "fail", "\n".join(lines)
+        text = "\n".join(lines)
+        if not any_problem:
+            return "ok", text
+        return "warn" if any_usable else "fail", text
 
     async def cost(self) -> Result:
         for slot in slots_for(self._config, self._project.root):
@@ -131,20 +156,22 @@ class _Doctor:
 
     async def identity(self) -> Result:
         check_identity(self._git)
-        return "ok", self._git.run("var", "GIT_AUTHOR_IDENT").rsplit(" ", 2)[0]
+        ident = self._git.run("var", "GIT_AUTHOR_IDENT")
+        return "ok", ident.rsplit(" ", 2)[0]  # without the timestamp and time zone
 
     async def signing(self) -> Result:
         if not self._git.signs_commits:
             return "ok", "commits are not signed"
         if problem := await self._committer.try_signing():
-            return ("fail", f"{problem}; unlock the key in an agent, or run `git config commit.gpgsign false`")
+            return "fail", f"{problem}; unlock the key in an agent, or run `git config commit.gpgsign false`"
         return "ok", "works without a prompt; the key must stay unlocked all night"
 
     async def tree(self) -> Result:
         if self._running:
-            return ("fail", f"run {self._running.id} is working here; wait for it, or run `vralphy stop`")
+            return "fail", f"run {self._running.id} is working here; wait for it, or run `vralphy stop`"
         branch = branch_to_work_on(self._git)
-        if (lock := self._git.dir / "index.lock").exists():
+        lock = self._git.dir / "index.lock"
+        if lock.exists():
             return "fail", f"{lock} is in the way; if no git command is running, delete it"
         if self._interrupted:
             return "warn", "the last run was interrupted; `vralphy build` resumes its work"
@@ -158,7 +185,7 @@ class _Doctor:
         specs = {spec.path for spec in read_specs(self._project)}
         if not plan.tasks:
             if specs or plan.has_prose:
-                return ("warn", "no tasks yet, so `build` will plan first; run `vralphy plan` to read it before")
+                return "warn", "no tasks yet, so `build` will plan first; run `vralphy plan` to read it before"
             return "fail", "no tasks and no specs; run `vralphy spec`, then `vralphy plan`"
         if changed := changed_specs(self._project, read_specs(self._project)):
             return "ok", f"`build` will first plan from the changes to {listing(changed)}"
@@ -168,6 +195,7 @@ class _Doctor:
         return "ok", f"{count(plan.counts()['open'], 'open task')}; next is {task.label}"
 
     async def prompts(self) -> Result:
+        # These constructors raise Stop if one of the files that they read is broken.
         PromptBuilder(self._project)
         for file in (self._project.root / PLAYBOOK, global_file()):
             Playbook(file)
@@ -176,8 +204,10 @@ class _Doctor:
         except Stop as problem:
             if "/prompts/" in str(problem):
                 raise
-            size = 0  # another check names the cause
-        return "ok", "valid" + (f"; the next one has {size:,} characters" if size else "")
+            size = 0  # The problem is not in a prompt, so another check reports it.
+        if not size:
+            return "ok", "valid"
+        return "ok", f"valid; the next one has {size:,} characters"
 
     async def sandbox(self) -> Result:
         sandbox = Sandbox.choose(self._config)
@@ -187,9 +217,10 @@ class _Doctor:
 
     async def disk(self) -> Result:
         free = min(shutil.disk_usage(folder).free for folder in (self._project.root, self._git.common))
-        if free >= _LOW_DISK:
+        if free >= _LOW_DISK_BYTES:
             return "ok", f"{free / 1e9:.0f} GB free"
-        return ("fail" if free < MIN_FREE_BYTES else "warn", f"only {free / 1e6:.0f} MB free; free some space")
+        level: Level = "fail" if free < MIN_FREE_BYTES else "warn"
+        return level, f"only {free / 1e6:.0f} MB free; free some space"
 
     def _trial(self) -> AbstractContextManager[tuple[Gate, Tip]]:
         config = self._config
@@ -208,12 +239,14 @@ class _Doctor:
             complaint = await try_hooks(gate, tip, branch=branch)
         if complaint is None:
             return "ok", "they accept a commit"
-        return ("fail", str(refuses_everything(complaint))) if complaint.strip() else ("warn", _SILENT_REFUSAL)
+        if not complaint.strip():
+            return "warn", _SILENT_REFUSAL
+        return "fail", str(refuses_everything(complaint))
 
     async def push(self) -> Result:
         status = scan(self._git)
         if not (remote := push_remote(self._git, status.branch or "")):
-            return ("fail", "there is no remote; run `git remote add origin URL`, or set push = false")
+            return "fail", "there is no remote; run `git remote add origin URL`, or set push = false"
         if not (status.head and status.branch):
             return "warn", "cannot be tried before there is a commit on a branch"
         if problem := await self._committer.push(remote, status.branch, status.head, "--dry-run"):
@@ -231,14 +264,14 @@ class _Doctor:
                     checkout.project, "scenario", _OPEN_A_PAGE, env=browser.variables()
                 )
         if not opened.green:
-            return (
-                "warn",
-                f"{browser.find_program()} does not start in the sandbox: {one_line(opened.output[-400:], 400)}",
-            )
+            output = one_line(opened.output[-400:], 400)
+            return "warn", f"{browser.find_program()} does not start in the sandbox: {output}"
         return "ok", f"scenarios can open pages in {browser.find_program()}"
 
     async def notify(self) -> Result:
-        return ("fail", NO_APPRISE) if lacks_apprise(self._config) else ("ok", "Apprise is installed")
+        if lacks_apprise(self._config):
+            return "fail", NO_APPRISE
+        return "ok", "Apprise is installed"
 
     async def gate(self) -> Result:
         project = self._project
@@ -252,26 +285,29 @@ class _Doctor:
             return "warn", "not tried while a run is working here"
         with self._trial() as (gate, tip):
             commands = gate.commands
-            rest = []
+            left_out = []
             if candidates:
                 choice = await measuring.choose(gate, tip, candidates)
                 if choice.problem:
                     return "fail", choice.problem
                 gate.use_threads(measuring.threads_with(gate, choice.setup, candidates))
                 commands = choice.commands
-                rest = measuring.left_out(candidates, choice)
+                left_out = measuring.left_out(candidates, choice)
             spec = gate.spec(tip.commit, tip.tree, tuple(commands.items()))
             report = await gate.run(spec)
-            self._tried = gate, spec, report
+            self._gate_run = gate, spec, report
             checks = () if report.red else _open_checks(project)
             tried = await gate.try_checks(tip.commit, tip.tree, checks) if checks else []
         if red := report.red:
             return _explain(red, gate.runner.sandbox)
         if hopeless := [result.why_not for result in tried if result.can_never_start]:
             return "fail", "\n".join(f"{cause}; correct it in {self._project.plan}" for cause in hopeless)
-        green = f"green, {count(report.counts.ran, 'test')}" if report.counts and report.counts.ran else "green"
-        if rest:
-            return "warn", f"{green}, but not pinned yet, and it leaves out these steps of the CI: {'; '.join(rest)}"
+        green = "green"
+        if report.counts and report.counts.ran:
+            green += f", {count(report.counts.ran, 'test')}"
+        if left_out:
+            steps = "; ".join(left_out)
+            return "warn", f"{green}, but not pinned yet, and it leaves out these steps of the CI: {steps}"
         if config.gate.clean is False:
             return "ok", f"{green} with copies of all your files, as gate.clean = false asks"
         if gate.user_files:
@@ -282,18 +318,22 @@ class _Doctor:
         extra.require()
         from vralphy.commands.cluster_check import try_workers
 
-        if not self._tried:
+        if not self._gate_run:
             return "warn", "not tried, since the gate was not; see `vralphy cluster status`"
         with hold(self._project, "doctor") as journal:
-            usable, lines, problems = await try_workers(*self._tried, self._engines, journal)
+            usable, lines, problems = await try_workers(*self._gate_run, self._engines, journal)
         cure = f"there is no worker; start one with `vralphy cluster worker {self._config.cluster.address}`"
-        return "fail" if not usable else "warn" if problems else "ok", "\n".join([*lines, *problems]) or cure
+        text = "\n".join([*lines, *problems]) or cure
+        if not usable:
+            return "fail", text
+        return "warn" if problems else "ok", text
 
 
 def _open_checks(project: Project) -> tuple[str, ...]:
+    """Return the `check:` commands of the plan's open tasks, each once."""
     try:
         tasks = Plan.of(project).having(OPEN)
-    except BadFile:  # the plan has a finding of its own
+    except BadFile:  # The `plan` check reports a broken plan.
         return ()
     return tuple(dict.fromkeys(check for task in tasks for check in task.checks))
 
@@ -306,7 +346,9 @@ def _explain(red: CommandResult, sandbox: Sandbox) -> Result:
     if red.start_error:
         return "fail", f"{red.why_not}; install what it needs, or correct [gate] in {CONFIG}"
     hint = "; if it passes by hand, see sandbox_readable and sandbox_writable" if sandbox.kind else ""
-    hint += f". {withheld}" if (withheld := sandbox.withheld(os.environ)) else ""
-    hint += f". {offer}" if (offer := known.offer(red)) else ""
+    if withheld := sandbox.withheld(os.environ):
+        hint += f". {withheld}"
+    if offer := known.offer(red):
+        hint += f". {offer}"
     last = "\n".join(red.output.split("\n")[-6:])
     return "fail", f"{red.summary}; fix it, or `build` spends its first step on that{hint}\n{last}"

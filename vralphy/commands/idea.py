@@ -19,7 +19,7 @@ _MAX_ASSUMPTIONS = 50
 
 
 def create_repository(folder: Path) -> None:
-    """Only in a folder that is in no repository, and that holds nothing but the idea's file."""
+    """Run `git init`, but only if the folder is in no repository and holds at most one file, such as the idea."""
     folder = folder.resolve()
     is_in_repository = any((place / ".git").exists() for place in (folder, *folder.parents))
     entries = list(folder.iterdir())
@@ -28,12 +28,13 @@ def create_repository(folder: Path) -> None:
 
 
 async def specs_from_idea(run: Run, idea: str) -> None:
-    """The same command resumes a night, so an idea whose specs are there gets no new ones."""
+    """Write specs for the idea, unless an earlier run did: users repeat the same command to resume a run."""
     journal = run.recorder.journal
     key = f"idea:{run.project.key}:{digest(idea)}"
     before = run.caller.prompts.specs.all
     paths = journal.get(key, list[str])
-    if not (paths and set(paths) <= {spec.path for spec in before}):
+    existing = {spec.path for spec in before}
+    if not paths or not existing.issuperset(paths):
         if run.tip.plan.tasks and planned.start_record(run.tip.project, before):
             run.train.carry_written(PLANNED)
         paths = await write_specs(run, Prompt("idea.md", {"description": idea}))

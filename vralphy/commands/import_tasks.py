@@ -31,26 +31,31 @@ def from_issues(project: Project, label: str) -> Added:
 
 
 async def _add_issues(project: Project, label: str) -> Added:
+    """Add the open issues with this label to the plan, and drop the tasks whose issue is closed or has lost it."""
     found = await issues.with_label(project.git, label)
     listed = {issue.number for issue in found}
     others = {number: task for number, task in imported.issues_in_plan(project).items() if number not in listed}
     unfinished = {number: task for number, task in others.items() if task.state in (OPEN, BLOCKED)}
     closed = await issues.closed_among(project.git, sorted(unfinished)) if unfinished else []
-    # An issue that came in under another label is none of this import's business.
-    unlabelled = [n for n, task in unfinished.items() if n not in closed and task.values("label") == [label]]
-    known = listed | {number for number, task in others.items() if task.state != DROPPED}.difference(unlabelled)
+    # A task that was imported under another label is left alone.
+    unlabelled = [
+        number for number, task in unfinished.items() if number not in closed and task.values("label") == [label]
+    ]
+    not_dropped = {number for number, task in others.items() if task.state != DROPPED}
+    known = listed | not_dropped.difference(unlabelled)
     added = imported.add(project, [imported.from_issue(issue, label=label, known=known) for issue in found])
     for numbers, what in ((closed, "closed on GitHub"), (unlabelled, f"no longer labelled {label}")):
         if numbers:
             _drop(project, numbers, reason=f"{ON_GITHUB} it is {what.removesuffix(' on GitHub')}")
-            added.notes.append(f"{what}, and so dropped: {listing(unfinished[n].label for n in numbers)}")
+            added.notes.append(f"{what}, and so dropped: {listing(unfinished[number].label for number in numbers)}")
     return added
 
 
 def _drop(project: Project, numbers: list[int], *, reason: str) -> None:
     plan = Plan.of(project)
     tasks = imported.issues_in_plan(project)
-    chosen = sorted((tasks[number] for number in numbers), key=lambda task: -task.line)  # so that line numbers hold
+    # Edit from the bottom up, so that adding a line does not move the tasks that are still to be edited.
+    chosen = sorted((tasks[number] for number in numbers), key=lambda task: -task.line)
     plan = plan.with_states(chosen, DROPPED)
     for task in chosen:
         plan = plan.with_field(task, "blocked", reason)

@@ -1,4 +1,4 @@
-"""`vralphy init`: the scaffold, the guide and the gate."""
+"""`vralphy init`: writing the starter files and the guide, and finding the commands of the gate."""
 
 from vralphy.calls.caller import Progress, Request
 from vralphy.calls.prompts import Prompt
@@ -25,7 +25,7 @@ _EMPTY = "the project is empty, so its first task will supply the gate"
 
 
 def clear_for_rewrite(project: Project) -> Saved | None:
-    """For --force: save and remove what `init` writes. The plan is never among it."""
+    """For --force: save and remove what `init` writes. The plan is always kept."""
     names = [name for name in (*starter_files(None), GUIDE) if name != PLAN]
     paths = [project.prefix + name for name in names if (project.root / name).is_file()]
     if not paths:
@@ -34,11 +34,11 @@ def clear_for_rewrite(project: Project) -> Saved | None:
     number = Saves(project.git).save_files(None, paths, reason)
     for path in paths:
         (project.git.top / path).unlink()
-    return Saved(number, reason)
+    return Saved(id=number, reason=reason)
 
 
 def _write_starter_files(project: Project, engine: str | None) -> tuple[set[str], list[str]]:
-    """Gives the names of all that `init` writes, and of those that were there already."""
+    """Write the missing starter files. Return the names of all files of `init`, and of those that already existed."""
     root = project.root
     files = starter_files(engine)
     if project.plan != PLAN:
@@ -51,8 +51,9 @@ def _write_starter_files(project: Project, engine: str | None) -> tuple[set[str]
 
 
 def set_up_quietly(project: Project, engine: str | None) -> None:
-    """For `build --from`: the files of `init --no-ai`. The build itself finds and tries the gate."""
-    if GUIDE not in _write_starter_files(project, engine)[1]:
+    """Write the files of `init --no-ai`, for `build --from`. The build itself finds and tries the gate."""
+    _, kept = _write_starter_files(project, engine)
+    if GUIDE not in kept:
         write_file(project.root / GUIDE, detect(project).guide(pinning.guess(project)))
 
 
@@ -61,8 +62,10 @@ async def init(run: Run, use_engine: bool) -> str:
     recorder = run.recorder
     facts = detect(project)
     names, kept = _write_starter_files(project, run.invocation.flags.get("engine"))
-    if GUIDE not in kept and use_engine and not facts.is_empty and (written := await _ask_for_guide(run, facts)):
-        write_file(project.root / GUIDE, written)
+    if GUIDE not in kept and use_engine and not facts.is_empty:
+        written = await _ask_for_guide(run, facts)
+        if written:
+            write_file(project.root / GUIDE, written)
     for hint in other_tasks.hints(project):
         recorder.notice("other_tasks", hint)
     state = await _set_up_gate(run, facts)
@@ -84,7 +87,7 @@ async def init(run: Run, use_engine: bool) -> str:
 
 
 async def _ask_for_guide(run: Run, facts: Facts) -> str | None:
-    """The engine's guide, or None after a notice that says why."""
+    """Have the engine write the guide. If that fails, tell the user why and return None."""
     try:
         await run.open()
         run.caller.pool.may_wait = False
@@ -107,19 +110,23 @@ async def _guide_from(run: Run, workspace: Workspace, facts: Facts) -> str:
     prompt = Prompt("init.md", {"facts": facts.describe(), "gate": [*run.gate.commands.values()]})
     for _ in range(2):
         reply = await run.caller.call(Request("init", prompt), workspace, collect)
-        answer = reply.text if not reply.failure and reply.text.lstrip().startswith("#") else ""
+        # An engine may reply with the guide instead of writing the file.
+        reply_is_guide = not reply.failure and reply.text.lstrip().startswith("#")
+        answer = reply.text if reply_is_guide else ""
         text = (read_text(file) or answer).strip()
         if not text:
             raise Stop(reply.failure.message if reply.failure else "it wrote nothing")
-        if (lines := text.count("\n") + 1) <= guide.MAX_LINES:
+        lines = text.count("\n") + 1
+        if lines <= guide.MAX_LINES:
             return text
         run.recorder.tell_engine(f"Your guide has {lines} lines. Cut it to {guide.MAX_LINES}.")
     raise Stop(f"its guide is longer than {guide.MAX_LINES} lines")
 
 
 async def _set_up_gate(run: Run, facts: Facts) -> str:
+    """Run the gate, after finding its commands if the config has none. Return a sentence on how it went."""
     await run.open(needs_engine=False)
-    run.tip.reopen()  # with the guide
+    run.tip.reopen()  # Read the user's files again, since the guide may have just been written.
     gate = run.gate
     tip = run.tip.tip
     if gate.commands:
@@ -129,7 +136,8 @@ async def _set_up_gate(run: Run, facts: Facts) -> str:
             pin(run.project.root, "gate", {"test": run.invocation.test})
     else:
         try:
-            report = await find_and_pin(run, root=run.project.root, may_ask=False)  # the guide is the engine's answer
+            # The engine is not asked for the commands: it has had its chance to name them in the guide.
+            report = await find_and_pin(run, root=run.project.root, may_ask=False)
         except Stop as problem:
             return f"no gate is pinned yet: {problem}"
     if not report:
@@ -140,6 +148,9 @@ async def _set_up_gate(run: Run, facts: Facts) -> str:
 def _explain(red: CommandResult, facts: Facts) -> str:
     if not (red.missing or red.start_error):
         cure = f"Fix it or edit {CONFIG}; otherwise `build` starts by repairing it"
-        return ". ".join(filter(None, (f"the gate is red: {red.summary}", cure, known.offer(red))))
+        sentences = [f"the gate is red: {red.summary}", cure]
+        if offer := known.offer(red):
+            sentences.append(offer)
+        return ". ".join(sentences)
     setup = f"; `{facts.setup}` may install it" if facts.setup else ""
     return f"the gate is red because something is missing: {red.start_error or listing(red.missing)}{setup}"

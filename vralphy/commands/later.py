@@ -1,4 +1,4 @@
-"""`vralphy do --later`: adding the user's wish to the plan, with no call."""
+"""`vralphy do --later`: adding the user's request to the plan, with no engine call."""
 
 from vralphy.errors import Exit, Stop
 from vralphy.files import MAX_BYTES, write_file
@@ -21,10 +21,12 @@ def add_for_later(project: Project, text: str, *, checks: tuple[str, ...], may_c
     fields = [("check", check) for check in checks]
     if may_change_tests:
         fields.append(("allow", "test-changes"))
-    # A longer text is kept beside the plan, where none of its lines can be taken for a task or a field.
+    # Text that does not fit in the title is stored outside the plan, where no line of it can be mistaken for a task.
     key = "" if title == text else f"later-{digest(text)[:8]}"
-    plan, [name] = before.with_tasks_at_end([NewTask(title=title, fields=[("imported", key), *fields])])
-    if not (task := plan.by_id.get(name.lower())):
+    new_task = NewTask(title=title, fields=[("imported", key), *fields])
+    plan, [name] = before.with_tasks_at_end([new_task])
+    task = plan.by_id.get(name.lower())
+    if not task:
         raise Stop(f"nothing was added: {plan.name} ends in a comment or a code fence that is never closed")
     if task.checks != [check.strip() for check in checks]:
         raise Stop("the plan cannot hold that --check as it is; put it in a script, and name the script", Exit.USAGE)
@@ -33,9 +35,10 @@ def add_for_later(project: Project, text: str, *, checks: tuple[str, ...], may_c
     if key:
         imported.store_text(project, key, text)
     if read_specs(project):
-        # The wish may differ from a spec. As a decision it stands above the spec, so no review undoes it.
+        # The request may contradict a spec. A recorded decision overrides the spec, so no review will undo it.
         Decisions(project.root).add(task=task.label, questions=(), decision=text)
-        if not before.tasks:  # a plan with a task in it would otherwise pass for the plan of these specs
+        if not before.tasks:
+            # Record that no spec is planned yet. Otherwise `build` would see this one task and skip planning.
             planned.start_record(project, specs=[])
     write_file(project.root / project.plan, plan.text)
     return task

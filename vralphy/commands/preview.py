@@ -58,5 +58,6 @@ def preview(project: Project, flags: Mapping[str, str]) -> Preview:
         title = task.title
         prompt = assignment.agent.introduction if assignment.agent else ""
         prompt += prompts.render(task_prompt(assignment, "build.md", tuple(gate)), slot)
-        gate += assignment.checks if gate else ()
+        if gate:
+            gate += assignment.checks
     return Preview(phase=phase, task=title, argv=argv, gate=gate, sandbox=bool(sandbox.kind), prompt=prompt)

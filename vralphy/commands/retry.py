@@ -18,7 +18,7 @@ from vralphy.tip import side as sides
 from vralphy.tip.side import Destination
 from vralphy.workspace.unfinished import UnfinishedWork
 
-Starts = dict[str, int | None]  # by a task's label, the save that it starts from
+Starts = dict[str, int | None]  # each reopened task's label, and the number of the saved work that it starts from
 
 
 def retry(project: Project, name: str | None, from_saved: bool, allow: bool = False) -> Starts:
@@ -33,19 +33,23 @@ def reopen(project: Project, journal: Journal, name: str | None, from_saved: boo
     plans = sides.plans(project, journal)
     blocked = sides.blocked(plans)
     proposed = [task for _, plan in plans for task in plan.having(PROPOSED)]
-    chosen = blocked if name is None else [Plan.named(name, blocked + proposed, "blocked or proposed")]
+    chosen = blocked
+    if name is not None:
+        chosen = [Plan.named(name, blocked + proposed, "blocked or proposed")]
     labels = {task.label for task in chosen}
     saves = (save for save in Saves(project.git).all() if save.is_for(project.prefix))
     parked = {save.task: save.id for save in saves if from_saved and save.reason.startswith(SET_ASIDE)}
     starts: Starts = {}
-    for side, plan in reversed(plans):  # a side branch that is locked stops this before the user's plan has changed
-        tasks = [t for t in plan.validate().tasks if t.label in labels and t.state in (BLOCKED, PROPOSED)]
+    # The user's plan comes last, so that it is still unchanged if a side branch turns out to be locked by a run.
+    for side, plan in reversed(plans):
+        tasks = [task for task in plan.validate().tasks if task.label in labels and task.state in (BLOCKED, PROPOSED)]
         if not tasks:
             continue
         with _editing(project, journal, side):
             unfinished = UnfinishedWork(journal, project, Destination.for_side(side) if side else None)
             for task in tasks:
-                starts[task.label] = saved = parked.get(task.label)
+                saved = parked.get(task.label)
+                starts[task.label] = saved
                 if saved:
                     unfinished.drop({task.label})
                     unfinished.add(task.label, saved=saved, attempt=1)
@@ -58,7 +62,8 @@ def reopen(project: Project, journal: Journal, name: str | None, from_saved: boo
 
 
 def _reopened(plan: Plan, tasks: list[Task], *, allow: bool) -> Plan:
-    for task in reversed(tasks):  # from the end, so that line numbers hold
+    # Edit from the bottom up, so that adding or removing a line does not move the tasks that are still to be edited.
+    for task in reversed(tasks):
         if allow and not task.may_change_tests:
             plan = plan.with_field(task, "allow", "test-changes")
         plan = plan.with_state(task, OPEN).without_field(task, "blocked")
@@ -67,7 +72,10 @@ def _reopened(plan: Plan, tasks: list[Task], *, allow: bool) -> Plan:
 
 @contextmanager
 def _editing(project: Project, journal: Journal, side: SideBranch | None) -> Iterator[None]:
-    """A run takes edits to the user's plan at any time, but reads a side branch's only as it starts or resumes."""
+    """Lock a side branch while its plan is edited, since a run reads that plan only when it starts or resumes.
+
+    The user's own plan needs no lock: a run picks up edits to it at any time.
+    """
     run = runs.running(journal)
     if not side or (run and run.state == "paused"):
         yield

@@ -35,7 +35,7 @@ def _path_for(topic: str) -> str:
 
 
 def _save_existing(project: Project, specs: list[Spec]) -> None:
-    """The engine may rewrite a spec of which git has no copy yet."""
+    """Save the uncommitted specs, since the engine may overwrite them."""
     status = scan(project.git)
     paths = [project.prefix + spec.path for spec in specs]
     if uncommitted := [path for path in paths if path in status.changes]:
@@ -54,7 +54,7 @@ def _outcome(written: list[str], questions: int = 0) -> str:
 
 
 async def write_specs(run: Run, prompt: Prompt, *, topic: str = "") -> list[str]:
-    """One call, whose specs are carried into the tip. Gives their paths."""
+    """Have the engine write specs in one call, and return their paths. They stay uncommitted for now."""
     before = run.caller.prompts.specs.all
     _save_existing(run.project, before)
     await run.open()
@@ -71,7 +71,8 @@ async def write_specs(run: Run, prompt: Prompt, *, topic: str = "") -> list[str]
         workspace.end_task()
     if not texts and reply.failure:
         raise Stop(f"the engine wrote no spec: {reply.failure.message}")
-    if not texts and (heading := re.match(r"\s*# +(.+)", reply.text)):  # it answered with the spec instead
+    heading = re.match(r"\s*# +(.+)", reply.text)
+    if not texts and heading:  # The engine replied with the spec instead of writing a file.
         texts[_path_for(topic or heading[1])] = reply.text.strip() + "\n"
     for name, text in texts.items():
         write_raw(run.tip.project.root / name, text)

@@ -1,4 +1,4 @@
-"""The gate as a run would have it, for `doctor`, which is no run."""
+"""Setting the gate up outside a run, so that `doctor` can try it the way that a run would."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,7 +16,7 @@ from vralphy.tip.tip import RunTip
 
 @contextmanager
 def trial_gate(project: Project, config: Config, runner: Runner) -> Iterator[tuple[Gate, Tip]]:
-    """A gate, and the tip that a run would start from."""
+    """Lock the project, and yield a gate together with the commit and files that a run would start from."""
     with (
         hold(project, "doctor") as journal,
         closing(CheckoutStore(project)) as store,

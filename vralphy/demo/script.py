@@ -48,8 +48,9 @@ class Command(unittest.TestCase):
             printed = subprocess.check_output([sys.executable, "wordstats.py", file.name], text=True)
         self.assertEqual(printed, "owl 1 min\\n")
 """
+# The test that the scripted review names for each of the spec's five criteria. The fourth has none.
 TESTS = ("test_words.py", "test_most_common.py", "test_reading_minutes.py", "", "test_most_common.py")
-# By criterion, an expression of the public API with its value.
+# What the scenarios check: a criterion's number, an expression that calls wordstats, and its expected value.
 CALLS = {
     1: ("words('Stop, Look!')", ["stop", "look"]),
     2: ("most_common('pear fig pear fig')", "fig"),
@@ -97,11 +98,17 @@ def write_scenario(name: str, command: str, expected: object) -> None:
 def write_scenarios(prompt: str) -> None:
     python = shlex.quote(sys.executable)
     is_after_fix = "with other values" in prompt
-    print("(scripted) " + ("Trying the command with other words." if is_after_fix else "Writing five scenarios."))
-    word = "heron" if is_after_fix else "otter"
+    if is_after_fix:
+        print("(scripted) Trying the command with other words.")
+        word = "heron"
+    else:
+        print("(scripted) Writing five scenarios.")
+        word = "otter"
     command = f"echo {word} sees {word} > note.txt && {python} wordstats.py note.txt"
     write_scenario(f"4-command-{word}", command, f"{word} 1 min")
-    for number, (expression, value) in () if is_after_fix else CALLS.items():
+    if is_after_fix:
+        return
+    for number, (expression, value) in CALLS.items():
         code = shlex.quote(f"from wordstats import *; print({expression})")
         write_scenario(f"{number}-api", f"{python} -c {code}", value)
 
@@ -116,8 +123,10 @@ def main() -> None:
     phase = os.environ["VRALPHY_PHASE"]
     task = os.environ.get("VRALPHY_TASK", "")
     if phase == "plan":
-        print("(scripted) " + ("The plan is complete." if PLAN.exists() else "Writing two tasks."))
-        if not PLAN.exists():
+        if PLAN.exists():
+            print("(scripted) The plan is complete.")
+        else:
+            print("(scripted) Writing two tasks.")
             PLAN.write_text(TASKS)
     elif phase == "review" and task:
         print("(scripted) A fixed answer.\n" + json.dumps({"verdict": True, "reason": "It does what the spec asks."}))

@@ -1,4 +1,4 @@
-"""The dead-letter list: each blocked task, with all that the journal knows of it."""
+"""`vralphy blocked`: each blocked task, with all that the journal knows of it."""
 
 from msgspec import Struct
 
@@ -30,7 +30,8 @@ def blocked_tasks(journal: Journal, tasks: list[Task]) -> list[BlockedTask]:
     rounds = journal.every(ev.Recovered)
     found = []
     for task in tasks:
-        found.append(blocked := BlockedTask(task.label, task.why_blocked))
+        blocked = BlockedTask(task=task.label, reason=task.why_blocked)
+        found.append(blocked)
         if ending := endings.get(task.label):
             blocked.saved = ending.saved
             blocked.run = ending.run
@@ -39,8 +40,10 @@ def blocked_tasks(journal: Journal, tasks: list[Task]) -> list[BlockedTask]:
                 blocked.diagnosis = reflected.summary
             own = [event for event in events if (event.run, event.task) == (ending.run, task.label)]
             first = next((event for event in own if isinstance(event, ev.Recovered)), None)
-            if first and first.round > 1:  # the earlier rounds belong to an interrupted run
-                own = [*[e for e in rounds if e.task == task.label and e.time < first.time][1 - first.round :], *own]
+            if first and first.round > 1:  # The earlier recovery rounds were made by a run that was interrupted.
+                earlier = [event for event in rounds if event.task == task.label and event.time < first.time]
+                missing = first.round - 1
+                own = [*earlier[-missing:], *own]
             for event in own:
                 _add_event(blocked, event)
     return found
@@ -50,18 +53,22 @@ def _add_event(blocked: BlockedTask, event: ev.Event) -> None:
     match event:
         case ev.AttemptFailed():
             blocked.output = event.detail or blocked.output
-            if not (blocked.tried and blocked.tried[-1].startswith("round")):
+            is_in_recovery = blocked.tried and blocked.tried[-1].startswith("round")
+            if not is_in_recovery:
                 blocked.tried.append(f"attempt {event.attempt}: {event.reason}")
         case ev.Recovered():
             blocked.tried.append(f"round {event.round} ({event.engine}): {event.action} -> {event.observation}")
-            blocked.diagnosis = blocked.diagnosis if event.thought == "not stated" else event.thought
+            if event.thought != "not stated":
+                blocked.diagnosis = event.thought
             blocked.question = event.question or blocked.question
         case ev.Notice(kind="question"):
             blocked.question = blocked.question or event.text
 
 
 def as_text(blocked: BlockedTask, in_full: bool) -> str:
-    retry = f"vralphy retry {quoted_name(blocked.task)}" + (" --from-saved" if blocked.saved else "")
+    retry = f"vralphy retry {quoted_name(blocked.task)}"
+    if blocked.saved:
+        retry += " --from-saved"
     rows = {
         "Why": [blocked.reason] if blocked.reason != blocked.question else [],
         "Diagnosis": [blocked.diagnosis],
@@ -75,5 +82,6 @@ def as_text(blocked: BlockedTask, in_full: bool) -> str:
     lines = [styled(blocked.task, bold=True)]
     for name, values in rows.items():
         for index, value in enumerate(filter(None, values)):
-            lines.append(f"  {'' if index else name + ':':<12}{one_line(value, 1000)}")
+            label = f"{name}:" if index == 0 else ""
+            lines.append(f"  {label:<12}{one_line(value, 1000)}")
     return "\n".join(lines)

@@ -16,8 +16,10 @@ _POLL_SECONDS = 0.2
 
 def find_task(journal: Journal, run: str | None, name: str) -> tuple[RunRecord, str]:
     """The latest run that worked on a task, and the task's label."""
-    for record in [runs.find(journal, run)] if run else runs.loops(journal):
-        labels = matching(name, (event.task for event in journal.events(record.id)[0] if event.task))
+    records = [runs.find(journal, run)] if run else runs.loops(journal)
+    for record in records:
+        events, _ = journal.events(record.id)
+        labels = matching(name, (event.task for event in events if event.task))
         if len(labels) > 1:
             raise Stop(f"{name} matches several tasks: {listing(labels)}")
         if labels:
@@ -28,7 +30,8 @@ def find_task(journal: Journal, run: str | None, name: str) -> tuple[RunRecord, 
 def replay(journal: Journal, run: str, follow: bool) -> Iterator[ev.Event]:
     position = 0
     while True:
-        record = runs.record(journal, run)  # before the events, or a run that ends now loses its last ones
+        # Read the run's state first. In the other order, a run that ends in between would lose its last events.
+        record = runs.record(journal, run)
         events, position = journal.events(run, position)
         yield from events
         if not (follow and record and record.is_running):
@@ -55,6 +58,7 @@ class Attachments:
         return {}
 
     def unfinished(self) -> dict[str, str]:
+        """Return the output of the latest engine call, unless it has been returned already."""
         name = self._open_transcript
         self._open_transcript = ""
         return {"engine_output": self._read(name)} if name else {}

@@ -13,100 +13,39 @@ from vralphy.views.output import say, styled, write
 from vralphy.views.report_types import RunReport
 
 _FAILURE_LINES = 12
+# The rate limit on what the engine says and does: a burst of this many lines, and then one line a second.
 _BURST = 60
-_SECONDS_PER_LINE = 1.0  # rate limit on the lines of engine activity
+_SECONDS_PER_LINE = 1.0
+_HARMLESS_NOTICES = ("start", "files", "told", "cluster")
+
+_Line = tuple[str, str | None]  # text and colour
 
 
-def describe(event: ev.Event) -> tuple[str, str | None] | None:
+def describe(event: ev.Event) -> _Line | None:
     """One event as text and colour, or None if it is not worth a line."""
+    return (
+        _describe_run(event)
+        or _describe_task(event)
+        or _describe_gate(event)
+        or _describe_commit(event)
+        or _describe_review(event)
+    )
+
+
+def _describe_run(event: ev.Event) -> _Line | None:
+    """Describe an event about the run as a whole: its start, its waits, its workflow steps and its notices."""
     match event:
         case ev.Ready():
             model = f" ({event.model})" if event.model else ""
             sandbox = "in the sandbox" if event.sandbox else "no sandbox"
             branch = f" on branch {event.branch}" if event.branch else ""
             return f"run {event.run}: {event.engine}{model}{branch}, {sandbox}", None
-        case ev.TaskStarted():
-            return f"[{event.iteration}] {event.task}", "cyan"
-        case ev.CallStarted():
-            attempt = f", attempt {event.attempt} of {event.attempts}" if event.attempt > 1 else ""
-            return f"  {event.phase}: calling {event.engine}{on_worker(event)}{attempt}", None
-        case ev.CallEnded() if event.failure:
-            return f"  {event.engine} ended early ({event.failure}): {event.message}", "yellow"
-        case ev.GateStarted():
-            return f"  {event.name}{on_worker(event)}: {one_line(event.command)}", None
-        case ev.GateEnded():
-            tests = f", {count(event.tests, 'test')}" if event.tests is not None else ""
-            took = show_duration(event.seconds)
-            if event.green:
-                return f"    green{tests}, {took}", "green"
-            return f"    red ({event.status}){tests}, {took}{_quoted(event.output)}", "red"
-        case ev.AttemptFailed():
-            return f"  attempt {event.attempt} failed: {event.reason}", "red"
-        case ev.Replayed():
-            return f"  replayed {event.original:.8} as {event.commit:.8}", None
-        case ev.Committed():
-            size = f" (+{event.added} -{event.removed})" if event.files else ""
-            proof = (
-                f"\n    {proof_text(event.proof, event.tests, event.only_loading)}"
-                if event.proof not in ("", "none")
-                else ""
-            )
-            packages = f"\n    new dependencies: {listing(event.dependencies)}" if event.dependencies else ""
-            return f"  committed {event.commit[:8]} {event.subject}{size}{proof}{packages}", "green"
-        case ev.TasksAdded():
-            return f"  added to the plan: {'; '.join(event.titles[:8])}", None
-        case ev.Queued(state="gating") if event.ahead:
-            return f"  gating on top of {listing((one_line(task, 40) for task in event.ahead), 3)}", None
-        case ev.Queued(state="held"):
-            return "  queued behind a task that must land first", None
-        case ev.ProofRun():
-            return f"  {event.what}: {event.result}, {show_duration(event.seconds)}", None
-        case ev.Flaky():
-            return f"  flaky: {listing(event.tests)} failed, and then passed on the same code", "yellow"
-        case ev.KnownFailures():
-            fixed = f"; fixed: {listing(event.fixed)}" if event.fixed else ""
-            return f"  {count(event.count, 'known failure')}{fixed}", None
-        case ev.Pushed() if event.ok:
-            return f"  pushed to {event.remote}", None
-        case ev.Pushed():
-            return f"  push to {event.remote} failed, going on: {event.message}", "yellow"
-        case ev.TaskEnded(outcome="progress"):
-            return "  not finished yet; the task will come up again", None
-        case ev.TaskEnded(outcome="blocked" | "parked"):
-            verb = "needs you" if event.outcome == "blocked" else "set aside"
-            return f"  {verb}: {event.reason or event.task}", "yellow"
-        case ev.TaskEnded(outcome="waiting"):
-            return f"  it waits: {event.reason}", "yellow"
-        case ev.TaskEnded(outcome="failed"):
-            return f"  failed: {event.reason}", "red"
         case ev.Traced():
-            return (
-                f"{event.file}:{event.line}  {one_line(event.text, 140)}",
-                "yellow" if event.kind == "error" else None,
-            )
-        case ev.Saved():
-            return f"  saved (`vralphy restore {event.id}`): {event.reason}", None
+            colour = "yellow" if event.kind == "error" else None
+            return f"{event.file}:{event.line}  {one_line(event.text, 140)}", colour
         case ev.Waiting():
             wait = show_duration(max(event.until - event.time, 0))
             return f"  waiting {wait}, until {show_time(event.until)}: {event.reason}", "yellow"
-        case ev.Recovered():
-            steps = (f"thought: {event.thought}", f"action: {event.action}", f"seen: {event.observation}")
-            return f"  recovery round {event.round}" + "".join(f"\n    {s}" for s in steps), None
-        case ev.Reviewed():
-            gaps = sum(criterion.verdict == "not met" for criterion in event.criteria)
-            return f"  the review finds {count(gaps, 'gap')} in {len(event.criteria)} criteria", None
-        case ev.ScenarioEnded():
-            return _scenario(event)
-        case ev.Tried():
-            return f"  the product: {product.tally(event.criteria)}", None
-        case ev.Reflected():
-            causes = [f"cause ({c.category}): {c.cause} [{c.evidence}]" for c in event.causes]
-            details = [*causes, *(f"playbook: {change}" for change in event.changes)]
-            return f"  looking back on {event.task}: {event.summary}" + "".join(f"\n    {d}" for d in details), None
-        case ev.ThreadStarted(type="fusion"):
-            return f"  a candidate, on {event.engine}", None
-        case ev.Scored():
-            return f"  scores ({event.strategy})" + "".join(f"\n    {line}" for line in threads.scores(event)), None
         case ev.Paused():
             problem = f"cannot resume: {event.problem}\n" if event.problem else ""
             return f"{problem}paused; the tree is yours until `vralphy resume`", "yellow"
@@ -117,8 +56,111 @@ def describe(event: ev.Event) -> tuple[str, str | None] | None:
         case ev.Notice(kind="assumption"):
             return f"  assumed: {event.text}", None
         case ev.Notice():
-            return f"note: {event.text}", None if event.kind in ("start", "files", "told", "cluster") else "yellow"
+            colour = None if event.kind in _HARMLESS_NOTICES else "yellow"
+            return f"note: {event.text}", colour
     return None
+
+
+def _describe_task(event: ev.Event) -> _Line | None:
+    """Describe an event about the work on one task, from its start to its outcome."""
+    match event:
+        case ev.TaskStarted():
+            return f"[{event.iteration}] {event.task}", "cyan"
+        case ev.CallStarted():
+            attempt = f", attempt {event.attempt} of {event.attempts}" if event.attempt > 1 else ""
+            return f"  {event.phase}: calling {event.engine}{on_worker(event)}{attempt}", None
+        case ev.CallEnded() if event.failure:
+            return f"  {event.engine} ended early ({event.failure}): {event.message}", "yellow"
+        case ev.AttemptFailed():
+            return f"  attempt {event.attempt} failed: {event.reason}", "red"
+        case ev.Recovered():
+            steps = [f"thought: {event.thought}", f"action: {event.action}", f"seen: {event.observation}"]
+            return _with_details(f"  recovery round {event.round}", steps), None
+        case ev.ThreadStarted(type="fusion"):
+            return f"  a candidate, on {event.engine}", None
+        case ev.Scored():
+            return _with_details(f"  scores ({event.strategy})", threads.scores(event)), None
+        case ev.Saved():
+            return f"  saved (`vralphy restore {event.id}`): {event.reason}", None
+        case ev.TaskEnded(outcome="progress"):
+            return "  not finished yet; the task will come up again", None
+        case ev.TaskEnded(outcome="blocked" | "parked"):
+            verb = "needs you" if event.outcome == "blocked" else "set aside"
+            return f"  {verb}: {event.reason or event.task}", "yellow"
+        case ev.TaskEnded(outcome="waiting"):
+            return f"  it waits: {event.reason}", "yellow"
+        case ev.TaskEnded(outcome="failed"):
+            return f"  failed: {event.reason}", "red"
+    return None
+
+
+def _describe_gate(event: ev.Event) -> _Line | None:
+    """Describe an event about running the tests, or about waiting for a turn to run them."""
+    match event:
+        case ev.GateStarted():
+            return f"  {event.name}{on_worker(event)}: {one_line(event.command)}", None
+        case ev.GateEnded():
+            tests = f", {count(event.tests, 'test')}" if event.tests is not None else ""
+            took = show_duration(event.seconds)
+            if event.green:
+                return f"    green{tests}, {took}", "green"
+            return f"    red ({event.status}){tests}, {took}{_quoted(event.output)}", "red"
+        case ev.Queued(state="gating") if event.ahead:
+            ahead = [one_line(task, 40) for task in event.ahead]
+            return f"  gating on top of {listing(ahead, 3)}", None
+        case ev.Queued(state="held"):
+            return "  queued behind a task that must land first", None
+        case ev.ProofRun():
+            return f"  {event.what}: {event.result}, {show_duration(event.seconds)}", None
+        case ev.Flaky():
+            return f"  flaky: {listing(event.tests)} failed, and then passed on the same code", "yellow"
+        case ev.KnownFailures():
+            fixed = f"; fixed: {listing(event.fixed)}" if event.fixed else ""
+            return f"  {count(event.count, 'known failure')}{fixed}", None
+    return None
+
+
+def _describe_commit(event: ev.Event) -> _Line | None:
+    """Describe an event about committing or pushing."""
+    match event:
+        case ev.Replayed():
+            return f"  replayed {event.original:.8} as {event.commit:.8}", None
+        case ev.Committed():
+            size = f" (+{event.added} -{event.removed})" if event.files else ""
+            details = []
+            if event.proof not in ("", "none"):
+                details.append(proof_text(event.proof, event.tests, event.only_loading))
+            if event.dependencies:
+                details.append(f"new dependencies: {listing(event.dependencies)}")
+            return _with_details(f"  committed {event.commit[:8]} {event.subject}{size}", details), "green"
+        case ev.Pushed() if event.ok:
+            return f"  pushed to {event.remote}", None
+        case ev.Pushed():
+            return f"  push to {event.remote} failed, going on: {event.message}", "yellow"
+    return None
+
+
+def _describe_review(event: ev.Event) -> _Line | None:
+    """Describe an event about judging finished work: reviews, scenarios, retrospectives and the tasks they add."""
+    match event:
+        case ev.Reviewed():
+            gaps = [criterion for criterion in event.criteria if criterion.verdict == "not met"]
+            return f"  the review finds {count(len(gaps), 'gap')} in {len(event.criteria)} criteria", None
+        case ev.TasksAdded():
+            return f"  added to the plan: {'; '.join(event.titles[:8])}", None
+        case ev.ScenarioEnded():
+            return _scenario(event)
+        case ev.Tried():
+            return f"  the product: {product.tally(event.criteria)}", None
+        case ev.Reflected():
+            details = [f"cause ({cause.category}): {cause.cause} [{cause.evidence}]" for cause in event.causes]
+            details += [f"playbook: {change}" for change in event.changes]
+            return _with_details(f"  looking back on {event.task}: {event.summary}", details), None
+    return None
+
+
+def _with_details(headline: str, details: list[str]) -> str:
+    return "\n    ".join([headline, *details])
 
 
 def _scenario(event: ev.ScenarioEnded) -> tuple[str, str]:
@@ -144,9 +186,15 @@ def outputs(values: dict[str, Any]) -> dict[str, str]:
 
 
 def proof_text(proof: str, tests: list[str], only_loading: bool) -> str:
+    """Say what shows that a commit does its job: new tests, the task's own check, or a review."""
     if proof == "tests":
-        return f"proof: tests that {'did not load' if only_loading else 'failed'} before: {listing(tests, 3)}"
-    return {"check": "proof: its check failed before", "review": "proof: a review's yes"}.get(proof, "proof: none")
+        outcome = "did not load" if only_loading else "failed"
+        return f"proof: tests that {outcome} before: {listing(tests, 3)}"
+    if proof == "check":
+        return "proof: its check failed before"
+    if proof == "review":
+        return "proof: a review's yes"
+    return "proof: none"
 
 
 def spending(totals: ev.RunEnded | RunReport) -> str:
@@ -154,7 +202,9 @@ def spending(totals: ev.RunEnded | RunReport) -> str:
     if totals.cost is None:
         return f"{used}, no cost reported"
     label = "estimated cost" if totals.cost_estimated else "cost"
-    return f"{used}, {label} {'' if totals.cost_complete else 'at least '}{show_cost(totals.cost)}"
+    if not totals.cost_complete:
+        label += " at least"
+    return f"{used}, {label} {show_cost(totals.cost)}"
 
 
 def summary(ended: ev.RunEnded) -> str:
@@ -173,11 +223,12 @@ class LineView:
         self._did_work = False
         self._outputs: dict[str, Any] = {}
         self._threads: dict[str, ThreadRecord] = {}
-        self._allowance = float(_BURST)
+        self._allowance = float(_BURST)  # how many lines of engine activity the rate limit allows right now
         self._last_activity = 0.0
 
     def __call__(self, event: ev.Event) -> None:
-        self._did_work |= isinstance(event, ev.CallEnded | ev.PlanRead)
+        if isinstance(event, ev.CallEnded | ev.PlanRead):
+            self._did_work = True
         if isinstance(event, ev.ThreadStarted):
             self._threads[event.thread] = record_from_start(event)
         if thread := self._threads.get(event.thread):
@@ -193,9 +244,11 @@ class LineView:
         elif isinstance(event, ev.Activity):
             self._activity(event)
         elif isinstance(event, ev.ThreadEnded) and thread:
-            self._print(event, f"  {threads.in_one_line(self._threads.pop(thread.id))}")
+            record = self._threads.pop(thread.id)
+            self._print(event, f"  {threads.in_one_line(record)}")
         elif described := describe(event):
-            self._print(event, described[0], fg=described[1])
+            text, colour = described
+            self._print(event, text, fg=colour)
 
     def _shows(self, event: ev.Event) -> bool:
         return not self._quiet
@@ -215,14 +268,18 @@ class LineView:
     def _activity(self, event: ev.Activity) -> None:
         text = f"{event.tool}: {event.text}" if event.tool else event.text.strip()
         if self._verbose:
-            return self._print(event, "    " + text.replace("\n", "\n    "), dim=True)
-        self._allowance = min(self._allowance + (event.time - self._last_activity) / _SECONDS_PER_LINE, _BURST)
+            self._print(event, "    " + text.replace("\n", "\n    "), dim=True)
+            return
+        earned = (event.time - self._last_activity) / _SECONDS_PER_LINE
+        self._allowance = min(self._allowance + earned, _BURST)
         self._last_activity = event.time
-        for line in [text] if event.tool else text.split("\n", 3)[:3]:
-            if self._allowance >= 1 and (shown := one_line(line, 110)):
+        lines = [text] if event.tool else text.split("\n", 3)[:3]
+        for line in lines:
+            if self._allowance < 1:
+                break
+            if shown := one_line(line, 110):
                 self._allowance -= 1
                 self._print(event, f"    {shown}", dim=True)
-        return None
 
     def _end(self, ended: ev.RunEnded) -> None:
         for name, text in outputs(self._outputs).items():

@@ -22,6 +22,7 @@ from vralphy.units import show_cost, show_duration, show_time
 from vralphy.views.lines import LineView, on_worker
 
 _MAX_ACTIONS = 4
+# The redrawn panel shows these events, so they get no scrolling line unless the user passes --verbose.
 _PANEL_EVENTS = ev.Activity, ev.CallStarted, ev.GateStarted, ev.Queued
 _QUEUE_PHASES = {
     "waiting": "queued",
@@ -89,14 +90,17 @@ class LiveView(LineView):
         super().__init__(verbose)
         self._console = Console(file=cast(IO[str], _SafeStdout()), force_terminal=True)
         self._lock = threading.Lock()  # rich redraws from a thread of its own
-        self._began = self._phase_began = time.time()
+        self._began = time.time()
+        self._phase_began = self._began
         self._plan = ev.PlanRead(open=0, done=0, blocked=0)
-        self._task = self._phase = self._position = ""
+        self._task = ""
+        self._phase = ""
+        self._position = ""  # the file and line that a workflow has reached
         self._actions: deque[str] = deque(maxlen=_MAX_ACTIONS)
         self._gate: ev.GateEnded | None = None
         self._wait: ev.Waiting | None = None
         self._rows: dict[str, _ThreadRow] = {}  # by thread
-        self._train: dict[str, ev.Queued] = {}  # by thread, the next to land first
+        self._train: dict[str, ev.Queued] = {}  # the queue of work to be gated and committed, in order, by thread
         self._tokens = 0
         self._cost: float | None = None
         self._is_estimated = False
@@ -131,12 +135,31 @@ class LiveView(LineView):
 
     def _update(self, event: ev.Event) -> None:
         phase = self._phase
+        self._update_totals(event)
+        self._update_activity(event)
+        self._update_threads(event)
+        self._task = event.task
+        if self._phase != phase:
+            self._phase_began = event.time
+
+    def _update_totals(self, event: ev.Event) -> None:
+        """Track the plan's counts, the tokens and the cost."""
         match event:
             case ev.Ready():
                 self._max_cost = event.max_cost
                 self._cost = event.inherited_cost
             case ev.PlanRead():
                 self._plan = event
+            case ev.CallEnded():
+                self._tokens += event.tokens
+                if event.cost_estimated:
+                    self._is_estimated = True
+                if event.cost is not None:
+                    self._cost = (self._cost or 0) + event.cost
+
+    def _update_activity(self, event: ev.Event) -> None:
+        """Track what the run is doing now, and the result of the last gate."""
+        match event:
             case ev.Traced():
                 self._position = f"{event.file}:{event.line}"
             case ev.TaskStarted():
@@ -147,20 +170,6 @@ class LiveView(LineView):
                 self._wait = None
             case ev.Activity():
                 self._actions.append(_action(event))
-            case ev.ThreadStarted():
-                self._rows[event.thread] = _ThreadRow(event.task, event.time)
-            case ev.ThreadEnded():
-                del self._rows[event.thread]
-                self._actions.clear()
-                self._train.pop(event.thread, None)
-            case ev.Queued(state="left"):
-                self._train.pop(event.thread, None)
-            case ev.Queued() if event.position:
-                self._train[event.thread] = event
-            case ev.CallEnded():
-                self._tokens += event.tokens
-                self._is_estimated |= event.cost_estimated
-                self._cost = self._cost if event.cost is None else (self._cost or 0) + event.cost
             case ev.GateStarted():
                 self._phase = f"{event.name}: {event.command}"
             case ev.GateEnded() if event.name not in ("setup", "shell"):
@@ -169,35 +178,38 @@ class LiveView(LineView):
                 self._wait = event
             case ev.Paused():
                 self._phase = "paused: `vralphy resume` goes on"
+
+    def _update_threads(self, event: ev.Event) -> None:
+        """Track each thread's row, and its place in the queue."""
+        match event:
+            case ev.ThreadStarted():
+                self._rows[event.thread] = _ThreadRow(task=event.task, since=event.time)
+            case ev.ThreadEnded():
+                del self._rows[event.thread]
+                self._actions.clear()
+                self._train.pop(event.thread, None)
+            case ev.Queued(state="left"):
+                self._train.pop(event.thread, None)
+            case ev.Queued() if event.position:
+                self._train[event.thread] = event
         if row := self._rows.get(event.thread):
             row.update(event)
-        self._task = event.task
-        self._phase_began = self._phase_began if phase == self._phase else event.time
 
     def _panel(self) -> RenderableType:
         with self._lock:
-            plan = self._plan
             now = time.time()
-            total = plan.open + plan.done + plan.blocked
-            bar = Table.grid(padding=(0, 1))
-            blocked = f", {plan.blocked} blocked" if plan.blocked else ""
-            done = ProgressBar(total or 1, plan.done, width=24, complete_style="green")
-            bar.add_row(done, _line(f"{plan.done} of {total} done{blocked}" if total else "no plan yet"))
-            head: dict[str, RenderableType] = {"At": _line(self._position)} if self._position else {}
-            head |= {"Plan": bar} if total or not head else {}
-            actions = [*self._actions, *[""] * _MAX_ACTIONS][:_MAX_ACTIONS]
-            rows: dict[str, RenderableType] = {
-                **head,
-                "Task": _line(self._task or "none in hand", "bold"),
-                "Now": self._now(now),
-                "Engine": Group(*(_line(action, "dim") for action in actions)),
-                "Gate": self._last_gate(),
-                "Spent": _line(self._spent(now)),
-            }
+            rows = self._progress_rows()
             if self._rows:
-                waiting = {"Now": rows["Now"]} if self._wait else {}
-                foot = {"Train": self._train_row(), "Gate": rows["Gate"], "Spent": rows["Spent"]}
-                rows = {**head, **self._thread_rows(now), **waiting, **foot}
+                rows |= self._thread_rows(now)
+                if self._wait:
+                    rows["Now"] = self._now(now)
+                rows["Train"] = self._train_row()
+            else:
+                rows["Task"] = _line(self._task or "none in hand", "bold")
+                rows["Now"] = self._now(now)
+                rows["Engine"] = self._latest_actions()
+            rows["Gate"] = self._last_gate()
+            rows["Spent"] = _line(self._spent(now))
         grid = Table.grid(padding=(0, 2), expand=True)
         grid.add_column(style="dim", no_wrap=True, width=max(map(len, rows)))
         grid.add_column(ratio=1)
@@ -205,30 +217,55 @@ class LiveView(LineView):
             grid.add_row(name, content)
         return Group(Rule(style="dim"), grid)
 
+    def _progress_rows(self) -> dict[str, RenderableType]:
+        rows: dict[str, RenderableType] = {}
+        plan = self._plan
+        total = plan.open + plan.done + plan.blocked
+        if self._position:
+            rows["At"] = _line(self._position)
+        if total or not self._position:
+            blocked = f", {plan.blocked} blocked" if plan.blocked else ""
+            caption = f"{plan.done} of {total} done{blocked}" if total else "no plan yet"
+            bar = Table.grid(padding=(0, 1))
+            bar.add_row(ProgressBar(total or 1, plan.done, width=24, complete_style="green"), _line(caption))
+            rows["Plan"] = bar
+        return rows
+
+    def _latest_actions(self) -> Group:
+        """Show the engine's latest actions, padded with empty lines so that the panel keeps its height."""
+        padding = [""] * (_MAX_ACTIONS - len(self._actions))
+        return Group(*(_line(action, "dim") for action in (*self._actions, *padding)))
+
     def _thread_rows(self, now: float) -> dict[str, RenderableType]:
         rows: dict[str, RenderableType] = {}
-        for name, row in list(self._rows.items())[: max(self._console.height - 9, 1)]:
+        room = max(self._console.height - 9, 1)  # The rest of the panel has to fit on the screen too.
+        for name, row in list(self._rows.items())[:room]:
             doing = f"{row.phase} ({show_duration(int(now - row.since))})"
-            rows[name] = Text(f"{one_line(row.task, 30):<30}  {doing:<19} ", no_wrap=True, overflow="ellipsis")
-            cast(Text, rows[name]).append(f"on {row.worker}  " if row.worker else "").append(
-                one_line(row.action), "dim"
-            )
-        hidden = len(self._rows) - len(rows)
-        return rows | ({"": _line(f"and {hidden} more", "dim")} if hidden else {})
+            text = Text(f"{one_line(row.task, 30):<30}  {doing:<19} ", no_wrap=True, overflow="ellipsis")
+            if row.worker:
+                text.append(f"on {row.worker}  ")
+            text.append(one_line(row.action), "dim")
+            rows[name] = text
+        if hidden := len(self._rows) - len(rows):
+            rows[""] = _line(f"and {hidden} more", "dim")
+        return rows
 
     def _train_row(self) -> Text:
         row = _line("") if self._train else _line("empty", "dim")
         for number, event in enumerate(self._train.values()):
             name = one_line(event.task.partition(": ")[0], 16)
-            state = event.state
-            row.append((" < " if number else ""), "dim").append(f"{name} {state}", _QUEUE_STYLES.get(state, "dim"))
+            if number:
+                row.append(" < ", "dim")
+            row.append(f"{name} {event.state}", _QUEUE_STYLES.get(event.state, "dim"))
         return row
 
     def _now(self, now: float) -> Text:
         if wait := self._wait:
             left = show_duration(max(round(wait.until - now), 0))
             return _line(f"{left} to wait, until {show_time(wait.until)}: {wait.reason}", "yellow")
-        return _line(f"{one_line(self._phase, 60) or 'starting'} ({show_duration(int(now - self._phase_began))})")
+        phase = one_line(self._phase, 60) or "starting"
+        elapsed = show_duration(int(now - self._phase_began))
+        return _line(f"{phase} ({elapsed})")
 
     def _last_gate(self) -> Text:
         if not (gate := self._gate):
@@ -239,7 +276,8 @@ class LiveView(LineView):
 
     def _spent(self, now: float) -> str:
         parts = [show_duration(int(now - self._began))]
-        parts += [count(self._tokens, "token")] if self._tokens else []
+        if self._tokens:
+            parts.append(count(self._tokens, "token"))
         if self._cost is not None or self._max_cost:
             limit = f" of {show_cost(self._max_cost)}" if self._max_cost else ""
             about = "about " if self._is_estimated else ""

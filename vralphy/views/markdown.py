@@ -15,13 +15,18 @@ def escape(text: str) -> str:
 
 
 def _fenced(lines: list[str]) -> list[str]:
-    longest = max(map(len, re.findall("`+", "\n".join(lines))), default=0)
+    """Put the lines in an indented code block, whose fence is longer than any run of backticks in them."""
+    if not lines:
+        return []
+    backtick_runs = re.findall("`+", "\n".join(lines))
+    longest = max(map(len, backtick_runs), default=0)
     fence = "`" * max(3, longest + 1)
-    return ["", *(f"  {published(line)}" for line in (fence, *lines, fence)), ""] if lines else []
+    block = [f"  {published(line)}" for line in (fence, *lines, fence)]
+    return ["", *block, ""]
 
 
 def product_lines(criteria: list[Criterion], *, start: str) -> list[str]:
-    """Markdown cannot hold a picture, so the screenshots are only named."""
+    """List each criterion with its verdict. Markdown cannot hold a picture, so screenshots are only named."""
     if not criteria:
         return []
     lines = [f"## The product: {product.tally(criteria)}", ""]
@@ -31,7 +36,9 @@ def product_lines(criteria: list[Criterion], *, start: str) -> list[str]:
         lines += ["", f"### {escape(spec)}", ""]
         for criterion in own:
             files = listing(path.name for path in product.evidence(criterion))
-            grounds = product.grounds(criterion) + (f"; it left {files}" if files else "")
+            grounds = product.grounds(criterion)
+            if files:
+                grounds += f"; it left {files}"
             lines.append(f"- **{criterion.verdict}**: {escape(criterion.criterion)} ({escape(grounds)})")
             lines += _fenced(output_lines(criterion))
     return [*lines, ""]
@@ -52,11 +59,14 @@ def _sections_as_markdown(story: RunReport) -> list[str]:
 
 def as_markdown(story: RunReport) -> str:
     lines = [f"# {escape(story.project)}: {headline(story)}", ""]
-    lines += [*(f"- {escape(fact)}" for fact in facts(story)), ""]
-    lines += [*product_lines(story.criteria, start=story.start), *_sections_as_markdown(story)]
+    lines += [f"- {escape(fact)}" for fact in facts(story)]
+    lines.append("")
+    lines += product_lines(story.criteria, start=story.start)
+    lines += _sections_as_markdown(story)
     for name, text in results(story).items():
         lines += ["", f"## The workflow's {escape(name)}", *_fenced(plain(text).split("\n"))]
     lines += ["", "## Tasks", "", f"| Task | {' | '.join(COLUMNS)} |", "| --- | --- | --- |" + " ---: |" * 5]
     lines += [f"| {escape(row.task)} | {' | '.join(cells(row))} |" for row in story.tasks]
-    lines += ["", *(f"- {escape(row.task)}: {escape(text)}" for row in story.tasks for text in details(row))]
+    lines.append("")
+    lines += [f"- {escape(row.task)}: {escape(text)}" for row in story.tasks for text in details(row)]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip("\n")

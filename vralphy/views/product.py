@@ -24,37 +24,47 @@ def by_spec(criteria: list[Criterion]) -> dict[str, list[Criterion]]:
 
 
 def grounds(criterion: Criterion) -> str:
-    """What the verdict rests on."""
+    """Say what the criterion's verdict rests on: its scenarios, or else a review."""
     if criterion.scenarios:
-        outcomes = (
-            f"the scenario {one_line(result.name)} " + ("passes" if result.passed else f"fails ({result.status})")
-            for result in criterion.scenarios
-        )
-        history = ["it failed at first, and the run has mended it"] if criterion.mended else []
-        return "; ".join([*dict.fromkeys(outcomes), *history])
+        outcomes = list(dict.fromkeys(map(_outcome, criterion.scenarios)))
+        if criterion.mended:
+            outcomes.append("it failed at first, and the run has mended it")
+        return "; ".join(outcomes)
     if criterion.verdict == "met":
         text = f"a review names the test {criterion.test}" if criterion.test else "a review says so"
     elif criterion.verdict == "not met":
         text = f"a review finds a gap: {criterion.problem or criterion.task or criterion.test}"
     else:
-        text = "no test or scenario shows it" + (f"; a review names {criterion.test}" if criterion.test else "")
-    text = text.rstrip(": .") + (f" ({criterion.file})" if criterion.file else "")
-    return f"{text}; it could not be tried: {criterion.untried}" if criterion.untried else text
+        text = "no test or scenario shows it"
+        if criterion.test:
+            text += f"; a review names {criterion.test}"
+    text = text.rstrip(": .")
+    if criterion.file:
+        text += f" ({criterion.file})"
+    if criterion.untried:
+        text += f"; it could not be tried: {criterion.untried}"
+    return text
+
+
+def _outcome(result: ScenarioResult) -> str:
+    verdict = "passes" if result.passed else f"fails ({result.status})"
+    return f"the scenario {one_line(result.name)} {verdict}"
 
 
 def output(criterion: Criterion) -> str:
-    """That of the failing scenarios, or else that of the latest."""
+    """Return the output of the criterion's failing scenarios or, if none fails, of its last one."""
     shown = [result for result in criterion.scenarios if not result.passed] or criterion.scenarios[-1:]
     return "\n".join(result.output for result in shown).strip()
 
 
 def evidence(criterion: Criterion) -> list[Path]:
-    """The files that its failing scenarios have left, or else those of its latest call."""
-    latest = {result.name: result for result in criterion.scenarios}.values()
-    return files_of([result for result in criterion.scenarios if not result.passed] or list(latest))
+    """Return the files left by the failing scenarios or, if none fails, by the latest scenario of each name."""
+    failing = [result for result in criterion.scenarios if not result.passed]
+    latest_by_name = {result.name: result for result in criterion.scenarios}
+    return files_of(failing or list(latest_by_name.values()))
 
 
 def files_of(results: list[ScenarioResult]) -> list[Path]:
-    """As far as they are still kept."""
+    """Return the screenshots and other files that these scenarios left, if they still exist."""
     paths = (Path(path) for result in results for path in result.evidence)
     return [path for path in paths if path.is_file()]

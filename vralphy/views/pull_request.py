@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from vralphy.errors import Exit
 from vralphy.journal import events as ev
 from vralphy.journal.store import Journal
 from vralphy.plan.line import BLOCKED, OPEN, PROPOSED
@@ -20,12 +21,15 @@ _MAX_LENGTH = 60_000  # GitHub refuses a longer text
 _MAX_COMMITS = 200
 _MAX_OPEN = 30
 _CLOSES = re.compile(r"(?m)^Closes #\d+$")
-_NO_SUMMARY = re.compile(r"(?m)^(Closes #\d+|This reverts commit .*|[\w-]+-(Task|Engine|Gate|Run|by): .*(\n .*)*)$")
+_BOILERPLATE = re.compile(r"(?m)^(Closes #\d+|This reverts commit .*|[\w-]+-(Task|Engine|Gate|Run|by): .*(\n .*)*)$")
+# The kinds of notice that a reviewer should see.
 _WORTH_A_LOOK = ("tests_edited", "lint_rules", "unproven", "ungated", "in_place", "assumption", "question")
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Change:
+    """One commit of the branch. `task` and `gate` are the values of vralphy's trailers, or empty."""
+
     id: str
     subject: str
     body: str
@@ -34,11 +38,11 @@ class _Change:
 
     @property
     def summary(self) -> str:
-        return _NO_SUMMARY.sub("", self.body).strip()
+        return _BOILERPLATE.sub("", self.body).strip()
 
 
 def describe(project: Project, journal: Journal, story: RunReport, *, head: str, base: str) -> Description | None:
-    """`story` is of the latest run, and `base` is the base branch's commit. None if the branch changes nothing."""
+    """Describe the commits in `base..head`, or return None if there are none. `story` is the latest run's report."""
     changes = _changes(project, head=head, base=base)
     if not changes:
         return None
@@ -50,27 +54,26 @@ def describe(project: Project, journal: Journal, story: RunReport, *, head: str,
     plan = Plan(committed_text(project, head, project.plan_path) or "")
     criteria, start = _verdicts(journal, runs)
     unfinished = _unfinished(plan, story)
-    lines = [
-        *_what_changed(work, events),
-        *dict.fromkeys(f"\n{line}" for change in changes if change.gate for line in _CLOSES.findall(change.body)),
-        "",
-        *_how_it_was_checked(work, journal, runs),
-        *product_lines(criteria, start=start),
-        "## What is open",
-        "",
-        *(f"- {_text(line)}" for line in [*unfinished, *_proposals(plan)][:_MAX_OPEN] or ["Nothing."]),
-    ]
+    closes = [line for change in changes if change.gate for line in _CLOSES.findall(change.body)]
+    lines = _what_changed(work, events)
+    lines += [f"\n{line}" for line in dict.fromkeys(closes)]
+    lines.append("")
+    lines += _how_it_was_checked(work, journal, runs)
+    lines += product_lines(criteria, start=start)
+    still_open = [*unfinished, *_proposals(plan)][:_MAX_OPEN]
+    lines += ["## What is open", ""]
+    lines += [f"- {_text(line)}" for line in still_open or ["Nothing."]]
     is_failing = any(criterion.needs_person for criterion in criteria)
-    return Description(
-        title=_title(work), text=_cut(lines), is_draft=bool(plan.having(BLOCKED) or story.code == 4 or is_failing)
-    )
+    is_blocked = bool(plan.having(BLOCKED)) or story.code == Exit.BLOCKED
+    return Description(title=_title(work), text=_cut(lines), is_draft=is_blocked or is_failing)
 
 
 def _changes(project: Project, *, head: str, base: str) -> list[_Change]:
     trailers = (f"%(trailers:key={key},valueonly,unfold)" for key in (TASK_TRAILER, "Vralphy-Gate"))
     form = "--format=" + "%x01".join(["%H", *trailers, "%s", "%b"])
     options = "-z", "--no-merges", "--no-show-signature", "--reverse", f"--max-count={_MAX_COMMITS}", form
-    log = project.git.run("log", *options, head, *([f"^{base}"] if base else []), "--")
+    revisions = [head, f"^{base}"] if base else [head]
+    log = project.git.run("log", *options, *revisions, "--")
     rows = (row.split("\x01", 4) for row in log.split("\0") if row)
     return [
         _Change(id=commit, task=task.strip(), gate=gate.strip(), subject=subject, body=body)
@@ -79,10 +82,13 @@ def _changes(project: Project, *, head: str, base: str) -> list[_Change]:
 
 
 def _has_code(project: Project, change: _Change) -> bool:
-    return bool(project.diff_without_inputs(project.git.resolve(f"{change.id}^"), change.id))
+    """Whether the commit changes more than vralphy's own files, such as the plan and the specs."""
+    parent = project.git.resolve(f"{change.id}^")
+    return bool(project.diff_without_inputs(parent, change.id))
 
 
 def _text(text: str) -> str:
+    """Escape the text for Markdown, and defuse words such as "fixes #12", which would close an issue."""
     return escape(closing_nothing(text))
 
 
@@ -99,9 +105,11 @@ def _what_changed(work: list[_Change], events: dict[str, ev.Committed]) -> list[
         if change.task and change.subject not in change.task:
             details.append(f"The task: {change.task}")
         if event := events.get(change.id):
-            details.append(f"New dependencies: {listing(event.dependencies, 20)}" if event.dependencies else "")
-            proof = proof_text(event.proof, event.tests, event.only_loading) if event.proof else ""
-            details.append(proof[:1].upper() + proof[1:])
+            if event.dependencies:
+                details.append(f"New dependencies: {listing(event.dependencies, 20)}")
+            if event.proof:
+                proof = proof_text(event.proof, event.tests, event.only_loading)
+                details.append(proof[:1].upper() + proof[1:])
         lines += [f"  - {_text(detail)}" for detail in details if detail]
     return lines
 
@@ -110,15 +118,21 @@ def _how_it_was_checked(work: list[_Change], journal: Journal, runs: set[str]) -
     gated = [change for change in work if change.gate]
     gates = [event for event in journal.every(ev.GateEnded) if event.run in runs and event.green]
     last = {event.name: event for event in gates if event.name in ("build", "lint", "test")}
-    commands = " && ".join(event.command for event in last.values()) or "".join(change.gate for change in gated[-1:])
-    tests = f" ({count(last['test'].tests, 'test')})" if "test" in last and last["test"].tests else ""
-    lines = [f"Each of vralphy's commits passed the gate in a clean checkout: {commands}{tests}"] if commands else []
-    notices = (event for event in journal.every(ev.Notice) if event.run in runs)
-    lines += dict.fromkeys(
-        f"The agent asks: {notice.text}" if notice.kind == "question" else notice.text
-        for notice in notices
-        if notice.kind in _WORTH_A_LOOK or "steps of the CI" in notice.text
-    )
+    commands = " && ".join(event.command for event in last.values())
+    if not commands and gated:  # The journal lacks these runs, so fall back on the last commit's trailer.
+        commands = gated[-1].gate
+    tests = ""
+    if "test" in last and last["test"].tests:
+        tests = f" ({count(last['test'].tests, 'test')})"
+    lines = []
+    if commands:
+        lines.append(f"Each of vralphy's commits passed the gate in a clean checkout: {commands}{tests}")
+    notes = []
+    for notice in journal.every(ev.Notice):
+        is_worth_a_look = notice.kind in _WORTH_A_LOOK or "steps of the CI" in notice.text
+        if notice.run in runs and is_worth_a_look:
+            notes.append(f"The agent asks: {notice.text}" if notice.kind == "question" else notice.text)
+    lines += dict.fromkeys(notes)
     return ["## How it was checked", "", *(f"- {_text(line)}" for line in lines), ""]
 
 
@@ -126,7 +140,8 @@ def _verdicts(journal: Journal, runs: set[str]) -> tuple[list[ev.Criterion], str
     """The latest verdict on each criterion, and the command that starts the product."""
     tried = [event for event in journal.every(ev.Tried) if event.run in runs]
     latest = {(each.spec, each.criterion): each for event in tried for each in event.criteria}
-    return list(latest.values()), tried[-1].start if tried else ""
+    start = tried[-1].start if tried else ""
+    return list(latest.values()), start
 
 
 def _unfinished(plan: Plan, story: RunReport) -> list[str]:

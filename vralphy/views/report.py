@@ -37,24 +37,34 @@ def facts(story: RunReport) -> list[str]:
     where = f" on branch {story.branch}" if story.branch else ""
     who = f" with {', '.join(story.engines)}" if story.engines else ""
     budget = f" (limit {show_cost(story.max_cost)})" if story.max_cost else ""
-    setbacks = [count(story.red_attempts, "failed attempt")]
-    setbacks += [f"{show_duration(story.waited)} of waiting"] if story.waited else []
-    crashes = len(story.runs) - 1
-    setbacks += [f"resumed after {'a crash' if crashes == 1 else f'{crashes} crashes'}"] if crashes else []
-    return [
+    lines = [
         one_line(ending.replace("is crashed", "crashed"), 400),
         f"From {show_time(story.started)}, {show_duration(story.ended - story.started)}{where}{who}",
         f"{count(story.commits, 'commit')}; {spending(story)}{budget}",
-        "; ".join(setbacks),
-        *([f"{count(story.known_failures, 'known failure')} left"] if story.known_failures is not None else []),
-        *([f"Dropped, and so not built: {listing(story.dropped, 50)}"] if story.dropped else []),
-        *([_limited_by_gate(story.gate_limit)] if story.gate_limit else []),
-        *(
-            f"On {name}: {count(w.calls, 'call')}, {count(w.gates, 'gate command')}"
-            for name, w in sorted(story.workers.items())
-        ),
-        *_learning_facts(story),
+        _setbacks(story),
     ]
+    if story.known_failures is not None:
+        lines.append(f"{count(story.known_failures, 'known failure')} left")
+    if story.dropped:
+        lines.append(f"Dropped, and so not built: {listing(story.dropped, 50)}")
+    if story.gate_limit:
+        lines.append(_limited_by_gate(story.gate_limit))
+    for name, worker in sorted(story.workers.items()):
+        lines.append(f"On {name}: {count(worker.calls, 'call')}, {count(worker.gates, 'gate command')}")
+    lines += _learning_facts(story)
+    return lines
+
+
+def _setbacks(story: RunReport) -> str:
+    setbacks = [count(story.red_attempts, "failed attempt")]
+    if story.waited:
+        setbacks.append(f"{show_duration(story.waited)} of waiting")
+    crashes = len(story.runs) - 1
+    if crashes == 1:
+        setbacks.append("resumed after a crash")
+    elif crashes:
+        setbacks.append(f"resumed after {crashes} crashes")
+    return "; ".join(setbacks)
 
 
 def _limited_by_gate(limit: GateLimit) -> str:
@@ -66,16 +76,19 @@ def _limited_by_gate(limit: GateLimit) -> str:
 
 
 def _learning_facts(story: RunReport) -> Iterator[str]:
-    if (recoveries := story.recoveries).tried:
+    recoveries = story.recoveries
+    if recoveries.tried:
         share = recoveries.landed / recoveries.tried
         rate = f"{recoveries.landed} of {count(recoveries.tried, 'stuck task')} ({share:.0%})"
         cost = "" if recoveries.cost is None else f" and {show_cost(recoveries.cost / recoveries.tried)}"
         yield f"Recovery landed {rate}, at {recoveries.rounds / recoveries.tried:.1f} rounds{cost} a task"
     if story.causes:
-        yield "Recurring causes, over all runs: " + ", ".join(f"{c} ({n} tasks)" for c, n in story.causes.items())
+        causes = ", ".join(f"{cause} ({tasks} tasks)" for cause, tasks in story.causes.items())
+        yield f"Recurring causes, over all runs: {causes}"
 
 
 def cells(row: TaskRow) -> tuple[str, ...]:
+    """Return a task's cells in the table of tasks, in the order of COLUMNS."""
     more = f" +{len(row.commits) - 1}" if len(row.commits) > 1 else ""
     return (
         OUTCOMES.get(row.outcome, row.outcome),
@@ -93,21 +106,26 @@ def proof(commit: Commit) -> str:
 
 
 def description(row: TaskRow) -> list[str]:
-    """What a task has changed and why, and what about it the user has not asked for."""
+    """Say what a task changed and why, whether the run added it by itself, where it ran, and its new dependencies."""
+    lines = [commit.summary for commit in row.commits if commit.summary]
+    if row.added_by_engine:
+        lines.append("The run added this task by itself.")
+    if row.workers:
+        lines.append(f"Ran on {listing(row.workers, 20)}.")
+    lines = list(dict.fromkeys(lines))
     packages = [name for commit in row.commits for name in commit.dependencies]
-    lines = [commit.summary for commit in row.commits] + ["The run added this task by itself."] * row.added_by_engine
-    lines += [f"Ran on {listing(row.workers, 20)}."] if row.workers else []
-    return [*dict.fromkeys(filter(None, lines)), *([f"New dependencies: {listing(packages, 20)}"] if packages else [])]
+    if packages:
+        lines.append(f"New dependencies: {listing(packages, 20)}")
+    return lines
 
 
 def details(row: TaskRow) -> list[str]:
-    return description(row) + list(
-        dict.fromkeys(one_line(proof(commit), 300) for commit in row.commits if commit.proof)
-    )
+    proofs = [one_line(proof(commit), 300) for commit in row.commits if commit.proof]
+    return description(row) + list(dict.fromkeys(proofs))
 
 
 def sections(story: RunReport) -> list[tuple[str, list[tuple[str, list[ActionItem]]]]]:
-    """What needs a person and what is only worth knowing: each with its title, and its items by heading."""
+    """Return the sections "Needs you" and "Worth knowing". Each is a title and a list of (heading, items) pairs."""
 
     def grouped(*, is_note: bool) -> list[tuple[str, list[ActionItem]]]:
         items = (item for item in story.needs if item.is_note == is_note)
@@ -116,7 +134,9 @@ def sections(story: RunReport) -> list[tuple[str, list[tuple[str, list[ActionIte
     needs = grouped(is_note=False)
     notes = grouped(is_note=True)
     found = [("Needs you" if needs else "Nothing needs you.", needs)]
-    return [*found, ("Worth knowing", notes)] if notes else found
+    if notes:
+        found.append(("Worth knowing", notes))
+    return found
 
 
 def results(story: RunReport) -> dict[str, str]:
@@ -159,24 +179,38 @@ def as_terminal(story: RunReport) -> str:
     lines = [styled(f"{story.project}: {headline(story)}", bold=True), *map(plain, facts(story)), ""]
     if story.criteria:
         lines.append(styled(f"The product: {product.tally(story.criteria)}", bold=True))
-        lines += [f"  To start it: {styled(plain(story.start), fg='cyan')}"] if story.start else []
+        if story.start:
+            lines.append(f"  To start it: {styled(plain(story.start), fg='cyan')}")
         lines += [*criteria_lines(story.criteria), ""]
     for number, (title, groups) in enumerate(sections(story)):
-        lines += ["", styled(title, bold=True)] if number else [styled(title, bold=True)]
+        if number:
+            lines.append("")
+        lines.append(styled(title, bold=True))
         for heading, items in groups:
             lines.append(styled(f"  {heading}", fg="yellow"))
             lines += [line for item in items for line in _item_lines(item)]
     for name, text in results(story).items():
         lines += ["", styled(f"The workflow's {name}", bold=True), plain(text)]
-    rows = [(*COLUMNS, "Task"), *((*cells(row), one_line(row.task, 70)) for row in story.tasks)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    layout = "  ".join(f"{{:{'<' if i < 2 else '>'}{width}}}" for i, width in enumerate(widths[:-1]))
-    coloured = {name: styled(name, fg=colour) for name, colour in _COLOURS.items()}
-    table = [f"{layout.format(*row)}  {row[-1]}".replace(row[0], coloured.get(row[0], row[0]), 1) for row in rows]
     if story.tasks:
-        lines += ["", styled(table[0], bold=True)]
-    for row, line in zip(story.tasks, table[1:], strict=True):
-        lines += [line, *(styled(textwrap.indent(textwrap.fill(text, 110), "  "), dim=True) for text in details(row))]
-    return "\n".join(
-        [*lines, "", styled(f"Run {story.runs[-1]}. `vralphy log --task NAME` has the details.", dim=True)]
-    )
+        lines += ["", *_task_table(story.tasks)]
+    lines += ["", styled(f"Run {story.runs[-1]}. `vralphy log --task NAME` has the details.", dim=True)]
+    return "\n".join(lines)
+
+
+def _task_table(tasks: list[TaskRow]) -> list[str]:
+    rows = [cells(task) for task in tasks]
+    widths = [max(map(len, column)) for column in zip(COLUMNS, *rows, strict=True)]
+    # The result and the commit are aligned to the left, and the figures after them to the right.
+    columns = [f"{{:<{width}}}" for width in widths[:2]] + [f"{{:>{width}}}" for width in widths[2:]]
+    layout = "  ".join(columns)
+    lines = [styled(f"{layout.format(*COLUMNS)}  Task", bold=True)]
+    for task, row in zip(tasks, rows, strict=True):
+        line = f"{layout.format(*row)}  {one_line(task.task, 70)}"
+        result = row[0]
+        if result in _COLOURS:  # Colour comes after padding, since its escape codes would count as width.
+            line = line.replace(result, styled(result, fg=_COLOURS[result]), 1)
+        lines.append(line)
+        for text in details(task):
+            wrapped = textwrap.indent(textwrap.fill(text, 110), "  ")
+            lines.append(styled(wrapped, dim=True))
+    return lines

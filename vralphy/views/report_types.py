@@ -24,7 +24,7 @@ NEEDS_A_PERSON = {
     "push": "Not pushed",
     "pull_request": "The pull request",
 }
-# The same for what is only worth knowing.
+# The heading for each kind of item that is worth knowing, but needs no action.
 NOTES = {
     "assumption": "Assumptions",
     "gate_grew": "Additions to the gate",
@@ -45,7 +45,7 @@ NOTES = {
     "worker": "Workers that had trouble",
 }
 ACTION_HEADINGS = NEEDS_A_PERSON | NOTES
-OTHER_WORK = "Start-up, planning, review"
+OTHER_WORK = "Start-up, planning, review"  # the name of the table's row for work that belongs to no task
 
 
 class ActionItem(Struct):
@@ -53,8 +53,8 @@ class ActionItem(Struct):
     task: str
     text: str
     output: str = ""
-    commands: dict[str, str] = {}  # by purpose
-    is_note: bool = False  # it is worth knowing, and needs nobody
+    commands: dict[str, str] = {}  # what the user may want to do, and the shell command that does it
+    is_note: bool = False  # true if the item needs no action
 
     def __post_init__(self) -> None:
         self.is_note = self.kind in NOTES
@@ -82,21 +82,25 @@ class TaskRow(Struct):
     added: int = 0
     removed: int = 0
     attempts: int = 0  # engine calls that were judged
-    seconds: float = 0.0  # engine and gate
+    seconds: float = 0.0  # spent in engine calls and in the gate
     tokens: int = 0
     cost: float | None = None
     failures: list[Failure] = []
     added_by_engine: bool = False
-    workers: list[str] = []  # of a cluster, where its calls ran
+    workers: list[str] = []  # the cluster's workers on which this task's calls ran
 
 
 class WorkerRow(Struct):
     calls: int = 0
-    gates: int = 0  # commands
+    gates: int = 0  # Each command of the gate counts as one.
 
 
 class Span(Struct, array_like=True):
-    kind: str  # engine, green, red, proof, queued, dropped (a gate whose stack changed), waiting or down
+    """One bar of the report's timeline."""
+
+    # engine, green or red (a gate), proof (a short test run), queued, waiting, down (after a crash), or dropped (a gate
+    # that was abandoned because the work ahead of it in the queue changed)
+    kind: str
     start: float
     end: float
     label: str
@@ -104,8 +108,10 @@ class Span(Struct, array_like=True):
 
 
 class Recoveries(Struct):
-    tried: int = 0  # tasks
-    landed: int = 0
+    """Totals for recovery: the extra rounds that a task gets once its ordinary attempts have failed."""
+
+    tried: int = 0  # how many tasks went into recovery
+    landed: int = 0  # how many of those ended as done
     rounds: int = 0
     cost: float | None = None
 
@@ -114,7 +120,7 @@ class GateLimit(Struct):
     jobs: int
     waited: float  # seconds in which at least one candidate waited for a gate
     better_jobs: int
-    gain: float  # seconds, at best
+    gain: float  # the most seconds that `better_jobs` would save
 
 
 class RunReport(Struct):
@@ -148,8 +154,8 @@ class RunReport(Struct):
     tasks: list[TaskRow] = []
     spans: list[Span] = []
     costs: list[tuple[float, float]] = []  # time, total so far
-    tests: list[tuple[float, int]] = []
-    known_failures: int | None = None  # None without a list of them
+    tests: list[tuple[float, int]] = []  # time, number of tests
+    known_failures: int | None = None  # None if the project has no list of known failures
     gate_limit: GateLimit | None = None  # set if the gate was what limited the run
-    workers: dict[str, WorkerRow] = {}  # of a cluster, by name
+    workers: dict[str, WorkerRow] = {}  # the cluster's workers, by name
     dropped: list[str] = []  # the plan's tasks that are not to be built

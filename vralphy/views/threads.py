@@ -22,17 +22,12 @@ def _cost(cost: float | None) -> str:
 
 
 def as_list(threads: Iterable[ThreadRecord]) -> list[str]:
-    rows = [
-        (
-            t.id,
-            t.type,
-            t.state,
-            show_duration(t.seconds),
-            _cost(t.cost),
-            t.task + (f", unmerged: {t.unmerged}" if t.unmerged else ""),
-        )
-        for t in threads
-    ]
+    rows = []
+    for thread in threads:
+        task = thread.task
+        if thread.unmerged:
+            task += f", unmerged: {thread.unmerged}"
+        rows.append((thread.id, thread.type, thread.state, show_duration(thread.seconds), _cost(thread.cost), task))
     return table([("ID", "Type", "State", "Time", "Cost", "Task"), *rows])
 
 
@@ -45,11 +40,10 @@ def in_one_line(thread: ThreadRecord) -> str:
 
 
 def as_report(thread: ThreadRecord) -> list[str]:
-    spent = [
-        count(thread.calls, "call"),
-        *([count(thread.tokens, "token")] if thread.tokens else []),
-        _cost(thread.cost),
-    ]
+    spent = [count(thread.calls, "call")]
+    if thread.tokens:
+        spent.append(count(thread.tokens, "token"))
+    spent.append(_cost(thread.cost))
     rows = {
         "Thread": f"{thread.id} ({thread.type}), in run {thread.run}",
         "Task": thread.task,
@@ -69,21 +63,30 @@ def as_report(thread: ThreadRecord) -> list[str]:
     return [f"{name + ':':<10}{one_line(text, 2000)}" for name, text in rows.items() if text]
 
 
+def _result(score: ev.Score) -> str:
+    if score.won:
+        return "won"
+    return "green" if score.green else "not green"
+
+
 def scores(event: ev.Scored) -> list[str]:
+    """Return a table of the candidates that competed for one task."""
     rows = [
         (
-            s.thread,
-            s.engine,
-            "won" if s.won else "green" if s.green else "not green",
-            f"{s.passes} of {s.of}" if s.of else "",
-            s.attempts or "",
-            s.lines if s.green else "",
-            f"vralphy restore {s.saved}" if s.saved else "",
+            score.thread,
+            score.engine,
+            _result(score),
+            f"{score.passes} of {score.of}" if score.of else "",
+            score.attempts or "",
+            score.lines if score.green else "",
+            f"vralphy restore {score.saved}" if score.saved else "",
         )
-        for s in event.scores
+        for score in event.scores
     ]
     lines = table([("Thread", "Engine", "Result", "Rivals' tests", "Attempts", "Lines", "Its work"), *rows])
-    return [*lines, *([f"The judge: {event.reason}"] if event.reason else [])]
+    if event.reason:
+        lines.append(f"The judge: {event.reason}")
+    return lines
 
 
 class Totals(Struct):
@@ -129,11 +132,16 @@ def as_analytics(totals: dict[str, Totals]) -> list[str]:
     head = "Type", "Threads", "Completed", "Failed", "Killed", "Tasks done", "Gates passed", "Mean time", "Cost"
     rows = [
         (
-            *(kind, t.threads, t.completed, t.failed, t.killed, t.tasks_done),
-            f"{t.gates_passed} of {t.gates_passed + t.gates_failed}",
-            show_duration(t.mean_seconds),
-            _cost(t.cost),
+            kind,
+            total.threads,
+            total.completed,
+            total.failed,
+            total.killed,
+            total.tasks_done,
+            f"{total.gates_passed} of {total.gates_passed + total.gates_failed}",
+            show_duration(total.mean_seconds),
+            _cost(total.cost),
         )
-        for kind, t in totals.items()
+        for kind, total in totals.items()
     ]
     return table([head, *rows])
