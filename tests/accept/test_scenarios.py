@@ -156,7 +156,7 @@ def test_a_scenario_from_before_a_wish_is_written_again_and_does_not_undo_it(rep
 
 def test_scenarios_follow_their_criterion_and_can_be_exported_and_dropped(repo):
     built_product(repo).run("scenarios", "export", "../out")
-    assert sorted(path.name for path in (repo.folder / "out").glob("*/1-*")) == ["1-greets-ann"] * 2
+    assert sorted(path.name for path in (repo.folder / "out").glob("*/1-*")) == ["1-greets-ann"]
     repo.git("mv", "specs/app.md", "specs/new.md")
     changed = SPEC.replace("- ", "* ").replace("goodbye", "farewell").replace("\n", "\r\n")
     repo.write({"specs/new.md": "\ufeff" + changed})
@@ -191,3 +191,25 @@ def test_a_builder_in_the_sandbox_cannot_read_the_scenarios(repo):
     repo.engine(f'grep -rl "hello ann" {repo.root}/.git {repo.home} > "$LOG/found"; work; tick', "true")
     repo.run("build")
     assert repo.logged("found") == ""
+
+
+def test_table_rows_are_criteria_and_what_is_out_of_scope_is_none(repo):
+    spec = "# App\n\n## Acceptance criteria\n\n| # | Criterion |\n|---|---|\n| 1 | It greets. |\n\n"
+    spec += "## Edge cases\n\n- It says goodbye.\n\n**Out of scope:**\n\n- Users can log in.\n"
+    built_product(repo, files={"specs/app.md": spec})
+    criteria = [each["criterion"] for each in repo.run("report", "--json").json["criteria"]]
+    assert ["It greets." in criteria[0], criteria[1:]] == [True, ["It says goodbye."]]
+
+
+def test_a_change_to_the_code_block_of_a_criterion_outdates_its_scenario(repo):
+    spec = SPEC + "  ```\n  bye\n  ```\n"
+    built_product(repo, files={"specs/app.md": spec}).write({"specs/app.md": spec.replace("  bye", "  ciao")})
+    assert sorted(row["state"] for row in kept(repo)) == ["outdated", "passed"]
+
+
+def test_a_package_that_the_call_installs_does_not_make_its_scenario_pass(repo):
+    create_product(repo, files={".gitignore": "node_modules/\n"})
+    installs = "mkdir -p node_modules; echo 'echo \"hello $1\"' > node_modules/dep"
+    repo.engine(writes_app(". ./node_modules/dep; echo bye"), f"{installs}; {BOTH}", default="mark '!'")
+    repo.run("build", code=4)
+    assert verdicts(repo)[0] == "not met"

@@ -78,16 +78,16 @@ def test_spec_prints_its_open_questions(repo):
 @pytest.mark.long
 @pytest.mark.parametrize("flags", [[], ["--parallel", "2"], ["--worktree"]])
 def test_the_report_has_summaries_new_dependencies_and_added_tasks(repo, flags):
-    repo.create(files={"requirements.txt": "click\n"})
+    repo.create(["T1: one"], files={"requirements.txt": "click\n"})
     summary = "echo 'Summary: Use <b>httpx</b>.'; echo 'Subject: Fetch'"
-    repo.engine(f"echo 'httpx>=1' >> requirements.txt; tick; echo '- [ ] extra' >> {PLAN}; {summary}")
+    repo.engine(f"echo 'httpx>=1' >> requirements.txt; tick; echo '- [ ] T1a: extra' >> {PLAN}; {summary}")
     repo.run("build", *flags)
     story = repo.run("report", "--json").json
     rows = {row["task"]: row for row in story["tasks"]}
     assert (
-        rows["one"]["commits"][0]["dependencies"],
-        rows["one"]["added_by_engine"],
-        rows["extra"]["added_by_engine"],
+        rows["T1: one"]["commits"][0]["dependencies"],
+        rows["T1: one"]["added_by_engine"],
+        rows["T1a: extra"]["added_by_engine"],
     ) == (["httpx"], False, True)
     assert {"dependencies", "added"} <= {need["kind"] for need in story["needs"]}
     repo.run("report", "--html", "../r.html")

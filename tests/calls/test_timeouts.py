@@ -12,7 +12,7 @@ from tests.helpers import ONE_ATTEMPT, call_failures, create_with_claude, long_c
     [("--idle-timeout", "hang"), long_case("--call-timeout", "while :; do echo busy; sleep 0.05; done")],
 )
 def test_a_hung_call_is_ended_and_its_work_is_gated(repo, flag, behaviour):
-    repo.without_side_calls("review")  # the short time limit is meant for one call
+    repo.without_side_calls("review", "accept")  # the short time limit is meant for one call
     repo.create().engine(f"trap '' TERM INT; work; tick; {behaviour}")
     assert call_failures(repo.run("build", "--json", flag, "1s")) == ["stalled"]
     assert repo.subjects == ["one"]
@@ -20,7 +20,7 @@ def test_a_hung_call_is_ended_and_its_work_is_gated(repo, flag, behaviour):
 
 @pytest.mark.long
 def test_output_keeps_a_slow_call_alive(repo):
-    repo.without_side_calls("review")  # the short time limit is meant for one call
+    repo.without_side_calls("review", "accept")  # the short time limit is meant for one call
     repo.create().engine("for n in $(seq 25); do echo . >&2; sleep 0.1; done; work; tick")
     assert call_failures(repo.run("build", "--json", "--idle-timeout", "2s")) == [None]
 

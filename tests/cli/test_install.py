@@ -34,6 +34,6 @@ def test_the_installed_package_runs_the_demo(repo, source):
     shutil.rmtree(repo.root)
     env = repo.env | {"PYTHONPATH": str(site)}
     subprocess.run([site / "bin/vralphy", "demo", repo.root], env=env, cwd=repo.home, check=True)
-    assert len(repo.subjects) == 2
+    assert len(repo.subjects) == 3
     assert os.fspath(site) in repo.read(".vralphy/config.toml")
     assert (site / "vralphy/prompts/build.md").exists()

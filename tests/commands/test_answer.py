@@ -42,10 +42,11 @@ def test_an_answer_reopens_its_task_and_stays_in_every_prompt(repo):
 def test_the_reports_command_answers_one_question(repo):
     repo.create(["it's one"]).engine(ASK_TWICE)
     repo.run("build")
-    assert "vralphy reject" in repo.run(*shlex.split(commands(repo)[1])[1:-1], "Yes").stdout
+    assert "plans what that changes" in repo.run(*shlex.split(commands(repo)[1])[1:-1], "Yes").stdout
     assert repo.run("answer", "--json").json == {"questions": [{"task": "it's one", "text": "is the limit ten?"}]}
+    repo.engine(default="true")
     repo.run("build")
-    assert (repo.subjects[-1], len(repo.calls)) == ("Record the decisions", 1)
+    assert (repo.calls[1], "Yes" in repo.prompt(2), repo.status) == ("plan:", True, "")
 
 
 @pytest.mark.long

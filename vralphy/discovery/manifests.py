@@ -29,11 +29,6 @@ class Manifests:
         self._matches = dict[str, list[str]]()
         self.files = [path for path in files if not _ASIDE.search(path)]
 
-    def aside(self, paths: Iterable[str]) -> set[str]:
-        """The folders, such as `examples/`, because of which some of these manifests are ignored."""
-        found = (_ASIDE.search(path) or _IN_TESTS.search(posixpath.dirname(path)) for path in paths)
-        return {match.string[: match.end()] for match in found if match}
-
     def matching(self, pattern: str, folder: str = ".") -> list[str]:
         if pattern not in self._matches:
             self._matches[pattern] = list(filter(re.compile(pattern).search, self.files))

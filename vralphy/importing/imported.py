@@ -174,7 +174,8 @@ def _renewed(plan: Plan, items: dict[str, Imported], *, ids: dict[str, str], wit
 def _renewed_task(own: Plan, item: Imported, *, after: list[str], has_new_text: bool) -> str:
     """The text of the only task in `own`, with the item's new dependencies, criteria and state on GitHub."""
     task = own.tasks[0]
-    fields = [("after", ", ".join(name for name in after if name not in task.words("after")))]
+    known = set(task.words("after"))
+    fields = _after_fields([name for name in after if name not in known])
     if has_new_text and not item.label:
         own = own.without_field(task, "criterion")
         fields += [("criterion", text) for text in item.criteria[:_MAX_CRITERIA]]
@@ -189,6 +190,11 @@ def _renewed_task(own: Plan, item: Imported, *, after: list[str], has_new_text: 
         if value:
             own = own.with_field(own.tasks[0], name, value)
     return own.text
+
+
+def _after_fields(ids: list[str]) -> list[tuple[str, str]]:
+    """A field's value is cut at 400 characters, so a long list of ids takes several fields."""
+    return [("after", ", ".join(ids[at : at + 40])) for at in range(0, len(ids), 40)]
 
 
 def issues_in_plan(project: Project) -> dict[int, Task]:
@@ -210,8 +216,7 @@ def _with_tasks(plan: Plan, items: list[Imported], ids: dict[str, str]) -> tuple
     for item in items:
         after = [ids[key] for key in item.after if ids.get(key)]
         fields = [("imported", item.key), ("label", item.label)]
-        # A field's value is cut at 400 characters, so a long list of ids takes several fields.
-        fields += [("after", ", ".join(after[at : at + 40])) for at in range(0, len(after), 40)]
+        fields += _after_fields(after)
         fields += [("criterion", text) for text in item.criteria[:_MAX_CRITERIA]]
         tasks.append(
             NewTask(

@@ -249,7 +249,10 @@ class Git:
                 continue
             # Each object is a line "OID TYPE SIZE", then the content, then a newline.
             start = data.index(b"\n", position) + 1
-            size = int(data[position:start].split()[2])
+            header = data[position:start].split()
+            if header[1] == b"missing":
+                raise GitError(f"git lacks the object {oid}; `git fsck` may say why")
+            size = int(header[2])
             contents.append(data[start : start + size])
             position = start + size + 1
         return contents
