@@ -2,7 +2,7 @@
 
     python -m tests.compatibility.record PATH/TO/VENV/bin/vralphy tests/compatibility/v3
 
-Install the release with its `cluster` extra, without which the cluster's commands have no help.
+Install the release with its `cluster` extra, which the help of some releases needs.
 A folder is named after the format version of its journal: v1 is commit 68377fc, and v3 is commit bf5cfe8.
 Never record one again with later code: a later release gets a folder of its own.
 """

@@ -45,8 +45,8 @@ class _Attempt:
         workspace = self._workspace
         is_shell = self._assignment.kind == "shell"
         before = workspace.digests(self._changes) if spec.recovery else None
-        if spec.handed_in_by:
-            reply = Reply(spec.handed_in_by)
+        if spec.finished_earlier_by:
+            reply = Reply(spec.finished_earlier_by)
             self._collect()
         elif is_shell:
             reply = await run_shell(spec, workspace, self._caller, self._collect)
@@ -82,7 +82,7 @@ class _Attempt:
         )
 
     def _wording(self, reply: Reply) -> Wording:
-        """The commit's subject and summary. An earlier turn's stay, unless the reply labels its own as "new"."""
+        """The commit's subject and summary. A fix keeps the first reply's, unless it writes "New subject:"."""
         earlier = self._spec.wording
         text = reply.text
         return Wording(

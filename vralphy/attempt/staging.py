@@ -1,4 +1,8 @@
-"""From collected changes to a staged tree: the guards on files, and the pre-commit hook."""
+"""From collected changes to a staged tree: the guards on files, and the pre-commit hook.
+
+The guards on one file's content are in `checkouts/content.py`, those on protected paths in `workspace/files.py`, and
+those on a suite that shrinks in `proof/suite.py`.
+"""
 
 from vralphy.attempt import hooks
 from vralphy.attempt.hooks import HookRefusals

@@ -86,7 +86,7 @@ class AttemptSpec(Struct, frozen=True, kw_only=True):
     record: tuple[str, ...] = ()  # what the earlier turns said, and why they failed
     wording: Wording = Wording()  # from an earlier turn, which saw the whole task and not only a failure
     is_gate_slow: bool = False
-    handed_in_by: str = ""  # the engine that finished the work before it was saved; if set, no engine is called
+    finished_earlier_by: str = ""  # the engine that finished the work before it was saved; if set, no engine is called
 
 
 class Proof(Struct, frozen=True, kw_only=True):

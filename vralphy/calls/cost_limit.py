@@ -72,7 +72,7 @@ def check_priced(slot: EngineSlot, *, has_been_silent: bool = False) -> None:
     if traits.reports_cost:
         return
     if not traits.reports_tokens:
-        if traits.may_report and not has_been_silent:
+        if traits.is_reporting_unknown and not has_been_silent:
             return
         reason = f"{slot.name} reports no cost; use --max-time or -n instead"
     elif not slot.priced_model:

@@ -172,8 +172,8 @@ class EnginePool:
                 continue
             for caveat in slot.caveats:
                 notice("engine", caveat)
-            reports = "may report" if slot.traits.may_report else "reports"
-            cannot = "may not" if slot.traits.may_report else "cannot"
+            reports = "may report" if slot.traits.is_reporting_unknown else "reports"
+            cannot = "may not" if slot.traits.is_reporting_unknown else "cannot"
             for flag, limit, what, is_reported in (
                 ("--max-tokens", limits.tokens, "tokens", slot.traits.reports_tokens),
                 ("--reserve", limits.reserve, "quota", slot.traits.reports_quota),

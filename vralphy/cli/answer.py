@@ -11,7 +11,7 @@ from vralphy.project.decisions import MAX_DECISION
 from vralphy.project.layout import Project
 from vralphy.tip import side as sides
 from vralphy.views.output import say, say_json
-from vralphy.views.story import answer_command, quoted_name
+from vralphy.views.report_builder import answer_command, quoted_name
 
 
 @click.command("answer")

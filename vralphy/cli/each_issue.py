@@ -64,14 +64,16 @@ def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
     code = int(Exit.DONE)
     if not found:
         tell(f"There is nothing to do: no open issue has the label {label}")
-    for number, issue in enumerate(found):
+    started = 0
+    for issue in found:
         if issue.waits_for:  # This issue's branch would lack the work of the issues that it depends on.
             tell(f"Issue #{issue.number} waits for {listing(issue.waits_for)}", fg="yellow")
             code = Exit.BLOCKED
             continue
-        if number >= limits.iterations or not budget.pass_on():
+        if started >= limits.iterations or not budget.pass_on():
             tell(f"Stopped: a limit is reached before issue #{issue.number}", fg="yellow")
             return Exit.LIMIT
+        started += 1
         invocation = invocation_for(shared, "do", branch=f"issue-{issue.number}", worktree=True)
         invocation = replace(invocation, listener=budget.listen)
         check_pull_request(shared, invocation)

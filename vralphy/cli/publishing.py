@@ -19,7 +19,7 @@ from vralphy.run.lifecycle import Body
 from vralphy.team import finishing
 from vralphy.views.output import say, say_json
 from vralphy.views.pull_request import describe
-from vralphy.views.story import build_report
+from vralphy.views.report_builder import build_report
 
 
 def check_pull_request(shared: Shared, invocation: Invocation) -> None:

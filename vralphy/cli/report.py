@@ -11,8 +11,8 @@ from vralphy.text import count
 from vralphy.views.markdown import as_markdown
 from vralphy.views.output import say, say_json, write
 from vralphy.views.report import as_terminal
+from vralphy.views.report_builder import build_report
 from vralphy.views.report_types import ACTION_HEADINGS, ActionItem
-from vralphy.views.story import build_report
 
 
 @click.command("report")

@@ -71,8 +71,8 @@ async def init(run: Run, use_engine: bool) -> str:
     state = await _set_up_gate(run, facts)
     if not (project.root / GUIDE).exists():
         commands = run.gate.commands or pinning.guess(project)
-        write_file(project.root / GUIDE, facts.guide(commands, setup=run.gate.pinned_threads.setup))
-    if CONFIG not in kept and run.gate.commands and not run.gate.pinned_threads.setup:
+        write_file(project.root / GUIDE, facts.guide(commands, setup=run.gate.pinned_setup_settings.setup))
+    if CONFIG not in kept and run.gate.commands and not run.gate.pinned_setup_settings.setup:
         needs = {"setup": usual_setup(project, facts.stacks), "copy": list(facts.files_to_copy)}
         if any(needs.values()):
             pin(project.root, "threads", {key: value for key, value in needs.items() if value})

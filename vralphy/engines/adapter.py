@@ -22,7 +22,7 @@ class Traits:
     reports_tokens: bool = False
     reports_cost: bool = False
     reports_quota: bool = False
-    may_report: bool = False  # it is not known whether the engine reports tokens, cost or quota
+    is_reporting_unknown: bool = False  # it is not known whether the engine reports tokens, cost or quota
     install: str = ""  # the command that installs it; only built-in engines have one
     login: str = ""  # the command that logs in
     billed_keys: tuple[str, ...] = ()  # API key variables that override a subscription login
@@ -100,7 +100,7 @@ class Adapter(Engine):
 class Plugin(Adapter):
     """An engine from another package."""
 
-    traits = Traits(may_report=True)
+    traits = Traits(is_reporting_unknown=True)
 
     def __init__(self, engine: Engine, settings: EngineConfig) -> None:
         super().__init__(settings)

@@ -1,4 +1,8 @@
-"""Finding engines: configured, built in, or from another package."""
+"""Finding engines: configured, built in, or from another package.
+
+A new built-in engine is a subclass of `CliEngine` in `BUILT_IN`. Its login files also belong in `sandbox/home.py`, and
+its local settings in `checkouts/provision.py`.
+"""
 
 import shutil
 from dataclasses import replace

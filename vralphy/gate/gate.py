@@ -73,9 +73,9 @@ class Gate:
         self.config = config
         self.runner = runner
         self.commands = config.gate.commands
-        self.pinned_threads = config.threads  # the [threads] settings as the project's config file has them
+        self.pinned_setup_settings = config.threads  # the [threads] settings as the project's config file has them
         self._user_files: Paths | None = None  # None until a gate run has shown which of the user's files it needs
-        self.noise: set[str] | None = None  # the paths that the first gate run wrote; None before that run
+        self.always_written: set[str] | None = None  # the paths that the first gate run wrote; None before that run
         self.output: tuple[str, ...] = ()  # the new files that the first gate run left behind
         self.landed: set[str] = set()  # the trees that are or were the tip
         self.known_failures = known.read(self.project.root)
@@ -131,8 +131,8 @@ class Gate:
     def take_found_threads(self) -> Threads | None:
         """The [threads] settings, if they have changed since the last call and so need to be pinned."""
         threads = self.config.threads
-        before = self.pinned_threads
-        self.pinned_threads = threads
+        before = self.pinned_setup_settings
+        self.pinned_setup_settings = threads
         return None if threads == before else threads
 
     def read_known_failures(self, root: Path) -> None:
@@ -249,8 +249,8 @@ class Gate:
     def _learn_from(self, report: GateReport) -> None:
         if not report.timed_out:
             self.slowest = max(self.slowest, report.seconds)
-        if self.noise is None:
-            self.noise = set(report.rewritten)
+        if self.always_written is None:
+            self.always_written = set(report.rewritten)
             self.output = report.created
 
     async def _judge_past_flakes(self, spec: JudgeSpec) -> GateReport:
@@ -265,7 +265,7 @@ class Gate:
         silently = partial(self._judge_once, runner=self.runner.silent)
         suspects = await flaky.suspects(spec, report, self.old_tests, silently)
         without_hooks = None
-        is_first_run_on_tip = self.noise is None and spec.tree in self.landed
+        is_first_run_on_tip = self.always_written is None and spec.tree in self.landed
         if is_first_run_on_tip and not red.is_unknown:
             without_hooks = await silently(structs.replace(spec, has_hooks=False))
             if without_hooks.red:  # this run counts as the retry
@@ -369,7 +369,7 @@ class Gate:
     def generated(self, report: GateReport, changed: Iterable[str]) -> dict[str, Entry]:
         """The files that a gate wrote and that belong in its commit. `changed` are the commit's own paths."""
         is_named = matcher(self.config.gate.generated, self.project.prefix)
-        noise = (self.noise or set()).difference(changed)
+        noise = (self.always_written or set()).difference(changed)
         if dependency_files(changed):  # the lock file has to follow its manifest
             noise = {path for path in noise if not kinds.is_lock_file(path) or path in report.created}
         user_has = {path for path in report.created if os.path.lexists(self.project.git.top / path)}

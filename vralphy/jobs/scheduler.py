@@ -263,7 +263,7 @@ class Scheduler:
             had_code=turns.had_code,
             record=turns.record,
             wording=Wording(subject=handed_in.subject, summary=handed_in.summary) if handed_in else turns.wording,
-            handed_in_by=handed_in.engine if handed_in else "",
+            finished_earlier_by=handed_in.engine if handed_in else "",
             is_gate_slow=run.train.gate_seconds > _SLOW_GATE,
         )
         try:

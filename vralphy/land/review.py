@@ -132,7 +132,7 @@ class Reviewer:
                 verdict = Verdict(is_yes=answer.verdict, reason=reason, told=concerns(candidate, proof))
                 self._journal.put(self._key, self._verdicts() | {self._digest(candidate): verdict})
                 return
-        raise MustWait("its review gave no readable answer, twice")
+        raise MustWait("its review gave no readable answer, twice; it must end with a JSON `verdict` and `reason`")
 
     def _prompt(self, candidate: Candidate, proof: Proof) -> Prompt:
         assignment = self._assignment

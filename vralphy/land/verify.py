@@ -25,10 +25,10 @@ async def verify(gate: Gate, candidate: Candidate, *, tip: Tip, combined: Combin
         return combined.conflict
     if not (gate.commands or candidate.first_gate):
         return Red("there is no gate")
-    has_no_setup_yet = not (gate.commands or gate.pinned_threads.setup)
+    has_no_setup_yet = not (gate.commands or gate.pinned_setup_settings.setup)
     is_setup_a_guess = has_no_setup_yet and not candidate.first_setup
     if has_no_setup_yet:
-        gate.use_threads(replace(gate.pinned_threads, setup=candidate.first_setup))
+        gate.use_threads(replace(gate.pinned_setup_settings, setup=candidate.first_setup))
     report, generated = await _judge_with_generated(gate, candidate, tip, combined.tree)
     if failed := report.red:
         reason = failed.summary
@@ -70,6 +70,6 @@ async def _judge_with_generated(gate: Gate, candidate: Candidate, tip: Tip, tree
         if report.red or not unstable:
             return report, [*generated]
         # A file that differs after each run cannot be committed, so it is left out from now on.
-        gate.noise = (gate.noise or set()) | unstable
+        gate.always_written = (gate.always_written or set()) | unstable
         generated = {path: item for path, item in generated.items() if path not in unstable}
     return first, []

@@ -5,7 +5,7 @@ from vralphy.errors import Exit, Stop
 from vralphy.journal.events import Criterion, Tried
 from vralphy.project.criteria import start_command
 from vralphy.scenarios.store import KeptCriterion
-from vralphy.text import listing
+from vralphy.text import listing, one_line
 
 _BROKEN = "it held before this run"
 
@@ -43,5 +43,6 @@ async def stop_if_broken(run: Run) -> None:
 
 async def held_at_start(run: Run, kept: KeptCriterion, now: Criterion) -> bool:
     """Whether a scenario that fails now passed on the commit from which the run started."""
+    run.recorder.notice("start", f"to compare, trying this on the commit before the run: {one_line(kept.text, 100)}")
     before = await run.scenarios.results(kept, run.tip.first.commit)
     return any(old.passed and not new.passed for old, new in zip(before, now.scenarios, strict=True))

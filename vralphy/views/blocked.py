@@ -8,7 +8,7 @@ from vralphy.plan.task import Task
 from vralphy.text import one_line
 from vralphy.views.output import styled
 from vralphy.views.report import last_lines
-from vralphy.views.story import answer_command, quoted_name
+from vralphy.views.report_builder import answer_command, quoted_name
 
 
 class BlockedTask(Struct):

@@ -44,24 +44,25 @@ class Attachments:
 
     def __init__(self, state: Path) -> None:
         self._folder = state / "transcripts"
-        self._open_transcript = ""
+        self._open_transcripts: dict[tuple[str, str], str] = {}  # by thread and task, since calls may overlap
 
     def of(self, event: ev.Event) -> dict[str, str]:
         match event:
             case ev.CallStarted():
-                self._open_transcript = event.transcript
+                self._open_transcripts[event.thread, event.task] = event.transcript
                 return {"prompt": self._read(event.transcript.removesuffix(".log") + ".prompt.md")}
             case ev.CallEnded():
-                return self.unfinished()
+                name = self._open_transcripts.pop((event.thread, event.task), "")
+                return {"engine_output": self._read(name)} if name else {}
             case ev.GateEnded():
                 return {"gate_output": self._read(event.transcript)}
         return {}
 
     def unfinished(self) -> dict[str, str]:
-        """Return the output of the latest engine call, unless it has been returned already."""
-        name = self._open_transcript
-        self._open_transcript = ""
-        return {"engine_output": self._read(name)} if name else {}
+        """Return the output of the engine calls that have not ended."""
+        outputs = [self._read(name) for name in self._open_transcripts.values()]
+        self._open_transcripts.clear()
+        return {"engine_output": "\n".join(outputs)} if outputs else {}
 
     def _read(self, name: str) -> str:
         file = self._folder / name

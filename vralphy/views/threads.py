@@ -36,7 +36,8 @@ def in_one_line(thread: ThreadRecord) -> str:
     gates = f"{count(thread.gates_passed, 'gate')} passed, {thread.gates_failed} failed"
     why = f" ({one_line(thread.reason, 100)})" if thread.reason and not thread.blockers else ""
     where = f" on {listing(thread.workers)}" if thread.workers else ""
-    return f"{thread.state}{where}{why}: {files}; {gates}; {count(len(thread.done), 'task')} done"
+    state = "stopped" if thread.state == "failed" and thread.blockers else thread.state  # it may only have asked
+    return f"{state}{where}{why}: {files}; {gates}; {count(len(thread.done), 'task')} done"
 
 
 def as_report(thread: ThreadRecord) -> list[str]:

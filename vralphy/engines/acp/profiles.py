@@ -291,7 +291,7 @@ class OtherAgent(Configured, AcpEngine):
 
     def __init__(self, name: str, settings: EngineConfig, root: Path, same_program: Adapter | None) -> None:
         caveat = f"{name} may report no tokens or cost, and may write during a read-only call, which is then put back"
-        self.traits = Traits(sets_effort=True, may_report=True, caveat=caveat)
+        self.traits = Traits(sets_effort=True, is_reporting_unknown=True, caveat=caveat)
         super().__init__(name, settings, root, same_program)
 
     def reader(self, prompt: str, options: ExecuteOptions) -> Reader:
