@@ -113,3 +113,21 @@ def test_gates_that_clash_go_back_to_one_at_a_time_and_cost_no_attempt(repo):
     ran = repo.run("build", "--parallel=3", "--json")
     assert (ran.events("attempt_failed"), repo.read(PLAN).count("[x]")) == ([], 3)
     assert any("from now on one runs at a time" in event["text"] for event in ran.events("notice"))
+
+
+@pytest.mark.long
+def test_a_check_that_passes_only_within_the_suite_is_red(repo):
+    first = "import logging.handlers, unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
+    plan = "- [ ] one\n  - check: python -m unittest test_one.py\n"
+    repo.create(plan, {"test_a.py": first, ".gitignore": "__pycache__\n"}, gate={"test": "python -m unittest"})
+    code = "printf 'import %s\\nV = logging.handlers\\n' {} > one.py"
+    repo.engine(f"{NEW_TEST}; {code.format('logging')}; tick", code.format("logging.handlers"))
+    repo.run("build")
+    assert repo.calls == ["build:one", "fix:one"]
+
+
+@pytest.mark.long
+def test_a_build_with_nothing_to_do_gates_before_it_says_green(repo):
+    repo.create().run("build")
+    repo.run("build")
+    assert repo.gate_runs == 3

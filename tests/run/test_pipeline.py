@@ -72,3 +72,27 @@ def test_a_stop_during_the_call_starts_nothing_more(repo):
 def test_one_job_keeps_the_tasks_apart(repo):
     ran = create(repo, gate={"jobs": 1}).run("build", "--json")
     assert ran.events("committed")[0]["time"] < ran.events("task_started")[1]["time"]
+
+
+def test_a_task_that_the_user_drops_after_its_early_start_does_not_land(repo):
+    create(repo, ["one", "two"]).engine(f"{HOLD}; {ONE}", 'work; tick; touch "$LOG/in"')
+    process = repo.start("build")
+    wait_for((repo.log / "in").exists)
+    repo.write({PLAN: repo.read(PLAN).replace("[ ] two", "[-] two")})
+    (repo.log / "go").touch()
+    process.communicate()
+    assert (process.returncode, repo.read(PLAN)) == (0, "- [x] one\n- [-] two\n")
+    assert ("src/two.txt" in repo.tracked, repo.saves()[-1]["files"]) == (False, ["src/two.txt"])
+
+
+def test_a_conflict_with_the_fix_of_the_task_before_costs_no_attempt(repo):
+    create(repo, ["one", "two"], limits={"attempts": 2}).without_side_calls("recover")
+    repo.engine(
+        f"{HOLD}; {ONE}; echo BUG > src/shared",
+        f"echo BUG two > src/shared; {TWO}",
+        "echo fine > src/shared",
+        "echo BUG > src/shared",
+        "echo both > src/shared",
+    )
+    repo.run("build")
+    assert (repo.calls[2:], repo.read("src/shared")) == (["fix:one", "fix:two", "fix:two"], "both\n")

@@ -1,12 +1,13 @@
 """Telling when a task's check would only run tests again that have just passed in the gate."""
 
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from os.path import normpath
 
-from vralphy.gate.types import CommandResult, TestResult
+from vralphy.gate.types import CommandResult, GateReport, TestResult
 
+COVERED = "passed with the suite"  # the status of a check that was not run
 _ONLY_CHANGE_OUTPUT = {"-q", "-qq", "-v", "-vv", "-x", "--quiet", "--verbose", "--"}
 _TAKE_NO_VALUE = {"--test", "--run"}
 Tests = dict[str, TestResult]
@@ -27,8 +28,21 @@ def is_covered(check: str, results: Iterable[CommandResult]) -> bool:
         gates_runner, _ = _split(suite.command, partial(_holds_tests, suite.tests))
     except ValueError:  # an open quote, which the shell will report
         return False
-    outcomes = {test.outcome for target in targets for test in _named_by(suite.tests, target)}
+    outcomes = {test.outcome for target in targets for test in _named_by(suite.tests, target).values()}
     return runner == gates_runner and outcomes == {"passed"}
+
+
+def not_seen_alone(report: GateReport, passed_alone: Container[str]) -> tuple[str, ...]:
+    """The covered checks that must run after all. A test may pass only because the rest of the suite has run first."""
+    tests = report.tests
+    suites = {result.command for result in report.results if result.name == "test"}
+    due = []
+    for check in report.results:
+        if check.status == COVERED and check.command not in suites:
+            _, targets = _split(check.command, partial(_named_by, tests))
+            if not all(name in passed_alone for target in targets for name in _named_by(tests, target)):
+                due.append(check.command)
+    return tuple(due)
 
 
 def _split(command: str, is_target: Callable[[str], object]) -> tuple[list[str], list[str]]:
@@ -44,11 +58,11 @@ def _may_take_value(word: str) -> bool:
     return word.startswith("-") and "=" not in word and word not in _TAKE_NO_VALUE
 
 
-def _named_by(tests: Tests, word: str) -> list[TestResult]:
+def _named_by(tests: Tests, word: str) -> Tests:
     """The tests that a file name or pytest id selects. A folder selects none, as the gate may run only part of it."""
     word = word.removeprefix("./")
     inner = f"{word}::", f"{word}["
-    return [test for name, test in tests.items() if word in (test.file, name) or name.startswith(inner)]
+    return {name: test for name, test in tests.items() if word in (test.file, name) or name.startswith(inner)}
 
 
 def _holds_tests(tests: Tests, word: str) -> bool:

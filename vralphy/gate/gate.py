@@ -195,8 +195,10 @@ class Gate:
         async with self.jobs.take():
             return await self.checkouts.judge(spec, self.runner.silent)
 
-    async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
-        """Run the build and then a task's `check` commands on the tip, and return the result of each check."""
+    async def try_checks(
+        self, commit: str, tree: str, checks: tuple[str, ...], *, what: str = "the task's check on the tip"
+    ) -> list[CommandResult]:
+        """Run the build and then a task's `check` commands on a commit, and return the result of each check."""
         build = tuple(named for named in self.commands.items() if named[0] == "build")
         commands = (*build, *(("check", check) for check in checks))
         spec = structs.replace(self.spec(commit, tree, commands), keep_going=True)
@@ -208,9 +210,7 @@ class Gate:
         report = await self._check_with_user_files(spec, report, runner)
         results = [result for result in report.results if result.name == "check"]
         outcome = ", ".join("passes" if result.green else "fails" for result in results)
-        self.runner.emit(
-            ProofRun(what="the task's check on the tip", result=outcome, seconds=round(time.monotonic() - started, 3))
-        )
+        self.runner.emit(ProofRun(what=what, result=outcome, seconds=round(time.monotonic() - started, 3)))
         return results
 
     async def judge_in_spare(self, spec: JudgeSpec, *, alone: bool = False) -> GateReport:
@@ -259,7 +259,14 @@ class Gate:
         If the first gate run on the tip is red, it is also tried without the hooks that record each test's result, in
         case those are the cause.
         """
-        report = await self._judge_elsewhere(spec, self.runner) or await self._judge_past_clashes(spec)
+        report = await self._judge_elsewhere(spec, self.runner)
+        if not report:
+            async with self.jobs.take() as job:
+                report = await self.checkouts.judge(spec, self.runner)
+            if report.red and job.had_company and self.jobs.is_automatic:
+                return await self._retry_alone(spec, report, report.red)
+            if not (report.red or job.had_company):
+                self.jobs.measure(report)
         if not (red := report.red):
             return report
         silently = partial(self._judge_once, runner=self.runner.silent)
@@ -281,15 +288,8 @@ class Gate:
             self.runner.emit(Flaky(suspects or [f"`{red.command}`"]))
         return again
 
-    async def _judge_past_clashes(self, spec: JudgeSpec) -> GateReport:
-        """Unless the user has set `gate.jobs`, a gate that is red beside other test runs is tried alone."""
-        async with self.jobs.take() as job:
-            report = await self.checkouts.judge(spec, self.runner)
-        red = report.red
-        if not (red or job.had_company):
-            self.jobs.measure(report)
-        if not (red and job.had_company and self.jobs.is_automatic):
-            return report
+    async def _retry_alone(self, spec: JudgeSpec, report: GateReport, red: CommandResult) -> GateReport:
+        """Try a gate that was red beside other test runs again, with the machine to itself."""
         failures = {name: red.tests[name] for name in report.failed - spec.known_failures if name in red.tests}
         files = {test.file for test in failures.values() if test.can_run_alone}
         async with self.jobs.take(alone=True):

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from vralphy.checkouts.content import content_guard
 from vralphy.gate.clean import CleanCheckout
-from vralphy.gate.covered import is_covered
+from vralphy.gate.covered import COVERED, is_covered
 from vralphy.gate.results.collector import Request
 from vralphy.gate.runner import Runner
 from vralphy.gate.types import NOT_RUN, CommandResult, GateReport, JudgeSpec
@@ -41,7 +41,7 @@ async def judge(spec: JudgeSpec, checkout: CleanCheckout, runner: Runner) -> Gat
     results: list[CommandResult] = []
     for name, command in spec.commands:
         if name == "check" and is_covered(command, results):
-            results.append(CommandResult(name=name, command=command, green=True, status="passed with the suite"))
+            results.append(CommandResult(name=name, command=command, green=True, status=COVERED))
             continue
         if spec.timeout and name != "build":
             runner = replace(runner, config=replace(runner.config, timeout=spec.timeout))

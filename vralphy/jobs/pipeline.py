@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 from msgspec import structs
@@ -12,6 +13,7 @@ from vralphy.context.run import Run
 from vralphy.jobs.task_history import Commit
 from vralphy.land.combine import combine
 from vralphy.land.queue import Ticket
+from vralphy.plan.plan import Plan
 from vralphy.repo.saves import scratch_commit
 from vralphy.tip.state import Tip
 
@@ -81,6 +83,8 @@ class Pipeline:
 
     def add(self, task: str, *, start: Tip | None) -> Stage:
         stage = Stage(ticket=Ticket(task=task, is_in_order=True), start=start)
+        if start:
+            stage.ticket.before_commit = partial(self._cancel_if_edited, stage)
         self._stages.append(stage)
         self._run.train.queue.reserve(stage.ticket)
         return stage
@@ -103,9 +107,30 @@ class Pipeline:
                 self.cancel_after(stage, must_start_again=stage.must_start_again)
             self._stages.remove(stage)
             self._run.train.queue.leave(stage.ticket)
+        if stage.is_done:
+            for following in self._unlanded()[:1]:
+                self._cancel_if_edited(following)
+
+    def _cancel_if_edited(self, stage: Stage) -> None:
+        """A task that has started early must still be what the user's plan says once its turn has come."""
+        run_tip = self._run.tip
+        if not stage.start:
+            return
+        run_tip.follow(edits_too=True)
+        label = stage.ticket.task
+        if _text_of(label, run_tip.plan) != _text_of(label, Plan(stage.start.plan)):
+            self.cancel_after(stage, must_start_again=True)
+            stage.must_start_again = True
+            stage.scope.cancel()
+            self._run.train.queue.leave(stage.ticket, keep_place=True)
 
     def cancel_after(self, stage: Stage, *, must_start_again: bool) -> None:
         for later in self._stages[self._stages.index(stage) + 1 :]:
             if must_start_again:
                 later.must_start_again = True
             later.scope.cancel()
+
+
+def _text_of(label: str, plan: Plan) -> list[list[str]]:
+    """The words of the ready tasks with this label. A formatter may have wrapped them anew."""
+    return [plan.source(task).split() for task in plan.ready() if task.label == label]

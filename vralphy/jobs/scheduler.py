@@ -6,6 +6,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec import structs
+
 from vralphy.attempt.types import (
     Assignment,
     AttemptResult,
@@ -139,6 +141,7 @@ class Scheduler:
                     case Ended() as end:
                         return self._ended(end, tried, place, turns)
                     case Candidate() as candidate:
+                        earlier_returns = ticket.returns
                         with _counted(self._queued, assignment):
                             landing = partial(
                                 self._land, assignment, candidate, place, ticket, before_landing, turns.answer
@@ -146,6 +149,9 @@ class Scheduler:
                             red = await self._land_despite_outages(landing, turns, tried)
                         if not red:
                             return self._landed(assignment, candidate, tried, place, turns)
+                        if ticket.is_in_order and (earlier_returns, ticket.returns) == (0, 1):
+                            # The task started early, on work that has changed since. That is no fault of its own.
+                            tried = structs.replace(tried, spends_attempt=False)
                         red = await place.take_back(candidate, red, tuple(run.gate.commands.values()))
                     case Red() as red:
                         pass

@@ -56,6 +56,7 @@ class Ticket:
     patch: Patch | None = None  # None while it keeps its place and its engine works
     stacked: Stacked | None = None  # None while it waits for its turn to be gated
     returns: int = 0  # how often its candidate was sent back from a tip that had moved
+    before_commit: Callable[[], None] | None = None  # its last chance to give up its work
 
     @property
     def keeps_place(self) -> bool:

@@ -104,7 +104,7 @@ class Train:
         return self._tip_report[1]
 
     async def confirm_tip(self) -> None:
-        """After a red gate: if the tip's green report comes from an earlier run, gate the tip again."""
+        """Gate the tip if only an earlier run has seen it green. Do so before blaming work, or ending as done."""
         if self._tip_report and self._tip_report[1] is self._earlier_report:
             self._earlier_report = None
             tip = self._tip.tip
@@ -249,6 +249,8 @@ class Train:
     def _is_next(self, ticket: Ticket, stacked: Stacked | None) -> bool:
         """Take in the user's latest commits, and say whether the ticket is still first and on the same base."""
         self._tip.follow()
+        if ticket.before_commit:
+            ticket.before_commit()
         return ticket.stacked is stacked and self.queue.position(ticket) == 1
 
     async def _commit(

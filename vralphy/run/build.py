@@ -122,8 +122,11 @@ class _Build:
             await self._train.finish()
             await self._train.catch_up(edits_too=True)
             plan = run.tip.plan
+            if next(self._startable(plan), None):
+                continue
+            await self._train.confirm_tip()
             report = await self._train.tip_report()
-            if not (report.red or next(self._startable(plan), None)):
+            if not report.red:
                 return self._conclude(plan)
 
     def _conclude(self, plan: Plan) -> str:
@@ -368,7 +371,7 @@ class _Build:
         self._iterations -= 1
         if stage.must_start_again:
             self._run.unfinished.drop({assignment.key})
-            text = f"{assignment.task.label} was built on work that did not land, so it starts again"
+            text = f"{assignment.task.label} started early, but the work or the plan has changed, so it is put back"
             self._recorder.notice("start", text)
 
     async def _do(self, assignment: Assignment, *, stage: Stage | None = None) -> JobEnd:
