@@ -15,6 +15,22 @@ ONE_ATTEMPT = {"attempts": 1}
 
 
 SUITE_GATE = 'echo run >> "$LOG/gate"; for t in t_*.sh; do sh "$t" || exit 1; done'
+# In place of `gh`: a GitHub that has one pull request, with no comments.
+GH = """
+echo "$*" >> "$LOG/gh"
+pull() {
+  printf '{"number": 7, "html_url": "https://example.com/pull/7", "user": {"login": "me"}, '
+  printf '"head": {"ref": "night", "repo": {"full_name": "acme/app"}}, '
+  sed 's/^{//; s/"head"/"source"/; s/"base"/"target"/' "$LOG/sent"
+}
+case $* in
+  "repo view"*) echo https://example.com/acme/app main ;;
+  *reviewThreads*|*/comments*|*/reviews*) ;;
+  *graphql*) echo me ;;
+  *GET*) [ ! -f "$LOG/sent" ] || pull ;;
+  *) cat > "$LOG/sent"; pull ;;
+esac
+"""
 
 
 def create_with_suite(repo, tasks=("one",), files=None, gate=None, attempts=1, **config):

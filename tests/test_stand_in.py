@@ -13,5 +13,5 @@ def test_each_side_call_gets_a_usable_answer_and_no_number(repo):
     assert [event["thought"] for event in ran.events("recovery_round")] == ["No idea."]
     assert [event["summary"] for event in ran.events("reflected")] == ["Nothing to learn."]
     [review] = ran.events("reviewed")
-    met = {criterion["criterion"]: criterion["met"] for criterion in review["criteria"]}
-    assert met == {"It works": True, "It adds numbers": True, "It prints the sum": True}
+    verdicts = {criterion["criterion"]: criterion["verdict"] for criterion in review["criteria"]}
+    assert verdicts == dict.fromkeys(["It works", "It adds numbers", "It prints the sum"], "not shown")

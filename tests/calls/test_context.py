@@ -8,6 +8,7 @@ from tests.harness import PLAN
 from tests.helpers import enable_side_call, json_answer
 from vralphy.calls.replies import summary_in
 from vralphy.project.dependencies import added
+from vralphy.repo.entry import Entry
 from vralphy.repo.git import Difference, Git
 
 SAY = "echo 'Summary: Exports were missing. Fixes #3.'; echo 'Subject: Add the export'"
@@ -132,5 +133,5 @@ def test_summaries(answer, summary):
 def test_new_dependencies(repo, name, old, new):
     repo.git("init", "-q")
     git = Git(repo.root)
-    entries = (f"100644 {git.store(text.encode())}" for text in (old, new))
+    entries = (Entry.file(git.store(text.encode())) for text in (old, new))
     assert added(git, {name: Difference(*entries, 0, 0)}) == ["b"]

@@ -6,26 +6,12 @@ import anyio
 import pytest
 
 from tests.harness import is_running, script
+from tests.helpers import GH
 from vralphy.errors import Stop
 from vralphy.repo import github
 from vralphy.repo.git import Git
 
 # tests/real/test_pull_requests.py has the real gh.
-GH = """
-echo "$*" >> "$LOG/gh"
-pull() {
-  printf '{"number": 7, "html_url": "https://example.com/pull/7", "user": {"login": "me"}, '
-  printf '"head": {"ref": "night", "repo": {"full_name": "acme/app"}}, '
-  sed 's/^{//; s/"head"/"source"/; s/"base"/"target"/' "$LOG/sent"
-}
-case $* in
-  "repo view"*) echo https://example.com/acme/app main ;;
-  *reviewThreads*|*/comments*|*/reviews*) ;;
-  *graphql*) echo me ;;
-  *GET*) [ ! -f "$LOG/sent" ] || pull ;;
-  *) cat > "$LOG/sent"; pull ;;
-esac
-"""
 
 
 @pytest.mark.long

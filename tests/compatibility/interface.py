@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.harness import PLAN, script, wait_for
-from tests.helpers import add_feature, create_calc
+from tests.helpers import GH, add_feature, create_calc
 
 STREAMS = Path(__file__).parents[1] / "streams/claude"
 PLAYBOOK = {".vralphy/playbook.md": "- [abc] helpful=0 harmful=0 :: Parse invoice dates as UTC\n"}
@@ -134,7 +134,7 @@ def threads_and_workflows(repo, keys):
     keys.document("status")
     keys.document("threads merge")
     repo.engine(default="work")
-    script(repo.bin / "gh", '[ "$2" = list ] && echo "[]" || echo https://example.com/pull/7')
+    script(repo.bin / "gh", GH)
     keys.events("run", "flow.prose", "--branch", "night", "--pr")
 
 

@@ -194,7 +194,7 @@ def test_a_build_with_a_prompt_that_no_pipe_holds(repo, quirk):
 
 @pytest.mark.long
 def test_a_read_only_call_is_refused_the_shell_and_the_report_says_so(repo):
-    repo.without_side_calls("review")  # only the review of the bare tick is left
+    repo.without_side_calls("review", "accept")  # only the review of the bare tick is left
     create(repo, "plain", model="big").engine("tick")
     repo.run("build")
     assert (len(repo.calls), sum(m.get("method") == "session/set_model" for m in received(repo))) == (1, 2)
@@ -210,7 +210,7 @@ def test_an_agent_that_cannot_work_exits_5(repo, quirk, said):
 
 @pytest.mark.long
 def test_an_agent_that_stops_reading_blocks_nothing(repo):
-    repo.without_side_calls("review")  # the short time limit is meant for one call
+    repo.without_side_calls("review", "accept")  # the short time limit is meant for one call
     create(repo, "deaf", fallback=["fake"]).write({".vralphy/prompts/build.md": "x" * 500_000})
     assert call_failures(repo.run("build", "--json", "--idle-timeout", "4s")) == ["rate_limit", None]
 

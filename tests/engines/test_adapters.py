@@ -209,7 +209,7 @@ class Mine:
 
 @pytest.mark.long
 def test_an_engine_from_another_package(repo):
-    repo.without_side_calls("review")  # the tokens and the cost are those of one call
+    repo.without_side_calls("review", "accept")  # the tokens and the cost are those of one call
     info = repo.folder / "site/mine-1.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Name: mine\nVersion: 1\n")

@@ -60,7 +60,7 @@ def test_a_flaky_old_test_spends_no_attempt_and_has_a_history(repo):
     )
     assert gate_places(repo.run("build", "1", "--json", code=3)) == ["clean"] * 3
     (repo.log / "flake").touch()  # for the next run's first gate
-    assert gate_places(repo.run("build", "--json")) == ["clean"] * 3
+    assert gate_places(repo.run("build", "--json", env={"ANOTHER": "night"})) == ["clean"] * 3
     assert repo.calls == ["build:one", "build:two"]
     assert (
         "test_net.py::test_net failed and then passed on the same code: 2 times in 2 runs" in repo.run("report").stdout

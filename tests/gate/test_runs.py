@@ -74,7 +74,7 @@ def test_in_an_empty_project_the_first_task_supplies_the_gate(repo):
         f"echo '- Test: `python -m unittest`' > {GUIDE}; printf '{test}' > test_a.py",
     )
     repo.run("build")
-    assert "no gate yet" in repo.prompt(1)
+    assert "No gate is pinned yet" in repo.prompt(1)
     assert "there is no gate" in repo.prompt(2)
     assert "runs no test" in repo.prompt(3)
     assert 'test = "python -m unittest"' in repo.git("show", f"HEAD~1:{CONFIG}")

@@ -36,7 +36,10 @@ def test_a_conflict_goes_back_to_the_engine_and_plans_merge_by_task(repo):
     assert repo.logged("seen") == "<<<<<<< current\none\n=======\ntwo\n>>>>>>> saved\n"
     assert repo.prompts_with("it conflicts with what has landed since, in src/base.txt")
     assert sorted(repo.read(PLAN).splitlines()) == [
-        f"- [x] {task}" for task in ("T1: one", "T2: two", "T3: fromone", "T4: fromtwo")
+        "- [?] T3: fromone",
+        "- [?] T4: fromtwo",
+        "- [x] T1: one",
+        "- [x] T2: two",
     ]
     assert (repo.read("src/base.txt"), repo.read(GUIDE), repo.status) == ("both\n", "# Guide\none\ntwo\n", "")
 

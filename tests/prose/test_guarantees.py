@@ -100,7 +100,7 @@ def test_build_runs_the_loop_and_blocked_work_is_an_error(repo):
         """
     result = run(repo, text, tasks=["one", "two"])
     assert result == {
-        "first": "every task is done and the gate is green",
+        "first": "every task is done and the gate is green; no test or scenario shows 1 of the criteria",
         "second": "only blocked work is left: 1 task",
     }
     assert (repo.subjects[:2], repo.status) == (["one", "two"], "")

@@ -62,7 +62,7 @@ def test_formatting_is_no_change(repo):
 def test_planning_that_fails_leaves_the_change_for_the_next_run(repo):
     repo.create(limits={"attempts": 1}).run("build")
     repo.write({SPEC: "# More\n"})
-    repo.engine(f"echo '- [?] two' >> {PLAN}")
+    repo.engine(f"echo '- [~] two' >> {PLAN}")
     repo.run("build", code=1)
     assert changed(repo) == [SPEC]
 

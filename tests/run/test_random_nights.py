@@ -222,7 +222,8 @@ def check_the_four_promises(repo, seed, mode, stage=""):
         f" M {PLAN}",
         f"?? {PLANNED}",
     }
-    assert not any(map(is_running, repo.logged("pids").split()))
+    if not has_overlap:  # bubblewrap numbers its processes anew, and takes them with it
+        assert not any(map(is_running, repo.logged("pids").split()))
     assert repo.git("worktree", "list").count("\n") == 0
     assert "vralphy/" not in repo.git("branch")
     assert not repo.git("rev-list", "--merges", "main")
