@@ -14,4 +14,4 @@ def test_each_side_call_gets_a_usable_answer_and_no_number(repo):
     assert [event["summary"] for event in ran.events("reflected")] == ["Nothing to learn."]
     [review] = ran.events("reviewed")
     verdicts = {criterion["criterion"]: criterion["verdict"] for criterion in review["criteria"]}
-    assert verdicts == dict.fromkeys(["It works", "It adds numbers", "It prints the sum"], "not shown")
+    assert verdicts == dict.fromkeys(["It adds numbers", "It prints the sum"], "not shown")
