@@ -29,8 +29,17 @@ def start_project(repo):
 def run_commands_of(repo, page):
     """Gives each command's result, and the exit codes of those that failed."""
     commands = "".join(re.findall(r"(?s)```sh\n(.*?)```", (CHECKOUT / page).read_text())).splitlines()
-    options = {"cwd": repo.root, "env": repo.env, "capture_output": True, "text": True, "timeout": TIMEOUT, "input": ""}
-    ran = {command: subprocess.run(["sh", "-c", command], **options) for command in commands}
+    options = {
+        "cwd": repo.root,
+        "env": repo.env,
+        "capture_output": True,
+        "text": True,
+        "timeout": TIMEOUT,
+        "input": "A link.",
+    }
+    # With no terminal for its interview, `spec` reads the description.
+    lines = {command: command.replace("spec password reset", "spec password reset --from -") for command in commands}
+    ran = {command: subprocess.run(["sh", "-c", line], **options) for command, line in lines.items()}
     return ran, {
         command.partition("  #")[0].strip(): done.returncode for command, done in ran.items() if done.returncode
     }

@@ -49,8 +49,8 @@ def test_which_checks_the_gate_covers(gate, check, expected):
 
 
 @pytest.mark.long
-def test_failing_new_tests_end_the_attempt_early_and_a_covered_check_is_not_run(repo):
-    plan = "- [ ] one\n  - check: python -m unittest test_one.py\n"
+def test_failing_new_tests_end_the_attempt_early_and_a_covered_check_runs_once(repo):
+    plan = "- [ ] one\n  - check: python -m unittest test_one.py\n- [ ] two\n"
     files = {"test_slow.py": SLOW_TEST, ".gitignore": "__pycache__\n"}
     repo.create(plan, files, gate={"test": "python -m unittest"})
     repo.engine(f"{NEW_TEST}; echo V = 0 > one.py; tick", "echo V = 10 > one.py")
@@ -58,7 +58,9 @@ def test_failing_new_tests_end_the_attempt_early_and_a_covered_check_is_not_run(
     [failure] = ran.events("attempt_failed")
     assert "the whole suite was not run" in failure["reason"]
     assert "AssertionError" in repo.prompt(2)
-    assert (repo.gate_runs, [event["name"] for event in ran.events("gate_started")]) == (2, ["test", "test"])
+    assert [event["name"] for event in ran.events("gate_started")] == ["test", "test", "check", "test"]
+    before_the_task = [event for event in ran.events("proof_run") if "check" in event["what"]]
+    assert (repo.gate_runs, len(before_the_task)) == (3, 1)
 
 
 def make_verdict_older(repo):

@@ -1,13 +1,12 @@
 """Telling when a task's check would only run tests again that have just passed in the gate."""
 
 import shlex
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from os.path import normpath
 
-from vralphy.gate.types import CommandResult, GateReport, TestResult
+from vralphy.gate.types import CommandResult, TestResult
 
-COVERED = "passed with the suite"  # the status of a check that was not run
 _ONLY_CHANGE_OUTPUT = {"-q", "-qq", "-v", "-vv", "-x", "--quiet", "--verbose", "--"}
 _TAKE_NO_VALUE = {"--test", "--run"}
 Tests = dict[str, TestResult]
@@ -30,19 +29,6 @@ def is_covered(check: str, results: Iterable[CommandResult]) -> bool:
         return False
     outcomes = {test.outcome for target in targets for test in _named_by(suite.tests, target).values()}
     return runner == gates_runner and outcomes == {"passed"}
-
-
-def not_seen_alone(report: GateReport, passed_alone: Container[str]) -> tuple[str, ...]:
-    """The covered checks that must run after all. A test may pass only because the rest of the suite has run first."""
-    tests = report.tests
-    suites = {result.command for result in report.results if result.name == "test"}
-    due = []
-    for check in report.results:
-        if check.status == COVERED and check.command not in suites:
-            _, targets = _split(check.command, partial(_named_by, tests))
-            if not all(name in passed_alone for target in targets for name in _named_by(tests, target)):
-                due.append(check.command)
-    return tuple(due)
 
 
 def _split(command: str, is_target: Callable[[str], object]) -> tuple[list[str], list[str]]:

@@ -195,10 +195,8 @@ class Gate:
         async with self.jobs.take():
             return await self.checkouts.judge(spec, self.runner.silent)
 
-    async def try_checks(
-        self, commit: str, tree: str, checks: tuple[str, ...], *, what: str = "the task's check on the tip"
-    ) -> list[CommandResult]:
-        """Run the build and then a task's `check` commands on a commit, and return the result of each check."""
+    async def try_checks(self, commit: str, tree: str, checks: tuple[str, ...]) -> list[CommandResult]:
+        """Run the build and then a task's `check` commands on the tip, and return the result of each check."""
         build = tuple(named for named in self.commands.items() if named[0] == "build")
         commands = (*build, *(("check", check) for check in checks))
         spec = structs.replace(self.spec(commit, tree, commands), keep_going=True)
@@ -210,7 +208,9 @@ class Gate:
         report = await self._check_with_user_files(spec, report, runner)
         results = [result for result in report.results if result.name == "check"]
         outcome = ", ".join("passes" if result.green else "fails" for result in results)
-        self.runner.emit(ProofRun(what=what, result=outcome, seconds=round(time.monotonic() - started, 3)))
+        self.runner.emit(
+            ProofRun(what="the task's check on the tip", result=outcome, seconds=round(time.monotonic() - started, 3))
+        )
         return results
 
     async def judge_in_spare(self, spec: JudgeSpec, *, alone: bool = False) -> GateReport:

@@ -11,7 +11,6 @@ from msgspec import structs
 
 from vralphy.attempt.types import Candidate, Proof
 from vralphy.errors import MustWait, Stop
-from vralphy.gate.covered import not_seen_alone
 from vralphy.gate.gate import Gate
 from vralphy.gate.types import GateReport, Red
 from vralphy.land import findings, review
@@ -23,7 +22,6 @@ from vralphy.proof.forecast import forecast
 from vralphy.proof.short_runs import ShortRuns
 from vralphy.repo import kinds
 from vralphy.repo.git import Git
-from vralphy.repo.saves import scratch_commit
 from vralphy.settings.config import Config
 from vralphy.tip.state import Patch, Tip
 
@@ -94,8 +92,6 @@ class Prover:
         proof = await self._find(green, baseline)
         if isinstance(proof, Red):
             return proof
-        if red := await self._run_uncertain_checks(green.report):
-            return red
         if not self._needs_review(candidate, proof):
             return self._without_review(proof)
         with anyio.move_on_after(patience):
@@ -107,17 +103,6 @@ class Prover:
             if not verdict.is_yes:
                 return review.refusal(candidate, proof, verdict)
             return structs.replace(proof, kind="review" if proof.kind == "none" else proof.kind)
-        return None
-
-    async def _run_uncertain_checks(self, report: GateReport) -> Red | None:
-        """Run the checks that the gate has passed over, unless a short run has shown their tests to pass alone."""
-        checks = not_seen_alone(report, self._runs.passed_alone)
-        if not checks:
-            return None
-        commit = scratch_commit(self._gate.project.git, None, report.tree, "Checks")
-        for result in await self._gate.try_checks(commit, report.tree, checks, what="the task's check"):
-            if not result.green:
-                return Red(result.summary, result.output, is_from_gate=True)
         return None
 
     def _verdict(self, candidate: Candidate, whole: Candidate, proof: Proof) -> Verdict | None:

@@ -65,7 +65,6 @@ class Evidence:
     async def run_changed_tests(self) -> tuple[GateReport, set[str]]:
         """Run the changed test files on the new code with a planted test. Returns the report and the planted ids."""
         report = await self._with_planted(self._green.tree, self._now, self._changed_or_near)
-        self._runs.passed_alone = report.having("passed")
         return report, {test for test in report.tests if self._planted in test}
 
     @cached_property

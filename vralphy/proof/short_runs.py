@@ -34,7 +34,6 @@ class ShortRuns:
         self._commands = tuple(commands.items())
         self.is_gated = is_gated  # the change has passed the gate
         self.have_gaps = False  # a run before the gate has missed some of its files
-        self.passed_alone: set[str] = set()  # the tests that have passed on the new code without the rest of the suite
         self._reports: dict[tuple[str, frozenset[str]], GateReport] = {}
 
     async def run(self, what: str, tree: str, files: set[str]) -> GateReport:
