@@ -88,7 +88,7 @@ def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
 
 async def _do_issue(run: Run, issue: Issue) -> str:
     await preflight.start(run)  # The remote may have this branch already, pushed from another clone.
-    span = f"{run.tip.target_commit}..{run.tip.tip.head}"
+    span = f"{run.tip.delivery.target_commit}..{run.tip.tip.head}"
     messages = run.project.git.run("log", "--format=%B", span, "--")
     if re.search(rf"(?m)^Closes #{issue.number}$", messages):
         return f"the branch has the work for issue #{issue.number} already"

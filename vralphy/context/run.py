@@ -194,9 +194,9 @@ class Run:
         recorder = self.recorder
         adopted = self._take_uncommitted()
         tip.open(self.config.gate, run=recorder.run, adopted=adopted)
-        if tip.is_ahead and adopted:
+        if tip.delivery.is_ahead and adopted:
             raise Stop(f"commits wait on {tip.destination.side}; run `vralphy threads merge` before --include-dirty")
-        if tip.is_ahead and invocation.command != "merge":
+        if tip.delivery.is_ahead and invocation.command != "merge":
             recorder.notice("start", f"going on with {tip.destination.side}")
         if invocation.commits and invocation.command != "merge":
             name_other_branches(tip, recorder)
@@ -276,10 +276,10 @@ class Run:
         if not self.tip.is_open:
             return
         with anyio.move_on_after(_BUSY_WAIT):
-            while isinstance(self.tip.obstacle, Busy):
+            while isinstance(self.tip.delivery.obstacle, Busy):
                 await anyio.sleep(self.control.POLL)
                 self.tip.follow()
-        if self.tip.obstacle:
+        if self.tip.delivery.obstacle:
             await self.train.catch_up()
         await self.workspaces.warn_if_installed_at_home()
 
@@ -290,6 +290,6 @@ class Run:
             closing.callback(self.tip.close)
             self.workspaces.close()
             self.train.close()
-            if self.tip.obstacle and self.tip.is_open:
+            if self.tip.delivery.obstacle and self.tip.is_open:
                 self.tip.follow()
                 raise_if_undelivered(self.tip, misfit=self.train.misfit)

@@ -21,8 +21,11 @@ class PlanWatcher:
 
     def __call__(self) -> None:
         tip = self._tip
-        if tip.obstacle and tip.is_ahead:
-            self._recorder.notice("waiting", f"{tip.obstacle}, so commits wait on {tip.waiting_place} for now")
+        delivery = tip.delivery
+        if delivery.obstacle and delivery.is_ahead:
+            self._recorder.notice(
+                "waiting", f"{delivery.obstacle}, so commits wait on {delivery.waiting_place} for now"
+            )
         if tip.tip.plan != self._plan and tip.destination.target:
             self._plan = tip.tip.plan
             with suppress(BadFile):  # planning may still repair a plan that does not parse
@@ -43,19 +46,22 @@ def name_other_branches(tip: RunTip, recorder: Recorder) -> None:
 
 def raise_if_undelivered(tip: RunTip, *, misfit: Red | None) -> None:
     """Raise Stop if work has not reached its branch. `misfit` is why a rebase onto the user's new commits failed."""
-    if not tip.obstacle:
+    delivery = tip.delivery
+    if not delivery.obstacle:
         return
     side = tip.destination.side
     branch = tip.destination.branch
-    work = count(len(tip.own_commits()), "commit") if tip.is_ahead else "the run's changes to the plan and notes"
+    work = "the run's changes to the plan and notes"
+    if delivery.is_ahead:
+        work = count(len(delivery.own_commits()), "commit")
     if not tip.destination.delivers:
         cure = f"once that is cleared, `git merge --ff-only {tip.tip.head}` there delivers it"
-        raise Stop(f"the latest work has not reached {side}: {tip.obstacle}; {cure}", Exit.BLOCKED)
-    cause = str(tip.obstacle)
+        raise Stop(f"the latest work has not reached {side}: {delivery.obstacle}; {cure}", Exit.BLOCKED)
+    cause = str(delivery.obstacle)
     command = f"vralphy threads merge {side}"
     cure = f"Once that is cleared, `{command}` delivers it"
-    if misfit and tip.has_diverged:
+    if misfit and delivery.has_diverged:
         cause = f"on top of your new commits, {misfit.for_user}"
-        cure = f"`git merge {tip.waiting_place}` takes it by hand"
-    place = f"The work is on {tip.waiting_place}. " if tip.is_ahead else ""
+        cure = f"`git merge {delivery.waiting_place}` takes it by hand"
+    place = f"The work is on {delivery.waiting_place}. " if delivery.is_ahead else ""
     raise Stop(f"{work} could not be delivered to {branch}: {cause}.\n{place}{cure}", Exit.BLOCKED)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from vralphy.attempt.types import Assignment, TaskOutcome
 from vralphy.jobs.best_of import BestOf, Contest
+from vralphy.jobs.endings import TaskResult
 from vralphy.jobs.pipeline import Stage
 from vralphy.jobs.place import Place
-from vralphy.jobs.scheduler import Scheduler, TaskResult
+from vralphy.jobs.scheduler import Scheduler
 from vralphy.jobs.threads import Thread
 
 

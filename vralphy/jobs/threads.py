@@ -7,9 +7,9 @@ import anyio
 
 from vralphy.context.run import Run
 from vralphy.errors import Stop
+from vralphy.jobs.endings import TaskResult
 from vralphy.jobs.pipeline import Stage
 from vralphy.jobs.place import SET_ASIDE, Place
-from vralphy.jobs.scheduler import TaskResult
 from vralphy.journal.events import ThreadEnded, ThreadReady, ThreadStarted
 from vralphy.journal.threads import short_id
 from vralphy.repo.git import Difference, paths_of

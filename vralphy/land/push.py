@@ -34,7 +34,7 @@ class Pusher:
 
     def _has_work(self, head: str) -> bool:
         """Whether this run has made commits, or the remote lacks some of an earlier run."""
-        if self._recorder.tally[Committed] or self._tip.has_delivered:
+        if self._recorder.tally[Committed] or self._tip.delivery.has_delivered:
             return True
         unpushed = self._git.run("rev-list", "--max-count=1000", head, "--not", f"--remotes={self.remote}", "--")
         return not commit_tasks(self._recorder.journal).keys().isdisjoint(unpushed.split())
@@ -51,7 +51,7 @@ class Pusher:
         async with self._pushing:
             commit = self._tip.tip.head
             is_tried = commit == self._pushed and not (again and self.problem)
-            if not commit or is_tried or (destination.delivers and self._tip.is_ahead):
+            if not commit or is_tried or (destination.delivers and self._tip.delivery.is_ahead):
                 return
             self._pushed = commit
             remote = None if self.objection else self.remote

@@ -20,8 +20,8 @@ async def replay(run_tip: RunTip, gate: Gate, recorder: Recorder) -> Red | None:
     """Replay all the commits that the user's branch lacks, or none. A commit that fails is squashed into the next."""
     project = gate.project
     git = gate.project.git
-    commits = run_tip.own_commits()
-    onto = run_tip.target_commit
+    commits = run_tip.delivery.own_commits()
+    onto = run_tip.delivery.target_commit
     head = run_tip.tip.head
     if not set(commits) <= commit_tasks(recorder.journal).keys():
         return Red("it holds a person's commit, which vralphy never rewrites")

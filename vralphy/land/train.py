@@ -74,11 +74,12 @@ class Train:
     async def catch_up(self, *, edits_too: bool = False) -> None:
         """Take in the user's new commits. If the run's own commits still wait for that branch, replay them on top."""
         run_tip = self._tip
+        delivery = run_tip.delivery
         run_tip.follow(edits_too=edits_too)
-        if run_tip.destination.delivers and run_tip.has_diverged and self._replay_failed_on != run_tip.target_commit:
+        if run_tip.destination.delivers and delivery.has_diverged and self._replay_failed_on != delivery.target_commit:
             async with self._at_head_of_queue(is_urgent=True):
-                onto = run_tip.target_commit
-                if run_tip.has_diverged:
+                onto = delivery.target_commit
+                if delivery.has_diverged:
                     self.misfit = await replay(run_tip, self._gate, self._recorder)
                 else:
                     self.misfit = None

@@ -9,7 +9,7 @@ from vralphy.calls.prompts import Prompt
 from vralphy.calls.replies import Choice, YesNo
 from vralphy.engines.agents import Agent
 from vralphy.errors import Exit, Stop
-from vralphy.jobs.scheduler import TaskResult
+from vralphy.jobs.endings import TaskResult
 from vralphy.learning.hooks import LearningHooks
 from vralphy.plan.specs import Specs
 from vralphy.prose.results import Entry

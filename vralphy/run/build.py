@@ -18,9 +18,10 @@ from vralphy.jobs import scenario_tasks
 from vralphy.jobs.assignments import for_repair, for_task, in_thread
 from vralphy.jobs.best_of import BestOf
 from vralphy.jobs.checks import Checks
+from vralphy.jobs.endings import blocked
 from vralphy.jobs.pipeline import Pipeline, Stage
 from vralphy.jobs.running import JobEnd, run_job
-from vralphy.jobs.scheduler import Scheduler, blocked
+from vralphy.jobs.scheduler import Scheduler
 from vralphy.jobs.task_history import background
 from vralphy.jobs.threads import KILLED
 from vralphy.journal.events import TaskEnded, TaskStarted

@@ -56,7 +56,7 @@ async def follow_specs(run: Run) -> None:
         await write_plan(run, 1, planned.diff(project, specs, changed))
     elif specs and not planned.has_record(project) and run.tip.plan.next_task():
         planned.record(project, specs)
-        run.tip.provisional.add(project.prefix + PLANNED)
+        run.tip.delivery.provisional.add(project.prefix + PLANNED)
         run.train.carry_written(PLANNED)
 
 
@@ -75,7 +75,7 @@ async def write_plan(run: Run, passes: int, spec_diff: str = "") -> Plan:
         if text == previous or run.control.request == "stop":
             break
     run.caller.messages.drop_heard(run.recorder.task)
-    run.tip.provisional.clear()
+    run.tip.delivery.provisional.clear()
     planned.record(run.tip.project, run.caller.prompts.specs.all)
     run.train.carry_written(PLANNED, "Update the plan")
     return run.tip.plan

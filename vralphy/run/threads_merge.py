@@ -17,14 +17,14 @@ async def merge(run: Run) -> str:
     target = tip.destination.target
     with exclusive(git.tree_state / "lock", "`vralphy threads merge`", "in this tree"):
         await run.open(needs_engine=False)
-        number = len(tip.own_commits())
+        number = len(tip.delivery.own_commits())
         if red := await _rebase_and_gate(run):
             cure = f"The branch stays: `git merge {branch}` takes it by hand, and `git branch -D {branch}` drops it"
             lines = f"{branch} does not fit {target}: {red.for_user}", clip(red.output, 1500), cure
             raise Stop("\n".join(filter(None, lines)))
         tip.start_delivering()
         await run.deliver()
-        if not tip.obstacle:
+        if not tip.delivery.obstacle:
             for job, work in run.unfinished.all().items():
                 UnfinishedWork(run.recorder.journal, run.project).add(job, saved=work.saved, attempt=work.attempt)
                 run.unfinished.drop({job})
@@ -33,9 +33,9 @@ async def merge(run: Run) -> str:
 
 async def _rebase_and_gate(run: Run) -> Red | None:
     """Replay the side branch's commits if the user's branch has moved; otherwise only gate the last of them."""
-    if run.tip.has_diverged:
+    if run.tip.delivery.has_diverged:
         return await replay(run.tip, run.gate, run.recorder)
-    if not run.tip.is_ahead:
+    if not run.tip.delivery.is_ahead:
         return None
     report = await run.train.tip_report()
     if red := report.red:

@@ -72,7 +72,7 @@ class _Finishing:
     async def _push_and_reply(self) -> None:
         run = self._run
         await remote.push(run)
-        if run.pusher.problem or run.tip.obstacle:
+        if run.pusher.problem or run.tip.delivery.obstacle:
             return
         try:
             await self._jobs.reply()
@@ -109,7 +109,7 @@ class _Finishing:
         """Wait for the checks and fix what fails, for up to MAX_ROUNDS. Raises Stop unless they end green."""
         run = self._run
         for rounds in range(MAX_ROUNDS + 1):
-            if self._conflict or run.pusher.problem or run.tip.obstacle:
+            if self._conflict or run.pusher.problem or run.tip.delivery.obstacle:
                 raise Stop(self._conflict or "the checks cannot run, since the work is not pushed", Exit.BLOCKED)
             commit = run.tip.tip.head or ""
             checks = await self._wait_for_checks(commit)

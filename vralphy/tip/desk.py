@@ -20,15 +20,20 @@ Notify = Callable[[str, str], None]  # takes a notice's kind and text
 class Desk:
     """Shows the tip's files with its inputs: the plan, the specs and `.vralphy/`, which may be uncommitted."""
 
+    tip: Tip  # set by `show`
+
     def __init__(self, checkout: Checkout, config: GateConfig, notify: Notify) -> None:
         self.project = checkout.project
         self._checkout = checkout
         self._notify = notify
         self._guard = content_guard(self.project, config)
         self.inputs: Texts = {}  # the texts of the tip's inputs, by path
-        self._written_paths: set[str] = (
-            set()
-        )  # the paths that vralphy has written here, and that are not in the tip yet
+        self._written_paths: set[str] = set()  # what vralphy has written here, and the tip does not have yet
+
+    @property
+    def carried(self) -> list[str]:
+        """The paths whose changes go with the next commit."""
+        return [*self.project.git.diff(self.tip.head, self.tip.commit)]
 
     def note_written(self, path: str) -> None:
         self._written_paths.add(path)
@@ -38,8 +43,8 @@ class Desk:
         self._written_paths.clear()
         return edits
 
-    def show(self, *, head: str | None, tree: str, inputs: Texts) -> Tip:
-        """Check out a tree with these inputs in place of its own, and return the result as a tip on `head`."""
+    def show(self, *, head: str | None, tree: str, inputs: Texts) -> None:
+        """Check out a tree with these inputs in place of its own, and make the result the `tip`, on top of `head`."""
         project = self.project
         git = self.project.git
         top = self._checkout.top
@@ -60,7 +65,8 @@ class Desk:
             write_texts(top, {path: merged})
         is_committed = head and tree == git.tree_of(head)
         commit = head if head and is_committed else scratch_commit(git, head, tree, "Carried changes")
-        return Tip(head=head, commit=commit, tree=tree, plan=self.inputs.get(project.plan_path, ""), inputs=outside)
+        plan = self.inputs.get(project.plan_path, "")
+        self.tip = Tip(head=head, commit=commit, tree=tree, plan=plan, inputs=outside)
 
     def _stage(self, tree: str) -> tuple[str, Texts]:
         """Return the tree with the inputs that may be committed, and the texts of those that must stay outside git."""

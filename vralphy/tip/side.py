@@ -167,6 +167,14 @@ def _has_all_tasks(project: Project, side: SideBranch, *, base: str, target: str
     return bool(tasks) and tasks <= ticked
 
 
+def hand_over_merged(project: Project, journal: Journal) -> None:
+    """Give the user the inputs of each side branch that they have merged into their current branch."""
+    refresh_all(project, journal)
+    for side in side_branches(journal, merged_too=True):
+        if side.is_merged and side.inputs and side.target == current_branch(project.git):
+            store_side_branch(journal, side.branch, hand_over_inputs(project, side))
+
+
 def hand_over_inputs(project: Project, side: SideBranch) -> SideBranch:
     """After a merge, write the input changes that no commit holds into the user's checkout.
 
