@@ -34,7 +34,7 @@ def assert_moved_once_and_collected(net, build, bring_back):
     (net.b.log / "go").touch()
     assert (build.wait(), net.user.read("src/one.txt"), net.calls) == (0, "once\n", ["build:one"] * 2)
     calls = [(e["phase"], e["attempt"]) for e in net.events("call_started")]
-    assert calls == [("build", 1), ("build", 1), ("review", 0), ("review", 0)]
+    assert calls == [("build", 1), ("build", 1), ("review", 0), ("review", 0), ("accept", 0)]
     assert net.events("attempt_failed") == []
     assert "worker a was lost" in net.user.run("report").stdout
     net.user.run("restore", str(saved["id"]))
@@ -170,8 +170,8 @@ def test_a_worker_that_skips_tests_gets_no_work(net):
 @pytest.mark.parametrize(
     ("file", "old", "new"),
     [
-        ("cluster/mirror.py", "call.base, found,", 'call.base, found | {"../.git/hooks/x": (0o100755, b"")},'),
-        ("cluster/session.py", "m.Judged(order.job, report,", "m.Judged(order.job, type(report)(tree=report.tree),"),
+        ("cluster/mirror.py", "files=found,", 'files=found | {"../.git/hooks/x": (0o100755, b"")},'),
+        ("cluster/session.py", "report=report,", "report=type(report)(tree=report.tree),"),
     ],
 )
 def test_a_false_answer_is_not_used(net, file, old, new):

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.accept.product import BOTH, CRASHES, GOOD, create_product, greets, kept, verdicts, writes_app
 from tests.cluster.network import ADDRESS
 from tests.harness import GATE, GUIDE, PLAN, YES, is_running, script, wait_for
 from tests.helpers import SECRET, SUCCEED, add_feature, create_calc, limited_until, recorded_stream
@@ -181,6 +182,15 @@ def test_tell_and_stop(net):
     assert (user.read("src/one.txt"), len(user.saves())) == ("half\n", 1)
 
 
+def test_scenarios_that_a_worker_writes_are_kept_and_get_a_fault_mended(net):
+    user = create_product(net.user)
+    net.a.with_side_calls("accept").engine(writes_app(CRASHES), BOTH, writes_app(GOOD), greets("bob"))
+    ran = net.start(net.a).build()
+    assert [event["worker"] for event in ran.events("call_ended") if event["phase"] == "accept"] == ["a", "a"]
+    assert (verdicts(user), [len(row["files"]) for row in kept(user)]) == (["met", "met"], [2, 1])
+    assert not user.in_git_objects("hello ann")
+
+
 def test_a_local_cluster_needs_nothing_and_leaves_nothing(net):
     user = net.user
     # As with an editable install, Python finds the user's checkout wherever it runs.
@@ -191,7 +201,7 @@ def test_a_local_cluster_needs_nothing_and_leaves_nothing(net):
     red = 'case $VRALPHY_TASK in one) echo "OK = $(echo $VRALPHY_PHASE | grep -c fix)" > lib/app.py; esac'
     tick = f'sed -i "s/\\[ \\] $VRALPHY_TASK/[x] $VRALPHY_TASK/" {PLAN}'
     script(user.bin / "stand-in", f"case $VRALPHY_PHASE in review) {YES};; *) {keys}; {red}; {tick};; esac")
-    user.without_side_calls("review", "reflect")
+    user.without_side_calls("review", "accept", "reflect")
     ran = user.run("build", "--cluster", "local", "--parallel", "2", "--json")
     assert {event["worker"] for event in ran.events("call_ended")} == {"local-1", "local-2"}
     assert ([e["task"] for e in ran.events("attempt_failed")], user.read("src/two.txt")) == (["one"], "")
