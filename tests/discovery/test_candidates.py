@@ -112,6 +112,8 @@ jobs:
           pytest \\
             tests/${{ matrix.part }}
       - run: tox -e py${{ matrix.python }}
+      - run: uv run --python "${{ matrix.python }}" pytest docs
+      - run: python${{ matrix.python }} -m unittest
       - {run: "pytest tests/live", env: {KEY: "${{ secrets.KEY }}"}}
       - {run: "pytest --windows", if: "runner.os == 'Windows'"}
       - {run: "npm test", working-directory: web, env: {TZ: UTC}}
@@ -145,6 +147,8 @@ def test_what_github_actions_runs_on_a_pull_request(find, form):
         ("lint", "mypy"),
         ("test", "pytest tests/api"),
         ("test", "pytest tests/web"),
+        ("test", 'uv run --python "3" pytest docs'),
+        ("test", "python3 -m unittest"),
         ("test", "(cd web && export TZ=UTC && npm test)"),
         ("test", "./ci/all.sh"),
     ]

@@ -29,6 +29,8 @@ _CHECKING_ACTION = re.compile(
 )
 # A matrix of versions names programs that this machine may lack.
 _VERSION_KEY = re.compile(r"(?i)py(thon)?|node|go|rust|ruby|java|toolchain|tox(env)?|.*version")
+# Where a version from the matrix only picks the interpreter, as in `uv run --python 3.12`, any Python 3 will do.
+_PYTHON_FROM_MATRIX = re.compile(r"""(\bpython|--python[ =]["']?)\$\{\{\s*matrix\.py[\w-]*\s*\}\}""")
 _COSMETIC = re.compile(r"(?i).*colou?r.*|PIP_.*|GITHUB_.*|CI")  # variables that are not copied into a command
 _MAX_VARIANTS = 64
 _SECRET = re.compile(r"secrets\.(?!GITHUB_TOKEN|CODECOV|COVERALLS)")
@@ -139,7 +141,7 @@ def _scripts_of_job(name: str, job: dict[str, Any], workflow: dict[Any, Any]) ->
         if is_for_other_system or _is_for_merged_work(step) or step.get("continue-on-error") is True:
             continue
         env = table(workflow, "env") | table(job, "env") | table(step, "env")
-        text = _words(step.get("run"))
+        text = _PYTHON_FROM_MATRIX.sub(r"\g<1>3", _words(step.get("run")))
         action = _words(step.get("uses")).partition("@")[0]
         obstacle = job_obstacle
         if _SECRET.search(_words(step.get("with"))) and "checkout" not in action:
