@@ -40,6 +40,18 @@ def test_no_money_goes_to_a_call_that_cannot_finish(repo, flags, limit, landed, 
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(("price", "landed"), [(0, 6), (0.25, 5), (1, 3)])
+def test_tasks_side_by_side_leave_the_money_for_their_reviews(repo, price, landed):
+    verdict = json.dumps({"verdict": True, "reason": "It does the task."})
+    result = json.dumps({"type": "result", "result": verdict, "total_cost_usd": price})
+    create_with_claude(repo, tasks=TASKS, default=PRICED)
+    del repo.env["VRALPHY_GATE_PROOF"], repo.env["VRALPHY_SIDE_REVIEW"]
+    repo.reviewer(default=f"sleep 1; printf '%s\\n' '{result}'")
+    repo.run("build", "--max-cost", "7", "--parallel", "8", code=3)
+    assert len(repo.subjects) == landed
+
+
+@pytest.mark.long
 def test_the_run_widens_once_a_cost_is_known(repo):
     together = 'touch "$LOG/$VRALPHY_TASK"; wait_for t1; wait_for t2'
     alone = 'sleep 0.5; cp "$LOG/calls" "$LOG/first"'

@@ -116,6 +116,12 @@ class Budget:
             return calls
         return min(calls, max(2 * finished, calls // _AMPLE_CALLS))
 
+    def pays_for(self, kind: Kind, *, calls: int, reviews: int) -> bool:
+        """Whether money would be left after this many calls of a kind, and this many reviews."""
+        engine, _ = kind
+        cost = calls * (self.expected(kind) or 0) + reviews * (self.expected((engine, "review")) or 0)
+        return self._left - cost > 2 * _ROUNDING
+
     def is_ample(self, kind: Kind | None) -> bool:
         """Whether so much is left that a task may start before the last one has been reviewed or fixed."""
         tokens = (self.spent + self.inherited).tokens

@@ -223,7 +223,11 @@ class _Build:
         queue_size = max(self._width, run.config.gate.jobs or 1, run.gate.width) if self._width > 1 else 0
         affordable = self._width
         if kind := self._priced_call:
-            affordable = run.caller.budget.affordable_calls(kind) // self._best_of.count
+            budget = run.caller.budget
+            affordable = budget.affordable_calls(kind) // self._best_of.count
+            # Work that is paid for cannot land without its review, so a new task must not use up the money for that.
+            if not budget.pays_for(kind, calls=len(working) + 1, reviews=in_hand + 1):
+                affordable = 0
         at_least = 0 if in_hand else 1  # an idle build tries one task, whose start stops the run if money is short
         affordable = max(affordable, at_least)
         return len(working) < min(self._width, affordable) and in_hand < self._width + queue_size
