@@ -164,6 +164,13 @@ def test_what_github_actions_runs_on_a_pull_request(find, form):
     assert found.setups[1].command == "python3 -m venv .venv && . .venv/bin/activate && pip install -r requirements.txt"
 
 
+def test_a_step_whose_name_says_nothing_is_judged_by_its_script(find):
+    scripts = '{"scripts": {"test": "node --test", "check": "eslint . && prettier --check .", "docs": "typedoc"}}'
+    steps = "[{run: npm test}, {run: npm run check}, {run: npm run docs}]"
+    found = find({"package.json": scripts, ".github/workflows/ci.yml": f"on: push\njobs: {{a: {{steps: {steps}}}}}"})
+    assert [(step.role, step.command) for step in found.ci_steps] == [("test", "npm test"), ("lint", "npm run check")]
+
+
 def test_what_gitlab_runs_on_a_merge_request(find):
     pipeline = """\
 .base: {before_script: [npm ci], stage: test}

@@ -112,7 +112,7 @@ def find(project: Project) -> Candidates:
     facts = detect(project)
     steps = [
         replace(step, obstacle="its script may deploy or publish") if _calls_publisher(facts, step.command) else step
-        for step in ci.read_steps(project.git.top, project.prefix)
+        for step in ci.read_steps(project.git.top, project.prefix, called_by=facts.scripts.called_by)
     ]
     own_guide = read_text(project.root / GUIDE)
     mentioned = list(_mentioned(facts, own_guide, is_guide=True))

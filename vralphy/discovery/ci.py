@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
@@ -57,10 +57,14 @@ class _Script:
     obstacle: str
 
 
-def read_steps(top: Path, prefix: str) -> list[Step]:
-    """For a project in a subfolder, only the steps that work in that folder."""
+def read_steps(top: Path, prefix: str, *, called_by: Callable[[str], str]) -> list[Step]:
+    """For a project in a subfolder, only the steps that work in that folder.
+
+    `called_by` gives the text of the project's scripts that a command names.
+    """
     scripts = (*_github_scripts(top), *_gitlab_scripts(top))
-    steps = (step for script in scripts for step in _steps_of(script, posixpath.normpath(prefix or ".")))
+    project = posixpath.normpath(prefix or ".")
+    steps = (step for script in scripts for step in _steps_of(script, project, called_by))
     return list(dict.fromkeys(steps))
 
 
@@ -241,7 +245,7 @@ def _runs_on_merge_requests(name: str, job: dict[str, Any]) -> bool:
     return not job.get("rules")
 
 
-def _steps_of(script: _Script, project: str) -> Iterator[Step]:
+def _steps_of(script: _Script, project: str, called_by: Callable[[str], str]) -> Iterator[Step]:
     """Make a step of each line that has a role. No step of a script with loops or conditions can be run here."""
     text = script.text.replace("\\\n", " ").strip()
     is_block = bool(_SHELL_BLOCK.search(text))
@@ -255,10 +259,12 @@ def _steps_of(script: _Script, project: str) -> Iterator[Step]:
         if exported := re.fullmatch(r"export (\w+)=(\S*)", line):
             env[exported[1]] = exported[2].strip("'\"")
             continue
+        inside = posixpath.relpath(posixpath.normpath(folder), project)
         role = roles.role_of(line)
         if not role and len(lines) == 1:
             role = _role_by_name(script.name)
-        inside = posixpath.relpath(posixpath.normpath(folder), project)
+        if not role and inside == ".":  # as for `npm run check`, whose name says nothing
+            role = roles.role_of(called_by(line).replace("\n", " && "))
         if not role or inside.startswith("..") or folder.startswith("/"):
             continue
         obstacle = script.obstacle or roles.obstacle(line)
