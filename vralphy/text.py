@@ -11,6 +11,8 @@ Value = str | list["Value"] | dict[str, "Value"]
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?")
 # Control characters, characters that change the direction of text, and lone surrogates.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A word at which GitHub closes an issue, and the issue that follows it, as in "fixes #12".
+_CLOSING_WORD = re.compile(r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s*(?=(\S*(?:#|/issues/|\bGH-)\d+))")
 
 
 def plain(text: str) -> str:
@@ -92,9 +94,11 @@ def closing_nothing(text: str) -> str:
 
     Only vralphy knows whether a task is finished, so no other text may close one.
     """
-    return re.sub(
-        r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?)\s*(?=\S*(?:#|/issues/|\bGH-)\d)", r"\1 issue ", text
-    )
+    return _CLOSING_WORD.sub(r"\1 issue ", text)
+
+
+def issues_closed_by(text: str) -> set[str]:
+    return {issue for _, issue in _CLOSING_WORD.findall(text)}
 
 
 def as_markdown_text(line: str) -> str:

@@ -8,6 +8,7 @@ from tests.real.test_pull_requests import github  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.engines
 PR = "build", "--branch=night", "--pr"
+EACH = "build", "--issues", "ready", "--pr", "--each"
 
 
 @pytest.fixture
@@ -86,7 +87,101 @@ def test_each_issue_gets_a_branch_and_a_pull_request(repo, hub):
     hub.relate(3, blocked_by=[1])
     repo.engine(default="work")
     for _ in range(2):
-        assert "#3 waits for #1" in repo.run("build", "--issues", "ready", "--pr", "--each", code=4).stdout
+        assert "#3 waits for #1" in repo.run(*EACH, code=4).stdout
     assert [(pull["head"]["ref"], pull["title"]) for pull in hub.pulls] == [("issue-1", "a"), ("issue-2", "b")]
     assert "\nCloses #2\n" in hub.pulls[1]["body"]
     assert (repo.git("diff", "--name-only", "main", "issue-2"), len(repo.calls)) == ("src/b.txt", 2)
+
+
+@pytest.fixture
+def two_issues(repo, hub):
+    hub.ci = lambda commit: None
+    hub.add_issue("a")
+    hub.add_issue("b")
+    repo.engine(default="work")
+
+
+def as_colleague(repo, branch, commands):
+    clone = f"rm -rf $HOME/other; git clone -q -b {branch} $HOME/pushed.git $HOME/other; cd $HOME/other"
+    repo.sh(f"{clone}; {commands}; git push -q")
+
+
+def heads(hub):
+    return [pull["head"]["ref"] for pull in hub.pulls]
+
+
+def test_an_issues_pull_request_has_nothing_of_the_users_plan_or_uncommitted_specs(repo, hub, two_issues):
+    repo.write({PLAN: "- [!] old\n  - blocked: Which database?\n"})
+    repo.commit("Plan")
+    repo.git("push", "-q", "origin", "main")
+    repo.write({"specs/new.md": "An idea\n", PLAN: "- [ ] private\n"})
+    assert "specs/new.md" in repo.run(*EACH).stdout
+    assert repo.git("diff", "--name-only", "main", hub.head_of("issue-2")) == "src/b.txt"
+    assert [(pull["draft"], "database" in pull["body"]) for pull in hub.pulls] == [(False, False)] * 2
+    assert (repo.read("specs/new.md"), repo.read(PLAN)) == ("An idea\n", "- [ ] private\n")
+
+
+def test_the_users_own_branch_gets_no_pull_request(repo, hub, two_issues):
+    repo.sh("git switch -qc issue-1; touch wip; git add -A; git commit -qm wip; git push -q origin issue-1")
+    assert "switch to" in repo.run(*EACH, code=1).text
+    repo.git("switch", "-q", "main")
+    repo.run("build", "--worktree", "--branch=issue-1", "--pr", code=1)
+    assert "of your own" in repo.run(*EACH, code=4).stdout
+    assert heads(hub) == ["issue-2"]
+
+
+@pytest.mark.parametrize("has_own_commit", [False, True])
+def test_an_issue_starts_from_the_merged_work_that_it_has_waited_for(repo, hub, two_issues, has_own_commit):
+    hub.relate(2, blocked_by=[1])
+    repo.run(*EACH, code=4)
+    as_colleague(repo, "main", "git merge -q --no-ff -m Merge origin/issue-1")
+    hub.pulls[0]["state"] = hub.issues[0]["state"] = "closed"
+    if has_own_commit:
+        repo.write({"src/own": ""})
+        repo.commit("Own")
+    before = repo.git("rev-parse", "main")
+    repo.run(*EACH)
+    assert repo.git("ls-tree", hub.head_of("issue-2"), "src/a.txt")
+    assert (repo.git("rev-parse", "main"), "Closes #1" in hub.pulls[1]["body"]) == (before, False)
+
+
+@pytest.mark.parametrize(("merged_at", "code"), [(None, 4), ("2026-01-01T00:00:00Z", 0)])
+def test_an_issue_that_needs_no_work_costs_no_step_and_gets_no_second_pull_request(
+    repo, hub, two_issues, merged_at, code
+):
+    repo.run(*EACH, "1", code=3)
+    repo.run(*EACH, "1")
+    hub.pulls[0] |= {"state": "closed", "merged_at": merged_at}
+    assert hub.pulls[0]["html_url"] in repo.run(*EACH, code=code).stdout
+    assert (heads(hub), len(repo.calls)) == (["issue-1", "issue-2"], 2)
+
+
+def test_a_colleagues_red_commit_on_an_issues_branch_is_no_exit_0(repo, hub, two_issues):
+    repo.run(*EACH)
+    as_colleague(repo, "issue-1", "echo BUG > src/theirs; git add -A; git commit -qm theirs")
+    repo.run(*EACH, code=4)
+    assert [pull["draft"] for pull in hub.pulls] == [True, False]
+
+
+def test_an_answer_to_a_comment_closes_no_issue(repo, hub):
+    hub.ci = lambda commit: None
+    repo.run(*PR)
+    hub.add_thread(("MEMBER", "Rename it, which partly fixes #2"))
+    repo.engine("echo x > src/renamed; echo 'Subject: Rename it, partly fixes #2'")
+    repo.run(*PR)
+    assert repo.git("log", "-1", "--format=%s", "--", "src/renamed") == "Rename it, partly fixes issue #2"
+
+
+def test_watching_follows_a_commit_that_a_colleague_pushes_meanwhile(repo, hub):
+    judged = []
+
+    def ci(commit):
+        if not judged:
+            as_colleague(repo, "night", "touch src/unlinted; git add -A; git commit -qm theirs")
+        judged.append(commit)
+        return "E501" if repo.git("-C", str(repo.home / "pushed.git"), "ls-tree", commit, "src/unlinted") else ""
+
+    hub.ci = ci
+    repo.engine("work; tick", "work; tick", "rm src/unlinted")
+    repo.run(*PR, "--watch")
+    assert (judged[-1], repo.has("src/unlinted"), len(repo.calls)) == (hub.head_of("night"), False, 3)

@@ -9,18 +9,18 @@ import anyio
 
 from vralphy.cli.loops import invocation_for, run_loop
 from vralphy.cli.publishing import check_pull_request, open_pull_request, with_pull_request
-from vralphy.cli.reading import find_project
+from vralphy.cli.reading import find_project, open_journal
 from vralphy.cli.shared import Shared
-from vralphy.context.run import Run
-from vralphy.errors import Exit
-from vralphy.importing import imported
-from vralphy.journal.events import Event, Ready, RunEnded
-from vralphy.repo import issues
+from vralphy.errors import Exit, Stop
+from vralphy.journal.events import Event, Ready, RunEnded, TaskStarted
+from vralphy.journal.threads import side_branches
+from vralphy.project.layout import Project
+from vralphy.repo import history, issues
 from vralphy.repo.issues import Issue
-from vralphy.run import preflight
-from vralphy.run.one_job import do
+from vralphy.repo.pull_request import Route
 from vralphy.settings import loading
-from vralphy.text import closing_nothing, listing
+from vralphy.team.issue_job import do_issue
+from vralphy.text import listing
 from vralphy.views.output import say
 
 
@@ -32,8 +32,11 @@ class _SharedBudget:
         self._tokens = tokens
         self._cost: float | None = None
         self._deadline: float | None = None
+        self.busy_runs: set[str] = set()  # the runs that have had a job to do
 
     def listen(self, event: Event) -> None:
+        if isinstance(event, TaskStarted):
+            self.busy_runs.add(event.run)
         if isinstance(event, Ready) and self._deadline is None:
             self._deadline = event.deadline
             self._cost = event.max_cost
@@ -57,6 +60,9 @@ class _SharedBudget:
 
 def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
     project = find_project(shared)
+    current = history.current_branch(project.git)
+    if re.fullmatch(r"issue-\d+", current):
+        raise Stop(f"each issue's branch would start from {current}; switch to the branch that they are for")
     limits = loading.load(project.root, shared.flags).limits
     found = anyio.run(issues.with_label, project.git, label)
     budget = _SharedBudget(shared.flags, tokens=limits.tokens)
@@ -64,20 +70,20 @@ def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
     code = int(Exit.DONE)
     if not found:
         tell(f"There is nothing to do: no open issue has the label {label}")
-    started = 0
     for issue in found:
-        if issue.waits_for:  # This issue's branch would lack the work of the issues that it depends on.
-            tell(f"Issue #{issue.number} waits for {listing(issue.waits_for)}", fg="yellow")
-            code = Exit.BLOCKED
+        invocation = invocation_for(shared, "do", branch=f"issue-{issue.number}", worktree=True)
+        destination = replace(invocation.destination, carries_inputs=False)
+        invocation = replace(invocation, destination=destination, listener=budget.listen)
+        check_pull_request(shared, invocation)
+        route = anyio.run(Route.find, project.git, destination.branch)
+        if skipped := _why_skipped(project, issue, route):
+            tell(f"Issue #{issue.number} {skipped}", fg="yellow")
+            code = code or skipped.code
             continue
-        if started >= limits.iterations or not budget.pass_on():
+        if len(budget.busy_runs) >= limits.iterations or not budget.pass_on():
             tell(f"Stopped: a limit is reached before issue #{issue.number}", fg="yellow")
             return Exit.LIMIT
-        started += 1
-        invocation = invocation_for(shared, "do", branch=f"issue-{issue.number}", worktree=True)
-        invocation = replace(invocation, listener=budget.listen)
-        check_pull_request(shared, invocation)
-        body = with_pull_request(invocation, partial(_do_issue, issue=issue), watch=watch)
+        body = with_pull_request(invocation, partial(do_issue, issue=issue, base_remote=route.base_remote), watch=watch)
         ended = run_loop(shared, invocation, body)
         issue_code = open_pull_request(shared, invocation, ended)
         if issue_code not in (Exit.DONE, Exit.BLOCKED):
@@ -86,13 +92,16 @@ def one_pull_request_each(shared: Shared, label: str, *, watch: bool) -> int:
     return code
 
 
-async def _do_issue(run: Run, issue: Issue) -> str:
-    await preflight.start(run)  # The remote may have this branch already, pushed from another clone.
-    span = f"{run.tip.delivery.target_commit}..{run.tip.tip.head}"
-    messages = run.project.git.run("log", "--format=%B", span, "--")
-    if re.search(rf"(?m)^Closes #{issue.number}$", messages):
-        return f"the branch has the work for issue #{issue.number} already"
-    item = imported.from_issue(issue)
-    title = closing_nothing(item.title)
-    text = imported.quoted(title, item.text)
-    return await do(run, text, checks=(), may_change_tests=False, title=title, closes=issue.number)
+def _why_skipped(project: Project, issue: Issue, route: Route) -> Stop | None:
+    """Why an issue gets no run, with the exit code that this calls for."""
+    if issue.waits_for:  # Its branch would lack the work of the issues that it depends on.
+        return Stop(f"waits for {listing(issue.waits_for)}", Exit.BLOCKED)
+    if closed := anyio.run(route.closed_pull):
+        if closed.merged_at:
+            return Stop(f"is still open, but {closed.html_url} is merged", Exit.DONE)
+        return Stop(f"is left alone, since {closed.html_url} was closed; reopen that to go on", Exit.BLOCKED)
+    with open_journal(project) as journal:
+        is_ours = any(side.branch == route.branch for side in side_branches(journal, merged_too=True))
+    if project.git.resolve(f"refs/heads/{route.branch}") and not is_ours:
+        return Stop(f"is left alone, since you have a branch {route.branch} of your own", Exit.BLOCKED)
+    return None

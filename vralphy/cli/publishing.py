@@ -11,7 +11,7 @@ from vralphy.cli.shared import Shared
 from vralphy.context.run import Invocation, Run
 from vralphy.errors import Exit, Stop
 from vralphy.journal import runs
-from vralphy.journal.events import RunEnded
+from vralphy.journal.events import Ready, RunEnded
 from vralphy.journal.store import Journal
 from vralphy.repo import pull_request
 from vralphy.repo.pull_request import Description, NotOurs, Route
@@ -45,6 +45,8 @@ def open_pull_request(shared: Shared, invocation: Invocation, ended: RunEnded) -
     code = ended.code
     try:
         with open_journal(invocation.project) as journal:
+            if not journal.last(ended.run, Ready):  # The branch may then be a person's own.
+                raise Stop("the run has not started")
             url = anyio.run(_publish, invocation, journal, ended.run)
         if not url:
             problem = "the branch has no commit of its own"

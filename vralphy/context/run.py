@@ -28,6 +28,7 @@ from vralphy.land.hook_trial import has_hooks
 from vralphy.land.outage import Outages
 from vralphy.land.push import Pusher
 from vralphy.land.train import Train
+from vralphy.paths import CONFIG
 from vralphy.plan.plan import Plan
 from vralphy.process.clock import Clock
 from vralphy.project import approval
@@ -217,6 +218,8 @@ class Run:
             self.recorder.notice("ungated", "your checkout is sparse, so the gate sees no file outside it either")
         unseen = [path for path, change in changes.items() if change.head or not is_engine_setting(project, path)]
         unseen = [path for path in unseen if path not in invocation.arguments]  # such as the file of `--from`
+        if not invocation.destination.carries_inputs:
+            unseen += [path for path in status.changes if project.is_input(path) and path != project.prefix + CONFIG]
         if unseen and invocation.commits and not invocation.include_dirty and invocation.command != "merge":
             self.recorder.notice("start", f"the run does not see your uncommitted changes to {listing(unseen)}")
         if not (changes and invocation.include_dirty):

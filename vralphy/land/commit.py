@@ -18,7 +18,7 @@ from vralphy.repo.git import Git, paths_of
 from vralphy.sandbox.git_hooks import GitHooks
 from vralphy.sandbox.sandbox import Sandbox
 from vralphy.settings.config import Config
-from vralphy.text import closing_nothing, listing, one_line
+from vralphy.text import closing_nothing, issues_closed_by, listing, one_line
 from vralphy.tip.state import Patch, Tip
 from vralphy.workspace.workspace import Workspace
 
@@ -46,7 +46,7 @@ def messages(git: Git, config: Config, green: Green, *, branch: str, recorder: R
         "Vralphy-Gate": one_line(" && ".join(result.command for result in green.report.results), 300),
         history.RUN_TRAILER: recorder.run,
     }
-    may_close = is_done and not candidate.closes
+    may_close = is_done and issues_closed_by(candidate.subject) <= issues_closed_by(recorder.task)
     subjects = [candidate.subject if may_close else closing_nothing(candidate.subject)]
     if not candidate.is_engines_subject:
         subjects.append(conventional(subjects[0]))

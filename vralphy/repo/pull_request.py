@@ -44,6 +44,8 @@ class PullRequest(Struct):
     draft: bool = False
     node_id: str = ""
     base: _Head | None = None
+    state: str = "open"
+    merged_at: str | None = None
 
 
 class Description(Struct, kw_only=True):
@@ -84,7 +86,16 @@ class Route:
         return _remote(self.git, self.branch)
 
     async def open_pulls(self) -> list[PullRequest]:
-        query = urlencode({"state": "open", "head": self.source, "per_page": 100})
+        return await self._list("open")
+
+    async def closed_pull(self) -> PullRequest | None:
+        """The branch's latest pull request, if it has had one and none is open."""
+        pulls = await self._list("all")
+        return pulls[0] if pulls and all(pull.state == "closed" for pull in pulls) else None
+
+    async def _list(self, state: str) -> list[PullRequest]:
+        """The branch's pull requests, newest first."""
+        query = urlencode({"state": state, "head": self.source, "per_page": 100})
         listed = await github.api(self.git, self.base.host, "GET", f"{self.pulls}?{query}", PullRequest)
         # GitHub's `head` filter names only the owner, and GitHub ignores a filter that it cannot parse.
         return [

@@ -36,17 +36,22 @@ async def take_colleagues_commits(run: Run) -> bool:
             return False
         if history.was_on_branch(git, branch, theirs):
             problem: str | None = "you have taken its commits off your branch, so only you can decide what to push"
-        elif git.contains(theirs, head) and not run.tip.carried_code:
-            run.tip.take_commit(theirs)
-            problem = None
         else:
-            problem = await merge_commit(run, theirs, name=name)
+            problem = await pull(run, theirs, name=name)
         if problem:
             run.pusher.unmergeable.add(theirs)
             run.recorder.notice("push", f"{name} was not merged: {problem}")
             return False
     run.recorder.notice("start", f"took the new commits of {name}")
     return True
+
+
+async def pull(run: Run, commit: str, *, name: str) -> str | None:
+    """Bring a fetched commit into the tip, by fast-forward or by a gated merge. Returns the reason if that fails."""
+    if run.project.git.contains(commit, run.tip.tip.head) and not run.tip.carried_code:
+        run.tip.take_commit(commit)
+        return None
+    return await merge_commit(run, commit, name=name)
 
 
 async def push(run: Run, *, again: bool = False) -> None:

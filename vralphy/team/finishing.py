@@ -114,7 +114,10 @@ class _Finishing:
             commit = run.tip.tip.head or ""
             checks = await self._wait_for_checks(commit)
             red = [check.name for check in checks if check.state != "passed"]
-            if rounds < MAX_ROUNDS and await self.take_feedback(commit=commit):
+            if rounds == MAX_ROUNDS:
+                break
+            has_new_commits = await remote.take_colleagues_commits(run)
+            if await self.take_feedback(commit=commit) or has_new_commits:
                 await self.resolve_and_push()
             if run.tip.tip.head == commit:
                 break
@@ -122,6 +125,9 @@ class _Finishing:
             text = f"these checks of the pull request are not green: {listing(red)}"
             run.recorder.notice("pull_request", text)
             raise Stop(text, Exit.BLOCKED)
+        pushed = await remote.fetch(run, run.pusher.remote or "", run.tip.destination.branch)
+        if pushed and pushed != commit:
+            raise Stop(f"the checks of {commit:.8} are green, but someone has pushed {pushed:.8} since", Exit.BLOCKED)
         self._jobs.note_checks_green()
 
     async def _wait_for_checks(self, commit: str) -> list[Check]:

@@ -38,6 +38,7 @@ class Destination:
     target: str  # the user's branch, whose commits and inputs the run reads; empty if the command commits nothing
     side: str  # holds the commits that the target lacks
     delivers: bool = True  # False for --worktree, whose commits stay on the side branch
+    carries_inputs: bool = True  # whether the user's uncommitted plan, specs and notes go with the first commit
 
     @classmethod
     def of(cls, branch: str) -> "Destination":

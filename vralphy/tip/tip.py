@@ -16,16 +16,7 @@ from vralphy.settings.config import GateConfig
 from vralphy.tip import side as sides
 from vralphy.tip.delivery import Delivery
 from vralphy.tip.desk import Desk, Notify
-from vralphy.tip.inputs import (
-    Texts,
-    committed_edits,
-    committed_text,
-    edits_between,
-    is_linked,
-    merge_input,
-    read_inputs,
-    with_edits,
-)
+from vralphy.tip.inputs import Texts, committed_edits, committed_text, edits_between, is_linked, merge_input, with_edits
 from vralphy.tip.side import Destination
 from vralphy.tip.state import Patch, Tip
 from vralphy.tip.users_inputs import UsersInputs
@@ -42,7 +33,7 @@ class RunTip:
     def __init__(
         self, store: CheckoutStore, destination: Destination, journal: Journal, *, notify: Notify, emit: Emit
     ) -> None:
-        self._users = UsersInputs(store.project)
+        self._users = UsersInputs(store.project, is_carried=destination.carries_inputs)
         self.delivery = Delivery(store.project, destination, journal, users=self._users, notify=notify)
         self._store = store
         self._home = store.project
@@ -75,7 +66,7 @@ class RunTip:
             sides.hand_over_merged(self._home, self._journal)
         target, _ = self.delivery.branches()
         if target.checkout == self._git.top or not self.is_open:
-            self._users.seen = read_inputs(self._home)
+            self._users.read()
         elif target.commit:
             edits = committed_edits(self._home, self.delivery.target_commit, target.commit)
             self._users.seen = with_edits(self._users.seen, edits)

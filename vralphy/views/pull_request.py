@@ -51,7 +51,7 @@ def describe(project: Project, journal: Journal, story: RunReport, *, head: str,
     own = [events[change.id] for change in changes if change.id in events]
     runs = {*story.runs, *(event.run for event in own)}
     work = [change for change in changes if _has_code(project, change)] or changes
-    plan = Plan(committed_text(project, head, project.plan_path) or "")
+    plan = _plan_of_branch(project, head=head, base=base)
     criteria, start = _verdicts(journal, runs)
     unfinished = _unfinished(plan, story)
     closes = [line for change in changes if change.gate for line in _CLOSES.findall(change.body)]
@@ -79,6 +79,14 @@ def _changes(project: Project, *, head: str, base: str) -> list[_Change]:
         _Change(id=commit, task=task.strip(), gate=gate.strip(), subject=subject, body=body)
         for commit, task, gate, subject, body in rows
     ]
+
+
+def _plan_of_branch(project: Project, *, head: str, base: str) -> Plan:
+    """The plan, if the branch has worked on it. Otherwise its tasks say nothing about this pull request."""
+    fork = project.git.ask("merge-base", base, head) if base else None
+    if project.plan_path not in project.git.diff(fork, head):
+        return Plan("")
+    return Plan(committed_text(project, head, project.plan_path) or "")
 
 
 def _has_code(project: Project, change: _Change) -> bool:
