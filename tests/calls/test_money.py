@@ -52,6 +52,18 @@ def test_tasks_side_by_side_leave_the_money_for_their_reviews(repo, price, lande
 
 
 @pytest.mark.long
+def test_a_limit_on_tokens_is_not_spread_over_calls_that_cannot_finish(repo):
+    usage = {"type": "assistant", "message": {"id": "ID", "content": [], "usage": {"input_tokens": 100}}}
+    reply = f"echo '{json.dumps(usage)}' | sed s/ID/$step/; sleep 0.5"
+    result = json.dumps(
+        {"type": "result", "result": "", "total_cost_usd": 0, "modelUsage": {"m": {"inputTokens": 200}}}
+    )
+    create_with_claude(repo, tasks=TASKS, default=f"for step in 1 2; do {reply}; done; work; tick; echo '{result}'")
+    repo.run("build", "--max-tokens", "900", "--parallel", "8", code=3)
+    assert (len(repo.subjects), len(repo.calls)) == (4, 5)
+
+
+@pytest.mark.long
 def test_the_run_widens_once_a_cost_is_known(repo):
     together = 'touch "$LOG/$VRALPHY_TASK"; wait_for t1; wait_for t2'
     alone = 'sleep 0.5; cp "$LOG/calls" "$LOG/first"'

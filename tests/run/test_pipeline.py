@@ -96,3 +96,29 @@ def test_a_conflict_with_the_fix_of_the_task_before_costs_no_attempt(repo):
     )
     repo.run("build")
     assert (repo.calls[2:], repo.read("src/shared")) == (["fix:one", "fix:two", "fix:two"], "both\n")
+
+
+@pytest.mark.parametrize("gives_up", ["true", "mark '!'", "work; mark '!'"])
+def test_a_task_that_failed_on_broken_work_starts_again_once_that_is_mended(repo, gives_up):
+    create(repo, ["one", "two"], limits={"attempts": 2}).without_side_calls("recover")
+    repo.engine(
+        f"{HOLD}; {ONE}; echo BUG > src/bug", f'{gives_up}; touch "$LOG/go"', "rm src/bug", "ls src > src/seen; tick"
+    )
+    ran = repo.run("build", "--json")
+    assert (repo.calls[2:], "bug" in repo.read("src/seen")) == (["fix:one", "build:two"], False)
+    assert ran.events("task_ended")[-1]["attempts"] == 1
+
+
+def test_finished_work_that_a_signal_has_cut_off_resumes_at_its_gate(repo):
+    create(repo).engine(f"{HOLD}; {ONE}", "cp src/one src/two; tick")
+    process = repo.start("build", "--json")
+    next(line for line in process.stdout if '"queued"' in line and "T2" in line)
+    process.terminate()
+    process.communicate()
+    (repo.log / "go").touch()
+    repo.run("build")
+    assert (repo.calls, repo.subjects, repo.read(PLAN).count("[x]")) == (
+        ["build:one", "build:two"],
+        ["Add one", "two"],
+        2,
+    )

@@ -107,9 +107,10 @@ class Workspaces:
         job = workspace.in_hand
         if job.task and not job.outcome:
             self.spoil(workspace)
+        handed_in = workspace.handed_in
         saved = workspace.save_work(reason)
         if saved and job.key and may_resume:
-            self._unfinished.add(job.key, saved=saved, attempt=job.attempt)
+            self._unfinished.add(job.key, saved=saved, attempt=job.attempt, handed_in=handed_in)
         return saved
 
     def spoil(self, workspace: Workspace) -> None:

@@ -32,6 +32,12 @@ class Spending:
     usage: Usage = field(default_factory=Usage)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Size:
+    tokens: int
+    seconds: float
+
+
 class Budget:
     """Counts what a run has spent, and divides the money that is left among parallel calls.
 
@@ -50,6 +56,7 @@ class Budget:
         self._finished: Counter[str] = Counter()  # by engine: task calls finished since one used up its share
         self._calls: list[Spending] = []
         self._costs: dict[Kind, deque[float]] = defaultdict(lambda: deque(maxlen=_COSTS_KEPT))
+        self._sizes: dict[str, deque[_Size]] = defaultdict(lambda: deque(maxlen=_COSTS_KEPT))  # by phase
         self._call_ended: anyio.Event | None = None
         self.count_time_from(started)
 
@@ -67,6 +74,15 @@ class Budget:
         self._costs[kind].append(cost)
         if phase in _TASK_PHASES:
             self._finished[engine] += 1
+
+    def note_size(self, phase: str, *, tokens: int, seconds: float) -> None:
+        """Record what a call that ran to its end has taken."""
+        self._sizes["build" if phase in _TASK_PHASES else phase].append(_Size(tokens=tokens, seconds=seconds))
+
+    @property
+    def longest_call(self) -> float:
+        """The seconds of the longest recent call on a task."""
+        return max((size.seconds for size in self._sizes["build"]), default=0)
 
     def note_outgrown(self, kind: Kind, cost: float) -> None:
         """Record a call that was stopped at its share of the money. Task calls then run singly until one finishes."""
@@ -116,16 +132,31 @@ class Budget:
             return calls
         return min(calls, max(2 * finished, calls // _AMPLE_CALLS))
 
-    def pays_for(self, kind: Kind, *, calls: int, reviews: int) -> bool:
-        """Whether money would be left after this many calls of a kind, and this many reviews."""
-        engine, _ = kind
-        cost = calls * (self.expected(kind) or 0) + reviews * (self.expected((engine, "review")) or 0)
-        return self._left - cost > 2 * _ROUNDING
+    def pays_for(self, kind: Kind | None, *, calls: int, reviews: int) -> bool:
+        """Whether money and tokens would be left after this many calls on tasks, and this many reviews.
+
+        `kind` is None for an engine whose calls have no known cost.
+        """
+        cost = 0.0
+        if kind:
+            engine, _ = kind
+            cost = calls * (self.expected(kind) or 0) + reviews * (self.expected((engine, "review")) or 0)
+        return self._left - cost > 2 * _ROUNDING and self._has_tokens_for(calls=calls, reviews=reviews)
+
+    def _has_tokens_for(self, *, calls: int, reviews: int) -> bool:
+        """Under a limit on tokens, the answer is no until a call has shown how many one takes."""
+        if self.limits.tokens is None:
+            return True
+        if not self._sizes["build"]:
+            return False
+        per_call = max(size.tokens for size in self._sizes["build"])
+        per_review = max((size.tokens for size in self._sizes["review"]), default=per_call)
+        left = self.limits.tokens - (self.spent + self.inherited).tokens
+        return left > calls * per_call + reviews * per_review
 
     def is_ample(self, kind: Kind | None) -> bool:
         """Whether so much is left that a task may start before the last one has been reviewed or fixed."""
-        tokens = (self.spent + self.inherited).tokens
-        if self.limits.tokens is not None and tokens > self.limits.tokens / 2:
+        if not self._has_tokens_for(calls=_CALLS_IN_RESERVE, reviews=0):
             return False
         if self.limits.cost is None or kind is None:
             return True

@@ -374,6 +374,7 @@ class Caller:
             self.budget.note_outgrown(kind, cost)
             reply.used_share = True
         if not reply.failure or reply.failure.kind == FailureKind.OTHER:  # so the engine has read the prompt
+            self.budget.note_size(request.phase, tokens=ended.tokens, seconds=ended.seconds)
             if kind and (cost or not reply.failure):
                 self.budget.note_cost(kind, cost)
             if reply.usage.cost is None:

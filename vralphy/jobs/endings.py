@@ -15,7 +15,7 @@ from vralphy.plan.plan import Plan
 from vralphy.plan.task import NewTask, Task
 from vralphy.text import count, one_line
 from vralphy.tip.state import Patch
-from vralphy.workspace.unfinished import UNFINISHED_WORK, HandedIn
+from vralphy.workspace.unfinished import UNFINISHED_WORK
 
 _WITHDRAWN = "its task was taken off the plan"
 
@@ -45,17 +45,7 @@ class Endings:
 
     def waiting(self, cause: MustWait) -> TaskResult:
         """Save the work of a job that cannot go on now. If it was finished, it resumes without an engine call."""
-        run = self.run
-        saved = run.workspaces.save_work(self.place.workspace, UNFINISHED_WORK, may_resume=True)
-        if candidate := self.turns.candidate:
-            handed_in = HandedIn(
-                engine=candidate.engine,
-                subject=self.turns.wording.subject,
-                summary=self.turns.wording.summary,
-                plan_before=candidate.patch.plan_before,
-                plan_after=candidate.patch.plan_after,
-            )
-            run.unfinished.note_handed_in(self.assignment.key, handed_in)
+        saved = self.run.workspaces.save_work(self.place.workspace, UNFINISHED_WORK, may_resume=True)
         return TaskResult(
             outcome="waiting",
             attempts=self.turns.number,

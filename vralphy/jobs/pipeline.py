@@ -85,6 +85,7 @@ class Pipeline:
         stage = Stage(ticket=Ticket(task=task, is_in_order=True), start=start)
         if start:
             stage.ticket.before_commit = partial(self._cancel_if_edited, stage)
+            stage.ticket.start_again = partial(self._start_again, stage)
         self._stages.append(stage)
         self._run.train.queue.reserve(stage.ticket)
         return stage
@@ -119,10 +120,13 @@ class Pipeline:
         run_tip.follow(edits_too=True)
         label = stage.ticket.task
         if _text_of(label, run_tip.plan) != _text_of(label, Plan(stage.start.plan)):
-            self.cancel_after(stage, must_start_again=True)
-            stage.must_start_again = True
-            stage.scope.cancel()
-            self._run.train.queue.leave(stage.ticket, keep_place=True)
+            self._start_again(stage)
+
+    def _start_again(self, stage: Stage) -> None:
+        self.cancel_after(stage, must_start_again=True)
+        stage.must_start_again = True
+        stage.scope.cancel()
+        self._run.train.queue.leave(stage.ticket, keep_place=True)
 
     def cancel_after(self, stage: Stage, *, must_start_again: bool) -> None:
         for later in self._stages[self._stages.index(stage) + 1 :]:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from vralphy.attempt import left_out, staging
 from vralphy.attempt.attempt import attempt
-from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate
+from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate, Wording
 from vralphy.calls.caller import UNFINISHED
 from vralphy.context.run import Run
 from vralphy.errors import BadFile, Stop
@@ -107,10 +107,26 @@ class Place:
         self.changes = workspace.files.staged.changes or self.changes
         return result
 
+    def note_handed_in(self, candidate: Candidate, wording: Wording) -> None:
+        """If the work is saved before it has landed or been refused, it resumes without an engine call."""
+        self.workspace.handed_in = HandedIn(
+            engine=candidate.engine,
+            subject=wording.subject,
+            summary=wording.summary,
+            plan_before=candidate.patch.plan_before,
+            plan_after=candidate.patch.plan_after,
+        )
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the tip has other code than the job's last attempt started from."""
+        return bool(self._run.project.diff_without_inputs(self.workspace.tip.tree, self._run.tip.tip.tree))
+
     async def take_back(self, candidate: Candidate, red: Red, gate: tuple[str, ...]) -> Red:
         """After a candidate was refused: explain the failure, and rebase the work onto the newest tip."""
         run = self._run
         workspace = self.workspace
+        workspace.handed_in = None
         tip = self._run.tip.tip
         if red.is_from_gate:
             red = left_out.explain(workspace, red, (*gate, *candidate.checks))

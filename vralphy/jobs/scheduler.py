@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
+import anyio
 from msgspec import structs
 
 from vralphy.attempt.types import Assignment, AttemptResult, AttemptSpec, Candidate, Ended, TaskOutcome, Wording
@@ -29,6 +30,7 @@ from vralphy.text import one_line, without_lint_markers
 from vralphy.tip.state import Patch
 
 _SLOW_GATE = 60.0  # seconds; above this, the prompt tells the engine that the gate is slow
+_WORKFLOW_STEPS = ("session", "shell")
 _MAX_OUTAGES = 3  # how many outages one candidate waits out
 # Called with each candidate and the engine's answers so far. It may hold the candidate back, or refuse it.
 BeforeLanding = Callable[[Candidate, str], Awaitable[Red | None]]
@@ -72,7 +74,7 @@ class Scheduler:
         try:
             return await self._take_turns(assignment, place, turns, endings, before_landing)
         except MustWait as cause:
-            if assignment.kind in ("session", "shell"):  # a workflow has its own rules for a step that fails
+            if assignment.kind in _WORKFLOW_STEPS:  # a workflow has its own rules for a step that fails
                 turns.failure = Red(str(cause))
                 return await endings.park("parked", None)
             return endings.waiting(cause)
@@ -88,13 +90,14 @@ class Scheduler:
                 tried = await self._attempt(assignment, place, turns)
                 if not tried:
                     continue
-                if not isinstance(tried.result, Candidate):
-                    # Unlanded work underneath may be the cause, so wait until it has landed or was set aside.
-                    await train.queue.wait_until(lambda: not train.queue.is_built_on_others(ticket))
+                if tried.is_blocked or not isinstance(tried.result, Candidate):
+                    await self._rule_out_work_underneath(place, ticket)
                 match tried.result:
                     case Ended() as end:
                         return endings.ended(end, tried)
                     case Candidate() as candidate:
+                        if assignment.kind not in _WORKFLOW_STEPS:  # a step's answer would be lost without its call
+                            place.note_handed_in(candidate, turns.wording)
                         earlier_returns = ticket.returns
                         with _counted(self._queued, assignment):
                             landing = partial(
@@ -119,6 +122,14 @@ class Scheduler:
                     break
         outcome: TaskOutcome = "blocked" if tried and tried.is_blocked else "parked"
         return await endings.park(outcome, tried)
+
+    async def _rule_out_work_underneath(self, place: Place, ticket: Ticket) -> None:
+        """A task that has started early may have failed through the work under it. If that changes, it starts again."""
+        queue = self.run.train.queue
+        await queue.wait_until(lambda: not queue.is_built_on_others(ticket))
+        if ticket.start_again and place.is_behind:
+            ticket.start_again()
+            await anyio.lowlevel.checkpoint()  # the task is cancelled here
 
     def is_queued(self, task: str) -> bool:
         """Whether a task needs no engine for now, since all its work waits to be gated or to land."""

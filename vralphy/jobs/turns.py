@@ -37,7 +37,6 @@ class Turns:
         self.had_code = False
         self.answer = ""
         self.wording = Wording()
-        self.candidate: Candidate | None = None  # the last turn's, until it is refused
         self._record: deque[str] = deque(maxlen=_MAX_RECORD)
         usual = config.side.recover
         rounds = config.limits.rounds if may_recover and usual is not None else 0
@@ -84,7 +83,6 @@ class Turns:
         self.has_work = True
         self.had_code = self.had_code or tried.has_code
         self.answer = "\n\n".join(filter(None, (self.answer, tried.answer)))
-        self.candidate = tried.result if isinstance(tried.result, Candidate) else None
         self.wording = tried.wording if tried.has_code else Wording()
 
     def note_round(self, tried: AttemptResult, observation: str) -> None:
@@ -112,7 +110,6 @@ class Turns:
     def note_failure(self, tried: AttemptResult, red: Red) -> None:
         self.note_round(tried, red.reason)
         self.failure = red
-        self.candidate = None
         if red.reason == MESSAGE_REFUSED:
             self.wording = Wording()
         if tried.answer and not tried.diagnosis:

@@ -57,6 +57,7 @@ class Ticket:
     stacked: Stacked | None = None  # None while it waits for its turn to be gated
     returns: int = 0  # how often its candidate was sent back from a tip that had moved
     before_commit: Callable[[], None] | None = None  # its last chance to give up its work
+    start_again: Callable[[], None] | None = None  # gives up the work of a task that has started early
 
     @property
     def keeps_place(self) -> bool:

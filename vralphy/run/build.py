@@ -222,12 +222,13 @@ class _Build:
         working = [label for label in self._busy if not self._scheduler.is_queued(label)]
         queue_size = max(self._width, run.config.gate.jobs or 1, run.gate.width) if self._width > 1 else 0
         affordable = self._width
-        if kind := self._priced_call:
-            budget = run.caller.budget
+        budget = run.caller.budget
+        kind = self._priced_call
+        if kind:
             affordable = budget.affordable_calls(kind) // self._best_of.count
-            # Work that is paid for cannot land without its review, so a new task must not use up the money for that.
-            if not budget.pays_for(kind, calls=len(working) + 1, reviews=in_hand + 1):
-                affordable = 0
+        # Work that is paid for cannot land without its review, so a new task must not use up the budget for that.
+        if not budget.pays_for(kind, calls=len(working) + 1, reviews=in_hand + 1):
+            affordable = 0
         at_least = 0 if in_hand else 1  # an idle build tries one task, whose start stops the run if money is short
         affordable = max(affordable, at_least)
         return len(working) < min(self._width, affordable) and in_hand < self._width + queue_size
@@ -275,7 +276,9 @@ class _Build:
         budget = run.caller.budget
         if self._stop or run.control.request or self._parked_in_a_row:
             return False
-        has_time = self._recorder.clock.now() + 2 * len(self._busy) * run.train.gate_seconds < budget.deadline
+        # The new task's call may come before a fix of each earlier task, whose gate then runs again.
+        fix_seconds = budget.longest_call + 2 * run.train.gate_seconds
+        has_time = self._recorder.clock.now() + budget.longest_call + len(self._busy) * fix_seconds < budget.deadline
         return has_time and self._iterations < run.config.limits.iterations and budget.is_ample(self._priced_call)
 
     def _start_task(self, plan: Plan, task: Task, *, start: Tip | None = None) -> None:

@@ -34,7 +34,7 @@ def in_hand_folder(project: Project, destination: Destination) -> Path:
 
 
 class HandedIn(Struct, kw_only=True):
-    """What is needed, besides the saved files, to resume work that is finished and lacks only its review."""
+    """What is needed, besides the saved files, to resume finished work that lacks only its gate or its review."""
 
     engine: str
     subject: str
@@ -63,15 +63,10 @@ class UnfinishedWork:
     def all(self) -> dict[str, Unfinished]:
         return self._journal.get(self._key, dict[str, Unfinished]) or {}
 
-    def add(self, job: str, *, saved: int, attempt: int) -> None:
+    def add(self, job: str, *, saved: int, attempt: int, handed_in: HandedIn | None = None) -> None:
+        entry = Unfinished(saved=saved, attempt=attempt, handed_in=handed_in)
         # An existing entry wins. It has the whole work, while the new save may have only the part restored so far.
-        self._journal.put(self._key, {job: Unfinished(saved=saved, attempt=attempt)} | self.all())
-
-    def note_handed_in(self, job: str, handed_in: HandedIn) -> None:
-        entries = self.all()
-        if job in entries:
-            entries[job].handed_in = handed_in
-            self._journal.put(self._key, entries)
+        self._journal.put(self._key, {job: entry} | self.all())
 
     def drop(self, jobs: set[str]) -> None:
         entries = self.all()

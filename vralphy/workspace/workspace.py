@@ -26,7 +26,7 @@ from vralphy.workspace import engine_git
 from vralphy.workspace.files import Changes, Files
 from vralphy.workspace.plan import PlanFile
 from vralphy.workspace.saving import MAX_FILE_BYTES, Saver
-from vralphy.workspace.unfinished import InHand
+from vralphy.workspace.unfinished import HandedIn, InHand
 
 
 class Workspace:
@@ -49,6 +49,7 @@ class Workspace:
         self.plan = PlanFile(self.project, self.save, recorder)
         self.known_ignored: set[str] = set()  # the ignored paths that earlier work has left
         self.is_throwaway = False  # nothing here is work, so a crash leaves nothing to save
+        self.handed_in: HandedIn | None = None  # set while the work here is finished, and waits to land
         name = hashlib.sha256(bytes(checkout.top)).hexdigest()[:12]
         self._record = records / name
         self._held = f"{HELD}/work-{name}"
@@ -118,6 +119,7 @@ class Workspace:
     def end_task(self) -> None:
         """Record that the job's work has landed, is carried or is saved, so that the files may be overwritten."""
         self.plan.own = None
+        self.handed_in = None
         self.store(task="", key="", is_engines=False, staged="", outcome="")
 
     def expect_changes(self) -> None:
