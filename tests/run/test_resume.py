@@ -46,7 +46,8 @@ def test_a_stop_at_any_stage_resumes(repo, where, how):
     assert not is_running(child)
     repo.run("build")
     assert repo.subjects == ["one", "two"]
-    assert len(repo.calls) == (2 if where == "post-commit" else 3)
+    was_handed_in = how == "interrupt" and where in ("gate", "commit-msg")
+    assert len(repo.calls) == (2 if was_handed_in or where == "post-commit" else 3)
     assert ("first" in repo.tracked, "left.out" in repo.tracked) == (True, False)
     assert (repo.read("diary"), repo.status) == ("mine", "?? diary")
 
