@@ -32,7 +32,7 @@ class _Attempt:
         self._workspace = workspace
         self._caller = caller
         self._refusals = refusals
-        workspace.files.may_write_specs = self._assignment.kind in ("session", "shell")
+        workspace.files.may_write_specs = self._assignment.is_workflow_step
         workspace.plan.holds_new_tasks = self._assignment.kind in ("task", "repair")
         self._changes = workspace.files.changes() if spec.has_work else Changes()
         self._signatures = self._take_signatures()

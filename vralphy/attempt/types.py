@@ -49,6 +49,10 @@ class Assignment(Struct, frozen=True, kw_only=True):
     may_answer: bool = False  # a job of the kind "prompt" may end with an answer in place of a change
 
     @property
+    def is_workflow_step(self) -> bool:
+        return self.kind in ("session", "shell")
+
+    @property
     def key(self) -> str:
         """The name under which the job's unfinished work is saved. Empty for a shell command, which never resumes."""
         if self.kind == "shell":
@@ -138,7 +142,7 @@ class Candidate(Struct, frozen=True, tag=True, kw_only=True):
     @property
     def needs_proof(self) -> bool:
         """A workflow's session or command needs none, since there is no task to check it against."""
-        return bool(self.assignment and self.assignment.kind not in ("session", "shell"))
+        return bool(self.assignment and not self.assignment.is_workflow_step)
 
     @property
     def is_only_ticked(self) -> bool:

@@ -152,7 +152,7 @@ class Endings:
         command_error = tried.error if tried else ""
         error_lines = (command_error, red.reason + _how_to_restore(saved), red.details)
         result.error = "\n".join(filter(None, error_lines))
-        if self.assignment.kind in ("session", "shell") and not saved:
+        if self.assignment.is_workflow_step and not saved:
             result.outcome = "failed"
             result.reason = one_line(result.error.partition("\n")[0], 400)
         return result

@@ -41,7 +41,7 @@ class Place:
         self.workspace = workspace
         self.ticket = ticket
         self.changes: dict[str, Difference] = {}  # what the job's last candidate changed, for the thread's report
-        self.handed_in: HandedIn | None = None  # set if the resumed work was finished, and needs no engine call
+        self.resumed: HandedIn | None = None  # set if the resumed work was finished, and needs no engine call
 
     async def begin(self, assignment: Assignment) -> int:
         """Start a job, and restore any work that was saved for it. Returns how many turns it has had already."""
@@ -76,7 +76,7 @@ class Place:
         with suppress(BadFile):  # if the plans do not merge, the engine is called after all
             merged = merge_plans(Plan(handed_in.plan_before), Plan(handed_in.plan_after), plan.read())
             plan.write(merged.text)
-            self.handed_in = handed_in
+            self.resumed = handed_in
             notes.remove(UNFINISHED)
 
     def _resume(self, save: Save) -> bool:

@@ -30,7 +30,6 @@ from vralphy.text import one_line, without_lint_markers
 from vralphy.tip.state import Patch
 
 _SLOW_GATE = 60.0  # seconds; above this, the prompt tells the engine that the gate is slow
-_WORKFLOW_STEPS = ("session", "shell")
 _MAX_OUTAGES = 3  # how many outages one candidate waits out
 # Called with each candidate and the engine's answers so far. It may hold the candidate back, or refuse it.
 BeforeLanding = Callable[[Candidate, str], Awaitable[Red | None]]
@@ -74,7 +73,7 @@ class Scheduler:
         try:
             return await self._take_turns(assignment, place, turns, endings, before_landing)
         except MustWait as cause:
-            if assignment.kind in _WORKFLOW_STEPS:  # a workflow has its own rules for a step that fails
+            if assignment.is_workflow_step:  # a workflow has its own rules for a step that fails
                 turns.failure = Red(str(cause))
                 return await endings.park("parked", None)
             return endings.waiting(cause)
@@ -96,7 +95,7 @@ class Scheduler:
                     case Ended() as end:
                         return endings.ended(end, tried)
                     case Candidate() as candidate:
-                        if assignment.kind not in _WORKFLOW_STEPS:  # a step's answer would be lost without its call
+                        if not assignment.is_workflow_step:  # a step's answer would be lost without its call
                             place.note_handed_in(candidate, turns.wording)
                         earlier_returns = ticket.returns
                         with _counted(self._queued, assignment):
@@ -222,8 +221,8 @@ class Scheduler:
         # A task is split only once, and its parts never, or a hopeless task would multiply without end.
         was_split = task.id in self._split_off or task.label in self._split_off
         recovery = turns.recovery(may_split=assignment.kind == "task" and not was_split)
-        handed_in = place.handed_in
-        place.handed_in = None
+        handed_in = place.resumed
+        place.resumed = None
         spec = AttemptSpec(
             assignment=assignment,
             settings=run.config,
